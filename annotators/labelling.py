@@ -1,0 +1,47 @@
+"""Turning queries into labelled pairs."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from annotators.reasons import ReasonAnnotator
+from annotators.segments import Query
+from annotators.teachers import Teacher
+from data_cards.records import Pair
+from data_cards.seeding import random_stream
+
+
+def label_queries(
+    queries: Iterable[Query],
+    teacher: Teacher,
+    *,
+    annotator: str,
+    reasons: ReasonAnnotator | None = None,
+    seed: int = 0,
+) -> list[Pair]:
+    """Ask ``teacher`` about each query. A skipped query has no pair, and a tie has no reason.
+
+    Each pair has its own random streams, so its label and reason depend on nothing else that is asked.
+    """
+    pairs = []
+    for a, b in queries:
+        pair = Pair(
+            task=a.episode.task,
+            instruction=a.task.instruction,
+            episode_a=a.episode.episode_id,
+            start_a=a.start,
+            episode_b=b.episode.episode_id,
+            start_b=b.start,
+            length=a.length,
+            label=0.5,
+            annotator=annotator,
+        )
+        judgment = teacher(a, b, random_stream(seed, "label", pair.pair_id))
+        if judgment is None:
+            continue
+        pair = replace(pair, label=judgment.label, score_a=judgment.score_a, score_b=judgment.score_b)
+        if reasons is not None and pair.label != 0.5:
+            winner, loser = (a, b) if pair.label > 0.5 else (b, a)
+            if reason := reasons(winner, loser, random_stream(seed, "reason", pair.pair_id)):
+                pair = replace(pair, reason=reason.sentence, reason_key=reason.key)
+        pairs.append(pair)
+    return pairs

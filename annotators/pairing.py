@@ -1,0 +1,51 @@
+"""Choosing which segments to compare. Sides are drawn before anything is judged, so the winner's is random."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from annotators.segments import Query, Segment
+from data_cards.errors import PrefkitError
+from data_cards.manifest import TaskInfo
+from data_cards.records import Episode
+
+
+def all_segments(episodes: Sequence[Episode], task: TaskInfo, length: int, spacing: int) -> list[Segment]:
+    """Every segment of ``length`` steps that starts on a multiple of ``spacing``."""
+    return [
+        Segment(episode, task, start, length)
+        for episode in episodes
+        for start in range(0, len(episode) - length + 1, spacing)
+    ]
+
+
+def random_queries(segments: Sequence[Segment], count: int, rng: np.random.Generator) -> list[Query]:
+    """``count`` distinct pairs of segments from different episodes. A segment may be in many."""
+    _, episode, sizes = np.unique(
+        [s.episode.episode_id for s in segments], return_inverse=True, return_counts=True
+    )
+    possible = (len(segments) ** 2 - int((sizes**2).sum())) // 2
+    if count > possible:
+        raise PrefkitError(f"These segments make only {possible} pairs, not {count}. Ask for more episodes.")
+    chosen: dict[frozenset[int], Query] = {}
+    while len(chosen) < count:
+        for a, b in rng.integers(len(segments), size=(count, 2)).tolist():
+            if episode[a] != episode[b] and len(chosen) < count:
+                chosen.setdefault(frozenset((a, b)), (segments[a], segments[b]))
+    return list(chosen.values())
+
+
+def disjoint_queries(segments: Sequence[Segment], count: int, rng: np.random.Generator) -> list[Query]:
+    """``count`` pairs of segments from different episodes, with each segment in one pair at most."""
+    queries: list[Query] = []
+    waiting: list[Segment] = []  # All of one episode.
+    for segment in (segments[index] for index in rng.permutation(len(segments))):
+        if waiting and waiting[-1].episode is not segment.episode:
+            queries.append((waiting.pop(), segment))
+        else:
+            waiting.append(segment)
+        if len(queries) == count:
+            return queries
+    raise PrefkitError(
+        f"These segments make only {len(queries)} disjoint pairs, not {count}. Ask for more episodes."
+    )

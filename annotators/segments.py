@@ -1,0 +1,55 @@
+"""Segments: the stretches of episodes that are judged."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from data_cards.errors import PrefkitError
+from data_cards.manifest import TaskInfo
+from data_cards.records import Episode, Floats, Pair
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Steps ``[start, start + length)`` of an episode of ``task``."""
+
+    episode: Episode
+    task: TaskInfo
+    start: int
+    length: int
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.length
+
+    @property
+    def rewards(self) -> Floats:
+        """(length,) in float64."""
+        if self.episode.rewards is None:
+            raise PrefkitError(
+                f"The episodes of {self.episode.task} have no rewards, which a simulated teacher needs. "
+                "Have people label them instead."
+            )
+        return self.episode.rewards[self.start : self.stop].astype(np.float64)
+
+    @property
+    def term_totals(self) -> Floats:
+        """(K,) each reward term summed over the segment."""
+        if self.episode.reward_terms is None:
+            raise PrefkitError(
+                f"The episodes of {self.episode.task} have no reward terms to give reasons from. Use --reasons none."
+            )
+        return self.episode.reward_terms[self.start : self.stop].sum(axis=0, dtype=np.float64)
+
+
+Query = tuple[Segment, Segment]
+"""Segments a and b, not yet judged."""
+
+
+def query_of(pair: Pair, episodes: Mapping[str, Episode], task: TaskInfo) -> Query:
+    """The segments that a stored pair points at."""
+    return (
+        Segment(episodes[pair.episode_a], task, pair.start_a, pair.length),
+        Segment(episodes[pair.episode_b], task, pair.start_b, pair.length),
+    )

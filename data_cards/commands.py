@@ -1,0 +1,76 @@
+"""What ``pref-gen`` and ``pref-train`` share: flags made from settings, and errors without tracebacks."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+import typer
+
+from data_cards.console import notice
+from data_cards.errors import PrefkitError
+from data_cards.settings import Settings, flag
+
+Command = Callable[..., None]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def with_settings(model: type[Settings]) -> Callable[[Command], Command]:
+    """Replace a command's ``settings`` parameter with one flag for each field of ``model``."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def parse(**values: Any) -> None:
+            given = {name: values.pop(name) for name in model.model_fields}
+            command(settings=model(**{k: v for k, v in given.items() if v is not None}), **values)
+
+        parameters: list[inspect.Parameter] = []
+        for parameter in inspect.signature(command).parameters.values():
+            if parameter.name == "settings":
+                parameters += [_parameter(model, name) for name in model.model_fields]
+            else:
+                parameters.append(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))
+        parse.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        parse.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return parse
+
+    return decorate
+
+
+def _parameter(model: type[Settings], name: str) -> inspect.Parameter:
+    """A flag that is ``None`` unless typed, so that the settings know which fields were given."""
+    field = model.model_fields[name]
+    kind: Any = field.annotation
+    if get_origin(kind) in (Union, UnionType):
+        kind = next(option for option in get_args(kind) if option is not NoneType)
+    if get_origin(kind) is Annotated:
+        kind = get_args(kind)[0]
+    if get_origin(kind) is tuple:
+        kind = str
+    default = None if field.is_required() else field.get_default(call_default_factory=True)
+    names = f"{flag(name)}/{flag('no_' + name)}" if default is True else flag(name)
+    shown = ",".join(map(str, default)) if isinstance(default, tuple | list) else default
+    suffix = "" if shown is None or shown == "" or isinstance(shown, bool) else f" [default: {shown}]"
+    option = typer.Option(names, help=f"{field.description or ''}{suffix}", show_default=False)
+    annotation = Annotated[kind | None, option]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def run(program: str, about: str, commands: Mapping[str, Command]) -> None:
+    """Run the command line. A user's mistake ends it with one message and status 1."""
+    app = typer.Typer(
+        help=about,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    for name, command in commands.items():
+        app.command(name)(command)
+    try:
+        app(prog_name=program)
+    except (PrefkitError, OSError) as error:
+        notice(f"error: {error}")
+        sys.exit(1)

@@ -1,0 +1,79 @@
+"""Changing a dataset. New files become part of it only when the manifest is written, last."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from data_cards.errors import PrefkitError
+from data_cards.files import locked, write_atomically
+from data_cards.manifest import LabelSetInfo, Manifest, read_manifest
+from data_cards.names import check_label_name, label_config
+from data_cards.reader import Dataset
+from data_cards.records import Pair
+from data_cards.shards import EncodedFile, encode_pairs
+
+PairBatches = Iterable[tuple[str, Sequence[Pair]]]
+"""Pairs with the name of their split. Each batch becomes one shard."""
+
+
+class Draft:
+    """A manifest being changed, and the files that it will list."""
+
+    def __init__(self, root: Path, manifest: Manifest) -> None:
+        self.root = root
+        self.manifest = manifest
+        self._replaced: list[str] = []
+
+    @property
+    def dataset(self) -> Dataset:
+        """The dataset as it stands, with whatever has been added so far."""
+        return Dataset(self.root, self.manifest)
+
+    def add_file(self, file: EncodedFile) -> None:
+        write_atomically(self.root / file.path, file.content)
+        self.manifest.files[file.path] = file.info()
+
+    def next_index(self, config: str, split: str) -> int:
+        """The lowest shard number in a folder and split that is above all those in use."""
+        prefix = f"{config}/{split}-"
+        paths = itertools.chain(self.manifest.files, self._replaced)
+        return 1 + max(
+            (int(Path(p).stem.rpartition("-")[2]) for p in paths if p.startswith(prefix)), default=-1
+        )
+
+    def add_labels(
+        self, name: str, info: LabelSetInfo, batches: PairBatches, *, replace: bool = False
+    ) -> None:
+        """Add a label set. With ``replace``, the old shards stay on disk until the new ones are committed."""
+        check_label_name(name)
+        if name in self.manifest.label_sets and not replace:
+            raise PrefkitError(f"{self.root} already has a label set {name!r}. Choose another name.")
+        for path in self.manifest.shards(label_config(name)):
+            self._replaced.append(path)
+            del self.manifest.files[path]
+        self.manifest.label_sets[name] = info
+        for split, pairs in batches:
+            if pairs:
+                self.add_file(encode_pairs(name, split, self.next_index(label_config(name), split), pairs))
+        if not self.manifest.shards(label_config(name)):
+            raise PrefkitError(f"The label set {name!r} would hold no pairs, so it was not written.")
+
+    def commit(self) -> Dataset:
+        """Write the card, and then the manifest."""
+        from data_cards.card import write_card
+
+        write_card(self)
+        self.manifest.save(self.root)
+        for path in self._replaced:
+            (self.root / path).unlink(missing_ok=True)
+        return self.dataset
+
+
+@contextmanager
+def edit_dataset(root: Path) -> Iterator[Draft]:
+    """Change a finished dataset under its manifest's lock. Nothing is committed if the block raises."""
+    with locked(root, "manifest.lock", wait=300):
+        draft = Draft(root, read_manifest(root))
+        yield draft
+        draft.commit()

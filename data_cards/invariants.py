@@ -1,0 +1,79 @@
+"""What must hold within one record. Checked before a record is written, and again by ``validate``."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from data_cards.records import Episode, Pair
+from data_cards.schema import ARRAY_COLUMNS
+
+_POLICY_COLUMNS = ("raw_actions", "policy_means", "policy_stds")
+
+
+def episode_problems(episode: Episode) -> Iterator[str]:
+    if problems := list(_shape_problems(episode)):
+        yield from problems
+        return
+    for name in ARRAY_COLUMNS:
+        array = getattr(episode, name)
+        if array is not None and not (np.abs(array) <= np.finfo(np.float32).max).all():
+            yield f"{name} holds NaN or infinity"
+    if episode.success_step is not None and not 0 <= episode.success_step < len(episode):
+        yield f"success_step {episode.success_step} is outside its {len(episode)} steps"
+    terms, rewards = episode.reward_terms, episode.rewards
+    if terms is not None and (
+        rewards is None or not np.allclose(terms.sum(1), rewards, rtol=1e-5, atol=1e-5)
+    ):
+        yield "reward_terms do not sum to rewards"
+    steps = episode.value_steps
+    if steps is not None and ((steps < 0) | (steps > len(episode)) | (np.diff(steps, prepend=-1) <= 0)).any():
+        yield "value_steps do not rise within the episode"
+    raw, means, stds = episode.raw_actions, episode.policy_means, episode.policy_stds
+    if stds is not None and (stds <= 0).any():
+        yield "policy_stds are not all positive"
+    elif raw is not None and means is not None and stds is not None and episode.log_probs is not None:
+        density = (-0.5 * ((raw - means) / stds) ** 2 - np.log(stds * math.sqrt(2 * math.pi))).sum(1)
+        if not np.allclose(density, episode.log_probs, rtol=1e-3, atol=1e-3):
+            yield "log_probs are not the log-density of raw_actions under policy_means and policy_stds"
+
+
+def _shape_problems(episode: Episode) -> Iterator[str]:
+    for name in ("actions", "observations"):
+        shape = np.shape(getattr(episode, name))
+        if len(shape) != 2 or 0 in shape:
+            yield f"{name} has shape {shape}, not (steps, width)"
+            return
+    steps, width = episode.actions.shape
+    if len(episode.observations) not in (steps, steps + 1):
+        yield f"there are {len(episode.observations)} observations for {steps} actions"
+    expected: dict[str, tuple[int | None, ...]] = {
+        "rewards": (steps,),
+        "log_probs": (steps,),
+        "reward_terms": (steps, None),
+        "sim_states": (len(episode.observations), None),
+        "value_steps": (None,),
+        **dict.fromkeys(_POLICY_COLUMNS, (steps, width)),
+    }
+    for name, wanted in expected.items():
+        if (array := getattr(episode, name)) is not None:
+            shape = np.shape(array)
+            if len(shape) != len(wanted) or any(
+                w not in (None, n) for n, w in zip(shape, wanted, strict=True)
+            ):
+                yield f"{name} has shape {shape}, not {str(wanted).replace('None', 'any')}"
+    if np.shape(episode.values) != np.shape(episode.value_steps):
+        yield "values and value_steps differ in length"
+
+
+def pair_problems(pair: Pair) -> Iterator[str]:
+    required = ("task", "instruction", "episode_a", "start_a", "episode_b", "start_b", "length", "label")
+    if missing := [name for name in required if getattr(pair, name) is None]:
+        yield f"it has no {', '.join(missing)}"
+        return
+    if not 0 <= pair.label <= 1:
+        yield f"its label {pair.label} is outside 0-1"
+    if pair.length < 1 or min(pair.start_a, pair.start_b) < 0:
+        yield "it has a negative start or an empty segment"
+    if any(score is not None and not math.isfinite(score) for score in (pair.score_a, pair.score_b)):
+        yield "a score is NaN or infinite"

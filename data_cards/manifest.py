@@ -1,0 +1,125 @@
+"""``manifest.json``: how a dataset was made, and the checksum of each of its files."""
+
+import json
+import re
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from data_cards.errors import PrefkitError
+from data_cards.files import write_json
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+_SAFE_PATH = re.compile(r"[\w-]+/\w[\w.-]*", re.ASCII)
+
+
+class _Record(BaseModel):
+    # Keys added by a later release survive an update made by this one.
+    model_config = ConfigDict(extra="allow")
+
+
+class GeneratorInfo(_Record):
+    name: str
+    """``metaworld``, ``maniskill``, or whatever else made the episodes."""
+    command: str | None = None
+    """The command that makes the same rows again."""
+    settings: dict[str, Any] = Field(default_factory=dict)
+    counts: dict[str, int] = Field(default_factory=dict)
+    """Events tallied while simulating, such as failed plans."""
+
+
+class TaskInfo(_Record):
+    instruction: str
+    observation_fields: list[str]
+    """One name for each column of ``observations``."""
+    action_fields: list[str]
+    reward_terms: list[str] | None = None
+    max_reward: float | None = None
+    """What each step is worth once the task is solved, in ``values`` and in regret."""
+    value_discount: float | None = None
+    """The discount of ``values``."""
+
+
+class PolicyInfo(_Record):
+    description: str
+    settings: dict[str, Any] = Field(default_factory=dict)
+
+
+class LabelSetInfo(_Record):
+    origin: Literal["teacher", "people", "import"]
+    """Only a simulated teacher's labels can be made again; ``--overwrite`` keeps the others."""
+    annotator: str
+    settings: dict[str, Any] = Field(default_factory=dict)
+    dense: bool = False
+    """Whether any two segments of a task may be compared by their scores, beyond the stored pairs."""
+
+
+class FileInfo(_Record):
+    sha256: str
+    size: int
+    rows: int | None = None
+    tasks: list[str] | None = None
+    """The tasks that have rows in the file, where known."""
+
+
+class Manifest(_Record):
+    format_version: int = FORMAT_VERSION
+    generator: GeneratorInfo
+    versions: dict[str, str] = Field(default_factory=dict)
+    license: str | None = None
+    notes: list[str] = Field(default_factory=list)
+    """Limits and upstream licences that the card must state, as plain sentences."""
+    tasks: dict[str, TaskInfo] = Field(default_factory=dict)
+    policies: dict[str, PolicyInfo] = Field(default_factory=dict)
+    label_sets: dict[str, LabelSetInfo] = Field(default_factory=dict)
+    files: dict[str, FileInfo] = Field(default_factory=dict)
+
+    @field_validator("files")
+    @classmethod
+    def _paths_stay_inside(cls, files: dict[str, FileInfo]) -> dict[str, FileInfo]:
+        for path in files:
+            if not _SAFE_PATH.fullmatch(path):
+                raise ValueError(f"the path {path!r} is not a FOLDER/FILE inside the dataset")
+        return files
+
+    def shards(self, config: str, split: str | None = None) -> list[str]:
+        """The Parquet files of one folder, such as ``episodes``, in row order."""
+        prefix = f"{config}/" if split is None else f"{config}/{split}-"
+        return sorted(path for path in self.files if path.startswith(prefix) and path.endswith(".parquet"))
+
+    def save(self, root: Path) -> None:
+        self.files = dict(sorted(self.files.items()))
+        write_json(root / MANIFEST, self.model_dump(mode="json"))
+
+
+def read_manifest(root: Path) -> Manifest:
+    path = root / MANIFEST
+    fix = "Restore it from a copy, or generate the dataset again in another folder."
+    try:
+        raw = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise PrefkitError(f"{path} is damaged: it is not JSON ({error}). {fix}") from None
+    version = raw.get("format_version") if isinstance(raw, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise PrefkitError(
+            f"{path} is not a prefkit manifest: it has no format_version. Choose another folder."
+        )
+    if version > FORMAT_VERSION:
+        raise PrefkitError(
+            f"{root} has format_version {version}, and this prefkit reads up to {FORMAT_VERSION}. Upgrade prefkit."
+        )
+    try:
+        return Manifest.model_validate(raw)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise PrefkitError(f"{path} is damaged at {where}: {first['msg']}. {fix}") from None
+
+
+def package_versions(packages: Iterable[str]) -> dict[str, str]:
+    """The installed versions of prefkit and ``packages``."""
+    return {name: metadata.version(name) for name in ("prefkit", *packages)}

@@ -1,0 +1,156 @@
+"""Reading a dataset. Every file is checked against the manifest as it is read."""
+
+import hashlib
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from data_cards import schema
+from data_cards.errors import PrefkitError, unknown_name
+from data_cards.files import STATE_FOLDER
+from data_cards.manifest import MANIFEST, Manifest, read_manifest
+from data_cards.names import DEFAULT_LABELS, SPLITS, known_tasks, label_config
+from data_cards.records import Episode, Pair
+
+_FIX = "Restore the file, or generate the dataset again with --overwrite."
+
+
+class Dataset:
+    """A dataset on disk. Get one from :func:`open_dataset`."""
+
+    def __init__(self, root: Path, manifest: Manifest) -> None:
+        self.root = root
+        self.manifest = manifest
+
+    def __repr__(self) -> str:
+        return f"Dataset({str(self.root)!r})"
+
+    @property
+    def splits(self) -> list[str]:
+        return [split for split in SPLITS if self.manifest.shards("episodes", split)]
+
+    @property
+    def label_sets(self) -> list[str]:
+        return list(self.manifest.label_sets)
+
+    def tasks(self, split: str | None = None) -> list[str]:
+        """The tasks that have episodes in ``split``, or in any split."""
+        files = [self.manifest.files[path] for path in self.manifest.shards("episodes", split)]
+        return [task for task in self.manifest.tasks if any(task in (file.tasks or ()) for file in files)]
+
+    def label_set(self, labels: str) -> str:
+        """The name of an existing label set, given that name or its folder's."""
+        name = labels.removeprefix("pairs_")
+        if name not in self.manifest.label_sets:
+            raise unknown_name("label set", labels, self.label_sets)
+        return name
+
+    def pairs(
+        self, split: str = "train", labels: str = DEFAULT_LABELS, *, tasks: Collection[str] | None = None
+    ) -> list[Pair]:
+        """The pairs of one split and label set; none where the set does not cover the split."""
+        config = label_config(self.label_set(labels))
+        return [
+            pair for _, table in self._tables(config, split, tasks) for pair in schema.table_to_pairs(table)
+        ]
+
+    def episodes(
+        self,
+        split: str = "train",
+        *,
+        tasks: Collection[str] | None = None,
+        arrays: Collection[str] | None = None,
+    ) -> list[Episode]:
+        """The episodes of one split, their arrays being read-only views of Arrow buffers.
+
+        ``arrays`` names the array columns to load beside ``actions``. The others are ``None``.
+        """
+        return list(self.iter_episodes(split, tasks=tasks, arrays=arrays))
+
+    def iter_episodes(
+        self,
+        split: str = "train",
+        *,
+        tasks: Collection[str] | None = None,
+        arrays: Collection[str] | None = None,
+    ) -> Iterator[Episode]:
+        """As :meth:`episodes`, reading one shard at a time."""
+        for name in set(arrays or ()) - set(schema.ARRAY_COLUMNS):
+            raise unknown_name("array column", name, schema.ARRAY_COLUMNS)
+        skipped = set() if arrays is None else set(schema.ARRAY_COLUMNS) - {"actions", *arrays}
+        columns = [name for name in schema.EPISODES.names if name not in skipped]
+        for path, table in self._tables("episodes", split, tasks, columns):
+            try:
+                episodes = schema.table_to_episodes(table)
+            except ValueError as error:
+                raise PrefkitError(f"{self.root / path} is damaged: {error}. {_FIX}") from None
+            yield from episodes
+
+    def iter_videos(self, split: str = "train") -> Iterator[tuple[str, bytes]]:
+        """Each episode's id and MP4, one shard at a time; nothing where there are no pixels."""
+        for _, table in self._tables("videos", split, None):
+            for episode_id, video in zip(table["episode_id"].to_pylist(), table["video"], strict=True):
+                yield episode_id, video["bytes"].as_py()
+
+    def read_file(self, path: str) -> bytes:
+        """The content of a file in the manifest, after checking its size and checksum."""
+        info, file = self.manifest.files[path], self.root / path
+        try:
+            content = file.read_bytes()
+        except OSError as error:
+            state = (
+                "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error.strerror})"
+            )
+            raise PrefkitError(f"{file} {state}. {_FIX}") from None
+        if len(content) < info.size:
+            raise PrefkitError(f"{file} is truncated: it has {len(content)} of {info.size} bytes. {_FIX}")
+        if hashlib.sha256(content).hexdigest() != info.sha256:
+            raise PrefkitError(f"{file} was altered: its checksum is not the manifest's. {_FIX}")
+        return content
+
+    def read_table(self, path: str, columns: list[str] | None = None) -> pa.Table:
+        """One shard as an Arrow table, after checking its checksum and its columns."""
+        try:
+            file = pq.ParquetFile(pa.BufferReader(self.read_file(path)))
+            found = file.schema_arrow
+            for column in schema.schema_of(path.partition("/")[0]):
+                if column.name not in found.names or found.field(column.name).type != column.type:
+                    raise PrefkitError(
+                        f"{self.root / path} has no column {column.name} of {column.type}. {_FIX}"
+                    )
+            return file.read(columns)
+        except (pa.ArrowException, OSError) as error:
+            raise PrefkitError(f"{self.root / path} is not valid Parquet ({error}). {_FIX}") from None
+
+    def _tables(
+        self, config: str, split: str, tasks: Collection[str] | None, columns: list[str] | None = None
+    ) -> Iterator[tuple[str, pa.Table]]:
+        if split not in self.splits:
+            raise unknown_name("split", split, self.splits)
+        wanted = None if tasks is None else set(known_tasks(tasks, self.manifest.tasks))
+        for path in self.manifest.shards(config, split):
+            held = set(self.manifest.files[path].tasks or self.manifest.tasks)
+            if wanted is None or held <= wanted:
+                yield path, self.read_table(path, columns)
+            elif held & wanted:
+                table = self.read_table(path, columns)
+                yield path, table.filter(pc.is_in(table["task"], pa.array(sorted(wanted))))
+
+
+def open_dataset(source: str | os.PathLike[str]) -> Dataset:
+    """Open the dataset in the folder ``source``."""
+    root = Path(source).expanduser()
+    if (root / MANIFEST).is_file():
+        return Dataset(root, read_manifest(root))
+    if (root / STATE_FOLDER / "plan.json").is_file():
+        raise PrefkitError(
+            f"{root} is unfinished. Run the pref-gen command that began it again to finish it."
+        )
+    state = f"has no {MANIFEST}" if root.exists() else "does not exist"
+    raise PrefkitError(
+        f"There is no dataset at {root}: it {state}. Check the path, or make one with pref-gen."
+    )

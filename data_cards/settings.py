@@ -1,0 +1,60 @@
+"""Settings that check themselves. Each field is also a command-line flag of the same name."""
+
+import shlex
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from data_cards.errors import PrefkitError, unknown_name
+from data_cards.names import task_names
+
+
+def _parse_tasks(names: Any) -> tuple[str, ...]:
+    if not (tasks := task_names(names)):
+        raise ValueError("should name at least one task")
+    return tasks
+
+
+TaskNames = Annotated[tuple[str, ...], BeforeValidator(_parse_tasks)]
+"""A comma-separated flag. A ``list[str]`` field is a repeatable flag instead."""
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+def flag(field: str) -> str:
+    return "--" + field.replace("_", "-")
+
+
+class Settings(BaseModel):
+    """Frozen settings whose mistakes raise :class:`PrefkitError`, naming the flag."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            message = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            if not first["loc"]:
+                raise PrefkitError(message) from None
+            name = str(first["loc"][0])
+            if first["type"] == "extra_forbidden":
+                raise unknown_name("setting", name, type(self).model_fields) from None
+            if first["type"] == "missing":
+                raise PrefkitError(f"{flag(name)} is required.") from None
+            raise PrefkitError(f"{flag(name)} {message}, not {first['input']!r}.") from None
+
+    def command(self, program: str) -> str:
+        """The shell command that gives these settings to ``program``. Defaults are left out."""
+        words: list[str] = []
+        for name, field in type(self).model_fields.items():
+            value = getattr(self, name)
+            if value == field.get_default(call_default_factory=True):
+                continue
+            if isinstance(value, bool):
+                words.append(flag(name if value else f"no_{name}"))
+            elif isinstance(value, list):
+                words += [word for item in value for word in (flag(name), str(item))]
+            else:
+                words += [flag(name), ",".join(map(str, value)) if isinstance(value, tuple) else str(value)]
+        return " ".join([program, *map(shlex.quote, words)])

@@ -1,0 +1,144 @@
+"""Worker processes on this machine.
+
+Simulators crash in native code, so work always runs in a child process, where a crash can be named.
+Children are fresh interpreters rather than ``multiprocessing`` ones: a user's script then needs no
+``__main__`` guard, and a child inherits neither the folder's lock nor a graphics context.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe, wait
+from typing import Any, Generic, Self, TypeVar
+
+from data_cards.errors import PrefkitError
+
+Result = TypeVar("Result")
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+@dataclass(frozen=True)
+class Job(Generic[Result]):
+    """A named call of a module-level function, whose result depends on its arguments alone."""
+
+    name: str
+    function: Callable[..., Result]
+    arguments: tuple[Any, ...]
+
+
+def worker_count(workers: int | None) -> int:
+    """``workers``, checked; by default every core that this process may use."""
+    if workers is None:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if workers < 1:
+        raise PrefkitError(f"--workers should be at least 1, not {workers}.")
+    return workers
+
+
+class WorkerPool:
+    """Runs jobs in up to ``workers`` children, started on demand with ``environment`` added to theirs."""
+
+    def __init__(self, workers: int | None = None, environment: Mapping[str, str] | None = None) -> None:
+        self._size = worker_count(workers)
+        self._environment = dict(environment or {})
+        self._children: dict[Connection, subprocess.Popen[bytes]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for connection, child in self._children.items():
+            child.kill()
+            child.communicate()
+            connection.close()
+        self._children.clear()
+
+    def run(self, jobs: Sequence[Job[Result]]) -> Iterator[tuple[Job[Result], Result]]:
+        """Each job with its result, in the order in which they finish."""
+        while len(self._children) < min(self._size, len(jobs)):
+            self._start()
+        waiting = list(reversed(jobs))
+        busy: dict[Connection, Job[Result]] = {}
+
+        def assign(connection: Connection) -> None:
+            if waiting:
+                busy[connection] = waiting.pop()
+                try:
+                    connection.send(busy[connection])
+                except OSError:
+                    raise self._crash(connection, busy[connection]) from None
+
+        for connection in self._children:
+            assign(connection)
+        while busy:
+            ready = wait(list(busy))
+            for connection in [connection for connection in busy if connection in ready]:
+                job = busy.pop(connection)
+                try:
+                    status, value = connection.recv()
+                except (EOFError, OSError):
+                    raise self._crash(connection, job) from None
+                if status == "refused":
+                    raise PrefkitError(value)
+                if status == "failed":
+                    raise RuntimeError(f"A worker failed on {job.name}:\n{value}")
+                assign(connection)
+                yield job, value
+
+    def map(self, jobs: Sequence[Job[Result]]) -> list[Result]:
+        """The results of ``jobs``, in their order."""
+        results = {id(job): result for job, result in self.run(jobs)}
+        return [results[id(job)] for job in jobs]
+
+    def _start(self) -> None:
+        ours, theirs = Pipe()
+        search_path = {"PYTHONPATH": os.pathsep.join(path or os.curdir for path in sys.path)}
+        self._children[ours] = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"from datagen.workers import serve; serve({theirs.fileno()})"],
+            stdin=subprocess.PIPE,
+            stdout=2,  # Whatever a simulator prints must stay out of --json output.
+            pass_fds=[theirs.fileno()],
+            env=os.environ | _ONE_THREAD | search_path | self._environment,
+            process_group=0,  # Ctrl-C reaches the parent alone, which then stops its children.
+        )
+        theirs.close()
+
+    def _crash(self, connection: Connection, job: Job[Any]) -> PrefkitError:
+        child = self._children[connection]
+        code = child.wait()
+        cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+        return PrefkitError(
+            f"Worker {list(self._children).index(connection) + 1} (pid {child.pid}) {cause} on {job.name}. "
+            "Finished work is kept: run the command again, with fewer --workers if memory is short."
+        )
+
+
+def serve(descriptor: int) -> None:
+    """A child's life: answer jobs until the parent goes away, however it goes."""
+
+    def exit_with_parent() -> None:
+        os.read(0, 1)
+        os._exit(0)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    os.set_inheritable(descriptor, False)
+    connection = Connection(descriptor)
+    reply: tuple[str, Any]
+    while True:
+        try:
+            job = connection.recv()
+            reply = ("done", job.function(*job.arguments))
+        except PrefkitError as error:
+            reply = ("refused", str(error))
+        except Exception:
+            reply = ("failed", traceback.format_exc())
+        try:
+            connection.send(reply)
+        except OSError:
+            os._exit(0)

@@ -1,0 +1,8 @@
+"""What learns from preference datasets: reward models and policies.
+
+The public names are listed in ``__init__.pyi``, and load on first use so that commands start quickly.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
