@@ -20,16 +20,15 @@ def all_segments(episodes: Sequence[Episode], task: TaskInfo, length: int, spaci
 
 
 def random_queries(segments: Sequence[Segment], count: int, rng: np.random.Generator) -> list[Query]:
-    """``count`` distinct pairs of segments from different episodes. A segment may be in many."""
-    _, episode, sizes = np.unique(
-        [s.episode.episode_id for s in segments], return_inverse=True, return_counts=True
-    )
+    """``count`` distinct pairs of segments from different episodes, using the segments about equally often."""
+    _, episode, sizes = np.unique([s.episode.episode_id for s in segments], return_inverse=True, return_counts=True)
     possible = (len(segments) ** 2 - int((sizes**2).sum())) // 2
     if count > possible:
         raise PrefkitError(f"These segments make only {possible} pairs, not {count}. Ask for more episodes.")
     chosen: dict[frozenset[int], Query] = {}
     while len(chosen) < count:
-        for a, b in rng.integers(len(segments), size=(count, 2)).tolist():
+        order = rng.permutation(len(segments)).tolist()
+        for a, b in zip(order[::2], order[1::2], strict=False):
             if episode[a] != episode[b] and len(chosen) < count:
                 chosen.setdefault(frozenset((a, b)), (segments[a], segments[b]))
     return list(chosen.values())
@@ -46,6 +45,4 @@ def disjoint_queries(segments: Sequence[Segment], count: int, rng: np.random.Gen
             waiting.append(segment)
         if len(queries) == count:
             return queries
-    raise PrefkitError(
-        f"These segments make only {len(queries)} disjoint pairs, not {count}. Ask for more episodes."
-    )
+    raise PrefkitError(f"These segments make only {len(queries)} disjoint pairs, not {count}. Ask for more episodes.")

@@ -17,9 +17,7 @@ def negative_regret(segment: Segment) -> float:
     """CPL's model of the judge: Σ γᵗ r + γᴴ V(end) − V(start)."""
     rewards, values, discount = _ingredients(segment)
     earned = rewards[segment.start : segment.stop] @ discount ** np.arange(segment.length)
-    return round(
-        float(earned + discount**segment.length * values[segment.stop] - values[segment.start]), _DECIMALS
-    )
+    return round(float(earned + discount**segment.length * values[segment.stop] - values[segment.start]), _DECIMALS)
 
 
 def negative_policy_regret(segment: Segment) -> float:
@@ -45,9 +43,7 @@ def _ingredients(segment: Segment) -> tuple[Floats, dict[int, float], float]:
             "Use a teacher of returns, such as oracle, or data from pref-gen metaworld."
         )
     if task.max_reward is None or task.value_discount is None:
-        raise PrefkitError(
-            f"The manifest gives no max_reward or value_discount for {episode.task}; regret needs both."
-        )
+        raise PrefkitError(f"The manifest gives no max_reward or value_discount for {episode.task}; regret needs both.")
     values = dict(zip(episode.value_steps.tolist(), episode.values.tolist(), strict=True))
     if segment.start not in values or segment.stop not in values:
         raise PrefkitError(

@@ -19,7 +19,5 @@ class ReasonSettings(Settings):
         if self.reasons != "softmax" and self.reason_temperature != 1:
             raise ValueError("--reason-temperature has no effect here. Add --reasons softmax.")
         if self.reasons == "none" and self.reason_fraction != 1:
-            raise ValueError(
-                "--reason-fraction has no effect without reasons. Add --reasons softmax or argmax."
-            )
+            raise ValueError("--reason-fraction has no effect without reasons. Add --reasons softmax or argmax.")
         return self

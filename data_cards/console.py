@@ -48,9 +48,7 @@ def progress(description: str, total: int, done: int = 0) -> Iterator[Callable[[
         from rich.markup import escape
         from rich.progress import MofNCompleteColumn, Progress
 
-        with Progress(
-            *Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True)
-        ) as bar:
+        with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True)) as bar:
             task = bar.add_task(escape(description), total=total, completed=done)
             yield lambda units: bar.advance(task, units)
         return

@@ -38,13 +38,9 @@ class Draft:
         """The lowest shard number in a folder and split that is above all those in use."""
         prefix = f"{config}/{split}-"
         paths = itertools.chain(self.manifest.files, self._replaced)
-        return 1 + max(
-            (int(Path(p).stem.rpartition("-")[2]) for p in paths if p.startswith(prefix)), default=-1
-        )
+        return 1 + max((int(Path(p).stem.rpartition("-")[2]) for p in paths if p.startswith(prefix)), default=-1)
 
-    def add_labels(
-        self, name: str, info: LabelSetInfo, batches: PairBatches, *, replace: bool = False
-    ) -> None:
+    def add_labels(self, name: str, info: LabelSetInfo, batches: PairBatches, *, replace: bool = False) -> None:
         """Add a label set. With ``replace``, the old shards stay on disk until the new ones are committed."""
         check_label_name(name)
         if name in self.manifest.label_sets and not replace:

@@ -22,9 +22,7 @@ def episode_problems(episode: Episode) -> Iterator[str]:
     if episode.success_step is not None and not 0 <= episode.success_step < len(episode):
         yield f"success_step {episode.success_step} is outside its {len(episode)} steps"
     terms, rewards = episode.reward_terms, episode.rewards
-    if terms is not None and (
-        rewards is None or not np.allclose(terms.sum(1), rewards, rtol=1e-5, atol=1e-5)
-    ):
+    if terms is not None and (rewards is None or not np.allclose(terms.sum(1), rewards, rtol=1e-5, atol=1e-5)):
         yield "reward_terms do not sum to rewards"
     steps = episode.value_steps
     if steps is not None and ((steps < 0) | (steps > len(episode)) | (np.diff(steps, prepend=-1) <= 0)).any():
@@ -58,9 +56,7 @@ def _shape_problems(episode: Episode) -> Iterator[str]:
     for name, wanted in expected.items():
         if (array := getattr(episode, name)) is not None:
             shape = np.shape(array)
-            if len(shape) != len(wanted) or any(
-                w not in (None, n) for n, w in zip(shape, wanted, strict=True)
-            ):
+            if len(shape) != len(wanted) or any(w not in (None, n) for n, w in zip(shape, wanted, strict=True)):
                 yield f"{name} has shape {shape}, not {str(wanted).replace('None', 'any')}"
     if np.shape(episode.values) != np.shape(episode.value_steps):
         yield "values and value_steps differ in length"

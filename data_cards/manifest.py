@@ -105,9 +105,7 @@ def read_manifest(root: Path) -> Manifest:
         raise PrefkitError(f"{path} is damaged: it is not JSON ({error}). {fix}") from None
     version = raw.get("format_version") if isinstance(raw, dict) else None
     if not isinstance(version, int) or version < 1:
-        raise PrefkitError(
-            f"{path} is not a prefkit manifest: it has no format_version. Choose another folder."
-        )
+        raise PrefkitError(f"{path} is not a prefkit manifest: it has no format_version. Choose another folder.")
     if version > FORMAT_VERSION:
         raise PrefkitError(
             f"{root} has format_version {version}, and this prefkit reads up to {FORMAT_VERSION}. Upgrade prefkit."

@@ -54,9 +54,7 @@ class Dataset:
     ) -> list[Pair]:
         """The pairs of one split and label set; none where the set does not cover the split."""
         config = label_config(self.label_set(labels))
-        return [
-            pair for _, table in self._tables(config, split, tasks) for pair in schema.table_to_pairs(table)
-        ]
+        return [pair for _, table in self._tables(config, split, tasks) for pair in schema.table_to_pairs(table)]
 
     def episodes(
         self,
@@ -102,9 +100,7 @@ class Dataset:
         try:
             content = file.read_bytes()
         except OSError as error:
-            state = (
-                "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error.strerror})"
-            )
+            state = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error.strerror})"
             raise PrefkitError(f"{file} {state}. {_FIX}") from None
         if len(content) < info.size:
             raise PrefkitError(f"{file} is truncated: it has {len(content)} of {info.size} bytes. {_FIX}")
@@ -119,9 +115,7 @@ class Dataset:
             found = file.schema_arrow
             for column in schema.schema_of(path.partition("/")[0]):
                 if column.name not in found.names or found.field(column.name).type != column.type:
-                    raise PrefkitError(
-                        f"{self.root / path} has no column {column.name} of {column.type}. {_FIX}"
-                    )
+                    raise PrefkitError(f"{self.root / path} has no column {column.name} of {column.type}. {_FIX}")
             return file.read(columns)
         except (pa.ArrowException, OSError) as error:
             raise PrefkitError(f"{self.root / path} is not valid Parquet ({error}). {_FIX}") from None
@@ -147,10 +141,6 @@ def open_dataset(source: str | os.PathLike[str]) -> Dataset:
     if (root / MANIFEST).is_file():
         return Dataset(root, read_manifest(root))
     if (root / STATE_FOLDER / "plan.json").is_file():
-        raise PrefkitError(
-            f"{root} is unfinished. Run the pref-gen command that began it again to finish it."
-        )
+        raise PrefkitError(f"{root} is unfinished. Run the pref-gen command that began it again to finish it.")
     state = f"has no {MANIFEST}" if root.exists() else "does not exist"
-    raise PrefkitError(
-        f"There is no dataset at {root}: it {state}. Check the path, or make one with pref-gen."
-    )
+    raise PrefkitError(f"There is no dataset at {root}: it {state}. Check the path, or make one with pref-gen.")

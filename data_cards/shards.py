@@ -71,6 +71,4 @@ def _encode(config: str, split: str, index: int, table: pa.Table) -> EncodedFile
         row_group_size=max(1, len(table) * ROW_GROUP_BYTES // max(table.nbytes, ROW_GROUP_BYTES)),
     )
     tasks = table["task"].unique().to_pylist() if "task" in table.column_names else None
-    return EncodedFile(
-        f"{config}/{split}-{index:05d}.parquet", sink.getvalue().to_pybytes(), len(table), tasks
-    )
+    return EncodedFile(f"{config}/{split}-{index:05d}.parquet", sink.getvalue().to_pybytes(), len(table), tasks)

@@ -62,9 +62,7 @@ def _record_problems(dataset: Dataset) -> Iterator[str]:
             seen: set[str] = set()
             for path in manifest.shards(label_config(labels), split):
                 for pair in schema.table_to_pairs(dataset.read_table(path)):
-                    problems = list(pair_problems(pair)) or list(
-                        segment_problems(pair, indexes.get(split, {}))
-                    )
+                    problems = list(pair_problems(pair)) or list(segment_problems(pair, indexes.get(split, {})))
                     if pair.pair_id in seen:
                         problems.append("it appears twice")
                     seen.add(pair.pair_id)

@@ -34,9 +34,7 @@ class DatasetWriter(Draft):
     def add_file(self, file: EncodedFile) -> None:
         record = self._record("files", file.path)
         if (self.root / file.path).exists() and not record.exists():
-            raise PrefkitError(
-                f"{self.root / file.path} was not written by prefkit. Move it, and run this again."
-            )
+            raise PrefkitError(f"{self.root / file.path} was not written by prefkit. Move it, and run this again.")
         write_json(record, file.path)
         super().add_file(file)
 
@@ -139,9 +137,7 @@ def _refuse_foreign(root: Path) -> None:
 
 
 def _refuse_other_settings(root: Path, what: str, old: dict[str, Any], new: dict[str, Any]) -> None:
-    changed = [
-        f"{key} {old.get(key)}, not {new.get(key)}" for key in old | new if old.get(key) != new.get(key)
-    ]
+    changed = [f"{key} {old.get(key)}, not {new.get(key)}" for key in old | new if old.get(key) != new.get(key)]
     if changed:
         raise PrefkitError(
             f"{root} holds {what} made with other settings ({'; '.join(changed[:3])}). "
@@ -150,17 +146,13 @@ def _refuse_other_settings(root: Path, what: str, old: dict[str, Any], new: dict
 
 
 def _holds_irreplaceable_labels(root: Path, manifest: Manifest) -> bool:
-    return any((root / JOURNALS).glob("*")) or any(
-        s.origin != "teacher" for s in manifest.label_sets.values()
-    )
+    return any((root / JOURNALS).glob("*")) or any(s.origin != "teacher" for s in manifest.label_sets.values())
 
 
 def _move_aside(root: Path) -> None:
     root, number = root.resolve(), 1
     if Path.cwd().is_relative_to(root):
-        raise PrefkitError(
-            f"{root} holds people's labels and has to be moved aside. Run this from outside it."
-        )
+        raise PrefkitError(f"{root} holds people's labels and has to be moved aside. Run this from outside it.")
     while (aside := root.with_name(f"{root.name}.kept-{number}")).exists():
         number += 1
     root.rename(aside)

@@ -38,6 +38,4 @@ def print_summary(dataset: "data_cards.Dataset", *, json: bool, episodes: bool =
         tables["Episodes"] = ["split", "task", "policy", "episodes", "success", "mean_return"]
     for title, header in tables.items():
         print_table(title, header, ([row[key] for key in header] for row in summary[title.lower()]))
-    print(
-        f"{dataset.root}: {summary['bytes'] / 1e6:.1f} MB, made by {summary['command'] or summary['generator']}"
-    )
+    print(f"{dataset.root}: {summary['bytes'] / 1e6:.1f} MB, made by {summary['command'] or summary['generator']}")

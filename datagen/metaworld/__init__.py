@@ -1,0 +1,1 @@
+"""Meta-World rollouts with reward terms, exact log-probs and the values behind regret."""

@@ -1,0 +1,141 @@
+"""Behaviour policies: Gaussians around Meta-World's scripted experts, made worse in different ways."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from metaworld.policies import ENV_POLICY_MAP
+
+from data_cards.records import Floats
+from data_cards.seeding import random_stream
+from datagen.metaworld.tasks import ACTION_FIELDS, GOAL, HAND, OBJECT, sibling
+
+Controller = Callable[[Floats], Floats]
+Gaussian = Callable[[Floats], tuple[Floats, Floats | float]]
+"""Gives the mean and the standard deviation of the action to take in an observation."""
+
+# The experts warn at every large action. We clip them.
+warnings.filterwarnings("ignore", message="Constant.*may be too high", module="metaworld")
+
+
+class BehaviorPolicy(Protocol):
+    """A small, comparable description of a policy, which any worker can start."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def description(self) -> str: ...
+
+    def start(self, task: str, rng: np.random.Generator) -> Gaussian:
+        """The policy for one episode. Whatever it draws for that episode comes from ``rng``."""
+
+
+@functools.cache
+def expert(task: str) -> Controller:
+    script = ENV_POLICY_MAP[f"{task}-v3"]()
+    # Some experts change the observation in place, and their actions reach 7.5.
+    return lambda observation: script.get_action(observation.copy()).clip(-1, 1)
+
+
+@dataclass(frozen=True)
+class BiasedExpert:
+    """clip(expert(s) + bias · g(s)) plus noise, where g is a smooth random field.
+
+    Noise alone makes a useless benchmark, since cloning averages it away. A bias survives cloning.
+    """
+
+    name: str
+    noise: float
+    bias: float = 0.0
+    field_seed: int = 0
+
+    @property
+    def description(self) -> str:
+        bias = f"a smooth bias of strength {self.bias:.3g} and " if self.bias else ""
+        return f"The scripted expert, with {bias}noise {self.noise:g}."
+
+    def start(self, task: str, rng: np.random.Generator) -> Gaussian:
+        act = expert(task)
+        if not self.bias:
+            return lambda observation: (act(observation), self.noise)
+        field = _random_field(self.field_seed)
+        return lambda observation: ((act(observation) + self.bias * field(observation)).clip(-1, 1), self.noise)
+
+
+def _random_field(seed: int, features: int = 32, length_scale: float = 0.1) -> Controller:
+    """Random Fourier features of the hand's and the object's positions, with unit variance."""
+    rng = random_stream(seed, "field")
+    frequencies = rng.normal(0, 1 / length_scale, (features, 6))
+    phases = rng.uniform(0, 2 * np.pi, features)
+    weights = rng.normal(0, np.sqrt(2 / features), (len(ACTION_FIELDS), features))
+    positions = np.r_[HAND, OBJECT]
+    return lambda observation: weights @ np.cos(frequencies @ observation[positions] + phases)
+
+
+@dataclass(frozen=True)
+class MisledExpert:
+    """The expert, shown a goal and an object that are off by amounts drawn for each episode."""
+
+    name: str
+    noise: float
+    goal_error: float = 0.0
+    object_error: float = 0.0
+
+    @property
+    def description(self) -> str:
+        return (
+            f"The scripted expert aiming at a wrong layout (goal off by up to {self.goal_error:g} m, "
+            f"object by up to {self.object_error:g} m), with noise {self.noise:g}."
+        )
+
+    def start(self, task: str, rng: np.random.Generator) -> Gaussian:
+        error = np.zeros(GOAL.stop)
+        error[GOAL][:2] = rng.uniform(-self.goal_error, self.goal_error, 2)
+        error[OBJECT][:2] = rng.uniform(-self.object_error, self.object_error, 2)
+        return lambda observation: (expert(task)(observation + error), self.noise)
+
+
+@dataclass(frozen=True)
+class SiblingExpert:
+    name: str
+    noise: float
+
+    @property
+    def description(self) -> str:
+        return f"The scripted expert of the same task with or without the wall, with noise {self.noise:g}."
+
+    def start(self, task: str, rng: np.random.Generator) -> Gaussian:
+        act = expert(sibling(task) or task)
+        return lambda observation: (act(observation), self.noise)
+
+
+@dataclass(frozen=True)
+class RandomActions:
+    name: str
+    noise: float
+
+    @property
+    def description(self) -> str:
+        return f"Zero-mean noise {self.noise:g}."
+
+    def start(self, task: str, rng: np.random.Generator) -> Gaussian:
+        return lambda observation: (np.zeros(len(ACTION_FIELDS)), self.noise)
+
+
+def mixed_policies(task: str, field_seed: int) -> list[BehaviorPolicy]:
+    """Policies of graded quality, from nearly perfect to random."""
+    return [
+        BiasedExpert("expert-noise-0.1", 0.1),
+        MisledExpert("wrong-goal", 0.3, goal_error=0.2),
+        BiasedExpert("biased-0.3", 0.3, 0.3, field_seed),
+        RandomActions("random", 1.0),
+        BiasedExpert("expert-noise-0.3", 0.3),
+        MisledExpert("wrong-object", 0.3, goal_error=0.1, object_error=0.03),
+        BiasedExpert("biased-0.6", 0.3, 0.6, field_seed + 1),
+        BiasedExpert("expert-noise-0.5", 0.5),
+        *([SiblingExpert("sibling-expert", 0.3)] if sibling(task) else []),
+    ]

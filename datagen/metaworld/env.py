@@ -1,0 +1,90 @@
+"""One Meta-World task as a Gymnasium environment that honours its seed and can branch."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import mujoco
+import numpy as np
+from metaworld.env_dict import ALL_V3_ENVIRONMENTS
+
+from data_cards.names import known_tasks
+from data_cards.records import Floats
+from datagen.metaworld.shortcuts import apply_shortcuts
+from datagen.metaworld.tasks import ACTION_FIELDS, HORIZON, INSTRUCTIONS, OBSERVATION_FIELDS
+
+_HAND_SPREAD = np.array([0.1, 0.05, 0.05])
+"""How far, in metres, the hand may start from the task's usual place."""
+_STATE = mujoco.mjtState.mjSTATE_INTEGRATION
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """All that ``restore`` needs. Valid until the next reset, which moves bodies in the model."""
+
+    physics: Floats
+    previous_frame: Floats
+    step: int
+
+
+class MetaWorldEnv(gymnasium.Env[Floats, Floats]):
+    """A task with its goal visible, and a layout and hand start that follow from ``reset(seed=...)``.
+
+    ``disturbance`` is the standard deviation of a random push added to each step's movement, in action units.
+    ``info`` holds ``success``, and Meta-World's grasp and placement scores.
+    """
+
+    def __init__(self, task: str, *, horizon: int = HORIZON, disturbance: float = 0.0) -> None:
+        (self.task,) = known_tasks([task], INSTRUCTIONS)
+        self.horizon = horizon
+        self.disturbance = disturbance
+        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (len(OBSERVATION_FIELDS),), np.float64)
+        self.action_space = gymnasium.spaces.Box(-1, 1, (len(ACTION_FIELDS),), np.float32)
+        self.sim: Any = ALL_V3_ENVIRONMENTS[f"{self.task}-v3"]()
+        """Meta-World's own environment."""
+        self.sim._set_task_called = True
+        self.sim.seeded_rand_vec = True
+        self.sim._freeze_rand_vec = False
+        self.sim._partially_observable = False
+        del self.sim.sawyer_observation_space  # Cached with bounds that would clip the goal to zero.
+        self.sim.max_path_length = np.inf
+        apply_shortcuts(self.sim)
+        self._usual_hand = np.array(self.sim.hand_init_pos, dtype=float)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Floats, dict[str, Any]]:
+        super().reset(seed=seed)
+        layout_seed = int(self.np_random.integers(2**53))
+        hand = self._usual_hand + self.np_random.uniform(-_HAND_SPREAD, _HAND_SPREAD)
+        self.sim.hand_init_pos = np.clip(hand, self.sim.mocap_low, self.sim.mocap_high)
+        self.sim.seed(layout_seed)  # Meta-World ignores the seed given to its reset.
+        observation, _ = self.sim.reset()
+        return observation, {"layout_seed": layout_seed, "hand_start": self.sim.hand_init_pos.tolist()}
+
+    def step(self, action: Floats) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
+        applied = np.asarray(action, dtype=np.float32).clip(-1, 1)
+        if self.disturbance:
+            applied[:3] += self.np_random.normal(0, self.disturbance, 3)
+        observation, reward, _, _, info = self.sim.step(applied)
+        del info["grasp_success"]
+        return observation, float(reward), False, self.sim.curr_path_length >= self.horizon, info
+
+    def snapshot(self) -> Snapshot:
+        physics = np.empty(mujoco.mj_stateSize(self.sim.model, _STATE))
+        mujoco.mj_getState(self.sim.model, self.sim.data, physics, _STATE)
+        return Snapshot(physics, self.sim._prev_obs.copy(), self.sim.curr_path_length)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Go back, bit for bit. Meta-World's own ``set_env_state`` leaves out the mocap body."""
+        mujoco.mj_setState(self.sim.model, self.sim.data, snapshot.physics, _STATE)
+        mujoco.mj_forward(self.sim.model, self.sim.data)
+        # mj_forward has overwritten the solver's warm start.
+        mujoco.mj_setState(self.sim.model, self.sim.data, snapshot.physics, _STATE)
+        self.sim._prev_obs = snapshot.previous_frame.copy()
+        self.sim.curr_path_length = snapshot.step
+
+
+@functools.lru_cache(maxsize=2)
+def shared_env(task: str, disturbance: float = 0.0) -> MetaWorldEnv:
+    """This process's environment for ``task``. Building one costs as much as a whole episode."""
+    return MetaWorldEnv(task, disturbance=disturbance)

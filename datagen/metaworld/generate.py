@@ -1,0 +1,178 @@
+"""``pref-gen metaworld``: policies, then episodes, then pairs and their labels."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from annotators.labelling import label_queries
+from annotators.pairing import all_segments, disjoint_queries, random_queries
+from annotators.reasons import reason_annotator
+from annotators.settings import ReasonSettings
+from annotators.teachers import EXACT_TEACHERS
+from data_cards.console import notice
+from data_cards.errors import PrefkitError
+from data_cards.manifest import LabelSetInfo, PolicyInfo, TaskInfo
+from data_cards.names import DEFAULT_LABELS
+from data_cards.reader import Dataset
+from data_cards.records import Pair
+from data_cards.seeding import derive_seed, random_stream
+from data_cards.shards import Shard, encode_episodes
+from data_cards.writer import DatasetWriter, create_dataset
+from datagen.metaworld import tasks
+from datagen.metaworld.behavior import BehaviorPolicy, BiasedExpert, mixed_policies
+from datagen.metaworld.calibration import calibrate
+from datagen.metaworld.env import shared_env
+from datagen.metaworld.reward_terms import TERM_NAMES
+from datagen.metaworld.rollout import record_episode
+from datagen.metaworld.settings import DEFAULT_NOISE, SUCCESS_TARGETS, MetaWorldSettings
+from datagen.metaworld.user_policy import UserPolicy
+from datagen.pipeline import new_manifest, simulate
+from datagen.workers import Job, WorkerPool
+
+SHARD_EPISODES = 18
+_CALIBRATION_EPISODES = 250
+_LABEL_SETS = {DEFAULT_LABELS: "oracle", "regret": "regret", "policy-regret": "policy-regret"}
+_NOTES = [
+    "The simulator and its scripted experts are Meta-World's (MIT licence).",
+    "Values come from one rollout of a scripted expert, which can itself fail, above all after an object is dropped. "
+    "Regret is then measured against that failure.",
+]
+
+
+def generate_metaworld(
+    settings: MetaWorldSettings,
+    out: str | os.PathLike[str] = "data/metaworld",
+    *,
+    workers: int | None = None,
+    overwrite: bool = False,
+) -> Dataset:
+    """Generate a Meta-World dataset in ``out``, or finish the one that an interrupted call began."""
+    pool = WorkerPool(workers)
+    _check(settings)
+    manifest = new_manifest("metaworld", settings, ["metaworld", "mujoco"])
+    with create_dataset(Path(out), manifest, overwrite=overwrite) as writer:
+        if writer.complete:
+            return writer.dataset
+        with pool:
+            policies = _policies(settings, writer, pool)
+            simulate(writer, pool, _shard_jobs(settings, policies))
+        manifest.notes += _NOTES
+        for task, group in policies.items():
+            manifest.tasks[task] = task_info(task)
+            manifest.policies |= {policy.name: _policy_info(policy) for policy in group}
+        for name, teacher in _LABEL_SETS.items():
+            flags = settings.model_dump(include=set(ReasonSettings.model_fields)) if name == DEFAULT_LABELS else {}
+            info = LabelSetInfo(
+                origin="teacher", annotator=teacher, settings=flags, dense=not settings.is_sparse("train")
+            )
+            writer.add_labels(name, info, _labelled(settings, writer.dataset, teacher))
+        return writer.commit()
+
+
+def task_info(task: str) -> TaskInfo:
+    return TaskInfo(
+        instruction=tasks.INSTRUCTIONS[task],
+        observation_fields=tasks.OBSERVATION_FIELDS,
+        action_fields=tasks.ACTION_FIELDS,
+        reward_terms=TERM_NAMES.get(task),
+        max_reward=tasks.MAX_REWARD,
+        value_discount=tasks.VALUE_DISCOUNT,
+    )
+
+
+def _check(settings: MetaWorldSettings) -> None:
+    """The checks that need the simulator's modules. Like the others, they come before anything is written."""
+    for task in settings.train_tasks + settings.heldout_tasks:
+        if settings.reasons != "none" and task not in TERM_NAMES:
+            raise PrefkitError(
+                f"{task} has no reward terms to give reasons from. Use --reasons none, "
+                f"or the tasks that have them: {', '.join(TERM_NAMES)}."
+            )
+        for reference in settings.policy:
+            observation, _ = shared_env(task).reset(seed=0)
+            UserPolicy(reference).start(task, random_stream(0))(observation)
+
+
+def _policies(settings: MetaWorldSettings, writer: DatasetWriter, pool: WorkerPool) -> dict[str, list[BehaviorPolicy]]:
+    """Each task's behaviour policies, which take turns. A built-in one is named ``TASK/KIND``."""
+    policies: dict[str, list[BehaviorPolicy]] = {task: [] for _, task in settings.split_tasks()}
+    if settings.built_in_behavior == "mixed":
+        for task, group in policies.items():
+            mixed = mixed_policies(task, derive_seed(settings.seed, task, "field"))
+            group += [replace(policy, name=f"{task}/{policy.name}") for policy in mixed]  # type: ignore[type-var]
+    elif settings.built_in_behavior:
+        for fields in writer.remember("calibration", lambda: [asdict(p) for p in _calibrated(settings, pool)]):
+            policies[fields["name"].partition("/")[0]].append(BiasedExpert(**fields))
+    for group in policies.values():
+        group += map(UserPolicy, dict.fromkeys(settings.policy))
+    return policies
+
+
+def _calibrated(settings: MetaWorldSettings, pool: WorkerPool) -> list[BiasedExpert]:
+    targets = SUCCESS_TARGETS[settings.behavior or ""]
+    noises = (settings.noise or (DEFAULT_NOISE,)) * len(targets)
+    jobs, wanted = [], []
+    for split, task in settings.split_tasks():
+        if split == "validation":
+            continue
+        for target, noise in zip(targets, noises, strict=False):
+            name = f"{task}/success-{target * 100:.0f}"
+            count = min(-(-settings.episode_count(split) // len(targets)), _CALIBRATION_EPISODES)
+            seeds = [_episode_seed(settings, split, task, name, turn) for turn in range(count)]
+            policy = BiasedExpert(name, noise, field_seed=derive_seed(settings.seed, name, "field"))
+            arguments = (task, settings.disturbance, policy, target, seeds, settings.episode_length)
+            jobs.append(Job(f"the calibration of {name}", calibrate, arguments))
+            wanted.append(target)
+    notice(f"Calibrating {len(jobs)} behaviour {'policy' if len(jobs) == 1 else 'policies'}.")
+    found = pool.map(jobs)
+    for (policy, rate), target in zip(found, wanted, strict=True):
+        if abs(rate - target) > 0.1:
+            notice(f"warning: the nearest that {policy.name} came to its target is {rate:.0%} success.")
+    return [policy for policy, _ in found]
+
+
+def _policy_info(policy: BehaviorPolicy) -> PolicyInfo:
+    return PolicyInfo(description=policy.description, settings={k: v for k, v in vars(policy).items() if k != "name"})
+
+
+def _episode_seed(settings: MetaWorldSettings, split: str, task: str, policy: str, turn: int) -> int:
+    return derive_seed(settings.seed, split, task, policy, turn)
+
+
+def _shard_jobs(settings: MetaWorldSettings, policies: dict[str, list[BehaviorPolicy]]) -> list[Job[Shard]]:
+    jobs = []
+    shards: Counter[str] = Counter()
+    for split, task in settings.split_tasks():
+        group, count = policies[task], settings.episode_count(split)
+        for first in range(0, count, SHARD_EPISODES):
+            turns = [divmod(number, len(group)) for number in range(first, min(first + SHARD_EPISODES, count))]
+            rollouts = [(group[i], _episode_seed(settings, split, task, group[i].name, turn)) for turn, i in turns]
+            arguments = (settings, split, shards[split], task, rollouts)
+            jobs.append(Job(f"{split}-{shards[split]:05d}-{task}", _simulate_shard, arguments))
+            shards[split] += 1
+    return jobs
+
+
+def _simulate_shard(
+    settings: MetaWorldSettings, split: str, index: int, task: str, rollouts: Sequence[tuple[BehaviorPolicy, int]]
+) -> Shard:
+    env = shared_env(task, settings.disturbance)
+    length, spacing = settings.episode_length, settings.value_spacing
+    episodes = [record_episode(env, policy, seed, length, spacing) for policy, seed in rollouts]
+    return Shard([encode_episodes(split, index, episodes)])
+
+
+def _labelled(settings: MetaWorldSettings, dataset: Dataset, teacher: str) -> Iterator[tuple[str, list[Pair]]]:
+    """One teacher's pairs. Every teacher is asked the same queries."""
+    reasons = reason_annotator(settings) if teacher == "oracle" else None
+    for split, task in settings.split_tasks():
+        episodes = dataset.episodes(split, tasks=[task], arrays=["rewards", "reward_terms", "value_steps", "values"])
+        segments = all_segments(episodes, dataset.manifest.tasks[task], settings.segment_length, settings.value_spacing)
+        choose = disjoint_queries if settings.is_sparse(split) else random_queries
+        queries = choose(segments, settings.pair_count(split), random_stream(settings.seed, split, task, "pairs"))
+        yield (
+            split,
+            label_queries(queries, EXACT_TEACHERS[teacher], annotator=teacher, reasons=reasons, seed=settings.seed),
+        )

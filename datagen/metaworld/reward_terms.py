@@ -1,0 +1,87 @@
+"""Meta-World's rewards split into weighted terms, for the four tasks of the ReCouPLe paper.
+
+Every term but ``success`` is zero while the object is at the goal. Each stored episode is checked to have
+terms that sum to the simulator's own reward.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from data_cards.records import Floats
+from datagen.metaworld.tasks import MAX_REWARD, OBJECT
+
+_GOAL_RADIUS = 0.05
+
+
+@dataclass(frozen=True)
+class _Scene:
+    """The quantities that the rewards are built from, after a step."""
+
+    grasp: float
+    near_goal: float
+    touching: bool
+    position: Floats
+    start: Floats
+    goal: Floats
+
+    def lifted(self, height: float) -> bool:
+        return self.touching and bool(self.position[2] - height > self.start[2])
+
+    @property
+    def past_wall(self) -> bool:
+        return bool(self.position[1] > 0.75)
+
+    def near(self, waypoint: tuple[float, float, float], scale: tuple[float, float, float]) -> float:
+        """1 at the waypoint, with a long tail that falls to 0.1 at the object's starting distance."""
+        distance, at_start = (math.hypot(*((point - waypoint) * scale)) for point in (self.position, self.start))
+        return 1 / (1 + (3 * max(distance - _GOAL_RADIUS, 0) / at_start) ** 2)
+
+
+def _hamacher(a: float, b: float) -> float:
+    return a * b / (a + b - a * b) if a + b > 0 else 0.0
+
+
+def _around_wall(s: _Scene, held: bool, near_waypoint: float) -> tuple[float, ...]:
+    past = held and s.past_wall
+    return held, 4 * (held and not past) * near_waypoint, 4 * past, 3 * past * s.near_goal
+
+
+def _pick_place(s: _Scene) -> tuple[float, ...]:
+    lifted = s.lifted(0.01)
+    return _hamacher(s.grasp, s.near_goal), lifted, 5 * lifted * s.near_goal
+
+
+def _pick_place_wall(s: _Scene) -> tuple[float, ...]:
+    near_waypoint = s.near((s.goal[0], 0.77, 0.25), (1, 1, 3))
+    return _hamacher(s.grasp, near_waypoint), *_around_wall(s, s.lifted(0.015), near_waypoint)
+
+
+def _push(s: _Scene) -> tuple[float, ...]:
+    return 2 * s.grasp * (1 + s.touching), s.touching, 5 * s.touching * s.near_goal
+
+
+def _push_wall(s: _Scene) -> tuple[float, ...]:
+    return 2 * s.grasp, *_around_wall(s, s.touching, s.near((-0.05, 0.77, s.position[2]), (3, 1, 1)))
+
+
+_WALL = ("waypoint_progress", "past_wall", "goal_progress")
+_SHAPING: dict[str, tuple[tuple[str, ...], Callable[[_Scene], tuple[float, ...]]]] = {
+    "pick-place": (("grasp_toward_goal", "lift", "goal_progress"), _pick_place),
+    "pick-place-wall": (("grasp_toward_waypoint", "lift", *_WALL), _pick_place_wall),
+    "push": (("grasp", "contact", "goal_progress"), _push),
+    "push-wall": (("grasp", "contact", *_WALL), _push_wall),
+}
+TERM_NAMES = {task: [*names, "success"] for task, (names, _) in _SHAPING.items()}
+
+
+def reward_terms(task: str, sim: Any, observation: Floats, info: dict[str, Any]) -> tuple[float, ...]:
+    """The terms of the reward that ``sim.step`` has just returned, in the order of ``TERM_NAMES[task]``."""
+    names, shaping = _SHAPING[task]
+    if info["obj_to_target"] < _GOAL_RADIUS:
+        return *(0.0 for _ in names), MAX_REWARD
+    position = observation[OBJECT]
+    touching = bool(math.dist(position, sim.tcp_center) < 0.02 and observation[3] > 0)
+    scene = _Scene(info["grasp_reward"], info["in_place_reward"], touching, position, sim.obj_init_pos, sim._target_pos)
+    return *shaping(scene), 0.0
