@@ -18,9 +18,7 @@ def encode_video(frames: NDArray[np.uint8], fps: int = 20, crf: int = 18) -> byt
     scale, from 1 (best) to 51.
     """
     if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[3] != 3 or not frames.size:
-        raise PrefkitError(
-            f"A video needs uint8 frames of shape (T, H, W, 3), not {frames.dtype} {frames.shape}."
-        )
+        raise PrefkitError(f"A video needs uint8 frames of shape (T, H, W, 3), not {frames.dtype} {frames.shape}.")
     height, width = frames.shape[1:3]
     if height % 2 or width % 2:
         raise PrefkitError(f"H.264 cannot store {width}x{height} frames. Use even sizes.")
@@ -60,9 +58,7 @@ def decode_video(video: bytes, steps: Sequence[int] | None = None) -> NDArray[np
                 if wanted is not None and len(frames) == len(wanted):
                     break
     except (av.FFmpegError, IndexError) as error:
-        raise PrefkitError(
-            f"A video cannot be decoded ({error}). Run `pref-gen validate` on its dataset."
-        ) from error
+        raise PrefkitError(f"A video cannot be decoded ({error}). Run `pref-gen validate` on its dataset.") from error
     if not frames or (wanted is not None and len(frames) < len(wanted)):
         raise PrefkitError(
             f"A video ends after {count} frames, before frame {max(wanted or {0})}. "

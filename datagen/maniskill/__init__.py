@@ -1,0 +1,1 @@
+"""The colour-swap benchmark: four ManiSkill tasks, solved by motion planning."""

@@ -1,0 +1,187 @@
+"""The four tasks as ManiSkill environments. Importing this module registers them with Gymnasium."""
+
+import warnings
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from data_cards.errors import PrefkitError
+from datagen.maniskill import rules, tasks
+from datagen.maniskill.layouts import Layout, draw_layout
+from datagen.maniskill.requirements import require_maniskill
+from datagen.maniskill.vulkan import find_driver
+
+require_maniskill()
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")  # SAPIEN announces the Vulkan loader that it ships with
+    import sapien
+    from mani_skill.envs.sapien_env import BaseEnv
+    from mani_skill.render.shaders import ShaderConfig
+    from mani_skill.sensors.camera import CameraConfig
+    from mani_skill.utils.registration import register_env
+    from mani_skill.utils.sapien_utils import look_at
+    from mani_skill.utils.structs.pose import Pose
+
+_MAX_STEPS = 200
+
+
+def _rgb(color: Tensor) -> dict[str, Tensor]:
+    # The picture's format is a global of SAPIEN's, which other cameras in the process may have set.
+    return {"rgb": (color if color.dtype == torch.uint8 else (color * 255).round().to(torch.uint8))[..., :3]}
+
+
+_DATASET_SHADER = ShaderConfig(str(tasks.SHADER_DIR), {"Color": ["rgb"]}, texture_transforms={"Color": _rgb})
+"""Draws what the dataset's videos show. It has colour alone, so depth takes ManiSkill's shader."""
+
+
+class LargerCubeEnv(BaseEnv):
+    """A Panda, a red cube and a blue cube. The task concerns the larger one.
+
+    ``swap_colors=True`` exchanges the colours seen in training. The goal is in the observation
+    and is drawn by ``render()``, but the sensor camera does not see it, so a scene's look says
+    nothing about its task. With ``render_backend="none"`` no Vulkan driver is needed.
+    ``reset(options={"layout": layout})`` starts from a given ``Layout``.
+    """
+
+    SUPPORTED_ROBOTS: ClassVar[list[str]] = ["panda"]
+    task: ClassVar[tasks.Task]
+
+    def __init__(self, *, swap_colors: bool = False, **kwargs: Any) -> None:
+        usual = self.task.large_color
+        self.large_color = tasks.other_color(usual) if swap_colors else usual
+        if kwargs.get("render_backend") != "none":
+            driver = find_driver()
+            driver.activate()
+            kwargs.setdefault("render_backend", "cpu" if driver.software else "gpu")
+        try:
+            super().__init__(**{"robot_uids": "panda", **kwargs})
+        except RuntimeError as error:
+            if "failed to find a rendering device" not in str(error):
+                raise
+            raise PrefkitError(
+                "An earlier scene in this process made SAPIEN look for Vulkan drivers before one was chosen. "
+                "Make an environment that renders before any that does not."
+            ) from error
+
+    @property
+    def _default_sensor_configs(self) -> list[Any]:
+        wanted = self.obs_mode_struct.visual
+        geometry = wanted.depth or wanted.segmentation or wanted.position or wanted.normal or wanted.albedo
+        return [_camera("base_camera", 128, None if geometry else _DATASET_SHADER)]
+
+    @property
+    def _default_human_render_camera_configs(self) -> Any:
+        return _camera("render_camera", 512, _DATASET_SHADER)
+
+    def _load_agent(self, options: dict[str, Any]) -> None:
+        super()._load_agent(options, sapien.Pose(tasks.ROBOT_POSITION))
+
+    def _load_scene(self, options: dict[str, Any]) -> None:
+        table = self._box(tasks.TABLE_HALF_SIZE, tasks.TABLE_RGBA, tasks.TABLE_CENTER)
+        table.build_static("table")
+        self.cubes = {}
+        colors = (self.large_color, tasks.other_color(self.large_color))
+        for size, color, y in zip(tasks.SIZES, colors, (0.1, -0.1), strict=True):
+            half = tasks.HALF_SIZE[size]
+            cube = self._box((half,) * 3, (*tasks.RGB[color], 1), (0, y, half))
+            self.cubes[size] = cube.build(f"{size}_cube")
+        height = 0.01 if self.task.name == "pick" else 0.001
+        marker = (0.01, 0.2 if self.task.slides else 0.01, height)
+        goal = self._box(marker, (0, 1, 0, 1), (0, 0, 0), solid=False)
+        self.goal = goal.build_kinematic("goal")
+        self._hidden_objects.append(self.goal)
+
+    def _box(
+        self,
+        half_size: tuple[float, ...],
+        rgba: tuple[float, ...],
+        position: tuple[float, ...],
+        solid: bool = True,
+    ) -> Any:
+        builder = self.scene.create_actor_builder()
+        builder.initial_pose = sapien.Pose(position)
+        if solid:
+            builder.add_box_collision(half_size=half_size)
+        if self.scene.can_render():
+            material = sapien.render.RenderMaterial(base_color=rgba)
+            builder.add_box_visual(half_size=half_size, material=material)
+        return builder
+
+    def _initialize_episode(self, env_idx: Tensor, options: dict[str, Any]) -> None:
+        layouts: list[Layout] = [
+            options.get("layout") or draw_layout(self.task, self._batched_episode_rng[index])
+            for index in env_idx.tolist()
+        ]
+
+        def batch(rows: list[Any]) -> Tensor:
+            return torch.tensor(np.array(rows), dtype=torch.float32, device=self.device)
+
+        self.agent.reset(batch([layout.qpos for layout in layouts]))
+        self.goal.set_pose(Pose.create_from_pq(batch([layout.goal for layout in layouts])))
+        for size, cube in self.cubes.items():
+            cube.set_pose(Pose.create(batch([layout.cube_pose(size) for layout in layouts])))
+
+    def evaluate(self) -> dict[str, Tensor]:
+        """Whether the larger cube is held, and whether it has reached the goal."""
+        now = self._situation()
+        return {"success": rules.is_success(self.task, now), "is_grasped": rules.is_grasped(now)}
+
+    def compute_dense_reward(self, obs: Any, action: Tensor, info: dict[str, Any]) -> Tensor:
+        """The sum of ``rules.reward_terms`` for the larger cube."""
+        return rules.reward_terms(self.task, self._situation()).sum(dim=1)
+
+    def compute_normalized_dense_reward(self, obs: Any, action: Tensor, info: dict[str, Any]) -> Tensor:
+        """The dense reward, scaled to at most 1."""
+        return self.compute_dense_reward(obs, action, info) / tasks.MAX_REWARD
+
+    def _get_obs_extra(self, info: dict[str, Any]) -> dict[str, Tensor]:
+        extra = {"tcp_pose": self.agent.tcp_pose.raw_pose, "goal_pos": self.goal.pose.p}
+        if self.obs_mode_struct.use_state:
+            extra |= {f"{size}_cube_pose": cube.pose.raw_pose for size, cube in self.cubes.items()}
+        return extra
+
+    def _situation(self) -> rules.Situation:
+        return rules.Situation(
+            qpos=self.agent.robot.qpos,
+            qvel=self.agent.robot.qvel,
+            tcp=self.agent.tcp_pos,
+            goal=self.goal.pose.p,
+            cube=self.cubes["large"].pose.p,
+            half_size=tasks.HALF_SIZE["large"],
+        )
+
+
+def _camera(name: str, size: int, shader: Any) -> Any:
+    pose = look_at(tasks.CAMERA_EYE, tasks.CAMERA_TARGET)
+    return CameraConfig(name, pose, size, size, tasks.CAMERA_FOV, 0.01, 10, shader_config=shader)
+
+
+@register_env(tasks.TASKS["pick"].env_id, max_episode_steps=_MAX_STEPS)
+class PickLargerCubeEnv(LargerCubeEnv):
+    """Hold the larger cube at a point in the air."""
+
+    task = tasks.TASKS["pick"]
+
+
+@register_env(tasks.TASKS["push"].env_id, max_episode_steps=_MAX_STEPS)
+class PushLargerCubeEnv(LargerCubeEnv):
+    """Slide the larger cube away from the robot, to a line."""
+
+    task = tasks.TASKS["push"]
+
+
+@register_env(tasks.TASKS["place"].env_id, max_episode_steps=_MAX_STEPS)
+class PlaceLargerCubeEnv(LargerCubeEnv):
+    """Set the larger cube down on a point of the table, and let go."""
+
+    task = tasks.TASKS["place"]
+
+
+@register_env(tasks.TASKS["pull"].env_id, max_episode_steps=_MAX_STEPS)
+class PullLargerCubeEnv(LargerCubeEnv):
+    """Slide the larger cube towards the robot, to a line."""
+
+    task = tasks.TASKS["pull"]

@@ -1,0 +1,93 @@
+"""``pref-gen maniskill``: the colour-swap benchmark, from layouts to a finished dataset."""
+
+import os
+from pathlib import Path
+
+from data_cards.console import notice
+from data_cards.manifest import LabelSetInfo, Manifest, PolicyInfo, TaskInfo
+from data_cards.names import DEFAULT_LABELS
+from data_cards.reader import Dataset
+from data_cards.shards import EncodedFile
+from data_cards.writer import create_dataset
+from datagen.maniskill.observations import ACTION_FIELDS, OBSERVATION_FIELDS
+from datagen.maniskill.pairs import ANNOTATOR, layout_pairs
+from datagen.maniskill.picture import pair_picture
+from datagen.maniskill.plan import POLICY, Camera, plan_shards, run_shard
+from datagen.maniskill.requirements import require_maniskill
+from datagen.maniskill.settings import ManiSkillSettings
+from datagen.maniskill.tasks import MAX_REWARD, REWARD_TERMS, SEGMENT_LENGTH, TASKS
+from datagen.maniskill.vulkan import find_driver
+from datagen.pipeline import new_manifest, simulate
+from datagen.workers import Job, WorkerPool
+
+_NOTES = [
+    "The episode that handles the larger cube always wins. Both episodes of a pair succeed with their own "
+    "cube, named by the attribute `target`; `rewards` always concern the larger one.",
+    "The finger joints in `observations` measure a held cube, and `rewards` name the winner. A reward "
+    "model that is given either can pass the colour swap without looking at the scene.",
+]
+_FRAMES_NOTE = "The frames show ManiSkill's robot model, and ManiSkill puts its assets under CC BY-NC 4.0."
+
+
+def generate_maniskill(
+    out: str | os.PathLike[str] = "data/maniskill",
+    settings: ManiSkillSettings | None = None,
+    *,
+    workers: int | None = None,
+    overwrite: bool = False,
+    fetch_driver: bool = True,
+) -> Dataset:
+    """Make a colour-swap dataset in ``out``, or finish one that was interrupted.
+
+    Where no Vulkan driver works, lavapipe is fetched into the user's cache, unless ``fetch_driver`` is false.
+    """
+    settings = settings or ManiSkillSettings()
+    pool = WorkerPool(workers)
+    require_maniskill()
+    camera = _camera(settings, fetch_driver) if settings.obs == "rgb" else None
+    with create_dataset(Path(out), _manifest(settings, camera), overwrite=overwrite) as writer:
+        if writer.complete:
+            return writer.dataset
+        with pool:
+            simulate(writer, pool, [Job(plan.name, run_shard, (plan,)) for plan in plan_shards(settings, camera)])
+        dataset = writer.dataset
+        writer.add_labels(
+            DEFAULT_LABELS,
+            LabelSetInfo(origin="teacher", annotator=ANNOTATOR, settings={"segment_length": SEGMENT_LENGTH}),
+            [(split, list(layout_pairs(dataset.iter_episodes(split, arrays=())))) for split in dataset.splits],
+        )
+        if camera is not None:
+            writer.add_file(EncodedFile("assets/pairs.png", pair_picture(dataset)))
+        return writer.commit()
+
+
+def _camera(settings: ManiSkillSettings, fetch_driver: bool) -> Camera:
+    driver = find_driver(fetch_driver)
+    mesh = settings.robot_mesh
+    if mesh == "auto":
+        mesh = "simplified" if driver.software else "full"
+    where = "in software" if driver.software else "on the GPU"
+    notice(f"Rendering {where} with {driver.device}, and the {mesh} robot mesh.")
+    return Camera(driver, settings.image_size, mesh)
+
+
+def _manifest(settings: ManiSkillSettings, camera: Camera | None) -> Manifest:
+    if camera is not None:
+        settings = settings.model_copy(update={"robot_mesh": camera.mesh})
+    manifest = new_manifest("maniskill", settings, ["mani_skill", "sapien", "mplib", "av"])
+    manifest.notes = list(_NOTES)
+    if camera is not None:
+        manifest.versions["vulkan_device"] = camera.driver.device
+        manifest.notes.append(_FRAMES_NOTE)
+    manifest.policies[POLICY] = PolicyInfo(
+        description="mplib screw motions through waypoints that do not depend on a cube's size."
+    )
+    for name in settings.tasks:
+        manifest.tasks[name] = TaskInfo(
+            instruction=TASKS[name].instruction,
+            observation_fields=OBSERVATION_FIELDS,
+            action_fields=ACTION_FIELDS,
+            reward_terms=list(REWARD_TERMS),
+            max_reward=MAX_REWARD,
+        )
+    return manifest
