@@ -1,0 +1,52 @@
+import io
+
+import av
+import numpy as np
+import pytest
+
+from data_cards.errors import PrefkitError
+from data_cards.video import decode_video, encode_video
+
+
+def moving_square(count=12):
+    frames = np.full((count, 32, 48, 3), 100, np.uint8)
+    for step, frame in enumerate(frames):
+        frame[8:16, 2 * step : 2 * step + 8] = (220, 20, 20)
+    return frames
+
+
+def test_each_frame_comes_back_in_its_place_and_colour():
+    frames = moving_square()
+    decoded = decode_video(encode_video(frames))
+    errors = np.abs(decoded[:, None].astype(float) - frames[None]).mean(axis=(2, 3, 4))
+    assert errors.argmin(axis=1).tolist() == list(range(len(frames)))
+    assert errors.diagonal().max() < 3
+
+
+def test_chosen_steps_come_in_the_order_asked():
+    video = encode_video(moving_square())
+    np.testing.assert_array_equal(decode_video(video, [7, 0, 7, 11]), decode_video(video)[[7, 0, 7, 11]])
+
+
+def test_the_bytes_are_reproducible_and_of_a_kind_that_browsers_play():
+    video = encode_video(moving_square())
+    assert video == encode_video(moving_square())
+    with av.open(io.BytesIO(video)) as container:
+        codec = container.streams.video[0].codec_context
+        assert (codec.name, codec.pix_fmt) == ("h264", "yuv420p")
+
+
+@pytest.mark.parametrize(
+    "frames", [moving_square()[:, :31], moving_square() / 255, moving_square()[0], moving_square(0)]
+)
+def test_frames_that_cannot_be_stored_are_refused(frames):
+    with pytest.raises(PrefkitError):
+        encode_video(frames)
+
+
+def test_a_damaged_or_short_video_is_refused():
+    video = encode_video(moving_square())
+    with pytest.raises(PrefkitError, match="cannot be decoded"):
+        decode_video(video[:200])
+    with pytest.raises(PrefkitError, match="ends after 12 frames"):
+        decode_video(video, [12])

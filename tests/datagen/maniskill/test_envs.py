@@ -1,0 +1,83 @@
+"""The real environments, planner and renderer. ManiSkill's own ``step`` and camera are the oracles."""
+
+from dataclasses import replace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from datagen.maniskill.layouts import draw_layout
+from datagen.maniskill.rendering import Renderer
+from datagen.maniskill.simulation import Simulator
+from datagen.maniskill.solutions import plan_actions
+from datagen.maniskill.tasks import SIZES, TASKS
+
+each_task = pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
+
+
+def psnr(a, b):
+    return 10 * np.log10(255**2 / np.mean((a.astype(float) - b) ** 2))
+
+
+@each_task
+def test_direct_stepping_matches_the_registered_environment(task):
+    layout = draw_layout(task, np.random.default_rng(0))
+    actions = plan_actions(task, layout, layout.places["large"])
+    rollout = Simulator(task).run(layout, actions)
+    env = gym.make(task.env_id, control_mode="pd_joint_pos", reward_mode="dense", render_backend="none")
+    _, info = env.reset(options={"layout": layout})
+    assert not info["success"]
+    steps = [env.step(action) for action in actions]
+    assert steps[-1][4]["success"]
+    np.testing.assert_allclose([float(step[1]) for step in steps], rollout.reward_terms.sum(1), atol=0.02)
+    np.testing.assert_allclose(env.unwrapped.cubes["large"].pose.p[0], rollout.cube_poses["large"][-1, :3], atol=1e-3)
+
+
+@each_task
+def test_a_solution_solves_its_own_cube_and_only_the_larger_one_earns_success(task):
+    simulator, rng = Simulator(task), np.random.default_rng(1)
+    for layout in (draw_layout(task, rng) for _ in range(3)):
+        for size in SIZES:
+            rollout = simulator.run(layout, plan_actions(task, layout, layout.places[size]))
+            assert rollout.solved == {"large": size == "large", "small": size == "small"}
+            assert (rollout.reward_terms[-1, -1] > 0) == (size == "large")
+            assert len(rollout.actions) > 64
+
+
+@each_task
+def test_actions_do_not_depend_on_which_cube_is_larger(task):
+    layout = draw_layout(task, np.random.default_rng(2))
+    exchanged = replace(layout, places={"large": layout.places["small"], "small": layout.places["large"]})
+    np.testing.assert_array_equal(
+        plan_actions(task, layout, layout.places["large"]), plan_actions(task, exchanged, exchanged.places["small"])
+    )
+
+
+@each_task
+def test_a_place_says_nothing_about_its_cube(task):
+    rng = np.random.default_rng(3)
+    layouts = [draw_layout(task, rng) for _ in range(1000)]
+    for field in ("x", "y", "yaw"):
+        ahead = [getattr(one.places["large"], field) > getattr(one.places["small"], field) for one in layouts]
+        assert np.mean(ahead) == pytest.approx(0.5, abs=0.06)
+
+
+def test_a_seed_decides_the_layout():
+    env = gym.make("PullLargerCube-v1", render_backend="none")
+    first, other, again = (env.reset(seed=seed)[0].numpy() for seed in (1, 2, 1))
+    np.testing.assert_array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
+def test_stored_poses_are_drawn_as_the_environment_draws_them(driver):
+    task = TASKS["push"]
+    layout = draw_layout(task, np.random.default_rng(4))
+    states = Simulator(task).run(layout, plan_actions(task, layout, layout.places["large"])).sim_states[::8]
+    full = Renderer(driver, 128, "full").render(states, "red")
+    env = gym.make(task.env_id, obs_mode="rgb", swap_colors=True)
+    seen = env.reset(options={"layout": layout})[0]["sensor_data"]["base_camera"]["rgb"][0].numpy()
+    assert (np.abs(seen.astype(int) - full[0]).max(axis=2) > 8).mean() < 0.002
+    red, green, blue = ((seen[..., channel] > 100) & (seen.sum(axis=2) < 260) for channel in range(3))
+    assert red.sum() > 1.5 * blue.sum() > 0
+    assert not green.any()
+    assert psnr(full, Renderer(driver, 128, "simplified").render(states, "red")) > 28
