@@ -39,9 +39,14 @@ def label_queries(
         if judgment is None:
             continue
         pair = replace(pair, label=judgment.label, score_a=judgment.score_a, score_b=judgment.score_b)
-        if reasons is not None and pair.label != 0.5:
-            winner, loser = (a, b) if pair.label > 0.5 else (b, a)
-            if reason := reasons(winner, loser, random_stream(seed, "reason", pair.pair_id)):
-                pair = replace(pair, reason=reason.sentence, reason_key=reason.key)
-        pairs.append(pair)
+        pairs.append(pair if reasons is None else explain(pair, (a, b), reasons, seed))
     return pairs
+
+
+def explain(pair: Pair, query: Query, reasons: ReasonAnnotator, seed: int) -> Pair:
+    """``pair`` with a reason for its own label, mistaken or not. A tie is returned as it is."""
+    if pair.label == 0.5:
+        return pair
+    winner, loser = query if pair.label > 0.5 else query[::-1]
+    reason = reasons(winner, loser, random_stream(seed, "reason", pair.pair_id))
+    return pair if reason is None else replace(pair, reason=reason.sentence, reason_key=reason.key)

@@ -1,5 +1,7 @@
 """Why the winner won: a reward term in which it was ahead, put into words (ReCouPLe, section IV-B)."""
 
+import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,7 +10,11 @@ import numpy as np
 from annotators.segments import Segment
 from annotators.settings import ReasonSettings
 from annotators.wordings import WORDINGS
-from data_cards.records import Floats
+from data_cards.errors import PrefkitError
+from data_cards.records import Floats, Pair
+
+MAX_REASON_LENGTH = 500
+"""The most characters in a reason that a person gives."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,22 @@ def argmax_reason(winner: Segment, loser: Segment, rng: np.random.Generator) -> 
     return _worded(winner, int(_advantages(winner, loser).argmax()), rng)
 
 
+class StoredReasons:
+    """Repeats the reason of a stored pair, as long as its winner is still the winner."""
+
+    def __init__(self, pairs: Iterable[Pair]) -> None:
+        self._reasons: dict[tuple[tuple[str, int], tuple[str, int], int], Reason] = {}
+        for pair in pairs:
+            if pair.reason and pair.label != 0.5:
+                a, b = (pair.episode_a, pair.start_a), (pair.episode_b, pair.start_b)
+                winner, loser = (a, b) if pair.label > 0.5 else (b, a)
+                self._reasons[winner, loser, pair.length] = Reason(pair.reason, pair.reason_key)
+
+    def __call__(self, winner: Segment, loser: Segment, rng: np.random.Generator) -> Reason | None:
+        key = (winner.episode.episode_id, winner.start), (loser.episode.episode_id, loser.start), winner.length
+        return self._reasons.get(key)
+
+
 @dataclass(frozen=True)
 class SparseReasons:
     """Explains a random ``fraction`` of the pairs. A larger fraction keeps the reasons of a smaller one."""
@@ -63,6 +85,17 @@ def reason_annotator(settings: ReasonSettings) -> ReasonAnnotator | None:
         "argmax": argmax_reason,
     }
     return SparseReasons(rules[settings.reasons], settings.reason_fraction)
+
+
+def typed_reason(text: str) -> str | None:
+    """A person's reason as it is stored, or ``None`` for a blank one."""
+    text = unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n").strip()
+    if len(text) > MAX_REASON_LENGTH:
+        raise PrefkitError(f"The reason has {len(text)} characters. Shorten it to {MAX_REASON_LENGTH}.")
+    for character in text:
+        if unicodedata.category(character) in ("Cc", "Cs") and character not in "\t\n":
+            raise PrefkitError(f"The reason holds {character!a}, which is not text. Take it out.")
+    return text or None
 
 
 def _advantages(winner: Segment, loser: Segment) -> Floats:

@@ -1,10 +1,24 @@
-"""The flags that choose how reasons are given."""
+"""The flags of ``pref-gen annotate`` and ``pref-gen label``, and those that choose how reasons are given."""
 
+from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from data_cards.settings import Settings
+from data_cards.errors import unknown_name
+from data_cards.names import DEFAULT_LABELS
+from data_cards.settings import Seed, Settings, TaskNames, flag
+
+EXACT_TEACHER_NAMES = ("oracle", "regret", "policy-regret")
+IMPERFECT_TEACHERS: dict[str, dict[str, float]] = {
+    "noisy": {"beta": 1.0},
+    "myopic": {"discount": 0.9},
+    "mistake": {"mistake_rate": 0.1},
+    "skip": {"skip_threshold": 0.1},
+    "equal": {"equal_threshold": 0.1},
+}
+"""B-Pref's teachers. Each is the oracle with one flaw."""
+_FLAWS = [name for flaws in IMPERFECT_TEACHERS.values() for name in flaws]
 
 
 class ReasonSettings(Settings):
@@ -21,3 +35,65 @@ class ReasonSettings(Settings):
         if self.reasons == "none" and self.reason_fraction != 1:
             raise ValueError("--reason-fraction has no effect without reasons. Add --reasons softmax or argmax.")
         return self
+
+
+class QuestionSettings(Settings):
+    """Which pairs are asked about, and in what order."""
+
+    labels: str = Field(DEFAULT_LABELS, description="The label set whose pairs are asked about.")
+    split: str | None = Field(None, description="Ask about this split alone.")
+    tasks: TaskNames | None = Field(None, description="Ask about these tasks alone.")
+    order: Path | None = Field(
+        None, description="A file of pair ids to ask about in turn, as from pref-train rank. [default: at random]"
+    )
+    budget: int | None = Field(None, ge=1, description="The most questions to ask, over all tasks. Skips count.")
+    reasons_only: bool = Field(False, description="Keep every pair's label, and ask only for reasons.")
+    seed: Seed = Field(0, description="The same seed gives the same random draws.")
+
+
+class AnnotateSettings(QuestionSettings, ReasonSettings):
+    """Who judges, and which pairs."""
+
+    teacher: str | None = Field(
+        None, description=f"{', '.join([*EXACT_TEACHER_NAMES, *IMPERFECT_TEACHERS])}, or your own as module:callable."
+    )
+    reasons: Literal["softmax", "argmax", "keep", "none"] = Field(  # type: ignore[assignment]
+        "none", description="How the reward term behind each preference is chosen; keep copies those of --labels."
+    )
+    beta: float | None = Field(None, ge=0, description="Rationality of the Bradley-Terry draw. [noisy: 1]")
+    discount: float | None = Field(None, gt=0, le=1, description="Discount, back from the last step. [myopic: 0.9]")
+    mistake_rate: float | None = Field(None, ge=0, le=1, description="The chance of a flipped label. [mistake: 0.1]")
+    skip_threshold: float | None = Field(
+        None, ge=0, description="Skip unless a return exceeds this share of an average segment's. [skip: 0.1]"
+    )
+    equal_threshold: float | None = Field(
+        None, ge=0, description="Tie where returns differ by less than this share of an average segment's. [equal: 0.1]"
+    )
+    extend: str | None = Field(None, description="Start from this label set's rows, and ask only what it leaves open.")
+
+    @property
+    def flaws(self) -> dict[str, float]:
+        """The teacher's parameters: its own, changed or joined by those given."""
+        given = {name: value for name in _FLAWS if (value := getattr(self, name)) is not None}
+        return IMPERFECT_TEACHERS.get(self.teacher or "", {}) | given
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        names = [*EXACT_TEACHER_NAMES, *IMPERFECT_TEACHERS]
+        if self.teacher is not None and ":" not in self.teacher and self.teacher not in names:
+            raise ValueError(f"{unknown_name('teacher', self.teacher, names)} Name your own as module:callable.")
+        if self.flaws and self.teacher not in IMPERFECT_TEACHERS:
+            flaw = next(iter(self.flaws))
+            owner = next(name for name, flaws in IMPERFECT_TEACHERS.items() if flaw in flaws)
+            raise ValueError(f"{flag(flaw)} is for an imperfect teacher. Use --teacher {owner}, or leave it out.")
+        if self.reasons_only and self.reasons == "none":
+            raise ValueError("--reasons-only needs a rule for the reasons. Add --reasons softmax, argmax or keep.")
+        return self
+
+
+class LabelSettings(QuestionSettings):
+    """What the labelling page shows, and where it listens."""
+
+    split: str | None = Field(None, description="The split to show. [default: train, or the pairs of --order]")
+    budget: int | None = Field(None, ge=1, description="Stop at this many answers, counting skips and earlier ones.")
+    port: int | None = Field(None, ge=0, le=65535, description="The port. [default: the first free one from 8765]")

@@ -1,6 +1,14 @@
 """Model-written sentences for each reward term. A term means the same, and reads the same, in every task."""
 
 WORDINGS: dict[str, tuple[str, ...]] = {
+    "reach": (
+        "it brings the gripper closer to the object",
+        "the hand is nearer to the object",
+        "it reaches for the object more directly",
+        "it gets to the object sooner",
+        "it keeps the hand close to the object",
+        "it closes the gap between the gripper and the object",
+    ),
     "grasp": (
         "it grasps the object better",
         "the gripper is lined up around the object",
@@ -74,3 +82,4 @@ WORDINGS: dict[str, tuple[str, ...]] = {
         "it delivers the object to the target position",
     ),
 }
+WORDINGS["goal"] = WORDINGS["goal_progress"]  # ManiSkill's name for the same term.

@@ -1,11 +1,12 @@
 """The ``pref-gen`` command. Each subcommand parses, calls one Python function, and prints."""
 
 from data_cards.commands import Command, run
-from datagen.cli import datasets, doctor, maniskill, metaworld
+from datagen.cli import annotate, datasets, doctor, maniskill, metaworld
 
 COMMANDS: dict[str, Command] = {
     "maniskill": maniskill.maniskill,
     "metaworld": metaworld.metaworld,
+    "annotate": annotate.annotate,
     "inspect": datasets.inspect,
     "validate": datasets.validate,
     "doctor": doctor.doctor,

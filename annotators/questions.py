@@ -1,0 +1,102 @@
+"""Which of a dataset's pairs are asked about, and in what order."""
+
+import hashlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from annotators.settings import QuestionSettings
+from annotators.tables import Row, keyword, read_rows, refuse
+from data_cards.errors import PrefkitError, unknown_name
+from data_cards.names import known_tasks
+from data_cards.reader import Dataset
+from data_cards.records import Pair
+from data_cards.seeding import derive_seed
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """A stored pair, and the split that it belongs to."""
+
+    split: str
+    pair: Pair
+
+
+def stored_pairs(dataset: Dataset, labels: str | None = None) -> dict[str, Question]:
+    """The pairs of one label set, or of all of them, by id and in stored order."""
+    found: dict[str, Question] = {}
+    for name in dataset.label_sets if labels is None else [labels]:
+        for split in dataset.splits:
+            for pair in dataset.pairs(split, name):
+                found.setdefault(pair.pair_id, Question(split, pair))
+    return found
+
+
+def choose_questions(dataset: Dataset, settings: QuestionSettings, *, usual_split: str | None) -> list[Question]:
+    """The pairs that ``settings`` allow, in the order of asking, with no budget applied.
+
+    ``usual_split`` holds where neither a split nor an order is given. ``None`` is every split.
+    """
+    pairs = stored_pairs(dataset, settings.labels)
+    split = settings.split or (None if settings.order else usual_split)
+    if split is not None and split not in dataset.splits:
+        raise unknown_name("split", split, dataset.splits)
+    tasks = known_tasks(settings.tasks, dataset.manifest.tasks) if settings.tasks else dataset.manifest.tasks
+    if settings.order is None:
+        # By a hash of each id, so that a larger budget asks all that a smaller one did.
+        ids = sorted(pairs, key=lambda pair_id: derive_seed(settings.seed, "order", pair_id))
+    else:
+        ids = read_order(settings.order, stored_pairs(dataset))
+    questions = [q for q in map(pairs.get, ids) if q and split in (None, q.split) and q.pair.task in tasks]
+    if not questions:
+        raise PrefkitError(
+            f"The label set {settings.labels!r} has no pairs in {split or 'any split'} that fit. "
+            "Check --labels, --split, --tasks and --order."
+        )
+    return questions
+
+
+def read_order(path: Path, known: Collection[str]) -> list[str]:
+    """The ``pair_id`` column of a table, from the top."""
+    rows = read_rows(path, ["pair_id"])
+    if problems := list(id_problems(rows, known)):
+        raise refuse(path, problems)
+    return [keyword(row.cells["pair_id"]) for row in rows]
+
+
+def id_problems(rows: Sequence[Row], known: Collection[str]) -> Iterator[tuple[int, str]]:
+    """The lines whose ``pair_id`` is blank, unknown or repeated."""
+    seen: dict[str, int] = {}
+    for row in rows:
+        pair_id = keyword(row.cells["pair_id"])
+        if not pair_id:
+            yield row.line, "There is no pair_id. Fill it in, or delete the row."
+        elif pair_id not in known:
+            yield row.line, f"The dataset has no pair_id {pair_id[:60]!r}. Was the file made for another dataset?"
+        elif seen.setdefault(pair_id, row.line) != row.line:
+            yield row.line, f"The pair_id {pair_id} is already on line {seen[pair_id]}. Keep one row for each pair."
+
+
+def recorded(settings: QuestionSettings) -> dict[str, Any]:
+    """``settings`` for the manifest. An order is known by its name and checksum, not by a private path."""
+    record = settings.model_dump(mode="json", exclude_none=True, exclude={"port"})
+    if settings.order is not None:
+        record |= {"order": settings.order.name, "order_sha256": file_checksum(settings.order)}
+    return record
+
+
+def file_checksum(path: Path) -> str:
+    return hashlib.sha256(path.expanduser().read_bytes()).hexdigest()
+
+
+def without_reason(question: Question) -> Question:
+    return Question(question.split, replace(question.pair, reason=None, reason_key=None))
+
+
+def by_split(rows: Iterable[Question]) -> list[tuple[str, list[Pair]]]:
+    """Rows as the batches that ``Draft.add_labels`` takes."""
+    batches: dict[str, list[Pair]] = {}
+    for row in rows:
+        batches.setdefault(row.split, []).append(row.pair)
+    return list(batches.items())
