@@ -41,8 +41,11 @@ def _cell(value: object) -> str:
 
 
 @contextmanager
-def progress(description: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+def progress(description: str, total: int, done: int = 0, *, quiet: bool = False) -> Iterator[Callable[[int], None]]:
     """Show a bar on a terminal, or an occasional line in a log. Yields a function that adds finished units."""
+    if quiet:
+        yield lambda units: None
+        return
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.markup import escape

@@ -1,0 +1,11 @@
+from .ranking import rank_pairs as rank_pairs
+from .rewards.losses import RewardBatch as RewardBatch
+from .rewards.model import RewardModel as RewardModel
+from .rewards.model import load_reward as load_reward
+from .rewards.settings import BTMultiSettings as BTMultiSettings
+from .rewards.settings import BTSettings as BTSettings
+from .rewards.settings import CustomRewardSettings as CustomRewardSettings
+from .rewards.settings import ReCouPLeSettings as ReCouPLeSettings
+from .rewards.settings import RFPSettings as RFPSettings
+from .runs import Run as Run
+from .training import train as train

@@ -1,0 +1,14 @@
+"""The ``pref-train`` command. Each subcommand parses, calls one Python function, and prints."""
+
+from data_cards.commands import Command, run
+from trainer.cli.methods import METHODS
+from trainer.cli.rank import rank
+
+COMMANDS: dict[str, Command] = {
+    **METHODS,
+    "rank": rank,
+}
+
+
+def main() -> None:
+    run("pref-train", "Train reward models and policies on preference datasets.", COMMANDS)

@@ -1,0 +1,28 @@
+"""Printing a run's metrics."""
+
+from pathlib import Path
+from typing import Any
+
+from data_cards.console import print_json, print_table
+
+
+def print_metrics(run: Path, metrics: dict[str, Any], *, json: bool) -> None:
+    if json:
+        print_json({"run": str(run), **metrics})
+    elif "accuracy" in metrics:
+        rows = [
+            (split, task, metrics["accuracy"].get(split, {}).get(task), count, metrics["ties"][split][task])
+            for split, counts in metrics["pairs"].items()
+            for task, count in counts.items()
+        ]
+        print_table(f"Accuracy of {run}", ["split", "task", "accuracy", "pairs", "ties left out"], rows)
+    elif metrics["success"]:
+        cloning = metrics.get("cloning_success", {})
+        rows = [
+            (task, success, "{:.2f}-{:.2f}".format(*metrics["interval"][task]), *([cloning[task]] if cloning else []))
+            for task, success in metrics["success"].items()
+        ]
+        header = ["task", "success", "95% interval", *(["plain cloning"] if cloning else [])]
+        print_table(f"Success of {run}, over {metrics['episodes']} new starts", header, rows)
+    else:
+        print(f"Trained {run}. It was not evaluated in a simulator.")

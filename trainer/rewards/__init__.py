@@ -1,0 +1,1 @@
+"""Reward models: ReCouPLe and its baselines."""

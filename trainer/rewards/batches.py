@@ -1,0 +1,56 @@
+"""Training pairs held on the device, and batches drawn from them there."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from data_cards.records import Pair
+from data_cards.seeding import random_stream
+from trainer.rewards.losses import RewardBatch
+from trainer.rewards.model import Encoder
+from trainer.rewards.settings import RewardSettings
+from trainer.steps import Steps, every_row, sampled_rows
+
+
+def is_explained(pair: Pair) -> bool:
+    return bool(pair.reason) and pair.label != 0.5
+
+
+def shuffle_reasons(pairs: Sequence[Pair], seed: int) -> list[Pair]:
+    """The same pairs, with the reasons of each task dealt out again among the pairs that had one."""
+    shuffled = list(pairs)
+    for task in dict.fromkeys(pair.task for pair in pairs):
+        places = [index for index, pair in enumerate(pairs) if pair.task == task and is_explained(pair)]
+        for place, source in zip(places, random_stream(seed, task, "shuffle").permutation(places), strict=True):
+            shuffled[place] = replace(pairs[place], reason=pairs[source].reason, reason_key=pairs[source].reason_key)
+    return shuffled
+
+
+class PairSampler:
+    """Draws batches of ``pairs``. ``embeddings`` has a row for each of ``sentences``."""
+
+    def __init__(
+        self, pairs: Sequence[Pair], steps: Steps, inputs: Tensor, sentences: Sequence[str], embeddings: Tensor
+    ) -> None:
+        row = {sentence: index for index, sentence in enumerate(sentences)}
+        self._inputs, self._embeddings = inputs, embeddings
+        self._starts, self._lengths = steps.segments(pairs)
+        self._longest = max(pair.length for pair in pairs)
+        self._labels = torch.tensor([pair.label for pair in pairs], device=steps.device)
+        self._explained = torch.tensor([is_explained(pair) for pair in pairs], device=steps.device)
+        # Where there is no reason the task stands in, so that the unused branch of a loss stays finite.
+        named = [(row[pair.instruction], row.get(pair.reason or "", row[pair.instruction])) for pair in pairs]
+        self._sentences = torch.tensor(named, device=steps.device)
+
+    def sample(self, encoder: Encoder, settings: RewardSettings) -> RewardBatch:
+        chosen = torch.randint(len(self._labels), (settings.batch_size,), device=self._labels.device)
+        starts, lengths = self._starts[chosen], self._lengths[chosen]
+        if 0 < settings.segment_samples < self._longest:
+            rows, weights = sampled_rows(starts, lengths, settings.segment_samples)
+        else:
+            rows, weights = every_row(starts, lengths, self._longest)
+        task, reason = self._embeddings[self._sentences[chosen]].unbind(1)
+        segments = encoder(self._inputs[rows], weights)
+        return RewardBatch(segments, task, reason, self._explained[chosen], self._labels[chosen])

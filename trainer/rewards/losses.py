@@ -1,0 +1,81 @@
+"""Reward losses, each a pure function of a batch (Hwang et al., "Causally Robust Preference Learning with Reasons").
+
+Departures from the printed paper, which follow its authors' code: IC's first term is BT(Δr), and the ratio
+term is a fraction. A pair without a reason, or a tie, trains through BT(Δr) alone.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+_EPSILON = 1e-8
+
+
+@dataclass(frozen=True)
+class RewardBatch:
+    """B pairs, in an embedding space of size E."""
+
+    segments: Tensor
+    """(B, 2, E) φ of segments a and b."""
+    task: Tensor
+    """(B, E) θ"""
+    reason: Tensor
+    """(B, E) ψ, which is meaningless where ``explained`` is false."""
+    explained: Tensor
+    """(B,) whether the pair has a winner and a reason."""
+    label: Tensor
+    """(B,) the probability that a is preferred."""
+
+    def along(self, direction: Tensor) -> Tensor:
+        """(B, 2) φ · direction"""
+        return (self.segments * direction[:, None]).sum(-1)
+
+    def bradley_terry(self, scores: Tensor) -> Tensor:
+        """(B,) the cross-entropy of a's score minus b's against the label."""
+        return binary_cross_entropy_with_logits(scores[:, 0] - scores[:, 1], self.label, reduction="none")
+
+
+RewardLoss = Callable[[RewardBatch], Tensor]
+
+
+def bt(batch: RewardBatch) -> Tensor:
+    """BT(Δr)"""
+    return batch.bradley_terry(batch.along(batch.task)).mean()
+
+
+def rfp(batch: RewardBatch, *, lambda_reason: float) -> Tensor:
+    """BT(Δr) + λ BT(Δq)"""
+    return bt(batch) + lambda_reason * (batch.explained * batch.bradley_terry(batch.along(batch.reason))).mean()
+
+
+def recouple_ec(batch: RewardBatch, *, alpha: float, lambda_constraint: float, lambda_ratio: float) -> Tensor:
+    """BT(Δr∥) + λ (Δr⊥)² + λ_ratio R"""
+    reward, aligned, rest = _decompose(batch)
+    equality = (rest[:, 0] - rest[:, 1]).square()
+    loss = batch.bradley_terry(aligned) + lambda_constraint * equality + lambda_ratio * _ratio(aligned, rest, alpha)
+    return torch.where(batch.explained, loss, batch.bradley_terry(reward)).mean()
+
+
+def recouple_ic(
+    batch: RewardBatch, *, alpha: float, lambda_constraint: float, lambda_ratio: float, printed: bool = False
+) -> Tensor:
+    """BT(Δr) + λ BT(Δr∥ − Δr⊥) + λ_ratio R. The ``printed`` form starts with BT(Δr∥) instead."""
+    reward, aligned, rest = _decompose(batch)
+    first = batch.bradley_terry(aligned if printed else reward)
+    loss = first + lambda_constraint * batch.bradley_terry(aligned - rest) + lambda_ratio * _ratio(aligned, rest, alpha)
+    return torch.where(batch.explained, loss, batch.bradley_terry(reward)).mean()
+
+
+def _decompose(batch: RewardBatch) -> tuple[Tensor, Tensor, Tensor]:
+    """r, r∥ and r⊥, each (B, 2)."""
+    overlap = (batch.reason * batch.task).sum(-1) / batch.reason.square().sum(-1)
+    reward, aligned = batch.along(batch.task), batch.along(batch.reason) * overlap[:, None]
+    return reward, aligned, reward - aligned
+
+
+def _ratio(aligned: Tensor, rest: Tensor, alpha: float) -> Tensor:
+    """R, added over both segments."""
+    return (aligned.abs() / (aligned.abs() + rest.abs() + _EPSILON) - alpha).relu().sum(-1)

@@ -1,0 +1,68 @@
+"""The settings of each reward method."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from data_cards.names import DEFAULT_LABELS
+from trainer.settings import RunSettings
+
+
+class RewardSettings(RunSettings):
+    """What all reward methods share, so that they differ in their loss alone."""
+
+    eval_labels: str = Field(DEFAULT_LABELS, description="The label set that accuracy is scored against.")
+    steps: int = Field(4000, ge=1, description="Updates of each model.")
+    batch_size: int = Field(128, ge=1, description="Pairs in an update.")
+    learning_rate: float = Field(2e-3, gt=0, description="Adam's first learning rate.")
+    weight_decay: float = Field(0.0, ge=0, description="AdamW's weight decay.")
+    hidden_size: int = Field(256, ge=1, description="The width of the encoder's two hidden layers.")
+    segment_samples: int = Field(
+        8, ge=0, description="Steps drawn from each segment in an update; 0 takes all. Evaluation takes all."
+    )
+    language_model: str = Field("google-t5/t5-small", description="The frozen text encoder: a Hub id or a folder.")
+
+
+class BTSettings(RewardSettings):
+    """Bradley-Terry, with one model for each task."""
+
+    method = "bt"
+
+
+class BTMultiSettings(RewardSettings):
+    """Bradley-Terry, with one model for all tasks."""
+
+    method = "bt-multi"
+
+
+class ReasonedSettings(RewardSettings):
+    """What the methods that read reasons share."""
+
+    shuffle_reasons: bool = Field(False, description="A control: give each pair the reason of another in its task.")
+
+
+class RFPSettings(ReasonedSettings):
+    """Bradley-Terry on the task's reward, and on the score of each pair's reason."""
+
+    method = "rfp"
+    lambda_reason: float = Field(2.0, ge=0, description="The weight of the reason's term.")
+
+
+class ReCouPLeSettings(ReasonedSettings):
+    """Make the part of the reward that lies along each pair's reason explain the preference."""
+
+    method = "recouple"
+    variant: Literal["ec", "ic"] | None = Field(
+        None, description="The equality or the inequality constraint. [default: ec on ManiSkill, otherwise ic]"
+    )
+    alpha: float = Field(0.2, ge=0, le=1, description="The share of the reward that may lie along the reason.")
+    lambda_constraint: float = Field(1.0, ge=0, description="The weight of the equality or inequality term.")
+    lambda_ratio: float = Field(0.1, ge=0, description="The weight of the term that enforces --alpha.")
+    printed_ic: bool = Field(False, description="Use IC as the paper prints it, not as its authors' code has it.")
+
+
+class CustomRewardSettings(ReasonedSettings):
+    """One model for all tasks, trained with a loss of your own."""
+
+    method = "custom"
+    loss: str = Field(description="A function from a RewardBatch to a scalar, as module:callable.")

@@ -1,0 +1,142 @@
+"""Training a reward model."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from data_cards.errors import PrefkitError
+from data_cards.names import DEFAULT_LABELS, label_config
+from data_cards.plugins import load_callable
+from data_cards.reader import Dataset
+from data_cards.records import Pair
+from trainer.loop import Loop, Phase, save_tensors, seeded
+from trainer.rewards import losses
+from trainer.rewards.accuracy import accuracy
+from trainer.rewards.batches import PairSampler, is_explained, shuffle_reasons
+from trainer.rewards.model import Encoder, RewardModel, RewardSpec, step_inputs
+from trainer.rewards.settings import (
+    BTSettings,
+    CustomRewardSettings,
+    ReasonedSettings,
+    ReCouPLeSettings,
+    RewardSettings,
+    RFPSettings,
+)
+from trainer.runs import WEIGHTS, Run, claim_folder, finish
+from trainer.sentences import embed_sentences
+from trainer.sources import choose_dataset, file_hashes, training_pairs, training_tasks
+from trainer.steps import Steps
+
+_MAKE = "pref-gen metaworld --reasons softmax"
+
+
+def train_reward(settings: RewardSettings, folder: Path, device: torch.device) -> Run:
+    dataset, settings = _resolve(settings)
+    tasks, labels = settings.tasks or (), settings.labels or DEFAULT_LABELS
+    loss = _loss(settings)
+    pairs = _pairs(dataset, settings)
+    steps = Steps(dataset.episodes("train", tasks=tasks, arrays=["observations"]), device)
+    inputs = step_inputs(steps)
+
+    instructions = {task: info.instruction for task, info in dataset.manifest.tasks.items()}
+    # Tasks come first and on their own, so that θ is the same whichever reasons are embedded.
+    groups = [list(instructions.values()), sorted({pair.reason or "" for pair in pairs if is_explained(pair)})]
+    sentences = groups[0] + groups[1]
+    embeddings = torch.cat([embed_sentences(group, settings.language_model) for group in groups if group]).to(device)
+
+    info = dataset.manifest.tasks[tasks[0]]
+    spec = RewardSpec(
+        observation_fields=info.observation_fields,
+        action_fields=info.action_fields,
+        hidden_size=settings.hidden_size,
+        language_model=settings.language_model,
+        embedding_size=embeddings.shape[1],
+        instructions=instructions,
+        separate_tasks=list(tasks) if isinstance(settings, BTSettings) else None,
+    )
+    with seeded(settings.seed, device):
+        model = RewardModel(spec).to(device)
+    model.task_embeddings.copy_(embeddings[: len(instructions)])
+    for task in tasks:
+        model.check_inputs(dataset, task)
+
+    def phase(encoder: Encoder, task: str | None) -> Phase:
+        rows = [row for e in steps.episodes if task in (None, e.task) for row in steps.rows[e.episode_id]]
+        encoder.body.standardize.fit(inputs[rows])
+        sampler = PairSampler([p for p in pairs if task in (None, p.task)], steps, inputs, sentences, embeddings)
+        name = f"{settings.method} {task or ''}".strip()
+        return Phase(
+            name,
+            encoder,
+            lambda: loss(sampler.sample(encoder, settings)),
+            settings.steps,
+            settings.learning_rate,
+            settings.weight_decay,
+        )
+
+    phases = list(map(phase, model.encoders, spec.separate_tasks or [None]))  # type: ignore[arg-type]
+    files = file_hashes(dataset, ["episodes", label_config(labels), label_config(settings.eval_labels)])
+    with claim_folder(folder, settings, "reward", spec.model_dump(), files):
+        loop = Loop(folder, model, settings.seed, device)
+        for each in phases:
+            loop.fit(each)
+        loop.close()
+        save_tensors(folder / WEIGHTS, model.state_dict())
+        untrained = set(dataset.tasks("train")) - set(tasks)
+        return finish(folder, accuracy(model.eval(), dataset, settings.eval_labels, skip=untrained))
+
+
+def _resolve(settings: RewardSettings) -> tuple[Dataset, RewardSettings]:
+    """Open the dataset, and fill in the settings that depend on it."""
+    labels = settings.labels or DEFAULT_LABELS
+
+    def suits(dataset: Dataset) -> bool:
+        if "train" not in dataset.splits or labels.removeprefix("pairs_") not in dataset.label_sets:
+            return False
+        return not _needs_reasons(settings) or any(map(is_explained, dataset.pairs("train", labels)))
+
+    need = f"with the label set {labels!r}" + " and reasons" * _needs_reasons(settings)
+    dataset, source = choose_dataset(settings.data, suits, need, _MAKE)
+    chosen = {
+        "data": source,
+        "labels": dataset.label_set(labels),
+        "eval_labels": dataset.label_set(settings.eval_labels),
+        "tasks": training_tasks(dataset, settings.tasks),
+    }
+    if isinstance(settings, ReCouPLeSettings):
+        chosen["variant"] = settings.variant or ("ec" if dataset.manifest.generator.name == "maniskill" else "ic")
+        if settings.printed_ic and chosen["variant"] != "ic":
+            raise PrefkitError("--printed-ic has no effect on the ec variant. Add --variant ic.")
+    return dataset, settings.model_copy(update=chosen)
+
+
+def _needs_reasons(settings: RewardSettings) -> bool:
+    return isinstance(settings, ReCouPLeSettings | RFPSettings)
+
+
+def _pairs(dataset: Dataset, settings: RewardSettings) -> list[Pair]:
+    pairs = training_pairs(dataset, settings.labels or DEFAULT_LABELS, settings.tasks or ())
+    if _needs_reasons(settings) and not any(map(is_explained, pairs)):
+        raise PrefkitError(
+            f"{settings.method} needs reasons, and the label set {settings.labels!r} of {dataset.root} has none. "
+            f"Train bt-multi instead, or make data with reasons: {_MAKE}"
+        )
+    if not isinstance(settings, ReasonedSettings):
+        return [replace(pair, reason=None) for pair in pairs]
+    return shuffle_reasons(pairs, settings.seed) if settings.shuffle_reasons else pairs
+
+
+def _loss(settings: RewardSettings) -> losses.RewardLoss:
+    match settings:
+        case ReCouPLeSettings():
+            weights = settings.model_dump(include={"alpha", "lambda_constraint", "lambda_ratio"})
+            if settings.variant == "ec":
+                return partial(losses.recouple_ec, **weights)
+            return partial(losses.recouple_ic, **weights, printed=settings.printed_ic)
+        case RFPSettings():
+            return partial(losses.rfp, lambda_reason=settings.lambda_reason)
+        case CustomRewardSettings():
+            return load_callable(settings.loss)
+    return losses.bt

@@ -1,0 +1,149 @@
+"""A run's folder: claiming it, resuming it, and what it holds when done."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from data_cards.errors import PrefkitError
+from data_cards.files import STATE_FOLDER, locked, write_json
+from data_cards.manifest import package_versions
+from data_cards.settings import flag
+from trainer.settings import RunSettings
+from trainer.sources import lasting_name
+
+RUN_FORMAT_VERSION = 1
+RUNS_FOLDER = Path("runs")
+CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.json"
+CHECKPOINT, CURVES = "checkpoint.safetensors", "curves.png"
+
+Kind = Literal["reward", "policy"]
+AnySettings = TypeVar("AnySettings", bound=RunSettings)
+_KIND_NAMES = {"reward": "reward model", "policy": "policy"}
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run."""
+
+    path: Path
+    config: dict[str, Any]
+    metrics: dict[str, Any]
+
+
+def open_run(folder: str | os.PathLike[str], kind: Kind | None = None) -> Run:
+    """Read a finished run, which must be of ``kind`` if that is given."""
+    path = Path(folder).expanduser()
+    config = _read_config(path)
+    if kind not in (None, config["kind"]):
+        raise PrefkitError(f"{path} holds a {_KIND_NAMES[config['kind']]}. Name the run of a {_KIND_NAMES[kind]}.")
+    if not (path / METRICS).exists():
+        raise PrefkitError(f"{path} is unfinished. Finish it with: pref-train {config['method']} --out {path} --resume")
+    return Run(path, config, _read_json(path / METRICS))
+
+
+def read_weights(run: Run) -> dict[str, Any]:
+    """The final weights, as NumPy arrays."""
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+
+    try:
+        return load_file(run.path / WEIGHTS)
+    except (OSError, SafetensorError) as error:
+        raise PrefkitError(f"{run.path / WEIGHTS} is missing or damaged ({error}). Train the model again.") from None
+
+
+def choose_folder(settings: AnySettings, out: str | os.PathLike[str] | None, resume: bool) -> tuple[Path, AnySettings]:
+    """Where to train, and with what settings: on ``resume``, the run's own. Nothing is written."""
+    folder = _default_folder(settings.method, resume) if out is None else Path(out).expanduser()
+    if not _is_used(folder):
+        return folder, settings
+    if not (folder / CONFIG).exists():
+        raise PrefkitError(
+            f"{folder} holds something other than a prefkit run. Choose a new or empty folder for --out."
+        )
+    config = _read_config(folder)
+    if not resume:
+        raise PrefkitError(f"{folder} already holds a run. Add --resume to go on with it, or choose another --out.")
+    if config["method"] != settings.method:
+        raise PrefkitError(f"{folder} holds a run of {config['method']}, not {settings.method}. Choose another --out.")
+    stored = type(settings)(**config["settings"] | {"device": settings.device})
+    for name in settings.model_fields_set:
+        given, own = getattr(settings, name), getattr(stored, name)
+        if given is not None and own not in (given, lasting_name(str(given)), str(given).removeprefix("pairs_")):
+            raise PrefkitError(
+                f"{folder} was started with {flag(name)} {own}, not {given}. "
+                "Leave the flag out to resume it, or choose another --out."
+            )
+    return folder, stored
+
+
+@contextmanager
+def claim_folder(
+    folder: Path, settings: RunSettings, kind: Kind, model: Mapping[str, Any], files: Mapping[str, str]
+) -> Iterator[None]:
+    """Lock ``folder`` and write its ``config.json``; or check that a resumed run would read the same ``files``.
+
+    ``model`` is whatever it takes to rebuild the model from its weights.
+    """
+    config = {
+        "format_version": RUN_FORMAT_VERSION,
+        "kind": kind,
+        "method": settings.method,
+        "settings": settings.model_dump(mode="json"),
+        "model": dict(model),
+        "files": dict(files),
+        "versions": package_versions(["numpy", "torch", "transformers"]),
+    }
+    with locked(folder):
+        if not (folder / CONFIG).exists():
+            write_json(folder / CONFIG, config)
+        elif (old := _read_config(folder))["files"] != config["files"]:
+            raise PrefkitError(f"The data has changed since {folder} was started. Start again in another --out.")
+        elif type(settings)(**old["settings"] | {"device": settings.device}) != settings:
+            raise PrefkitError(f"Another command has started a run in {folder}. Choose another --out.")
+        yield
+
+
+def finish(folder: Path, metrics: Mapping[str, Any]) -> Run:
+    """Write ``metrics.json``, which comes last and so marks the run as finished."""
+    write_json(folder / METRICS, metrics)
+    return open_run(folder)
+
+
+def _default_folder(method: str, resume: bool) -> Path:
+    """``runs/METHOD``, then ``runs/METHOD-2`` and so on: the first free one, or to resume, the last used."""
+    used: list[Path] = []
+    while _is_used(folder := RUNS_FOLDER / (f"{method}-{len(used) + 1}" if used else method)):
+        used.append(folder)
+    if resume and not used:
+        raise PrefkitError(f"There is no run of {method} under runs/ to resume. Name one with --out.")
+    return used[-1] if resume else folder
+
+
+def _is_used(folder: Path) -> bool:
+    return folder.is_file() or any(not path.name.endswith((STATE_FOLDER, ".partial")) for path in folder.glob("*"))
+
+
+def _read_config(folder: Path) -> dict[str, Any]:
+    if not (folder / CONFIG).is_file():
+        raise PrefkitError(f"There is no run at {folder}: it has no {CONFIG}. Check the path.")
+    config = _read_json(folder / CONFIG)
+    if not {"format_version", "kind", "method", "settings", "model"} <= config.keys():
+        raise PrefkitError(f"{folder / CONFIG} is not that of a prefkit run. Choose another folder.")
+    if config["format_version"] > RUN_FORMAT_VERSION:
+        raise PrefkitError(
+            f"{folder} has format_version {config['format_version']}, and this prefkit reads up to "
+            f"{RUN_FORMAT_VERSION}. Upgrade prefkit."
+        )
+    return config
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise PrefkitError(f"{path} is damaged ({error}). Restore it, or train again in another folder.") from None

@@ -1,0 +1,28 @@
+"""What every training run is told."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from data_cards.settings import Seed, Settings, TaskNames
+
+
+class RunSettings(Settings):
+    """A field left as ``None`` is chosen from the dataset, and the choice is kept in the run's ``config.json``."""
+
+    method: ClassVar[str]
+
+    data: str | None = Field(
+        None, description="A dataset's folder or Hub id. [default: the newest that suits, in data/]"
+    )
+    labels: str | None = Field(
+        None, description="The label set to train on. [default: pairs; for a policy, regret where there is one]"
+    )
+    tasks: TaskNames | None = Field(None, description="Tasks to train on. [default: all in the train split]")
+    seed: Seed = Field(0, description="Seeds the weights, the batches and the evaluation.")
+    device: str = Field("auto", description="auto, cpu, cuda or cuda:N.")
+
+    def __init__(self, **values: object) -> None:
+        if hasattr(values.get("data"), "__fspath__"):
+            values["data"] = str(values["data"])
+        super().__init__(**values)

@@ -1,0 +1,26 @@
+"""The one entry point for training. The class of the settings chooses the method."""
+
+import os
+
+from data_cards.console import notice
+from trainer.devices import choose_device
+from trainer.rewards.settings import RewardSettings
+from trainer.runs import METRICS, Run, choose_folder, open_run
+from trainer.settings import RunSettings
+
+
+def train(settings: RunSettings, out: str | os.PathLike[str] | None = None, *, resume: bool = False) -> Run:
+    """Train and evaluate in the folder ``out``, by default the first free ``runs/METHOD[-N]``.
+
+    With ``resume``, a run that is already there goes on with its own settings and dataset.
+    """
+    folder, settings = choose_folder(settings, out, resume)
+    if (folder / METRICS).exists():
+        notice(f"{folder} is already finished.")
+        return open_run(folder)
+    device = choose_device(settings.device)
+    if isinstance(settings, RewardSettings):
+        from trainer.rewards.train import train_reward
+
+        return train_reward(settings, folder, device)
+    raise TypeError(f"{type(settings).__name__} is not the settings of a training method")
