@@ -1,3 +1,11 @@
+from .evaluation import evaluate_policy as evaluate_policy
+from .evaluation import evaluate_reward as evaluate_reward
+from .policies.model import Policy as Policy
+from .policies.model import load_policy as load_policy
+from .policies.settings import CPLSettings as CPLSettings
+from .policies.settings import PIQLSettings as PIQLSettings
+from .policies.settings import PPLSettings as PPLSettings
+from .policies.settings import SFTSettings as SFTSettings
 from .ranking import rank_pairs as rank_pairs
 from .rewards.losses import RewardBatch as RewardBatch
 from .rewards.model import RewardModel as RewardModel

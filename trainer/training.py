@@ -4,6 +4,7 @@ import os
 
 from data_cards.console import notice
 from trainer.devices import choose_device
+from trainer.policies.settings import PolicySettings
 from trainer.rewards.settings import RewardSettings
 from trainer.runs import METRICS, Run, choose_folder, open_run
 from trainer.settings import RunSettings
@@ -23,4 +24,8 @@ def train(settings: RunSettings, out: str | os.PathLike[str] | None = None, *, r
         from trainer.rewards.train import train_reward
 
         return train_reward(settings, folder, device)
+    if isinstance(settings, PolicySettings):
+        from trainer.policies.train import train_policy
+
+        return train_policy(settings, folder, device)
     raise TypeError(f"{type(settings).__name__} is not the settings of a training method")

@@ -46,6 +46,16 @@ def succeeds(env: MetaWorldEnv, policy: BehaviorPolicy, seed: int, length: int) 
     return any(step.info["success"] for step in _steps(env, policy, seed, observation, length))
 
 
+def controller_succeeds(env: MetaWorldEnv, act: Controller, seed: int) -> bool:
+    """Whether ``act``, without noise, succeeds at any step within the environment's horizon."""
+    observation, _ = env.reset(seed=seed)
+    for _ in range(env.horizon):
+        observation, _, _, _, info = env.step(act(observation))
+        if info["success"]:
+            return True
+    return False
+
+
 def record_episode(
     env: MetaWorldEnv, policy: BehaviorPolicy, seed: int, length: int, value_spacing: int | None = None
 ) -> Episode:

@@ -8,6 +8,7 @@ import typer
 import trainer
 from data_cards.commands import Command, JsonFlag, with_settings
 from trainer.cli.results import print_metrics
+from trainer.policies import settings as policies
 from trainer.rewards import settings as rewards
 from trainer.settings import RunSettings
 
@@ -34,5 +35,9 @@ METHODS = {
         rewards.BTMultiSettings,
         rewards.BTSettings,
         rewards.CustomRewardSettings,
+        policies.PPLSettings,
+        policies.CPLSettings,
+        policies.SFTSettings,
+        policies.PIQLSettings,
     )
 }

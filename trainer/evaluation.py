@@ -1,0 +1,83 @@
+"""Measuring a finished run: a policy's success in its simulator, or a reward model's accuracy on a dataset."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from data_cards.console import notice
+from data_cards.errors import PrefkitError
+from data_cards.reader import open_dataset
+from data_cards.seeding import derive_seed
+from trainer import simulation
+from trainer.policies.model import Policy, load_policy
+from trainer.runs import open_run
+
+_Z = 1.959964
+
+
+def evaluate_policy(
+    run: str | os.PathLike[str], *, episodes: int = 200, seed: int = 0, video: str | os.PathLike[str] | None = None
+) -> dict[str, Any]:
+    """Success on starts that neither the data nor the run's own evaluation used, with 95% intervals.
+
+    With ``video``, the first few of those episodes of each task are written to that MP4 file.
+    """
+    if episodes < 1:
+        raise PrefkitError(f"--episodes should be at least 1, not {episodes}.")
+    policy = load_policy(run)
+    if policy.spec.simulator not in simulation.SIMULATORS:
+        raise PrefkitError(
+            f"{run} was trained on data from {policy.spec.simulator!r}, which prefkit cannot simulate. "
+            "Roll trainer.load_policy(run) out in your own environment."
+        )
+    seeds = _seeds(policy, "eval", seed, episodes)
+    if video is not None:
+        simulation.film(policy, seeds, Path(video))
+    return _summary(simulation.successes([policy], seeds)[0], episodes)
+
+
+def evaluate_reward(
+    run: str | os.PathLike[str], *, data: str | os.PathLike[str] | None = None, labels: str | None = None
+) -> dict[str, Any]:
+    """Accuracy on every split and task of ``data``, by default the run's own."""
+    from trainer.rewards.accuracy import accuracy
+    from trainer.rewards.model import load_reward
+
+    settings = open_run(run, "reward").config["settings"]
+    dataset = open_dataset(data or settings["data"])
+    metrics = accuracy(load_reward(run), dataset, labels or ("pairs" if data else settings["eval_labels"]))
+    if not metrics["pairs"]:
+        raise PrefkitError(f"{run} has no model for the tasks of {dataset.root}. Choose other data, or train bt-multi.")
+    return metrics
+
+
+def success(policy: Policy, episodes: int, seed: int, cloned: Policy | None = None) -> dict[str, Any]:
+    """The metrics of a training run. ``cloned`` is measured on the same starts as ``policy``."""
+    if episodes and policy.spec.simulator not in simulation.SIMULATORS:
+        notice(f"Success was not measured, since prefkit cannot simulate data from {policy.spec.simulator!r}.")
+        episodes = 0
+    if not episodes:
+        return _summary({}, 0)
+    wins = simulation.successes([policy, *([cloned] if cloned else [])], _seeds(policy, "run", seed, episodes))
+    baseline = {"cloning_success": _summary(wins[1], episodes)["success"]} if cloned else {}
+    return _summary(wins[0], episodes) | baseline
+
+
+def wilson_interval(wins: int, trials: int) -> tuple[float, float]:
+    """The 95% score interval of a proportion."""
+    centre = (wins + _Z**2 / 2) / (trials + _Z**2)
+    radius = _Z * math.sqrt(wins * (trials - wins) / trials + _Z**2 / 4) / (trials + _Z**2)
+    return max(centre - radius, 0.0), min(centre + radius, 1.0)
+
+
+def _seeds(policy: Policy, purpose: str, seed: int, episodes: int) -> dict[str, list[int]]:
+    return {task: [derive_seed("start", purpose, seed, task, n) for n in range(episodes)] for task in policy.spec.tasks}
+
+
+def _summary(wins: dict[str, int], episodes: int) -> dict[str, Any]:
+    return {
+        "success": {task: count / episodes for task, count in wins.items()},
+        "interval": {task: wilson_interval(count, episodes) for task, count in wins.items()},
+        "episodes": episodes,
+    }

@@ -1,0 +1,1 @@
+"""Policies: PPL and its baselines."""

@@ -1,0 +1,102 @@
+"""CPL and PPL: policies trained on preferences directly, with no reward model."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from data_cards.errors import PrefkitError
+from trainer.loop import Phase
+from trainer.networks import MLP
+from trainer.policies import scores
+from trainer.policies.cloning import cloning_phase, new_actor
+from trainer.policies.experience import Experience, Preferences
+from trainer.policies.settings import CPLSettings, PPLSettings
+from trainer.steps import every_row
+
+_SMALLEST_STD = 0.01
+
+
+class PolicyLabels(nn.Module):
+    """log b for every step, in the form in which the learner's log π is taken, or their difference is no KL."""
+
+    def __init__(self, experience: Experience, settings: CPLSettings) -> None:
+        super().__init__()
+        self._experience, self._settings = experience, settings
+        self._source = settings.policy_labels if isinstance(settings, PPLSettings) else "deterministic"
+        self._rows: dict[str, list[int]] = {}
+        if self._source == "estimated":
+            for episode in experience.steps.episodes:
+                self._rows.setdefault(episode.policy, []).extend(experience.steps.rows[episode.episode_id])
+        self.clones = nn.ModuleList(new_actor(experience, settings.hidden_size) for _ in self._rows)
+        self._stored = self._read() if self._source == "true" else None
+
+    def phases(self) -> Iterator[Phase]:
+        """The cloning of each behaviour policy, where log-probs are to be estimated."""
+        for (policy, rows), clone in zip(self._rows.items(), self.clones, strict=True):
+            name = f"{self._experience.steps.episodes[0].task} estimating {policy}"
+            own = torch.tensor(rows, device=self._experience.steps.device)
+            yield cloning_phase(name, clone, self._experience, self._settings.cloning_steps, own)  # type: ignore[arg-type]
+
+    @torch.no_grad()
+    def log_behavior(self) -> Tensor:
+        """(N,). Deterministic pseudo-labels are zeros: each action had probability 1."""
+        if self._stored is not None:
+            return self._stored
+        result = self._experience.samples.new_zeros(len(self._experience.samples))
+        for rows, clone in zip(self._rows.values(), self.clones, strict=True):
+            actions, means = self._experience.samples[rows], clone(self._experience.observations[rows])
+            stds = (actions - means).square().mean(0).sqrt().clamp(min=_SMALLEST_STD)
+            result[rows] = log_likelihood(self._settings, actions, means, stds)
+        return result
+
+    def _read(self) -> Tensor:
+        steps = self._experience.steps
+        needed = ["log_probs"] if self._settings.likelihood == "gaussian" else ["log_probs", "policy_means"]
+        for name in needed:
+            if any(getattr(episode, name) is None for episode in steps.episodes):
+                raise PrefkitError(
+                    f"--policy-labels true needs {name}, and episodes of {steps.episodes[0].task} have none. "
+                    "Use --policy-labels estimated or deterministic."
+                )
+        try:
+            log_probs = steps.column("log_probs")
+        except PrefkitError as error:
+            raise PrefkitError(f"{error} --policy-labels estimated or deterministic need no log-probs.") from None
+        if self._settings.likelihood == "gaussian":
+            return log_probs
+        return scores.negative_squared_error(self._experience.samples, steps.column("policy_means"))
+
+
+def log_likelihood(settings: CPLSettings, actions: Tensor, means: Tensor, stds: Tensor) -> Tensor:
+    if settings.likelihood == "squared":
+        return scores.negative_squared_error(actions, means)
+    return scores.log_density(actions, means, stds)
+
+
+def contrastive_phase(
+    name: str,
+    actor: MLP,
+    std: float,
+    experience: Experience,
+    preferences: Preferences,
+    log_behavior: Tensor,
+    settings: CPLSettings,
+) -> Phase:
+    """Train the mean of a Gaussian policy whose standard deviation is fixed at ``std``."""
+    score: scores.PolicyScore = scores.cpl_score
+    if isinstance(settings, PPLSettings):
+        score = partial(scores.ppl_score, lookahead=settings.lookahead)
+    # A log-density is 1 / 2σ² times as steep as a squared error. This makes one α mean the same in both forms.
+    alpha = settings.alpha * (2 * std**2 if settings.likelihood == "gaussian" else 1)
+    stds = log_behavior.new_tensor(std)
+    pair_loss = partial(scores.preference_loss, lambda_loser=settings.lambda_loser)
+
+    def loss() -> Tensor:
+        chosen = preferences.choose(settings.batch_size)
+        rows, inside = every_row(preferences.starts[chosen], preferences.lengths[chosen], preferences.longest)
+        log_policy = log_likelihood(settings, experience.samples[rows], actor(experience.observations[rows]), stds)
+        return preferences.loss(chosen, alpha * (inside * score(log_policy, log_behavior[rows])).sum(-1), pair_loss)
+
+    return Phase(name, actor, loss, settings.steps, settings.learning_rate)

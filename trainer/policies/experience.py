@@ -1,0 +1,61 @@
+"""One task's steps and preferences, held on the device."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from data_cards.records import Episode, Pair
+from data_cards.seeding import random_stream
+from trainer.steps import Steps
+
+PairLoss = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""From the scores of a and b and the label, the loss of each comparison."""
+
+
+class Experience:
+    """The steps of one task's episodes."""
+
+    def __init__(self, episodes: Sequence[Episode], device: torch.device) -> None:
+        self.steps = Steps(episodes, device)
+        self.observations = self.steps.column("observations")
+        self.actions = self.steps.column("actions")
+        self.samples = self.steps.column("actions", lambda e: e.actions if e.raw_actions is None else e.raw_actions)
+        """The actions before clipping, where known. Likelihoods are of these, as the stored log-probs are."""
+
+    def random_rows(self, count: int) -> Tensor:
+        return torch.randint(len(self.actions), (count,), device=self.actions.device)
+
+
+class Preferences:
+    """Pairs of segments of ``steps``. When ``dense``, all segments in a batch are compared by their scores."""
+
+    def __init__(self, pairs: Sequence[Pair], steps: Steps, *, dense: bool) -> None:
+        self.starts, self.lengths = steps.segments(pairs)
+        self.longest = max(pair.length for pair in pairs)
+        self.labels = torch.tensor([pair.label for pair in pairs], device=steps.device)
+        self._ranks = None
+        if dense and all(pair.score_a is not None and pair.score_b is not None for pair in pairs):
+            scores = torch.tensor([(pair.score_a, pair.score_b) for pair in pairs], dtype=torch.float64)
+            self._ranks = scores.unique(return_inverse=True)[1].to(steps.device)
+
+    def choose(self, count: int) -> Tensor:
+        return torch.randint(len(self.labels), (count,), device=self.labels.device)
+
+    def loss(self, chosen: Tensor, scores: Tensor, pair_loss: PairLoss) -> Tensor:
+        """The mean loss of the ``chosen`` pairs, whose segments a learner has given ``scores`` (B, 2)."""
+        if self._ranks is None:
+            return pair_loss(scores[:, 0], scores[:, 1], self.labels[chosen]).mean()
+        ranks, scores = self._ranks[chosen].flatten(), scores.flatten()
+        a, b = torch.triu_indices(len(ranks), len(ranks), offset=1, device=ranks.device)
+        return pair_loss(scores[a], scores[b], ((ranks[a] - ranks[b]).sign() + 1) / 2).mean()
+
+
+def shuffle_labels(pairs: Sequence[Pair], seed: int) -> list[Pair]:
+    """The same pairs, each with the label and scores of another."""
+    sources = (pairs[index] for index in random_stream(seed, "shuffle").permutation(len(pairs)))
+    return [
+        replace(pair, label=source.label, score_a=source.score_a, score_b=source.score_b)
+        for pair, source in zip(pairs, sources, strict=True)
+    ]

@@ -1,0 +1,105 @@
+"""P-IQL: implicit Q-learning (Kostrikov et al., 2022) on rewards that were learned from preferences.
+
+Unlike the original, the policy starts from cloning, as every policy here does, and rewards are standardised.
+"""
+
+import copy
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from data_cards.records import Episode, Floats
+from trainer.loop import Phase
+from trainer.networks import MLP
+from trainer.policies.cloning import cloning_loss
+from trainer.policies.experience import Experience, Preferences
+from trainer.policies.settings import PIQLSettings
+from trainer.steps import every_row
+
+_TARGET_RATE = 0.02
+_LARGEST_WEIGHT = 100.0
+_REWARD_PAIRS = 32
+
+
+class Critics(nn.Module):
+    """Twin Q functions with their slow copies, V, and the reward that is fitted when none is given."""
+
+    def __init__(self, experience: Experience, hidden_size: int) -> None:
+        super().__init__()
+        self.inputs = torch.cat([experience.observations, experience.actions], dim=1)
+        network = partial(_scalar_network, hidden_size=hidden_size)
+        self.reward = network(self.inputs)
+        self.q = nn.ModuleList([network(self.inputs), network(self.inputs)])
+        self.target_q = copy.deepcopy(self.q).requires_grad_(False)
+        self.v = network(experience.observations)
+
+    @torch.no_grad()
+    def fitted_rewards(self) -> Tensor:
+        return torch.cat([self.reward(chunk)[:, 0] for chunk in self.inputs.split(16_384)])
+
+
+def _scalar_network(inputs: Tensor, hidden_size: int) -> MLP:
+    network = MLP(inputs.shape[1], [hidden_size] * 2, 1).to(inputs.device)
+    network.standardize.fit(inputs)
+    return network
+
+
+def reward_phase(name: str, critics: Critics, preferences: Preferences, settings: PIQLSettings) -> Phase:
+    def bradley_terry(score_a: Tensor, score_b: Tensor, label: Tensor) -> Tensor:
+        return binary_cross_entropy_with_logits(score_a - score_b, label, reduction="none")
+
+    def loss() -> Tensor:
+        chosen = preferences.choose(_REWARD_PAIRS)
+        rows, inside = every_row(preferences.starts[chosen], preferences.lengths[chosen], preferences.longest)
+        return preferences.loss(chosen, (inside * critics.reward(critics.inputs[rows])[..., 0]).sum(-1), bradley_terry)
+
+    return Phase(name, critics.reward, loss, settings.reward_steps, settings.learning_rate)
+
+
+def iql_losses(q: Tensor, target_q: Tensor, v: Tensor, backup: Tensor, error: Tensor, settings: PIQLSettings) -> Tensor:
+    """The sum of IQL's three losses, from Q (2, N), its target (N,), V, r + γ V', and the policy's squared error."""
+    advantage = target_q - v
+    value_loss = torch.where(advantage < 0, 1 - settings.expectile, settings.expectile) * advantage.square()
+    weight = (advantage.detach() / settings.temperature).exp().clamp(max=_LARGEST_WEIGHT)
+    return value_loss.mean() + (q - backup).square().mean() + (weight * error).mean()
+
+
+def iql_phase(
+    name: str, actor: MLP, critics: Critics, experience: Experience, rewards: Tensor, settings: PIQLSettings
+) -> Phase:
+    steps = experience.steps
+    rewards = (rewards - rewards.mean()) / rewards.std(correction=0).clamp(min=1e-6)
+    next_observations = steps.column("observations", _next_observations)
+    continues = steps.column("terminated", lambda e: np.append(np.ones(len(e) - 1), not e.terminated))
+    # A last step has no backup if the episode was cut off and its final observation is unknown.
+    usable = steps.column("steps", lambda e: np.append(np.ones(len(e) - 1), _ends_usably(e))).nonzero()[:, 0]
+
+    def loss() -> Tensor:
+        rows = usable[torch.randint(len(usable), (settings.batch_size,), device=usable.device)]
+        inputs = critics.inputs[rows]
+        with torch.no_grad():
+            target_q = torch.minimum(*(network(inputs)[:, 0] for network in critics.target_q))
+            backup = rewards[rows] + settings.discount * continues[rows] * critics.v(next_observations[rows])[:, 0]
+        q = torch.stack([network(inputs)[:, 0] for network in critics.q])
+        v = critics.v(experience.observations[rows])[:, 0]
+        return iql_losses(q, target_q, v, backup, cloning_loss(actor, experience, rows), settings)
+
+    slow, fast = list(critics.target_q.parameters()), list(critics.q.parameters())
+
+    @torch.no_grad()
+    def follow() -> None:
+        torch._foreach_lerp_(slow, fast, _TARGET_RATE)  # type: ignore[arg-type]
+
+    trained = nn.ModuleList([actor, critics.q, critics.v])
+    return Phase(name, trained, loss, settings.steps, settings.learning_rate, after_step=follow)
+
+
+def _next_observations(episode: Episode) -> Floats:
+    return episode.observations[np.minimum(np.arange(1, len(episode) + 1), len(episode.observations) - 1)]
+
+
+def _ends_usably(episode: Episode) -> bool:
+    return bool(episode.terminated) or len(episode.observations) > len(episode)
