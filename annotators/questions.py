@@ -1,6 +1,7 @@
 """Which of a dataset's pairs are asked about, and in what order."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -44,8 +45,7 @@ def choose_questions(dataset: Dataset, settings: QuestionSettings, *, usual_spli
         raise unknown_name("split", split, dataset.splits)
     tasks = known_tasks(settings.tasks, dataset.manifest.tasks) if settings.tasks else dataset.manifest.tasks
     if settings.order is None:
-        # By a hash of each id, so that a larger budget asks all that a smaller one did.
-        ids = sorted(pairs, key=lambda pair_id: derive_seed(settings.seed, "order", pair_id))
+        ids = _shuffled(pairs, settings.seed)
     else:
         ids = read_order(settings.order, stored_pairs(dataset))
     questions = [q for q in map(pairs.get, ids) if q and split in (None, q.split) and q.pair.task in tasks]
@@ -55,6 +55,17 @@ def choose_questions(dataset: Dataset, settings: QuestionSettings, *, usual_spli
             "Check --labels, --split, --tasks and --order."
         )
     return questions
+
+
+def _shuffled(pairs: dict[str, Question], seed: int) -> list[str]:
+    """A random order in which the tasks take turns, so that even a small budget covers them all."""
+    asked: Counter[tuple[str, str]] = Counter()
+    turns = {}
+    for pair_id in sorted(pairs, key=lambda pair_id: derive_seed(seed, "order", pair_id)):
+        place = pairs[pair_id].split, pairs[pair_id].pair.task
+        asked[place] += 1
+        turns[pair_id] = asked[place]
+    return sorted(turns, key=turns.__getitem__)
 
 
 def read_order(path: Path, known: Collection[str]) -> list[str]:
