@@ -73,6 +73,8 @@ class Manifest(_Record):
     license: str | None = None
     notes: list[str] = Field(default_factory=list)
     """Limits and upstream licences that the card must state, as plain sentences."""
+    intended: list[str] = Field(default_factory=list)
+    """Attributes and probes that are meant to predict the label, which the audit calls no leak."""
     tasks: dict[str, TaskInfo] = Field(default_factory=dict)
     policies: dict[str, PolicyInfo] = Field(default_factory=dict)
     label_sets: dict[str, LabelSetInfo] = Field(default_factory=dict)

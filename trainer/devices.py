@@ -1,5 +1,6 @@
 """Choosing where to train."""
 
+import functools
 import re
 
 import torch
@@ -18,3 +19,11 @@ def choose_device(name: str) -> torch.device:
         cause = f"PyTorch sees {count} GPUs" if torch.version.cuda else "this build of PyTorch has no GPU support"
         raise PrefkitError(f"--device {name} is not available: {cause}. Use --device cpu or --device auto.")
     return device
+
+
+@functools.cache
+def has_fast_bfloat16(device_type: str) -> bool:
+    """Whether the hardware multiplies bfloat16 itself, several times faster than float32. Emulation is far slower."""
+    if device_type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device_type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -5,7 +5,11 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
+from trainer.devices import has_fast_bfloat16
+
+_BFLOAT16_ROWS = 1024
 _SMALLEST_SCALE = 0.01
 """Keeps a field that barely moves in the data from being magnified."""
 
@@ -39,7 +43,12 @@ class MLP(nn.Module):
         self.output = nn.Identity() if outputs is None else nn.Linear(hidden[-1], outputs)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        features = self.standardize(inputs).flatten(0, -2)
-        for layer in self.hidden:
-            features = layer(features).relu_()
-        return self.output(features).unflatten(0, inputs.shape[:-1])
+        first, *rest = self.hidden
+        features = first(self.standardize(inputs).flatten(0, -2))
+        # Inputs and outputs need float32. Between them, a large training batch does as well in bfloat16.
+        if self.training and len(features) >= _BFLOAT16_ROWS and has_fast_bfloat16(features.device.type):
+            features = features.bfloat16()
+        features = features.relu_()
+        for layer in rest:
+            features = linear(features, layer.weight.to(features.dtype), layer.bias.to(features.dtype)).relu_()  # type: ignore[arg-type]
+        return self.output(features.to(inputs.dtype)).unflatten(0, inputs.shape[:-1])

@@ -6,7 +6,7 @@ from pathlib import Path
 from data_cards.console import notice
 from data_cards.errors import PrefkitError
 from data_cards.manifest import MANIFEST
-from data_cards.names import known_tasks
+from data_cards.names import known_tasks, label_config
 from data_cards.reader import Dataset, open_dataset
 from data_cards.records import Pair
 
@@ -39,10 +39,17 @@ def lasting_name(source: str) -> str:
     return str(path.resolve()) if path.exists() else source
 
 
-def training_tasks(dataset: Dataset, names: Sequence[str] | None) -> tuple[str, ...]:
+def training_tasks(dataset: Dataset, names: Sequence[str] | None, labels: str | None = None) -> tuple[str, ...]:
+    """The tasks that ``--tasks`` names; by default, those of the train split that ``labels`` has pairs for."""
     available = dataset.tasks("train")
     if not available:
         raise PrefkitError(f"{dataset.root} has no train split. Add one, or choose another dataset.")
+    if names is None and labels is not None:
+        shards = dataset.manifest.shards(label_config(dataset.label_set(labels)), "train")
+        covered = {task for path in shards for task in dataset.manifest.files[path].tasks or available}
+        if covered and (bare := [task for task in available if task not in covered]):
+            notice(f"The label set {labels!r} has no training pairs for {', '.join(bare)}; training on the rest.")
+            names = [task for task in available if task in covered]
     tasks = tuple(available) if names is None else known_tasks(names, dataset.manifest.tasks)
     for task in tasks:
         if task not in available:

@@ -46,7 +46,7 @@ class PolicyLabels(nn.Module):
             return self._stored
         result = self._experience.samples.new_zeros(len(self._experience.samples))
         for rows, clone in zip(self._rows.values(), self.clones, strict=True):
-            actions, means = self._experience.samples[rows], clone(self._experience.observations[rows])
+            actions, means = self._experience.samples[rows], clone.eval()(self._experience.observations[rows])
             stds = (actions - means).square().mean(0).sqrt().clamp(min=_SMALLEST_STD)
             result[rows] = log_likelihood(self._settings, actions, means, stds)
         return result

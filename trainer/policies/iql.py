@@ -38,7 +38,7 @@ class Critics(nn.Module):
 
     @torch.no_grad()
     def fitted_rewards(self) -> Tensor:
-        return torch.cat([self.reward(chunk)[:, 0] for chunk in self.inputs.split(16_384)])
+        return torch.cat([self.reward.eval()(chunk)[:, 0] for chunk in self.inputs.split(16_384)])
 
 
 def _scalar_network(inputs: Tensor, hidden_size: int) -> MLP:

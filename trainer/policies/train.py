@@ -85,10 +85,10 @@ def _resolve(settings: PolicySettings) -> tuple[Dataset, PolicySettings]:
         # A given reward needs no preferences, so a held-out task will do.
         chosen["tasks"] = known_tasks(settings.tasks or training_tasks(dataset, None), dataset.tasks())
         return dataset, settings.model_copy(update=chosen)
-    chosen["tasks"] = training_tasks(dataset, settings.tasks)
     chosen["labels"] = dataset.label_set(
         settings.labels or ("regret" if "regret" in dataset.label_sets else DEFAULT_LABELS)
     )
+    chosen["tasks"] = training_tasks(dataset, settings.tasks, chosen["labels"])
     if isinstance(settings, PPLSettings) and settings.policy_labels is None:
         chosen["policy_labels"] = "true" if _has_log_probs(dataset, chosen["tasks"]) else "deterministic"
         if chosen["policy_labels"] == "deterministic":

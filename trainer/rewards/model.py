@@ -46,7 +46,7 @@ class Encoder(nn.Module):
 
     def forward(self, inputs: Tensor, weights: Tensor) -> Tensor:
         """(..., E) from the inputs (..., T, I) of each step and its weight (..., T) in the sum."""
-        return self.head((weights[..., None, :] @ self.body(inputs)).squeeze(-2) * _STEP_SCALE)
+        return self.head((weights[..., None] * self.body(inputs)).sum(-2) * _STEP_SCALE)
 
     def step_rewards(self, inputs: Tensor, task: Tensor) -> Tensor:
         """(T,) from inputs (T, I) and θ."""

@@ -103,7 +103,7 @@ def _resolve(settings: RewardSettings) -> tuple[Dataset, RewardSettings]:
         "data": source,
         "labels": dataset.label_set(labels),
         "eval_labels": dataset.label_set(settings.eval_labels),
-        "tasks": training_tasks(dataset, settings.tasks),
+        "tasks": training_tasks(dataset, settings.tasks, labels),
     }
     if isinstance(settings, ReCouPLeSettings):
         chosen["variant"] = settings.variant or ("ec" if dataset.manifest.generator.name == "maniskill" else "ic")
