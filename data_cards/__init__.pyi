@@ -1,4 +1,14 @@
+from .audit.report import AuditReport as AuditReport
+from .audit.run import audit_dataset as audit_dataset
+from .card import update_card as update_card
 from .errors import PrefkitError as PrefkitError
+from .exchange.custom import write_dataset as write_dataset
+from .exchange.exporting import export_pairs as export_pairs
+from .exchange.importing import import_npz as import_npz
+from .exchange.settings import ImportSettings as ImportSettings
+from .hub.push import push_dataset as push_dataset
+from .hub.repository import PushResult as PushResult
+from .manifest import TaskInfo as TaskInfo
 from .reader import Dataset as Dataset
 from .reader import open_dataset as open_dataset
 from .records import Episode as Episode

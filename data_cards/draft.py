@@ -7,6 +7,7 @@ from pathlib import Path
 
 from data_cards.errors import PrefkitError
 from data_cards.files import locked, write_atomically
+from data_cards.hub.ids import cached_hub_id
 from data_cards.manifest import LabelSetInfo, Manifest, read_manifest
 from data_cards.names import check_label_name, label_config
 from data_cards.reader import Dataset
@@ -34,6 +35,11 @@ class Draft:
         write_atomically(self.root / file.path, file.content)
         self.manifest.files[file.path] = file.info()
 
+    def remove_file(self, path: str) -> None:
+        """Take a file out of the manifest. It stays on disk until the commit."""
+        self._replaced.append(path)
+        del self.manifest.files[path]
+
     def next_index(self, config: str, split: str) -> int:
         """The lowest shard number in a folder and split that is above all those in use."""
         prefix = f"{config}/{split}-"
@@ -46,8 +52,7 @@ class Draft:
         if name in self.manifest.label_sets and not replace:
             raise PrefkitError(f"{self.root} already has a label set {name!r}. Choose another name.")
         for path in self.manifest.shards(label_config(name)):
-            self._replaced.append(path)
-            del self.manifest.files[path]
+            self.remove_file(path)
         self.manifest.label_sets[name] = info
         for split, pairs in batches:
             if pairs:
@@ -61,14 +66,24 @@ class Draft:
 
         write_card(self)
         self.manifest.save(self.root)
-        for path in self._replaced:
+        for path in set(self._replaced) - set(self.manifest.files):
             (self.root / path).unlink(missing_ok=True)
         return self.dataset
+
+
+def check_editable(root: Path) -> None:
+    """Refuse a dataset in the Hub's download cache, which must stay as the Hub has it."""
+    if hub_id := cached_hub_id(root):
+        raise PrefkitError(
+            f"A dataset on the Hub cannot be changed in place. Copy it to a folder first: "
+            f"hf download {hub_id.partition('@')[0]} --repo-type dataset --local-dir DIR"
+        )
 
 
 @contextmanager
 def edit_dataset(root: Path) -> Iterator[Draft]:
     """Change a finished dataset under its manifest's lock. Nothing is committed if the block raises."""
+    check_editable(root)
     with locked(root, "manifest.lock", wait=300):
         draft = Draft(root, read_manifest(root))
         yield draft

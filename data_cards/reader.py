@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from data_cards import schema
 from data_cards.errors import PrefkitError, unknown_name
 from data_cards.files import STATE_FOLDER
+from data_cards.hub.ids import parse_hub_id
 from data_cards.manifest import MANIFEST, Manifest, read_manifest
 from data_cards.names import DEFAULT_LABELS, SPLITS, known_tasks, label_config
 from data_cards.records import Episode, Pair
@@ -136,11 +137,24 @@ class Dataset:
 
 
 def open_dataset(source: str | os.PathLike[str]) -> Dataset:
-    """Open the dataset in the folder ``source``."""
-    root = Path(source).expanduser()
+    """Open the dataset in a folder, or on the Hub as ``user/name[@revision]``.
+
+    A ``Path`` is always a folder. So is a string whose first part is a folder here, or is ``data`` or ``runs``,
+    unless it has a revision: ``user/name@main`` then reaches the Hub.
+    """
+    if isinstance(source, str) and (hub_id := parse_hub_id(source)):
+        from data_cards.hub.download import download_dataset
+
+        root = download_dataset(*hub_id)
+    else:
+        root = Path(source).expanduser()
     if (root / MANIFEST).is_file():
         return Dataset(root, read_manifest(root))
     if (root / STATE_FOLDER / "plan.json").is_file():
         raise PrefkitError(f"{root} is unfinished. Run the pref-gen command that began it again to finish it.")
     state = f"has no {MANIFEST}" if root.exists() else "does not exist"
     raise PrefkitError(f"There is no dataset at {root}: it {state}. Check the path, or make one with pref-gen.")
+
+
+def as_dataset(source: Dataset | str | os.PathLike[str]) -> Dataset:
+    return source if isinstance(source, Dataset) else open_dataset(source)

@@ -1,14 +1,14 @@
 """Checking a whole dataset: its files, each record, and how the records refer to each other."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from data_cards import schema
 from data_cards.errors import PrefkitError
 from data_cards.invariants import episode_problems, pair_problems
 from data_cards.manifest import TaskInfo
 from data_cards.names import SPLITS, label_config
-from data_cards.reader import Dataset, open_dataset
+from data_cards.reader import Dataset, as_dataset
 from data_cards.records import Episode, Pair
 
 EpisodeIndex = dict[str, tuple[str, int]]
@@ -17,7 +17,7 @@ EpisodeIndex = dict[str, tuple[str, int]]
 
 def validate(source: Dataset | str | os.PathLike[str]) -> list[str]:
     """Everything that is wrong with a dataset, one sentence each. A sound dataset gives an empty list."""
-    dataset = source if isinstance(source, Dataset) else open_dataset(source)
+    dataset = as_dataset(source)
     # Records are read only from intact files, or one lost shard would show as thousands of bad pairs.
     return list(_file_problems(dataset)) or list(_record_problems(dataset))
 
@@ -48,7 +48,7 @@ def _record_problems(dataset: Dataset) -> Iterator[str]:
                 continue
             for episode in episodes:
                 problems = list(episode_problems(episode))
-                problems = problems or list(_manifest_problems(episode, manifest.tasks.get(episode.task)))
+                problems = problems or list(task_problems(episode, manifest.tasks.get(episode.task)))
                 if episode.episode_id in index:
                     problems.append("it appears twice")
                 elif episode.episode_id in indexes.get("train", ()):
@@ -69,7 +69,8 @@ def _record_problems(dataset: Dataset) -> Iterator[str]:
                     yield from (f"{path}, pair {pair.pair_id}: {problem}." for problem in problems)
 
 
-def _manifest_problems(episode: Episode, task: TaskInfo | None) -> Iterator[str]:
+def task_problems(episode: Episode, task: TaskInfo | None) -> Iterator[str]:
+    """What is wrong with an episode's id, or with its widths given its task's entry in the manifest."""
     if episode.episode_id != episode.content_id():
         yield "its id does not match its content"
     if task is None:
@@ -98,3 +99,10 @@ def segment_problems(pair: Pair, episodes: EpisodeIndex) -> Iterator[str]:
             yield f"segment {side} ends at step {start + pair.length}, outside its episode of {steps} steps"
     if pair.pair_id != pair.content_id():
         yield "its id does not match its segments"
+
+
+def check_pairs(dataset: Dataset, pairs: Iterable[Pair], episodes: EpisodeIndex) -> None:
+    """Raise at the first pair that is unsound, or that points outside ``episodes``."""
+    for pair in pairs:
+        for problem in list(pair_problems(pair)) or segment_problems(pair, episodes):
+            raise PrefkitError(f"{dataset.root}, pair {pair.pair_id}: {problem}. `pref-gen validate` lists all faults.")

@@ -1,33 +1,58 @@
-"""The data card: ``README.md``, whose YAML lets plain ``load_dataset`` open the folder."""
+"""The data card: ``README.md``, written from the data whenever a dataset changes."""
 
-import hashlib
-from typing import Any
+import os
+from collections.abc import Sequence
+from pathlib import Path
 
-import yaml
-
-from data_cards.draft import Draft
+from data_cards.card.header import license_id, metadata
+from data_cards.card.kept import CARD, END, START, Kept, compose, read_kept, set_aside
+from data_cards.console import notice
+from data_cards.draft import Draft, edit_dataset
 from data_cards.files import write_atomically
-from data_cards.manifest import Manifest
-from data_cards.names import DEFAULT_LABELS, SPLITS, label_config
+from data_cards.reader import open_dataset
 
 
-def write_card(draft: Draft) -> None:
-    """Write the card of a dataset whose manifest is about to be committed."""
-    manifest = draft.manifest
-    header = yaml.safe_dump({"tags": ["prefkit"], "configs": _configs(manifest)}, sort_keys=False)
-    body = f"# Preferences from {manifest.generator.name}\n\n    {manifest.generator.command}\n"
-    write_atomically(draft.root / "README.md", f"---\n{header}---\n\n{body}".encode())
+def update_card(
+    folder: str | os.PathLike[str], *, license: str | None = None, intended: Sequence[str] | None = None
+) -> Path:
+    """Write a dataset's card again, and return its path.
+
+    ``license`` is a licence id of the Hub. ``intended`` names the attributes and probes that are meant to predict
+    the label, so that no later audit calls them a leak.
+    """
+    from data_cards.audit.run import audit_dataset
+
+    chosen = None if license is None else license_id(license)
+    with edit_dataset(open_dataset(Path(folder)).root) as draft:
+        draft.manifest.license = chosen or draft.manifest.license
+        if intended is not None:
+            audit_dataset(draft.dataset, intended=intended)  # Refuses a name that the data does not have.
+            draft.manifest.intended = list(intended)
+    return draft.root / CARD
 
 
-def _configs(manifest: Manifest) -> list[dict[str, Any]]:
-    configs = []
-    for name in (*map(label_config, manifest.label_sets), "episodes", "videos"):
-        if paths := manifest.shards(name):
-            # `load_dataset` caches by this YAML, so a hash of the content keeps it from serving stale rows.
-            digest = hashlib.sha256(
-                "".join(manifest.files[path].sha256 for path in paths).encode()
-            ).hexdigest()
-            files = [{"split": s, "path": found} for s in SPLITS if (found := manifest.shards(name, s))]
-            config = {"config_name": name, "description": f"content {digest[:16]}", "data_files": files}
-            configs.append(config | ({"default": True} if name == DEFAULT_LABELS else {}))
-    return configs
+def write_card(draft: Draft, kept: Kept | None = None) -> None:
+    """Write the card of a dataset whose manifest is about to be committed.
+
+    ``kept`` is what the user wrote, by default in the folder's present card.
+    """
+    manifest, path = draft.manifest, draft.root / CARD
+    if kept is None:
+        kept = read_kept(path)
+        if kept.edited:
+            set_aside(path)
+    if isinstance(written := kept.metadata.get("license"), str):
+        manifest.license = manifest.license or written
+        if written != manifest.license:
+            notice(f"The card's licence changes from {written} to the manifest's, {manifest.license}.")
+    try:
+        from data_cards.card.body import dataset_body
+
+        body = dataset_body(draft)
+    except Exception as error:  # Hours of simulation, or a person's labels, must not be lost to a plot.
+        notice(
+            f"warning: the data is saved, but its card is a bare one ({type(error).__name__}: {error}). "
+            f"`pref-gen card {draft.root}` writes it again."
+        )
+        body = f"# Robot preferences\n\n{START}\n{END}\n\n`manifest.json` says how this dataset was made."
+    write_atomically(path, compose(metadata(manifest, kept), body, kept.section))

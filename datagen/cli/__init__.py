@@ -1,14 +1,20 @@
 """The ``pref-gen`` command. Each subcommand parses, calls one Python function, and prints."""
 
 from data_cards.commands import Command, run
-from datagen.cli import annotate, datasets, doctor, maniskill, metaworld
+from datagen.cli import annotate, audit, datasets, doctor, exchange, label, maniskill, metaworld, publishing
 
 COMMANDS: dict[str, Command] = {
     "maniskill": maniskill.maniskill,
     "metaworld": metaworld.metaworld,
     "annotate": annotate.annotate,
+    "label": label.label,
     "inspect": datasets.inspect,
     "validate": datasets.validate,
+    "audit": audit.audit,
+    "card": publishing.card,
+    "push": publishing.push,
+    "import": exchange.import_file,
+    "export": exchange.export,
     "doctor": doctor.doctor,
 }
 

@@ -1,0 +1,144 @@
+"""The audit's measurements, put into plain words."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from data_cards.audit.design import Design
+from data_cards.audit.evidence import RUN_STEPS
+from data_cards.audit.report import Agreement, Balance, Cue, Finding, Overlap
+
+_FALSE_ALARM = 0.005
+"""The chance, over a whole dataset with fair sides, of reporting a side bias."""
+_SIDE_MARGIN = 0.05
+_PROBE_WORDS = {
+    "actions": "The actions alone predict",
+    "length": "The episode's length alone predicts",
+    "first_observation": "A segment's first observation alone predicts",
+    "policy": "Which policy acted predicts",
+}
+_PROBLEM_WORDS = {"leak": "a leak", "overlap": "overlap between splits", "side_bias": "a side bias"}
+
+
+def verdict(findings: Sequence[Finding], cues: Sequence[Cue]) -> str:
+    kinds = dict.fromkeys(_PROBLEM_WORDS[finding.kind] for finding in findings if finding.level == "problem")
+    if kinds:
+        return f"The audit found {' and '.join(kinds)}. Results on this dataset could mislead."
+    if all(cue.reading == "untested" for cue in cues):
+        return "The audit found no overlap or side bias. There are too few pairs to look for leaks."
+    confound = " The data has an intended confound." if any(cue.reading == "confound" for cue in cues) else ""
+    return f"The audit found no leak, overlap or side bias.{confound}"
+
+
+def cue_findings(cues: Sequence[Cue]) -> Iterator[Finding]:
+    groups: dict[tuple[str, str, str], list[Cue]] = defaultdict(list)
+    for cue in cues:
+        groups[cue.reading, cue.kind, cue.name].append(cue)
+    for (reading, kind, name), group in groups.items():
+        if reading in ("none", "untested"):
+            continue
+        subject = _PROBE_WORDS[name] if kind == "probe" else f"The attribute {name} predicts"
+        scores = _span(next(iter(cue.accuracy.values())) for cue in group)
+        claim = f"{subject} {scores} of the labels {_where(group)}"
+        if reading == "leak":
+            best = max(group, key=lambda cue: next(iter(cue.accuracy.values())))
+            advice = f"A model can score well without learning the task. If that is meant, add --intended {name}."
+            yield Finding("problem", "leak", f"Leak: {claim}, above all through {best.strongest}. {advice}")
+        elif reading == "confound":
+            yield _confound(claim, group)
+        elif reading == "intended":
+            yield Finding("note", "intended", f"{claim}, as it is meant to.")
+        else:
+            yield Finding("note", "shortcut", f"Shortcut: {claim}. A reward model should do better than that.")
+    if untested := [cue for cue in cues if cue.reading == "untested"]:
+        yield Finding("note", "untested", f"There are too few pairs or episodes to look for leaks {_where(untested)}.")
+
+
+def _confound(claim: str, group: Sequence[Cue]) -> Finding:
+    if swapped := [cue.accuracy["test_swapped"] for cue in group if "test_swapped" in cue.accuracy]:
+        outcome = f"and {_span(swapped)} in test_swapped, which therefore shows whether a model relies on it"
+        return Finding("note", "confound", f"Intended confound: {claim}, {outcome}.")
+    outcome = "No test_swapped pairs break it, so accuracy cannot show whether a model relies on it"
+    return Finding("warning", "confound", f"Intended confound: {claim}. {outcome}.")
+
+
+def side_findings(balance: Sequence[Balance]) -> Iterator[Finding]:
+    """Exact binomial tests of each label set, each of its tasks and each split. The widest bias is reported."""
+    wins: dict[tuple[str, ...], tuple[int, int]] = {}
+    for row in balance:
+        if row.split != "test_swapped":  # Twins repeat validation's sides.
+            for scope in ((row.labels,), (row.labels, row.task), (row.labels, row.task, row.split)):
+                a, b = wins.get(scope, (0, 0))
+                wins[scope] = (a + row.a_wins, b + row.b_wins)
+    limit = _FALSE_ALARM / max(len(set(wins.values())), 1)
+    biased = [
+        s for s, (a, b) in wins.items() if abs(a - b) >= 2 * _SIDE_MARGIN * (a + b) and _fair_chance(a, b) < limit
+    ]
+    for scope in biased:
+        if not any(scope[:size] in biased for size in range(1, len(scope))):
+            (a, b), where = wins[scope], ", ".join(scope)
+            yield Finding(
+                "problem",
+                "side_bias",
+                f"Side bias: {'a' if a > b else 'b'} wins {max(a, b)} of {a + b} decided pairs in the label set "
+                f"{where}. Either sides were not drawn at random, or the labeller favours one.",
+            )
+
+
+def _fair_chance(a: int, b: int) -> float:
+    """The chance that a fair coin gives a split at least as uneven as ``a`` to ``b``."""
+    n, log = a + b, math.lgamma
+    return 2 * sum(math.exp(log(n + 1) - log(k + 1) - log(n - k + 1) - n * math.log(2)) for k in range(min(a, b) + 1))
+
+
+def overlap_findings(overlap: Sequence[Overlap], design: Design) -> Iterator[Finding]:
+    for row in overlap:
+        of = f"of {row.episodes} {row.split} episodes of {row.task}"
+        if row.shared_steps:
+            message = f"Overlap: {row.shared_steps} {of} repeat {RUN_STEPS} or more steps of train, or a whole episode."
+            yield Finding("problem", "overlap", f"{message} Accuracy there partly measures memory.")
+        elif row.shared_starts:
+            message = f"Overlap: {row.shared_starts} {of} start from the same observation as one in train."
+            yield Finding("problem" if design.fresh_layouts else "warning", "overlap", message)
+        if row.split == "test_heldout":
+            yield Finding("problem", "overlap", f"Overlap: {row.task} is in test_heldout, and also in train.")
+
+
+def label_findings(balance: Sequence[Balance], agreement: Sequence[Agreement]) -> Iterator[Finding]:
+    for labels in dict.fromkeys(row.labels for row in balance):
+        rows = [row for row in balance if row.labels == labels]
+        pairs, ties = sum(row.pairs for row in rows), sum(row.ties for row in rows)
+        if duplicates := sum(row.duplicates for row in rows):
+            opposed = sum(row.contradictions for row in rows)
+            message = (
+                f"In {labels}, {duplicates} of {pairs} pairs repeat an earlier one, {opposed} with the other winner."
+            )
+            yield Finding("warning", "duplicates", message)
+        if ties > 0.6 * pairs:
+            yield Finding("warning", "ties", f"In {labels}, {ties} of {pairs} pairs are ties, which name no winner.")
+        if against := sum(row.reasons_not_favoring for row in rows):
+            checked = sum(row.reasons_checked for row in rows)
+            message = (
+                f"In {labels}, {against / checked:.1%} of reasons ({against} of {checked}) do not favour the winner."
+            )
+            yield Finding("warning" if against > checked / 4 else "note", "reasons", message)
+    for both in agreement:
+        if both.agreement is not None:
+            same = round(both.agreement * both.decided)
+            if both.agreement < 0.5 and _fair_chance(same, both.decided - same) < _FALSE_ALARM:
+                message = (
+                    f"{both.labels} and {both.other} agree on only {both.agreement:.0%} of the winners in {both.task}."
+                )
+                yield Finding("warning", "agreement", f"{message} Check that neither has a and b reversed.")
+
+
+def _span(shares: Iterable[float]) -> str:
+    ordered = sorted(shares)
+    low, high = f"{ordered[0]:.0%}", f"{ordered[-1]:.0%}"
+    return high if low == high else f"{low[:-1]}-{high}"
+
+
+def _where(cues: Sequence[Cue]) -> str:
+    tasks, labels = (list(dict.fromkeys(names)) for names in ([c.task for c in cues], [c.labels for c in cues]))
+    shown = ", ".join(tasks) if len(tasks) <= 6 else f"{len(tasks)} tasks"
+    return f"in {shown} (label set{'s' * (len(labels) > 1)} {', '.join(labels)})"

@@ -1,0 +1,70 @@
+"""A linear Bradley–Terry probe, scored only on episodes that it was not fitted to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from data_cards.records import Floats, Ints
+
+FOLDS = 3
+_MIN_FIT = 6
+_MAX_COLUMNS = 128
+_RIDGE = 1.0
+_NEWTON_STEPS = 8
+
+
+@dataclass(frozen=True)
+class Probe:
+    weights: Floats
+    strongest: int | None
+    """The column whose sign alone most often names the winner."""
+
+    def hits(self, margins: Floats) -> float:
+        """How many of these pairs it gets right. Where it sees no difference it gets half."""
+        return float((np.sign(margins @ self.weights) + 1).sum() / 2)
+
+
+def fit_probe(margins: Floats) -> Probe:
+    """Fit to ``margins`` (pairs, columns), each row being the winner's features minus the loser's."""
+    weights = np.zeros(margins.shape[1])
+    scale = np.sqrt((margins**2).mean(axis=0))
+    if not (varying := np.flatnonzero(scale > 0)).size:
+        return Probe(weights, None)
+    alone = np.sign(margins).mean(axis=0)
+    columns = varying[np.argsort(-np.abs(alone[varying]), kind="stable")[:_MAX_COLUMNS]]
+    x, best = margins[:, columns] / scale[columns], int(columns[0])
+    fitted = np.zeros(len(columns))
+    for _ in range(_NEWTON_STEPS):
+        wrong = 0.5 - 0.5 * np.tanh(x @ fitted / 2)
+        curvature = (x.T * (wrong * (1 - wrong))) @ x + _RIDGE * np.eye(len(columns))
+        fitted += np.linalg.solve(curvature, x.T @ wrong - _RIDGE * fitted)
+    # With few pairs, idle columns would drown the one that gives the label away.
+    if abs(alone[best]) >= min(float(np.sign(x @ fitted).mean()), 0.95):
+        weights[best] = np.sign(alone[best])
+    else:
+        weights[columns] = fitted / scale[columns]
+    return Probe(weights, best)
+
+
+def episode_folds(episodes: Sequence[tuple[str, str]]) -> Ints:
+    """(pairs, 2) the fold of each pair's two episodes. Partners share a fold where they still can."""
+    folds: dict[str, int] = {}
+    sizes = [0] * FOLDS
+    for both in episodes:
+        fold = next((folds[name] for name in both if name in folds), sizes.index(min(sizes)))
+        for name in both:
+            sizes[fold] += name not in folds
+            folds.setdefault(name, fold)
+    return np.array([(folds[a], folds[b]) for a, b in episodes])
+
+
+def cross_validate(margins: Floats, folds: Ints) -> tuple[float, int]:
+    """The hits, and the pairs tested. A pair is tested by a probe that saw neither of its episodes."""
+    hits, tested = 0.0, 0
+    for fold in range(FOLDS):
+        test, fit = (folds == fold).all(axis=1), (folds != fold).all(axis=1)
+        if test.any() and fit.sum() >= _MIN_FIT:
+            hits += fit_probe(margins[fit]).hits(margins[test])
+            tested += int(test.sum())
+    return hits, tested

@@ -1,0 +1,90 @@
+"""What an audit measured and concluded. ``dataclasses.asdict`` turns a report into JSON values."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Reading = Literal["untested", "none", "shortcut", "intended", "confound", "leak"]
+
+
+@dataclass(frozen=True)
+class Balance:
+    """The pairs of one label set, task and split."""
+
+    labels: str
+    task: str
+    split: str
+    pairs: int
+    a_wins: int
+    b_wins: int
+    ties: int
+    duplicates: int
+    """Pairs whose two segments an earlier pair already compares, on either side."""
+    contradictions: int
+    """Duplicates that name the other winner."""
+    reasons_checked: int
+    """Reasons whose claim the stored data can test."""
+    reasons_not_favoring: int
+    """Of those, the ones in whose term the winner is level or behind."""
+
+
+@dataclass(frozen=True)
+class Cue:
+    """How well one thing alone predicts the labels of one task."""
+
+    labels: str
+    task: str
+    kind: Literal["attribute", "probe"]
+    name: str
+    accuracy: dict[str, float]
+    """By split, ties left out. The first split is cross-validated, and the others use a fit to all of it."""
+    tested: int
+    """The pairs behind the first accuracy."""
+    strongest: str | None
+    """The column that says most on its own."""
+    reading: Reading
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """How many of one task's episodes in ``split`` have something in common with ``train``."""
+
+    task: str
+    split: str
+    episodes: int
+    shared_steps: int
+    shared_starts: int
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Two label sets, on the pairs of one task that both judged."""
+
+    task: str
+    labels: str
+    other: str
+    shared: int
+    decided: int
+    """Shared pairs that neither calls a tie."""
+    agreement: float | None
+    """The share of ``decided`` with the same winner."""
+    kappa: float | None
+    """Cohen's kappa over a, b and tie."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Literal["problem", "warning", "note"]
+    kind: str
+    message: str
+
+
+@dataclass(frozen=True)
+class AuditReport:
+    passed: bool
+    """False where any finding is a problem."""
+    verdict: str
+    findings: list[Finding]
+    balance: list[Balance]
+    cues: list[Cue]
+    overlap: list[Overlap]
+    agreement: list[Agreement]

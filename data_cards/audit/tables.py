@@ -1,0 +1,63 @@
+"""An audit's measurements as tables, which the terminal and the card both show."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from data_cards.audit.report import AuditReport, Cue
+
+
+class Table(NamedTuple):
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.0%}"
+
+
+def audit_tables(report: AuditReport) -> list[Table]:
+    """The tables that have rows."""
+    return [table for table in _tables(report) if table.rows]
+
+
+def _tables(report: AuditReport) -> Iterator[Table]:
+    yield Table(
+        "Sides, ties, duplicates and reasons",
+        ("labels", "task", "split", "pairs", "a wins", "b wins", "ties", "duplicates", "reasons not for the winner"),
+        [
+            (
+                *(row.labels, row.task, row.split, row.pairs, row.a_wins, row.b_wins, row.ties, row.duplicates),
+                f"{row.reasons_not_favoring / row.reasons_checked:.1%}" if row.reasons_checked else "-",
+            )
+            for row in report.balance
+        ],
+    )
+    for kind, title in (("probe", "shortcut probe"), ("attribute", "scene attribute")):
+        cues = {(cue.labels, cue.task, cue.name): cue for cue in report.cues if cue.kind == kind}
+        names = list(dict.fromkeys(name for _, _, name in cues))
+        groups = dict.fromkeys((labels, task) for labels, task, _ in cues)
+        rows = [(*group, *(_cell(cues.get((*group, name))) for name in names)) for group in groups]
+        yield Table(f"Accuracy of each {title} alone (chance is 50%)", ("labels", "task", *names), rows)
+    yield Table(
+        "Overlap with train",
+        ("task", "split", "episodes", "sharing steps", "sharing a start"),
+        [(row.task, row.split, row.episodes, row.shared_steps, row.shared_starts) for row in report.overlap],
+    )
+    yield Table(
+        "Agreement between label sets",
+        ("task", "labels", "with", "shared pairs", "same winner", "kappa"),
+        [
+            (r.task, r.labels, r.other, r.shared, percent(r.agreement), "-" if r.kappa is None else f"{r.kappa:.2f}")
+            for r in report.agreement
+        ],
+    )
+
+
+def _cell(cue: Cue | None) -> str:
+    if cue is None or cue.reading == "untested":
+        return "-"
+    score = percent(next(iter(cue.accuracy.values())))
+    if cue.reading == "confound" and "test_swapped" in cue.accuracy:
+        return f"{score} confound ({percent(cue.accuracy['test_swapped'])} swapped)"
+    return score if cue.reading == "none" else f"{score} {cue.reading}"

@@ -1,0 +1,159 @@
+"""The text of a dataset's card: ``dataset.md.j2``, filled with what its rows say."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from importlib import resources
+from statistics import fmean
+from typing import Any
+
+import jinja2
+import pyarrow as pa
+
+from data_cards import schema
+from data_cards.audit.report import AuditReport
+from data_cards.audit.run import audit_dataset
+from data_cards.audit.tables import Table, audit_tables, percent
+from data_cards.card import columns, markdown
+from data_cards.card.facts import EXPERT_STEPS, Facts, gather_facts
+from data_cards.card.header import configs
+from data_cards.card.kept import END, START
+from data_cards.card.pictures import add_pictures
+from data_cards.draft import Draft
+from data_cards.manifest import LabelSetInfo, Manifest
+from data_cards.names import label_config
+from data_cards.reader import Dataset
+
+_ORIGINS = {"teacher": "a simulated teacher", "people": "the labelling page", "import": "imported"}
+_TEACHERS = {
+    "oracle": "The higher return wins.",
+    "regret": "The lower regret against the expert's value wins.",
+    "policy-regret": "The lower regret of the policy that acted wins.",
+    "noisy": "A Bradley-Terry draw on the returns.",
+    "myopic": "The higher return wins, with late steps weighing most.",
+    "mistake": "The higher return wins, but some labels are flipped.",
+    "skip": "The higher return wins; pairs with two low returns are left out.",
+    "equal": "The higher return wins; close returns tie.",
+    "larger-cube": "The episode that handles the larger cube wins.",
+}
+
+
+def render(template: str, **values: Any) -> str:
+    """Fill a card's template, in which the filters of ``markdown`` are available."""
+    environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {
+        "text": markdown.text,
+        "sentence": markdown.sentence,
+        "code_block": markdown.code_block,
+        "table": lambda table: markdown.table(table.header, table.rows),
+    }
+    return re.sub(r"\n{3,}", "\n\n", environment.from_string(template).render(your_text=f"{START}\n{END}", **values))
+
+
+def dataset_body(draft: Draft) -> str:
+    """The card below its YAML. Its pictures are added to the draft."""
+    dataset, manifest = draft.dataset, draft.manifest
+    audit, facts = audit_dataset(dataset), gather_facts(dataset)
+    return render(
+        resources.files(__package__).joinpath("dataset.md.j2").read_text(encoding="utf-8"),
+        manifest=manifest,
+        generator=manifest.generator,
+        tasks=dataset.tasks(),
+        episodes=_rows(manifest, "episodes"),
+        megabytes=sum(f.size for path, f in manifest.files.items() if path.endswith(".parquet")) / 1e6,
+        configs=[config["config_name"] for config in configs(manifest)],
+        teachers={info.annotator for info in manifest.label_sets.values() if info.origin == "teacher"},
+        pictures=add_pictures(draft, facts),
+        audit=audit,
+        audit_tables=audit_tables(audit),
+        splits=_splits(dataset),
+        task_table=_tasks(dataset),
+        label_sets=_label_sets(manifest, audit),
+        policies=_policies(manifest, facts),
+        experts=_experts(facts),
+        expert_steps=EXPERT_STEPS,
+        counts=Table("", ("event", "count"), list(manifest.generator.counts.items())),
+        versions=Table("", ("package", "version"), list(manifest.versions.items())),
+        settings=json.dumps(manifest.generator.settings, indent=2, ensure_ascii=False),
+        columns=list(_columns(manifest)),
+    )
+
+
+def _rows(manifest: Manifest, config: str, split: str | None = None) -> int:
+    return sum(manifest.files[path].rows or 0 for path in manifest.shards(config, split))
+
+
+def _splits(dataset: Dataset) -> Table:
+    names = [
+        *map(label_config, dataset.label_sets),
+        "episodes",
+        *(["videos"] * bool(dataset.manifest.shards("videos"))),
+    ]
+    rows = [(s, columns.SPLITS[s], *(f"{_rows(dataset.manifest, n, s):,}" for n in names)) for s in dataset.splits]
+    return Table("", ("split", "purpose", *names), rows)
+
+
+def _tasks(dataset: Dataset) -> Table:
+    rows = [
+        (
+            *(task, info.instruction, ", ".join(split for split in dataset.splits if task in dataset.tasks(split))),
+            *(len(info.observation_fields), len(info.action_fields)),
+        )
+        for task, info in dataset.manifest.tasks.items()
+    ]
+    return Table("", ("task", "instruction", "splits", "observation width", "action width"), rows)
+
+
+def _label_sets(manifest: Manifest, audit: AuditReport) -> Table:
+    rows = []
+    for name, info in manifest.label_sets.items():
+        counts = [row for row in audit.balance if row.labels == name]
+        checked, against = sum(r.reasons_checked for r in counts), sum(r.reasons_not_favoring for r in counts)
+        ties = sum(row.ties for row in counts) / max(sum(row.pairs for row in counts), 1)
+        source = f"{info.annotator} ({_ORIGINS[info.origin]})"
+        rows.append((name, source, _rule(info), percent(ties), f"{against / checked:.1%}" if checked else None))
+    return Table("", ("label set", "labelled by", "rule and settings", "ties", "reasons not for the winner"), rows)
+
+
+def _rule(info: LabelSetInfo) -> str | None:
+    settings = ", ".join(f"{key}: {value}" for key, value in info.settings.items() if value not in (None, [], ()))
+    return " ".join(filter(None, [info.origin == "teacher" and _TEACHERS.get(info.annotator), settings])) or None
+
+
+def _policies(manifest: Manifest, facts: Facts) -> Table:
+    rows = [
+        (
+            *(task, policy.removeprefix(f"{task}/"), record.episodes),
+            percent(fmean(record.successes) if record.successes else None),
+            f"{fmean(record.returns):.1f}" if record.returns else None,
+            manifest.policies[policy].description if policy in manifest.policies else None,
+        )
+        for (task, policy), record in facts.policies.items()
+    ]
+    return Table("", ("task", "policy", "episodes", "success", "mean return", "description"), rows)
+
+
+def _experts(facts: Facts) -> Table:
+    rows = [
+        (task, f"{r.states:,}", f"{r.failed / r.states:.1%}", f"{r.below_half / r.states:.1%}")
+        for task, r in facts.experts.items()
+    ]
+    return Table("", ("task", "unsolved states measured", "expert failed, at least", "value under half"), rows)
+
+
+def _columns(manifest: Manifest) -> Iterator[Table]:
+    parts: list[tuple[str, pa.Schema, Mapping[str, str]]] = [
+        ("pairs, and every other label set", schema.PAIRS, columns.PAIRS),
+        ("episodes, where what was not recorded is null", schema.EPISODES, columns.EPISODES),
+    ]
+    if manifest.shards("videos"):
+        parts.append(("videos", schema.VIDEOS, columns.VIDEOS))
+    for title, stored, meanings in parts:
+        rows = [(f"`{column.name}`", _type(column.type), meanings.get(column.name)) for column in stored]
+        yield Table(title, ("column", "type", "meaning"), rows)
+
+
+def _type(kind: pa.DataType) -> str:
+    if pa.types.is_list(kind):
+        return f"list of {_type(kind.value_type)}"
+    return "Video" if pa.types.is_struct(kind) else {"float": "float32", "double": "float64"}.get(str(kind), str(kind))

@@ -1,0 +1,49 @@
+"""What each stored column and each split means."""
+
+SPLITS = {
+    "train": "For fitting.",
+    "validation": "Other episodes of the training tasks.",
+    "test_swapped": "Validation's pairs, with the colours exchanged and nothing else.",
+    "test_heldout": "Tasks that train does not have.",
+}
+PAIRS = {
+    "pair_id": "Derived from the two segments in order, so it is the same in every label set.",
+    "task": "The task's name.",
+    "instruction": "The task as a sentence.",
+    "episode_a": "The `episode_id` of segment a.",
+    "start_a": "Segment a's first step.",
+    "episode_b": "The `episode_id` of segment b.",
+    "start_b": "Segment b's first step.",
+    "length": "The steps in each segment.",
+    "label": "The probability that a is preferred: 1, 0, or 0.5 for a tie. A skipped pair has no row.",
+    "score_a": "The teacher's score of a, or null.",
+    "score_b": "The teacher's score of b, or null.",
+    "reason": "Why the winner won, or null. It was written knowing the label, so never give it to a predictor.",
+    "reason_key": "The reward term that the reason stands for, or null.",
+    "annotator": "Who or what gave the label.",
+}
+EPISODES = {
+    "episode_id": "Derived from the content.",
+    "task": "The task's name.",
+    "policy": "The behaviour policy that acted.",
+    "seed": "The seed of the start layout.",
+    "success": "Whether the episode reached success.",
+    "success_step": "The first step whose action reached success.",
+    "terminated": "False where the episode was cut off.",
+    "observations": "(T + 1, D), or (T, D) where the final observation is unknown. The manifest names the D columns.",
+    "actions": "(T, A). Action t is taken in observation t and earns reward t.",
+    "rewards": "(T)",
+    "reward_terms": "(T, K) weighted terms that sum to `rewards`. The manifest names them for each task.",
+    "raw_actions": "(T, A) the policy's Gaussian samples, before clipping.",
+    "policy_means": "(T, A) the means of those samples.",
+    "policy_stds": "(T, A) their standard deviations.",
+    "log_probs": "(T) the log-density of `raw_actions`.",
+    "value_steps": "The steps at which the expert's value was measured.",
+    "values": "The expert's discounted return from the state at each of `value_steps`.",
+    "sim_states": "(T + 1, S) the poses or joint positions that a renderer needs.",
+    "attributes": "Facts of the scene, as JSON text.",
+}
+VIDEOS = {
+    "episode_id": "The episode shown.",
+    "video": "An MP4 as `bytes` and `path`. Frame t is observation t.",
+}

@@ -1,0 +1,34 @@
+"""Markdown in which users' text stays text."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+_ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
+_SPECIAL = re.compile(r"[\\`*\[\]|#!~$<>&]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )|:(?=//)")
+_CODE_SPAN = re.compile(r"(`[\w.-]+`)")
+
+
+def text(value: object) -> str:
+    """``value`` on one line, with nothing in it that Markdown or HTML would act on."""
+    line = "".join(c if c.isprintable() else " " for c in str(value)).strip()
+    return _SPECIAL.sub(lambda found: _ENTITIES.get(found[0], "\\" + found[0]), line)
+
+
+def sentence(value: str) -> str:
+    """As :func:`text`, but a single word in backticks is shown as code."""
+    parts = _CODE_SPAN.split(value)
+    spaced = (" " * p.startswith(" ") + text(p) + " " * p.endswith(" ") for p in parts)
+    return "".join(
+        part if number % 2 else plain for number, (part, plain) in enumerate(zip(parts, spaced, strict=True))
+    )
+
+
+def code_block(code: str, language: str = "") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+    return f"{fence}{language}\n{code}\n{fence}"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [map(text, header), ["---"] * len(header)]
+    lines += [["-" if cell in (None, "-") else sentence(str(cell)) for cell in row] for row in rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

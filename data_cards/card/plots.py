@@ -1,0 +1,159 @@
+"""The card's three figures."""
+
+import io
+import itertools
+import textwrap
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from data_cards.card.facts import Facts
+from data_cards.reader import Dataset
+from data_cards.records import Episode, Floats, Pair
+
+_BLUE, _ORANGE = "#0072b2", "#e69f00"
+_PANELS, _ROWS, _DOTS, _SAMPLES = 4, 10, 150, 3
+_BODIES = {"hand": ("-", 1.3), "object": (":", 2.6), "cube0": (":", 2.6), "cube1": (":", 2.6)}
+_STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+
+
+def png(draw: Callable[[], Figure]) -> bytes:
+    """A figure's bytes, which do not depend on the user's Matplotlib settings."""
+    content = io.BytesIO()
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
+        draw().savefig(content, format="png", dpi=100, metadata={"Software": None})
+    return content.getvalue()
+
+
+def returns_figure(facts: Facts) -> Figure:
+    """Each policy's returns, best first."""
+    tasks: dict[str, dict[str, list[float]]] = {}
+    for (task, policy), record in sorted(facts.policies.items(), key=lambda item: -np.mean(item[1].returns or 0)):
+        if record.returns:
+            tasks.setdefault(task, {})[policy.removeprefix(f"{task}/")] = record.returns
+    tasks = dict(sorted(tasks.items()))
+    figure, panels = _panels({task: list(group) for task, group in tasks.items()}, "Episode return by behaviour policy")
+    jitter = np.random.default_rng(0).uniform(-0.25, 0.25, _DOTS)
+    for axes, group in zip(panels, tasks.values(), strict=False):
+        shown = list(group.values())[:_ROWS]
+        dots = [
+            (value, row + dy) for row, returns in enumerate(shown) for value, dy in zip(returns, jitter, strict=False)
+        ]
+        axes.plot(*np.transpose(dots), ".", color=_BLUE, alpha=0.4, markersize=5)
+        axes.plot([np.mean(returns) for returns in shown], range(len(shown)), "|", color="black", markersize=14)
+    return figure
+
+
+def reasons_figure(reasons: Mapping[str, Counter[str]], labels: str) -> Figure:
+    """How often each reason is given, by task."""
+    common = {task: dict(counts.most_common()) for task, counts in sorted(reasons.items())}
+    figure, panels = _panels({task: list(counts) for task, counts in common.items()}, f"Reasons given in {labels}")
+    for axes, counts in zip(panels, common.values(), strict=False):
+        shown = list(counts.values())[:_ROWS]
+        axes.barh(range(len(shown)), shown, color=_BLUE, height=0.6)
+    return figure
+
+
+def _panels(rows: Mapping[str, Sequence[str]], title: str) -> tuple[Figure, list[Axes]]:
+    """A panel for each of the first tasks, with its named rows. Margins are fixed, as fitting them is slow."""
+    shown = dict(itertools.islice(rows.items(), _PANELS))
+    columns = min(len(shown), 2)
+    lines, height = -(-len(shown) // columns), 0.3 + 0.22 * min(max(map(len, shown.values())), _ROWS)
+    figure = Figure(figsize=(9, total := lines * (height + 0.65) + 0.4))
+    more = f" (the first {len(shown)} of {len(rows)} tasks)" if len(rows) > len(shown) else ""
+    figure.suptitle(_short(title, 70) + more, y=1 - 0.08 / total, fontsize=11)
+    panels = []
+    for number, (task, names) in enumerate(shown.items()):
+        line, column = divmod(number, columns)
+        bottom = (0.35 + (lines - 1 - line) * (height + 0.65)) / total
+        axes = figure.add_axes((column / columns + 0.19, bottom, 1 / columns - 0.21, height / total))
+        axes.set_yticks(range(len(names[:_ROWS])), [_short(name, 22) for name in names[:_ROWS]])
+        axes.set_ylim(len(names[:_ROWS]) - 0.4, -0.6)
+        axes.set_title(_short(task, 26) + (f" (top {_ROWS} of {len(names)})" if len(names) > _ROWS else ""), y=1)
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        panels.append(axes)
+    return figure, panels
+
+
+def samples_figure(dataset: Dataset, labels: str) -> Figure:
+    """The first pairs that have a winner: paths where the observations name a hand, and otherwise signals."""
+    split = next(split for split in dataset.splits if dataset.pairs(split, labels))
+    pairs = _first_pairs(dataset, split, labels)
+    names = {name for pair in pairs for name in (pair.episode_a, pair.episode_b)}
+    stream = dataset.iter_episodes(split, tasks={pair.task for pair in pairs}, arrays=["observations"])
+    episodes = {e.episode_id: e for e in itertools.islice((e for e in stream if e.episode_id in names), len(names))}
+    figure = Figure(figsize=(9, 6))
+    figure.subplots_adjust(left=0.09, right=0.98, top=0.85, bottom=0.15, wspace=0.38, hspace=0.3)
+    legend = {"winner": Line2D([], [], color=_BLUE), "loser": Line2D([], [], color=_ORANGE)}
+    for pair, column in zip(pairs, figure.subplots(2, len(pairs), squeeze=False).T, strict=True):
+        sides = [(episodes[pair.episode_a], pair.start_a), (episodes[pair.episode_b], pair.start_b)]
+        segments = [_columns(dataset, *side, pair.length) for side in (sides if pair.label >= 0.5 else sides[::-1])]
+        if all(f"hand_{axis}" in segments[0] for axis in "xyz"):
+            legend |= _draw_paths(column, segments)
+        else:
+            _draw_signals(column, segments)
+        verdict = "a tie" if pair.label == 0.5 else f'"{pair.reason}"' if pair.reason else ""
+        column[0].set_title("\n".join([_short(pair.task, 32), *textwrap.wrap(verdict, 34, max_lines=2)]), y=1.03)
+        for axis in (axis for axes in column for axis in (axes.xaxis, axes.yaxis)):
+            axis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
+    figure.suptitle(f"Sample pairs from {split}", fontsize=11)
+    figure.legend(legend.values(), legend, loc="lower center", ncols=len(legend), frameon=False)
+    return figure
+
+
+def _first_pairs(dataset: Dataset, split: str, labels: str) -> list[Pair]:
+    tasks = dataset.tasks(split)
+    groups = itertools.islice(filter(None, (dataset.pairs(split, labels, tasks=[task]) for task in tasks)), _SAMPLES)
+    firsts = [sorted(group, key=lambda pair: pair.label == 0.5)[:_SAMPLES] for group in groups]
+    return [pair for turn in itertools.zip_longest(*firsts) for pair in turn if pair][:_SAMPLES]
+
+
+def _columns(dataset: Dataset, episode: Episode, start: int, length: int) -> dict[str, Floats]:
+    """A segment's observation columns, and then its action columns, by name."""
+    task, span = dataset.manifest.tasks[episode.task], slice(start, start + length)
+    values = [*episode.observations[span].T, *episode.actions[span].T]
+    return dict(zip([*task.observation_fields, *task.action_fields], values, strict=True))
+
+
+def _draw_paths(column: Sequence[Axes], segments: Sequence[Mapping[str, Floats]]) -> dict[str, Line2D]:
+    """The view from above and from the side. Returns entries for the legend."""
+    along = max("xy", key=lambda axis: np.ptp(np.concatenate([segment[f"hand_{axis}"] for segment in segments])))
+    legend = {}
+    for axes, (across, up) in zip(column, ("xy", f"{along}z"), strict=True):
+        axes.set(xlabel=f"{across} (m)", ylabel=f"{up} (m)")
+        for segment, color in zip(segments, (_BLUE, _ORANGE), strict=True):
+            for body, (line, width) in _BODIES.items():
+                if f"{body}_{across}" in segment and f"{body}_{up}" in segment:
+                    style = {"linestyle": line, "linewidth": width, "marker": "o" if body == "hand" else "s"}
+                    x, y = segment[f"{body}_{across}"], segment[f"{body}_{up}"]
+                    axes.plot(x, y, color=color, markevery=[len(x) - 1], **style)  # type: ignore[arg-type]
+                    name = f"{body.rstrip('01')}, and where it ends"
+                    legend[name] = Line2D([], [], color="gray", **style)  # type: ignore[arg-type]
+            if f"goal_{across}" in segment and f"goal_{up}" in segment:
+                axes.plot(segment[f"goal_{across}"][-1], segment[f"goal_{up}"][-1], "*", color=color, markersize=11)
+                legend["goal"] = Line2D([], [], color="gray", marker="*", linestyle="", markersize=11)
+    return legend
+
+
+def _draw_signals(column: Sequence[Axes], segments: Sequence[Mapping[str, Floats]]) -> None:
+    """The first and the last column over time."""
+    names = list(segments[0])
+    for axes, name in zip(column, (names[0], names[-1]), strict=True):
+        axes.set(xlabel="step", ylabel=_short(name, 24))
+        for segment, color in zip(segments, (_BLUE, _ORANGE), strict=True):
+            axes.plot(segment[name], color=color, linewidth=1)
+
+
+def _short(name: str, width: int) -> str:
+    line = "".join(character if character.isprintable() else " " for character in name)
+    return line if len(line) <= width else f"{line[: width - 1]}…"

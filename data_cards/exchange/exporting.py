@@ -1,0 +1,90 @@
+"""``pref-gen export``: pairs as a CSV table, or with their segments as an ``.npz`` pair file."""
+
+import csv
+import io
+import os
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from data_cards.errors import PrefkitError
+from data_cards.files import write_atomically
+from data_cards.names import DEFAULT_LABELS
+from data_cards.reader import Dataset, as_dataset
+from data_cards.records import Pair
+from data_cards.spreadsheet import escape_cell
+from data_cards.validation import check_pairs
+
+_CSV_COLUMNS = (
+    *("pair_id", "choice", "reason", "reason_key", "label", "split", "task", "instruction"),
+    *("episode_a", "start_a", "episode_b", "start_b", "length", "score_a", "score_b", "annotator"),
+)
+
+
+def export_pairs(
+    source: Dataset | str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    labels: str = DEFAULT_LABELS,
+    split: str | None = None,
+    tasks: Collection[str] | None = None,
+    overwrite: bool = False,
+) -> int:
+    """Write a label set to ``out``, in the form that its suffix names, and return the number of pairs.
+
+    A ``.csv`` has a row for each pair, of every split unless one is named. An ``.npz`` has the segments of one task
+    and one split, by default ``train``, and its label 1 means that the *second* segment won.
+    """
+    path = Path(out).expanduser()
+    if (suffix := path.suffix.lower()) not in (".csv", ".npz"):
+        raise PrefkitError(f"Cannot tell which form to write from {path}. End --out in .csv or .npz.")
+    if path.exists() and not overwrite:
+        raise PrefkitError(f"{path} exists. Choose another --out, or add --overwrite to replace it.")
+    dataset = as_dataset(source)
+    splits = [split] if split else dataset.splits if suffix == ".csv" else ["train"]
+    pairs = {name: dataset.pairs(name, labels, tasks=tasks) for name in splits}
+    if not (count := sum(map(len, pairs.values()))):
+        raise PrefkitError(
+            f"The label set {labels!r} has no such pairs in {', '.join(splits)}. "
+            "`pref-gen inspect` shows its splits and tasks."
+        )
+    write_atomically(path, _csv(pairs) if suffix == ".csv" else _npz(dataset, splits[0], pairs[splits[0]]))
+    return count
+
+
+def _csv(pairs: Mapping[str, Sequence[Pair]]) -> bytes:
+    text = io.StringIO(newline="")
+    writer = csv.writer(text)
+    writer.writerow(_CSV_COLUMNS)
+    for split, group in pairs.items():
+        for pair in group:
+            added = {"split": split, "choice": "tie" if pair.label == 0.5 else "a" if pair.label > 0.5 else "b"}
+            cells = (added[name] if name in added else getattr(pair, name) for name in _CSV_COLUMNS)
+            writer.writerow(escape_cell(cell) if isinstance(cell, str) else cell for cell in cells)
+    return text.getvalue().encode("utf-8-sig")  # Without the byte-order mark, Excel does not read UTF-8.
+
+
+def _npz(dataset: Dataset, split: str, pairs: Sequence[Pair]) -> bytes:
+    if len(tasks := list(dict.fromkeys(pair.task for pair in pairs))) > 1:
+        raise PrefkitError(f"An .npz file holds one task, and {split} has {', '.join(tasks)}. Choose one with --tasks.")
+    if len(lengths := {pair.length for pair in pairs}) > 1:
+        raise PrefkitError(
+            f"An .npz file holds segments of one length, and these have {min(lengths)} to {max(lengths)} steps. "
+            "Export a .csv instead."
+        )
+    episodes = {e.episode_id: e for e in dataset.iter_episodes(split, tasks=tasks, arrays=["observations", "rewards"])}
+    check_pairs(dataset, pairs, {name: (episode.task, len(episode)) for name, episode in episodes.items()})
+    columns = {"obs": "observations", "action": "actions"}
+    if all(episode.rewards is not None for episode in episodes.values()):
+        columns["reward"] = "rewards"
+    (length,) = lengths
+    sides = {1: [(p.episode_a, p.start_a) for p in pairs], 2: [(p.episode_b, p.start_b) for p in pairs]}
+    arrays = {
+        f"{key}_{side}": np.stack([getattr(episodes[name], column)[start : start + length] for name, start in segments])
+        for key, column in columns.items()
+        for side, segments in sides.items()
+    }
+    content = io.BytesIO()
+    np.savez(content, **arrays, label=np.array([1 - pair.label for pair in pairs], dtype=np.float32))
+    return content.getvalue()

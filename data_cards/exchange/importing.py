@@ -1,0 +1,169 @@
+"""``pref-gen import``: an ``.npz`` pair file becomes one task of one split."""
+
+import hashlib
+import os
+import shlex
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from data_cards.console import notice
+from data_cards.draft import Draft, edit_dataset
+from data_cards.errors import PrefkitError
+from data_cards.exchange.npz import PairFile, read_pair_file
+from data_cards.exchange.settings import ImportSettings
+from data_cards.exchange.storing import episode_files, numbered_task, pair_files
+from data_cards.manifest import MANIFEST, GeneratorInfo, LabelSetInfo, Manifest, PolicyInfo, package_versions
+from data_cards.names import DEFAULT_LABELS
+from data_cards.reader import Dataset
+from data_cards.records import Episode, Pair
+from data_cards.writer import create_dataset
+
+_GENERATOR = "import"
+_POLICY = "unknown"
+_NOTE = (
+    "Each imported segment is stored as an episode of its own, without a final observation. What the files do not "
+    "hold is null, and they do not say which policy acted. Their `label` names the second segment, and was reversed."
+)
+
+
+@dataclass(frozen=True)
+class _Import:
+    settings: ImportSettings
+    arrays: PairFile
+    record: dict[str, Any]
+    """What the manifest says of the file."""
+    command: str
+
+
+def import_npz(
+    file: str | os.PathLike[str], out: str | os.PathLike[str], settings: ImportSettings, *, overwrite: bool = False
+) -> Dataset:
+    """Import a pair file of CPL, IPL or Preference Transformer, whose label 1 means that the *second* segment won.
+
+    Where ``out`` holds an earlier import, this adds a split or a task to it. With ``overwrite`` it starts a new
+    dataset instead, and the old one is moved aside.
+    """
+    path, root = Path(file).expanduser(), Path(out).expanduser()
+    arrays = read_pair_file(path, max_gb=settings.max_gb, tie_label=settings.tie_label)
+    with path.open("rb") as stream:
+        digest = hashlib.file_digest(stream, "sha256").hexdigest()
+    record = {"file": path.name, "sha256": digest, **settings.model_dump(exclude={"max_gb"})}
+    job = _Import(settings, arrays, record, settings.command(f"pref-gen import {shlex.quote(path.name)} --out DIR"))
+    if (root / MANIFEST).exists() and not overwrite:
+        with edit_dataset(root) as draft:
+            if _is_new(draft.dataset, job):
+                _add(draft, job)
+        return draft.dataset
+    generator = GeneratorInfo(name=_GENERATOR, settings={"imports": [record]})
+    manifest = Manifest(generator=generator, versions=package_versions(["numpy", "pyarrow"]), notes=[_NOTE])
+    manifest.policies[_POLICY] = PolicyInfo(description="Not recorded in the imported files.")
+    with create_dataset(root, manifest, overwrite=overwrite) as writer:
+        if writer.complete:
+            return writer.dataset
+        _add(writer, job)
+        return writer.commit()
+
+
+def _is_new(dataset: Dataset, job: _Import) -> bool:
+    """Whether the file has yet to be added to ``dataset``. One that does not belong there is an error."""
+    generator, task, split = dataset.manifest.generator, job.settings.task, job.settings.split
+    fix = "Choose another --out, or add --overwrite to start again."
+    if generator.name != _GENERATOR:
+        raise PrefkitError(f"{dataset.root} holds a {generator.name} dataset, which takes no imports. {fix}")
+    if any(old | {"file": job.record["file"]} == job.record for old in generator.settings["imports"]):
+        notice(f"{dataset.root} already holds this file as {split}.")
+        return False
+    if task in dataset.tasks(split):
+        raise PrefkitError(f"{dataset.root} already has {split} pairs of {task}. Name another --split or --task. {fix}")
+    if (known := dataset.manifest.tasks.get(task)) is not None:
+        widths = (job.arrays.observations[0].shape[2], job.arrays.actions[0].shape[2])
+        if widths != (old := (len(known.observation_fields), len(known.action_fields))):
+            raise PrefkitError(
+                f"This file's observations and actions are {widths[0]} and {widths[1]} wide, and those of {task} in "
+                f"{dataset.root} are {old[0]} and {old[1]}. Name another --task."
+            )
+        if job.settings.instruction not in (None, known.instruction):
+            raise PrefkitError(f"{task} already has the instruction {known.instruction!r}. Leave out --instruction.")
+    return True
+
+
+def _add(draft: Draft, job: _Import) -> None:
+    manifest, settings, split = draft.manifest, job.settings, job.settings.split
+    known = manifest.tasks.get(settings.task)
+    instruction = known.instruction if known else settings.instruction or settings.task
+    elsewhere = {
+        episode.episode_id
+        for other in (draft.dataset.splits if known else ())
+        if "train" in (split, other)
+        for episode in draft.dataset.iter_episodes(other, tasks=[settings.task], arrays=())
+    }
+    episodes, pairs = _records(job, instruction, elsewhere)
+    manifest.tasks.setdefault(settings.task, numbered_task(instruction, episodes[0]))
+    for file in episode_files(split, episodes, draft.next_index("episodes", split)):
+        draft.add_file(file)
+    for file in pair_files(DEFAULT_LABELS, split, pairs, draft.next_index(DEFAULT_LABELS, split)):
+        draft.add_file(file)
+    if job.record not in (imports := manifest.generator.settings["imports"]):
+        imports.append(job.record)
+    annotators = ", ".join(dict.fromkeys(record["annotator"] for record in imports))
+    manifest.label_sets[DEFAULT_LABELS] = LabelSetInfo(origin="import", annotator=annotators)
+    manifest.generator.command = " && ".join(filter(None, [manifest.generator.command, job.command]))
+
+
+def _records(job: _Import, instruction: str, elsewhere: Collection[str]) -> tuple[list[Episode], list[Pair]]:
+    """The file's distinct segments, and one pair for each of its rows, in order.
+
+    Ids come from content. So a pair that the file repeats, or a segment that is in ``elsewhere``, gets a copy of
+    the segment, told apart by the attribute ``copy``.
+    """
+    arrays, settings = job.arrays, job.settings
+    episodes: dict[str, Episode] = {}
+    pairs: list[Pair] = []
+    latest: dict[tuple[str, str], Episode] = {}
+    shared = 0
+    for row, second_wins in enumerate(arrays.second_wins.tolist()):
+        a, b = (_segment(job, row, side, elsewhere) for side in (0, 1))
+        shared += bool(a.attributes or b.attributes)
+        if (key := (a.episode_id, b.episode_id)) in latest:
+            b = _next_copy(latest[key], elsewhere)
+        latest[key] = b
+        episodes |= {a.episode_id: a, b.episode_id: b}
+        pair = Pair(
+            task=settings.task,
+            instruction=instruction,
+            episode_a=a.episode_id,
+            start_a=0,
+            episode_b=b.episode_id,
+            start_b=0,
+            length=len(a),
+            label=1 - second_wins,
+            annotator=settings.annotator,
+        )
+        pairs.append(pair)
+    if shared:
+        notice(
+            f"warning: {shared} of the {len(pairs)} pairs in {job.record['file']} have a segment that is both in train "
+            "and in another split. They are imported as they are, so accuracy there partly measures memory."
+        )
+    return list(episodes.values()), pairs
+
+
+def _segment(job: _Import, row: int, side: int, elsewhere: Collection[str]) -> Episode:
+    arrays = job.arrays
+    episode = Episode(
+        task=job.settings.task,
+        policy=_POLICY,
+        observations=arrays.observations[side][row],
+        actions=arrays.actions[side][row],
+        rewards=None if arrays.rewards is None else arrays.rewards[side][row],
+    )
+    return _next_copy(episode, elsewhere) if episode.episode_id in elsewhere else episode
+
+
+def _next_copy(episode: Episode, taken: Collection[str]) -> Episode:
+    while True:
+        episode = replace(episode, attributes={"copy": episode.attributes.get("copy", 0) + 1}, episode_id="")
+        if episode.episode_id not in taken:
+            return episode

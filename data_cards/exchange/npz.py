@@ -1,0 +1,135 @@
+"""Reading the ``.npz`` pair files of CPL, IPL and Preference Transformer, without trusting them."""
+
+import math
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from data_cards.console import notice
+from data_cards.errors import PrefkitError
+from data_cards.records import Floats
+
+_REQUIRED = ("obs_1", "obs_2", "action_1", "action_2", "label")
+_REWARDS = ("reward_1", "reward_2")
+_Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class PairFile:
+    """N pairs of segments of T steps. Each tuple holds the first side, then the second."""
+
+    observations: tuple[Floats, Floats]
+    actions: tuple[Floats, Floats]
+    rewards: tuple[Floats, Floats] | None
+    second_wins: Floats
+    """(N,) the probability that the **second** segment is preferred."""
+
+
+def read_pair_file(path: Path, *, max_gb: float, tie_label: float | None = None) -> PairFile:
+    """Read a pair file. Sizes, types and shapes are checked from its headers, before anything is unpacked."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if (size := sum(member.file_size for member in archive.infolist())) > max_gb * 1e9:
+                raise PrefkitError(
+                    f"{path} would unpack to {size / 1e9:.3g} GB, past the limit of {max_gb:g} GB. "
+                    "If you trust it and have the memory, raise --max-gb."
+                )
+            members = {m.filename.removesuffix(".npy"): m for m in archive.infolist() if m.filename.endswith(".npy")}
+            shapes = {key: _shape(path, archive, key, member) for key, member in members.items()}
+            keys = _check_shapes(path, shapes)
+            arrays = {key: _numbers(path, archive, key, members[key]) for key in keys}
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise PrefkitError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, TokenError, ValueError) as error:
+        raise PrefkitError(
+            f"{path} is damaged, or is not an .npz file ({error}). Fetch it again, or save it with numpy.savez."
+        ) from None
+    if unused := sorted(set(shapes) - set(keys)):
+        notice(f"These arrays of {path.name} are not imported: {', '.join(map(repr, unused))}.")
+    return PairFile(
+        observations=(arrays["obs_1"], arrays["obs_2"]),
+        actions=(arrays["action_1"], arrays["action_2"]),
+        rewards=(arrays["reward_1"], arrays["reward_2"]) if "reward_1" in arrays else None,
+        second_wins=_labels(path, arrays["label"], tie_label),
+    )
+
+
+def _shape(path: Path, archive: zipfile.ZipFile, key: str, member: zipfile.ZipInfo) -> _Shape:
+    with archive.open(member) as file:
+        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        shape, _, dtype = read_header(file)
+    if dtype.hasobject:
+        raise PrefkitError(
+            f"{path}: {key!r} holds pickled objects, which can run code when loaded. Save it as an array of numbers."
+        )
+    if key in (*_REQUIRED, *_REWARDS) and dtype.kind not in "biuf":
+        raise PrefkitError(f"{path}: {key} holds {dtype}. Save it as an array of real numbers.")
+    if math.prod(shape) * dtype.itemsize > member.file_size:
+        raise ValueError(f"{key!r} claims the shape {shape}, and holds only {member.file_size} bytes")
+    return tuple(shape)
+
+
+def _check_shapes(path: Path, shapes: dict[str, _Shape]) -> tuple[str, ...]:
+    """The keys to read, once their shapes are known to fit together."""
+    if missing := [key for key in _REQUIRED if key not in shapes]:
+        found = ", ".join(map(repr, list(shapes)[:12])) or "no arrays"
+        raise PrefkitError(
+            f"{path} lacks {', '.join(missing)}. It has {found}; a pair file has {', '.join(_REQUIRED)}."
+        )
+    for key in ("obs_1", "action_1"):
+        if len(shapes[key]) != 3 or min(shapes[key]) < 1:
+            raise PrefkitError(
+                f"{path}: {key} has shape {shapes[key]}. It should be (pairs, steps, width), none of them 0."
+            )
+    pairs, steps, _ = shapes["obs_1"]
+    allowed: dict[str, list[_Shape]] = {
+        "obs_2": [shapes["obs_1"]],
+        "action_1": [(pairs, steps, shapes["action_1"][2])],
+        "action_2": [shapes["action_1"]],
+        "label": [(pairs,), (pairs, 1), (pairs, 2)],
+    }
+    if all(key in shapes for key in _REWARDS):
+        allowed |= {key: [(pairs, steps), (pairs, steps, 1)] for key in _REWARDS}
+    for key, options in allowed.items():
+        if shapes[key] not in options:
+            raise PrefkitError(
+                f"{path}: {key} has shape {shapes[key]}, which does not match the other arrays. "
+                f"With obs_1 of {shapes['obs_1']}, it should be {options[0]}."
+            )
+    return ("obs_1", *allowed)
+
+
+def _numbers(path: Path, archive: zipfile.ZipFile, key: str, member: zipfile.ZipInfo) -> Floats:
+    with archive.open(member) as file, np.errstate(over="ignore"):
+        stored: NDArray[Any] = npy.read_array(file, allow_pickle=False)
+        array: Floats = stored.astype(np.float64 if key == "label" else np.float32, copy=False)
+    if not (finite := np.isfinite(array)).all():
+        index = tuple(int(i) for i in np.unravel_index(finite.argmin(), array.shape))
+        raise PrefkitError(
+            f"{path}: {key}{list(index)} is {stored[index]}, not a finite float32. Fix or remove pair {index[0]}."
+        )
+    return array.reshape(array.shape[:2]) if key in _REWARDS else array
+
+
+def _labels(path: Path, labels: Floats, tie_label: float | None) -> Floats:
+    if labels.shape[1:] == (2,):  # Preference Transformer's own form: one probability for each side.
+        if (wrong := np.flatnonzero(~np.isclose(labels.sum(axis=1), 1))).size:
+            raise PrefkitError(f"{path}: label[{wrong[0]}] is {labels[wrong[0]].tolist()}. It should sum to 1.")
+        labels = labels[:, 1]
+    labels = labels.ravel()
+    if tie_label is not None:
+        labels = np.where(labels == tie_label, 0.5, labels)
+    if (wrong := np.flatnonzero((labels < 0) | (labels > 1))).size:
+        value = labels[wrong[0]]
+        raise PrefkitError(
+            f"{path}: label[{wrong[0]}] is {value:g}, outside 0-1. Use 0 where the first segment won, 1 where the "
+            f"second did and 0.5 for a tie. If {value:g} marks a tie in this file, add --tie-label {value:g}."
+        )
+    return labels

@@ -1,0 +1,39 @@
+"""The settings of ``pref-gen import``."""
+
+from pydantic import Field, field_validator
+
+from data_cards.errors import unknown_name
+from data_cards.names import SPLITS, task_name
+from data_cards.settings import Settings
+
+
+class ImportSettings(Settings):
+    """What an ``.npz`` pair file does not say about itself."""
+
+    task: str = Field(description="A name for the file's task. [required]")
+    split: str = Field("train", description=f"One of {', '.join(SPLITS)}.")
+    instruction: str | None = Field(None, min_length=1, description="The task as a sentence. [default: its name]")
+    annotator: str = Field("unknown", min_length=1, description="Who or what gave the labels.")
+    tie_label: float | None = Field(None, description="A value outside 0-1, such as -1, that marks a tie in the file.")
+    max_gb: float = Field(4.0, gt=0, description="Refuse a file that would unpack to more gigabytes than this.")
+
+    @field_validator("task")
+    @classmethod
+    def _one_task(cls, task: str) -> str:
+        if not (name := task_name(task)) or "," in name or not name.isprintable():
+            raise ValueError("should be one name, without commas")
+        return name
+
+    @field_validator("split")
+    @classmethod
+    def _known_split(cls, split: str) -> str:
+        if split not in SPLITS:
+            raise unknown_name("split", split, SPLITS)
+        return split
+
+    @field_validator("tie_label")
+    @classmethod
+    def _not_a_preference(cls, value: float | None) -> float | None:
+        if value is not None and 0 <= value <= 1 and value != 0.5:
+            raise ValueError("should be outside 0-1")
+        return value

@@ -1,0 +1,119 @@
+"""``pref-gen push``: a dataset's folder becomes a repository, without losing what only the Hub has."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from data_cards.card import write_card
+from data_cards.card.header import configs
+from data_cards.card.kept import CARD, Kept, read_kept
+from data_cards.console import notice
+from data_cards.draft import Draft
+from data_cards.errors import PrefkitError
+from data_cards.hub.repository import PushResult, Repository
+from data_cards.manifest import MANIFEST, LabelSetInfo, Manifest, read_manifest
+from data_cards.names import DEFAULT_LABELS, SPLITS, label_config
+from data_cards.reader import Dataset, open_dataset
+from data_cards.validation import validate
+
+
+def push_dataset(
+    folder: str | os.PathLike[str], repo_id: str, *, public: bool = False, dry_run: bool = False
+) -> PushResult:
+    """Validate a dataset and upload its card, its manifest and the files that the manifest lists, as one commit.
+
+    Files of an earlier push that the dataset no longer has are deleted. A label set that only the Hub has stays,
+    in the manifest and the card too. After a failure, calling this again sends only what has not arrived.
+    """
+    dataset = open_dataset(Path(folder))
+    if problems := validate(dataset):
+        raise PrefkitError(f"{dataset.root} is not valid, so nothing was pushed. {problems[0]}")
+    repository = Repository(repo_id, "dataset", public=public, dry_run=dry_run)
+    if MANIFEST not in repository.files and not repository.is_blank:
+        raise PrefkitError(f"{repo_id} holds something other than a prefkit dataset. Push to another name.")
+    remote = _remote(repository) if MANIFEST in repository.files else None
+    manifest = dataset.manifest.model_copy(deep=True)
+    files = {path: dataset.root / path for path in (*manifest.files, MANIFEST, CARD)}
+    if remote is not None:
+        files |= _keep_label_sets(repository, remote, dataset, manifest)
+    kept = local = read_kept(dataset.root / CARD)
+    if CARD in repository.files:
+        kept = _with_hub_edits(local, read_kept(repository.download(CARD)))
+    with TemporaryDirectory() as staging:
+        if kept != local or local.metadata.get("configs") != configs(manifest):
+            files = _restage(Draft(Path(staging), manifest), files, kept)
+        if public and not manifest.license and "license" not in kept.metadata:
+            notice(f"warning: the card names no licence. Choose one: pref-gen card {dataset.root} --license ID")
+        return repository.push(files, stale=remote.manifest.files if remote else ())
+
+
+def _remote(repository: Repository) -> Dataset:
+    """The Hub's dataset. Only the files that are downloaded can be read."""
+    root = repository.download(MANIFEST).parent
+    return Dataset(root, read_manifest(root))
+
+
+def _keep_label_sets(repository: Repository, remote: Dataset, local: Dataset, manifest: Manifest) -> dict[str, Path]:
+    """Add to ``manifest`` the label sets that only the Hub has, and return their files."""
+    files: dict[str, Path] = {}
+    for name, info in remote.manifest.label_sets.items():
+        config = label_config(name)
+        paths = [path for path in remote.manifest.shards(config) if path in repository.files]
+        changed = [path for path in paths if local.manifest.files.get(path) != remote.manifest.files[path]]
+        if not changed or (name in local.label_sets and _may_replace(name, info, local.manifest.label_sets[name])):
+            continue
+        downloaded = {path: repository.download(path) for path in paths}
+        fix = f"Push to another name, or first delete {config}/ on the Hub."
+        if name in local.label_sets:
+            here = _rows(local, local.manifest.shards(config), "pair_id", "label")
+            if lost := _rows(remote, paths, "pair_id", "label") - here:
+                raise PrefkitError(f"{name!r} on the Hub has {len(lost)} people's labels that this folder lacks. {fix}")
+            continue
+        for split in SPLITS:
+            shards = [path for path in remote.manifest.shards(config, split) if path in downloaded]
+            used = _rows(remote, shards, "episode_a") | _rows(remote, shards, "episode_b")
+            if used and used - _rows(local, local.manifest.shards("episodes", split), "episode_id"):
+                raise PrefkitError(
+                    f"Only the Hub has the label set {name!r}, and this push would delete its episodes. {fix}"
+                )
+        notice(f"Keeping the label set {name!r}, which only the Hub has.")
+        manifest.label_sets[name] = info
+        manifest.files |= {path: remote.manifest.files[path] for path in paths}
+        files |= downloaded
+    return files
+
+
+def _may_replace(name: str, hub: LabelSetInfo, local: LabelSetInfo) -> bool:
+    """Whether the Hub's labels came with its episodes, can be made again, or are an earlier state of the local ones."""
+    if name == DEFAULT_LABELS or hub.origin == "teacher":
+        return True
+    same_journal = "journal" in hub.settings and hub.settings["journal"] == local.settings.get("journal")
+    return same_journal and hub.settings.get("journal_entries", 0) <= local.settings.get("journal_entries", 0)
+
+
+def _rows(dataset: Dataset, paths: list[str], *columns: str) -> set[tuple[object, ...]]:
+    tables = (dataset.read_table(path, list(columns)).to_pydict() for path in paths)
+    return {row for table in tables for row in zip(*table.values(), strict=True)}
+
+
+def _with_hub_edits(local: Kept, hub: Kept) -> Kept:
+    """What the user wrote, taken from the Hub's card wherever the folder's says nothing."""
+    return replace(local, section=local.section or hub.section, metadata=hub.own_metadata | local.metadata)
+
+
+def _restage(draft: Draft, files: Mapping[str, Path], kept: Kept) -> dict[str, Path]:
+    """Write a new card and manifest in the draft's own folder, leaving the user's as it is."""
+    for path in draft.manifest.files:
+        (link := draft.root / path).parent.mkdir(exist_ok=True)
+        try:
+            link.symlink_to(files[path].resolve())
+        except OSError:
+            shutil.copyfile(files[path], link)
+    if kept.edited:
+        notice("The card has to be written anew for this push, so edits outside its own section are not uploaded.")
+    write_card(draft, kept)
+    draft.manifest.save(draft.root)
+    return {path: draft.root / path for path in (*draft.manifest.files, MANIFEST, CARD)}

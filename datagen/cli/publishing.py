@@ -1,0 +1,25 @@
+"""``pref-gen card`` and ``pref-gen push``."""
+
+from typing import Annotated
+
+import typer
+
+import data_cards
+from data_cards.commands import JsonFlag
+from data_cards.hub.cli import LICENSE_HELP, DryRun, Public, RepoId, print_push
+from datagen.cli.audit import Intended
+from datagen.cli.options import Folder
+
+
+def card(
+    folder: Folder, license: Annotated[str | None, typer.Option(help=LICENSE_HELP)] = None, intended: Intended = None
+) -> None:
+    """Write a dataset's card again. --license and --intended are stored in its manifest."""
+    print(f"Wrote {data_cards.update_card(folder, license=license, intended=intended)}.")
+
+
+def push(
+    folder: Folder, repo_id: RepoId, public: Public = False, dry_run: DryRun = False, json: JsonFlag = False
+) -> None:
+    """Validate a dataset and upload it to the Hugging Face Hub. Run it again to finish after a failure."""
+    print_push(data_cards.push_dataset(folder, repo_id, public=public, dry_run=dry_run), json=json)
