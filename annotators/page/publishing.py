@@ -1,0 +1,115 @@
+"""Keeping a person's label set in step with their journal, which is the record that counts."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from annotators.label_files import CHOICES, answered
+from annotators.label_sets import edit_labels
+from annotators.page.journal import Entry, Journal
+from annotators.questions import Question, by_split, recorded, stored_pairs, without_reason
+from annotators.settings import LabelSettings
+from data_cards.console import notice
+from data_cards.errors import PrefkitError
+from data_cards.manifest import LabelSetInfo, Manifest, read_manifest
+from data_cards.names import label_config
+from data_cards.reader import Dataset
+
+_PAUSE_SECONDS = 2.0
+_PAUSE_PER_SECOND_OF_WORK = 10
+"""Refreshing a large dataset's card takes a while, and must leave the processor to the clips."""
+
+Snapshot = tuple[int, dict[str, Entry]]
+"""A journal's length, and the answers that stood then."""
+
+
+class Publisher:
+    """Writes the label set ``name`` from the answers in ``journal``."""
+
+    def __init__(self, dataset: Dataset, name: str, settings: LabelSettings, journal: Journal) -> None:
+        self._dataset, self._name, self._journal = dataset, name, journal
+        self._settings = recorded(settings)
+        self._pairs = stored_pairs(dataset)
+        self._explained = stored_pairs(dataset, settings.labels) if settings.reasons_only else None
+        for pair_id in journal.answers.keys() - self._pairs.keys():
+            raise PrefkitError(f"{journal.path} answers {pair_id}, which is no pair of this dataset. Move it back.")
+        self._published = self._published_length(read_manifest(dataset.root), journal.length)
+
+    def publish(self, snapshot: Snapshot) -> None:
+        length, answers = snapshot
+        if length == self._published:
+            return
+        rows, emptied = list(self._rows(answers)), []
+        skipped = sum(entry.choice == "skip" for entry in answers.values())
+        progress = {"journal": self._journal.header.journal, "journal_entries": length, "skipped": skipped}
+        info = LabelSetInfo(origin="people", annotator=self._name, settings=self._settings | progress)
+        with edit_labels(self._dataset) as draft:
+            self._published_length(draft.manifest, length)
+            if rows:
+                draft.add_labels(self._name, info, by_split(rows), replace=True)
+            else:  # Every answer is a skip, or was undone.
+                draft.manifest.label_sets.pop(self._name, None)
+                emptied = draft.manifest.shards(label_config(self._name))
+                draft.manifest.files = {path: f for path, f in draft.manifest.files.items() if path not in emptied}
+        for path in emptied:
+            (self._dataset.root / path).unlink(missing_ok=True)
+        self._published = length
+
+    @contextmanager
+    def following(self, snapshot: Callable[[], Snapshot]) -> Iterator[None]:
+        """Publish now, every few seconds while answers come, and at the end."""
+        stop = threading.Event()
+
+        def follow() -> None:
+            pause, warned = _PAUSE_SECONDS, ""
+            while not stop.wait(pause):
+                began = time.monotonic()
+                try:
+                    self.publish(snapshot())
+                except (PrefkitError, OSError) as error:
+                    if warned != (warned := str(error)):
+                        notice(f"warning: {error} The answers are safe in the journal.")
+                pause = _PAUSE_SECONDS + _PAUSE_PER_SECOND_OF_WORK * (time.monotonic() - began)
+
+        self.publish(snapshot())
+        thread = threading.Thread(target=follow, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+            self.publish(snapshot())
+
+    def _published_length(self, manifest: Manifest, length: int) -> int:
+        """How much of the journal the label set holds. It must hold nothing that the journal lacks."""
+        if (info := manifest.label_sets.get(self._name)) is None:
+            return 0
+        if info.settings.get("journal") != self._journal.header.journal or info.settings["journal_entries"] > length:
+            raise PrefkitError(
+                f"The label set {self._name!r} holds labels that {self._journal.path} does not, and they would be "
+                "lost. Restore the journal that made them, or choose another --name."
+            )
+        return info.settings["journal_entries"]
+
+    def _rows(self, answers: dict[str, Entry]) -> Iterator[Question]:
+        if self._explained is None:
+            for pair_id, entry in answers.items():
+                if (label := CHOICES[entry.choice]) is not None:
+                    yield answered(self._pairs[pair_id], self._name, label, entry.reason)
+        elif any(entry.reason for entry in answers.values()):
+            for pair_id, row in self._explained.items():
+                given = answers.get(pair_id)
+                # A reason stands only while the label is still the one that it was written for.
+                if given and given.choice == winner(row):
+                    yield Question(row.split, replace(row.pair, reason=given.reason, reason_key=None))
+                else:
+                    yield without_reason(row)
+
+
+def winner(question: Question) -> str:
+    """``a``, ``b`` or ``tie``."""
+    label = question.pair.label
+    return "tie" if label == 0.5 else "a" if label > 0.5 else "b"

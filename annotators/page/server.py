@@ -1,0 +1,95 @@
+"""``pref-gen label``: serving the page on loopback for as long as a ``with`` block lasts."""
+
+import errno
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import uvicorn
+
+from annotators.label_sets import Source, open_folder
+from annotators.page.browsing import Browser
+from annotators.page.clips import Renderer, open_clips
+from annotators.page.journal import open_journal
+from annotators.page.publishing import Publisher
+from annotators.page.routes import make_app
+from annotators.page.sitting import Sitting
+from annotators.questions import choose_questions
+from annotators.settings import LabelSettings
+from data_cards.errors import PrefkitError
+from data_cards.reader import Dataset, open_dataset
+
+_HOST = "127.0.0.1"
+_USUAL_PORTS = range(8765, 8865)
+
+
+@contextmanager
+def labelling_page(
+    source: Source, name: str, settings: LabelSettings | None = None, *, render: Renderer | None = None
+) -> Iterator[str]:
+    """Serve the page on which a person labels as ``name``, and yield its address.
+
+    Answers go to a journal at once, and to the label set ``name`` every few seconds and on leaving the block.
+    ``render`` draws a segment as RGB frames (T, H, W, 3); a dataset with videos needs none.
+    """
+    dataset, settings = open_folder(source), settings or LabelSettings()
+    questions = choose_questions(dataset, settings, usual_split="train")
+    explained = dataset.label_set(settings.labels) if settings.reasons_only else None
+    if explained and not (questions := [question for question in questions if question.pair.label != 0.5]):
+        raise PrefkitError(f"These pairs of {explained!r} are all ties, which have no reasons. Choose other --labels.")
+    with ExitStack() as stack:
+        journal = stack.enter_context(open_journal(dataset, name, explained))
+        listener = stack.enter_context(_listen(settings.port))
+        publisher = Publisher(dataset, name, settings, journal)
+        clips = stack.enter_context(open_clips(dataset, questions, render))
+        sitting = Sitting(name, settings, questions, journal, clips)
+        stack.enter_context(publisher.following(sitting.snapshot))
+        if first := sitting.state()["question"]:
+            sitting.clip(first["token"], "left")  # If nothing can be drawn, say so now and not on the page.
+        yield stack.enter_context(_serve(sitting, listener))
+
+
+@contextmanager
+def browsing_page(
+    source: Source, settings: LabelSettings | None = None, *, render: Renderer | None = None
+) -> Iterator[str]:
+    """Serve a page that shows pairs with their labels, reasons and reward terms, and yield its address."""
+    settings = settings or LabelSettings()
+    if settings.reasons_only:
+        raise PrefkitError("--browse asks for nothing, so --reasons-only does not go with it. Leave one out.")
+    dataset = source if isinstance(source, Dataset) else open_dataset(source)
+    questions = choose_questions(dataset, settings, usual_split="train")[: settings.budget]
+    # A download's folder belongs to the Hub's cache, and its files are links into it.
+    local = not (dataset.root / "manifest.json").is_symlink()
+    with (
+        _listen(settings.port) as listener,
+        open_clips(dataset, questions, render, keep=local) as clips,
+        _serve(Browser(dataset, settings.labels, questions, clips), listener) as address,
+    ):
+        yield address
+
+
+def _listen(port: int | None) -> socket.socket:
+    for candidate in _USUAL_PORTS if port is None else [port]:
+        try:
+            return socket.create_server((_HOST, candidate))
+        except OSError as error:
+            cause = "is in use" if error.errno == errno.EADDRINUSE else f"is closed ({os.strerror(error.errno or 0)})"
+    raise PrefkitError(f"Port {candidate} {cause}. Choose another --port, or --port 0 for any free one.")
+
+
+@contextmanager
+def _serve(view: Sitting | Browser, listener: socket.socket) -> Iterator[str]:
+    """The socket already listens, so a request that comes before the server's thread is up just waits."""
+    config = uvicorn.Config(make_app(view), log_config=None, access_log=False, timeout_graceful_shutdown=5, ws="none")
+    server = uvicorn.Server(config)
+    address = f"http://{_HOST}:{listener.getsockname()[1]}/"
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        yield address
+    finally:
+        server.should_exit = True
+        thread.join()

@@ -1,0 +1,33 @@
+// The tables of --browse. Every cell is set as text.
+
+const number = (value) => (value === null ? "–" : value.toFixed(2));
+const verdict = (label) => ({ 1: "A", 0: "B", 0.5: "tie" })[label] ?? `A ${Math.round(label * 100)}%`;
+
+export function showDetails(question) {
+  fill(
+    "judgments",
+    ["Label set", "Prefers", "Score A", "Score B", "Reason"],
+    question.judgments.map((row) => [row.labels, verdict(row.label), ...row.scores.map(number), row.reason ?? "–"]),
+  );
+  const both = (name, cell) => [name, ...question.segments.map(cell)];
+  fill(
+    "facts",
+    ["", "A", "B"],
+    [
+      both("policy", (segment) => segment.policy),
+      both("steps", (segment) => segment.steps.join("–")),
+      both("episode succeeds", (segment) => ({ true: "yes", false: "no" })[segment.success] ?? "–"),
+      both("return", (segment) => number(segment.return)),
+      ...question.segments[0].terms.map(([name], k) => both(name, (segment) => number(segment.terms[k]?.[1] ?? null))),
+    ],
+  );
+}
+
+function fill(id, header, rows) {
+  const line = (tag, cells) => {
+    const row = document.createElement("tr");
+    row.append(...cells.map((textContent) => Object.assign(document.createElement(tag), { textContent })));
+    return row;
+  };
+  document.getElementById(id).replaceChildren(line("th", header), ...rows.map((cells) => line("td", cells)));
+}

@@ -1,0 +1,229 @@
+"""The page's server, over real HTTP. Clips are flat colours that name their segment, to keep these tests quick."""
+
+import json
+import socket
+import time
+from contextlib import contextmanager
+from urllib.error import HTTPError
+from urllib.parse import urlsplit
+from urllib.request import ProxyHandler, Request, build_opener
+
+import numpy as np
+import pytest
+
+from annotators import AnnotateSettings, LabelSettings, annotate, browsing_page, labelling_page
+from annotators.page.clips import StoredVideos
+from annotators.segments import Segment
+from data_cards import PrefkitError, open_dataset, validate
+from data_cards.draft import edit_dataset
+from data_cards.shards import encode_videos
+from data_cards.video import decode_video, encode_video
+
+
+class Client:
+    def __init__(self, address):
+        self.address = address
+
+    def send(self, path, body=None, **headers):
+        data = None if body is None else json.dumps(body).encode()
+        request = Request(self.address + path, data, {"Content-Type": "application/json"} | headers)
+        try:
+            with build_opener(ProxyHandler({})).open(request, timeout=60) as response:
+                return response.status, response.read()
+        except HTTPError as error:
+            return error.code, error.read()
+
+    def state(self):
+        return json.loads(self.send("api/state")[1])
+
+    def answer(self, choice, reason=""):
+        return self.send("api/answer", {"token": self.state()["question"]["token"], "choice": choice, "reason": reason})
+
+    def undo(self):
+        return self.send("api/undo", {"token": self.state()["undo"]})
+
+    def shade(self, side):
+        return decode_video(self.send(f"clips/{self.state()['question']['token']}/{side}.mp4")[1]).mean()
+
+
+@pytest.fixture
+def drawn():
+    return []
+
+
+@pytest.fixture
+def page(metaworld_copy, metaworld_data, drawn):
+    """Opens a page on which an episode's clips are brighter the later it is stored."""
+    ids = [episode.episode_id for episode in metaworld_data.episodes()]
+
+    def render(segment):
+        drawn.append((segment.episode.episode_id, segment.start))
+        return np.full((2, 16, 16, 3), 20 * ids.index(segment.episode.episode_id), np.uint8)
+
+    @contextmanager
+    def serve(name="ann", **settings):
+        with labelling_page(metaworld_copy, name, LabelSettings(**{"port": 0} | settings), render=render) as address:
+            yield Client(address)
+
+    serve.pairs = lambda name="ann": open_dataset(metaworld_copy).pairs("train", name)
+    serve.a_is_brighter = lambda pair: ids.index(pair.episode_a) > ids.index(pair.episode_b)
+    serve.journal = metaworld_copy / "journals" / "ann.jsonl"
+    return serve
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_two_people_get_their_own_sides_and_the_same_labels(page, metaworld_copy):
+    with page("ann", budget=12) as ann, page("bob", budget=12) as bob:
+        for client in [ann, bob] * 12:
+            assert client.answer("left" if client.shade("left") > client.shade("right") else "right")[0] == 200
+        assert (ann.state()["question"], ann.state()["done"]) == (None, 12)
+        eventually(lambda: {"ann", "bob"} <= set(open_dataset(metaworld_copy).label_sets))
+    lefts = []
+    for name in ("ann", "bob"):
+        assert [pair.label == page.a_is_brighter(pair) for pair in page.pairs(name)] == [True] * 12
+        lefts.append([json.loads(x)["left"] for x in page.journal.with_stem(name).read_text().splitlines()[1:]])
+    assert set(lefts[0]) == {"a", "b"}
+    assert lefts[0] != lefts[1]
+    assert validate(metaworld_copy) == []
+
+
+def test_the_page_is_told_only_the_task(page):
+    with page(budget=2) as client:
+        state = client.state()
+    assert set(state) == {"mode", "name", "done", "total", "question", "next", "undo", "reasons", "max_reason_length"}
+    assert (set(state["question"]), state["reasons"]) == ({"token", "instruction"}, [])
+    assert not page.journal.exists()
+
+
+def test_clips_are_drawn_ahead_and_once(page, drawn, metaworld_copy):
+    with page(budget=3) as client:
+        eventually(lambda: len(drawn) >= 4)
+        for _ in range(3):
+            client.shade("left"), client.shade("right"), client.answer("tie")
+    count = len(drawn)
+    with page("bob", budget=3) as client:
+        client.shade("left"), client.shade("right")
+    assert len(drawn) == len(set(drawn)) == count
+
+
+def test_an_answer_or_undo_sent_twice_counts_once(page, metaworld_copy):
+    with page(budget=3) as client:
+        client.answer("skip")
+        body = {"token": client.state()["question"]["token"], "choice": "left"}
+        assert [client.send("api/answer", body)[0] for _ in range(2)] == [200, 409]
+    assert len(page.pairs()) == 1
+    with page(budget=3) as client:
+        assert [client.send("api/undo", body)[0] for _ in range(2)] == [200, 409]
+        assert client.state()["question"]["token"] == body["token"]
+    assert "ann" not in open_dataset(metaworld_copy).label_sets
+    assert validate(metaworld_copy) == []
+    with pytest.raises(PrefkitError, match="has begun labelling"):
+        annotate(metaworld_copy, "ann", AnnotateSettings(teacher="oracle"))
+
+
+def test_other_hosts_and_origins_are_refused(page):
+    with page(budget=1) as client:
+        port, body = urlsplit(client.address).port, {"token": client.state()["question"]["token"], "choice": "tie"}
+        for headers in (
+            {"Host": f"example.com:{port}"},
+            {"Host": "localhost.example.com"},
+            {"Origin": "http://example.com"},
+            {"Origin": f"http://127.0.0.1:{port + 1}"},
+            {"Origin": "null"},
+            {"Sec-Fetch-Site": "cross-site"},
+        ):
+            assert client.send("api/state", **headers)[0] == client.send("api/answer", body, **headers)[0] == 403
+        assert client.send("api/answer", body, **{"Content-Type": "text/plain"})[0] == 415
+        status, message = client.answer("left", "x" * 501)
+        assert (status, b"500" in message) == (400, True)
+        assert client.answer("left", "\ud800")[0] == client.answer("explain", "x")[0] == 400
+        assert client.state()["done"] == 0
+        assert client.send("api/answer", body, Host="localhost:9", Origin="http://localhost:9")[0] == 200
+
+
+def test_a_torn_line_is_dropped_and_other_damage_is_refused(page):
+    with page(budget=3) as client:
+        client.answer("left", "first")
+    header, entry = page.journal.read_text().splitlines(keepends=True)
+    page.journal.write_text(header + entry + entry[:30])
+    with page(budget=3) as client:
+        client.answer("right", "second")
+    assert [pair.reason for pair in page.pairs()] == ["first", "second"]
+    for content, message in ((header + "oops\n" + entry, "line 2, is damaged"), (header + entry, "would be lost")):
+        page.journal.write_text(content)
+        with pytest.raises(PrefkitError, match=message), page():
+            pass
+        assert page.journal.read_text() == content
+    page.journal.unlink()
+    with pytest.raises(PrefkitError, match="already has a label set"), page():
+        pass
+    assert len(page.pairs()) == 2
+
+
+def test_a_failed_write_is_not_acknowledged(page, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    with page(budget=1) as client:
+        with monkeypatch.context() as patch:
+            patch.setattr("os.fsync", full)
+            status, message = client.answer("left")
+        assert (status, b"Not saved" in message, client.state()["done"]) == (400, True, 0)
+        client.answer("tie")
+    assert len(page.journal.read_text().splitlines()) == 2
+
+
+def test_taken_names_and_ports_are_refused(page, metaworld_copy):
+    with socket.create_server(("127.0.0.1", 0)) as taken, page(budget=1):
+        for name, settings, message in (
+            ("ann", {}, "Another page is open"),
+            ("regret", {}, "already has a label set"),
+            ("Ann Lee", {}, "cannot name"),
+            ("bob", {"port": taken.getsockname()[1]}, "is in use"),
+        ):
+            with pytest.raises(PrefkitError, match=message), page(name, **settings):
+                pass
+    with pytest.raises(PrefkitError, match="no videos"), labelling_page(metaworld_copy, "ann", LabelSettings(port=0)):
+        pass
+    assert not any(page.journal.parent.iterdir())
+
+
+def test_reasons_alone_follow_the_order_and_keep_the_labels(page, metaworld_data, tmp_path):
+    chosen = [pair for pair in metaworld_data.pairs() if pair.label != 0.5][:-7:-1]
+    (tmp_path / "order.csv").write_text("\n".join(["pair_id", *(pair.pair_id for pair in chosen)]))
+    with page(reasons_only=True, order=tmp_path / "order.csv", budget=5) as client:
+        assert client.answer("explain")[0] == client.answer("left")[0] == 400
+        for pair in chosen[:5]:
+            brighter = "left" if client.shade("left") > client.shade("right") else "right"
+            assert (client.state()["question"]["preferred"] == brighter) == (pair.label == page.a_is_brighter(pair))
+            client.answer("explain", pair.pair_id)
+    assert [pair.label for pair in page.pairs()] == [pair.label for pair in metaworld_data.pairs()]
+    assert {p.pair_id: p.reason for p in page.pairs() if p.reason} == {p.pair_id: p.pair_id for p in chosen[:5]}
+    with pytest.raises(PrefkitError, match="was begun with --reasons-only"), page():
+        pass
+
+
+def test_browsing_cuts_stored_videos_and_takes_no_answers(metaworld_copy, metaworld_data):
+    ramp = encode_video(np.arange(0, 194, 2, dtype=np.uint8)[:, None, None, None] * np.ones((16, 16, 3), np.uint8))
+    episodes = metaworld_data.episodes()
+    with edit_dataset(metaworld_copy) as draft:
+        for split in metaworld_data.splits:
+            draft.add_file(encode_videos(split, 0, {e.episode_id: ramp for e in metaworld_data.episodes(split)}))
+    frames = StoredVideos(draft.dataset, ["train"])(Segment(episodes[0], None, 32, 32))
+    assert frames.mean(axis=(1, 2, 3)) == pytest.approx(np.arange(64, 130, 2), abs=4)
+    with browsing_page(metaworld_copy, LabelSettings(port=0, budget=1)) as address:
+        client = Client(address)
+        shown = client.state()["question"]
+        pair = next(pair for pair in metaworld_data.pairs() if pair.pair_id == shown["token"])
+        assert client.shade("right") == pytest.approx(2 * pair.start_b + 32, abs=4)
+        assert client.answer("left")[0] == 405
+    totals = [sum(value for _, value in segment["terms"]) for segment in shown["segments"]]
+    assert totals == pytest.approx([pair.score_a, pair.score_b], abs=1e-3)
+    judged = {row["labels"]: (row["label"], row["reason"]) for row in shown["judgments"]}
+    assert (judged["pairs"], set(judged)) == ((pair.label, pair.reason), {"pairs", "regret", "policy-regret"})

@@ -1,0 +1,64 @@
+import pytest
+
+from annotators import import_labels
+from data_cards import PrefkitError, open_dataset, validate
+
+
+@pytest.fixture
+def sheet(metaworld_data, tmp_path):
+    """Writes rows in which {0} to {3} are training pairs' ids, and {4} that of a validation pair."""
+    ids = [pair.pair_id for pair in metaworld_data.pairs()[:4] + metaworld_data.pairs("validation")[:1]]
+
+    def write(rows):
+        (tmp_path / "labels.csv").write_text("pair_id,choice,reason\n" + rows.format(*ids))
+        return tmp_path / "labels.csv"
+
+    write.ids = ids
+    return write
+
+
+def test_each_choice_lands_on_its_pair_and_split(sheet, metaworld_copy):
+    dataset = import_labels(metaworld_copy, "crowd", sheet("{4},b,\n{2},tie,\n{1},b, slow \n{0},a,<b>\n{3},skip,\n"))
+    pairs = dataset.pairs("train", "crowd") + dataset.pairs("validation", "crowd")
+    found = [(sheet.ids.index(pair.pair_id), pair.label, pair.reason) for pair in pairs]
+    assert found == [(0, 1, "<b>"), (1, 0, "slow"), (2, 0.5, None), (4, 0, None)]
+    assert {(p.score_a, p.score_b, p.reason_key, p.annotator) for p in pairs} == {(None, None, None, "crowd")}
+    assert validate(metaworld_copy) == []
+    with pytest.raises(PrefkitError, match="already has"):
+        import_labels(metaworld_copy, "crowd", sheet("{0},b,\n"))
+
+
+@pytest.mark.parametrize(("side", "labels"), [("a", [1, 0, 0.5]), ("b", [0, 1, 0.5])])
+def test_numbers_follow_the_stated_convention(sheet, metaworld_copy, side, labels):
+    dataset = import_labels(metaworld_copy, "n", sheet("{0},1,\n{1},0.0,\n{2},0.5,\n"), one_means=side)
+    assert [pair.label for pair in dataset.pairs("train", "n")] == labels
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("{0},a,\npnope,b,\n", "line 3: The dataset has no pair_id 'pnope'"),
+        ("{0},a,\n\n{0},skip,\n", "line 4: .* already on line 2"),
+        ("{0},left,\n{1},,\n", "line 2: Cannot read the choice 'left'.*\n.*line 3: There is no choice"),
+        ("{0},1,\n", "line 2: The choice 1 is ambiguous.*--one-means"),
+        ("{0},a," + "x" * 501, "line 2: The reason has 501 characters. Shorten it to 500"),
+        ('{0},a,"open\n{1},b,closed"\n', "line 2: The reason runs on"),
+        ("{0},skip,\n", "Every pair"),
+    ],
+)
+def test_a_bad_line_is_named_and_nothing_is_written(sheet, metaworld_copy, rows, message):
+    with pytest.raises(PrefkitError, match=message):
+        import_labels(metaworld_copy, "crowd", sheet(rows))
+    assert "crowd" not in open_dataset(metaworld_copy).label_sets
+    assert not (metaworld_copy / "pairs_crowd").exists()
+
+
+def test_an_export_reads_back_with_its_formulas_as_text(cli, sheet, metaworld_copy, tmp_path):
+    first = import_labels(metaworld_copy, "one", sheet("{0},a,=1+1\n{1},b,'tis\n{2},tie,@x\n"))
+    cli("pref-gen", "export", metaworld_copy, "--labels", "one", "--out", "out.csv")
+    assert ",'=1+1," in (tmp_path / "out.csv").read_text()
+    cli("pref-gen", "annotate", metaworld_copy, "--from", "out.csv", "--name", "two")
+    for dataset, name in ((first, "one"), (open_dataset(metaworld_copy), "two")):
+        assert [(p.label, p.reason) for p in dataset.pairs("train", name)] == [(1, "=1+1"), (0, "'tis"), (0.5, "@x")]
+    both = cli("pref-gen", "annotate", metaworld_copy, "--from", "out.csv", "--name", "x", "--budget", 1, fails=True)
+    assert "--budget does not go with --from" in both.stderr
