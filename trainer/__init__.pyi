@@ -6,6 +6,7 @@ from .policies.settings import CPLSettings as CPLSettings
 from .policies.settings import PIQLSettings as PIQLSettings
 from .policies.settings import PPLSettings as PPLSettings
 from .policies.settings import SFTSettings as SFTSettings
+from .publishing import push_run as push_run
 from .ranking import rank_pairs as rank_pairs
 from .rewards.losses import RewardBatch as RewardBatch
 from .rewards.model import RewardModel as RewardModel

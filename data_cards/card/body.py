@@ -1,23 +1,20 @@
 """The text of a dataset's card: ``dataset.md.j2``, filled with what its rows say."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from importlib import resources
 from statistics import fmean
-from typing import Any
 
-import jinja2
 import pyarrow as pa
 
 from data_cards import schema
 from data_cards.audit.report import AuditReport
 from data_cards.audit.run import audit_dataset
 from data_cards.audit.tables import Table, audit_tables, percent
-from data_cards.card import columns, markdown
+from data_cards.card import columns
 from data_cards.card.facts import EXPERT_STEPS, Facts, gather_facts
 from data_cards.card.header import configs
-from data_cards.card.kept import END, START
+from data_cards.card.markdown import render
 from data_cards.card.pictures import add_pictures
 from data_cards.draft import Draft
 from data_cards.manifest import LabelSetInfo, Manifest
@@ -36,18 +33,6 @@ _TEACHERS = {
     "equal": "The higher return wins; close returns tie.",
     "larger-cube": "The episode that handles the larger cube wins.",
 }
-
-
-def render(template: str, **values: Any) -> str:
-    """Fill a card's template, in which the filters of ``markdown`` are available."""
-    environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {
-        "text": markdown.text,
-        "sentence": markdown.sentence,
-        "code_block": markdown.code_block,
-        "table": lambda table: markdown.table(table.header, table.rows),
-    }
-    return re.sub(r"\n{3,}", "\n\n", environment.from_string(template).render(your_text=f"{START}\n{END}", **values))
 
 
 def dataset_body(draft: Draft) -> str:
@@ -72,6 +57,7 @@ def dataset_body(draft: Draft) -> str:
         policies=_policies(manifest, facts),
         experts=_experts(facts),
         expert_steps=EXPERT_STEPS,
+        commands=[command for info in manifest.label_sets.values() if (command := info.settings.get("command"))],
         counts=Table("", ("event", "count"), list(manifest.generator.counts.items())),
         versions=Table("", ("package", "version"), list(manifest.versions.items())),
         settings=json.dumps(manifest.generator.settings, indent=2, ensure_ascii=False),
@@ -116,7 +102,8 @@ def _label_sets(manifest: Manifest, audit: AuditReport) -> Table:
 
 
 def _rule(info: LabelSetInfo) -> str | None:
-    settings = ", ".join(f"{key}: {value}" for key, value in info.settings.items() if value not in (None, [], ()))
+    shown = {key: value for key, value in info.settings.items() if key != "command" and value not in (None, [], ())}
+    settings = ", ".join(f"{key}: {value}" for key, value in shown.items())
     return " ".join(filter(None, [info.origin == "teacher" and _TEACHERS.get(info.annotator), settings])) or None
 
 

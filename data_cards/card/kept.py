@@ -33,6 +33,10 @@ class Kept:
     def own_metadata(self) -> dict[str, Any]:
         return {key: value for key, value in self.metadata.items() if key not in _GENERATED_KEYS}
 
+    def or_else(self, other: "Kept") -> "Kept":
+        """These parts, and those of ``other`` wherever this card says nothing."""
+        return Kept(self.section or other.section, other.own_metadata | self.metadata, self.edited)
+
 
 def read_kept(path: Path) -> Kept:
     if not path.is_file():

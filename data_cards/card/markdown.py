@@ -2,6 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jinja2
+
+from data_cards.card.kept import END, START
 
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 _SPECIAL = re.compile(r"[\\`*\[\]|#!~$<>&]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )|:(?=//)")
@@ -32,3 +37,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [map(text, header), ["---"] * len(header)]
     lines += [["-" if cell in (None, "-") else sentence(str(cell)) for cell in row] for row in rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def render(template: str, **values: Any) -> str:
+    """Fill a card's template. The functions above are its filters, and ``your_text`` is the user's section."""
+    environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {"text": text, "sentence": sentence, "code_block": code_block}
+    environment.filters["table"] = lambda given: table(given.header, given.rows)
+    return re.sub(r"\n{3,}", "\n\n", environment.from_string(template).render(your_text=f"{START}\n{END}", **values))

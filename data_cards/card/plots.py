@@ -92,8 +92,8 @@ def samples_figure(dataset: Dataset, labels: str) -> Figure:
     names = {name for pair in pairs for name in (pair.episode_a, pair.episode_b)}
     stream = dataset.iter_episodes(split, tasks={pair.task for pair in pairs}, arrays=["observations"])
     episodes = {e.episode_id: e for e in itertools.islice((e for e in stream if e.episode_id in names), len(names))}
-    figure = Figure(figsize=(9, 6))
-    figure.subplots_adjust(left=0.09, right=0.98, top=0.85, bottom=0.15, wspace=0.38, hspace=0.3)
+    figure = Figure(figsize=(9, 6.4))
+    figure.subplots_adjust(left=0.09, right=0.98, top=0.8, bottom=0.14, wspace=0.38, hspace=0.3)
     legend = {"winner": Line2D([], [], color=_BLUE), "loser": Line2D([], [], color=_ORANGE)}
     for pair, column in zip(pairs, figure.subplots(2, len(pairs), squeeze=False).T, strict=True):
         sides = [(episodes[pair.episode_a], pair.start_a), (episodes[pair.episode_b], pair.start_b)]
@@ -102,13 +102,21 @@ def samples_figure(dataset: Dataset, labels: str) -> Figure:
             legend |= _draw_paths(column, segments)
         else:
             _draw_signals(column, segments)
-        verdict = "a tie" if pair.label == 0.5 else f'"{pair.reason}"' if pair.reason else ""
-        column[0].set_title("\n".join([_short(pair.task, 32), *textwrap.wrap(verdict, 34, max_lines=2)]), y=1.03)
+        column[0].set_title(_caption(pair), y=1.03)
         for axis in (axis for axes in column for axis in (axes.xaxis, axes.yaxis)):
             axis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
     figure.suptitle(f"Sample pairs from {split}", fontsize=11)
     figure.legend(legend.values(), legend, loc="lower center", ncols=len(legend), frameon=False)
     return figure
+
+
+def _caption(pair: Pair) -> str:
+    lines = [_short(pair.task, 32)]
+    if pair.score_a is not None and pair.score_b is not None:
+        scores = (pair.score_a, pair.score_b) if pair.label >= 0.5 else (pair.score_b, pair.score_a)
+        lines.append("score {:.4g} against {:.4g}".format(*scores))
+    verdict = "a tie" if pair.label == 0.5 else f'"{_short(pair.reason, 80)}"' if pair.reason else ""
+    return "\n".join([*lines, *textwrap.wrap(verdict, 32, max_lines=2)])
 
 
 def _first_pairs(dataset: Dataset, split: str, labels: str) -> list[Pair]:

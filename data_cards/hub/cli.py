@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 RepoId = Annotated[str, typer.Argument(metavar="USER/NAME", help="The repository on the Hub.")]
 Public = Annotated[bool, typer.Option("--public", help="Let anyone read it. Otherwise it is private.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="List what would change, and change nothing.")]
-LICENSE_HELP = "A licence id of the Hub, such as cc-by-4.0 or mit."
+License = Annotated[str | None, typer.Option(help="A licence id of the Hub, such as cc-by-4.0 or mit.")]
 
 
 def print_push(result: "PushResult", *, json: bool) -> None:

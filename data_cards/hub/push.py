@@ -3,7 +3,6 @@
 import os
 import shutil
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -41,7 +40,7 @@ def push_dataset(
         files |= _keep_label_sets(repository, remote, dataset, manifest)
     kept = local = read_kept(dataset.root / CARD)
     if CARD in repository.files:
-        kept = _with_hub_edits(local, read_kept(repository.download(CARD)))
+        kept = local.or_else(read_kept(repository.download(CARD)))
     with TemporaryDirectory() as staging:
         if kept != local or local.metadata.get("configs") != configs(manifest):
             files = _restage(Draft(Path(staging), manifest), files, kept)
@@ -97,11 +96,6 @@ def _may_replace(name: str, hub: LabelSetInfo, local: LabelSetInfo) -> bool:
 def _rows(dataset: Dataset, paths: list[str], *columns: str) -> set[tuple[object, ...]]:
     tables = (dataset.read_table(path, list(columns)).to_pydict() for path in paths)
     return {row for table in tables for row in zip(*table.values(), strict=True)}
-
-
-def _with_hub_edits(local: Kept, hub: Kept) -> Kept:
-    """What the user wrote, taken from the Hub's card wherever the folder's says nothing."""
-    return replace(local, section=local.section or hub.section, metadata=hub.own_metadata | local.metadata)
 
 
 def _restage(draft: Draft, files: Mapping[str, Path], kept: Kept) -> dict[str, Path]:

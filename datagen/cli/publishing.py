@@ -1,19 +1,13 @@
 """``pref-gen card`` and ``pref-gen push``."""
 
-from typing import Annotated
-
-import typer
-
 import data_cards
 from data_cards.commands import JsonFlag
-from data_cards.hub.cli import LICENSE_HELP, DryRun, Public, RepoId, print_push
+from data_cards.hub.cli import DryRun, License, Public, RepoId, print_push
 from datagen.cli.audit import Intended
 from datagen.cli.options import Folder
 
 
-def card(
-    folder: Folder, license: Annotated[str | None, typer.Option(help=LICENSE_HELP)] = None, intended: Intended = None
-) -> None:
+def card(folder: Folder, license: License = None, intended: Intended = None) -> None:
     """Write a dataset's card again. --license and --intended are stored in its manifest."""
     print(f"Wrote {data_cards.update_card(folder, license=license, intended=intended)}.")
 

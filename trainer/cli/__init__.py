@@ -2,11 +2,13 @@
 
 from data_cards.commands import Command, run
 from trainer.cli.methods import METHODS
+from trainer.cli.push import push
 from trainer.cli.rank import rank
 
 COMMANDS: dict[str, Command] = {
     **METHODS,
     "rank": rank,
+    "push": push,
 }
 
 
