@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from data_cards.records import Pair
 from data_cards.seeding import random_stream
+from trainer.rewards.frames import Frames, framed_rows
 from trainer.rewards.losses import RewardBatch
 from trainer.rewards.model import Encoder
+from trainer.rewards.pixels import random_shifts
 from trainer.rewards.settings import RewardSettings
 from trainer.steps import Steps, every_row, sampled_rows
 
@@ -28,14 +31,27 @@ def shuffle_reasons(pairs: Sequence[Pair], seed: int) -> list[Pair]:
     return shuffled
 
 
+def random_directions(embeddings: Tensor, sentences: Sequence[str], seed: int) -> Tensor:
+    """For each sentence, a vector of its embedding's length that knows nothing of its meaning."""
+    draws = np.array([random_stream(seed, text, "direction").normal(size=embeddings.shape[1]) for text in sentences])
+    directions = torch.nn.functional.normalize(torch.from_numpy(draws).to(embeddings), dim=1)
+    return directions * embeddings.norm(dim=1, keepdim=True)
+
+
 class PairSampler:
     """Draws batches of ``pairs``. ``embeddings`` has a row for each of ``sentences``."""
 
     def __init__(
-        self, pairs: Sequence[Pair], steps: Steps, inputs: Tensor, sentences: Sequence[str], embeddings: Tensor
+        self,
+        pairs: Sequence[Pair],
+        steps: Steps,
+        inputs: Tensor,
+        sentences: Sequence[str],
+        embeddings: Tensor,
+        frames: Frames | None = None,
     ) -> None:
         row = {sentence: index for index, sentence in enumerate(sentences)}
-        self._inputs, self._embeddings = inputs, embeddings
+        self._inputs, self._embeddings, self._frames = inputs, embeddings, frames
         self._starts, self._lengths = steps.segments(pairs)
         self._longest = max(pair.length for pair in pairs)
         self._labels = torch.tensor([pair.label for pair in pairs], device=steps.device)
@@ -47,10 +63,14 @@ class PairSampler:
     def sample(self, encoder: Encoder, settings: RewardSettings) -> RewardBatch:
         chosen = torch.randint(len(self._labels), (settings.batch_size,), device=self._labels.device)
         starts, lengths = self._starts[chosen], self._lengths[chosen]
-        if 0 < settings.segment_samples < self._longest:
+        frames = None
+        if self._frames is not None:
+            rows, weights = framed_rows(starts, lengths, self._longest, settings.segment_samples)
+            frames = random_shifts(self._frames[rows].to(rows.device))
+        elif 0 < settings.segment_samples < self._longest:
             rows, weights = sampled_rows(starts, lengths, settings.segment_samples)
         else:
             rows, weights = every_row(starts, lengths, self._longest)
         task, reason = self._embeddings[self._sentences[chosen]].unbind(1)
-        segments = encoder(self._inputs[rows], weights)
+        segments = encoder(self._inputs[rows], weights, frames)
         return RewardBatch(segments, task, reason, self._explained[chosen], self._labels[chosen])

@@ -1,10 +1,11 @@
 """The reward model: r = φ · θ, with φ a sum of learned step embeddings and θ the task's sentence."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import BaseModel
 from torch import Tensor, nn
 
@@ -12,7 +13,10 @@ from data_cards.errors import PrefkitError
 from data_cards.names import task_name
 from data_cards.reader import Dataset
 from data_cards.records import Floats, Pair
-from trainer.networks import MLP
+from trainer.networks import MLP, Standardize
+from trainer.rewards.frames import Frames, framed_rows
+from trainer.rewards.inputs import frame_size
+from trainer.rewards.pixels import FEATURES, FrameEncoder
 from trainer.runs import open_run, read_weights
 from trainer.sentences import embed_sentences
 from trainer.steps import Steps
@@ -20,6 +24,8 @@ from trainer.steps import Steps
 _STEP_SCALE = 1 / 16
 """Keeps the first sums over a segment near the range where the Bradley-Terry loss has a slope."""
 _CHUNK = 16_384
+_FRAME_CHUNK = 128
+_Scorer = Callable[[Tensor, Tensor | None], Tensor]
 
 
 class RewardSpec(BaseModel):
@@ -34,6 +40,29 @@ class RewardSpec(BaseModel):
     """Each task whose sentence is stored with the weights, held-out ones included."""
     separate_tasks: list[str] | None = None
     """The tasks, in order, where each has an encoder of its own."""
+    observation_columns: list[int] | None = None
+    """The columns of an observation that the model sees, where that is not all of them."""
+    sees_actions: bool = True
+    frame_size: tuple[int, int] | None = None
+    """The height and width of a frame, where the model sees pixels."""
+
+    @property
+    def columns(self) -> list[int]:
+        every = range(len(self.observation_fields))
+        return list(every) if self.observation_columns is None else self.observation_columns
+
+    @property
+    def arrays(self) -> list[str]:
+        """The arrays of an episode that the model needs beside its actions."""
+        return ["observations"] if self.columns else []
+
+    def inputs(self, steps: Steps) -> Tensor:
+        """(N, I) the numbers that the encoder sees of each step. I is 0 for pixels alone."""
+        return self.select(steps.column("observations") if self.columns else None, steps.column("actions"))
+
+    def select(self, observations: Tensor | None, actions: Tensor) -> Tensor:
+        parts = [] if observations is None else [observations[:, self.columns]]
+        return torch.cat([*parts, actions if self.sees_actions else actions[:, :0]], dim=1)
 
 
 class Encoder(nn.Module):
@@ -41,17 +70,32 @@ class Encoder(nn.Module):
 
     def __init__(self, spec: RewardSpec) -> None:
         super().__init__()
-        self.body = MLP(len(spec.observation_fields) + len(spec.action_fields), [spec.hidden_size] * 2, None)
+        self.width = len(spec.columns) + spec.sees_actions * len(spec.action_fields)
+        self.body = MLP(self.width + (FEATURES if spec.frame_size else 0), [spec.hidden_size] * 2, None)
         self.head = nn.Linear(spec.hidden_size, spec.embedding_size, bias=False)
+        self.eye = FrameEncoder() if spec.frame_size else None
 
-    def forward(self, inputs: Tensor, weights: Tensor) -> Tensor:
-        """(..., E) from the inputs (..., T, I) of each step and its weight (..., T) in the sum."""
-        return self.head((weights[..., None] * self.body(inputs)).sum(-2) * _STEP_SCALE)
+    def standardize(self, inputs: Tensor) -> None:
+        """Fit the scaling of inputs (N, I). A frame's features are normalised already, and pass unchanged."""
+        if self.width:
+            fitted, own = Standardize(self.width).to(inputs.device), self.body.standardize
+            fitted.fit(inputs)
+            own.mean[: self.width], own.scale[: self.width] = fitted.mean, fitted.scale
 
-    def step_rewards(self, inputs: Tensor, task: Tensor) -> Tensor:
-        """(T,) from inputs (T, I) and θ."""
+    def forward(self, inputs: Tensor, weights: Tensor, frames: Tensor | None = None) -> Tensor:
+        """(..., E) from the inputs (..., T, I) of each step, its weight (..., T) in the sum, and its frame."""
+        return self.head((weights[..., None, :] @ self._features(inputs, frames)).squeeze(-2) * _STEP_SCALE)
+
+    def step_rewards(self, inputs: Tensor, task: Tensor, frames: Tensor | None = None) -> Tensor:
+        """(T,) from inputs (T, I), θ and frames (T, H, W, 3)."""
         direction = task @ self.head.weight * _STEP_SCALE
-        return torch.cat([self.body(chunk) @ direction for chunk in inputs.split(_CHUNK)])
+        if frames is None:
+            return torch.cat([self.body(chunk) @ direction for chunk in inputs.split(_CHUNK)])
+        chunks = zip(inputs.split(_FRAME_CHUNK), frames.split(_FRAME_CHUNK), strict=True)
+        return torch.cat([self._features(chunk, seen.to(chunk.device)) @ direction for chunk, seen in chunks])
+
+    def _features(self, inputs: Tensor, frames: Tensor | None) -> Tensor:
+        return self.body(inputs if self.eye is None else torch.cat([inputs, self.eye(frames)], dim=-1))
 
 
 class RewardModel(nn.Module):
@@ -70,10 +114,19 @@ class RewardModel(nn.Module):
         """Whether the model can score ``task``. Single-task BT knows only those it was trained on."""
         return self.spec.separate_tasks is None or task in self.spec.separate_tasks
 
-    def rewards(self, observations: Floats, actions: Floats, task: str, *, instruction: str | None = None) -> Floats:
+    def rewards(
+        self,
+        observations: Floats,
+        actions: Floats,
+        task: str,
+        *,
+        instruction: str | None = None,
+        frames: NDArray[np.uint8] | None = None,
+    ) -> Floats:
         """(T,) the reward of each action (T, A) in its observation (T or T + 1, D).
 
-        A task that the training data did not name needs its ``instruction``.
+        A task that the training data did not name needs its ``instruction``. A pixel model needs the uint8
+        ``frames`` (T or T + 1, H, W, 3) of the observations.
         """
         observations, actions = np.asarray(observations), np.asarray(actions)
         widths = len(self.spec.observation_fields), len(self.spec.action_fields)
@@ -84,23 +137,46 @@ class RewardModel(nn.Module):
                 f"This reward model takes observations (T, {widths[0]}) and actions (T, {widths[1]}), "
                 f"not {observations.shape} and {actions.shape}."
             )
-        inputs = np.concatenate([observations[: len(actions)], actions], axis=1, dtype=np.float32)
-        return self._rewards(torch.from_numpy(inputs), task, instruction).numpy()
+        steps = len(actions)
+        inputs = self.spec.select(*(torch.tensor(x[:steps], dtype=torch.float32) for x in (observations, actions)))
+        if self.spec.frame_size is None:
+            return self._rewards(inputs, task, instruction).numpy()
+        shape = (*self.spec.frame_size, 3)
+        given = np.asarray(frames)
+        if given.dtype != np.uint8 or given.shape not in ((steps, *shape), (steps + 1, *shape)):
+            raise PrefkitError(f"This reward model sees pixels. Give it frames= as uint8 of shape {(steps, *shape)}.")
+        return self._rewards(inputs, task, instruction, torch.from_numpy(given[:steps].copy())).numpy()
 
     def step_rewards(self, dataset: Dataset, split: str, task: str) -> dict[str, Floats]:
         """The rewards (T,) of each episode of a task, by id."""
-        steps, rewards = self._score(dataset, split, task)
-        return {episode: rewards[rows.start : rows.stop].numpy() for episode, rows in steps.rows.items()}
+        steps, inputs, frames, score = self._read(dataset, split, task)
+        spans = {episode: slice(rows.start, rows.stop) for episode, rows in steps.rows.items()}
+        if frames is None:
+            rewards = score(inputs, None)
+            return {episode: rewards[span].numpy() for episode, span in spans.items()}
+        return {
+            episode.episode_id: score(inputs[spans[episode.episode_id]], frames.episode(index)).numpy()
+            for index, episode in enumerate(steps.episodes)
+        }
 
     def logits(self, dataset: Dataset, pairs: Sequence[Pair], split: str = "train") -> Floats:
-        """(N,) the predicted reward of each pair's segment a, minus that of b."""
+        """(N,) the predicted reward of each pair's segment a, minus that of b.
+
+        A pixel model estimates each from every 8th frame, as it does in training.
+        """
         logits = np.zeros(len(pairs))
         for task in dict.fromkeys(pair.task for pair in pairs):
             chosen = [index for index, pair in enumerate(pairs) if pair.task == task]
-            steps, rewards = self._score(dataset, split, task)
+            steps, inputs, frames, score = self._read(dataset, split, task)
             starts, lengths = steps.segments([pairs[index] for index in chosen])
-            running = torch.cat([torch.zeros(1), rewards]).cumsum(0, dtype=torch.float64)
-            totals = running[starts + lengths[:, None]] - running[starts]
+            if frames is None:
+                running = torch.cat([torch.zeros(1), score(inputs, None)]).cumsum(0, dtype=torch.float64)
+                totals = running[starts + lengths[:, None]] - running[starts]
+            else:
+                rows, weights = framed_rows(starts, lengths, int(lengths.max()))
+                blocks = rows.flatten().split(_FRAME_CHUNK)
+                rewards = torch.cat([score(inputs[block], frames[block]) for block in blocks])
+                totals = (rewards.view(rows.shape) * weights).sum(-1)
             logits[chosen] = (totals[:, 0] - totals[:, 1]).numpy()
         return logits
 
@@ -117,21 +193,29 @@ class RewardModel(nn.Module):
                     f"{dataset.root} has {len(theirs)} ({', '.join(theirs[:3])}, ...). "
                     "Use a model that was trained on data from the same simulator."
                 )
+        if self.spec.frame_size not in (None, size := self.spec.frame_size and frame_size(dataset)):
+            raise PrefkitError(
+                f"The reward model sees frames of {self.spec.frame_size} pixels, and {dataset.root} has {size}. "
+                "Use data with the same --image-size."
+            )
 
-    def _score(self, dataset: Dataset, split: str, task: str) -> tuple[Steps, Tensor]:
+    def _read(self, dataset: Dataset, split: str, task: str) -> tuple[Steps, Tensor, Frames | None, _Scorer]:
+        """A task's steps, their inputs and frames, and a function that gives the rewards of any of them."""
         self.check_inputs(dataset, task)
-        steps = Steps(dataset.episodes(split, tasks=[task], arrays=["observations"]), torch.device("cpu"))
-        return steps, self._rewards(step_inputs(steps), task, dataset.manifest.tasks[task].instruction)
+        steps = Steps(dataset.episodes(split, tasks=[task], arrays=self.spec.arrays), torch.device("cpu"))
+        size, instruction = self.spec.frame_size, dataset.manifest.tasks[task].instruction
+        frames = None if size is None else Frames(dataset, split, steps, size, cache_bytes=0)
+        return steps, self.spec.inputs(steps), frames, lambda x, seen: self._rewards(x, task, instruction, seen)
 
     @torch.no_grad()
-    def _rewards(self, inputs: Tensor, task: str, instruction: str | None) -> Tensor:
+    def _rewards(self, inputs: Tensor, task: str, instruction: str | None, frames: Tensor | None = None) -> Tensor:
         task = task if task in self.spec.instructions else task_name(task)
         separate = self.spec.separate_tasks
         if separate and task not in separate:
             raise PrefkitError(f"This bt run has models for {', '.join(separate)} only. For {task}, train bt-multi.")
         encoder = self.encoders[separate.index(task) if separate else 0]
         direction = self._direction(task, instruction)
-        return encoder.step_rewards(inputs.to(direction.device), direction).cpu()  # type: ignore[operator]
+        return encoder.step_rewards(inputs.to(direction.device), direction, frames).cpu()  # type: ignore[operator]
 
     def _direction(self, task: str, instruction: str | None) -> Tensor:
         sentence = instruction or self.spec.instructions.get(task)
@@ -144,11 +228,6 @@ class RewardModel(nn.Module):
         if sentence not in self._embedded:
             self._embedded[sentence] = embed_sentences([sentence], self.spec.language_model)[0]
         return self._embedded[sentence].to(self.task_embeddings.device)
-
-
-def step_inputs(steps: Steps) -> Tensor:
-    """(N, I) what the encoder sees of each step."""
-    return torch.cat([steps.column("observations"), steps.column("actions")], dim=1)
 
 
 def load_reward(run: str | os.PathLike[str]) -> RewardModel:

@@ -1,24 +1,44 @@
 """The settings of each reward method."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
+from data_cards.errors import unknown_name
 from data_cards.names import DEFAULT_LABELS
+from data_cards.settings import flag
 from trainer.settings import RunSettings
+
+Input = Literal["pixels", "state", "fingers", "actions"]
+PIXEL_DEFAULTS = {"steps": 400, "batch_size": 32, "learning_rate": 1e-3, "segment_samples": 2}
+"""What a pixel model takes in place of the defaults below."""
+
+
+def _parse_inputs(given: Any) -> tuple[str, ...]:
+    names = [str(name).strip().lower() for name in (given.split(",") if isinstance(given, str) else given)]
+    for name in names or [""]:
+        if name not in get_args(Input):
+            raise unknown_name("input", name, get_args(Input))
+    return tuple(name for name in get_args(Input) if name in names)
 
 
 class RewardSettings(RunSettings):
     """What all reward methods share, so that they differ in their loss alone."""
 
     eval_labels: str = Field(DEFAULT_LABELS, description="The label set that accuracy is scored against.")
+    inputs: Annotated[tuple[Input, ...], BeforeValidator(_parse_inputs)] | None = Field(
+        None,
+        description="What the model sees: any of pixels, state, fingers and actions. With pixels, the defaults are "
+        + ", ".join(f"{flag(name)} {value}" for name, value in PIXEL_DEFAULTS.items())
+        + ". [default: pixels,actions where there are videos, otherwise state,actions]",
+    )
     steps: int = Field(4000, ge=1, description="Updates of each model.")
     batch_size: int = Field(128, ge=1, description="Pairs in an update.")
     learning_rate: float = Field(2e-3, gt=0, description="Adam's first learning rate.")
     weight_decay: float = Field(0.0, ge=0, description="AdamW's weight decay.")
     hidden_size: int = Field(256, ge=1, description="The width of the encoder's two hidden layers.")
     segment_samples: int = Field(
-        8, ge=0, description="Steps drawn from each segment in an update; 0 takes all. Evaluation takes all."
+        8, ge=0, description="Steps drawn from each segment in an update; 0 takes all, as evaluation does."
     )
     language_model: str = Field("google-t5/t5-small", description="The frozen text encoder: a Hub id or a folder.")
 
@@ -39,6 +59,7 @@ class ReasonedSettings(RewardSettings):
     """What the methods that read reasons share."""
 
     shuffle_reasons: bool = Field(False, description="A control: give each pair the reason of another in its task.")
+    random_reasons: bool = Field(False, description="A control: embed each reason as a random vector of its length.")
 
 
 class RFPSettings(ReasonedSettings):

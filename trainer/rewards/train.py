@@ -14,9 +14,12 @@ from data_cards.records import Pair
 from trainer.loop import Loop, Phase, save_tensors, seeded
 from trainer.rewards import losses
 from trainer.rewards.accuracy import accuracy
-from trainer.rewards.batches import PairSampler, is_explained, shuffle_reasons
-from trainer.rewards.model import Encoder, RewardModel, RewardSpec, step_inputs
+from trainer.rewards.batches import PairSampler, is_explained, random_directions, shuffle_reasons
+from trainer.rewards.frames import Frames
+from trainer.rewards.inputs import choose_inputs, frame_size, observation_columns
+from trainer.rewards.model import Encoder, RewardModel, RewardSpec
 from trainer.rewards.settings import (
+    PIXEL_DEFAULTS,
     BTSettings,
     CustomRewardSettings,
     ReasonedSettings,
@@ -30,6 +33,7 @@ from trainer.sources import choose_dataset, file_hashes, training_pairs, trainin
 from trainer.steps import Steps
 
 _MAKE = "pref-gen metaworld --reasons softmax"
+_MAKE_PIXELS = "pref-gen maniskill --tasks pick,push --swap-colors"
 
 
 def train_reward(settings: RewardSettings, folder: Path, device: torch.device) -> Run:
@@ -37,14 +41,17 @@ def train_reward(settings: RewardSettings, folder: Path, device: torch.device) -
     tasks, labels = settings.tasks or (), settings.labels or DEFAULT_LABELS
     loss = _loss(settings)
     pairs = _pairs(dataset, settings)
-    steps = Steps(dataset.episodes("train", tasks=tasks, arrays=["observations"]), device)
-    inputs = step_inputs(steps)
+    seen = settings.inputs or ()
+    size = frame_size(dataset) if "pixels" in seen else None
 
     instructions = {task: info.instruction for task, info in dataset.manifest.tasks.items()}
     # Tasks come first and on their own, so that θ is the same whichever reasons are embedded.
     groups = [list(instructions.values()), sorted({pair.reason or "" for pair in pairs if is_explained(pair)})]
     sentences = groups[0] + groups[1]
     embeddings = torch.cat([embed_sentences(group, settings.language_model) for group in groups if group]).to(device)
+    if isinstance(settings, ReasonedSettings) and settings.random_reasons and groups[1]:
+        reasons = embeddings[len(instructions) :]
+        reasons.copy_(random_directions(reasons, groups[1], settings.seed))
 
     info = dataset.manifest.tasks[tasks[0]]
     spec = RewardSpec(
@@ -55,7 +62,13 @@ def train_reward(settings: RewardSettings, folder: Path, device: torch.device) -
         embedding_size=embeddings.shape[1],
         instructions=instructions,
         separate_tasks=list(tasks) if isinstance(settings, BTSettings) else None,
+        observation_columns=observation_columns(dataset, tasks[0], seen),
+        sees_actions="actions" in seen,
+        frame_size=size,
     )
+    steps = Steps(dataset.episodes("train", tasks=tasks, arrays=spec.arrays), device)
+    inputs = spec.inputs(steps)
+    frames = None if size is None else Frames(dataset, "train", steps, size)
     with seeded(settings.seed, device):
         model = RewardModel(spec).to(device)
     model.task_embeddings.copy_(embeddings[: len(instructions)])
@@ -64,8 +77,10 @@ def train_reward(settings: RewardSettings, folder: Path, device: torch.device) -
 
     def phase(encoder: Encoder, task: str | None) -> Phase:
         rows = [row for e in steps.episodes if task in (None, e.task) for row in steps.rows[e.episode_id]]
-        encoder.body.standardize.fit(inputs[rows])
-        sampler = PairSampler([p for p in pairs if task in (None, p.task)], steps, inputs, sentences, embeddings)
+        encoder.standardize(inputs[rows])
+        sampler = PairSampler(
+            [p for p in pairs if task in (None, p.task)], steps, inputs, sentences, embeddings, frames
+        )
         name = f"{settings.method} {task or ''}".strip()
         return Phase(
             name,
@@ -77,7 +92,8 @@ def train_reward(settings: RewardSettings, folder: Path, device: torch.device) -
         )
 
     phases = list(map(phase, model.encoders, spec.separate_tasks or [None]))  # type: ignore[arg-type]
-    files = file_hashes(dataset, ["episodes", label_config(labels), label_config(settings.eval_labels)])
+    read = ["episodes", label_config(labels), label_config(settings.eval_labels), *["videos"] * (size is not None)]
+    files = file_hashes(dataset, read)
     with claim_folder(folder, settings, "reward", spec.model_dump(), files):
         loop = Loop(folder, model, settings.seed, device)
         for each in phases:
@@ -95,16 +111,25 @@ def _resolve(settings: RewardSettings) -> tuple[Dataset, RewardSettings]:
     def suits(dataset: Dataset) -> bool:
         if "train" not in dataset.splits or labels.removeprefix("pairs_") not in dataset.label_sets:
             return False
+        if "pixels" in (settings.inputs or ()) and not dataset.manifest.shards("videos"):
+            return False
         return not _needs_reasons(settings) or any(map(is_explained, dataset.pairs("train", labels)))
 
     need = f"with the label set {labels!r}" + " and reasons" * _needs_reasons(settings)
-    dataset, source = choose_dataset(settings.data, suits, need, _MAKE)
-    chosen = {
+    pixels = "pixels" in (settings.inputs or ())
+    dataset, source = choose_dataset(
+        settings.data, suits, need + " and videos" * pixels, _MAKE_PIXELS if pixels else _MAKE
+    )
+    inputs = choose_inputs(dataset, settings.inputs)
+    chosen: dict[str, object] = {
+        "inputs": inputs,
         "data": source,
         "labels": dataset.label_set(labels),
         "eval_labels": dataset.label_set(settings.eval_labels),
         "tasks": training_tasks(dataset, settings.tasks, labels),
     }
+    if "pixels" in inputs:
+        chosen |= {name: value for name, value in PIXEL_DEFAULTS.items() if name not in settings.model_fields_set}
     if isinstance(settings, ReCouPLeSettings):
         chosen["variant"] = settings.variant or ("ec" if dataset.manifest.generator.name == "maniskill" else "ic")
         if settings.printed_ic and chosen["variant"] != "ic":

@@ -1,0 +1,93 @@
+"""The frames of a split's steps, in bounded memory."""
+
+import tempfile
+import weakref
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from data_cards.errors import PrefkitError
+from data_cards.reader import Dataset
+from data_cards.video import decode_video
+from trainer.steps import Steps
+
+FRAME_STRIDE = 8
+"""A segment is seen through every 8th frame, since neighbouring frames are nearly alike."""
+CACHE_BYTES = 1 << 30
+
+
+class Frames:
+    """The frame of each row of ``steps``.
+
+    Videos wait in a temporary file. Decoded frames are kept as uint8 until ``cache_bytes`` are full, and the rest are
+    decoded whenever they are asked for. So the size of the cache changes the speed, and never a result.
+    """
+
+    def __init__(
+        self, dataset: Dataset, split: str, steps: Steps, size: tuple[int, int], cache_bytes: int | None = None
+    ) -> None:
+        self._steps, self._size = steps, size
+        self._room = CACHE_BYTES if cache_bytes is None else cache_bytes
+        self._cache: dict[tuple[int, int], NDArray[np.uint8]] = {}
+        self._first_rows = np.array([steps.rows[episode.episode_id].start for episode in steps.episodes])
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._places: dict[str, tuple[int, int]] = {}
+        for episode_id, video in dataset.iter_videos(split):
+            if episode_id in steps.rows:
+                self._places[episode_id] = self._file.tell(), self._file.write(video)
+        for episode_id in steps.rows.keys() - self._places.keys():
+            raise PrefkitError(f"Episode {episode_id} of {dataset.root} has no video. Run pref-gen validate.")
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        """(..., H, W, 3) uint8, on the CPU, for rows of any shape."""
+        flat = rows.flatten().cpu().numpy()
+        episodes = np.searchsorted(self._first_rows, flat, side="right") - 1
+        places, phases = np.divmod(flat - self._first_rows[episodes], FRAME_STRIDE)
+        frames = np.empty((len(flat), *self._size, 3), np.uint8)
+        for key in set(zip(episodes.tolist(), phases.tolist(), strict=True)):
+            wanted = (episodes == key[0]) & (phases == key[1])
+            frames[wanted] = self._strided(*key)[places[wanted]]
+        return torch.from_numpy(frames).unflatten(0, rows.shape)
+
+    def episode(self, index: int) -> Tensor:
+        """(T, H, W, 3) uint8: the frame in which each action of an episode was taken."""
+        return torch.from_numpy(self._decode(index, 0, 1))
+
+    def _strided(self, index: int, phase: int) -> NDArray[np.uint8]:
+        frames = self._cache.get((index, phase))
+        if frames is None:
+            frames = self._decode(index, phase, FRAME_STRIDE)
+            if frames.nbytes <= self._room:
+                self._room -= frames.nbytes
+                self._cache[index, phase] = frames
+        return frames
+
+    def _decode(self, index: int, first: int, stride: int) -> NDArray[np.uint8]:
+        episode = self._steps.episodes[index]
+        start, length = self._places[episode.episode_id]
+        self._file.seek(start)
+        frames = decode_video(self._file.read(length), range(first, len(episode), stride))
+        if frames.shape[1:3] != self._size:
+            raise PrefkitError(f"The video of episode {episode.episode_id} differs in size from the others.")
+        return frames
+
+
+def framed_rows(starts: Tensor, lengths: Tensor, longest: int, samples: int = 0) -> tuple[Tensor, Tensor]:
+    """The rows (B, 2, K) through which B pairs are seen, and weights that make them stand for whole segments.
+
+    These are the middle of each ``FRAME_STRIDE`` steps: all of them, or ``samples`` drawn evenly over the segment.
+    """
+    span = lengths[:, None, None]
+    counts = (span // FRAME_STRIDE).clamp(min=1)
+    most = max(longest // FRAME_STRIDE, 1)
+    if 0 < samples < most:
+        parts = torch.arange(samples, device=starts.device) + torch.rand(*starts.shape, samples, device=starts.device)
+        places, weights = (parts * counts / samples).long(), (span / samples).expand(-1, 1, samples)
+    else:
+        places = torch.arange(most, device=starts.device)
+        weights = (places < counts) * span / counts
+    first = (span - (counts - 1) * FRAME_STRIDE) // 2
+    return starts[..., None] + first + FRAME_STRIDE * places.minimum(counts - 1), weights

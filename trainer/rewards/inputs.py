@@ -1,0 +1,50 @@
+"""What a reward model sees of a step: any of its frame, its state and its action."""
+
+from data_cards.errors import PrefkitError
+from data_cards.reader import Dataset
+from data_cards.video import decode_video
+from trainer.rewards.settings import Input
+
+_FINGERS = "finger_"
+_SMALLEST_FRAME = 32
+
+
+def choose_inputs(dataset: Dataset, given: tuple[Input, ...] | None) -> tuple[Input, ...]:
+    """``given``, checked against the dataset; by default pixels where it has them, else state, and actions."""
+    if given is None:
+        return ("pixels" if dataset.manifest.shards("videos") else "state", "actions")
+    if "fingers" in given and not any(_finger_columns(dataset, task) for task in dataset.manifest.tasks):
+        raise PrefkitError(f"{dataset.root} keeps no finger joints apart from its state. Drop fingers from --inputs.")
+    return given
+
+
+def observation_columns(dataset: Dataset, task: str, inputs: tuple[Input, ...]) -> list[int]:
+    """The columns of ``observations`` that ``inputs`` select."""
+    fingers = _finger_columns(dataset, task)
+    columns = range(len(dataset.manifest.tasks[task].observation_fields))
+    return [column for column in columns if ("fingers" if column in fingers else "state") in inputs]
+
+
+def frame_size(dataset: Dataset) -> tuple[int, int]:
+    """The height and width of the dataset's frames."""
+    for split in dataset.splits:
+        for _, video in dataset.iter_videos(split):
+            height, width = decode_video(video, [0]).shape[1:3]
+            if min(height, width) < _SMALLEST_FRAME:
+                raise PrefkitError(
+                    f"{dataset.root} has {width}x{height} frames, and a pixel model needs {_SMALLEST_FRAME} "
+                    "a side. Make larger frames, or train with --inputs state,actions."
+                )
+            return height, width
+    raise PrefkitError(
+        f"A pixel model needs videos, and {dataset.root} has none. "
+        "Train with --inputs state,actions, or make data with: pref-gen maniskill --obs rgb"
+    )
+
+
+def _finger_columns(dataset: Dataset, task: str) -> list[int]:
+    """In the colour-swap benchmark the fingers measure the cube, so they are an input of their own."""
+    if dataset.manifest.generator.name != "maniskill":
+        return []
+    fields = dataset.manifest.tasks[task].observation_fields
+    return [column for column, name in enumerate(fields) if name.startswith(_FINGERS)]
