@@ -26,5 +26,5 @@ def maniskill(
 ) -> None:
     """Make colour-confounded pairs by motion planning in ManiSkill."""
     require_maniskill()  # Before pyarrow is imported, since a wrong version of it fails to load.
-    dataset = datagen.generate_maniskill(out, settings, workers=workers, overwrite=overwrite, fetch_driver=fetch_driver)
+    dataset = datagen.generate_maniskill(settings, out, workers=workers, overwrite=overwrite, fetch_driver=fetch_driver)
     print_summary(dataset, json=json)

@@ -25,8 +25,6 @@ with warnings.catch_warnings():
     from mani_skill.utils.sapien_utils import look_at
     from mani_skill.utils.structs.pose import Pose
 
-_MAX_STEPS = 200
-
 
 def _rgb(color: Tensor) -> dict[str, Tensor]:
     # The picture's format is a global of SAPIEN's, which other cameras in the process may have set.
@@ -159,28 +157,28 @@ def _camera(name: str, size: int, shader: Any) -> Any:
     return CameraConfig(name, pose, size, size, tasks.CAMERA_FOV, 0.01, 10, shader_config=shader)
 
 
-@register_env(tasks.TASKS["pick"].env_id, max_episode_steps=_MAX_STEPS)
+@register_env(tasks.TASKS["pick"].env_id, max_episode_steps=tasks.MAX_STEPS)
 class PickLargerCubeEnv(LargerCubeEnv):
     """Hold the larger cube at a point in the air."""
 
     task = tasks.TASKS["pick"]
 
 
-@register_env(tasks.TASKS["push"].env_id, max_episode_steps=_MAX_STEPS)
+@register_env(tasks.TASKS["push"].env_id, max_episode_steps=tasks.MAX_STEPS)
 class PushLargerCubeEnv(LargerCubeEnv):
     """Slide the larger cube away from the robot, to a line."""
 
     task = tasks.TASKS["push"]
 
 
-@register_env(tasks.TASKS["place"].env_id, max_episode_steps=_MAX_STEPS)
+@register_env(tasks.TASKS["place"].env_id, max_episode_steps=tasks.MAX_STEPS)
 class PlaceLargerCubeEnv(LargerCubeEnv):
     """Set the larger cube down on a point of the table, and let go."""
 
     task = tasks.TASKS["place"]
 
 
-@register_env(tasks.TASKS["pull"].env_id, max_episode_steps=_MAX_STEPS)
+@register_env(tasks.TASKS["pull"].env_id, max_episode_steps=tasks.MAX_STEPS)
 class PullLargerCubeEnv(LargerCubeEnv):
     """Slide the larger cube towards the robot, to a line."""
 

@@ -30,8 +30,8 @@ _FRAMES_NOTE = "The frames show ManiSkill's robot model, and ManiSkill puts its 
 
 
 def generate_maniskill(
+    settings: ManiSkillSettings,
     out: str | os.PathLike[str] = "data/maniskill",
-    settings: ManiSkillSettings | None = None,
     *,
     workers: int | None = None,
     overwrite: bool = False,
@@ -41,7 +41,6 @@ def generate_maniskill(
 
     Where no Vulkan driver works, lavapipe is fetched into the user's cache, unless ``fetch_driver`` is false.
     """
-    settings = settings or ManiSkillSettings()
     pool = WorkerPool(workers)
     require_maniskill()
     camera = _camera(settings, fetch_driver) if settings.obs == "rgb" else None

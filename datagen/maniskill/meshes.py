@@ -5,6 +5,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from data_cards.records import Floats
+
 Mesh = tuple[NDArray[np.float32], NDArray[np.uint32], NDArray[np.float32]]
 """Vertices (V, 3), triangles (F, 3) and normals (V, 3)."""
 
@@ -22,7 +24,7 @@ def simplify(vertices: NDArray[np.float32], triangles: NDArray[np.uint32], count
     return _shade(points, faces)
 
 
-def _shade(points: NDArray[np.float64], faces: NDArray[np.int64]) -> Mesh:
+def _shade(points: Floats, faces: NDArray[np.int64]) -> Mesh:
     """Give each corner the mean normal of the triangles that meet there without a crease."""
     a, b, c = points[faces].transpose(1, 0, 2)
     weighted = np.repeat(np.cross(b - a, c - a), 3, axis=0)  # by area
@@ -37,5 +39,5 @@ def _shade(points: NDArray[np.float64], faces: NDArray[np.int64]) -> Mesh:
     return vertices[:, :3], triangles.reshape(-1, 3).astype(np.uint32), vertices[:, 3:]
 
 
-def _unit(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
+def _unit(vectors: Floats) -> Floats:
     return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-20)

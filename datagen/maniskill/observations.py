@@ -1,5 +1,13 @@
 """The columns of a stored episode's ``observations`` and ``actions``."""
 
+import numpy as np
+from numpy.typing import NDArray
+
+from data_cards.seeding import random_stream
+from datagen.maniskill.layouts import Layout
+from datagen.maniskill.tasks import HALF_SIZE, RGB, SIZES, Color, Size, other_color
+
+_Array = NDArray[np.float32]
 _POSE = ("x", "y", "z", "qw", "qx", "qy", "qz")
 _JOINTS = range(1, 8)
 
@@ -12,3 +20,25 @@ OBSERVATION_FIELDS = [
     *(f"goal_{axis}" for axis in "xyz"),
     *(f"cube{slot}_{name}" for slot in (0, 1) for name in (*_POSE, "half_size", "red", "green", "blue")),
 ]
+
+
+def split_states(states: _Array) -> tuple[_Array, _Array, _Array, dict[Size, _Array]]:
+    """The joint positions, joint velocities, hand pose and cube poses in a simulator's ``states`` (N, 39)."""
+    qpos, qvel, hand, *cubes = np.split(states, np.cumsum([9, 9, 7, 7]), axis=1)
+    return qpos, qvel, hand, dict(zip(SIZES, cubes, strict=True))
+
+
+def draw_slots(*key: int | str) -> tuple[Size, Size]:
+    """The order of the cubes in an observation. A fixed one would give a cube's size away."""
+    return SIZES if random_stream("slots", *key).random() < 0.5 else ("small", "large")
+
+
+def observe(states: _Array, layout: Layout, large_color: Color, slots: tuple[Size, Size]) -> _Array:
+    """The ``OBSERVATION_FIELDS`` of each of ``states``."""
+    qpos, qvel, hand, cubes = split_states(states)
+    colors = dict(zip(SIZES, (large_color, other_color(large_color)), strict=True))
+    columns = [qpos, qvel[:, :7], hand, np.tile(layout.goal.astype(np.float32), (len(states), 1))]
+    for size in slots:
+        looks = np.array([HALF_SIZE[size], *RGB[colors[size]]], dtype=np.float32)
+        columns += [cubes[size], np.tile(looks, (len(states), 1))]
+    return np.hstack(columns)

@@ -7,16 +7,17 @@ import numpy as np
 
 from data_cards.errors import PrefkitError
 from data_cards.records import Episode
-from data_cards.seeding import derive_seed, random_stream
+from data_cards.seeding import derive_seed
 from data_cards.shards import EncodedFile, Shard, encode_episodes, encode_videos
 from data_cards.video import encode_video
 from datagen.maniskill.layouts import Layout, draw_layout
+from datagen.maniskill.observations import draw_slots, observe
 from datagen.maniskill.plan import POLICY, ShardPlan
 from datagen.maniskill.planner import PlanFailedError
 from datagen.maniskill.rendering import shared_renderer
 from datagen.maniskill.simulation import Rollout, Simulator
 from datagen.maniskill.solutions import plan_actions
-from datagen.maniskill.tasks import CONTROL_HZ, HALF_SIZE, RGB, SIZES, Color, Size, Task, other_color
+from datagen.maniskill.tasks import CONTROL_HZ, SIZES, Color, Size, Task, other_color
 
 MAX_DRAWS = 10
 """Layouts tried for one pair before giving up."""
@@ -84,20 +85,13 @@ def _files(plan: ShardPlan, split: str, solved: list[_Solved], large_colors: tup
 
 def _episode(task: Task, pair: _Solved, target: Size, large_color: Color) -> Episode:
     rollout = pair.rollouts[target]
-    colors = dict(zip(SIZES, (large_color, other_color(large_color)), strict=True))
-    # A fixed slot for the larger cube would tell a model the size without its looking at it.
-    slots = SIZES if random_stream("slots", pair.seed, target).random() < 0.5 else SIZES[::-1]
-    rows = len(rollout.qpos)
-    columns = [rollout.qpos, rollout.qvel[:, :7], rollout.tcp_pose, np.tile(pair.layout.goal, (rows, 1))]
-    for size in slots:
-        columns += [rollout.cube_poses[size], np.tile((HALF_SIZE[size], *RGB[colors[size]]), (rows, 1))]
     return Episode(
         task=task.name,
         policy=POLICY,
         seed=pair.seed,
         success=True,
         terminated=True,
-        observations=np.hstack(columns, dtype=np.float32),
+        observations=observe(rollout.states, pair.layout, large_color, draw_slots(pair.seed, target)),
         actions=rollout.actions,
         rewards=rollout.reward_terms.sum(axis=1),
         reward_terms=rollout.reward_terms,

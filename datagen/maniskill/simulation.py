@@ -1,5 +1,6 @@
 """Running planned actions in a task's environment, and recording the poses."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +9,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from data_cards.records import Floats
 from datagen.maniskill import envs, rules
 from datagen.maniskill.layouts import Layout
+from datagen.maniskill.observations import split_states
 from datagen.maniskill.tasks import HALF_SIZE, SIZES, Size, Task
 
 _FINGER_RANGE = (-0.01, 0.04)  # what the gripper actions -1 and 1 stand for
@@ -17,13 +20,11 @@ _FINGER_RANGE = (-0.01, 0.04)  # what the gripper actions -1 and 1 stand for
 
 @dataclass(frozen=True)
 class Rollout:
-    """T actions and the T + 1 states around them. A pose is x, y, z and a quaternion, w first."""
+    """T actions and the T + 1 states around them."""
 
     actions: NDArray[np.float32]
-    qpos: NDArray[np.float32]
-    qvel: NDArray[np.float32]
-    tcp_pose: NDArray[np.float32]
-    cube_poses: dict[Size, NDArray[np.float32]]
+    states: NDArray[np.float32]
+    """(T + 1, 39), which ``observations.split_states`` takes apart."""
     reward_terms: NDArray[np.float32]
     """(T, 4), always about the larger cube, as the environment pays them."""
     solved: dict[Size, bool]
@@ -32,7 +33,8 @@ class Rollout:
     @property
     def sim_states(self) -> NDArray[np.float32]:
         """(T + 1, 23), as ``Renderer.render`` takes them."""
-        return np.hstack([self.qpos, *(self.cube_poses[size] for size in SIZES)])
+        qpos, _, _, cubes = split_states(self.states)
+        return np.hstack([qpos, *cubes.values()])
 
 
 class Simulator:
@@ -55,33 +57,36 @@ class Simulator:
 
     def run(self, layout: Layout, actions: NDArray[np.float32]) -> Rollout:
         """Reset to ``layout`` and take ``actions`` (T, 8)."""
+        planned = iter(actions)
+        return self.control(layout, lambda state: next(planned), len(actions))
+
+    def control(self, layout: Layout, act: Callable[[NDArray[np.float32]], Floats], steps: int) -> Rollout:
+        """Reset to ``layout`` and take ``steps`` actions, each chosen from a row of ``Rollout.states``."""
         env = self._env
         env.reset(options={"layout": layout})
         robot, tcp = env.agent.robot._objs[0], env.agent.tcp._objs[0]
-        cubes = [env.cubes[size]._bodies[0] for size in SIZES]
+        bodies = [tcp, *(env.cubes[size]._bodies[0] for size in SIZES)]
         joints, step = robot.active_joints, env.scene.px.step
         substeps = env.sim_freq // env.control_freq
 
         def read() -> NDArray[np.float32]:
-            parts = [robot.qpos, robot.qvel]
-            for body in (tcp, *cubes):
-                pose = body.entity_pose
-                parts += [pose.p, pose.q]
-            return np.concatenate(parts)
+            poses = [body.entity_pose for body in bodies]
+            return np.concatenate([robot.qpos, robot.qvel, *(part for pose in poses for part in (pose.p, pose.q))])
 
-        fingers = np.interp(actions[:, 7], (-1, 1), _FINGER_RANGE)
-        states = [read()]
-        for targets in np.column_stack([actions[:, :7], fingers, fingers]).tolist():
-            for joint, target in zip(joints, targets, strict=True):
+        states, actions = [read()], []
+        for _ in range(steps):
+            actions.append(act(states[-1]))
+            *arm, gripper = actions[-1].tolist()
+            finger = np.interp(gripper, (-1, 1), _FINGER_RANGE)
+            for joint, target in zip(joints, (*arm, finger, finger), strict=True):
                 joint.set_drive_target(target)
             for _ in range(substeps):
                 step()
             states.append(read())
-        return self._judge(layout, actions, np.array(states, dtype=np.float32))
+        return self._judge(layout, np.array(actions, dtype=np.float32), np.array(states, dtype=np.float32))
 
     def _judge(self, layout: Layout, actions: NDArray[np.float32], states: NDArray[np.float32]) -> Rollout:
-        qpos, qvel, tcp, large, small = np.split(states, np.cumsum([9, 9, 7, 7]), axis=1)
-        poses = dict(zip(SIZES, (large, small), strict=True))
+        qpos, qvel, tcp, poses = split_states(states)
         situations = {
             size: rules.Situation(
                 qpos=torch.from_numpy(qpos[1:]),
@@ -95,4 +100,4 @@ class Simulator:
         }
         terms = rules.reward_terms(self._task, situations["large"]).numpy()
         solved = {size: bool(rules.is_success(self._task, now)[-1]) for size, now in situations.items()}
-        return Rollout(actions, qpos, qvel, tcp, poses, terms, solved)
+        return Rollout(actions, states, terms, solved)

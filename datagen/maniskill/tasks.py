@@ -27,6 +27,7 @@ CAMERA_TARGET = (-0.02, 0.0, 0.05)
 CAMERA_FOV = 0.8
 SHADER_DIR = Path(__file__).parent / "shader"
 CONTROL_HZ = 20
+MAX_STEPS = 200
 
 
 @dataclass(frozen=True)

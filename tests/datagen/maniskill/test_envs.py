@@ -6,7 +6,9 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from datagen.maniskill.layouts import draw_layout
+from datagen.maniskill.evaluation import controller_successes
+from datagen.maniskill.layouts import Layout, Place, draw_layout
+from datagen.maniskill.observations import OBSERVATION_FIELDS
 from datagen.maniskill.rendering import Renderer
 from datagen.maniskill.simulation import Simulator
 from datagen.maniskill.solutions import plan_actions
@@ -30,7 +32,7 @@ def test_direct_stepping_matches_the_registered_environment(task):
     steps = [env.step(action) for action in actions]
     assert steps[-1][4]["success"]
     np.testing.assert_allclose([float(step[1]) for step in steps], rollout.reward_terms.sum(1), atol=0.02)
-    np.testing.assert_allclose(env.unwrapped.cubes["large"].pose.p[0], rollout.cube_poses["large"][-1, :3], atol=1e-3)
+    np.testing.assert_allclose(env.unwrapped.cubes["large"].pose.p[0], rollout.sim_states[-1, 9:12], atol=1e-3)
 
 
 @each_task
@@ -81,3 +83,18 @@ def test_stored_poses_are_drawn_as_the_environment_draws_them(driver):
     assert red.sum() > 1.5 * blue.sum() > 0
     assert not green.any()
     assert psnr(full, Renderer(driver, 128, "simplified").render(states, "red")) > 28
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_a_controller_that_reads_its_observations_succeeds_with_the_larger_cube_alone(size):
+    task, queue = TASKS["push"], []
+
+    def act(observation):
+        if not queue:
+            seen = dict(zip(OBSERVATION_FIELDS, observation.tolist(), strict=True))
+            slot = int((seen["cube1_half_size"] > seen["cube0_half_size"]) == (size == "large"))
+            layout = Layout(observation[:9].astype(float), np.array([seen["goal_x"], 0, 0]), {})
+            queue.extend(plan_actions(task, layout, Place(seen[f"cube{slot}_x"], seen[f"cube{slot}_y"], 0)))
+        return queue.pop(0) if len(queue) > 1 else queue[0]
+
+    assert controller_successes("push", act, [0]) == [size == "large"]

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from filelock import FileLock
 
 import data_cards
 from data_cards.errors import PrefkitError
@@ -17,8 +18,9 @@ SETTINGS = ManiSkillSettings(tasks="pick,push", swap_colors=True, pairs=2, eval_
 
 
 @pytest.fixture(scope="module")
-def dataset(tmp_path_factory):
-    return generate_maniskill(tmp_path_factory.mktemp("maniskill") / "data", SETTINGS, workers=1)
+def dataset(shared_folder):
+    with FileLock(shared_folder / "maniskill.lock"):
+        return generate_maniskill(SETTINGS, shared_folder / "maniskill", workers=1)
 
 
 def columns(dataset, suffix):

@@ -6,7 +6,7 @@ from importlib import metadata
 import pytest
 
 from data_cards.errors import PrefkitError
-from datagen import generate_maniskill
+from datagen import ManiSkillSettings, generate_maniskill
 from datagen.maniskill import lavapipe, requirements, vulkan
 
 
@@ -46,7 +46,7 @@ def no_driver(monkeypatch, tmp_path):
 def test_wrong_packages_are_refused_before_any_work(monkeypatch, tmp_path, versions, fix):
     pretend_installed(monkeypatch, **versions)
     with pytest.raises(PrefkitError, match=fix):
-        generate_maniskill(tmp_path / "data")
+        generate_maniskill(ManiSkillSettings(), tmp_path / "data")
     assert not (tmp_path / "data").exists()
 
 
@@ -58,7 +58,7 @@ def test_numpy_2_is_fine_without_the_planner(monkeypatch):
 def test_another_platform_is_refused(monkeypatch, tmp_path):
     monkeypatch.setattr("platform.machine", lambda: "aarch64")
     with pytest.raises(PrefkitError, match=r"x86-64 only.*aarch64"):
-        generate_maniskill(tmp_path / "data")
+        generate_maniskill(ManiSkillSettings(), tmp_path / "data")
 
 
 @pytest.mark.parametrize("by_variable", [False, True])
@@ -66,7 +66,7 @@ def test_the_download_can_be_declined(no_driver, monkeypatch, tmp_path, by_varia
     if by_variable:
         monkeypatch.setenv("PREFKIT_FETCH_DRIVER", "0")
     with pytest.raises(PrefkitError, match=r"declined.*--obs state"):
-        generate_maniskill(tmp_path / "data", fetch_driver=by_variable)
+        generate_maniskill(ManiSkillSettings(), tmp_path / "data", fetch_driver=by_variable)
     assert not (tmp_path / "data").exists()
     assert not lavapipe.lavapipe_icd().parent.exists()
 
@@ -78,7 +78,7 @@ def test_a_failed_download_names_the_ways_out_and_leaves_nothing(no_driver, monk
 
     monkeypatch.setattr(lavapipe, "_download", offline)
     with pytest.raises(PrefkitError, match=r"no route.*Mesa 24.3.*--obs state"):
-        generate_maniskill(tmp_path / "data")
+        generate_maniskill(ManiSkillSettings(), tmp_path / "data")
     assert [path for path in (tmp_path / "cache/prefkit").iterdir() if path.suffix != ".lock"] == []
 
 
