@@ -74,7 +74,7 @@ def _judged(
     dataset: Dataset, questions: Iterable[Question], settings: AnnotateSettings, reasons: ReasonAnnotator | None
 ) -> _Rows:
     name = settings.teacher or ""
-    rows = {}
+    rows: _Rows = {}
     for split, task, group in _grouped(dataset, questions, None if ":" in name else _BUILT_IN_ARRAYS):
         teacher = _teacher(dataset, task, settings)
         pairs = label_queries((ab for _, ab in group), teacher, annotator=name, reasons=reasons, seed=settings.seed)

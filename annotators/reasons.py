@@ -89,7 +89,8 @@ def reason_annotator(settings: ReasonSettings) -> ReasonAnnotator | None:
 
 def typed_reason(text: str) -> str | None:
     """A person's reason as it is stored, or ``None`` for a blank one."""
-    text = unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n").strip()
+    text = unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n")
+    text = "".join(" " if unicodedata.category(character) == "Zs" else character for character in text).strip()
     if len(text) > MAX_REASON_LENGTH:
         raise PrefkitError(f"The reason has {len(text)} characters. Shorten it to {MAX_REASON_LENGTH}.")
     for character in text:

@@ -23,10 +23,10 @@ _FLAWS = [name for flaws in IMPERFECT_TEACHERS.values() for name in flaws]
 
 class ReasonSettings(Settings):
     reasons: Literal["softmax", "argmax", "none"] = Field(
-        "none", description="How the reward term behind each preference is chosen."
+        default="none", description="How the reward term behind each preference is chosen."
     )
-    reason_temperature: float = Field(1.0, gt=0, description="The temperature of --reasons softmax.")
-    reason_fraction: float = Field(1.0, ge=0, le=1, description="The share of pairs that get a reason.")
+    reason_temperature: float = Field(default=1.0, gt=0, description="The temperature of --reasons softmax.")
+    reason_fraction: float = Field(default=1.0, ge=0, le=1, description="The share of pairs that get a reason.")
 
     @model_validator(mode="after")
     def _reason_flags_have_an_effect(self) -> Self:
@@ -40,36 +40,49 @@ class ReasonSettings(Settings):
 class QuestionSettings(Settings):
     """Which pairs are asked about, and in what order."""
 
-    labels: str = Field(DEFAULT_LABELS, description="The label set whose pairs are asked about.")
-    split: str | None = Field(None, description="Ask about this split alone.")
-    tasks: TaskNames | None = Field(None, description="Ask about these tasks alone.")
+    labels: str = Field(default=DEFAULT_LABELS, description="The label set whose pairs are asked about.")
+    split: str | None = Field(default=None, description="Ask about this split alone.")
+    tasks: TaskNames | None = Field(default=None, description="Ask about these tasks alone.")
     order: Path | None = Field(
-        None, description="A file of pair ids to ask about in turn, as from pref-train rank. [default: at random]"
+        default=None,
+        description="A file of pair ids to ask about in turn, as from pref-train rank. [default: at random]",
     )
-    budget: int | None = Field(None, ge=1, description="The most questions to ask, over all tasks. Skips count.")
-    reasons_only: bool = Field(False, description="Keep every pair's label, and ask only for reasons.")
-    seed: Seed = Field(0, description="The same seed gives the same random draws.")
+    budget: int | None = Field(
+        default=None, ge=1, description="The most questions to ask, over all tasks. Skips count."
+    )
+    reasons_only: bool = Field(default=False, description="Keep every pair's label, and ask only for reasons.")
+    seed: Seed = Field(default=0, description="The same seed gives the same random draws.")
 
 
 class AnnotateSettings(QuestionSettings, ReasonSettings):
     """Who judges, and which pairs."""
 
     teacher: str | None = Field(
-        None, description=f"{', '.join([*EXACT_TEACHER_NAMES, *IMPERFECT_TEACHERS])}, or your own as module:callable."
+        default=None,
+        description=f"{', '.join([*EXACT_TEACHER_NAMES, *IMPERFECT_TEACHERS])}, or your own as module:callable.",
     )
     reasons: Literal["softmax", "argmax", "keep", "none"] = Field(  # type: ignore[assignment]
-        "none", description="How the reward term behind each preference is chosen; keep copies those of --labels."
+        default="none",
+        description="How the reward term behind each preference is chosen; keep copies those of --labels.",
     )
-    beta: float | None = Field(None, ge=0, description="Rationality of the Bradley-Terry draw. [noisy: 1]")
-    discount: float | None = Field(None, gt=0, le=1, description="Discount, back from the last step. [myopic: 0.9]")
-    mistake_rate: float | None = Field(None, ge=0, le=1, description="The chance of a flipped label. [mistake: 0.1]")
+    beta: float | None = Field(default=None, ge=0, description="Rationality of the Bradley-Terry draw. [noisy: 1]")
+    discount: float | None = Field(
+        default=None, gt=0, le=1, description="Discount, back from the last step. [myopic: 0.9]"
+    )
+    mistake_rate: float | None = Field(
+        default=None, ge=0, le=1, description="The chance of a flipped label. [mistake: 0.1]"
+    )
     skip_threshold: float | None = Field(
-        None, ge=0, description="Skip unless a return exceeds this share of an average segment's. [skip: 0.1]"
+        default=None, ge=0, description="Skip unless a return exceeds this share of an average segment's. [skip: 0.1]"
     )
     equal_threshold: float | None = Field(
-        None, ge=0, description="Tie where returns differ by less than this share of an average segment's. [equal: 0.1]"
+        default=None,
+        ge=0,
+        description="Tie where returns differ by less than this share of an average segment's. [equal: 0.1]",
     )
-    extend: str | None = Field(None, description="Start from this label set's rows, and ask only what it leaves open.")
+    extend: str | None = Field(
+        default=None, description="Start from this label set's rows, and ask only what it leaves open."
+    )
 
     @property
     def flaws(self) -> dict[str, float]:
@@ -94,6 +107,10 @@ class AnnotateSettings(QuestionSettings, ReasonSettings):
 class LabelSettings(QuestionSettings):
     """What the labelling page shows, and where it listens."""
 
-    split: str | None = Field(None, description="The split to show. [default: train, or the pairs of --order]")
-    budget: int | None = Field(None, ge=1, description="Stop at this many answers, counting skips and earlier ones.")
-    port: int | None = Field(None, ge=0, le=65535, description="The port. [default: the first free one from 8765]")
+    split: str | None = Field(default=None, description="The split to show. [default: train, or the pairs of --order]")
+    budget: int | None = Field(
+        default=None, ge=1, description="Stop at this many answers, counting skips and earlier ones."
+    )
+    port: int | None = Field(
+        default=None, ge=0, le=65535, description="The port. [default: the first free one from 8765]"
+    )

@@ -22,6 +22,7 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8",
 }
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
+_JSON = re.compile(r'\s*(\[\s*)?\{\s*("|$)')
 _PROBLEMS_SHOWN = 10
 
 
@@ -39,7 +40,11 @@ def read_rows(
     """The rows under the header that names the ``required`` columns. Empty rows and other columns are left out."""
     text = _decode(path, encoding).lstrip("\ufeff").rstrip("\x1a")
     lines = io.StringIO(text, newline=None).readlines()
-    read = _json_rows if re.match(r'\s*\{\s*"', text) else _delimited_rows
+    # A title may stand above JSON Lines too. It is told from a table's header by naming no column.
+    first = next((i for i, line in enumerate(lines) if _JSON.match(line) or _column(required[0]) in _column(line)), 0)
+    if is_json := bool(lines and _JSON.match(lines[first])):
+        lines[:first] = [""] * first
+    read = _json_rows if is_json else _delimited_rows
     rows = list(read(path, lines, required, [*required, *optional]))
     if not rows:
         raise PrefkitError(f"{path} has no rows under its header.")
@@ -114,7 +119,7 @@ def _json_rows(path: Path, lines: list[str], required: Sequence[str], wanted: Se
         except ValueError:
             record = None
         if not isinstance(record, tuple):
-            raise refuse(path, [(number, "This is not a JSON object. Write one whole object on each line.")])
+            raise refuse(path, [(number, "This is not a JSON object. Write one on each line, with no commas between.")])
         cells = dict.fromkeys(wanted, "")
         for name, position in _positions(path, number, [key for key, _ in record], wanted).items():
             value = record[position][1]

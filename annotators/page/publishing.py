@@ -17,6 +17,7 @@ from data_cards.manifest import LabelSetInfo, Manifest, read_manifest
 from data_cards.names import label_config
 from data_cards.reader import Dataset
 
+_POLL_SECONDS = 0.5
 _PAUSE_SECONDS = 2.0
 _PAUSE_PER_SECOND_OF_WORK = 10
 """Refreshing a large dataset's card takes a while, and must leave the processor to the clips."""
@@ -58,20 +59,21 @@ class Publisher:
         self._published = length
 
     @contextmanager
-    def following(self, snapshot: Callable[[], Snapshot]) -> Iterator[None]:
-        """Publish now, every few seconds while answers come, and at the end."""
+    def following(self, snapshot: Callable[[], Snapshot], finished: Callable[[], bool]) -> Iterator[None]:
+        """Publish now, from time to time while answers come, as soon as the last one is in, and at the end."""
         stop = threading.Event()
 
         def follow() -> None:
-            pause, warned = _PAUSE_SECONDS, ""
-            while not stop.wait(pause):
-                began = time.monotonic()
+            due, warned = time.monotonic() + _PAUSE_SECONDS, ""
+            while not stop.wait(_POLL_SECONDS):
+                if (began := time.monotonic()) < due and (warned or not finished()):
+                    continue
                 try:
                     self.publish(snapshot())
                 except (PrefkitError, OSError) as error:
                     if warned != (warned := str(error)):
                         notice(f"warning: {error} The answers are safe in the journal.")
-                pause = _PAUSE_SECONDS + _PAUSE_PER_SECOND_OF_WORK * (time.monotonic() - began)
+                due = time.monotonic() + _PAUSE_SECONDS + _PAUSE_PER_SECOND_OF_WORK * (time.monotonic() - began)
 
         self.publish(snapshot())
         thread = threading.Thread(target=follow, daemon=True)

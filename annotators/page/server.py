@@ -31,7 +31,7 @@ def labelling_page(
 ) -> Iterator[str]:
     """Serve the page on which a person labels as ``name``, and yield its address.
 
-    Answers go to a journal at once, and to the label set ``name`` every few seconds and on leaving the block.
+    Answers go to a journal at once, and to the label set ``name`` from time to time and on leaving the block.
     ``render`` draws a segment as RGB frames (T, H, W, 3); a dataset with videos needs none.
     """
     dataset, settings = open_folder(source), settings or LabelSettings()
@@ -45,7 +45,7 @@ def labelling_page(
         publisher = Publisher(dataset, name, settings, journal)
         clips = stack.enter_context(open_clips(dataset, questions, render))
         sitting = Sitting(name, settings, questions, journal, clips)
-        stack.enter_context(publisher.following(sitting.snapshot))
+        stack.enter_context(publisher.following(sitting.snapshot, sitting.finished))
         if first := sitting.state()["question"]:
             sitting.clip(first["token"], "left")  # If nothing can be drawn, say so now and not on the page.
         yield stack.enter_context(_serve(sitting, listener))

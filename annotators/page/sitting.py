@@ -92,6 +92,10 @@ class Sitting:
         with self._lock:
             return self._journal.length, dict(self._journal.answers)
 
+    def finished(self) -> bool:
+        with self._lock:
+            return len(self._answers()) >= self._total
+
     def _answers(self) -> list[Entry]:
         """The answers to these questions. The journal may also hold those of other splits and tasks."""
         return [entry for pair_id, entry in self._journal.answers.items() if pair_id in self._by_id]

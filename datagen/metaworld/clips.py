@@ -55,6 +55,9 @@ class _Stage:
         model = self.env.sim.model
         model.vis.global_.offwidth, model.vis.global_.offheight = WIDTH, HEIGHT
         model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
+        # The wall is brown on a brown table, and hard to make out without shadows.
+        wall = model.geom_bodyid == mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_BODY, "wall")
+        model.geom_matid[wall], model.geom_rgba[wall] = -1, (0.85, 0.8, 0.6, 1)
         self.context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
         self._scene = mujoco.MjvScene(model, maxgeom=1000)
         for effect in _COSTLY:

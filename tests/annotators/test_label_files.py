@@ -18,10 +18,12 @@ def sheet(metaworld_data, tmp_path):
 
 
 def test_each_choice_lands_on_its_pair_and_split(sheet, metaworld_copy):
-    dataset = import_labels(metaworld_copy, "crowd", sheet("{4},b,\n{2},tie,\n{1},b, slow \n{0},a,<b>\n{3},skip,\n"))
+    dataset = import_labels(
+        metaworld_copy, "crowd", sheet("{4},b,\n{2},tie,\n{1},b, too\xa0slow \n{0},a,<b>\n{3},skip,\n")
+    )
     pairs = dataset.pairs("train", "crowd") + dataset.pairs("validation", "crowd")
     found = [(sheet.ids.index(pair.pair_id), pair.label, pair.reason) for pair in pairs]
-    assert found == [(0, 1, "<b>"), (1, 0, "slow"), (2, 0.5, None), (4, 0, None)]
+    assert found == [(0, 1, "<b>"), (1, 0, "too slow"), (2, 0.5, None), (4, 0, None)]
     assert {(p.score_a, p.score_b, p.reason_key, p.annotator) for p in pairs} == {(None, None, None, "crowd")}
     assert validate(metaworld_copy) == []
     with pytest.raises(PrefkitError, match="already has"):

@@ -33,7 +33,7 @@ def read(folder, content, **options):
         ' pair_id , choice , reason \n p1 , "a" , "café, then; tea" \n\u200bp2\xa0,tie\n',
         "pair_id|choice|reason\np1|a|café, then; tea\npair_id|choice|reason\np2|tie|\n",
         '\n{"Pair_ID": "p1", "choice": "A", "reason": "café, then; tea"}\n\n{"pair_id": "p2", "choice": "tie"}',
-        '{"pair_id":"p1","choice":"a","reason":"café, then; tea"}\n{"pair_id":"p2","choice":"tie","reason":NaN}',
+        '# One\n{"pair_id":"p1","choice":"a","reason":"café, then; tea"}\n{"pair_id":"p2","choice":"tie","reason":NaN}',
     ],
 )
 def test_untidy_files_read_as_the_clean_one(tmp_path, content):
@@ -51,6 +51,7 @@ def test_untidy_files_read_as_the_clean_one(tmp_path, content):
         ('pair_id,choice,reason\np0,a,"two\nlines"\np1,a,"open\np2,b,x\n', "line 4: The row cannot be read"),
         ('{"pair_id": "p1", "choice": "a"}\n{"pair_id": "p2"\n', "line 2: This is not a JSON object"),
         ('{"pair_id": "p1", "choice": "a", "choice": "b"}', "line 1: There are 2 columns"),
+        ('[\n {\n  "pair_id": "p1",\n  "choice": "a"\n }\n]', "line 2: This is not a JSON object"),
         (b"PK\x03\x04", "Save it as CSV"),
     ],
 )
