@@ -23,6 +23,8 @@ SCENE_LEAK = 0.75
 """From this accuracy on, a cue that should say nothing about the winner is a leak."""
 BEHAVIOR_LEAK = 0.95
 """Better behaviour does show in actions and states, so such a cue is a leak only when it all but decides."""
+_SIGNIFICANT = 3.3
+"""Standard errors above chance. It is high, as cross-validated scores vary a quarter more than a coin's."""
 _SWAP_EFFECT = 0.25
 _MAX_PAIRS = 4000
 _MAX_CATEGORIES = 64
@@ -70,10 +72,10 @@ def _winners_first(judged: Sequence[Judged]) -> list[tuple[SegmentFacts, Segment
 
 
 def _reading(features: _Features, accuracy: Mapping[str, float], trials: int, design: Design) -> Reading:
-    if _lower_bound(1, trials, 3) <= 0.5:
+    if _lower_bound(1, trials, _SIGNIFICANT) <= 0.5:
         return "untested"
     score = next(iter(accuracy.values()))
-    if score < SHORTCUT or _lower_bound(score, trials, 3) <= 0.5:
+    if score < SHORTCUT or _lower_bound(score, trials, _SIGNIFICANT) <= 0.5:
         return "none"
     if features.name in design.intended:
         return "intended"

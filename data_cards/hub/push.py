@@ -41,6 +41,8 @@ def push_dataset(
     kept = local = read_kept(dataset.root / CARD)
     if CARD in repository.files:
         kept = local.or_else(read_kept(repository.download(CARD)))
+        if kept.section != local.section:
+            notice("Keeping the card's own section from the Hub, since this folder's is empty.")
     with TemporaryDirectory() as staging:
         if kept != local or local.metadata.get("configs") != configs(manifest):
             files = _restage(Draft(Path(staging), manifest), files, kept)

@@ -1,0 +1,138 @@
+import re
+import shutil
+from dataclasses import replace
+
+import datasets
+import numpy as np
+import pytest
+from huggingface_hub import DatasetCard
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from PIL import Image
+
+from data_cards import PrefkitError, TaskInfo, open_dataset, schema, update_card, validate
+from data_cards.card import markdown
+from data_cards.card.kept import END, START
+from data_cards.draft import edit_dataset
+from data_cards.manifest import LabelSetInfo
+from data_cards.shards import EncodedFile
+from data_cards.video import decode_video, encode_video
+
+PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+
+
+def card_of(root):
+    return DatasetCard.load(root / "README.md")
+
+
+def add_labels(root, name):
+    with edit_dataset(root) as draft:
+        info = LabelSetInfo(origin="people", annotator=name)
+        draft.add_labels(name, info, [("train", draft.dataset.pairs()[:2])])
+
+
+@pytest.fixture
+def load(tmp_path):
+    return lambda root, *config: datasets.load_dataset(str(root), *config, cache_dir=str(tmp_path / "cache"))
+
+
+def test_a_real_card_shows_the_datas_own_numbers(metaworld_data):
+    dataset, text = metaworld_data, card_of(metaworld_data.root).text
+    pictures = re.findall(r"!\[.*\]\((.*)\)", text)
+    assert len(pictures) == 3 and set(pictures) <= set(dataset.manifest.files)
+    assert all(np.asarray(Image.open(dataset.root / path)).std() > 10 for path in pictures)
+    assert all(f"| `{name}` |" in text for name in (*schema.PAIRS.names, *schema.EPISODES.names))
+    assert not re.search(r"^\| `\w+` \|.*\| - \|$", text, re.MULTILINE), "a column has no meaning"
+    assert dataset.manifest.generator.command in text and f"| mujoco | {dataset.manifest.versions['mujoco']} |" in text
+    assert all(markdown.sentence(note) in text for note in dataset.manifest.notes)
+    episodes = [episode for split in dataset.splits for episode in dataset.episodes(split)]
+    for policy in {episode.policy for episode in episodes}:
+        own = [episode for episode in episodes if episode.policy == policy]
+        success, total = np.mean([e.success for e in own]), np.mean([e.rewards.sum(dtype=float) for e in own])
+        assert f"| {policy.replace('/', ' | ')} | {len(own)} | {success:.0%} | {total:.1f} |" in text
+
+
+def test_the_experts_failures_are_counted_in_unsolved_states_only(toy, no_plots):
+    values = {"value_steps": np.array([0, 4, 8, 12]), "values": np.array([700.0, 20, 300, 1000])}
+    episodes = [toy.change(episode, success_step=9, **values) for episode in toy.episodes(2)]
+    fields = {"observation_fields": list("abcde"), "action_fields": list("fg"), "reward_terms": list("hi")}
+    task = TaskInfo(instruction="reach", max_reward=10, value_discount=0.99, **fields)
+    assert "| reach | 6 | 33.3% | 66.7% |" in card_of(toy.write({"train": episodes}, tasks={"reach": task}).root).text
+
+
+def test_what_the_user_wrote_survives_new_labels_and_regeneration(toy, no_plots):
+    root = toy.write(pairs=[], tasks={"reach": "reach"}).root
+    update_card(root, license="CC BY 4.0")
+    own = "## Why\n\nBecause \\1 of *this*, naïvely."
+    edited = (root / "README.md").read_text().replace(END, f"{own}\n{END}").replace("tags:", "pretty_name: Mine\ntags:")
+    (root / "README.md").write_bytes(edited.replace("\n", "\r\n").encode("utf-8-sig"))
+    toy.write(seed=1, overwrite=True)
+    add_labels(root, "bob")
+    card = card_of(root)
+    assert f"{START}\n\n{own}\n\n{END}" in card.text and "| bob | bob (the labelling page) |" in card.text
+    assert (card.data.pretty_name, card.data.license) == ("Mine", "cc-by-4.0")
+    assert open_dataset(root).manifest.license == "cc-by-4.0"
+    assert not list(root.glob("README.edited*"))
+    with pytest.raises(PrefkitError, match=r"Did you mean 'apache-2\.0'"):
+        update_card(root, license="apache2")
+
+
+def test_an_edit_outside_the_section_is_set_aside(toy, no_plots, capsys):
+    root = toy.write().root
+    edited = (root / "README.md").read_text() + "\nThanks to the lab.\n"
+    (root / "README.md").write_text(edited)
+    add_labels(root, "bob")
+    assert (root / "README.edited-1.md").read_text() == edited
+    assert "README.edited-1.md" in capsys.readouterr().err
+
+
+def test_a_broken_plot_costs_no_data(toy, monkeypatch, capsys, load):
+    monkeypatch.setattr("data_cards.card.plots.png", lambda draw: 1 / 0)
+    root = toy.write().root
+    assert "its card is a bare one (ZeroDivisionError" in capsys.readouterr().err
+    assert validate(root) == [] and len(load(root)["train"]) == 6
+
+
+def test_pictures_follow_the_data_and_hostile_text_stays_text(toy, capsys):
+    hostile = f"<script>x</script> | [a](http://b) $\\frac$ 日本\n# c {END}"
+    episodes = [toy.change(episode, policy=hostile, attributes={hostile: 1}) for episode in toy.episodes(4)]
+    pairs = [replace(pair, instruction=hostile, reason=hostile, annotator=hostile) for pair in toy.pairs(episodes)]
+    root = toy.write({"train": episodes}, pairs, notes=[hostile]).root
+    page = PARSER.render(card_of(root).text)
+    assert "&lt;script&gt;x&lt;/script&gt; | [a](http://b)" in page
+    assert "<script" not in page and 'href="http' not in page and page.count("<h1>") == 1
+    drawn = {path: path.stat().st_mtime_ns for path in root.glob("assets/*")}
+    add_labels(root, "bob")
+    assert len(drawn) == 3 and drawn == {path: path.stat().st_mtime_ns for path in root.glob("assets/*")}
+    with edit_dataset(root) as draft:
+        draft.add_file(EncodedFile("assets/pairs.png", next(iter(drawn)).read_bytes()))
+    assert "(assets/pairs.png)" in card_of(root).text and not list(root.glob("assets/card-pairs*"))
+    assert validate(root) == [] and capsys.readouterr().err == ""
+
+
+@given(st.text(" ab1_*`\\[]()<>&;|#!~-+=.:/$", min_size=1).filter(str.strip))
+def test_escaped_text_renders_as_itself(text):
+    tokens = PARSER.parse(f"- {markdown.text(text)}")
+    assert [token.type for token in tokens[:4]] == ["bullet_list_open", "list_item_open", "paragraph_open", "inline"]
+    assert [(child.type, child.content) for child in tokens[3].children] == [("text", text.strip())]
+
+
+def test_load_dataset_never_serves_stale_rows(toy, no_plots, load):
+    for seed in (0, 1):
+        dataset = toy.write(pairs=[], tasks={"reach": "reach"}, seed=seed, overwrite=True)
+        assert list(load(dataset.root)["train"]["episode_id"]) == [e.episode_id for e in dataset.episodes()]
+    for seed, name in ((2, "toy"), (3, "toy"), (4, "elsewhere/toy")):
+        dataset = toy.write(seed=seed, name=name, overwrite=True)
+        assert list(load(dataset.root)["train"]["pair_id"]) == [pair.pair_id for pair in dataset.pairs()]
+
+
+def test_a_moved_folder_opens_with_its_videos(toy, no_plots, load, tmp_path):
+    episodes = toy.episodes(2)
+    videos = {e.episode_id: encode_video(np.full((13, 16, 16, 3), 60 * n, np.uint8)) for n, e in enumerate(episodes)}
+    root = toy.write({"train": episodes}, videos=videos).root
+    load(root, "videos")
+    moved = shutil.move(root, tmp_path / "moved")
+    assert validate(moved) == [] and dict(open_dataset(moved).iter_videos()) == videos
+    row = load(moved, "videos")["train"][1]
+    assert decode_video(row["video"]["bytes"]).mean() == pytest.approx(60, abs=3)

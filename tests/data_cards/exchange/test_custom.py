@@ -1,0 +1,75 @@
+import csv
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data_cards import PrefkitError, export_pairs, validate
+from data_cards.spreadsheet import escape_cell, unescape_cell
+
+pytestmark = pytest.mark.usefixtures("no_plots")
+
+
+def test_own_episodes_come_back_and_pairs_find_their_split(toy, monkeypatch):
+    monkeypatch.setattr("data_cards.exchange.storing.SHARD_BYTES", 1500)
+    train, validation = toy.episodes(8), toy.episodes(2, seed=1, steps=20)
+    pairs = [*toy.pairs(validation), *toy.pairs(train)]
+    as_lists = [replace(episode, observations=episode.observations.tolist(), success=1) for episode in train]
+    dataset = toy.write({"train": iter(as_lists), "validation": validation}, pairs)
+    assert validate(dataset) == [] and len(dataset.manifest.shards("episodes", "train")) == 3
+    assert dataset.pairs("validation") + dataset.pairs("train") == pairs
+    np.testing.assert_array_equal([e.observations for e in dataset.episodes()], [e.observations for e in train])
+
+
+def test_the_same_call_is_harmless_and_other_data_is_refused(toy):
+    assert toy.write().manifest == toy.write().manifest
+    with pytest.raises(PrefkitError, match="--overwrite"):
+        toy.write(seed=1)
+
+
+@pytest.mark.parametrize(
+    ("episode", "pair", "message"),
+    [
+        ({"actions": np.full((12, 2), np.nan)}, {}, "episode 1 of train: actions holds NaN"),
+        ({"observations": np.zeros((5, 5))}, {}, "5 observations for 12 actions"),
+        ({"observations": np.zeros((13, 4))}, {}, "observations has 4 columns"),
+        ({}, {"start_b": 1}, "pair 0: segment b ends at step 13, outside its episode"),
+        ({}, {"label": 2}, "outside 0-1"),
+    ],
+)
+def test_a_fault_is_named_before_anything_is_written(toy, tmp_path, episode, pair, message):
+    a, b = toy.episodes(2)
+    b = toy.change(b, **episode)
+    with pytest.raises(PrefkitError, match=message):
+        toy.write({"train": [a, b]}, [toy.pair(a, b, **pair)])
+    assert not (tmp_path / "toy").exists()
+
+
+def test_splits_share_no_episode_and_no_pair(toy):
+    a, b = toy.episodes(2)
+    with pytest.raises(PrefkitError, match="earlier one in train"):
+        toy.write({"train": [a, b], "validation": [a]}, [])
+    with pytest.raises(PrefkitError, match="is not in its split"):
+        toy.write({"train": [a], "validation": [b]}, [toy.pair(a, b)])
+
+
+def test_csv_has_every_pair_and_no_formula(toy, tmp_path):
+    episodes = toy.episodes(6)
+    reasons = ['=HYPERLINK("x")', "it is smoother,\nnaïvely", None]
+    changes = zip(toy.pairs(episodes), reasons, (1, 0, 0.5), strict=True)
+    pairs = [replace(pair, reason=reason, label=label, score_a=-1.5) for pair, reason, label in changes]
+    assert export_pairs(toy.write({"train": episodes[:4], "validation": episodes[4:]}, pairs), tmp_path / "x.csv") == 3
+    with (tmp_path / "x.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = [(r["pair_id"], r["split"], r["choice"], r["reason"], r["score_a"]) for r in csv.DictReader(file)]
+    assert rows == [
+        (pairs[0].pair_id, "train", "a", '\'=HYPERLINK("x")', "-1.5"),
+        (pairs[1].pair_id, "train", "b", reasons[1], "-1.5"),
+        (pairs[2].pair_id, "validation", "tie", "", "-1.5"),
+    ]
+
+
+@given(st.text("=+-@\t\r' a"))
+def test_an_escaped_cell_is_no_formula_and_comes_back(text):
+    assert not escape_cell(text).startswith(tuple("=+-@\t\r")) and unescape_cell(escape_cell(text)) == text

@@ -1,0 +1,172 @@
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from huggingface_hub import constants
+
+from data_cards import PrefkitError, open_dataset, push_dataset, validate
+from data_cards.card.kept import END
+from data_cards.draft import edit_dataset
+from data_cards.hub.ids import parse_hub_id
+from data_cards.manifest import LabelSetInfo
+
+pytestmark = pytest.mark.usefixtures("no_plots")
+NAME = "alice/toy"
+
+
+def add_labels(root, name, count=4, origin="people", **settings):
+    with edit_dataset(root) as draft:
+        pairs = [replace(pair, label=0.5) for pair in draft.dataset.pairs()[:count]]
+        info = LabelSetInfo(origin=origin, annotator=name, settings=settings)
+        draft.add_labels(name, info, [("train", pairs)], replace=True)
+
+
+def test_only_the_manifests_files_go_up_and_privately(hub, toy):
+    dataset = toy.write()
+    for stray in (".env", "journals/bob.jsonl", "pairs/train-00099.parquet"):
+        (dataset.root / stray).parent.mkdir(exist_ok=True)
+        (dataset.root / stray).write_text("private")
+    result = push_dataset(dataset.root, NAME)
+    repo = hub.repo(NAME)
+    assert repo.private
+    assert set(repo.files) == {*dataset.manifest.files, "manifest.json", "README.md", ".gitattributes"}
+    assert all(repo.files[path] == (dataset.root / path).read_bytes() for path in result.uploaded)
+    again = push_dataset(dataset.root, NAME)
+    assert (again.uploaded, again.commit, len(repo.commits)) == ([], result.commit, 2)
+
+
+def test_going_public_takes_the_flag_every_time(hub, toy, capsys):
+    root = toy.write().root
+    push_dataset(root, NAME)
+    push_dataset(root, NAME, public=True)
+    assert not hub.repo(NAME).private
+    assert "names no licence" in capsys.readouterr().err
+    with pytest.raises(PrefkitError, match="is public"):
+        push_dataset(root, NAME)
+
+
+def test_a_dry_run_foretells_the_push_and_changes_nothing(hub, toy):
+    root = toy.write().root
+    assert push_dataset(root, NAME, dry_run=True).uploaded and not hub.repos
+    push_dataset(root, NAME)
+    other = toy.write({"train": toy.episodes(6, seed=5)}, name="other").root
+    planned = push_dataset(other, NAME, dry_run=True)
+    assert len(hub.repo(NAME).commits) == 2
+    done = push_dataset(other, NAME)
+    assert (planned.uploaded, planned.deleted) == (done.uploaded, done.deleted)
+
+
+def test_stale_shards_go_and_other_peoples_files_stay(hub, toy):
+    first = push_dataset(toy.write().root, NAME)
+    repo = hub.repo(NAME)
+    repo.commit(repo.files | {"pairs_bob/train-00000.parquet": b"uploaded by hand"})
+    other = toy.write({"train": toy.episodes(6, seed=5)}, name="other")
+    result = push_dataset(other.root, NAME)
+    assert result.deleted == ["episodes/validation-00000.parquet", "pairs/validation-00000.parquet"]
+    assert "pairs_bob/train-00000.parquet" in repo.files
+    assert open_dataset(NAME).pairs() == other.pairs()
+    assert open_dataset(f"{NAME}@{first.commit}").splits == ["train", "validation"]
+
+
+def test_a_label_set_and_text_that_only_the_hub_has_survive(hub, toy, tmp_path):
+    ours = toy.write().root
+    theirs = Path(shutil.copytree(ours, tmp_path / "theirs"))
+    add_labels(theirs, "bob")
+    (theirs / "README.md").write_text((theirs / "README.md").read_text().replace(END, f"Bob was here.\n{END}"))
+    push_dataset(theirs, NAME)
+    add_labels(ours, "carol")
+    assert push_dataset(ours, NAME).deleted == []
+    merged = open_dataset(NAME)
+    assert sorted(merged.label_sets) == ["bob", "carol", "pairs"] and validate(merged) == []
+    card = hub.repo(NAME).files["README.md"].decode()
+    assert "config_name: pairs_bob" in card and "Bob was here." in card
+    assert open_dataset(ours).label_sets == ["pairs", "carol"]
+    assert push_dataset(ours, NAME).uploaded == []
+
+
+def test_labels_on_the_hub_are_neither_orphaned_nor_overwritten(hub, toy):
+    root = toy.write().root
+    add_labels(root, "bob", journal="one", journal_entries=4)
+    push_dataset(root, NAME)
+    with pytest.raises(PrefkitError, match="Only the Hub has the label set 'bob'"):
+        push_dataset(toy.write(name="other", seed=1).root, NAME)
+    add_labels(root, "bob", count=1, journal="two", journal_entries=9)
+    with pytest.raises(PrefkitError, match="has 3 people's labels that this folder lacks"):
+        push_dataset(root, NAME)
+    assert len(hub.repo(NAME).commits) == 2
+    add_labels(root, "bob", count=3, journal="one", journal_entries=5)  # Bob undid an answer.
+    push_dataset(root, NAME)
+    assert len(open_dataset(NAME).pairs(labels="bob")) == 3
+
+
+def test_a_push_that_races_another_is_refused(hub, toy):
+    push_dataset(toy.write().root, NAME)
+    repo = hub.repo(NAME)
+    hub.before_commit = lambda: repo.commit(repo.files)
+    with pytest.raises(PrefkitError, match="changed on the Hub in the meantime"):
+        push_dataset(toy.write(name="other", seed=1).root, NAME)
+
+
+@pytest.mark.parametrize(
+    ("token", "name", "message"),
+    [
+        ("", NAME, "there is no Hub token"),
+        ("hf_expired_secret", NAME, "refused the token"),
+        ("hf_alice_may_read", NAME, "denied permission"),
+        ("hf_alice_may_write", "bob/toy", "denied permission"),
+        ("hf_pasted secret", NAME, "holds a space"),
+        ("hf_alice_may_write", "toy", "user/name"),
+    ],
+)
+def test_a_refusal_is_explained_without_the_token(hub, toy, monkeypatch, capfd, caplog, token, name, message):
+    monkeypatch.setenv("HF_TOKEN", token)
+    with pytest.raises(PrefkitError, match=message) as error:
+        push_dataset(toy.write().root, name)
+    assert not token or token not in str(error.value) + "".join(capfd.readouterr()) + caplog.text
+    assert not hub.repos
+
+
+def test_a_damaged_dataset_and_a_foreign_repository_are_refused(hub, toy):
+    root = toy.write().root
+    push_dataset(root, NAME)
+    hub.repo(NAME).commit({"train.csv": b"1"})
+    with pytest.raises(PrefkitError, match="something other than a prefkit dataset"):
+        push_dataset(root, NAME)
+    with pytest.raises(PrefkitError, match="not a prefkit dataset"):
+        open_dataset(NAME)
+    (root / "pairs/train-00000.parquet").write_bytes(b"PAR1")
+    with pytest.raises(PrefkitError, match=r"nothing was pushed.*train-00000.parquet is truncated"):
+        push_dataset(root, "alice/new")
+
+
+def test_reading_from_the_hub(hub, toy, monkeypatch):
+    dataset = toy.write()
+    push_dataset(dataset.root, NAME)
+    for source, message in (("alice/absent", "no alice/absent that you may see"), (f"{NAME}@v9", "no such revision")):
+        with pytest.raises(PrefkitError, match=message):
+            open_dataset(source)
+    with pytest.raises(PrefkitError, match="cannot be changed in place"):
+        add_labels(open_dataset(NAME).root, "bob")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert open_dataset(NAME).pairs() == dataset.pairs()
+
+
+def test_a_hub_manifest_cannot_name_a_path_outside(hub, toy):
+    push_dataset(toy.write().root, NAME)
+    repo = hub.repo(NAME)
+    manifest = json.loads(repo.files["manifest.json"])
+    manifest["files"]["../outside.parquet"] = {"sha256": "0", "size": 1}
+    repo.commit(repo.files | {"manifest.json": json.dumps(manifest).encode()})
+    with pytest.raises(PrefkitError, match=r"\.\./outside.parquet"):
+        open_dataset(NAME)
+
+
+def test_a_mistyped_folder_is_not_looked_for_on_the_hub(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("sets").mkdir()
+    for text in ("data/metaworld", "sets/typo", "./a/b", "/a/b", "a/b/c", "../b", "~/b", "name"):
+        assert parse_hub_id(text) is None
+    assert parse_hub_id("alice/toy.v2") == ("alice/toy.v2", None)
+    assert parse_hub_id("sets/typo@refs/pr/1") == ("sets/typo", "refs/pr/1")

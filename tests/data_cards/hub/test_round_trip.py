@@ -1,0 +1,88 @@
+"""From a generated folder to a published model, through the real clients."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from huggingface_hub import HfApi, ModelCard, constants
+
+from data_cards import PrefkitError, open_dataset, push_dataset
+
+LOAD_EVERYTHING = """
+import json, sys, datasets
+datasets.config.USE_PARQUET_EXPORT = False  # That service is another host, which the stand-in does not play.
+name = sys.argv[1]
+loaded = {config: datasets.load_dataset(name, config) for config in datasets.get_dataset_config_names(name)}
+ids = {c: {s: list(rows[rows.column_names[0]]) for s, rows in splits.items()} for c, splits in loaded.items()}
+print(json.dumps(ids))
+"""
+
+
+@pytest.fixture
+def language_model(tmp_path):
+    """Puts the real T5 into the empty cache that the stand-in Hub's clients get."""
+    from trainer.rewards.settings import BTSettings
+    from trainer.sentences import embed_sentences
+
+    name = BTSettings().language_model
+    embed_sentences(["fetch the model"], name)
+    folder = f"models--{name.replace('/', '--')}"
+    (tmp_path / "hf" / "hub").mkdir(parents=True)
+    (tmp_path / "hf" / "hub" / folder).symlink_to(Path(constants.HF_HUB_CACHE, folder))
+
+
+def test_push_fails_resumes_loads_trains_and_publishes(metaworld_data, language_model, hub, cli, tmp_path):
+    import trainer
+
+    dataset, name = metaworld_data, "alice/metaworld"
+    hub.drop_after = 5
+    with pytest.raises(PrefkitError, match=r"connection to the Hub failed.*Run the same command again"):
+        push_dataset(dataset.root, name)
+    assert len(hub.received) == 5 and list(hub.repo(name).files) == [".gitattributes"]
+    hub.drop_after = None
+    assert "hf_alice" not in str(cli("pref-gen", "push", dataset.root, name))
+    assert sorted(hub.received) == sorted({file.sha256 for file in dataset.manifest.files.values()})
+
+    loaded = subprocess.run([sys.executable, "-c", LOAD_EVERYTHING, name], capture_output=True, text=True)
+    assert loaded.returncode == 0, loaded.stderr
+    expected = {"episodes": {s: [episode.episode_id for episode in dataset.episodes(s)] for s in dataset.splits}}
+    for config in ("pairs", "pairs_regret", "pairs_policy-regret"):
+        expected[config] = {s: [pair.pair_id for pair in dataset.pairs(s, config)] for s in dataset.splits}
+    assert json.loads(loaded.stdout) == expected
+
+    trained = cli("pref-train", "bt-multi", "--data", name, "--steps", 5, "--out", "run", "--json")
+    accuracy = json.loads(trained.stdout)["accuracy"]["validation"]["pick-place"]
+    cli("pref-train", "push", "run", "alice/reward", "--license", "mit")
+    repo = hub.repo("alice/reward", "models")
+    assert repo.private
+    assert set(repo.files) - {".gitattributes"} == {
+        *("README.md", "config.json", "curves.png", "metrics.json", "model.safetensors")
+    }
+    card = ModelCard(repo.files["README.md"].decode())
+    assert (card.data.license, card.data.datasets) == ("mit", [name])
+    assert f"| validation | pick-place | {accuracy:.3f} |" in card.text
+    pairs, source = dataset.pairs(), open_dataset(name)
+    fetched, local = (trainer.load_reward(run) for run in (HfApi().snapshot_download("alice/reward"), tmp_path / "run"))
+    assert (fetched.logits(source, pairs) == local.logits(dataset, pairs)).all()
+
+
+def test_a_policys_card_and_config_name_no_local_path(metaworld_data, hub, tmp_path):
+    import trainer
+
+    settings = trainer.SFTSettings(
+        data=metaworld_data.root, tasks="pick-place", steps=2, cloning_steps=2, eval_episodes=0
+    )
+    run = trainer.train(settings, tmp_path / "run").path
+    trainer.push_run(run, "alice/policy")
+    repo = hub.repo("alice/policy", "models")
+    assert not any(str(metaworld_data.root).encode() in content for content in repo.files.values())
+    assert b"trainer.load_policy(" in repo.files["README.md"]
+    assert trainer.push_run(run, "alice/policy").uploaded == []
+    repo.commit({"config.json": b'{"model_type": "t5"}'})
+    with pytest.raises(PrefkitError, match="something other than a prefkit run"):
+        trainer.push_run(run, "alice/policy")
+    (run / "model.safetensors").write_bytes(b"")
+    with pytest.raises(PrefkitError, match="missing or damaged"):
+        trainer.push_run(run, "alice/other")

@@ -1,0 +1,67 @@
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from data_cards import PrefkitError, audit_dataset, open_dataset, validate
+from data_cards.shards import EncodedFile
+
+pytestmark = pytest.mark.usefixtures("no_plots")
+PAIRS, EPISODES = "pairs/train-00000.parquet", "episodes/train-00000.parquet"
+
+
+def rewrite(dataset, path, column, value):
+    """Change a shard's first row as another tool might, with a checksum to match."""
+    table = dataset.read_table(path)
+    rows = table.to_pylist()
+    rows[0][column] = value
+    pq.write_table(pa.Table.from_pylist(rows, table.schema), dataset.root / path)
+    file = EncodedFile(path, (dataset.root / path).read_bytes(), len(rows), ["reach"])
+    dataset.manifest.files[path] = file.info()
+    dataset.manifest.save(dataset.root)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda file: file.unlink(), "is missing"),
+        (lambda file: file.write_bytes(file.read_bytes()[:-1]), "is truncated"),
+        (lambda file: file.write_bytes(file.read_bytes()[::-1]), "was altered"),
+    ],
+)
+def test_a_damaged_shard_is_named(toy, damage, message):
+    root = toy.write().root
+    damage(root / EPISODES)
+    (problem,) = validate(root)
+    assert f"{EPISODES} {message}" in problem
+
+
+@pytest.mark.parametrize(
+    ("path", "column", "value", "message"),
+    [
+        (PAIRS, "start_a", 5, "segment a ends at step 17, outside its episode of 12 steps"),
+        (PAIRS, "episode_b", "gone", "episode_b gone is not in its split"),
+        (PAIRS, "label", 1.5, "its label 1.5 is outside 0-1"),
+        (PAIRS, "label", float("nan"), "its label nan is outside 0-1"),
+        (PAIRS, "label", None, "it has no label"),
+        (EPISODES, "actions", [[0, float("nan")]] * 12, "actions holds NaN"),
+    ],
+)
+def test_a_bad_row_is_named_and_stops_the_audit(toy, path, column, value, message):
+    dataset = toy.write()
+    rewrite(dataset, path, column, value)
+    problem = validate(dataset.root)[0]
+    assert problem.startswith(path) and message in problem
+    with pytest.raises(PrefkitError, match="pref-gen validate"):
+        audit_dataset(dataset.root)
+
+
+@pytest.mark.parametrize("path", ["../secret", "/etc/hostname", "pairs/../../secret", "pairs/..", r"pairs\..\x"])
+def test_a_manifest_path_that_leaves_the_folder_is_refused(toy, path):
+    file = toy.write().root / "manifest.json"
+    manifest = json.loads(file.read_text())
+    manifest["files"][path] = {"sha256": "0", "size": 1}
+    file.write_text(json.dumps(manifest))
+    with pytest.raises(PrefkitError, match="not a FOLDER/FILE inside the dataset"):
+        open_dataset(file.parent)
