@@ -17,7 +17,7 @@ def count_balance(labels: str, task: str, split: str, judged: Sequence[Judged]) 
     for item in judged:
         comparison, vote = _vote(item)
         contradictions += first_votes.setdefault(comparison, vote) * vote < 0
-        if (key := item.pair.reason_key) in item.a.amounts and item.pair.label != 0.5:
+        if (key := item.pair.reason_key or "") in item.a.amounts and item.pair.label != 0.5:
             advantages.append((item.a.amounts[key] - item.b.amounts[key]) * (item.pair.label - 0.5))
     return Balance(
         labels,

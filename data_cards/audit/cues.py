@@ -55,15 +55,15 @@ def measure_cues(
     folds, distinct = episode_folds(episodes), len({name for both in episodes for name in both})
     for features in _all_features(segments, info):
         margins = {split: features.values[w] - features.values[x] for split, (w, x) in rows.items()}
-        hits, tested = cross_validate(margins[home], folds)
+        hits = cross_validate(margins[home], folds)
         accuracy, strongest = {}, None
-        if tested:
+        if hits.size:
             probe = fit_probe(margins[home])
-            accuracy = {home: hits / tested} | {s: probe.hits(margins[s]) / len(margins[s]) for s in others}
+            accuracy = {home: float(hits.mean())} | {s: float(probe.hits(margins[s]).mean()) for s in others}
             strongest = None if probe.strongest is None else features.columns[probe.strongest]
-        # Pairs that share episodes are not independent trials.
-        reading = _reading(features, accuracy, min(tested, distinct), design)
-        yield Cue(labels, task, features.kind, features.name, accuracy, tested, strongest, reading)
+        told = float(hits[hits != 0.5].mean()) if (hits != 0.5).any() else None
+        reading = _reading(features, accuracy, hits, distinct, design)
+        yield Cue(labels, task, features.kind, features.name, accuracy, told, hits.size, strongest, reading)
 
 
 def _winners_first(judged: Sequence[Judged]) -> list[tuple[SegmentFacts, SegmentFacts]]:
@@ -71,23 +71,32 @@ def _winners_first(judged: Sequence[Judged]) -> list[tuple[SegmentFacts, Segment
     return [decided[i] for i in random_stream("audit").permutation(len(decided))[:_MAX_PAIRS]]
 
 
-def _reading(features: _Features, accuracy: Mapping[str, float], trials: int, design: Design) -> Reading:
+def _reading(
+    features: _Features, accuracy: Mapping[str, float], hits: Floats, episodes: int, design: Design
+) -> Reading:
+    trials: float = min(hits.size, episodes)  # Pairs that share episodes are not independent trials.
     if _lower_bound(1, trials, _SIGNIFICANT) <= 0.5:
         return "untested"
-    score = next(iter(accuracy.values()))
+    score, differing = float(hits.mean()), hits != 0.5
+    if features.kind == "attribute" and differing.any():
+        # An attribute with two values is the same on both sides of half the pairs, however much it gives away.
+        score, trials = float(hits[differing].mean()), trials * float(differing.mean())
     if score < SHORTCUT or _lower_bound(score, trials, _SIGNIFICANT) <= 0.5:
         return "none"
     if features.name in design.intended:
         return "intended"
     usual = accuracy.get("validation", score)
-    if design.is_confound(features.name) or abs(usual - accuracy.get("test_swapped", usual)) >= _SWAP_EFFECT:
+    if (
+        design.is_confound(features.name)
+        or abs(usual - accuracy.get("test_swapped", usual)) >= _SWAP_EFFECT * differing.mean() > 0
+    ):
         return "confound"
     if features.kind == "attribute" or design.color_swap:
         return "leak" if score >= SCENE_LEAK else "shortcut"
     return "leak" if score >= BEHAVIOR_LEAK and _lower_bound(score, trials, 2) >= 0.85 else "shortcut"
 
 
-def _lower_bound(share: float, trials: int, z: float) -> float:
+def _lower_bound(share: float, trials: float, z: float) -> float:
     """The lower end of Wilson's interval, ``z`` standard errors wide."""
     return (share * trials + z**2 / 2 - z * math.sqrt(trials * share * (1 - share) + z**2 / 4)) / (trials + z**2)
 

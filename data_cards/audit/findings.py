@@ -37,19 +37,19 @@ def cue_findings(cues: Sequence[Cue]) -> Iterator[Finding]:
     for (reading, kind, name), group in groups.items():
         if reading in ("none", "untested"):
             continue
-        subject = _PROBE_WORDS[name] if kind == "probe" else f"The attribute {name} predicts"
-        scores = _span(next(iter(cue.accuracy.values())) for cue in group)
+        subject = _PROBE_WORDS[name] if kind == "probe" else f"Where it differs, the attribute {name} predicts"
+        scores = _span(cue.score for cue in group)
         claim = f"{subject} {scores} of the labels {_where(group)}"
         if reading == "leak":
-            best = max(group, key=lambda cue: next(iter(cue.accuracy.values())))
+            best = max(group, key=lambda cue: cue.score)
             advice = f"A model can score well without learning the task. If that is meant, add --intended {name}."
-            yield Finding("problem", "leak", f"Leak: {claim}, above all through {best.strongest}. {advice}")
+            yield Finding("problem", "leak", f"Leak. {claim}, above all through {best.strongest}. {advice}")
         elif reading == "confound":
             yield _confound(claim, group)
         elif reading == "intended":
             yield Finding("note", "intended", f"{claim}, as it is meant to.")
         else:
-            yield Finding("note", "shortcut", f"Shortcut: {claim}. A reward model should do better than that.")
+            yield Finding("note", "shortcut", f"Shortcut. {claim}. A reward model should do better than that.")
     if untested := [cue for cue in cues if cue.reading == "untested"]:
         yield Finding("note", "untested", f"There are too few pairs or episodes to look for leaks {_where(untested)}.")
 
@@ -57,9 +57,9 @@ def cue_findings(cues: Sequence[Cue]) -> Iterator[Finding]:
 def _confound(claim: str, group: Sequence[Cue]) -> Finding:
     if swapped := [cue.accuracy["test_swapped"] for cue in group if "test_swapped" in cue.accuracy]:
         outcome = f"and {_span(swapped)} in test_swapped, which therefore shows whether a model relies on it"
-        return Finding("note", "confound", f"Intended confound: {claim}, {outcome}.")
+        return Finding("note", "confound", f"Intended confound. {claim}, {outcome}.")
     outcome = "No test_swapped pairs break it, so accuracy cannot show whether a model relies on it"
-    return Finding("warning", "confound", f"Intended confound: {claim}. {outcome}.")
+    return Finding("warning", "confound", f"Intended confound. {claim}. {outcome}.")
 
 
 def side_findings(balance: Sequence[Balance]) -> Iterator[Finding]:
@@ -67,7 +67,8 @@ def side_findings(balance: Sequence[Balance]) -> Iterator[Finding]:
     wins: dict[tuple[str, ...], tuple[int, int]] = {}
     for row in balance:
         if row.split != "test_swapped":  # Twins repeat validation's sides.
-            for scope in ((row.labels,), (row.labels, row.task), (row.labels, row.task, row.split)):
+            for depth in (1, 2, 3):
+                scope = (row.labels, row.task, row.split)[:depth]
                 a, b = wins.get(scope, (0, 0))
                 wins[scope] = (a + row.a_wins, b + row.b_wins)
     limit = _FALSE_ALARM / max(len(set(wins.values())), 1)
@@ -80,7 +81,7 @@ def side_findings(balance: Sequence[Balance]) -> Iterator[Finding]:
             yield Finding(
                 "problem",
                 "side_bias",
-                f"Side bias: {'a' if a > b else 'b'} wins {max(a, b)} of {a + b} decided pairs in the label set "
+                f"Side bias. Side {'a' if a > b else 'b'} wins {max(a, b)} of {a + b} decided pairs in the label set "
                 f"{where}. Either sides were not drawn at random, or the labeller favours one.",
             )
 
@@ -95,13 +96,13 @@ def overlap_findings(overlap: Sequence[Overlap], design: Design) -> Iterator[Fin
     for row in overlap:
         of = f"of {row.episodes} {row.split} episodes of {row.task}"
         if row.shared_steps:
-            message = f"Overlap: {row.shared_steps} {of} repeat {RUN_STEPS} or more steps of train, or a whole episode."
+            message = f"Overlap. {row.shared_steps} {of} repeat {RUN_STEPS} or more steps of train, or a whole episode."
             yield Finding("problem", "overlap", f"{message} Accuracy there partly measures memory.")
         elif row.shared_starts:
-            message = f"Overlap: {row.shared_starts} {of} start from the same observation as one in train."
+            message = f"Overlap. {row.shared_starts} {of} start from the same observation as one in train."
             yield Finding("problem" if design.fresh_layouts else "warning", "overlap", message)
         if row.split == "test_heldout":
-            yield Finding("problem", "overlap", f"Overlap: {row.task} is in test_heldout, and also in train.")
+            yield Finding("problem", "overlap", f"Overlap. {row.task} is in test_heldout, and also in train.")
 
 
 def label_findings(balance: Sequence[Balance], agreement: Sequence[Agreement]) -> Iterator[Finding]:

@@ -20,9 +20,9 @@ class Probe:
     strongest: int | None
     """The column whose sign alone most often names the winner."""
 
-    def hits(self, margins: Floats) -> float:
-        """How many of these pairs it gets right. Where it sees no difference it gets half."""
-        return float((np.sign(margins @ self.weights) + 1).sum() / 2)
+    def hits(self, margins: Floats) -> Floats:
+        """(pairs,) 1 where it names the winner, 0 where the loser, and 0.5 where it sees no difference."""
+        return (np.sign(margins @ self.weights) + 1) / 2
 
 
 def fit_probe(margins: Floats) -> Probe:
@@ -59,12 +59,11 @@ def episode_folds(episodes: Sequence[tuple[str, str]]) -> Ints:
     return np.array([(folds[a], folds[b]) for a, b in episodes])
 
 
-def cross_validate(margins: Floats, folds: Ints) -> tuple[float, int]:
-    """The hits, and the pairs tested. A pair is tested by a probe that saw neither of its episodes."""
-    hits, tested = 0.0, 0
+def cross_validate(margins: Floats, folds: Ints) -> Floats:
+    """The hits on those pairs that a probe can be tested on which saw neither of their episodes."""
+    hits: list[Floats] = [np.zeros(0)]
     for fold in range(FOLDS):
         test, fit = (folds == fold).all(axis=1), (folds != fold).all(axis=1)
         if test.any() and fit.sum() >= _MIN_FIT:
-            hits += fit_probe(margins[fit]).hits(margins[test])
-            tested += int(test.sum())
-    return hits, tested
+            hits.append(fit_probe(margins[fit]).hits(margins[test]))
+    return np.concatenate(hits)

@@ -37,11 +37,19 @@ class Cue:
     name: str
     accuracy: dict[str, float]
     """By split, ties left out. The first split is cross-validated, and the others use a fit to all of it."""
+    accuracy_where_differing: float | None
+    """The first accuracy, without the pairs whose two sides look the same to the probe."""
     tested: int
     """The pairs behind the first accuracy."""
     strongest: str | None
     """The column that says most on its own."""
     reading: Reading
+
+    @property
+    def score(self) -> float:
+        """The accuracy that ``reading`` rests on."""
+        told = self.accuracy_where_differing
+        return told if self.kind == "attribute" and told is not None else next(iter(self.accuracy.values()))
 
 
 @dataclass(frozen=True)

@@ -33,12 +33,12 @@ def _tables(report: AuditReport) -> Iterator[Table]:
             for row in report.balance
         ],
     )
-    for kind, title in (("probe", "shortcut probe"), ("attribute", "scene attribute")):
+    for kind, title in (("probe", "shortcut probe alone"), ("attribute", "scene attribute, where it differs")):
         cues = {(cue.labels, cue.task, cue.name): cue for cue in report.cues if cue.kind == kind}
         names = list(dict.fromkeys(name for _, _, name in cues))
         groups = dict.fromkeys((labels, task) for labels, task, _ in cues)
         rows = [(*group, *(_cell(cues.get((*group, name))) for name in names)) for group in groups]
-        yield Table(f"Accuracy of each {title} alone (chance is 50%)", ("labels", "task", *names), rows)
+        yield Table(f"Accuracy of each {title} (chance is 50%)", ("labels", "task", *names), rows)
     yield Table(
         "Overlap with train",
         ("task", "split", "episodes", "sharing steps", "sharing a start"),
@@ -57,7 +57,7 @@ def _tables(report: AuditReport) -> Iterator[Table]:
 def _cell(cue: Cue | None) -> str:
     if cue is None or cue.reading == "untested":
         return "-"
-    score = percent(next(iter(cue.accuracy.values())))
+    score = percent(cue.score)
     if cue.reading == "confound" and "test_swapped" in cue.accuracy:
         return f"{score} confound ({percent(cue.accuracy['test_swapped'])} swapped)"
     return score if cue.reading == "none" else f"{score} {cue.reading}"

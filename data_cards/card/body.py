@@ -104,7 +104,8 @@ def _label_sets(manifest: Manifest, audit: AuditReport) -> Table:
 def _rule(info: LabelSetInfo) -> str | None:
     shown = {key: value for key, value in info.settings.items() if key != "command" and value not in (None, [], ())}
     settings = ", ".join(f"{key}: {value}" for key, value in shown.items())
-    return " ".join(filter(None, [info.origin == "teacher" and _TEACHERS.get(info.annotator), settings])) or None
+    rule = _TEACHERS.get(info.annotator, "") if info.origin == "teacher" else ""
+    return f"{rule} {settings}".strip() or None
 
 
 def _policies(manifest: Manifest, facts: Facts) -> Table:

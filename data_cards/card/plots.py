@@ -137,7 +137,7 @@ def _draw_paths(column: Sequence[Axes], segments: Sequence[Mapping[str, Floats]]
     """The view from above and from the side. Returns entries for the legend."""
     along = max("xy", key=lambda axis: np.ptp(np.concatenate([segment[f"hand_{axis}"] for segment in segments])))
     legend = {}
-    for axes, (across, up) in zip(column, ("xy", f"{along}z"), strict=True):
+    for axes, (across, up) in zip(column, (("x", "y"), (along, "z")), strict=True):
         axes.set(xlabel=f"{across} (m)", ylabel=f"{up} (m)")
         for segment, color in zip(segments, (_BLUE, _ORANGE), strict=True):
             for body, (line, width) in _BODIES.items():

@@ -2,12 +2,12 @@
 
 import hashlib
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile
+from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile
 from huggingface_hub.errors import RepositoryNotFoundError
 from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
@@ -100,7 +100,7 @@ class Repository:
                 additions += batch
                 advance(len(batch))
         if additions or deleted:
-            operations = [*additions, *(CommitOperationDelete(path) for path in deleted)]
+            operations: list[CommitOperation] = [*additions, *(CommitOperationDelete(path) for path in deleted)]
             message = f"Push the {kind} with prefkit"
             commit = api.create_commit(
                 self.id, operations, commit_message=message, repo_type=kind, parent_commit=self._head
@@ -120,6 +120,5 @@ class Repository:
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
-        quiet: AbstractContextManager[object] = disable_progress_bars()
-        with quiet, explained(f"push to {self.id}", self.id, "Run the same command again to finish."):
+        with disable_progress_bars(), explained(f"push to {self.id}", self.id, "Run the same command again to finish."):
             yield

@@ -68,6 +68,14 @@ def test_episodes_that_are_in_many_pairs_cannot_be_memorised(toy):
     assert serial.tested > 100 and serial.accuracy == {"train": 0.5}
 
 
+def test_a_two_valued_attribute_leaks_though_half_the_pairs_share_it(toy):
+    episodes = toy.episodes(60)
+    episodes = [toy.change(e, attributes={"table": "oak" if e.rewards.sum() > 0 else "pine"}) for e in episodes]
+    pairs = [toy.pair(a, b) for n, a in enumerate(episodes) for b in episodes[max(n - 10, 0) : n]]
+    table = next(cue for cue in audit_dataset(toy.write({"train": episodes}, pairs)).cues if cue.name == "table")
+    assert (table.reading, table.accuracy_where_differing) == ("leak", 1) and table.accuracy["train"] < 0.85
+
+
 def test_a_cue_that_the_swapped_split_reverses_is_a_confound_and_one_that_survives_is_a_leak(toy):
     train, validation = (marked(toy, toy.episodes(count, count), LEAKS["table"]) for count in (80, 20))
     swapped = marked(toy, validation, lambda e, wins: LEAKS["table"](e, not wins))

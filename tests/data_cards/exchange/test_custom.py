@@ -1,5 +1,6 @@
 import csv
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -73,3 +74,10 @@ def test_csv_has_every_pair_and_no_formula(toy, tmp_path):
 @given(st.text("=+-@\t\r' a"))
 def test_an_escaped_cell_is_no_formula_and_comes_back(text):
     assert not escape_cell(text).startswith(tuple("=+-@\t\r")) and unescape_cell(escape_cell(text)) == text
+
+
+def test_the_manuals_example_runs(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[3] / "docs" / "importing.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    exec(page.split("```python\n")[1].split("```")[0], {})
+    assert validate("data/wipe") == []
