@@ -7,7 +7,7 @@ from importlib import metadata
 from data_cards.errors import PrefkitError
 
 _EXTRA = ("mani_skill", "sapien", "mplib", "fast_simplification", "py-rattler")
-_INSTALL = "pip install 'prefkit[maniskill]'"
+_INSTALL = "pip install '.[maniskill]'"
 
 
 def require_maniskill() -> None:
@@ -29,7 +29,7 @@ def require_platform() -> None:
     if tuple(map(int, platform.python_version_tuple()[:2])) > (3, 12):
         raise PrefkitError(
             f"ManiSkill's planner has no build for Python {platform.python_version()}. "
-            f"Make an environment with Python 3.11 or 3.12, and there run: {_INSTALL}"
+            f"Make an environment with Python 3.11 or 3.12, and in prefkit's checkout run: {_INSTALL}"
         )
 
 
@@ -37,7 +37,7 @@ def require_extra() -> None:
     """The packages of the extra ``maniskill`` are installed."""
     missing = [name for name in _EXTRA if _major_version(name) is None]
     if missing:
-        raise PrefkitError(f"The ManiSkill extra lacks {', '.join(missing)}. Run: {_INSTALL}")
+        raise PrefkitError(f"The ManiSkill extra lacks {', '.join(missing)}. In prefkit's checkout, run: {_INSTALL}")
 
 
 def require_compatible_numpy() -> None:

@@ -45,6 +45,7 @@ class RewardSpec(BaseModel):
     sees_actions: bool = True
     frame_size: tuple[int, int] | None = None
     """The height and width of a frame, where the model sees pixels."""
+    pooling: str = "max"
 
     @property
     def columns(self) -> list[int]:
@@ -73,7 +74,7 @@ class Encoder(nn.Module):
         self.width = len(spec.columns) + spec.sees_actions * len(spec.action_fields)
         self.body = MLP(self.width + (FEATURES if spec.frame_size else 0), [spec.hidden_size] * 2, None)
         self.head = nn.Linear(spec.hidden_size, spec.embedding_size, bias=False)
-        self.eye = FrameEncoder() if spec.frame_size else None
+        self.eye = FrameEncoder(spec.frame_size, spec.pooling) if spec.frame_size else None
 
     def standardize(self, inputs: Tensor) -> None:
         """Fit the scaling of inputs (N, I). A frame's features are normalised already, and pass unchanged."""

@@ -1,8 +1,10 @@
 """A convolutional encoder and random shifts, after DrQ-v2 (Yarats et al., 2022).
 
-Departures, which let it train on a CPU in seconds: the first two layers stride further, and the last feature map is
-max-pooled instead of flattened.
+It departs in two ways. The first two layers stride further, so that it trains on a CPU in seconds. And by default the
+last feature map is max-pooled instead of flattened, so that what is learned in one place holds in all.
 """
+
+import math
 
 import torch
 from torch import Tensor, nn
@@ -13,19 +15,22 @@ _SHIFT = 4
 
 
 class FrameEncoder(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, size: tuple[int, int], pooling: str) -> None:
         super().__init__()
+        self._flatten = pooling == "flatten"
+        places = math.prod((side // 4 + 1) // 2 for side in size) if self._flatten else 1
         layers: list[nn.Module] = [nn.Conv2d(3, _CHANNELS, 4, stride=4), nn.ReLU(inplace=True)]
         for stride in (2, 1, 1):
             layers += [nn.Conv2d(_CHANNELS, _CHANNELS, 3, stride, padding=1), nn.ReLU(inplace=True)]
         self.convolutions = nn.Sequential(*layers)
-        self.trunk = nn.Sequential(nn.Linear(_CHANNELS, FEATURES), nn.LayerNorm(FEATURES), nn.Tanh())
+        self.trunk = nn.Sequential(nn.Linear(_CHANNELS * places, FEATURES), nn.LayerNorm(FEATURES), nn.Tanh())
 
     def forward(self, frames: Tensor) -> Tensor:
         """(..., FEATURES) from uint8 frames (..., H, W, 3)."""
         # The permuted view is in channels-last order, which convolutions are fastest on.
         images = frames.flatten(0, -4).permute(0, 3, 1, 2).float().div_(255).sub_(0.5)
-        return self.trunk(self.convolutions(images).amax(dim=(2, 3))).unflatten(0, frames.shape[:-3])
+        maps = self.convolutions(images)
+        return self.trunk(maps.flatten(1) if self._flatten else maps.amax(dim=(2, 3))).unflatten(0, frames.shape[:-3])
 
 
 def random_shifts(frames: Tensor) -> Tensor:

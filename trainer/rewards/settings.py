@@ -10,7 +10,14 @@ from data_cards.settings import flag
 from trainer.settings import RunSettings
 
 Input = Literal["pixels", "state", "fingers", "actions"]
-PIXEL_DEFAULTS = {"steps": 400, "batch_size": 32, "learning_rate": 1e-3, "segment_samples": 2}
+PIXEL_DEFAULTS = {
+    "steps": 400,
+    "batch_size": 32,
+    "learning_rate": 1e-3,
+    "weight_decay": 0.0,
+    "hidden_size": 256,
+    "segment_samples": 2,
+}
 """What a pixel model takes in place of the defaults below."""
 
 
@@ -39,6 +46,9 @@ class RewardSettings(RunSettings):
     hidden_size: int = Field(256, ge=1, description="The width of the encoder's two hidden layers.")
     segment_samples: int = Field(
         8, ge=0, description="Steps drawn from each segment in an update; 0 takes all, as evaluation does."
+    )
+    pooling: Literal["max", "flatten"] = Field(
+        "max", description="What becomes of a frame's last feature map. DrQ-v2 flattens it."
     )
     language_model: str = Field("google-t5/t5-small", description="The frozen text encoder: a Hub id or a folder.")
 

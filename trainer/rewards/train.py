@@ -65,6 +65,7 @@ def train_reward(settings: RewardSettings, folder: Path, device: torch.device) -
         observation_columns=observation_columns(dataset, tasks[0], seen),
         sees_actions="actions" in seen,
         frame_size=size,
+        pooling=settings.pooling,
     )
     steps = Steps(dataset.episodes("train", tasks=tasks, arrays=spec.arrays), device)
     inputs = spec.inputs(steps)

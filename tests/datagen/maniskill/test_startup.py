@@ -38,7 +38,7 @@ def no_driver(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("versions", "fix"),
     [
-        ({"mplib": None}, r"lacks mplib.*prefkit\[maniskill\]"),
+        ({"mplib": None}, r"lacks mplib.*\.\[maniskill\]"),
         ({"numpy": "2.3.0"}, "crashes under NumPy 2.3.0.*'numpy<2'"),
         ({"numpy": "1.26.4", "pyarrow": "26.0.0"}, "pyarrow 26.0.0.*<26"),
     ],

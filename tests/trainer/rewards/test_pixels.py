@@ -67,7 +67,7 @@ def test_a_pairs_logit_follows_from_the_rewards_of_its_decoded_frames(run, manis
         trainer.BTSettings,
         trainer.BTMultiSettings,
         trainer.RFPSettings,
-        lambda **given: trainer.ReCouPLeSettings(variant="ic", **given),
+        lambda **given: trainer.ReCouPLeSettings(variant="ic", pooling="flatten", **given),
     ],
 )
 def test_every_method_defaults_to_pixels_and_actions(maniskill_data, tmp_path, settings):
