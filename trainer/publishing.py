@@ -70,7 +70,7 @@ def _without_folder(value: Any) -> Any:
 
 
 def _model_card(run: Run, config: dict[str, Any], repo_id: str, kept: Kept, license: str | None) -> bytes:
-    data = config["settings"]["data"]
+    data = config["settings"]["data"] or ""
     metadata = {"library_name": "prefkit", "pipeline_tag": "robotics", **kept.own_metadata}
     metadata["tags"] = metadata.get("tags") or ["prefkit", "preference-learning"]
     if "/" in data:
