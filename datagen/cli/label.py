@@ -3,6 +3,7 @@
 import signal
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -29,7 +30,7 @@ def label(
     """Label pairs in a browser, or look through them."""
     if name is None and not browse:
         raise PrefkitError("Add --name to label, as in --name alice, or --browse to look through the pairs.")
-    dataset = data_cards.open_dataset(folder)
+    dataset = data_cards.open_dataset(folder if browse else Path(folder))
     render = datagen.MetaWorldRenderer() if dataset.manifest.generator.name == "metaworld" else None
     if name is not None and not browse:
         page = annotators.labelling_page(folder, name, settings, render=render)
@@ -38,12 +39,20 @@ def label(
             raise PrefkitError("With --browse, --name and --labels both choose the label set. Leave one out.")
         shown = settings.model_copy(update={"labels": name or settings.labels})
         page = annotators.browsing_page(dataset, shown, render=render)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+    _stop_cleanly_on_signals()
     with suppress(KeyboardInterrupt), page as address:
         print(address, flush=True)
         notice("Open that address in a browser. Stop with Ctrl-C." + ("" if browse else " Each answer is saved."))
         while True:
             time.sleep(3600)
     if name is not None and not browse:
-        print_label_set(data_cards.open_dataset(folder), name, json=False)
+        print_label_set(data_cards.open_dataset(dataset.root), name, json=False)
+
+
+def _stop_cleanly_on_signals() -> None:
+    """Let ``kill`` and a closed terminal, unless under ``nohup``, write the label set as Ctrl-C does."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
+        signal.signal(number, signal.default_int_handler)
