@@ -56,7 +56,7 @@ def _shape_problems(episode: Episode) -> Iterator[str]:
     for name, wanted in expected.items():
         if (array := getattr(episode, name)) is not None:
             shape = np.shape(array)
-            if len(shape) != len(wanted) or any(w not in (None, n) for n, w in zip(shape, wanted, strict=True)):
+            if len(shape) != len(wanted) or any(w not in (None, shape[axis]) for axis, w in enumerate(wanted)):
                 yield f"{name} has shape {shape}, not {str(wanted).replace('None', 'any')}"
     if np.shape(episode.values) != np.shape(episode.value_steps):
         yield "values and value_steps differ in length"

@@ -112,12 +112,13 @@ class Dataset:
     def read_table(self, path: str, columns: list[str] | None = None) -> pa.Table:
         """One shard as an Arrow table, after checking its checksum and its columns."""
         try:
-            file = pq.ParquetFile(pa.BufferReader(self.read_file(path)))
+            # Arrow's own threads may release Python's bytes while the interpreter exits, which aborts the process.
+            file = pq.ParquetFile(pa.BufferReader(self.read_file(path)), pre_buffer=False)
             found = file.schema_arrow
             for column in schema.schema_of(path.partition("/")[0]):
                 if column.name not in found.names or found.field(column.name).type != column.type:
                     raise PrefkitError(f"{self.root / path} has no column {column.name} of {column.type}. {_FIX}")
-            return file.read(columns)
+            return file.read(columns, use_threads=False)
         except (pa.ArrowException, OSError) as error:
             raise PrefkitError(f"{self.root / path} is not valid Parquet ({error}). {_FIX}") from None
 
