@@ -3,6 +3,7 @@ from .evaluation import evaluate_reward as evaluate_reward
 from .policies.model import Policy as Policy
 from .policies.model import load_policy as load_policy
 from .policies.settings import CPLSettings as CPLSettings
+from .policies.settings import PebbleSettings as PebbleSettings
 from .policies.settings import PIQLSettings as PIQLSettings
 from .policies.settings import PPLSettings as PPLSettings
 from .policies.settings import SFTSettings as SFTSettings
@@ -11,10 +12,13 @@ from .ranking import rank_pairs as rank_pairs
 from .rewards.losses import RewardBatch as RewardBatch
 from .rewards.model import RewardModel as RewardModel
 from .rewards.model import load_reward as load_reward
+from .rewards.relabelling import LearnedReward as LearnedReward
+from .rewards.relabelling import relabel as relabel
 from .rewards.settings import BTMultiSettings as BTMultiSettings
 from .rewards.settings import BTSettings as BTSettings
 from .rewards.settings import CustomRewardSettings as CustomRewardSettings
 from .rewards.settings import ReCouPLeSettings as ReCouPLeSettings
 from .rewards.settings import RFPSettings as RFPSettings
 from .runs import Run as Run
+from .runs import open_run as open_run
 from .training import train as train

@@ -14,6 +14,7 @@ from trainer.policies.model import Policy, load_policy
 from trainer.runs import open_run
 
 _Z = 1.959964
+_FILMED = 3
 
 
 def evaluate_policy(
@@ -31,10 +32,10 @@ def evaluate_policy(
             f"{run} was trained on data from {policy.spec.simulator!r}, which prefkit cannot simulate. "
             "Roll trainer.load_policy(run) out in your own environment."
         )
-    seeds = _seeds(policy, "eval", seed, episodes)
-    if video is not None:
-        simulation.film(policy, seeds, Path(video))
-    return _summary(simulation.successes([policy], seeds)[0], episodes)
+    with simulation.open_simulator(policy.spec.simulator) as simulator:
+        if video is not None:
+            simulator.film(policy, start_seeds(policy, "eval", seed, min(episodes, _FILMED)), Path(video))
+        return _summary(simulator.successes(policy, start_seeds(policy, "eval", seed, episodes)), episodes)
 
 
 def evaluate_reward(
@@ -59,9 +60,12 @@ def success(policy: Policy, episodes: int, seed: int, cloned: Policy | None = No
         episodes = 0
     if not episodes:
         return _summary({}, 0)
-    wins = simulation.successes([policy, *([cloned] if cloned else [])], _seeds(policy, "run", seed, episodes))
-    baseline = {"cloning_success": _summary(wins[1], episodes)["success"]} if cloned else {}
-    return _summary(wins[0], episodes) | baseline
+    starts = start_seeds(policy, "run", seed, episodes)
+    with simulation.open_simulator(policy.spec.simulator) as simulator:
+        metrics = _summary(simulator.successes(policy, starts), episodes)
+        if cloned:
+            metrics["cloning_success"] = _summary(simulator.successes(cloned, starts), episodes)["success"]
+    return metrics
 
 
 def wilson_interval(wins: int, trials: int) -> tuple[float, float]:
@@ -71,7 +75,8 @@ def wilson_interval(wins: int, trials: int) -> tuple[float, float]:
     return max(centre - radius, 0.0), min(centre + radius, 1.0)
 
 
-def _seeds(policy: Policy, purpose: str, seed: int, episodes: int) -> dict[str, list[int]]:
+def start_seeds(policy: Policy, purpose: str, seed: int, episodes: int) -> dict[str, list[int]]:
+    """Each task's episode seeds. Every ``purpose`` has its own, and no dataset has any of them."""
     return {task: [derive_seed("start", purpose, seed, task, n) for n in range(episodes)] for task in policy.spec.tasks}
 
 

@@ -61,8 +61,10 @@ class Loop:
         self._curves = Curves(folder, self._load() if self._path.exists() else {})
         self._saved_at = time.monotonic()
 
-    def fit(self, phase: Phase, *, quiet: bool = False) -> None:
-        start = self._done.get(phase.name, 0)
+    def fit(self, phase: Phase, *, repeat: int | None = None) -> None:
+        """Train one phase. One that comes again and again gives its ``repeat`` from 0, and shows no progress bar."""
+        before, quiet = (repeat or 0) * phase.steps, repeat is not None
+        start = self._done.get(phase.name, 0) - before
         if start >= phase.steps:
             return
         parameters = [parameter for parameter in phase.module.parameters() if parameter.requires_grad]
@@ -74,12 +76,12 @@ class Loop:
         with seeded(self._seed, self._device), progress(phase.name, phase.steps, start, quiet=quiet) as advance:
             for first in range(start, phase.steps, _LOG_STEPS):
                 steps = range(first, min(first + _LOG_STEPS, phase.steps))
-                torch.manual_seed(derive_seed(self._seed, phase.name, first))
+                torch.manual_seed(derive_seed(self._seed, phase.name, before + first))
                 # Reading the loss waits for the device, so it is done once for many steps.
                 loss = torch.stack([train_step(phase, optimizer, step) for step in steps]).mean().item()
                 _check_finite(phase, parameters, loss, steps)
-                self._done[phase.name] = steps.stop
-                self._curves.add(phase.name, steps.stop, loss)
+                self._done[phase.name] = before + steps.stop
+                self._curves.add(phase.name, before + steps.stop, loss)
                 advance(len(steps))
                 if time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
                     states = {index: optimizer.state.get(parameter, {}) for index, parameter in enumerate(parameters)}

@@ -73,7 +73,7 @@ def choose_folder(settings: AnySettings, out: str | os.PathLike[str] | None, res
     stored = type(settings)(**config["settings"] | {"device": settings.device})
     for name in settings.model_fields_set:
         given, own = getattr(settings, name), getattr(stored, name)
-        if given is not None and own not in (given, lasting_name(str(given)), str(given).removeprefix("pairs_")):
+        if given is not None and not _means_the_same(name, given, own):
             raise PrefkitError(
                 f"{folder} was started with {flag(name)} {own}, not {given}. "
                 "Leave the flag out to resume it, or choose another --out."
@@ -112,6 +112,13 @@ def finish(folder: Path, metrics: Mapping[str, Any]) -> Run:
     """Write ``metrics.json``, which comes last and so marks the run as finished."""
     write_json(folder / METRICS, metrics)
     return open_run(folder)
+
+
+def _means_the_same(name: str, given: Any, stored: Any) -> bool:
+    """Whether a flag as typed resolves to the setting as stored."""
+    if name in ("data", "reward") and stored:
+        return given == stored or lasting_name(given) in (stored, stored.rpartition("@")[0])
+    return (given.removeprefix("pairs_") if name.endswith("labels") and isinstance(given, str) else given) == stored
 
 
 def _default_folder(method: str, resume: bool) -> Path:

@@ -1,25 +1,94 @@
 """The trainer's only door to the simulators. Every import of one is inside a function."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from data_cards.errors import PrefkitError
+from data_cards.files import write_atomically
+from data_cards.manifest import TaskInfo
+from data_cards.names import known_tasks
 from trainer.policies.model import Policy
 
-SIMULATORS = ("metaworld",)
+if TYPE_CHECKING:
+    from datagen.evaluation import Trial
+    from datagen.metaworld.online import Classroom, Logbook, RecordedEnv
+    from datagen.workers import WorkerPool
+
+SIMULATORS = ("metaworld", "maniskill")
+Starts = Mapping[str, Sequence[int]]
+"""The seeds of each task's episodes."""
 
 
-def successes(policies: Sequence[Policy], seeds: Mapping[str, Sequence[int]]) -> list[dict[str, int]]:
-    """For each policy and task, on how many of the starts ``seeds`` its mean action succeeds at any step."""
-    from datagen.evaluation import Trial, count_successes
+class Simulator:
+    """Worker processes for one simulator. Get one from :func:`open_simulator`."""
 
-    trials = [
-        Trial(policy.spec.simulator, task, policy.actors[task], starts, policy.spec.simulator_settings)
-        for policy in policies
-        for task, starts in seeds.items()
-    ]
-    counts = iter(count_successes(trials))
-    return [{task: next(counts) for task in seeds} for _ in policies]
+    def __init__(self, pool: "WorkerPool") -> None:
+        self._pool = pool
+
+    def successes(self, policy: Policy, starts: Starts, *, quiet: bool = False) -> dict[str, int]:
+        """For each task, on how many of its starts the policy's mean action succeeds at any step."""
+        from datagen.evaluation import count_successes
+
+        return dict(zip(starts, count_successes(_trials(policy, starts), self._pool, quiet=quiet), strict=True))
+
+    def film(self, policy: Policy, starts: Starts, path: Path) -> None:
+        from datagen.evaluation import film
+
+        write_atomically(path, film(_trials(policy, starts), self._pool))
+
+    @contextmanager
+    def logbook(self, folder: Path, classroom: "Classroom", command: str) -> Iterator["Logbook"]:
+        from datagen.metaworld.online import open_logbook
+
+        with open_logbook(folder, classroom, command, self._pool) as logbook:
+            yield logbook
 
 
-def film(policy: Policy, seeds: Mapping[str, Sequence[int]], path: Path) -> None:
-    raise NotImplementedError
+@contextmanager
+def open_simulator(name: str) -> Iterator[Simulator]:
+    from datagen.evaluation import evaluation_pool
+
+    with evaluation_pool(name) as pool:
+        yield Simulator(pool)
+
+
+def require(name: str) -> None:
+    """Refuse, before any training, a simulator that could not run here."""
+    if name in SIMULATORS:
+        try:
+            with open_simulator(name):
+                pass
+        except PrefkitError as error:
+            raise PrefkitError(f"{error}\nOr train without measuring success: add --eval-episodes 0.") from None
+
+
+def online_task(names: Sequence[str] | None) -> tuple[str, TaskInfo]:
+    """The one Meta-World task that an online run learns."""
+    from datagen.metaworld.generate import task_info
+    from datagen.metaworld.tasks import INSTRUCTIONS
+
+    if names is None or len(names) != 1:
+        raise PrefkitError("Online learning takes one Meta-World task. Name it, as in --tasks drawer-open.")
+    (task,) = known_tasks(names, INSTRUCTIONS)
+    return task, task_info(task)
+
+
+def classroom(task: str, teacher: str, segment_length: int, episode_length: int, seed: int) -> "Classroom":
+    from datagen.metaworld.online import Classroom
+
+    return Classroom(task, teacher, segment_length, episode_length, seed)
+
+
+def recorded_env(classroom: "Classroom") -> "RecordedEnv":
+    from datagen.metaworld.online import RecordedEnv
+
+    return RecordedEnv(classroom)
+
+
+def _trials(policy: Policy, starts: Starts) -> list["Trial"]:
+    from datagen.evaluation import Trial
+
+    spec = policy.spec
+    return [Trial(spec.simulator, task, policy.actors[task], s, spec.simulator_settings) for task, s in starts.items()]

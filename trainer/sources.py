@@ -5,6 +5,7 @@ from pathlib import Path
 
 from data_cards.console import notice
 from data_cards.errors import PrefkitError
+from data_cards.hub.ids import cached_hub_id
 from data_cards.manifest import MANIFEST
 from data_cards.names import known_tasks, label_config
 from data_cards.reader import Dataset, open_dataset
@@ -30,7 +31,8 @@ def choose_dataset(source: str | None, suits: Callable[[Dataset], bool], need: s
             raise PrefkitError(f"There is no dataset {need} under data/{found}. Name one with --data, or run: {make}")
         notice(f"Training on {chosen}." + (f" Also here, for --data: {others}." if others else ""))
         source = str(chosen)
-    return open_dataset(source), lasting_name(source)
+    dataset = open_dataset(source)
+    return dataset, cached_hub_id(dataset.root) or lasting_name(source)
 
 
 def lasting_name(source: str) -> str:

@@ -4,7 +4,7 @@ import os
 
 from data_cards.console import notice
 from trainer.devices import choose_device
-from trainer.policies.settings import PolicySettings
+from trainer.policies.settings import PebbleSettings, PolicySettings, PPLSettings
 from trainer.rewards.settings import RewardSettings
 from trainer.runs import METRICS, Run, choose_folder, open_run
 from trainer.settings import RunSettings
@@ -24,6 +24,14 @@ def train(settings: RunSettings, out: str | os.PathLike[str] | None = None, *, r
         from trainer.rewards.train import train_reward
 
         return train_reward(settings, folder, device)
+    if isinstance(settings, PebbleSettings):
+        from trainer.online.pebble import train_pebble
+
+        return train_pebble(settings, folder, device)
+    if isinstance(settings, PPLSettings) and settings.online:
+        from trainer.online.ppl import train_online_ppl
+
+        return train_online_ppl(settings, folder, device)
     if isinstance(settings, PolicySettings):
         from trainer.policies.train import train_policy
 

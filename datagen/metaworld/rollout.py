@@ -1,8 +1,8 @@
 """Running policies in the simulator."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,93 +12,118 @@ from data_cards.seeding import random_stream
 from datagen.metaworld.behavior import BehaviorPolicy, Controller, expert
 from datagen.metaworld.env import MetaWorldEnv, Snapshot
 from datagen.metaworld.reward_terms import TERM_NAMES, reward_terms
-from datagen.metaworld.tasks import ACTION_FIELDS, MAX_REWARD, VALUE_DISCOUNT
+from datagen.metaworld.tasks import ACTION_FIELDS, HORIZON, MAX_REWARD, VALUE_DISCOUNT
 
 VALUE_HORIZON = 200
 """The steps that the expert is given to succeed from a restored state."""
 _SOLVED_VALUE = MAX_REWARD / (1 - VALUE_DISCOUNT)
 
 
-@dataclass(frozen=True, slots=True)
-class _Step:
-    mean: Floats
-    std: Floats
-    raw_action: Floats
-    observation: Floats
-    """After the step."""
-    reward: float
-    info: dict[str, Any]
+class Recorder:
+    """Resets ``env``, and keeps all that happens in it. Values are measured at every ``value_spacing``-th step."""
+
+    def __init__(self, env: MetaWorldEnv, seed: int, value_spacing: int | None) -> None:
+        self._env, self._seed, self._spacing = env, seed, value_spacing
+        first, self._layout = env.reset(seed=seed)
+        self.observations = [first]
+        self._actions: list[Floats] = []
+        self._rewards: list[float] = []
+        self._terms: list[tuple[float, ...]] = []
+        self._sim_states = [env.sim.data.qpos.copy()]
+        self._success_step: int | None = None
+        self._snapshots = {0: env.snapshot()} if value_spacing else {}
+
+    def step(self, action: Floats) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
+        env = self._env
+        result = observation, reward, _, _, info = env.step(action)
+        if info["success"] and self._success_step is None:
+            self._success_step = len(self._actions)
+        self.observations.append(observation)
+        self._actions.append(action)
+        self._rewards.append(reward)
+        self._sim_states.append(env.sim.data.qpos.copy())
+        if env.task in TERM_NAMES:
+            self._terms.append(reward_terms(env.task, env.sim, observation, info))
+        if self._spacing and len(self._actions) % self._spacing == 0:
+            self._snapshots[len(self._actions)] = env.snapshot()
+        return result
+
+    def finish(self, policy: str) -> Episode:
+        """The episode. Measuring its values moves the simulator, so it can take no further step."""
+        env, solved = self._env, math.inf if self._success_step is None else self._success_step
+        values = [
+            _SOLVED_VALUE if t > solved else expert_value(env, snapshot, self.observations[t], expert(env.task))
+            for t, snapshot in self._snapshots.items()
+        ]
+        return Episode(
+            task=env.task,
+            policy=policy,
+            seed=self._seed,
+            success=self._success_step is not None,
+            success_step=self._success_step,
+            terminated=False,
+            observations=np.array(self.observations, dtype=np.float32),
+            actions=np.array(self._actions, dtype=np.float32).clip(-1, 1),
+            rewards=np.array(self._rewards, dtype=np.float32),
+            reward_terms=np.array(self._terms, dtype=np.float32) if self._terms else None,
+            value_steps=np.array(list(self._snapshots), dtype=np.int32) if values else None,
+            values=np.array(values, dtype=np.float32) if values else None,
+            sim_states=np.array(self._sim_states, dtype=np.float32),
+            attributes=self._layout,
+        )
 
 
-def _steps(env: MetaWorldEnv, policy: BehaviorPolicy, seed: int, observation: Floats, count: int) -> Iterator[_Step]:
-    act = policy.start(env.task, random_stream(seed, "policy"))
-    for noise in random_stream(seed, "noise").standard_normal((count, len(ACTION_FIELDS)), dtype=np.float32):
+def _sampler(policy: BehaviorPolicy, task: str, seed: int) -> Callable[[Floats], tuple[Floats, Floats, Floats]]:
+    """A function from an observation to the policy's raw action, mean and standard deviation."""
+    act, noise = policy.start(task, random_stream(seed, "policy")), random_stream(seed, "noise")
+
+    def sample(observation: Floats) -> tuple[Floats, Floats, Floats]:
         # Rounded to float32 first, so that the stored numbers are the very ones that were used.
-        mean, std = (np.full(noise.shape, part, dtype=np.float32) for part in act(observation))
-        raw_action = mean + std * noise
-        observation, reward, _, _, info = env.step(raw_action)
-        yield _Step(mean, std, raw_action, observation, reward, info)
+        mean, std = (np.full(len(ACTION_FIELDS), part, dtype=np.float32) for part in act(observation))
+        return mean + std * noise.standard_normal(len(ACTION_FIELDS), dtype=np.float32), mean, std
+
+    return sample
+
+
+def record_episode(
+    env: MetaWorldEnv, policy: BehaviorPolicy, seed: int, length: int, value_spacing: int | None = None
+) -> Episode:
+    """Roll ``policy`` out for ``length`` steps, keeping the log-prob of each."""
+    recorder, sample = Recorder(env, seed, value_spacing), _sampler(policy, env.task, seed)
+    draws = []
+    for _ in range(length):
+        draws.append(sample(recorder.observations[-1]))
+        recorder.step(draws[-1][0])
+    raw, means, stds = np.array(draws).transpose(1, 0, 2)
+    log_probs = _log_density(raw, means, stds).astype(np.float32)
+    return replace(
+        recorder.finish(policy.name), raw_actions=raw, policy_means=means, policy_stds=stds, log_probs=log_probs
+    )
 
 
 def succeeds(env: MetaWorldEnv, policy: BehaviorPolicy, seed: int, length: int) -> bool:
     """Whether the episode that :func:`record_episode` would store is a success, without running past it."""
-    observation, _ = env.reset(seed=seed)
-    return any(step.info["success"] for step in _steps(env, policy, seed, observation, length))
+    sample = _sampler(policy, env.task, seed)
+    return controller_succeeds(env, lambda observation: sample(observation)[0], seed, length)
 
 
-def controller_succeeds(env: MetaWorldEnv, act: Controller, seed: int) -> bool:
-    """Whether ``act``, without noise, succeeds at any step within the environment's horizon."""
+def controller_succeeds(env: MetaWorldEnv, act: Controller, seed: int, length: int = HORIZON) -> bool:
+    """Whether ``act`` succeeds at any of ``length`` steps."""
     observation, _ = env.reset(seed=seed)
-    for _ in range(env.horizon):
+    for _ in range(length):
         observation, _, _, _, info = env.step(act(observation))
         if info["success"]:
             return True
     return False
 
 
-def record_episode(
-    env: MetaWorldEnv, policy: BehaviorPolicy, seed: int, length: int, value_spacing: int | None = None
-) -> Episode:
-    """Roll ``policy`` out for ``length`` steps, measuring the expert's value at every ``value_spacing``-th."""
-    first, layout = env.reset(seed=seed)
-    measured = range(0, length + 1, value_spacing) if value_spacing else range(0)
-    steps, terms, sim_states, snapshots = [], [], [env.sim.data.qpos.copy()], {0: env.snapshot()}
-    for step in _steps(env, policy, seed, first, length):
-        steps.append(step)
-        sim_states.append(env.sim.data.qpos.copy())
-        if env.task in TERM_NAMES:
-            terms.append(reward_terms(env.task, env.sim, step.observation, step.info))
-        if len(steps) in measured:
-            snapshots[len(steps)] = env.snapshot()
-    observations = np.array([first, *(step.observation for step in steps)])
-    success_step = next((t for t, step in enumerate(steps) if step.info["success"]), None)
-    solved = length + 1 if success_step is None else success_step + 1
-    values = [
-        _SOLVED_VALUE if t >= solved else expert_value(env, snapshots[t], observations[t], expert(env.task))
-        for t in measured
-    ]
-    raw_actions = np.array([step.raw_action for step in steps])
-    means, stds = np.array([step.mean for step in steps]), np.array([step.std for step in steps])
-    return Episode(
-        task=env.task,
-        policy=policy.name,
-        seed=seed,
-        success=success_step is not None,
-        success_step=success_step,
-        terminated=False,
-        observations=observations.astype(np.float32),
-        actions=raw_actions.clip(-1, 1),
-        rewards=np.array([step.reward for step in steps], dtype=np.float32),
-        reward_terms=np.array(terms, dtype=np.float32) if terms else None,
-        raw_actions=raw_actions,
-        policy_means=means,
-        policy_stds=stds,
-        log_probs=_log_density(raw_actions, means, stds).astype(np.float32),
-        value_steps=np.array(measured, dtype=np.int32) if values else None,
-        values=np.array(values, dtype=np.float32) if values else None,
-        sim_states=np.array(sim_states, dtype=np.float32),
-        attributes=layout,
-    )
+def record_controller(env: MetaWorldEnv, act: Controller, seed: int) -> Episode:
+    """The episode that :func:`controller_succeeds` judges, up to its first success."""
+    recorder = Recorder(env, seed, None)
+    for _ in range(HORIZON):
+        if recorder.step(act(recorder.observations[-1]))[4]["success"]:
+            break
+    return recorder.finish("learned")
 
 
 def expert_value(env: MetaWorldEnv, snapshot: Snapshot, observation: Floats, act: Controller) -> float:

@@ -4,9 +4,12 @@ from data_cards.commands import Command, run
 from trainer.cli.methods import METHODS
 from trainer.cli.push import push
 from trainer.cli.rank import rank
+from trainer.cli.using import evaluate, relabel
 
 COMMANDS: dict[str, Command] = {
     **METHODS,
+    "eval": evaluate,
+    "relabel": relabel,
     "rank": rank,
     "push": push,
 }

@@ -39,5 +39,6 @@ METHODS = {
         policies.CPLSettings,
         policies.SFTSettings,
         policies.PIQLSettings,
+        policies.PebbleSettings,
     )
 }

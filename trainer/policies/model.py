@@ -1,8 +1,9 @@
 """A trained policy. It needs NumPy alone, so that simulator workers need not load torch."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import BaseModel
@@ -11,6 +12,9 @@ from data_cards.errors import PrefkitError
 from data_cards.names import known_tasks
 from data_cards.records import Floats
 from trainer.runs import open_run, read_weights
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 class PolicySpec(BaseModel):
@@ -37,7 +41,8 @@ class Actor:
         features = (np.asarray(observation, dtype=np.float32) - w["standardize.mean"]) / w["standardize.scale"]
         for layer in ("hidden.0", "hidden.1"):
             features = np.maximum(features @ w[f"{layer}.weight"].T + w[f"{layer}.bias"], 0)
-        return features @ w["output.weight"].T + w["output.bias"]
+        mean = features @ w["output.weight"].T + w["output.bias"]
+        return np.tanh(mean) if "squashed" in w else mean
 
 
 class Policy:
@@ -67,6 +72,14 @@ class Policy:
         if task is None and len(self.actors) > 1:
             raise PrefkitError(f"This run has a policy for each of {', '.join(self.actors)}. Name the task.")
         return self.spec.tasks[0] if task is None else known_tasks([task], self.actors)[0]
+
+
+def as_policy(spec: PolicySpec, actors: Iterable["nn.Module"]) -> Policy:
+    """A copy of each task's network, as it stands."""
+    states = [actor.state_dict() for actor in actors]
+    return Policy(
+        spec, {f"{i}.{k}": v.cpu().numpy().copy() for i, state in enumerate(states) for k, v in state.items()}
+    )
 
 
 def load_policy(run: str | os.PathLike[str]) -> Policy:

@@ -1,9 +1,11 @@
 """The settings of each policy method."""
 
-from typing import Literal
+import math
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from data_cards.settings import flag
 from trainer.settings import RunSettings
 
 
@@ -12,7 +14,7 @@ class PolicySettings(RunSettings):
 
     steps: int = Field(1500, ge=1, description="Updates after cloning.")
     learning_rate: float = Field(1e-3, gt=0, description="Adam's first learning rate after cloning.")
-    cloning_steps: int = Field(5000, ge=1, description="Updates of plain cloning.")
+    cloning_steps: int = Field(2000, ge=1, description="Updates of plain cloning.")
     hidden_size: int = Field(128, ge=1, description="The width of the two hidden layers.")
     eval_episodes: int = Field(100, ge=0, description="New starts on which success is measured; 0 skips that.")
     eval_cloning: bool = Field(True, description="Also measure the policy as it was after plain cloning.")
@@ -30,15 +32,40 @@ class CPLSettings(PolicySettings):
     """Contrastive preference learning: score a segment by the policy's log-likelihood."""
 
     method = "cpl"
-    batch_size: int = Field(32, ge=1, description="Pairs in an update.")
+    batch_size: int = Field(16, ge=1, description="Pairs in an update.")
     alpha: float = Field(0.1, gt=0, description="The temperature α, on the scale of a squared action error.")
-    lambda_loser: float = Field(0.8, ge=0, le=1, description="λ, the weight of the loser's score.")
+    lambda_loser: float = Field(0.9, ge=0, le=1, description="λ, the weight of the loser's score.")
     likelihood: Literal["gaussian", "squared"] = Field(
         "gaussian", description="log π and log b as true log-densities, or as minus the squared error."
     )
 
 
-class PPLSettings(CPLSettings):
+class OnlineSettings(RunSettings):
+    """What the online methods share."""
+
+    queries: int = Field(2000, ge=1, description="Online: the budget of comparisons, spread evenly over the rounds.")
+    rounds: int = Field(40, ge=1, description="Online: how often to roll out, ask and update.")
+    round_episodes: int = Field(10, ge=2, description="Online: episodes in a round.")
+    round_steps: int = Field(150, ge=1, description="Online: updates on the preferences in a round.")
+    teacher: Literal["regret", "policy-regret", "oracle"] = Field("regret", description="Online: who is asked.")
+    segment_length: int = Field(32, ge=1, description="Online: steps in a segment.")
+    episode_length: int = Field(160, ge=1, le=500, description="Online: steps in an episode.")
+
+    @model_validator(mode="after")
+    def _rounds_can_spend_the_budget(self) -> Self:
+        if self.segment_length > self.episode_length:
+            raise ValueError("--segment-length is longer than an episode. Lower it, or raise --episode-length.")
+        if self.queries < self.rounds:
+            raise ValueError(
+                f"--queries {self.queries} leaves some of the {self.rounds} rounds without one. Lower --rounds."
+            )
+        possible = math.comb(self.round_episodes, 2) * (self.episode_length // self.segment_length) ** 2
+        if self.queries > possible * self.rounds:
+            raise ValueError(f"These rounds make only {possible * self.rounds} --queries. Raise --round-episodes.")
+        return self
+
+
+class PPLSettings(OnlineSettings, CPLSettings):
     """Policy-labeled preference learning: score a segment by its regret, given the policy that made it."""
 
     method = "ppl"
@@ -48,6 +75,21 @@ class PPLSettings(CPLSettings):
         "[default: true, or deterministic for data without log-probs]",
     )
     lookahead: int = Field(12, ge=1, description="L, the steps over which the divergence is averaged.")
+    online: bool = Field(
+        False, description="Learn one task from scratch, asking a teacher about the policy's rollouts."
+    )
+    noise: float = Field(0.5, gt=0, description="Online: the standard deviation of the policy's actions.")
+
+    @model_validator(mode="after")
+    def _flags_have_an_effect(self) -> Self:
+        online_only = {"noise", *OnlineSettings.model_fields} - set(RunSettings.model_fields)
+        unused = {"steps", "cloning_steps", "shuffle_labels"} if self.online else online_only
+        for name in sorted(unused):
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise ValueError(f"{flag(name)} has no effect {'with' if self.online else 'without'} --online.")
+        if self.online and self.policy_labels == "estimated":
+            raise ValueError("An online run knows its own log-probs. Use --policy-labels true or deterministic.")
+        return self
 
 
 class PIQLSettings(PolicySettings):
@@ -63,3 +105,14 @@ class PIQLSettings(PolicySettings):
     expectile: float = Field(0.7, gt=0, lt=1, description="The expectile of Q that V learns.")
     temperature: float = Field(1 / 3, gt=0, description="The temperature of the advantage weights.")
     discount: float = Field(0.99, ge=0, lt=1, description="The discount.")
+
+
+class PebbleSettings(OnlineSettings):
+    """Online PPL's baseline: learn a reward from the teacher's answers, and run SAC on it."""
+
+    method = "pebble"
+    sac_steps: int = Field(1000, ge=1, description="Updates of SAC in a round.")
+    batch_size: int = Field(256, ge=1, description="Steps in an update of SAC.")
+    learning_rate: float = Field(1e-3, gt=0, description="SAC's learning rate.")
+    hidden_size: int = Field(128, ge=1, description="The width of every network's two hidden layers.")
+    eval_episodes: int = Field(100, ge=0, description="New starts on which success is measured; 0 skips that.")

@@ -12,11 +12,12 @@ from data_cards.console import notice
 from data_cards.errors import PrefkitError
 from data_cards.names import DEFAULT_LABELS, known_tasks, label_config
 from data_cards.reader import Dataset
+from trainer import simulation
 from trainer.evaluation import success
 from trainer.loop import Loop, save_tensors, seeded
 from trainer.policies.experience import Experience, Preferences, shuffle_labels
 from trainer.policies.learners import Learner
-from trainer.policies.model import Policy, PolicySpec
+from trainer.policies.model import PolicySpec, as_policy
 from trainer.policies.settings import PIQLSettings, PolicySettings, PPLSettings
 from trainer.rewards.model import load_reward
 from trainer.runs import WEIGHTS, Run, claim_folder, finish
@@ -30,6 +31,8 @@ _SIMULATOR_SETTINGS = ("disturbance",)
 def train_policy(settings: PolicySettings, folder: Path, device: torch.device) -> Run:
     dataset, settings = _resolve(settings)
     tasks = settings.tasks or ()
+    if settings.eval_episodes:
+        simulation.require(dataset.manifest.generator.name)
     learners = [_learner(dataset, task, settings, device) for task in tasks]
     info, generator = dataset.manifest.tasks[tasks[0]], dataset.manifest.generator
     for task in tasks:
@@ -57,12 +60,6 @@ def train_policy(settings: PolicySettings, folder: Path, device: torch.device) -
         save_tensors(folder / WEIGHTS, nn.ModuleList(actors).state_dict())
         cloned = as_policy(spec, (learner.clone for learner in learners)) if settings.eval_cloning else None
         return finish(folder, success(as_policy(spec, actors), settings.eval_episodes, settings.seed, cloned))
-
-
-def as_policy(spec: PolicySpec, actors: Iterable[nn.Module]) -> Policy:
-    return Policy(
-        spec, {name: value.cpu().numpy().copy() for name, value in nn.ModuleList(actors).state_dict().items()}
-    )
 
 
 def _given_reward(settings: PolicySettings) -> str | None:

@@ -41,7 +41,7 @@ class RewardSettings(RunSettings):
     )
     steps: int = Field(4000, ge=1, description="Updates of each model.")
     batch_size: int = Field(128, ge=1, description="Pairs in an update.")
-    learning_rate: float = Field(2e-3, gt=0, description="Adam's first learning rate.")
+    learning_rate: float = Field(4e-3, gt=0, description="Adam's first learning rate.")
     weight_decay: float = Field(0.0, ge=0, description="AdamW's weight decay.")
     hidden_size: int = Field(256, ge=1, description="The width of the encoder's two hidden layers.")
     segment_samples: int = Field(

@@ -1,0 +1,50 @@
+"""``pref-train eval`` and ``pref-train relabel``: what can be done with a finished run."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import trainer
+from data_cards.commands import JsonFlag
+from data_cards.console import notice
+from data_cards.errors import PrefkitError
+from trainer.cli.results import print_metrics
+
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder.")]
+Data = Annotated[str | None, typer.Option(help="A reward model's data: a folder or Hub id. [default: the run's own]")]
+
+
+def evaluate(
+    run: RunFolder,
+    data: Data = None,
+    eval_labels: Annotated[str | None, typer.Option(help="The label set that accuracy is scored against.")] = None,
+    episodes: Annotated[int | None, typer.Option(help="A policy's new starts for each task. [default: 200]")] = None,
+    seed: Annotated[int | None, typer.Option(help="Chooses those starts. [default: 0]")] = None,
+    video: Annotated[bool, typer.Option("--video", help="Film the first few of them, as RUN/video.mp4.")] = False,
+    json: JsonFlag = False,
+) -> None:
+    """Measure a policy's success on unseen starts, or a reward model's accuracy on a dataset."""
+    if trainer.open_run(run).config["kind"] == "reward":
+        if video or episodes is not None or seed is not None:
+            raise PrefkitError(f"{run} holds a reward model. --episodes, --seed and --video are for a policy.")
+        metrics = trainer.evaluate_reward(run, data=data, labels=eval_labels)
+    else:
+        if data or eval_labels:
+            raise PrefkitError(f"{run} holds a policy, which is measured in its simulator. Leave out the data flags.")
+        given = {name: value for name, value in (("episodes", episodes), ("seed", seed)) if value is not None}
+        metrics = trainer.evaluate_policy(run, video=run / "video.mp4" if video else None, **given)
+        if video:
+            notice(f"Wrote {run / 'video.mp4'}.")
+    print_metrics(run, metrics, json=json)
+
+
+def relabel(
+    run: RunFolder,
+    data: Data = None,
+    tasks: Annotated[str | None, typer.Option(help="Tasks to relabel. [default: all]")] = None,
+    out: Annotated[Path | None, typer.Option(help="The Parquet file to write. [default: RUN/rewards.parquet]")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file.")] = False,
+) -> None:
+    """Write a reward model's reward for every step of a dataset."""
+    print(f"Wrote {trainer.relabel(run, out, data=data, tasks=tasks, overwrite=overwrite)}.")

@@ -1,0 +1,1 @@
+"""Learning from scratch, by asking a teacher about the learner's own rollouts."""

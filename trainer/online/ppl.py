@@ -1,0 +1,54 @@
+"""Online PPL: roll the policy out, log its log-probs, ask the teacher, update, repeat."""
+
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from data_cards.records import Episode
+from trainer import simulation
+from trainer.loop import Loop, save_tensors, seeded
+from trainer.networks import MLP
+from trainer.online.rounds import Rounds, centre_on
+from trainer.policies.contrastive import PolicyLabels, contrastive_phase
+from trainer.policies.experience import Experience, Preferences
+from trainer.policies.model import as_policy
+from trainer.policies.settings import PPLSettings
+from trainer.runs import WEIGHTS, Run, claim_folder, finish
+
+GATHERED = "data"
+
+
+def train_online_ppl(settings: PPLSettings, folder: Path, device: torch.device) -> Run:
+    rounds = Rounds(settings, settings.eval_episodes)
+    settings = settings.model_copy(update={"policy_labels": settings.policy_labels or "true"})
+    spec = rounds.spec(settings.noise)
+    with seeded(settings.seed, device):
+        actor = MLP(len(spec.observation_fields), [settings.hidden_size] * 2, len(spec.action_fields))
+    for parameter in actor.output.parameters():
+        nn.init.zeros_(parameter)  # The first round is then pure noise.
+    centre_on(actor.standardize, simulation.recorded_env(rounds.classroom).reset()[0])
+    model = nn.ModuleList([actor, rounds]).to(device)
+    update = settings.model_copy(update={"steps": settings.round_steps})
+
+    with (
+        claim_folder(folder, settings, "policy", spec.model_dump(), {}),
+        simulation.open_simulator(spec.simulator) as simulator,
+        simulator.logbook(folder / GATHERED, rounds.classroom, settings.command("pref-train ppl")) as logbook,
+    ):
+        loop = Loop(folder, model, settings.seed, device)
+        episodes: list[Episode] = []
+        for number in range(0 if logbook.writer.complete else settings.rounds):
+            act = as_policy(spec, [actor]).actors[rounds.task]
+            episodes += logbook.gather(number, act, settings.noise, settings.round_episodes, rounds.queries(number))
+            experience = Experience(episodes, device)
+            preferences = Preferences(logbook.pairs, experience.steps, dense=False)
+            log_behavior = PolicyLabels(experience, settings).log_behavior()
+            phase = contrastive_phase("ppl", actor, settings.noise, experience, preferences, log_behavior, update)
+            loop.fit(phase, repeat=number)
+            rounds.measure(number, as_policy(spec, [actor]), simulator)
+        loop.close()
+        save_tensors(folder / WEIGHTS, nn.ModuleList([actor]).state_dict())
+        if not logbook.writer.complete:
+            logbook.commit()
+        return finish(folder, rounds.metrics(folder, as_policy(spec, [actor]), [actor]))

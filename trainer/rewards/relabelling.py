@@ -1,0 +1,95 @@
+"""A learned reward put to use: written out for a dataset, or given to an environment."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from data_cards.errors import PrefkitError
+from data_cards.files import write_atomically
+from data_cards.names import known_tasks
+from data_cards.reader import open_dataset
+from data_cards.records import Floats
+from trainer.rewards.model import RewardModel, load_reward
+from trainer.runs import open_run
+
+_SCHEMA = pa.schema(
+    {"episode_id": pa.string(), "split": pa.string(), "task": pa.string(), "rewards": pa.list_(pa.float32())}
+)
+
+
+def relabel(
+    run: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    data: str | os.PathLike[str] | None = None,
+    tasks: str | list[str] | None = None,
+    overwrite: bool = False,
+) -> Path:
+    """Write the learned reward of every step of ``data``, by default the run's own, as a row for each episode.
+
+    The Parquet file, ``RUN/rewards.parquet`` unless ``out`` says otherwise, joins ``episodes`` on ``episode_id``.
+    """
+    finished = open_run(run, "reward")
+    path = finished.path / "rewards.parquet" if out is None else Path(out)
+    if path.exists() and not overwrite:
+        raise PrefkitError(f"{path} exists. Choose another --out, or add --overwrite.")
+    model, dataset = load_reward(run), open_dataset(data or finished.config["settings"]["data"])
+    wanted = list(filter(model.covers, dataset.tasks())) if tasks is None else known_tasks(tasks, dataset.tasks())
+    rows = [
+        {"episode_id": episode, "split": split, "task": task, "rewards": rewards}
+        for split in dataset.splits
+        for task in dataset.tasks(split)
+        if task in wanted
+        for episode, rewards in model.step_rewards(dataset, split, task).items()
+    ]
+    if not rows:
+        raise PrefkitError(f"{run} has no model for the tasks of {dataset.root}. Choose other data, or train bt-multi.")
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.Table.from_pylist(rows, _SCHEMA), sink, compression="zstd")
+    write_atomically(path, sink.getvalue().to_pybytes())
+    return path
+
+
+class LearnedReward(gymnasium.Wrapper[Floats, Floats, Floats, Floats]):
+    """Gives an environment a learned reward. Its own goes to ``info["true_reward"]``.
+
+    As in training, an action is scored in the observation in which it was taken, after clipping to the action space.
+    """
+
+    def __init__(
+        self,
+        env: gymnasium.Env[Floats, Floats],
+        reward: RewardModel | str | os.PathLike[str],
+        task: str,
+        *,
+        instruction: str | None = None,
+    ) -> None:
+        super().__init__(env)
+        self._model = reward if isinstance(reward, RewardModel) else load_reward(reward)
+        self._task, self._instruction = task, instruction
+        self._observation: Floats | None = None
+        # Spaces or a task that do not fit the model are refused here, and not in the middle of someone's training.
+        self._score(np.zeros(env.observation_space.shape or ()), np.zeros(env.action_space.shape or ()))
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Floats, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._observation = np.array(observation)
+        return observation, info
+
+    def step(self, action: Floats) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
+        if self._observation is None:
+            raise gymnasium.error.ResetNeeded("Call reset before step.")
+        space = self.action_space
+        taken = np.clip(action, space.low, space.high) if isinstance(space, gymnasium.spaces.Box) else action
+        reward = self._score(self._observation, taken)
+        observation, true_reward, terminated, truncated, info = self.env.step(action)
+        self._observation = np.array(observation)
+        return observation, reward, terminated, truncated, info | {"true_reward": true_reward}
+
+    def _score(self, observation: Floats, action: Floats) -> float:
+        return float(self._model.rewards(observation[None], action[None], self._task, instruction=self._instruction)[0])
