@@ -1,0 +1,152 @@
+"""Writing and reading format 1, checked against the `datasets` library's own reader."""
+
+import json
+from dataclasses import replace
+
+import datasets
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data_cards import Episode, Pair, PrefkitError, open_dataset, schema, validate
+from data_cards.manifest import GeneratorInfo, LabelSetInfo, Manifest, TaskInfo
+from data_cards.shards import Shard, encode_episodes
+from data_cards.writer import create_dataset
+
+
+def episode(seed, steps=5, width=3, rewarded=True):
+    rng = np.random.default_rng(seed)
+    return Episode(
+        task="toy",
+        policy="p",
+        observations=rng.normal(size=(steps + seed % 2, width)),
+        actions=rng.normal(size=(steps, 2)),
+        rewards=rng.normal(size=steps) if rewarded else None,
+        sim_states=None if rewarded else rng.normal(size=(steps + seed % 2, 1)),
+        attributes={"seed": seed},
+    )
+
+
+def write(root, seed=0, origin="teacher", overwrite=False, commit=True):
+    manifest = Manifest(generator=GeneratorInfo(name="toy", settings={"seed": seed}))
+    manifest.tasks["toy"] = TaskInfo(instruction="play", observation_fields=[*"xyz"], action_fields=[*"uv"])
+    a, b = episode(2 * seed), episode(2 * seed + 1)
+    ids = {"episode_a": a.episode_id, "episode_b": b.episode_id}
+    pair = Pair(task="toy", instruction="play", **ids, start_a=0, start_b=1, length=4, label=1, annotator="rule")
+    with create_dataset(root, manifest, overwrite=overwrite) as writer:
+        if writer.complete:
+            return writer.dataset
+        writer.add_shard("first", Shard([encode_episodes("train", seed, [a, b])]))
+        writer.add_labels("pairs", LabelSetInfo(origin=origin, annotator="rule"), [("train", [pair])])
+        return writer.commit() if commit else None
+
+
+def contents(root):
+    return {p.relative_to(root): p.read_bytes() for p in root.rglob("*") if p.is_file() and ".prefkit" not in p.parts}
+
+
+@given(st.lists(st.tuples(st.integers(0, 99), st.integers(1, 6), st.integers(1, 4), st.booleans()), min_size=2))
+def test_episodes_survive_a_table_and_a_slice_of_it(shapes):
+    episodes = [episode(*shape) for shape in shapes]
+    for before, after in zip(
+        episodes[1:], schema.table_to_episodes(schema.episodes_to_table(episodes)[1:]), strict=True
+    ):
+        assert (after.content_id(), after.attributes) == (before.episode_id, before.attributes)
+        for name in schema.ARRAY_COLUMNS:
+            expected = getattr(before, name)
+            assert np.array_equal(getattr(after, name), None if expected is None else np.float32(expected))
+
+
+def test_plain_load_dataset_gives_the_same_rows(metaworld_data, tmp_path):
+    def load(*config):
+        return datasets.load_dataset(str(metaworld_data.root), *config, cache_dir=str(tmp_path))
+
+    for labels, loaded in (("pairs", load()), ("regret", load("pairs_regret"))):
+        assert list(loaded) == metaworld_data.splits
+        for split, rows in loaded.items():
+            assert [Pair(**row) for row in rows] == metaworld_data.pairs(split, labels)
+    for row, ours in zip(load("episodes")["validation"], metaworld_data.episodes("validation"), strict=True):
+        assert row["episode_id"] == ours.episode_id
+        for name in schema.ARRAY_COLUMNS:
+            np.testing.assert_array_equal(row[name], getattr(ours, name))
+
+
+def test_reading_by_task_and_column(metaworld_data):
+    episodes = metaworld_data.episodes(tasks=["Push_Wall"], arrays=["rewards"])
+    assert [(e.task, e.rewards.shape, e.log_probs) for e in episodes] == [("push-wall", (96,), None)] * 6
+    with pytest.raises(PrefkitError, match="Did you mean 'regret'"):
+        metaworld_data.pairs(labels="regert")
+    with pytest.raises(PrefkitError, match="Unknown split"):
+        metaworld_data.pairs("test_swapped")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"rewards": np.full(5, np.nan)}, "NaN"),
+        ({"rewards": np.zeros(4)}, "rewards has shape"),
+        ({"observations": np.zeros((9, 3))}, "9 observations for 5 actions"),
+        ({"reward_terms": np.ones((5, 2))}, "do not sum"),
+        (
+            dict.fromkeys(["raw_actions", "policy_means", "policy_stds"], np.ones((5, 2))) | {"log_probs": np.ones(5)},
+            "log-d",
+        ),
+    ],
+)
+def test_a_broken_episode_is_never_written(change, message):
+    with pytest.raises(PrefkitError, match=message):
+        encode_episodes("train", 0, [replace(episode(0), **change)])
+
+
+def test_a_newer_format_is_refused_by_name(tmp_path):
+    write(tmp_path)
+    manifest = tmp_path / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 2}))
+    for attempt in (lambda: open_dataset(tmp_path), lambda: write(tmp_path, overwrite=True)):
+        with pytest.raises(PrefkitError, match="format_version 2"):
+            attempt()
+
+
+def test_nothing_finished_is_replaced_without_overwrite(tmp_path):
+    write(tmp_path)
+    before = contents(tmp_path)
+    write(tmp_path)
+    with pytest.raises(PrefkitError, match=r"seed 0, not 1.*--overwrite"):
+        write(tmp_path, seed=1)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_overwrite_removes_our_files_and_no_others(tmp_path, finished):
+    write(tmp_path, commit=finished)
+    (tmp_path / "episodes/notes.txt").write_text("mine")
+    with pytest.raises(PrefkitError, match="other settings"):
+        write(tmp_path, seed=1)
+    assert validate(write(tmp_path, seed=1, overwrite=True)) == []
+    assert sorted(path.name for path in (tmp_path / "episodes").iterdir()) == ["notes.txt", "train-00001.parquet"]
+
+
+def test_overwrite_moves_peoples_labels_aside_whole(tmp_path):
+    write(tmp_path / "data", origin="people")
+    before = contents(tmp_path / "data")
+    write(tmp_path / "data", seed=1, overwrite=True)
+    assert contents(tmp_path / "data.kept-1") == before
+
+
+@pytest.mark.parametrize("name", ["thesis.tex", "manifest.json"])
+def test_a_folder_that_holds_something_else_is_left_alone(tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(PrefkitError, match="folder"):
+        write(tmp_path, overwrite=True)
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_validate_and_inspect_commands(cli, metaworld_copy):
+    assert "is valid" in cli("pref-gen", "validate", metaworld_copy).stdout
+    summary = json.loads(cli("pref-gen", "inspect", metaworld_copy, "--json").stdout)
+    assert sum(row["episodes"] for row in summary["episodes"]) == 24
+    assert sum(row["a_wins"] + row["b_wins"] + row["ties"] for row in summary["pairs"]) == 3 * 168
+    shard = metaworld_copy / "episodes/train-00001.parquet"
+    shard.write_bytes(shard.read_bytes()[:100])
+    assert "train-00001.parquet is truncated" in cli("pref-gen", "validate", metaworld_copy, fails=True).stderr

@@ -1,0 +1,134 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import special, stats
+
+from trainer import CPLSettings, PIQLSettings, PPLSettings
+from trainer.policies import scores
+from trainer.policies.cloning import new_actor
+from trainer.policies.contrastive import PolicyLabels, contrastive_phase, log_likelihood
+from trainer.policies.experience import Experience, Preferences
+from trainer.policies.iql import iql_losses
+
+CPU = torch.device("cpu")
+
+
+def literal_ppl(log_pi, log_b, lookahead):
+    """Σ_t [log π_t − 1/L Σ_l (log b_{t+l} − log π_{t+l})], with the look-ahead cut at the segment's end."""
+    steps = range(len(log_pi))
+    return sum(
+        log_pi[t] - sum(log_b[u] - log_pi[u] for u in steps if t < u <= t + lookahead) / lookahead for t in steps
+    )
+
+
+def literal_loss(score_a, score_b, label, weight):
+    def loses(winner, loser):
+        return np.logaddexp(0, -(winner - weight * loser))
+
+    return {1: loses(score_a, score_b), 0: loses(score_b, score_a)}.get(
+        label, (loses(score_a, score_b) + loses(score_b, score_a)) / 2
+    )
+
+
+@given(st.integers(0, 999), st.integers(1, 20), st.integers(1, 25))
+def test_ppl_score_matches_the_double_sum(seed, length, lookahead):
+    log_pi, log_b = np.random.default_rng(seed).normal(size=(2, length))
+    score = scores.ppl_score(torch.tensor(log_pi), torch.tensor(log_b), lookahead=lookahead).sum()
+    assert score.item() == pytest.approx(literal_ppl(log_pi, log_b, lookahead), abs=1e-5)
+
+
+def tabular_mdp(seed, discount, alpha, states=3, actions=2):
+    """Transitions, the α-optimal policy, a behaviour policy, and its exact negative regret Q^b − V*."""
+    rng = np.random.default_rng(seed)
+    moves, rewards = rng.dirichlet(np.ones(states), (states, actions)), rng.normal(size=(states, actions))
+    behavior = rng.dirichlet(np.ones(actions), states)
+    q_best = q_behavior = np.zeros((states, actions))
+    for _ in range(600):
+        q_best = rewards + discount * moves @ (alpha * special.logsumexp(q_best / alpha, axis=1))
+        q_behavior = rewards + discount * moves @ (behavior * (q_behavior - alpha * np.log(behavior))).sum(1)
+    v_best = alpha * special.logsumexp(q_best / alpha, axis=1, keepdims=True)
+    return moves, special.softmax(q_best / alpha, axis=1), behavior, q_behavior - v_best
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_policy_deviation_theorem_holds_with_minus_kl(seed):
+    discount, alpha = 0.9, 0.7
+    moves, best, behavior, negative_regret = tabular_mdp(seed, discount, alpha)
+    chain = np.einsum("sa,sat->st", behavior, moves)
+    kl = discount * moves @ np.linalg.solve(np.eye(3) - discount * chain, stats.entropy(behavior, best, axis=1))
+    np.testing.assert_allclose(negative_regret, alpha * (np.log(best) - kl), atol=1e-12)
+    assert np.abs(negative_regret - alpha * (np.log(best) + kl)).min() > 0.1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_theorem_fixes_the_sign_in_ppl_score(seed):
+    """With a small γ only the next step's KL counts, and γ times our score's KL term must account for it."""
+    discount, alpha = 1e-4, 0.7
+    moves, best, behavior, negative_regret = tabular_mdp(seed, discount, alpha)
+    for state, action in itertools.product(range(3), range(2)):
+        expected_term = 0
+        for after in itertools.product(range(3), range(2)):
+            log_pi, log_b = (torch.tensor([p[state, action], p[after]]).log() for p in (best, behavior))
+            term = scores.ppl_score(log_pi, log_b, lookahead=1).sum() - scores.cpl_score(log_pi, log_b).sum()
+            expected_term += moves[state, action, after[0]] * behavior[after] * term.item()
+        deviation = negative_regret[state, action] / alpha - math.log(best[state, action])
+        assert discount * expected_term == pytest.approx(deviation, rel=0.01)
+
+
+@pytest.fixture
+def experience(metaworld_data):
+    return Experience(metaworld_data.episodes(tasks=["pick-place"]), CPU)
+
+
+@pytest.mark.parametrize("likelihood", ["gaussian", "squared"])
+def test_the_kl_term_vanishes_when_the_learner_is_the_behaviour_policy(experience, likelihood):
+    settings = PPLSettings(policy_labels="true", likelihood=likelihood)
+    means, stds = experience.steps.column("policy_means"), experience.steps.column("policy_stds")
+    log_pi, log_b = (
+        log_likelihood(settings, experience.samples, means, stds),
+        PolicyLabels(experience, settings).log_behavior(),
+    )
+    torch.testing.assert_close(scores.ppl_score(log_pi, log_b, lookahead=4), log_pi, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("dense", [False, True])
+@pytest.mark.parametrize("method", ["cpl", "true", "deterministic"])
+def test_the_trainers_loss_matches_one_computed_from_the_stored_rows(metaworld_data, experience, method, dense):
+    shared = {"alpha": 0.05, "lambda_loser": 0.6, "batch_size": 6}
+    settings = CPLSettings(**shared) if method == "cpl" else PPLSettings(**shared, policy_labels=method, lookahead=5)
+    pairs = metaworld_data.pairs(labels="regret", tasks=["pick-place"])
+    episodes = {episode.episode_id: episode for episode in experience.steps.episodes}
+    preferences, actor = Preferences(pairs, experience.steps, dense=dense), new_actor(experience, 8).eval()
+    log_b = PolicyLabels(experience, settings).log_behavior()
+    phase = contrastive_phase("test", actor, 0.4, experience, preferences, log_b, settings)
+
+    def score(episode_id, start):
+        episode, steps = episodes[episode_id], slice(start, start + 32)
+        means = actor(torch.tensor(episode.observations[steps])).detach().numpy()
+        log_pi = stats.norm.logpdf(episode.raw_actions[steps], means, 0.4).sum(1)
+        total = (
+            log_pi.sum() if method == "cpl" else literal_ppl(log_pi, episode.log_probs[steps] * (method == "true"), 5)
+        )
+        return 0.05 * 2 * 0.4**2 * total
+
+    torch.manual_seed(0)
+    batch = [pairs[index] for index in preferences.choose(6)]
+    sides = [((score(p.episode_a, p.start_a), p.score_a), (score(p.episode_b, p.start_b), p.score_b)) for p in batch]
+    compared = itertools.combinations(itertools.chain(*sides), 2) if dense else sides
+    expected = np.mean([literal_loss(a[0], b[0], (np.sign(a[1] - b[1]) + 1) / 2, 0.6) for a, b in compared])
+    torch.manual_seed(0)
+    assert phase.loss().item() == pytest.approx(expected, rel=1e-4)
+
+
+def test_iql_losses_match_their_formulas():
+    q1, q2, target, v, backup, error = np.random.default_rng(0).normal(size=(6, 50))
+    value = np.mean([abs(0.7 - (u < 0)) * u**2 for u in target - v])
+    critic = np.mean((q1 - backup) ** 2 + (q2 - backup) ** 2) / 2
+    policy = np.mean(np.minimum(np.exp(3 * (target - v)), 100) * error)
+    tensors = map(torch.tensor, (np.stack([q1, q2]), target, v, backup, error))
+    assert iql_losses(*tensors, PIQLSettings()).item() == pytest.approx(value + critic + policy)

@@ -1,0 +1,124 @@
+import itertools
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+import trainer
+from data_cards import Episode, Pair, PrefkitError
+from data_cards.manifest import GeneratorInfo, LabelSetInfo, Manifest, TaskInfo
+from data_cards.shards import encode_episodes
+from data_cards.video import decode_video
+from data_cards.writer import create_dataset
+from datagen import MetaWorldEnv
+from trainer.evaluation import start_seeds, wilson_interval
+from trainer.policies.contrastive import PolicyLabels
+from trainer.policies.experience import Experience
+
+
+def toy_episodes(labelled=True):
+    """Two policies that act around −0.5 and +0.5, with observations that tell nothing. Acting higher is better."""
+    rng, episodes = np.random.default_rng(0), []
+    for number in range(40):
+        means, stds = np.full((16, 1), number % 2 - 0.5), np.full((16, 1), 0.2 + 0.1 * (number % 2))
+        actions = rng.normal(means, stds)
+        log_probs = stats.norm.logpdf(actions, means, stds)[:, 0]
+        gaussian = {"raw_actions": actions, "policy_means": means, "policy_stds": stds, "log_probs": log_probs}
+        steps = {"observations": rng.normal(size=(17, 1)), "actions": actions, "rewards": actions[:, 0]}
+        episodes.append(Episode(task="toy", policy=f"p{number % 2}", **steps, **(gaussian if labelled else {})))
+    return episodes
+
+
+def toy_dataset(root, labelled=True):
+    episodes, pairs = toy_episodes(labelled), []
+    for a, b in itertools.pairwise(episodes):
+        ids = {"episode_a": a.episode_id, "start_a": 0, "episode_b": b.episode_id, "start_b": 0, "length": 16}
+        label = float(a.rewards.sum() > b.rewards.sum())
+        pairs.append(Pair(task="toy", instruction="act high", **ids, label=label, annotator="rule"))
+    task = TaskInfo(instruction="act high", observation_fields=["x"], action_fields=["u"])
+    with create_dataset(root, Manifest(generator=GeneratorInfo(name="toy"), tasks={"toy": task})) as writer:
+        writer.add_file(encode_episodes("train", 0, episodes))
+        writer.add_labels("pairs", LabelSetInfo(origin="teacher", annotator="rule"), [("train", pairs)])
+        return writer.commit().root
+
+
+@pytest.fixture(scope="module")
+def toy(tmp_path_factory):
+    return toy_dataset(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "extra"),
+    [
+        (trainer.PPLSettings, {}),
+        (trainer.PPLSettings, {"policy_labels": "estimated", "likelihood": "squared"}),
+        (trainer.CPLSettings, {}),
+        (trainer.SFTSettings, {}),
+        (trainer.PIQLSettings, {"reward_steps": 100, "discount": 0.5}),
+    ],
+)
+def test_every_method_moves_toward_the_preferred_behaviour(kind, extra, toy, tmp_path):
+    sizes = {"steps": 300, "cloning_steps": 100, "hidden_size": 16, "learning_rate": 0.01}
+    run = trainer.train(kind(data=toy, **sizes, **extra), tmp_path / "run")
+    assert trainer.load_policy(run.path)(np.linspace(-1, 1, 9)[:, None]).mean() > 0.3  # Cloning gives 0.
+    assert run.metrics["success"] == {}
+
+
+def test_estimated_log_probs_are_near_the_true_ones():
+    experience = Experience(toy_episodes(), torch.device("cpu"))
+    labels = PolicyLabels(experience, trainer.PPLSettings(policy_labels="estimated", hidden_size=4))
+    for clone, mean in zip(labels.clones, (-0.5, 0.5), strict=True):
+        torch.nn.init.zeros_(clone.output.weight)
+        torch.nn.init.constant_(clone.output.bias, mean)
+    assert (labels.log_behavior() - experience.steps.column("log_probs")).abs().mean() < 0.1
+
+
+def test_data_without_log_probs_gets_pseudo_labels_and_says_so(tmp_path, capsys):
+    sizes = {"data": toy_dataset(tmp_path / "data", labelled=False), "steps": 1, "cloning_steps": 1}
+    with pytest.raises(PrefkitError, match="estimated or deterministic"):
+        trainer.train(trainer.PPLSettings(policy_labels="true", **sizes), tmp_path / "run")
+    run = trainer.train(trainer.PPLSettings(**sizes), tmp_path / "run")
+    assert run.config["settings"]["policy_labels"] == "deterministic"
+    assert "has no log-probs" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("log_probs", "message"), [(np.full(16, np.inf), "NaN or infinity"), (np.zeros(15), "15 log_probs")]
+)
+def test_damaged_log_probs_are_refused(log_probs, message):
+    experience = Experience([replace(toy_episodes()[0], log_probs=log_probs)], torch.device("cpu"))
+    with pytest.raises(PrefkitError, match=f"{message}.*--policy-labels estimated"):
+        PolicyLabels(experience, trainer.PPLSettings(policy_labels="true"))
+
+
+@pytest.mark.parametrize(("wins", "trials"), [(0, 10), (7, 10), (200, 200), (31, 97)])
+def test_the_interval_is_scipys(wins, trials):
+    expected = stats.binomtest(wins, trials).proportion_ci(method="wilson")
+    assert wilson_interval(wins, trials) == pytest.approx(tuple(expected), abs=1e-6)
+
+
+def test_success_is_counted_on_new_starts_and_can_be_filmed(cli, tmp_path):
+    sizes = "--episodes 6 --eval-episodes 2 --pairs 4 --eval-pairs 1 --episode-length 64 --workers 1"
+    (tmp_path / "good.py").write_text(
+        "from datagen.metaworld.behavior import expert\ndef act(o):\n    return expert('reach')(o), 0.2"
+    )
+    cli("pref-gen", "metaworld", "--tasks", "reach", "--policy", "good:act", *sizes.split())
+    printed = cli("pref-train", "sft", "--steps", 1, "--cloning-steps", 300, "--eval-episodes", 12).stdout
+    assert "plain cloning" in printed
+    run, env = trainer.open_run(tmp_path / "runs/sft"), MetaWorldEnv("reach")
+    policy, wins = trainer.load_policy(run.path), []
+    for seed in start_seeds(policy, "run", 0, 12)["reach"]:
+        observation, reached = env.reset(seed=seed)[0], False
+        for _ in range(250):
+            observation, _, _, _, info = env.step(policy(observation))
+            reached |= bool(info["success"])
+        wins.append(reached)
+    assert run.metrics["success"] == {"reach": np.mean(wins)}
+    assert any(wins)
+
+    result = json.loads(cli("pref-train", "eval", "runs/sft", "--episodes", 1, "--video", "--json").stdout)
+    red, green, _ = decode_video((run.path / "video.mp4").read_bytes())[-1, 0, 0].tolist()
+    assert (green > red) == (result["success"]["reach"] == 1)

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+import trainer
+from data_cards import PrefkitError, open_dataset, validate
+from trainer import loop
+from trainer.online import pebble
+
+SMALL = {"tasks": "reach", "rounds": 3, "queries": 20, "round_episodes": 3, "round_steps": 20, "eval_episodes": 1}
+SMALL |= {"episode_length": 32, "segment_length": 16, "hidden_size": 8, "device": "cpu"}
+
+
+def test_online_ppl_keeps_its_budget_saves_its_data_and_resumes(tmp_path, monkeypatch):
+    settings = trainer.PPLSettings(online=True, teacher="oracle", **SMALL)
+    run = trainer.train(settings, tmp_path / "whole")
+    data = open_dataset(run.path / "data")
+    assert validate(data) == []
+    assert len(data.pairs()) == run.metrics["queries"] == 20
+    assert [point["queries"] for point in run.metrics["curve"]] == [6, 13, 20]
+    assert (run.path / "success.png").exists()
+    episodes = data.episodes()
+    assert [bool(episode.policy_means.any()) for episode in episodes] == [False] * 3 + [True] * 6
+    for episode in episodes:
+        expected = stats.norm.logpdf(episode.raw_actions, episode.policy_means, settings.noise).sum(1)
+        np.testing.assert_allclose(episode.log_probs, expected, atol=1e-4)
+
+    step, calls = loop.train_step, iter(range(99))
+
+    def interrupted(*arguments):
+        if next(calls) == 45:
+            raise KeyboardInterrupt
+        return step(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(loop, "train_step", interrupted)
+        trainer.train(settings, tmp_path / "parts")
+    resumed = trainer.train(trainer.PPLSettings(device="cpu"), tmp_path / "parts", resume=True)
+    assert (resumed.path / "model.safetensors").read_bytes() == (run.path / "model.safetensors").read_bytes()
+    assert open_dataset(resumed.path / "data").pairs() == data.pairs()
+    assert resumed.metrics == run.metrics
+
+
+def test_pebble_trains_on_learned_rewards_alone_and_saves_sacs_policy(tmp_path, monkeypatch):
+    made = []
+
+    class Watched(pebble.SAC):
+        def train(self, *arguments):
+            made.append(self)
+            rewards = self.replay_buffer.rewards[: self.replay_buffer.pos]
+            assert ((np.abs(rewards) <= 1) & (rewards != 0)).all()
+            super().train(*arguments)
+
+    monkeypatch.setattr(pebble, "SAC", Watched)
+    run = trainer.train(trainer.PebbleSettings(sac_steps=10, batch_size=16, **SMALL), tmp_path / "run")
+    policy, sac = trainer.load_policy(run.path), made[-1]
+    assert (len(made), sac.replay_buffer.pos) == (3, run.metrics["environment_steps"])
+    standardized, weights = sac.replay_buffer.observations[:20, 0], policy.actors["reach"].weights
+    observations = standardized * weights["standardize.scale"] + weights["standardize.mean"]
+    with torch.no_grad():
+        np.testing.assert_allclose(policy(observations), sac.predict(standardized, deterministic=True)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"tasks": None}, "one Meta-World task"),
+        ({"tasks": "drawer-opne"}, "Did you mean 'drawer-open'"),
+        ({"data": "data/metaworld"}, "Leave out --data"),
+        ({"queries": 2}, "Lower --rounds"),
+        ({"queries": 1000}, "Raise --round-episodes"),
+        ({"steps": 5}, "--steps has no effect"),
+    ],
+)
+def test_bad_online_settings(change, message, tmp_path):
+    with pytest.raises(PrefkitError, match=message):
+        trainer.train(trainer.PPLSettings(online=True, **SMALL | change), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
