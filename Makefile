@@ -1,0 +1,42 @@
+PYTHON ?= $(shell for name in python3 python3.12 python3.11; do \
+	$$name -c 'import sys; sys.exit(sys.version_info[:2] not in ((3, 11), (3, 12)))' 2>/dev/null && echo $$name && break; done)
+BIN := $(CURDIR)/.venv/bin
+# ManiSkill's planner is built for this platform alone.
+MANISKILL := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
+EXTRAS := dev$(if $(MANISKILL),$(shell echo ,maniskill))
+DEMO := runs/demo
+
+.PHONY: install demo test lint system-packages
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	@test -n "$(PYTHON)" || { echo "prefkit needs Python 3.11 or 3.12. Name one: make PYTHON=/path/to/python3.12"; exit 1; }
+	test -x "$(BIN)/python" || $(PYTHON) -m venv .venv
+	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt --editable ".[$(EXTRAS)]"
+	touch $@
+
+# Everything goes to runs/demo, so that the small datasets are never mistaken for real ones in data/.
+demo: install
+	mkdir -p $(DEMO)
+	cd $(DEMO) && "$(BIN)/pref-gen" metaworld --reasons softmax --tasks pick-place,push-wall --holdout push \
+		--episodes 36 --eval-episodes 18 --pairs 1000 --eval-pairs 200 --episode-length 160
+	cd $(DEMO) && "$(BIN)/pref-train" recouple --data data/metaworld --steps 1000 --out recouple --resume
+	cd $(DEMO) && "$(BIN)/pref-train" ppl --data data/metaworld --eval-episodes 30 --out ppl --resume
+ifneq ($(MANISKILL),)
+	cd $(DEMO) && "$(BIN)/pref-gen" maniskill --tasks pick,push --swap-colors --pairs 50 --eval-pairs 15
+	cd $(DEMO) && "$(BIN)/pref-train" bt --data data/maniskill --steps 100 --out colour-bt --resume
+	cd $(DEMO) && "$(BIN)/pref-train" recouple --data data/maniskill --out colour-recouple --resume
+endif
+
+test: system-packages lint
+	"$(BIN)/pytest" --numprocesses auto --dist loadfile
+
+lint: install
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+system-packages:
+	sh .ci/system-packages
