@@ -56,9 +56,9 @@ def _shape_problems(episode: Episode) -> Iterator[str]:
     for name, wanted in expected.items():
         if (array := getattr(episode, name)) is not None:
             shape = np.shape(array)
-            if len(shape) != len(wanted) or any(w not in (None, shape[axis]) for axis, w in enumerate(wanted)):
+            if len(shape) != len(wanted) or any(w not in (None, n) for n, w in zip(shape, wanted, strict=True)):
                 yield f"{name} has shape {shape}, not {str(wanted).replace('None', 'any')}"
-    if np.shape(episode.values) != np.shape(episode.value_steps):
+    if np.asarray(episode.values).shape != np.asarray(episode.value_steps).shape:
         yield "values and value_steps differ in length"
 
 

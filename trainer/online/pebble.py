@@ -43,7 +43,7 @@ def train_pebble(settings: PebbleSettings, folder: Path, device: torch.device) -
         ensemble = nn.ModuleList(MLP(observed + acted, hidden, 1) for _ in range(_ENSEMBLE)).to(device)
         first = env.reset()[0]
         for network in (actor, *ensemble):
-            centre_on(network.standardize, first)  # type: ignore[arg-type]
+            centre_on(network.standardize, first)
         mean, scale = actor.standardize.mean.numpy(), actor.standardize.scale.numpy()
 
         @torch.no_grad()

@@ -1,7 +1,7 @@
 """Training a policy for each task from a dataset."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +66,8 @@ def _given_reward(settings: PolicySettings) -> str | None:
     return settings.reward if isinstance(settings, PIQLSettings) else None
 
 
-def _has_log_probs(dataset: Dataset, tasks: Iterable[str] | None = None) -> bool:
-    episodes = dataset.iter_episodes("train", tasks=tasks and list(tasks), arrays=["log_probs"])
+def _has_log_probs(dataset: Dataset, tasks: Collection[str] | None = None) -> bool:
+    episodes = dataset.iter_episodes("train", tasks=tasks, arrays=["log_probs"])
     return "train" in dataset.splits and all(episode.log_probs is not None for episode in episodes)
 
 

@@ -107,7 +107,7 @@ class RewardModel(nn.Module):
     def __init__(self, spec: RewardSpec) -> None:
         super().__init__()
         self.spec = spec
-        self.encoders = nn.ModuleList(Encoder(spec) for _ in spec.separate_tasks or [None])
+        self.encoders = nn.ModuleList(Encoder(spec) for _ in range(len(spec.separate_tasks or ()) or 1))
         self.register_buffer("task_embeddings", torch.zeros(len(spec.instructions), spec.embedding_size))
         self._embedded: dict[str, Tensor] = {}
 

@@ -92,7 +92,8 @@ def train_reward(settings: RewardSettings, folder: Path, device: torch.device) -
             settings.weight_decay,
         )
 
-    phases = list(map(phase, model.encoders, spec.separate_tasks or [None]))  # type: ignore[arg-type]
+    owners: list[str | None] = [*spec.separate_tasks] if spec.separate_tasks else [None]
+    phases = list(map(phase, model.encoders, owners))  # type: ignore[arg-type]
     read = ["episodes", label_config(labels), label_config(settings.eval_labels), *["videos"] * (size is not None)]
     files = file_hashes(dataset, read)
     with claim_folder(folder, settings, "reward", spec.model_dump(), files):
