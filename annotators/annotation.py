@@ -51,7 +51,7 @@ def annotate(source: Source, name: str, settings: AnnotateSettings) -> Dataset:
             notice(f"The teacher skipped {len(asked) - len(answers)} of {len(asked)} pairs.")
         rows |= answers
     in_stored_order = (rows[pair_id] for pair_id in stored | rows if pair_id in rows)
-    return add_label_set(dataset, name, _info(dataset, settings), in_stored_order)
+    return add_label_set(dataset, name, _info(dataset, name, settings), in_stored_order)
 
 
 def _within_budget(questions: list[Question], budget: int | None) -> list[Question]:
@@ -106,14 +106,16 @@ def _grouped(
         yield split, task, [(q, query_of(q.pair, episodes, dataset.manifest.tasks[task])) for q in group]
 
 
-def _info(dataset: Dataset, settings: AnnotateSettings) -> LabelSetInfo:
+def _info(dataset: Dataset, name: str, settings: AnnotateSettings) -> LabelSetInfo:
     source = dataset.manifest.label_sets[dataset.label_set(settings.labels)]
     # Comparing any two segments by their scores would undo a teacher's mistakes, and overspend a budget.
     exact = settings.teacher is None or settings.teacher in EXACT_TEACHERS
     complete = settings.reasons_only or not (settings.budget or settings.order)
+    public = settings.model_copy(update={"order": settings.order and settings.order.name})
+    command = public.command(f"pref-gen annotate DIR --name {name}")
     return LabelSetInfo(
         origin="teacher" if settings.teacher else source.origin,
         annotator=settings.teacher or source.annotator,
-        settings=recorded(settings) | settings.flaws,
+        settings=recorded(settings) | settings.flaws | {"command": command},
         dense=source.dense and exact and complete and settings.extend is None,
     )

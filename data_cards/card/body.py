@@ -96,9 +96,17 @@ def _label_sets(manifest: Manifest, audit: AuditReport) -> Table:
         counts = [row for row in audit.balance if row.labels == name]
         checked, against = sum(r.reasons_checked for r in counts), sum(r.reasons_not_favoring for r in counts)
         ties = sum(row.ties for row in counts) / max(sum(row.pairs for row in counts), 1)
-        source = f"{info.annotator} ({_ORIGINS[info.origin]})"
-        rows.append((name, source, _rule(info), percent(ties), f"{against / checked:.1%}" if checked else None))
+        rows.append((name, _source(info), _rule(info), percent(ties), f"{against / checked:.1%}" if checked else None))
     return Table("", ("label set", "labelled by", "rule and settings", "ties", "reasons not for the winner"), rows)
+
+
+def _source(info: LabelSetInfo) -> str:
+    """Who judged, where the labels, the reasons and the rows of an earlier set may each be someone else's."""
+    settings, who = info.settings, f"{info.annotator} ({_ORIGINS[info.origin]})"
+    if settings.get("reasons_only") and "teacher" not in settings:
+        explainer = who if "journal" in settings else f"the rule {settings.get('reasons')}"
+        who = f"labels from the set {settings.get('labels')}, reasons by {explainer}"
+    return f"{who}, added to the rows of the set {settings['extend']}" if settings.get("extend") else who
 
 
 def _rule(info: LabelSetInfo) -> str | None:

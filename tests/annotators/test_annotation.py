@@ -1,4 +1,7 @@
 import json
+import re
+import shlex
+import shutil
 
 import numpy as np
 import pytest
@@ -108,6 +111,20 @@ def test_kept_reasons_do_not_survive_a_flip(add, oracle):
     rows = add("kept", teacher="mistake", mistake_rate=0.5, reasons="keep")
     assert all(p.reason == (oracle[k].reason if p.label == oracle[k].label else None) for k, p in rows.items())
     assert 0 < sum(bool(pair.reason) for pair in rows.values()) < len(rows)
+
+
+def test_the_cards_command_remakes_the_label_set(cli, add, order, metaworld_data, metaworld_copy, tmp_path):
+    flags = {"mistake_rate": 0.3, "reasons": "softmax", "tasks": "push-wall", "budget": 25, "seed": 4}
+    rows = add("mine", teacher="noisy", order=order.rename(tmp_path / "my order.csv"), **flags)
+    command = open_dataset(metaworld_copy).manifest.label_sets["mine"].settings["command"]
+    assert str(tmp_path) not in command
+    again = shutil.copytree(metaworld_data.root, tmp_path / "DIR")
+    cli(*shlex.split(command))
+    assert open_dataset(again).pairs("train", "mine") == list(rows.values())
+    card = (again / "README.md").read_text()
+    assert f"```sh\n{command}\n```" in card and "config_name: pairs_mine" in card
+    assert re.search(r"^\| mine \| noisy \(a simulated teacher\) \|.*rate: 0.3", card, re.MULTILINE)
+    assert "| mine | push-wall | train | 25 |" in card
 
 
 def test_a_users_teacher_from_the_command_line(cli, metaworld_copy, tmp_path):

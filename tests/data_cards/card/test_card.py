@@ -78,6 +78,22 @@ def test_what_the_user_wrote_survives_new_labels_and_regeneration(toy, no_plots)
         update_card(root, license="apache2")
 
 
+def test_borrowed_labels_are_not_credited_to_whoever_added_to_them(toy, no_plots):
+    root, explained = toy.write().root, {"reasons_only": True, "labels": "pairs"}
+    with edit_dataset(root) as draft:
+        for name, origin, settings in (
+            ("ann", "people", explained | {"journal": "1"}),
+            ("rule", "people", explained | {"reasons": "argmax"}),
+            ("oracle", "teacher", {"teacher": "oracle", "extend": "ann"}),
+        ):
+            info = LabelSetInfo(origin=origin, annotator=name, settings=settings)
+            draft.add_labels(name, info, [("train", draft.dataset.pairs())])
+    text = card_of(root).text
+    assert "| ann | labels from the set pairs, reasons by ann (the labelling page) |" in text
+    assert "| rule | labels from the set pairs, reasons by the rule argmax |" in text
+    assert "| oracle | oracle (a simulated teacher), added to the rows of the set ann |" in text
+
+
 def test_an_edit_outside_the_section_is_set_aside(toy, no_plots, capsys):
     root = toy.write().root
     edited = (root / "README.md").read_text() + "\nThanks to the lab.\n"
