@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from annotators.questions import Question, by_split
-from data_cards.draft import Draft, edit_dataset
+from data_cards.draft import Draft, check_editable, edit_dataset
 from data_cards.errors import PrefkitError
 from data_cards.manifest import LabelSetInfo
 from data_cards.names import check_label_name
@@ -22,6 +22,7 @@ def open_folder(source: Source) -> Dataset:
     root = source.root if isinstance(source, Dataset) else Path(source).expanduser()
     if not root.exists():
         raise PrefkitError(f"There is no dataset at {root}: it does not exist. Labels are added to a local folder.")
+    check_editable(root.resolve())
     return open_dataset(root)
 
 

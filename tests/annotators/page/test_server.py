@@ -93,6 +93,17 @@ def test_two_people_get_their_own_sides_and_the_same_labels(page, metaworld_copy
     assert validate(metaworld_copy) == []
 
 
+def test_no_answer_is_taken_into_the_hubs_cache(metaworld_copy, tmp_path):
+    (snapshots := tmp_path / "datasets--alice--toy" / "snapshots").mkdir(parents=True)
+    cached = metaworld_copy.rename(snapshots / "0123abcd")
+    with (
+        pytest.raises(PrefkitError, match="hf download alice/toy"),
+        labelling_page(cached, "ann", LabelSettings(port=0)),
+    ):
+        pass
+    assert not (cached / "journals").exists()
+
+
 def test_the_page_is_told_only_the_task(page):
     with page(budget=2) as client:
         state = client.state()
