@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -9,7 +10,7 @@ from typing import Literal
 from annotators.label_sets import Source, add_label_set, check_new_name, open_folder
 from annotators.questions import Question, file_checksum, id_problems, stored_pairs
 from annotators.reasons import typed_reason
-from annotators.tables import keyword, read_rows, refuse
+from annotators.tables import Row, keyword, read_rows, refuse
 from data_cards.console import notice
 from data_cards.errors import PrefkitError
 from data_cards.manifest import LabelSetInfo
@@ -18,6 +19,8 @@ from data_cards.reader import Dataset
 CHOICES: dict[str, float | None] = {"a": 1.0, "b": 0.0, "tie": 0.5, "skip": None}
 """The label that each choice stands for. A skipped pair has no row."""
 _NUMBER = re.compile(r"[01]([.,]0*)?|0?[.,]50*")
+_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "{}")
+"""What R, pandas, databases, spreadsheets and crowd services write in an empty cell."""
 _SWALLOWED_ROW = re.compile(r"\n.*\bp[0-9a-f]{19}\b", re.IGNORECASE)
 
 
@@ -41,6 +44,9 @@ def import_labels(
     known = stored_pairs(dataset)
     rows = read_rows(path, ["pair_id", "choice"], ["reason"], encoding)
     problems = list(id_problems(rows, known))
+    missing = [row for row in rows if keyword(row.cells["reason"]) in _MISSING]
+    for row in missing:
+        row.cells["reason"] = ""
     answers = {}
     for row in rows:
         try:
@@ -60,6 +66,13 @@ def import_labels(
     ]
     if not labelled:
         raise PrefkitError(f"Every pair in {path} is skipped, so nothing was written.")
+    if missing:
+        notice(f"A mark such as NA or null was read as no reason, on {_lines(missing)}.")
+    if stale := _reasons_for_the_other_side(dataset, rows, answers):
+        notice(
+            f"warning: on {_lines(stale)}, the reason is one that the dataset gives for the other side. "
+            "If you changed the choice, change or clear the reason too, and import under another --name."
+        )
     if skipped := len(rows) - len(labelled):
         notice(f"{skipped} of {len(rows)} pairs are skipped, and get no row.")
     settings = {"file": path.name, "file_sha256": file_checksum(path), "skipped": skipped}
@@ -71,6 +84,28 @@ def answered(question: Question, annotator: str, label: float, reason: str | Non
     """The same segments with someone's answer, and nothing of the judgment that was stored with them."""
     pair = replace(question.pair, score_a=None, score_b=None, reason_key=None)
     return Question(question.split, replace(pair, label=label, reason=reason, annotator=annotator))
+
+
+def _reasons_for_the_other_side(
+    dataset: Dataset, rows: Sequence[Row], answers: Mapping[str, tuple[float | None, str | None]]
+) -> list[Row]:
+    """The rows of an export whose choice was reversed, and whose reason was left as it was."""
+    said = {
+        (pair_id, row.pair.label > 0.5, row.pair.reason)
+        for name in dataset.label_sets
+        for pair_id, row in stored_pairs(dataset, name).items()
+        if row.pair.reason and row.pair.label != 0.5
+    }
+    stale = []
+    for row in rows:
+        label, reason = answers[pair_id := keyword(row.cells["pair_id"])]
+        if label in (0, 1) and (pair_id, label == 0, reason) in said and (pair_id, label == 1, reason) not in said:
+            stale.append(row)
+    return stale
+
+
+def _lines(rows: Sequence[Row]) -> str:
+    return f"line {rows[0].line}" + (f" and {len(rows) - 1} more" if rows[1:] else "")
 
 
 def _label(cell: str, one_means: str | None) -> float | None:

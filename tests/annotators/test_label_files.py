@@ -30,6 +30,19 @@ def test_each_choice_lands_on_its_pair_and_split(sheet, metaworld_copy):
         import_labels(metaworld_copy, "crowd", sheet("{0},b,\n"))
 
 
+def test_a_mark_for_an_empty_cell_is_no_reason(sheet, metaworld_copy, capsys):
+    dataset = import_labels(metaworld_copy, "r", sheet("{0},a,NA\n{1},b,null\n{2},a,none dropped\n{3},b,#N/A\n"))
+    assert [pair.reason for pair in dataset.pairs("train", "r")] == [None, None, "none dropped", None]
+    assert "no reason, on line 2 and 2 more" in capsys.readouterr().err
+
+
+def test_a_reversed_choice_that_kept_its_reason_is_pointed_out(sheet, metaworld_copy, capsys):
+    import_labels(metaworld_copy, "one", sheet("{0},a,faster\n{1},b,faster\n{2},a,faster\n"))
+    assert "other side" not in capsys.readouterr().err
+    import_labels(metaworld_copy, "two", sheet("{0},a,faster\n{1},a,faster\n{2},b,gentler\n"))
+    assert "on line 3, the reason is one that the dataset gives for the other side" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(("side", "labels"), [("a", [1, 0, 0.5]), ("b", [0, 1, 0.5])])
 def test_numbers_follow_the_stated_convention(sheet, metaworld_copy, side, labels):
     dataset = import_labels(metaworld_copy, "n", sheet("{0},1,\n{1},0.0,\n{2},0.5,\n"), one_means=side)
