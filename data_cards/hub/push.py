@@ -12,6 +12,7 @@ from data_cards.card.kept import CARD, Kept, read_kept
 from data_cards.console import notice
 from data_cards.draft import Draft
 from data_cards.errors import PrefkitError
+from data_cards.hub.kept import hub_kept
 from data_cards.hub.repository import PushResult, Repository
 from data_cards.manifest import MANIFEST, LabelSetInfo, Manifest, read_manifest
 from data_cards.names import DEFAULT_LABELS, SPLITS, label_config
@@ -40,7 +41,7 @@ def push_dataset(
         files |= _keep_label_sets(repository, remote, dataset, manifest)
     kept = local = read_kept(dataset.root / CARD)
     if CARD in repository.files:
-        kept = local.or_else(read_kept(repository.download(CARD)))
+        kept = local.or_else(hub_kept(repository, dataset.root / CARD))
         if kept.section != local.section:
             notice("Keeping the card's own section from the Hub, since this folder's is empty.")
     with TemporaryDirectory() as staging:
@@ -69,9 +70,12 @@ def _keep_label_sets(repository: Repository, remote: Dataset, local: Dataset, ma
         downloaded = {path: repository.download(path) for path in paths}
         fix = f"Push to another name, or first delete {config}/ on the Hub."
         if name in local.label_sets:
-            here = _rows(local, local.manifest.shards(config), "pair_id", "label")
-            if lost := _rows(remote, paths, "pair_id", "label") - here:
-                raise PrefkitError(f"{name!r} on the Hub has {len(lost)} people's labels that this folder lacks. {fix}")
+            here = _rows(local, local.manifest.shards(config), "pair_id", "label", "reason")
+            here |= {(pair_id, label, None) for pair_id, label, _ in here}
+            if lost := _rows(remote, paths, "pair_id", "label", "reason") - here:
+                raise PrefkitError(
+                    f"{name!r} on the Hub has {len(lost)} people's answers that this folder lacks. {fix}"
+                )
             continue
         for split in SPLITS:
             shards = [path for path in remote.manifest.shards(config, split) if path in downloaded]

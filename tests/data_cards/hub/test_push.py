@@ -16,9 +16,9 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 NAME = "alice/toy"
 
 
-def add_labels(root, name, count=4, origin="people", **settings):
+def add_labels(root, name, count=4, origin="people", reason=None, **settings):
     with edit_dataset(root) as draft:
-        pairs = [replace(pair, label=0.5) for pair in draft.dataset.pairs()[:count]]
+        pairs = [replace(pair, label=0.5, reason=reason) for pair in draft.dataset.pairs()[:count]]
         info = LabelSetInfo(origin=origin, annotator=name, settings=settings)
         draft.add_labels(name, info, [("train", pairs)], replace=True)
 
@@ -93,12 +93,33 @@ def test_labels_on_the_hub_are_neither_orphaned_nor_overwritten(hub, toy):
     with pytest.raises(PrefkitError, match="Only the Hub has the label set 'bob'"):
         push_dataset(toy.write(name="other", seed=1).root, NAME)
     add_labels(root, "bob", count=1, journal="two", journal_entries=9)
-    with pytest.raises(PrefkitError, match="has 3 people's labels that this folder lacks"):
+    with pytest.raises(PrefkitError, match="has 3 people's answers that this folder lacks"):
         push_dataset(root, NAME)
     assert len(hub.repo(NAME).commits) == 2
     add_labels(root, "bob", count=3, journal="one", journal_entries=5)  # Bob undid an answer.
     push_dataset(root, NAME)
     assert len(open_dataset(NAME).pairs(labels="bob")) == 3
+
+
+def test_reasons_on_the_hub_are_not_overwritten(hub, toy):
+    root = toy.write().root
+    for journal, reason in (("one", None), ("two", "it is faster")):
+        add_labels(root, "bob", reason=reason, journal=journal)
+        push_dataset(root, NAME)
+    add_labels(root, "bob", origin="teacher")
+    with pytest.raises(PrefkitError, match="has 4 people's answers that this folder lacks"):
+        push_dataset(root, NAME)
+
+
+def test_edits_on_the_hub_that_cannot_be_kept_are_announced(hub, toy, capsys):
+    root = toy.write().root
+    for _ in range(2):
+        push_dataset(root, NAME)
+    assert "has edits" not in capsys.readouterr().err
+    repo = hub.repo(NAME)
+    repo.commit(repo.files | {"README.md": repo.files["README.md"] + b"Thanks to the lab."})
+    push_dataset(root, NAME, dry_run=True)
+    assert "has edits outside its marked section" in capsys.readouterr().err
 
 
 def test_a_push_that_races_another_is_refused(hub, toy):
