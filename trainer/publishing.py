@@ -13,9 +13,15 @@ from data_cards.card.kept import CARD, Kept, compose, read_kept, set_aside
 from data_cards.card.markdown import render
 from data_cards.errors import PrefkitError
 from data_cards.files import locked, write_atomically, write_json
+from data_cards.hub.kept import hub_kept
 from data_cards.hub.repository import PushResult, Repository
+from data_cards.settings import flag
+from trainer.policies import settings as policies
+from trainer.rewards import settings as rewards
 from trainer.runs import CONFIG, CURVES, METRICS, WEIGHTS, Run, open_run, read_weights
+from trainer.settings import RunSettings
 
+_PICTURES = {CURVES: "Training curves", "success.png": "Success against the number of queries"}
 _PAPERS = {
     "recouple": "Hwang, Korkmaz, Seita and Bıyık, ReCouPLe, ICLR 2026.",
     "ppl": "Cho et al., *Policy-labeled Preference Learning: Is Preference Enough for RLHF?*, ICML 2025.",
@@ -34,7 +40,7 @@ def push_run(
     """Upload a run's weights, config, metrics and curves with a model card, as one commit.
 
     The card is also written to the run's folder, even in a dry run, and keeps the section that you write there.
-    A local dataset is named by its folder's name alone, so no path of your machine is published.
+    A local dataset or text encoder is named by its folder's name alone, so no path of your machine is published.
     """
     finished = open_run(run)
     read_weights(finished)
@@ -42,18 +48,19 @@ def push_run(
     repository = Repository(repo_id, "model", public=public, dry_run=dry_run)
     if not repository.is_blank and not _holds_a_run(repository):
         raise PrefkitError(f"{repo_id} holds something other than a prefkit run. Push to another name.")
-    settings = {name: _without_folder(value) for name, value in finished.config["settings"].items()}
-    config = finished.config | {"settings": settings}
+    config = _public(finished.config)
     with locked(finished.path), TemporaryDirectory() as staging:
         kept = read_kept(card := finished.path / CARD)
         if kept.edited:
             set_aside(card)
         if CARD in repository.files:
-            kept = kept.or_else(read_kept(repository.download(CARD)))
+            kept = kept.or_else(hub_kept(repository, card))
         write_atomically(card, _model_card(finished, config, repo_id, kept, chosen))
         write_json(Path(staging, CONFIG), config)
-        files = {name: file for name in (CARD, WEIGHTS, METRICS, CURVES) if (file := finished.path / name).is_file()}
-        return repository.push(files | {CONFIG: Path(staging, CONFIG)}, stale=[CURVES])
+        files = {
+            name: file for name in (CARD, WEIGHTS, METRICS, *_PICTURES) if (file := finished.path / name).is_file()
+        }
+        return repository.push(files | {CONFIG: Path(staging, CONFIG)}, stale=_PICTURES)
 
 
 def _holds_a_run(repository: Repository) -> bool:
@@ -65,8 +72,29 @@ def _holds_a_run(repository: Repository) -> bool:
         return False
 
 
-def _without_folder(value: Any) -> Any:
-    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
+def _public(config: dict[str, Any]) -> dict[str, Any]:
+    return config | {
+        part: {k: _without_folder(k, v) for k, v in config[part].items()} for part in ("settings", "model")
+    }
+
+
+def _without_folder(name: str, value: Any) -> Any:
+    if not (isinstance(value, str) and Path(value).is_absolute()):
+        return value
+    # A bare name would fetch whichever encoder has that name on the Hub.
+    return f"./{Path(value).name}" if name == "language_model" else Path(value).name
+
+
+def _command(config: dict[str, Any]) -> str | None:
+    """``None`` for a method of a later release."""
+    values = {k: tuple(v) if isinstance(v, list) else v for k, v in config["settings"].items() if k != "device"}
+    for kind in (*vars(policies).values(), *vars(rewards).values()):
+        if isinstance(kind, type) and issubclass(kind, RunSettings) and vars(kind).get("method") == config["method"]:
+            # A command leaves defaults out, but a pixel model has other defaults.
+            changed = rewards.PIXEL_DEFAULTS if "pixels" in (values.get("inputs") or ()) else {}
+            spelled = [f"{flag(k)} {values[k]}" for k in changed if values[k] == kind.model_fields[k].default]
+            return " ".join([kind.model_construct(**values).command(f"pref-train {kind.method}"), *spelled])
+    return None
 
 
 def _model_card(run: Run, config: dict[str, Any], repo_id: str, kept: Kept, license: str | None) -> bytes:
@@ -85,7 +113,9 @@ def _model_card(run: Run, config: dict[str, Any], repo_id: str, kept: Kept, lice
         repo_id=repo_id,
         results=_results(run.metrics),
         versions=Table("", ("package", "version"), list(config["versions"].items())),
-        curves=CURVES if (run.path / CURVES).is_file() else None,
+        pictures={name: title for name, title in _PICTURES.items() if (run.path / name).is_file()},
+        metrics=run.metrics,
+        command=_command(config),
         license=metadata.get("license"),
         paper=_PAPERS.get(config["method"]),
     )

@@ -1,6 +1,8 @@
 """From a generated folder to a published model, through the real clients."""
 
 import json
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -86,3 +88,45 @@ def test_a_policys_card_and_config_name_no_local_path(metaworld_data, hub, tmp_p
     (run / "model.safetensors").write_bytes(b"")
     with pytest.raises(PrefkitError, match="missing or damaged"):
         trainer.push_run(run, "alice/other")
+
+
+def test_a_local_text_encoder_is_published_by_name_alone(metaworld_data, language_model, hub, tmp_path):
+    import trainer
+
+    encoder = next((tmp_path / "hf" / "hub").glob("models--*/snapshots/*"))
+    settings = trainer.BTMultiSettings(data=metaworld_data.root, steps=1, hidden_size=8, language_model=str(encoder))
+    trainer.push_run(trainer.train(settings, tmp_path / "run").path, "alice/reward")
+    files = hub.repo("alice/reward", "models").files
+    assert [name for name, content in files.items() if str(tmp_path).encode() in content] == []
+    assert json.loads(files["config.json"])["model"]["language_model"] == f"./{encoder.name}"
+    fetched, local = (trainer.load_reward(run) for run in (HfApi().snapshot_download("alice/reward"), tmp_path / "run"))
+    pairs = metaworld_data.pairs()
+    assert (fetched.logits(metaworld_data, pairs) == local.logits(metaworld_data, pairs)).all()
+
+
+def test_a_pixel_models_command_spells_out_a_state_models_defaults():
+    from trainer import BTSettings
+    from trainer.publishing import _command
+
+    for inputs, spelled in (("pixels", True), ("state", False)):
+        settings = BTSettings(inputs=inputs).model_dump(mode="json")
+        assert (f"--steps {settings['steps']}" in _command({"method": "bt", "settings": settings})) == spelled
+
+
+def test_an_online_runs_card_tells_its_budget_and_its_command(hub, no_plots, tmp_path):
+    import trainer
+
+    flags = {"queries": 2, "rounds": 1, "round_episodes": 2, "round_steps": 1, "episode_length": 64}
+    settings = trainer.PPLSettings(online=True, tasks="reach", teacher="oracle", eval_episodes=1, **flags)
+    trainer.push_run(trainer.train(settings, tmp_path / "run").path, "alice/online")
+    files = hub.repo("alice/online", "models").files
+    text = ModelCard(files["README.md"].decode()).text
+    assert "from 2 queries to the simulated teacher **oracle** and 128 environment steps" in text
+    assert "dataset" not in text
+    assert re.findall(r"!\[.*\]\((.*)\)", text) == sorted(name for name in files if name.endswith(".png"))
+    assert "success.png" in files
+    assert shlex.split(re.search(r"```sh\n(.*)", text)[1]) == [
+        *("pref-train", "ppl", "--tasks", "reach", "--eval-episodes", "1", "--queries", "2", "--rounds", "1"),
+        *("--round-episodes", "2", "--round-steps", "1", "--teacher", "oracle", "--episode-length", "64"),
+        *("--policy-labels", "true", "--online"),
+    ]
