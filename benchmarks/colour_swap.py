@@ -6,7 +6,6 @@ python benchmarks/colour_swap.py data/maniskill runs/colour-swap
 
 import argparse
 import json
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -71,15 +70,10 @@ def leaks(dataset: data_cards.Dataset, task: str) -> dict[str, float]:
 
 def measure(data: Path, runs: Path, method: str, tasks: str, seed: int) -> dict[str, Any]:
     name = f"{method}-{tasks}-{seed}".lower().replace(" ", "").replace(",", "-")
-    record = runs / f"{name}.json"
-    if not record.exists():
-        settings, extra = METHODS[method]
-        began = time.process_time()
-        run = trainer.train(settings(data=data, tasks=tasks, seed=seed, **extra), runs / name, resume=True)
-        accuracy = {split: run.metrics["accuracy"][split] for split in ("validation", "test_swapped")}
-        row = {"method": method, "tasks": tasks, "seed": seed, "cpu_seconds": round(time.process_time() - began)}
-        record.write_text(json.dumps(row | accuracy))
-    return json.loads(record.read_text())
+    settings, extra = METHODS[method]
+    run = trainer.train(settings(data=data, tasks=tasks, seed=seed, **extra), runs / name, resume=True)
+    accuracy = {split: run.metrics["accuracy"][split] for split in ("validation", "test_swapped")}
+    return {"method": method, "tasks": tasks, "seed": seed} | accuracy
 
 
 def print_tables(rows: list[dict[str, Any]]) -> None:
@@ -87,7 +81,7 @@ def print_tables(rows: list[dict[str, Any]]) -> None:
         for method in METHODS:
             if chosen := [row for row in rows if (row["method"], row["tasks"]) == (method, tasks)]:
                 cells = [
-                    f"{np.mean(values):.3f} ± {np.std(values):.3f}"
+                    f"{np.mean(values):.3f} ± {np.std(values, ddof=1):.3f}"
                     for split in ("validation", "test_swapped")
                     for values in zip(*(row[split].values() for row in chosen), strict=True)
                 ]
