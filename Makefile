@@ -6,13 +6,13 @@ MANISKILL := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
 EXTRAS := dev$(if $(MANISKILL),$(shell echo ,maniskill))
 DEMO := runs/demo
 
-.PHONY: install demo test lint system-packages
+.PHONY: install demo test lint
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	@test -n "$(PYTHON)" || { echo "prefkit needs Python 3.11 or 3.12. Name one: make PYTHON=/path/to/python3.12"; exit 1; }
-	test -x "$(BIN)/python" || $(PYTHON) -m venv .venv
+	"$(BIN)/python" -m pip --version >/dev/null 2>&1 || $(PYTHON) -m venv .venv
 	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt --editable ".[$(EXTRAS)]"
 	touch $@
 
@@ -24,12 +24,14 @@ demo: install
 	cd $(DEMO) && "$(BIN)/pref-train" recouple --data data/metaworld --steps 1000 --out recouple --resume
 	cd $(DEMO) && "$(BIN)/pref-train" ppl --data data/metaworld --eval-episodes 30 --out ppl --resume
 ifneq ($(MANISKILL),)
+	sh .ci/system-packages libgl1 libglib2.0-0
 	cd $(DEMO) && "$(BIN)/pref-gen" maniskill --tasks pick,push --swap-colors --pairs 50 --eval-pairs 15
 	cd $(DEMO) && "$(BIN)/pref-train" bt --data data/maniskill --steps 100 --out colour-bt --resume
 	cd $(DEMO) && "$(BIN)/pref-train" recouple --data data/maniskill --out colour-recouple --resume
 endif
 
-test: system-packages lint
+test: lint
+	sh .ci/system-packages chromium libegl1 libgl1 libgl1-mesa-dri libglib2.0-0
 	"$(BIN)/pytest" --numprocesses auto --dist loadfile
 
 lint: install
@@ -37,6 +39,3 @@ lint: install
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
-
-system-packages:
-	sh .ci/system-packages

@@ -19,6 +19,7 @@ import annotators
 import data_cards
 import datagen
 import trainer
+from trainer.policies.settings import ONLINE_DEFAULTS
 from trainer.settings import RunSettings
 
 RESULTS = Path(__file__).resolve().parent / "results"
@@ -102,8 +103,9 @@ def heldout_policy() -> Iterator[Cell]:
 
 
 def online() -> Iterator[Cell]:
-    yield Cell("Online PPL", trainer.PPLSettings(online=True, tasks="drawer-open", seed=1))
-    yield Cell("PEBBLE-style SAC", trainer.PebbleSettings(tasks="drawer-open", seed=1))
+    for seed in (1, 2, 3):
+        yield Cell("Online PPL", trainer.PPLSettings(online=True, tasks="button-press", seed=seed))
+    yield Cell("PEBBLE-style SAC", trainer.PebbleSettings(tasks="button-press", seed=1))
 
 
 def labelled(data: str, name: str, **settings: Any) -> str:
@@ -161,9 +163,14 @@ def command(settings: RunSettings) -> str:
 
 
 def train(settings: RunSettings) -> trainer.Run:
-    """Tables that ask for the same run share it."""
+    """Tables that ask for the same run share it. A kept run whose settings are not today's is an error."""
     name = command(settings).replace(" --labels regret", "").removeprefix("pref-train ")
-    return trainer.train(settings, Path("runs", slug(name)), resume=True)
+    return trainer.train(type(settings)(**_fully_given(settings)), Path("runs", slug(name)), resume=True)
+
+
+def _fully_given(settings: RunSettings) -> dict[str, Any]:
+    given = settings.model_dump(exclude_none=True)
+    return ONLINE_DEFAULTS | settings.model_dump(exclude_unset=True) if given.get("online") else given
 
 
 def main() -> None:

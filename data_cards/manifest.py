@@ -110,7 +110,8 @@ def read_manifest(root: Path) -> Manifest:
         raise PrefkitError(f"{path} is not a prefkit manifest: it has no format_version. Choose another folder.")
     if version > FORMAT_VERSION:
         raise PrefkitError(
-            f"{root} has format_version {version}, and this prefkit reads up to {FORMAT_VERSION}. Upgrade prefkit."
+            f"{root} has format_version {version}, and this prefkit reads up to {FORMAT_VERSION}. "
+            "Install a newer prefkit from its source."
         )
     try:
         return Manifest.model_validate(raw)

@@ -8,8 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from data_cards.errors import PrefkitError
+
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
+
+
+def _plain(value: object) -> object:
+    if not isinstance(value, np.ndarray | np.generic):
+        raise PrefkitError(f"An episode's facts must be JSON values, not {type(value).__name__}. Convert {value!r}.")
+    return value.tolist()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -53,6 +61,9 @@ class Episode:
 
     def __post_init__(self) -> None:
         if not self.episode_id:
+            # NumPy's scalars and arrays become the plain values that will be read back.
+            for name in ("seed", "success", "success_step", "terminated", "attributes"):
+                object.__setattr__(self, name, json.loads(json.dumps(getattr(self, name), default=_plain)))
             object.__setattr__(self, "episode_id", self.content_id())
 
     def __len__(self) -> int:

@@ -92,13 +92,11 @@ def create_dataset(root: Path, manifest: Manifest, *, overwrite: bool = False) -
         if (root / MANIFEST).exists():
             old = read_manifest(root)
             if not overwrite:
-                stored = {
-                    "generator": old.generator.name,
-                    "versions": manifest.versions,
-                } | old.generator.settings
-                # Settings that a later release added are at their defaults unless the command shows them.
-                if old.generator.command is None or old.generator.command != manifest.generator.command:
-                    _refuse_other_settings(root, "a dataset", stored, plan)
+                stored = {"generator": old.generator.name} | old.generator.settings
+                # The same command also agrees on any setting that a later release added, which is at its default.
+                same_command = old.generator.command is not None and old.generator.command == manifest.generator.command
+                assumed = plan if same_command else {"versions": manifest.versions}
+                _refuse_other_settings(root, "a dataset", assumed | stored, plan)
                 _check_files(Dataset(root, old))
                 notice(f"{root} already holds this dataset. Add --overwrite to make it again.")
                 yield DatasetWriter(root, old, complete=True)

@@ -7,11 +7,12 @@ from typing import Any
 
 from data_cards.console import notice
 from data_cards.errors import PrefkitError
+from data_cards.names import DEFAULT_LABELS
 from data_cards.reader import open_dataset
 from data_cards.seeding import derive_seed
 from trainer import simulation
 from trainer.policies.model import Policy, load_policy
-from trainer.runs import open_run
+from trainer.runs import open_run, own_dataset
 
 _Z = 1.959964
 _FILMED = 3
@@ -41,13 +42,16 @@ def evaluate_policy(
 def evaluate_reward(
     run: str | os.PathLike[str], *, data: str | os.PathLike[str] | None = None, labels: str | None = None
 ) -> dict[str, Any]:
-    """Accuracy on every split and task of ``data``, by default the run's own."""
-    from trainer.rewards.accuracy import accuracy
+    """Accuracy on every split and task of ``data``; by default, on those of the run's own metrics."""
+    from trainer.rewards.accuracy import accuracy, unscored_tasks
     from trainer.rewards.model import load_reward
 
-    settings = open_run(run, "reward").config["settings"]
-    dataset = open_dataset(data or settings["data"])
-    metrics = accuracy(load_reward(run), dataset, labels or ("pairs" if data else settings["eval_labels"]))
+    finished = open_run(run, "reward")
+    settings = finished.config["settings"]
+    dataset = open_dataset(data) if data else own_dataset(finished)
+    labels = labels or (DEFAULT_LABELS if data else settings["eval_labels"])
+    model = load_reward(run)
+    metrics = accuracy(model, dataset, labels, skip=() if data else unscored_tasks(model, dataset, settings["tasks"]))
     if not metrics["pairs"]:
         raise PrefkitError(f"{run} has no model for the tasks of {dataset.root}. Choose other data, or train bt-multi.")
     return metrics

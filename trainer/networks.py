@@ -52,3 +52,14 @@ class MLP(nn.Module):
         for layer in rest:
             features = linear(features, layer.weight.to(features.dtype), layer.bias.to(features.dtype)).relu_()  # type: ignore[arg-type]
         return self.output(features.to(inputs.dtype)).unflatten(0, inputs.shape[:-1])
+
+
+class SquashedMLP(MLP):
+    """An MLP whose outputs pass through tanh. Its state says so, for those who run it without torch."""
+
+    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int) -> None:
+        super().__init__(inputs, hidden, outputs)
+        self.register_buffer("squashed", torch.tensor(True))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return super().forward(inputs).tanh()

@@ -1,7 +1,9 @@
 """A run's folder: claiming it, resuming it, and what it holds when done."""
 
+import itertools
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ from typing import Any, Literal, TypeVar
 from data_cards.errors import PrefkitError
 from data_cards.files import STATE_FOLDER, locked, write_json
 from data_cards.manifest import package_versions
+from data_cards.reader import Dataset, open_dataset
 from data_cards.settings import flag
 from trainer.settings import RunSettings
 from trainer.sources import lasting_name
@@ -43,6 +46,18 @@ def open_run(folder: str | os.PathLike[str], kind: Kind | None = None) -> Run:
     if not (path / METRICS).exists():
         raise PrefkitError(f"{path} is unfinished. Finish it with: pref-train {config['method']} --out {path} --resume")
     return Run(path, config, _read_json(path / METRICS))
+
+
+def own_dataset(run: Run) -> Dataset:
+    """The dataset that a run was trained on, provided that the files it read are still the same."""
+    dataset = open_dataset(run.config["settings"]["data"])
+    for path, digest in run.config["files"].items():
+        if "/" in path and getattr(dataset.manifest.files.get(path), "sha256", None) != digest:
+            raise PrefkitError(
+                f"The data has changed since {run.path} was trained: {dataset.root / path} is not the file that it "
+                "read. Train in another --out, or to apply the old run to the new data, name it with --data."
+            )
+    return dataset
 
 
 def read_weights(run: Run) -> dict[str, Any]:
@@ -89,7 +104,7 @@ def claim_folder(
 
     ``model`` is whatever it takes to rebuild the model from its weights.
     """
-    config = {
+    config: dict[str, Any] = {
         "format_version": RUN_FORMAT_VERSION,
         "kind": kind,
         "method": settings.method,
@@ -103,7 +118,7 @@ def claim_folder(
             write_json(folder / CONFIG, config)
         elif (old := _read_config(folder))["files"] != config["files"]:
             raise PrefkitError(f"The data has changed since {folder} was started. Start again in another --out.")
-        elif type(settings)(**old["settings"] | {"device": settings.device}) != settings:
+        elif any(value != config["settings"].get(key) for key, value in old["settings"].items() if key != "device"):
             raise PrefkitError(f"Another command has started a run in {folder}. Choose another --out.")
         yield
 
@@ -122,13 +137,14 @@ def _means_the_same(name: str, given: Any, stored: Any) -> bool:
 
 
 def _default_folder(method: str, resume: bool) -> Path:
-    """``runs/METHOD``, then ``runs/METHOD-2`` and so on: the first free one, or to resume, the last used."""
-    used: list[Path] = []
-    while _is_used(folder := RUNS_FOLDER / (f"{method}-{len(used) + 1}" if used else method)):
-        used.append(folder)
-    if resume and not used:
+    """The first free one of ``runs/METHOD``, ``runs/METHOD-2`` and so on; or to resume, the one started last."""
+    if not resume:
+        names = itertools.chain([method], (f"{method}-{number}" for number in itertools.count(2)))
+        return next(RUNS_FOLDER / name for name in names if not _is_used(RUNS_FOLDER / name))
+    configs = [path for path in RUNS_FOLDER.glob(f"*/{CONFIG}") if re.fullmatch(rf"{method}(-\d+)?", path.parent.name)]
+    if not configs:
         raise PrefkitError(f"There is no run of {method} under runs/ to resume. Name one with --out.")
-    return used[-1] if resume else folder
+    return max(configs, key=lambda path: path.stat().st_mtime_ns).parent
 
 
 def _is_used(folder: Path) -> bool:
@@ -144,7 +160,7 @@ def _read_config(folder: Path) -> dict[str, Any]:
     if config["format_version"] > RUN_FORMAT_VERSION:
         raise PrefkitError(
             f"{folder} has format_version {config['format_version']}, and this prefkit reads up to "
-            f"{RUN_FORMAT_VERSION}. Upgrade prefkit."
+            f"{RUN_FORMAT_VERSION}. Install a newer prefkit from its source."
         )
     return config
 

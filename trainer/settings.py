@@ -1,5 +1,6 @@
 """What every training run is told."""
 
+import os
 from typing import ClassVar
 
 from pydantic import Field
@@ -23,6 +24,4 @@ class RunSettings(Settings):
     device: str = Field("auto", description="auto, cpu, cuda or cuda:N.")
 
     def __init__(self, **values: object) -> None:
-        if hasattr(values.get("data"), "__fspath__"):
-            values["data"] = str(values["data"])
-        super().__init__(**values)
+        super().__init__(**{k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in values.items()})

@@ -6,7 +6,7 @@ from data_cards.console import notice
 from trainer.devices import choose_device
 from trainer.policies.settings import PebbleSettings, PolicySettings, PPLSettings
 from trainer.rewards.settings import RewardSettings
-from trainer.runs import METRICS, Run, choose_folder, open_run
+from trainer.runs import METRICS, Run, choose_folder, open_run, own_dataset
 from trainer.settings import RunSettings
 
 
@@ -17,8 +17,11 @@ def train(settings: RunSettings, out: str | os.PathLike[str] | None = None, *, r
     """
     folder, settings = choose_folder(settings, out, resume)
     if (folder / METRICS).exists():
+        run = open_run(folder)
+        if settings.data:
+            own_dataset(run)
         notice(f"{folder} is already finished.")
-        return open_run(folder)
+        return run
     device = choose_device(settings.device)
     if isinstance(settings, RewardSettings):
         from trainer.rewards.train import train_reward

@@ -62,10 +62,10 @@ class MetaWorldEnv(gymnasium.Env[Floats, Floats]):
         return observation, {"layout_seed": layout_seed, "hand_start": self.sim.hand_init_pos.tolist()}
 
     def step(self, action: Floats) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
-        applied = np.asarray(action, dtype=np.float32).clip(-1, 1)
         if self.disturbance:
-            applied[:3] += self.np_random.normal(0, self.disturbance, 3)
-        observation, reward, _, _, info = self.sim.step(applied)
+            # Not added to the action, where clipping would keep only the half that slows a saturated one.
+            self.sim.data.mocap_pos[0] += self.np_random.normal(0, self.disturbance * self.sim.action_scale, 3)
+        observation, reward, _, _, info = self.sim.step(np.asarray(action, dtype=np.float32).clip(-1, 1))
         del info["grasp_success"]
         return observation, float(reward), False, self.sim.curr_path_length >= self.horizon, info
 

@@ -40,10 +40,21 @@ class Classroom:
     def value_spacing(self) -> int | None:
         return None if self.teacher == "oracle" else self.segment_length
 
-    def ask(self, episodes: Sequence[Episode], count: int, number: int) -> list[Pair]:
-        """The teacher's answers to ``count`` random queries about the episodes of round ``number``."""
+    def ask(self, episodes: Sequence[Episode], count: int, number: int, *, aligned: bool = False) -> list[Pair]:
+        """The teacher's answers to ``count`` random queries about the episodes of round ``number``.
+
+        ``aligned`` queries compare the same steps of two episodes. The states are then alike, so an answer is about
+        the actions, which is what a learner without a reward model or a critic needs.
+        """
         segments = all_segments(episodes, task_info(self.task), self.segment_length, self.segment_length)
-        queries = random_queries(segments, count, random_stream(self.seed, "queries", number))
+        rng = random_stream(self.seed, "queries", number)
+        if aligned:
+            starts = sorted({segment.start for segment in segments})
+            shares = rng.permutation([(count + turn) // len(starts) for turn in range(len(starts))])
+            groups = [([s for s in segments if s.start == start], n) for start, n in zip(starts, shares, strict=True)]
+        else:
+            groups = [(segments, count)]
+        queries = [query for group, share in groups for query in random_queries(group, share, rng)]
         return label_queries(queries, EXACT_TEACHERS[self.teacher], annotator=self.teacher, seed=self.seed)
 
 
@@ -67,20 +78,25 @@ class Logbook:
     pool: WorkerPool
     pairs: list[Pair] = field(default_factory=list)
 
-    def gather(self, number: int, act: Controller, noise: float, episodes: int, queries: int) -> list[Episode]:
-        """Roll out round ``number``, unless an earlier attempt did, and add its answers to ``pairs``."""
+    def gather(
+        self, number: int, act: Controller, noise: float, episodes: int, queries: int
+    ) -> tuple[list[Episode], list[Pair]]:
+        """The episodes and answers of round ``number``, which is rolled out unless an earlier attempt did that."""
         policy = _Learner(f"round-{number:03d}", act, noise)
-        if not self.writer.reuse_shard(policy.name):
+        if not (self.writer.complete or self.writer.reuse_shard(policy.name)):
             seeds = [derive_seed(self.classroom.seed, "online", number, index) for index in range(episodes)]
             made = self.pool.map([Job(policy.name, _record, (self.classroom, policy, seed)) for seed in seeds])
             self.writer.add_shard(policy.name, Shard([encode_episodes("train", number, made)]))
         dataset = self.writer.dataset
         stored = schema.table_to_episodes(dataset.read_table(dataset.manifest.shards("episodes")[number]))
         dataset.manifest.policies[policy.name] = PolicyInfo(description=policy.description, settings={"noise": noise})
-        self.pairs += self.classroom.ask(stored, queries, number)
-        return stored
+        answers = self.classroom.ask(stored, queries, number, aligned=True)
+        self.pairs += answers
+        return stored, answers
 
     def commit(self) -> None:
+        if self.writer.complete:
+            return
         info = LabelSetInfo(origin="teacher", annotator=self.classroom.teacher)
         self.writer.add_labels(DEFAULT_LABELS, info, [("train", self.pairs)])
         self.writer.commit()

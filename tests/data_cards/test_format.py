@@ -99,6 +99,14 @@ def test_a_broken_episode_is_never_written(change, message):
         encode_episodes("train", 0, [replace(episode(0), **change)])
 
 
+def test_numpy_facts_are_stored_as_plain_values():
+    plain = replace(episode(0), seed=1, attributes={"goal": [0.5]}, episode_id="")
+    assert (
+        replace(plain, seed=np.int64(1), attributes={"goal": np.array([0.5])}, episode_id="").episode_id
+        == plain.episode_id
+    )
+
+
 def test_a_newer_format_is_refused_by_name(tmp_path):
     write(tmp_path)
     manifest = tmp_path / "manifest.json"

@@ -79,6 +79,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(method, metaworld_data, 
         ("ppl", {"shuffle_labels": True}),
         ("ppl", {"policy_labels": "deterministic"}),
         ("ppl", {"labels": "pairs"}),
+        ("ppl", {"comparisons": "sparse"}),
     ],
 )
 def test_a_setting_changes_the_weights(method, change, metaworld_data, tmp_path):
@@ -101,6 +102,21 @@ def test_a_resumed_run_keeps_its_settings_and_its_data(metaworld_copy, tmp_path,
     (tmp_path / "run/config.json").write_text(json.dumps(config))
     with pytest.raises(PrefkitError, match="data has changed"):
         trainer.train(settings, tmp_path / "run", resume=True)
+
+
+def test_a_finished_run_does_not_pass_for_one_on_new_data(metaworld_copy, tmp_path):
+    run = trainer.train(settings_of("bt-multi", metaworld_copy, steps=1, tasks="pick-place"), tmp_path / "run")
+    assert trainer.evaluate_reward(run.path) == run.metrics
+    manifest = json.loads((metaworld_copy / "manifest.json").read_text())
+    manifest["files"]["episodes/train-00000.parquet"]["sha256"] = "0" * 64
+    (metaworld_copy / "manifest.json").write_text(json.dumps(manifest))
+    for use in (
+        trainer.evaluate_reward,
+        trainer.relabel,
+        lambda out: trainer.train(trainer.BTMultiSettings(), out, resume=True),
+    ):
+        with pytest.raises(PrefkitError, match="data has changed"):
+            use(run.path)
 
 
 def test_a_loss_that_turns_nan_stops_the_run_and_saves_no_such_weights(metaworld_data, tmp_path, monkeypatch):
@@ -160,6 +176,9 @@ def test_without_data_the_newest_that_suits_is_taken(metaworld_data, tmp_path, m
     assert "Training on data/newer. Also here, for --data: data/older." in capsys.readouterr().err
     assert [str(run.path) for run in runs] == ["runs/cpl", "runs/cpl-2"]
     assert runs[0].config["settings"]["labels"] == "regret"
+    shutil.rmtree("runs/cpl")
+    trainer.train(settings_of("cpl", None, steps=1, seed=7))
+    assert trainer.train(trainer.CPLSettings(), resume=True).config["settings"]["seed"] == 7
 
 
 def test_fitting_imports_no_simulator(metaworld_data, tmp_path):

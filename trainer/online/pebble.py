@@ -18,7 +18,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from data_cards.records import Floats, Pair
 from trainer import simulation
 from trainer.loop import Loop, Phase, save_tensors, seeded
-from trainer.networks import MLP
+from trainer.networks import SquashedMLP
 from trainer.online.rounds import Rounds, centre_on
 from trainer.policies.experience import Experience, Preferences
 from trainer.policies.model import as_policy
@@ -38,9 +38,8 @@ def train_pebble(settings: PebbleSettings, folder: Path, device: torch.device) -
     observed, acted, hidden = len(spec.observation_fields), len(spec.action_fields), [settings.hidden_size] * 2
     round_length = settings.round_episodes * settings.episode_length
     with claim_folder(folder, settings, "policy", spec.model_dump(), {}), seeded(settings.seed, device):
-        actor = MLP(observed, hidden, acted)
-        actor.register_buffer("squashed", torch.tensor(True))
-        ensemble = nn.ModuleList(MLP(observed + acted, hidden, 1) for _ in range(_ENSEMBLE)).to(device)
+        actor = SquashedMLP(observed, hidden, acted)
+        ensemble = nn.ModuleList(SquashedMLP(observed + acted, hidden, 1) for _ in range(_ENSEMBLE)).to(device)
         first = env.reset()[0]
         for network in (actor, *ensemble):
             centre_on(network.standardize, first)
@@ -89,7 +88,7 @@ def train_pebble(settings: PebbleSettings, folder: Path, device: torch.device) -
 
 def _rewards(ensemble: nn.ModuleList, inputs: Tensor) -> Tensor:
     """(members, ...) between -1 and 1."""
-    return torch.stack([member(inputs)[..., 0].tanh() for member in ensemble])
+    return torch.stack([member(inputs)[..., 0] for member in ensemble])
 
 
 def _reward_phase(

@@ -1,19 +1,20 @@
 """Online PPL: roll the policy out, log its log-probs, ask the teacher, update, repeat."""
 
+from collections import deque
 from pathlib import Path
 
 import torch
 from torch import nn
 
-from data_cards.records import Episode
+from data_cards.records import Episode, Pair
 from trainer import simulation
 from trainer.loop import Loop, save_tensors, seeded
-from trainer.networks import MLP
+from trainer.networks import SquashedMLP
 from trainer.online.rounds import Rounds, centre_on
 from trainer.policies.contrastive import PolicyLabels, contrastive_phase
 from trainer.policies.experience import Experience, Preferences
 from trainer.policies.model import as_policy
-from trainer.policies.settings import PPLSettings
+from trainer.policies.settings import ONLINE_DEFAULTS, PPLSettings
 from trainer.runs import WEIGHTS, Run, claim_folder, finish
 
 GATHERED = "data"
@@ -21,10 +22,12 @@ GATHERED = "data"
 
 def train_online_ppl(settings: PPLSettings, folder: Path, device: torch.device) -> Run:
     rounds = Rounds(settings, settings.eval_episodes)
-    settings = settings.model_copy(update={"policy_labels": settings.policy_labels or "true"})
+    given = settings.model_dump(include=settings.model_fields_set, exclude_none=True)
+    settings = settings.model_copy(update=ONLINE_DEFAULTS | {"policy_labels": "true"} | given)
     spec = rounds.spec(settings.noise)
     with seeded(settings.seed, device):
-        actor = MLP(len(spec.observation_fields), [settings.hidden_size] * 2, len(spec.action_fields))
+        # A mean far outside the action range would clip every sample alike, and exploration would stop.
+        actor = SquashedMLP(len(spec.observation_fields), [settings.hidden_size] * 2, len(spec.action_fields))
     for parameter in actor.output.parameters():
         nn.init.zeros_(parameter)  # The first round is then pure noise.
     centre_on(actor.standardize, simulation.recorded_env(rounds.classroom).reset()[0])
@@ -37,18 +40,17 @@ def train_online_ppl(settings: PPLSettings, folder: Path, device: torch.device) 
         simulator.logbook(folder / GATHERED, rounds.classroom, settings.command("pref-train ppl")) as logbook,
     ):
         loop = Loop(folder, model, settings.seed, device)
-        episodes: list[Episode] = []
-        for number in range(0 if logbook.writer.complete else settings.rounds):
+        recent: deque[tuple[list[Episode], list[Pair]]] = deque(maxlen=settings.window)
+        for number in range(settings.rounds):
             act = as_policy(spec, [actor]).actors[rounds.task]
-            episodes += logbook.gather(number, act, settings.noise, settings.round_episodes, rounds.queries(number))
-            experience = Experience(episodes, device)
-            preferences = Preferences(logbook.pairs, experience.steps, dense=False)
+            recent.append(logbook.gather(number, act, settings.noise, settings.round_episodes, rounds.queries(number)))
+            experience = Experience([episode for episodes, _ in recent for episode in episodes], device)
+            preferences = Preferences([pair for _, pairs in recent for pair in pairs], experience.steps, dense=False)
             log_behavior = PolicyLabels(experience, settings).log_behavior()
             phase = contrastive_phase("ppl", actor, settings.noise, experience, preferences, log_behavior, update)
             loop.fit(phase, repeat=number)
             rounds.measure(number, as_policy(spec, [actor]), simulator)
         loop.close()
         save_tensors(folder / WEIGHTS, nn.ModuleList([actor]).state_dict())
-        if not logbook.writer.complete:
-            logbook.commit()
+        logbook.commit()
         return finish(folder, rounds.metrics(folder, as_policy(spec, [actor]), [actor]))

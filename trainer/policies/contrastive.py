@@ -91,7 +91,7 @@ def contrastive_phase(
     # A log-density is 1 / 2σ² times as steep as a squared error. This makes one α mean the same in both forms.
     alpha = settings.alpha * (2 * std**2 if settings.likelihood == "gaussian" else 1)
     stds = log_behavior.new_tensor(std)
-    pair_loss = partial(scores.preference_loss, lambda_loser=settings.lambda_loser)
+    pair_loss = partial(scores.preference_loss, lambda_loser=settings.lambda_loser or 0.0)
 
     def loss() -> Tensor:
         chosen = preferences.choose(settings.batch_size)

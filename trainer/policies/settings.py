@@ -9,6 +9,10 @@ from data_cards.settings import flag
 from trainer.settings import RunSettings
 
 
+ONLINE_DEFAULTS = {"lambda_loser": 0.8, "learning_rate": 3e-4, "batch_size": 32}
+"""What online PPL takes in place of the offline defaults."""
+
+
 class PolicySettings(RunSettings):
     """What all policy methods share. Each starts by cloning all the data, and trains one policy for each task."""
 
@@ -18,6 +22,11 @@ class PolicySettings(RunSettings):
     hidden_size: int = Field(128, ge=1, description="The width of the two hidden layers.")
     eval_episodes: int = Field(100, ge=0, description="New starts on which success is measured; 0 skips that.")
     eval_cloning: bool = Field(True, description="Also measure the policy as it was after plain cloning.")
+    comparisons: Literal["dense", "sparse"] | None = Field(
+        None,
+        description="Compare all segments in a batch by their scores, or keep to the stored pairs. "
+        "[default: dense where the label set allows it]",
+    )
     shuffle_labels: bool = Field(False, description="A control: deal the labels and scores out again at random.")
 
 
@@ -34,7 +43,13 @@ class CPLSettings(PolicySettings):
     method = "cpl"
     batch_size: int = Field(16, ge=1, description="Pairs in an update.")
     alpha: float = Field(0.1, gt=0, description="The temperature α, on the scale of a squared action error.")
-    lambda_loser: float = Field(0.9, ge=0, le=1, description="λ, the weight of the loser's score.")
+    lambda_loser: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="λ, the weight of the loser's score. "
+        "[default: 0.9 on calibrated Meta-World data, 0.1 on mixed, otherwise 0.5]",
+    )
     likelihood: Literal["gaussian", "squared"] = Field(
         "gaussian", description="log π and log b as true log-densities, or as minus the squared error."
     )
@@ -43,13 +58,13 @@ class CPLSettings(PolicySettings):
 class OnlineSettings(RunSettings):
     """What the online methods share."""
 
-    queries: int = Field(2000, ge=1, description="Online: the budget of comparisons, spread evenly over the rounds.")
-    rounds: int = Field(40, ge=1, description="Online: how often to roll out, ask and update.")
-    round_episodes: int = Field(10, ge=2, description="Online: episodes in a round.")
-    round_steps: int = Field(150, ge=1, description="Online: updates on the preferences in a round.")
-    teacher: Literal["regret", "policy-regret", "oracle"] = Field("regret", description="Online: who is asked.")
+    queries: int = Field(5000, ge=1, description="Online: the budget of comparisons, spread evenly over the rounds.")
+    rounds: int = Field(50, ge=1, description="Online: how often to roll out, ask and update.")
+    round_episodes: int = Field(12, ge=2, description="Online: episodes in a round.")
+    round_steps: int = Field(50, ge=1, description="Online: updates on the preferences in a round.")
+    teacher: Literal["oracle", "regret", "policy-regret"] = Field("oracle", description="Online: who is asked.")
     segment_length: int = Field(32, ge=1, description="Online: steps in a segment.")
-    episode_length: int = Field(160, ge=1, le=500, description="Online: steps in an episode.")
+    episode_length: int = Field(128, ge=1, le=500, description="Online: steps in an episode.")
 
     @model_validator(mode="after")
     def _rounds_can_spend_the_budget(self) -> Self:
@@ -59,7 +74,7 @@ class OnlineSettings(RunSettings):
             raise ValueError(
                 f"--queries {self.queries} leaves some of the {self.rounds} rounds without one. Lower --rounds."
             )
-        possible = math.comb(self.round_episodes, 2) * (self.episode_length // self.segment_length) ** 2
+        possible = math.comb(self.round_episodes, 2) * (self.episode_length // self.segment_length)
         if self.queries > possible * self.rounds:
             raise ValueError(f"These rounds make only {possible * self.rounds} --queries. Raise --round-episodes.")
         return self
@@ -76,14 +91,18 @@ class PPLSettings(OnlineSettings, CPLSettings):
     )
     lookahead: int = Field(12, ge=1, description="L, the steps over which the divergence is averaged.")
     online: bool = Field(
-        False, description="Learn one task from scratch, asking a teacher about the policy's rollouts."
+        False,
+        description="Learn one task from scratch, asking a teacher about the policy's rollouts. The defaults become "
+        + ", ".join(f"{flag(name)} {value}" for name, value in ONLINE_DEFAULTS.items())
+        + ".",
     )
+    window: int = Field(3, ge=1, description="Online: the latest rounds whose answers are trained on.")
     noise: float = Field(0.5, gt=0, description="Online: the standard deviation of the policy's actions.")
 
     @model_validator(mode="after")
     def _flags_have_an_effect(self) -> Self:
-        online_only = {"noise", *OnlineSettings.model_fields} - set(RunSettings.model_fields)
-        unused = {"steps", "cloning_steps", "shuffle_labels"} if self.online else online_only
+        online_only = {"noise", "window", *OnlineSettings.model_fields} - set(RunSettings.model_fields)
+        unused = {"steps", "cloning_steps", "shuffle_labels", "comparisons"} if self.online else online_only
         for name in sorted(unused):
             if getattr(self, name) != type(self).model_fields[name].default:
                 raise ValueError(f"{flag(name)} has no effect {'with' if self.online else 'without'} --online.")

@@ -18,7 +18,7 @@ from trainer.loop import Loop, save_tensors, seeded
 from trainer.policies.experience import Experience, Preferences, shuffle_labels
 from trainer.policies.learners import Learner
 from trainer.policies.model import PolicySpec, as_policy
-from trainer.policies.settings import PIQLSettings, PolicySettings, PPLSettings
+from trainer.policies.settings import CPLSettings, PIQLSettings, PolicySettings, PPLSettings
 from trainer.rewards.model import load_reward
 from trainer.runs import WEIGHTS, Run, claim_folder, finish
 from trainer.sources import choose_dataset, file_hashes, lasting_name, training_pairs, training_tasks
@@ -76,8 +76,8 @@ def _resolve(settings: PolicySettings) -> tuple[Dataset, PolicySettings]:
     dataset, source = choose_dataset(settings.data, _has_log_probs, "with log-probs", "pref-gen metaworld")
     chosen: dict[str, Any] = {"data": source}
     if reward := _given_reward(settings):
-        if settings.labels or settings.shuffle_labels:
-            raise PrefkitError("With --reward no preferences are read. Leave out --labels and --shuffle-labels.")
+        if settings.labels or settings.shuffle_labels or settings.comparisons:
+            raise PrefkitError("With --reward no preferences are read. Leave out the flags that choose them.")
         chosen["reward"] = reward if reward == _TRUE_REWARD else lasting_name(reward)
         # A given reward needs no preferences, so a held-out task will do.
         chosen["tasks"] = known_tasks(settings.tasks or training_tasks(dataset, None), dataset.tasks())
@@ -86,6 +86,14 @@ def _resolve(settings: PolicySettings) -> tuple[Dataset, PolicySettings]:
         settings.labels or ("regret" if "regret" in dataset.label_sets else DEFAULT_LABELS)
     )
     chosen["tasks"] = training_tasks(dataset, settings.tasks, chosen["labels"])
+    dense = dataset.manifest.label_sets[chosen["labels"]].dense
+    if settings.comparisons == "dense" and not dense:
+        raise PrefkitError(
+            f"The label set {chosen['labels']!r} holds for its own pairs only. Use --comparisons sparse."
+        )
+    chosen["comparisons"] = settings.comparisons or ("dense" if dense else "sparse")
+    if isinstance(settings, CPLSettings) and settings.lambda_loser is None:
+        chosen["lambda_loser"] = _usual_lambda(dataset)
     if isinstance(settings, PPLSettings) and settings.policy_labels is None:
         chosen["policy_labels"] = "true" if _has_log_probs(dataset, chosen["tasks"]) else "deterministic"
         if chosen["policy_labels"] == "deterministic":
@@ -96,6 +104,18 @@ def _resolve(settings: PolicySettings) -> tuple[Dataset, PolicySettings]:
     return dataset, settings.model_copy(update=chosen)
 
 
+def _usual_lambda(dataset: Dataset) -> float:
+    """A high λ pushes the policy past the winners, away from the losers.
+
+    That helps where even the winners are biased, and harms where they are already experts.
+    """
+    generator = dataset.manifest.generator
+    behavior = generator.settings.get("behavior") or ("own" if generator.settings.get("policy") else "mixed")
+    if generator.name != "metaworld" or behavior == "own":
+        return 0.5
+    return 0.1 if behavior == "mixed" and not generator.settings.get("online") else 0.9
+
+
 def _learner(dataset: Dataset, task: str, settings: PolicySettings, device: torch.device) -> Learner:
     split = next(split for split in dataset.splits if task in dataset.tasks(split))
     experience = Experience(dataset.episodes(split, tasks=[task], arrays=_ARRAYS), device)
@@ -103,7 +123,7 @@ def _learner(dataset: Dataset, task: str, settings: PolicySettings, device: torc
     if settings.labels:
         pairs = training_pairs(dataset, settings.labels, [task])
         pairs = shuffle_labels(pairs, settings.seed) if settings.shuffle_labels else pairs
-        preferences = Preferences(pairs, experience.steps, dense=dataset.manifest.label_sets[settings.labels].dense)
+        preferences = Preferences(pairs, experience.steps, dense=settings.comparisons == "dense")
     elif reward := _given_reward(settings):
         rewards = _rewards(reward, dataset, split, task, experience)
     with seeded(settings.seed, device):

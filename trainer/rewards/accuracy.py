@@ -5,8 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from data_cards.console import notice
+from data_cards.errors import PrefkitError
 from data_cards.reader import Dataset
 from trainer.rewards.model import RewardModel
+
+
+def unscored_tasks(model: RewardModel, dataset: Dataset, trained: Collection[str]) -> set[str]:
+    """The training tasks that a run left out, and held-out ones whose inputs its model cannot read."""
+    tasks = set(dataset.tasks("train")) - set(trained)
+    for task in set(dataset.tasks()) - set(dataset.tasks("train")):
+        try:
+            model.check_inputs(dataset, task)
+        except PrefkitError:
+            notice(f"{task} is not scored, since its fields are not those of the training tasks.")
+            tasks.add(task)
+    return tasks
 
 
 def accuracy(model: RewardModel, dataset: Dataset, labels: str, skip: Collection[str] = ()) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from data_cards.names import known_tasks
 from data_cards.reader import open_dataset
 from data_cards.records import Floats
 from trainer.rewards.model import RewardModel, load_reward
-from trainer.runs import open_run
+from trainer.runs import open_run, own_dataset
 
 _SCHEMA = pa.schema(
     {"episode_id": pa.string(), "split": pa.string(), "task": pa.string(), "rewards": pa.list_(pa.float32())}
@@ -38,7 +38,7 @@ def relabel(
     path = finished.path / "rewards.parquet" if out is None else Path(out)
     if path.exists() and not overwrite:
         raise PrefkitError(f"{path} exists. Choose another --out, or add --overwrite.")
-    model, dataset = load_reward(run), open_dataset(data or finished.config["settings"]["data"])
+    model, dataset = load_reward(run), open_dataset(data) if data else own_dataset(finished)
     wanted = list(filter(model.covers, dataset.tasks())) if tasks is None else known_tasks(tasks, dataset.tasks())
     rows = [
         {"episode_id": episode, "split": split, "task": task, "rewards": rewards}

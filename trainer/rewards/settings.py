@@ -39,7 +39,7 @@ class RewardSettings(RunSettings):
         + ", ".join(f"{flag(name)} {value}" for name, value in PIXEL_DEFAULTS.items())
         + ". [default: pixels,actions where there are videos, otherwise state,actions]",
     )
-    steps: int = Field(4000, ge=1, description="Updates of each model.")
+    steps: int = Field(3000, ge=1, description="Updates of each model.")
     batch_size: int = Field(128, ge=1, description="Pairs in an update.")
     learning_rate: float = Field(4e-3, gt=0, description="Adam's first learning rate.")
     weight_decay: float = Field(0.0, ge=0, description="AdamW's weight decay.")

@@ -13,7 +13,7 @@ from data_cards.reader import Dataset
 from data_cards.records import Pair
 from trainer.loop import Loop, Phase, save_tensors, seeded
 from trainer.rewards import losses
-from trainer.rewards.accuracy import accuracy
+from trainer.rewards.accuracy import accuracy, unscored_tasks
 from trainer.rewards.batches import PairSampler, is_explained, random_directions, shuffle_reasons
 from trainer.rewards.frames import Frames
 from trainer.rewards.inputs import choose_inputs, frame_size, observation_columns
@@ -102,7 +102,7 @@ def train_reward(settings: RewardSettings, folder: Path, device: torch.device) -
             loop.fit(each)
         loop.close()
         save_tensors(folder / WEIGHTS, model.state_dict())
-        untrained = set(dataset.tasks("train")) - set(tasks)
+        untrained = unscored_tasks(model, dataset, tasks)
         return finish(folder, accuracy(model.eval(), dataset, settings.eval_labels, skip=untrained))
 
 
@@ -145,6 +145,8 @@ def _needs_reasons(settings: RewardSettings) -> bool:
 
 def _pairs(dataset: Dataset, settings: RewardSettings) -> list[Pair]:
     pairs = training_pairs(dataset, settings.labels or DEFAULT_LABELS, settings.tasks or ())
+    # θ is the manifest's sentence for the task, in training as in every prediction.
+    pairs = [replace(pair, instruction=dataset.manifest.tasks[pair.task].instruction) for pair in pairs]
     if _needs_reasons(settings) and not any(map(is_explained, pairs)):
         raise PrefkitError(
             f"{settings.method} needs reasons, and the label set {settings.labels!r} of {dataset.root} has none. "

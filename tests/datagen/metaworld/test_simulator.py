@@ -116,3 +116,14 @@ def test_a_disturbance_moves_the_hand_and_not_the_stored_action():
     np.testing.assert_array_equal(calm.actions, disturbed.actions)
     np.testing.assert_array_equal(disturbed.observations, again.observations)
     assert np.abs(calm.observations - disturbed.observations).max() > 0.005
+
+
+def test_a_disturbance_does_not_slow_a_saturated_action():
+    env, moves = shared_env("reach", 0.5), []
+    for seed in range(30):
+        env.reset(seed=seed)
+        start = env.sim.data.mocap_pos[0, 0]
+        for _ in range(10):
+            env.step(np.array([1.0, 0, 0, 0]))
+        moves.append((env.sim.data.mocap_pos[0, 0] - start) / (10 * env.sim.action_scale))
+    assert np.mean(moves) == pytest.approx(1, abs=0.09)
