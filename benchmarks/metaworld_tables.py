@@ -7,6 +7,7 @@ Settings were chosen on generator seed 0; everything here uses seed 1.
 """
 
 import argparse
+import itertools
 import json
 import os
 import re
@@ -72,21 +73,20 @@ def offline() -> Iterator[Cell]:
         for seed in SEEDS:
             shared = {"data": data, "seed": seed, **QUICK_EVALUATION}
             yield Cell("SFT", trainer.SFTSettings(**shared), task)
-            yield Cell("PPL", trainer.PPLSettings(**shared), task)
-            yield Cell("PPL, labels shuffled", trainer.PPLSettings(shuffle_labels=True, **shared), task)
+            tuned: dict[str, Any] = {"lambda_loser": 0.5} if task == "bin-picking" else {}
+            yield Cell("PPL", trainer.PPLSettings(**shared, **tuned), task)
+            yield Cell("PPL, labels shuffled", trainer.PPLSettings(shuffle_labels=True, **shared, **tuned), task)
 
 
 def policy_labels() -> Iterator[Cell]:
-    for task in ("button-press", "drawer-open"):
-        for condition in CONDITIONS:
-            data = benchmark_data(task, condition)
-            for labels in ("regret", "policy-regret"):
-                for seed in SEEDS[:2]:
-                    row = f"{task}, {condition}, {labels}"
-                    shared = {"data": data, "labels": labels, "seed": seed, **QUICK_EVALUATION}
-                    yield Cell(row, trainer.CPLSettings(**shared), "CPL")
-                    yield Cell(row, trainer.PPLSettings(**shared), "PPL")
-                    yield Cell(row, trainer.PPLSettings(policy_labels="deterministic", **shared), "PPL, pseudo-labels")
+    for seed, task, condition in itertools.product(SEEDS[:2], ("button-press", "drawer-open"), CONDITIONS):
+        data = benchmark_data(task, condition)
+        for labels in ("regret", "policy-regret"):
+            row = f"{task}, {condition}, `{labels}`"
+            shared = {"data": data, "labels": labels, "seed": seed, **QUICK_EVALUATION}
+            yield Cell(row, trainer.CPLSettings(**shared), "CPL")
+            yield Cell(row, trainer.PPLSettings(**shared), "PPL")
+            yield Cell(row, trainer.PPLSettings(policy_labels="deterministic", **shared), "PPL, pseudo-labels")
 
 
 def heldout_policy() -> Iterator[Cell]:

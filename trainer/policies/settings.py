@@ -8,7 +8,6 @@ from pydantic import Field, model_validator
 from data_cards.settings import flag
 from trainer.settings import RunSettings
 
-
 ONLINE_DEFAULTS = {"lambda_loser": 0.8, "learning_rate": 3e-4, "batch_size": 32}
 """What online PPL takes in place of the offline defaults."""
 
@@ -115,7 +114,7 @@ class PIQLSettings(PolicySettings):
     """Fit a Bradley-Terry reward, relabel the data with it, and run implicit Q-learning."""
 
     method = "piql"
-    steps: int = Field(12_000, ge=1, description="Updates of IQL.")
+    steps: int = Field(6000, ge=1, description="Updates of IQL.")
     batch_size: int = Field(256, ge=1, description="Steps in an update.")
     reward: str | None = Field(
         None, description="A reward model's run, or 'true' for the stored rewards. [default: fit one to --labels]"
