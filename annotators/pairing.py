@@ -46,3 +46,22 @@ def disjoint_queries(segments: Sequence[Segment], count: int, rng: np.random.Gen
         if len(queries) == count:
             return queries
     raise PrefkitError(f"These segments make only {len(queries)} disjoint pairs, not {count}. Ask for more episodes.")
+
+
+def neighbour_queries(segments: Sequence[Segment], count: int, fields: Sequence[int]) -> list[Query]:
+    """``count`` pairs that start alike in the observation ``fields``, from different episodes.
+
+    Each segment meets its nearest neighbour, then its second nearest, and so on. An answer is then about the actions
+    rather than the states, and no region holds only losers. From such a region a contrastive loss would push a policy
+    away without limit.
+    """
+    starts = np.array([segment.episode.observations[segment.start, fields] for segment in segments])
+    distances = np.linalg.norm(starts[:, None] - starts, axis=-1)
+    chosen: dict[frozenset[int], Query] = {}
+    for neighbours in distances.argsort(axis=1, kind="stable").T:
+        for a, b in sorted(enumerate(neighbours.tolist()), key=lambda pair: distances[pair]):
+            if segments[a].episode is not segments[b].episode:
+                chosen.setdefault(frozenset((a, b)), (segments[a], segments[b]))
+            if len(chosen) == count:
+                return list(chosen.values())
+    raise PrefkitError(f"These segments make only {len(chosen)} pairs, not {count}. Ask for more episodes.")

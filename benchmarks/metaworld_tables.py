@@ -103,9 +103,9 @@ def heldout_policy() -> Iterator[Cell]:
 
 
 def online() -> Iterator[Cell]:
-    for seed in (1, 2, 3):
+    for seed in (4, 5, 6):
         yield Cell("Online PPL", trainer.PPLSettings(online=True, tasks="button-press", seed=seed))
-    yield Cell("PEBBLE-style SAC", trainer.PebbleSettings(tasks="button-press", seed=1))
+    yield Cell("PEBBLE-style SAC", trainer.PebbleSettings(tasks="button-press", seed=4))
 
 
 def labelled(data: str, name: str, **settings: Any) -> str:

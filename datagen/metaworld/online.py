@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from annotators.labelling import label_queries
-from annotators.pairing import all_segments, random_queries
+from annotators.pairing import all_segments, neighbour_queries, random_queries
 from annotators.teachers import EXACT_TEACHERS
 from data_cards import schema
 from data_cards.manifest import GeneratorInfo, LabelSetInfo, Manifest, PolicyInfo, package_versions
@@ -23,6 +23,7 @@ from datagen.metaworld.behavior import Controller, Gaussian
 from datagen.metaworld.env import MetaWorldEnv, shared_env
 from datagen.metaworld.generate import task_info
 from datagen.metaworld.rollout import Recorder, record_episode
+from datagen.metaworld.tasks import HAND, OBJECT
 from datagen.workers import Job, WorkerPool
 
 
@@ -40,21 +41,13 @@ class Classroom:
     def value_spacing(self) -> int | None:
         return None if self.teacher == "oracle" else self.segment_length
 
-    def ask(self, episodes: Sequence[Episode], count: int, number: int, *, aligned: bool = False) -> list[Pair]:
-        """The teacher's answers to ``count`` random queries about the episodes of round ``number``.
-
-        ``aligned`` queries compare the same steps of two episodes. The states are then alike, so an answer is about
-        the actions, which is what a learner without a reward model or a critic needs.
-        """
+    def ask(self, episodes: Sequence[Episode], count: int, number: int, *, alike: bool = False) -> list[Pair]:
+        """The teacher's answers to ``count`` queries about round ``number``: random, or of segments ``alike``."""
         segments = all_segments(episodes, task_info(self.task), self.segment_length, self.segment_length)
-        rng = random_stream(self.seed, "queries", number)
-        if aligned:
-            starts = sorted({segment.start for segment in segments})
-            shares = rng.permutation([(count + turn) // len(starts) for turn in range(len(starts))])
-            groups = [([s for s in segments if s.start == start], n) for start, n in zip(starts, shares, strict=True)]
+        if alike:
+            queries = neighbour_queries(segments, count, np.r_[HAND, OBJECT].tolist())
         else:
-            groups = [(segments, count)]
-        queries = [query for group, share in groups for query in random_queries(group, share, rng)]
+            queries = random_queries(segments, count, random_stream(self.seed, "queries", number))
         return label_queries(queries, EXACT_TEACHERS[self.teacher], annotator=self.teacher, seed=self.seed)
 
 
@@ -90,7 +83,7 @@ class Logbook:
         dataset = self.writer.dataset
         stored = schema.table_to_episodes(dataset.read_table(dataset.manifest.shards("episodes")[number]))
         dataset.manifest.policies[policy.name] = PolicyInfo(description=policy.description, settings={"noise": noise})
-        answers = self.classroom.ask(stored, queries, number, aligned=True)
+        answers = self.classroom.ask(stored, queries, number, alike=True)
         self.pairs += answers
         return stored, answers
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from annotators.pairing import all_segments, disjoint_queries, random_queries
+from annotators.pairing import all_segments, disjoint_queries, neighbour_queries, random_queries
 from data_cards import Episode, PrefkitError
 
 
@@ -28,3 +28,17 @@ def test_one_spare_episode_is_enough_for_disjoint_queries(episodes, each, seed):
     queries = disjoint_queries(segments(episodes, each), count, np.random.default_rng(seed))
     assert len({(s.episode.seed, s.start) for query in queries for s in query}) == 2 * count
     assert all(a.episode is not b.episode for a, b in queries)
+
+
+def test_neighbour_queries_take_the_nearest_starts_first():
+    places = [0, 10, 0.1, 20, 10.3, 20.2]
+    episodes = [
+        Episode(task="t", policy="p", observations=np.full((3, 1), x), actions=np.zeros((2, 1))) for x in places
+    ]
+    queries = neighbour_queries(all_segments(episodes, None, 2, 2), 3, [0])
+    assert [sorted(s.episode.observations[0, 0] for s in query) for query in queries] == [
+        [0, 0.1],
+        [20, 20.2],
+        [10, 10.3],
+    ]
+    assert all(a.episode is not b.episode for a, b in neighbour_queries(all_segments(episodes, None, 1, 1), 60, [0]))

@@ -2,7 +2,7 @@
 
 As in PEBBLE, an ensemble of bounded rewards is fitted to the preferences, and the whole replay buffer is relabelled
 after each fit. Unlike it, the first round is random actions and not entropy-driven pre-training, and queries are drawn
-at random, as online PPL's are. SAC's state is not kept, so a resumed run starts again.
+at random. SAC's state is not kept, so a resumed run starts again.
 """
 
 from pathlib import Path

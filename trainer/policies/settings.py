@@ -57,9 +57,9 @@ class CPLSettings(PolicySettings):
 class OnlineSettings(RunSettings):
     """What the online methods share."""
 
-    queries: int = Field(5000, ge=1, description="Online: the budget of comparisons, spread evenly over the rounds.")
-    rounds: int = Field(50, ge=1, description="Online: how often to roll out, ask and update.")
-    round_episodes: int = Field(12, ge=2, description="Online: episodes in a round.")
+    queries: int = Field(6000, ge=1, description="Online: the budget of comparisons, spread evenly over the rounds.")
+    rounds: int = Field(60, ge=1, description="Online: how often to roll out, ask and update.")
+    round_episodes: int = Field(24, ge=2, description="Online: episodes in a round.")
     round_steps: int = Field(50, ge=1, description="Online: updates on the preferences in a round.")
     teacher: Literal["oracle", "regret", "policy-regret"] = Field("oracle", description="Online: who is asked.")
     segment_length: int = Field(32, ge=1, description="Online: steps in a segment.")
@@ -73,7 +73,7 @@ class OnlineSettings(RunSettings):
             raise ValueError(
                 f"--queries {self.queries} leaves some of the {self.rounds} rounds without one. Lower --rounds."
             )
-        possible = math.comb(self.round_episodes, 2) * (self.episode_length // self.segment_length)
+        possible = math.comb(self.round_episodes, 2) * (self.episode_length // self.segment_length) ** 2
         if self.queries > possible * self.rounds:
             raise ValueError(f"These rounds make only {possible * self.rounds} --queries. Raise --round-episodes.")
         return self
@@ -129,7 +129,7 @@ class PebbleSettings(OnlineSettings):
     """Online PPL's baseline: learn a reward from the teacher's answers, and run SAC on it."""
 
     method = "pebble"
-    sac_steps: int = Field(1000, ge=1, description="Updates of SAC in a round.")
+    sac_steps: int = Field(800, ge=1, description="Updates of SAC in a round.")
     batch_size: int = Field(256, ge=1, description="Steps in an update of SAC.")
     learning_rate: float = Field(1e-3, gt=0, description="SAC's learning rate.")
     hidden_size: int = Field(128, ge=1, description="The width of every network's two hidden layers.")
