@@ -36,6 +36,7 @@ PROBES: dict[str, Callable[[Episode, slice], Floats]] = {
     "fingers": lambda episode, segment: episode.observations[segment, 7:9].ravel(),
 }
 FOLDS = 5
+BT_SEEDS = 3  # Each is four models.
 
 
 def probe(a: Floats, b: Floats, labels: Floats) -> float:
@@ -102,7 +103,7 @@ def main() -> None:
     rows = [
         measure(given.data, given.runs, method, tasks, seed)
         for method in METHODS
-        for seed in range(given.seeds)
+        for seed in range(min(given.seeds, BT_SEEDS) if method == "BT" else given.seeds)
         for tasks in TASKS.get(method, [TWO, FOUR])
     ]
     results = {"dataset": generator.command, "counts": generator.counts, "probes": probes, "runs": rows}
