@@ -79,7 +79,7 @@ def offline() -> Iterator[Cell]:
 
 
 def policy_labels() -> Iterator[Cell]:
-    for seed, task, condition in itertools.product(SEEDS[:2], ("button-press", "drawer-open"), CONDITIONS):
+    for seed, task, condition in itertools.product(SEEDS[:1], ("button-press", "drawer-open"), CONDITIONS):
         data = benchmark_data(task, condition)
         for labels in ("regret", "policy-regret"):
             row = f"{task}, {condition}, `{labels}`"

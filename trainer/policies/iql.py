@@ -19,6 +19,8 @@ from trainer.policies.experience import Experience, Preferences
 from trainer.policies.settings import PIQLSettings
 from trainer.steps import every_row
 
+_REWARD_SPREAD = 0.1
+"""At a spread of 1, the critics' noise drives the advantage weights, and the policy ends below its clone."""
 _TARGET_RATE = 0.02
 _LARGEST_WEIGHT = 100.0
 _REWARD_PAIRS = 32
@@ -71,7 +73,7 @@ def iql_phase(
     name: str, actor: MLP, critics: Critics, experience: Experience, rewards: Tensor, settings: PIQLSettings
 ) -> Phase:
     steps = experience.steps
-    rewards = (rewards - rewards.mean()) / rewards.std(correction=0).clamp(min=1e-6)
+    rewards = _REWARD_SPREAD * (rewards - rewards.mean()) / rewards.std(correction=0).clamp(min=1e-6)
     next_observations = steps.column("observations", _next_observations)
     continues = steps.column("terminated", lambda e: np.append(np.ones(len(e) - 1), not e.terminated))
     # A last step has no backup if the episode was cut off and its final observation is unknown.
