@@ -93,7 +93,7 @@ def _command(config: dict[str, Any]) -> str | None:
             # A command leaves defaults out, but a pixel model has other defaults.
             changed = rewards.PIXEL_DEFAULTS if "pixels" in (values.get("inputs") or ()) else {}
             spelled = [f"{flag(k)} {values[k]}" for k in changed if values[k] == kind.model_fields[k].default]
-            return " ".join([kind.model_construct(**values).command(f"pref-train {kind.method}"), *spelled])
+            return " ".join([kind.model_construct(None, **values).command(f"pref-train {kind.method}"), *spelled])
     return None
 
 
