@@ -84,7 +84,7 @@ def print_tables(rows: list[dict[str, Any]]) -> None:
                 cells = [
                     f"{np.mean(values):.3f} ± {np.std(values, ddof=1):.3f}"
                     for split in ("validation", "test_swapped")
-                    for values in zip(*(row[split].values() for row in chosen), strict=True)
+                    for values in ([row[split][task] for row in chosen] for task in tasks.split(","))
                 ]
                 print(f"| {method} | {tasks} | {' | '.join(cells)} |")
 
@@ -98,6 +98,9 @@ def main() -> None:
     given = parser.parse_args()
     dataset = data_cards.open_dataset(given.data)
     generator = dataset.manifest.generator
+    if "test_swapped" not in dataset.splits or not set(FOUR.split(",")) <= set(dataset.tasks()):
+        parser.error("the dataset needs all four tasks and --swap-colors")
+    given.out.parent.mkdir(parents=True, exist_ok=True)
     probes = {task: leaks(dataset, task) for task in dataset.tasks()}
     print(json.dumps(probes), flush=True)
     rows = [

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from filelock import FileLock
@@ -45,7 +46,8 @@ def _install(folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix="fetching-") as name:
         scratch = Path(name)
         try:
-            asyncio.run(asyncio.wait_for(_download(scratch), _TIMEOUT_SECONDS))
+            with ThreadPoolExecutor(1) as thread:  # A notebook's own thread already runs an event loop.
+                thread.submit(asyncio.run, asyncio.wait_for(_download(scratch), _TIMEOUT_SECONDS)).result()
         except Exception as error:  # rattler's exceptions share no narrower base
             cause = (str(error) or type(error).__name__).splitlines()[0]
             raise PrefkitError(

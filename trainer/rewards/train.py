@@ -154,7 +154,12 @@ def _pairs(dataset: Dataset, settings: RewardSettings) -> list[Pair]:
         )
     if not isinstance(settings, ReasonedSettings):
         return [replace(pair, reason=None) for pair in pairs]
-    return shuffle_reasons(pairs, settings.seed) if settings.shuffle_reasons else pairs
+    if not settings.shuffle_reasons:
+        return pairs
+    explained = {(pair.task, pair.reason) for pair in pairs if is_explained(pair)}
+    if len(explained) == len({task for task, _ in explained}):
+        raise PrefkitError("--shuffle-reasons would change nothing, as no task has two reasons. Use --random-reasons.")
+    return shuffle_reasons(pairs, settings.seed)
 
 
 def _loss(settings: RewardSettings) -> losses.RewardLoss:

@@ -12,6 +12,7 @@ from datagen import ManiSkillSettings, generate_maniskill
 from datagen.maniskill import shards
 from datagen.maniskill.plan import plan_shards, training_colors
 from datagen.maniskill.planner import PlanFailedError
+from datagen.maniskill.rendering import shared_renderer
 from datagen.maniskill.tasks import TASKS
 
 SETTINGS = ManiSkillSettings(tasks="pick,push", swap_colors=True, pairs=2, eval_pairs=2, confound=0.5, image_size=64)
@@ -77,6 +78,21 @@ def test_videos_show_each_observation_in_the_stated_colours(dataset):
             larger = "red" if area(frames[0], 0) > area(frames[0], 2) else "blue"
             assert larger == episode.attributes["large_color"]
     assert sorted(e.attributes["large_color"] for e in dataset.episodes(tasks=["pick"])) == ["blue"] * 2 + ["red"] * 2
+
+
+def test_frame_t_shows_state_t_in_an_episode_and_in_its_twin(dataset, driver):
+    renderer = shared_renderer(driver, 64, dataset.manifest.generator.settings["robot_mesh"])
+    usual, twin = (dataset.episodes(split)[0] for split in ("validation", "test_swapped"))
+    np.testing.assert_array_equal(usual.sim_states, twin.sim_states)
+    for split, episode in (("validation", usual), ("test_swapped", twin)):
+        stored = decode_video(dict(dataset.iter_videos(split))[episode.episode_id]).astype(float)
+        drawn = renderer.render(usual.sim_states, episode.attributes["large_color"])
+        errors = [np.square(stored[1:-1] - drawn[shift : len(drawn) - 2 + shift]).mean() for shift in range(3)]
+        assert errors[1] < min(errors[0], errors[2])
+
+
+def test_two_workers_give_the_same_files_as_one(dataset, tmp_path):
+    assert generate_maniskill(SETTINGS, tmp_path / "two", workers=2).manifest.files == dataset.manifest.files
 
 
 def test_a_tasks_rows_depend_neither_on_other_tasks_nor_on_rendering(dataset):

@@ -1,5 +1,6 @@
 """Machines that are not ready get a fix before any work, and never a crash."""
 
+import asyncio
 import json
 from importlib import metadata
 
@@ -93,3 +94,15 @@ def test_a_broken_system_driver_gives_way_to_the_cached_one(no_driver, monkeypat
 def test_a_driver_that_crashes_is_only_a_driver_that_does_not_work(monkeypatch):
     monkeypatch.setattr(vulkan, "_PROBE", "import os; print('device:x', flush=True); os.kill(os.getpid(), 9)")
     assert vulkan.installed_driver() is None
+
+
+def test_the_download_starts_inside_a_notebooks_event_loop(no_driver, monkeypatch):
+    async def reached(scratch):
+        raise ConnectionError("the download began")
+
+    async def cell():
+        lavapipe.fetch_lavapipe()
+
+    monkeypatch.setattr(lavapipe, "_download", reached)
+    with pytest.raises(PrefkitError, match="the download began"):
+        asyncio.run(cell())

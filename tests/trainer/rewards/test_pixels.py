@@ -145,3 +145,16 @@ def test_inputs_that_the_data_lacks_are_refused_before_any_work(run, maniskill_d
     assert not (tmp_path / "run").exists()
     with pytest.raises(PrefkitError, match="Did you mean 'pixels'"):
         trainer.BTSettings(inputs="pixel")
+
+
+def test_shuffling_a_single_reason_is_refused(maniskill_data, tmp_path):
+    with pytest.raises(PrefkitError, match="--random-reasons"):
+        trainer.train(trainer.ReCouPLeSettings(data=maniskill_data.root, shuffle_reasons=True), tmp_path / "run")
+
+
+def test_ppl_on_planner_data_uses_pseudo_labels_and_is_scored_in_the_simulator(maniskill_data, tmp_path, capsys):
+    sizes = {"steps": 2, "cloning_steps": 2, "eval_episodes": 1, "eval_cloning": False}
+    run = trainer.train(trainer.PPLSettings(data=maniskill_data.root, tasks="pick", **sizes), tmp_path / "run")
+    assert "has no log-probs" in capsys.readouterr().err
+    assert run.config["settings"]["policy_labels"] == "deterministic"
+    assert run.metrics["success"] == {"pick": 0}
