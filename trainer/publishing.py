@@ -90,8 +90,9 @@ def _command(config: dict[str, Any]) -> str | None:
     values = {k: tuple(v) if isinstance(v, list) else v for k, v in config["settings"].items() if k != "device"}
     for kind in (*vars(policies).values(), *vars(rewards).values()):
         if isinstance(kind, type) and issubclass(kind, RunSettings) and vars(kind).get("method") == config["method"]:
-            # A command leaves defaults out, but a pixel model has other defaults.
+            # A command leaves defaults out, but pixel models and online runs have other defaults.
             changed = rewards.PIXEL_DEFAULTS if "pixels" in (values.get("inputs") or ()) else {}
+            changed = policies.ONLINE_DEFAULTS if values.get("online") else changed
             spelled = [f"{flag(k)} {values[k]}" for k in changed if values[k] == kind.model_fields[k].default]
             return " ".join([kind.model_construct(None, **values).command(f"pref-train {kind.method}"), *spelled])
     return None

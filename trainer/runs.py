@@ -108,7 +108,7 @@ def claim_folder(
         "format_version": RUN_FORMAT_VERSION,
         "kind": kind,
         "method": settings.method,
-        "settings": settings.model_dump(mode="json"),
+        "settings": settings.model_dump(mode="json", exclude=settings.unused_fields),
         "model": dict(model),
         "files": dict(files),
         "versions": package_versions(["numpy", "torch", "transformers"]),

@@ -25,3 +25,8 @@ class RunSettings(Settings):
 
     def __init__(self, **values: object) -> None:
         super().__init__(**{k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in values.items()})
+
+    @property
+    def unused_fields(self) -> set[str]:
+        """Fields that play no part in this run, and so are not stored with it."""
+        return set()

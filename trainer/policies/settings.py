@@ -98,11 +98,15 @@ class PPLSettings(OnlineSettings, CPLSettings):
     window: int = Field(3, ge=1, description="Online: the latest rounds whose answers are trained on.")
     noise: float = Field(0.5, gt=0, description="Online: the standard deviation of the policy's actions.")
 
+    @property
+    def unused_fields(self) -> set[str]:
+        if self.online:
+            return {"steps", "cloning_steps", "shuffle_labels", "comparisons"}
+        return {"noise", "window", *OnlineSettings.model_fields} - set(RunSettings.model_fields)
+
     @model_validator(mode="after")
     def _flags_have_an_effect(self) -> Self:
-        online_only = {"noise", "window", *OnlineSettings.model_fields} - set(RunSettings.model_fields)
-        unused = {"steps", "cloning_steps", "shuffle_labels", "comparisons"} if self.online else online_only
-        for name in sorted(unused):
+        for name in sorted(self.unused_fields):
             if getattr(self, name) != type(self).model_fields[name].default:
                 raise ValueError(f"{flag(name)} has no effect {'with' if self.online else 'without'} --online.")
         if self.online and self.policy_labels == "estimated":

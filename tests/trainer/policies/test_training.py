@@ -57,7 +57,7 @@ def toy(tmp_path_factory):
         (trainer.PPLSettings, {"policy_labels": "estimated", "likelihood": "squared"}),
         (trainer.CPLSettings, {}),
         (trainer.SFTSettings, {}),
-        (trainer.PIQLSettings, {"reward_steps": 100, "discount": 0.5}),
+        (trainer.PIQLSettings, {"reward_steps": 100, "discount": 0.5, "temperature": 0.05}),
     ],
 )
 def test_every_method_moves_toward_the_preferred_behaviour(kind, extra, toy, tmp_path):
