@@ -1,7 +1,6 @@
 """Behaviour policies: Gaussians around Meta-World's scripted experts, made worse in different ways."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -11,14 +10,12 @@ from metaworld.policies import ENV_POLICY_MAP
 
 from data_cards.records import Floats
 from data_cards.seeding import random_stream
+from datagen.metaworld.shortcuts import use_scalar_helpers
 from datagen.metaworld.tasks import ACTION_FIELDS, GOAL, HAND, OBJECT, sibling
 
 Controller = Callable[[Floats], Floats]
 Gaussian = Callable[[Floats], tuple[Floats, Floats | float]]
 """Gives the mean and the standard deviation of the action to take in an observation."""
-
-# The experts warn at every large action. We clip them.
-warnings.filterwarnings("ignore", message="Constant.*may be too high", module="metaworld")
 
 
 class BehaviorPolicy(Protocol):
@@ -37,6 +34,7 @@ class BehaviorPolicy(Protocol):
 @functools.cache
 def expert(task: str) -> Controller:
     script = ENV_POLICY_MAP[f"{task}-v3"]()
+    use_scalar_helpers(script, "get_action", "_desired_pos")
     # Some experts change the observation in place, and their actions reach 7.5.
     return lambda observation: script.get_action(observation.copy()).clip(-1, 1)
 

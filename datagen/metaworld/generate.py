@@ -159,7 +159,7 @@ def _simulate_shard(
     settings: MetaWorldSettings, split: str, index: int, task: str, rollouts: Sequence[tuple[BehaviorPolicy, int]]
 ) -> Shard:
     env = shared_env(task, settings.disturbance)
-    length, spacing = settings.episode_length, settings.value_spacing
+    length, spacing = settings.episode_length, settings.value_spacing(split)
     episodes = [record_episode(env, policy, seed, length, spacing) for policy, seed in rollouts]
     return Shard([encode_episodes(split, index, episodes)])
 
@@ -169,7 +169,8 @@ def _labelled(settings: MetaWorldSettings, dataset: Dataset, teacher: str) -> It
     reasons = reason_annotator(settings) if teacher == "oracle" else None
     for split, task in settings.split_tasks():
         episodes = dataset.episodes(split, tasks=[task], arrays=["rewards", "reward_terms", "value_steps", "values"])
-        segments = all_segments(episodes, dataset.manifest.tasks[task], settings.segment_length, settings.value_spacing)
+        info, spacing = dataset.manifest.tasks[task], settings.value_spacing(split)
+        segments = all_segments(episodes, info, settings.segment_length, spacing)
         choose = disjoint_queries if settings.is_sparse(split) else random_queries
         queries = choose(segments, settings.pair_count(split), random_stream(settings.seed, split, task, "pairs"))
         yield (

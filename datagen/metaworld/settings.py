@@ -15,6 +15,8 @@ DEFAULT_NOISE = 0.3
 _MIXED_EPISODES = 270
 _DENSE_SEGMENTS = 2500
 _USUAL_SPACING = 32
+_SPARSE_SPACING = 4
+"""So close that 20,000 segments need about as many episodes as the 2,500 of dense comparisons."""
 
 _Noises = Annotated[
     tuple[Annotated[float, Field(gt=0)], ...], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)
@@ -63,11 +65,11 @@ class MetaWorldSettings(ReasonSettings):
     def built_in_behavior(self) -> str | None:
         return self.behavior or (None if self.policy else "mixed")
 
-    @property
-    def value_spacing(self) -> int:
-        """The divisor of the segment length that is nearest to 32. Segments start on its multiples."""
+    def value_spacing(self, split: str) -> int:
+        """The divisor of the segment length that is nearest to 32, or 4 if sparse. Segments start on its multiples."""
+        wanted = _SPARSE_SPACING if self.is_sparse(split) else _USUAL_SPACING
         divisors = [n for n in range(1, self.segment_length + 1) if self.segment_length % n == 0]
-        return min(divisors, key=lambda n: abs(math.log(n / _USUAL_SPACING)))
+        return min(divisors, key=lambda n: abs(math.log(n / wanted)))
 
     def split_tasks(self) -> list[tuple[str, str]]:
         """Each split and task that gets episodes."""
@@ -88,18 +90,17 @@ class MetaWorldSettings(ReasonSettings):
         elif self.is_sparse(split):
             usual = 0
         elif self.behavior in SUCCESS_TARGETS:
-            usual = math.ceil(_DENSE_SEGMENTS / self._segments_per_episode)
+            usual = math.ceil(_DENSE_SEGMENTS / self._segments_per_episode(split))
         else:
             usual = _MIXED_EPISODES
         return max(usual, self._episodes_needed(split))
 
-    @property
-    def _segments_per_episode(self) -> int:
-        return (self.episode_length - self.segment_length) // self.value_spacing + 1
+    def _segments_per_episode(self, split: str) -> int:
+        return (self.episode_length - self.segment_length) // self.value_spacing(split) + 1
 
     def _episodes_needed(self, split: str) -> int:
         """The fewest episodes whose segments make the split's pairs, the two sides being of different episodes."""
-        pairs, each = self.pair_count(split), self._segments_per_episode
+        pairs, each = self.pair_count(split), self._segments_per_episode(split)
         if self.is_sparse(split):
             return math.ceil(2 * pairs / each) + 1
         return math.ceil((1 + math.sqrt(1 + 8 * pairs / each**2)) / 2)

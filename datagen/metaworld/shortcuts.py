@@ -1,9 +1,10 @@
-"""Cheaper equivalents of three helpers that take half of a Meta-World step.
+"""Cheaper equivalents of the helpers that take half of a Meta-World step.
 
-They are set on one environment object. Meta-World's classes, its ``step``, its physics and its rewards are
-untouched, and a test compares all 50 tasks with plain environments.
+They are set on one environment or expert. Meta-World's classes, its ``step``, its physics and its reward formulas are
+untouched, and tests compare all 50 tasks and experts with plain ones.
 """
 
+import inspect
 import math
 from types import FunctionType, MethodType
 from typing import Any
@@ -11,14 +12,15 @@ from typing import Any
 import numpy as np
 
 from data_cards.records import Floats
+from datagen.metaworld import scalars
+
+_REWARD_METHODS = ("compute_reward", "evaluate_state", "_gripper_caging_reward")
 
 
 def apply_shortcuts(env: Any) -> None:
     # A scan of every contact, which feeds only `info["grasp_success"]`. We do not pass that on.
     env.touching_object = lambda geom: False
-    quaternions = type(env)._get_quat_objects
-    names = quaternions.__globals__ | {"Rotation": _Rotation}
-    env._get_quat_objects = MethodType(FunctionType(quaternions.__code__, names, closure=quaternions.__closure__), env)
+    use_scalar_helpers(env, "set_xyz_action", "_get_quat_objects", *_REWARD_METHODS)
     hand, right, left = (env.data.body(name).xpos for name in ("hand", "rightclaw", "leftclaw"))
 
     def frame() -> Floats:
@@ -35,24 +37,13 @@ def apply_shortcuts(env: Any) -> None:
     env._get_curr_obs_combined_no_goal = frame
 
 
-class _Rotation:
-    """``Rotation.from_matrix(m).as_quat()`` with SciPy's order and sign, for a matrix known to be a rotation."""
-
-    def __init__(self, matrix: Floats) -> None:
-        self._matrix: list[list[float]] = matrix.tolist()
-
-    @classmethod
-    def from_matrix(cls, matrix: Floats) -> "_Rotation":
-        return cls(matrix)
-
-    def as_quat(self) -> Floats:
-        m = self._matrix
-        trace = m[0][0] + m[1][1] + m[2][2]
-        pivots = [m[0][0], m[1][1], m[2][2], trace]
-        i = pivots.index(max(pivots))
-        q = [m[2][1] - m[1][2], m[0][2] - m[2][0], m[1][0] - m[0][1], 1 + trace]
-        if i < 3:
-            j, k = (i + 1) % 3, (i + 2) % 3
-            q[3] = m[k][j] - m[j][k]
-            q[i], q[j], q[k] = 1 - trace + 2 * m[i][i], m[j][i] + m[i][j], m[k][i] + m[i][k]
-        return np.array(q) / math.hypot(*q)
+def use_scalar_helpers(owner: Any, *methods: str) -> None:
+    """Have those of ``methods`` that ``owner`` has run their own code, with ``scalars.NAMES`` among its globals."""
+    for name in methods:
+        method = getattr(owner, name, None)
+        original = getattr(method, "__func__", method)
+        if isinstance(original, FunctionType):
+            names = original.__globals__ | scalars.NAMES
+            copy = FunctionType(original.__code__, names, name, original.__defaults__, original.__closure__)
+            copy.__kwdefaults__ = original.__kwdefaults__
+            setattr(owner, name, MethodType(copy, owner) if inspect.ismethod(method) else copy)

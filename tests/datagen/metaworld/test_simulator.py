@@ -2,13 +2,17 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 from metaworld.policies import ENV_POLICY_MAP
+from metaworld.utils import reward_utils
 from scipy import stats
 
 from data_cards.invariants import episode_problems
 from datagen import MetaWorldEnv
-from datagen.metaworld.behavior import BiasedExpert, mixed_policies
+from datagen.metaworld import scalars
+from datagen.metaworld.behavior import BiasedExpert, expert, mixed_policies
 from datagen.metaworld.env import shared_env
 from datagen.metaworld.reward_terms import TERM_NAMES
 from datagen.metaworld.rollout import record_episode, succeeds
@@ -47,6 +51,15 @@ def test_every_task_replays_in_a_fresh_plain_environment(task):
     np.testing.assert_allclose(episode.rewards, rewards, atol=1e-5)
     assert episode.observations[:, -3:].any(axis=1).all(), "the goal is hidden"
     assert not list(episode_problems(episode))
+    script = ENV_POLICY_MAP[f"{task}-v3"]()
+    for observation in observations:
+        np.testing.assert_array_equal(expert(task)(observation), script.get_action(observation.copy()).clip(-1, 1))
+
+
+@given(st.floats(-2, 2), st.floats(0, 1), st.floats(0, 1), st.sampled_from(["gaussian", "long_tail", "linear"]))
+def test_the_quick_tolerance_is_metaworlds(x, upper, margin, sigmoid):
+    arguments = (np.float64(round(x, 3)), (0, upper), round(margin, 3), sigmoid)
+    assert scalars.tolerance(*arguments) == reward_utils.tolerance(*arguments)
 
 
 def test_stored_seed_and_actions_replay_to_the_stored_observations(metaworld_data):
