@@ -3,7 +3,7 @@ PYTHON ?= $(shell for name in python3 python3.12 python3.11; do \
 BIN := $(CURDIR)/.venv/bin
 # ManiSkill's planner is built for this platform alone.
 MANISKILL := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
-EXTRAS := dev$(if $(MANISKILL),$(shell echo ,maniskill))
+EXTRAS := dev,ray$(if $(MANISKILL),$(shell echo ,maniskill))
 DEMO := runs/demo
 
 .PHONY: install demo test lint

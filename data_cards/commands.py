@@ -5,7 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import typer
 
@@ -15,6 +15,9 @@ from data_cards.settings import Settings, flag
 
 Command = Callable[..., None]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Workers = Annotated[int | None, typer.Option(help="Worker processes. [default: one for each core]")]
+ExecutorFlag = Annotated[Literal["local", "ray"], typer.Option(help="Work on this machine, or on a Ray cluster.")]
+Address = Annotated[str | None, typer.Option(help="The Ray cluster's head, as HOST:PORT. [default: $RAY_ADDRESS]")]
 
 
 def with_settings(model: type[Settings]) -> Callable[[Command], Command]:

@@ -9,7 +9,8 @@ import numpy as np
 from data_cards.console import progress
 from data_cards.errors import PrefkitError
 from data_cards.records import Floats
-from datagen.workers import Job, WorkerPool
+from datagen.jobs import Job
+from datagen.workers import WorkerPool
 
 _EPISODES_PER_JOB = 10
 _FILM_STRIDE = 4

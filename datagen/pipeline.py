@@ -7,7 +7,7 @@ from data_cards.manifest import GeneratorInfo, Manifest, package_versions
 from data_cards.settings import Settings
 from data_cards.shards import Shard
 from data_cards.writer import DatasetWriter
-from datagen.workers import Job, WorkerPool
+from datagen.jobs import Job, Pool
 
 
 def new_manifest(generator: str, settings: Settings, packages: Iterable[str]) -> Manifest:
@@ -17,10 +17,10 @@ def new_manifest(generator: str, settings: Settings, packages: Iterable[str]) ->
         command=settings.command(f"pref-gen {generator}"),
         settings=settings.model_dump(mode="json"),
     )
-    return Manifest(generator=info, versions=package_versions(["numpy", "pyarrow", *packages]))
+    return Manifest(generator=info, versions=package_versions(packages))
 
 
-def simulate(writer: DatasetWriter, pool: WorkerPool, jobs: Sequence[Job[Shard]]) -> None:
+def simulate(writer: DatasetWriter, pool: Pool, jobs: Sequence[Job[Shard]]) -> None:
     """Run those of ``jobs`` that no earlier attempt finished, and store their shards."""
     remaining = [job for job in jobs if not writer.reuse_shard(job.name)]
     done = len(jobs) - len(remaining)

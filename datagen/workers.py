@@ -10,25 +10,14 @@ import signal
 import subprocess
 import sys
 import threading
-import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection, Pipe, wait
-from typing import Any, Generic, Self, TypeVar
+from typing import Any
 
 from data_cards.errors import PrefkitError
+from datagen.jobs import Job, Pool, Result, attempt, result_of
 
-Result = TypeVar("Result")
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-
-
-@dataclass(frozen=True)
-class Job(Generic[Result]):
-    """A named call of a module-level function, whose result depends on its arguments alone."""
-
-    name: str
-    function: Callable[..., Result]
-    arguments: tuple[Any, ...]
 
 
 def worker_count(workers: int | None) -> int:
@@ -40,16 +29,15 @@ def worker_count(workers: int | None) -> int:
     return workers
 
 
-class WorkerPool:
+class WorkerPool(Pool):
     """Runs jobs in up to ``workers`` children, started on demand with ``environment`` added to theirs."""
+
+    shares_disk = True
 
     def __init__(self, workers: int | None = None, environment: Mapping[str, str] | None = None) -> None:
         self._size = worker_count(workers)
         self._environment = dict(environment or {})
         self._children: dict[Connection, subprocess.Popen[bytes]] = {}
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         for connection, child in self._children.items():
@@ -59,7 +47,6 @@ class WorkerPool:
         self._children.clear()
 
     def run(self, jobs: Sequence[Job[Result]]) -> Iterator[tuple[Job[Result], Result]]:
-        """Each job with its result, in the order in which they finish."""
         while len(self._children) < min(self._size, len(jobs)):
             self._start()
         waiting = list(reversed(jobs))
@@ -80,20 +67,12 @@ class WorkerPool:
             for connection in [connection for connection in busy if connection in ready]:
                 job = busy.pop(connection)
                 try:
-                    status, value = connection.recv()
+                    reply = connection.recv()
                 except (EOFError, OSError):
                     raise self._crash(connection, job) from None
-                if status == "refused":
-                    raise PrefkitError(value)
-                if status == "failed":
-                    raise RuntimeError(f"A worker failed on {job.name}:\n{value}")
+                value = result_of(job, reply)
                 assign(connection)
                 yield job, value
-
-    def map(self, jobs: Sequence[Job[Result]]) -> list[Result]:
-        """The results of ``jobs``, in their order."""
-        results = {id(job): result for job, result in self.run(jobs)}
-        return [results[id(job)] for job in jobs]
 
     def _start(self) -> None:
         ours, theirs = Pipe()
@@ -129,15 +108,13 @@ def serve(descriptor: int) -> None:
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     os.set_inheritable(descriptor, False)
     connection = Connection(descriptor)
-    reply: tuple[str, Any]
+
+    def answer() -> Any:
+        job = connection.recv()
+        return job.function(*job.arguments)
+
     while True:
-        try:
-            job = connection.recv()
-            reply = ("done", job.function(*job.arguments))
-        except PrefkitError as error:
-            reply = ("refused", str(error))
-        except Exception:
-            reply = ("failed", traceback.format_exc())
+        reply = attempt(answer)
         try:
             connection.send(reply)
         except OSError:

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import datagen
-from data_cards.commands import JsonFlag, with_settings
+from data_cards.commands import Address, ExecutorFlag, JsonFlag, Workers, with_settings
 from datagen.cli.datasets import print_summary
-from datagen.cli.options import Out, Overwrite, Workers
+from datagen.cli.options import Out, Overwrite
 from datagen.metaworld.settings import MetaWorldSettings
 
 
@@ -15,7 +15,10 @@ def metaworld(
     out: Out = Path("data/metaworld"),
     workers: Workers = None,
     overwrite: Overwrite = False,
+    executor: ExecutorFlag = "local",
+    address: Address = None,
     json: JsonFlag = False,
 ) -> None:
     """Roll out Meta-World tasks and label pairs of segments. Counts are per task."""
-    print_summary(datagen.generate_metaworld(settings, out, workers=workers, overwrite=overwrite), json=json)
+    dataset = datagen.generate_metaworld(settings, out, workers=workers, overwrite=overwrite, executor=executor, address=address)
+    print_summary(dataset, json=json)

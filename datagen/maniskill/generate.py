@@ -1,6 +1,7 @@
 """``pref-gen maniskill``: the colour-swap benchmark, from layouts to a finished dataset."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 from data_cards.console import notice
@@ -18,8 +19,10 @@ from datagen.maniskill.settings import ManiSkillSettings
 from datagen.maniskill.tasks import MAX_REWARD, REWARD_TERMS, SEGMENT_LENGTH, TASKS
 from datagen.maniskill.vulkan import find_driver
 from datagen.pipeline import new_manifest, simulate
-from datagen.workers import Job, WorkerPool
+from datagen.executors import Executor, choose_pool
+from datagen.jobs import Job, Pool
 
+_PACKAGES = ("numpy", "pyarrow", "mani_skill", "sapien", "mplib", "av")
 _NOTES = [
     "The episode that handles the larger cube always wins. Both episodes of a pair succeed with their own "
     "cube, named by the attribute `target`; `rewards` always concern the larger one.",
@@ -36,18 +39,20 @@ def generate_maniskill(
     workers: int | None = None,
     overwrite: bool = False,
     fetch_driver: bool = True,
+    executor: Executor = "local",
+    address: str | None = None,
 ) -> Dataset:
     """Make a colour-swap dataset in ``out``, or finish one that was interrupted.
 
     Where no Vulkan driver works, lavapipe is fetched into the user's cache, unless ``fetch_driver`` is false.
     """
-    pool = WorkerPool(workers)
     require_maniskill()
-    camera = _camera(settings, fetch_driver) if settings.obs == "rgb" else None
-    with create_dataset(Path(out), _manifest(settings, camera), overwrite=overwrite) as writer:
-        if writer.complete:
-            return writer.dataset
-        with pool:
+    with ExitStack() as folder:
+        with choose_pool(executor, address, workers, _PACKAGES) as pool:
+            camera = _camera(settings, pool, fetch_driver) if settings.obs == "rgb" else None
+            writer = folder.enter_context(create_dataset(Path(out), _manifest(settings, camera), overwrite=overwrite))
+            if writer.complete:
+                return writer.dataset
             simulate(writer, pool, [Job(plan.name, run_shard, (plan,)) for plan in plan_shards(settings, camera)])
         dataset = writer.dataset
         writer.add_labels(
@@ -60,20 +65,21 @@ def generate_maniskill(
         return writer.commit()
 
 
-def _camera(settings: ManiSkillSettings, fetch_driver: bool) -> Camera:
-    driver = find_driver(fetch_driver)
+def _camera(settings: ManiSkillSettings, pool: Pool, fetch_driver: bool) -> Camera:
+    search = Job("the search for a Vulkan driver", find_driver, (fetch_driver,))
+    driver = find_driver(fetch_driver) if pool.shares_disk else pool.map([search])[0]
     mesh = settings.robot_mesh
     if mesh == "auto":
         mesh = "simplified" if driver.software else "full"
     where = "in software" if driver.software else "on the GPU"
     notice(f"Rendering {where} with {driver.device}, and the {mesh} robot mesh.")
-    return Camera(driver, settings.image_size, mesh)
+    return Camera(driver, settings.image_size, mesh, on_cluster=not pool.shares_disk, fetch_driver=fetch_driver)
 
 
 def _manifest(settings: ManiSkillSettings, camera: Camera | None) -> Manifest:
     if camera is not None:
         settings = settings.model_copy(update={"robot_mesh": camera.mesh})
-    manifest = new_manifest("maniskill", settings, ["mani_skill", "sapien", "mplib", "av"])
+    manifest = new_manifest("maniskill", settings, _PACKAGES)
     manifest.notes = list(_NOTES)
     if camera is not None:
         manifest.versions["vulkan_device"] = camera.driver.device

@@ -1,12 +1,13 @@
 """Dividing a dataset into shards. A task's rows do not depend on which other tasks are made."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from data_cards.errors import PrefkitError
 from data_cards.seeding import random_stream
 from data_cards.shards import Shard
 from datagen.maniskill.settings import ManiSkillSettings
 from datagen.maniskill.tasks import TASKS, Color, RobotMesh, Task, other_color
-from datagen.maniskill.vulkan import Driver
+from datagen.maniskill.vulkan import Driver, find_driver
 
 POLICY = "planner"
 PAIRS_PER_SHARD = 25
@@ -19,6 +20,18 @@ class Camera:
     driver: Driver
     image_size: int
     mesh: RobotMesh
+    on_cluster: bool = False
+    """Whether ``driver`` was found on another machine, so that a worker must find its own."""
+    fetch_driver: bool = True
+
+    def on_this_machine(self) -> "Camera":
+        driver = find_driver(self.fetch_driver) if self.on_cluster else self.driver
+        if driver.device != self.driver.device:
+            raise PrefkitError(
+                f"One node renders with {self.driver.device} and another with {driver.device}, so frames would "
+                "differ between shards. Use nodes of one kind, or --obs state."
+            )
+        return replace(self, driver=driver)
 
 
 @dataclass(frozen=True)
@@ -73,7 +86,9 @@ def training_colors(task: Task, settings: ManiSkillSettings) -> tuple[Color, ...
 def run_shard(plan: ShardPlan) -> Shard:
     """A worker's job. The simulator is imported here, so that only workers load it."""
     if plan.camera is not None:
-        plan.camera.driver.activate()
+        camera = plan.camera.on_this_machine()
+        camera.driver.activate()
+        plan = replace(plan, camera=camera)
     from datagen.maniskill.shards import make_shard
 
     return make_shard(plan)

@@ -29,8 +29,10 @@ from datagen.metaworld.rollout import record_episode
 from datagen.metaworld.settings import DEFAULT_NOISE, SUCCESS_TARGETS, MetaWorldSettings
 from datagen.metaworld.user_policy import UserPolicy
 from datagen.pipeline import new_manifest, simulate
-from datagen.workers import Job, WorkerPool
+from datagen.executors import Executor, choose_pool
+from datagen.jobs import Job, Pool
 
+PACKAGES = ("numpy", "pyarrow", "metaworld", "mujoco")
 SHARD_EPISODES = 18
 _CALIBRATION_EPISODES = 250
 _LABEL_SETS = {DEFAULT_LABELS: "oracle", "regret": "regret", "policy-regret": "policy-regret"}
@@ -47,11 +49,13 @@ def generate_metaworld(
     *,
     workers: int | None = None,
     overwrite: bool = False,
+    executor: Executor = "local",
+    address: str | None = None,
 ) -> Dataset:
     """Generate a Meta-World dataset in ``out``, or finish the one that an interrupted call began."""
-    pool = WorkerPool(workers)
+    pool = choose_pool(executor, address, workers, PACKAGES)
     _check(settings)
-    manifest = new_manifest("metaworld", settings, ["metaworld", "mujoco"])
+    manifest = new_manifest("metaworld", settings, PACKAGES)
     with create_dataset(Path(out), manifest, overwrite=overwrite) as writer:
         if writer.complete:
             return writer.dataset
@@ -95,7 +99,7 @@ def _check(settings: MetaWorldSettings) -> None:
             UserPolicy(reference).start(task, random_stream(0))(observation)
 
 
-def _policies(settings: MetaWorldSettings, writer: DatasetWriter, pool: WorkerPool) -> dict[str, list[BehaviorPolicy]]:
+def _policies(settings: MetaWorldSettings, writer: DatasetWriter, pool: Pool) -> dict[str, list[BehaviorPolicy]]:
     """Each task's behaviour policies, which take turns. A built-in one is named ``TASK/KIND``."""
     policies: dict[str, list[BehaviorPolicy]] = {task: [] for _, task in settings.split_tasks()}
     if settings.built_in_behavior == "mixed":
@@ -110,7 +114,7 @@ def _policies(settings: MetaWorldSettings, writer: DatasetWriter, pool: WorkerPo
     return policies
 
 
-def _calibrated(settings: MetaWorldSettings, pool: WorkerPool) -> list[BiasedExpert]:
+def _calibrated(settings: MetaWorldSettings, pool: Pool) -> list[BiasedExpert]:
     targets = SUCCESS_TARGETS[settings.behavior or ""]
     noises = (settings.noise or (DEFAULT_NOISE,)) * len(targets)
     jobs, wanted = [], []

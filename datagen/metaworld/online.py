@@ -24,7 +24,8 @@ from datagen.metaworld.env import MetaWorldEnv, shared_env
 from datagen.metaworld.generate import task_info
 from datagen.metaworld.rollout import Recorder, record_episode
 from datagen.metaworld.tasks import HAND, OBJECT
-from datagen.workers import Job, WorkerPool
+from datagen.jobs import Job
+from datagen.workers import WorkerPool
 
 
 @dataclass(frozen=True)

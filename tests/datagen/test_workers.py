@@ -6,7 +6,8 @@ import pytest
 
 from data_cards import PrefkitError
 from data_cards.names import check_label_name
-from datagen.workers import Job, WorkerPool
+from datagen.jobs import Job
+from datagen.workers import WorkerPool
 
 
 def test_results_come_back_in_order_and_workers_end_with_the_pool():
