@@ -6,7 +6,7 @@ MANISKILL := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
 EXTRAS := dev,ray$(if $(MANISKILL),$(shell echo ,maniskill))
 DEMO := runs/demo
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint bench
 
 install: .venv/installed
 
@@ -33,6 +33,9 @@ endif
 test: lint
 	sh .ci/system-packages chromium libegl1 libgl1 libgl1-mesa-dri libglib2.0-0
 	"$(BIN)/pytest" --numprocesses auto --dist loadfile
+
+bench: install
+	"$(BIN)/python" benchmarks/speed $(CASES)
 
 lint: install
 	"$(BIN)/ruff" check .

@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any
 
@@ -30,13 +30,12 @@ def worker_count(workers: int | None) -> int:
 
 
 class WorkerPool(Pool):
-    """Runs jobs in up to ``workers`` children, started on demand with ``environment`` added to theirs."""
+    """Runs jobs in up to ``workers`` children, which are started on demand."""
 
     shares_disk = True
 
-    def __init__(self, workers: int | None = None, environment: Mapping[str, str] | None = None) -> None:
+    def __init__(self, workers: int | None = None) -> None:
         self._size = worker_count(workers)
-        self._environment = dict(environment or {})
         self._children: dict[Connection, subprocess.Popen[bytes]] = {}
 
     def __exit__(self, *exception: object) -> None:
@@ -82,7 +81,7 @@ class WorkerPool(Pool):
             stdin=subprocess.PIPE,
             stdout=2,  # Whatever a simulator prints must stay out of --json output.
             pass_fds=[theirs.fileno()],
-            env=os.environ | _ONE_THREAD | search_path | self._environment,
+            env=os.environ | _ONE_THREAD | search_path,
             process_group=0,  # Ctrl-C reaches the parent alone, which then stops its children.
         )
         theirs.close()

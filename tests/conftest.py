@@ -49,6 +49,18 @@ def metaworld_data(shared_folder, metaworld_settings):
         return generate_metaworld(metaworld_settings, shared_folder / "metaworld", workers=1)
 
 
+@pytest.fixture(scope="session")
+def maniskill_data(shared_folder):
+    """A small dataset with videos, not to be changed."""
+    from datagen import ManiSkillSettings, generate_maniskill
+
+    settings = ManiSkillSettings(
+        tasks="pick,push", swap_colors=True, pairs=2, eval_pairs=2, confound=0.5, image_size=64
+    )
+    with FileLock(shared_folder / "maniskill.lock"):
+        return generate_maniskill(settings, shared_folder / "maniskill", workers=1)
+
+
 @pytest.fixture
 def metaworld_copy(metaworld_data, tmp_path):
     """The folder of a copy that a test may change."""

@@ -9,6 +9,7 @@ from .policies.settings import PPLSettings as PPLSettings
 from .policies.settings import SFTSettings as SFTSettings
 from .publishing import push_run as push_run
 from .ranking import rank_pairs as rank_pairs
+from .reproduction.run import reproduce as reproduce
 from .rewards.losses import RewardBatch as RewardBatch
 from .rewards.model import RewardModel as RewardModel
 from .rewards.model import load_reward as load_reward

@@ -1,12 +1,14 @@
 """The training loop that every method shares."""
 
+import copy
 import json
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -16,8 +18,10 @@ from data_cards.console import notice, progress
 from data_cards.errors import PrefkitError
 from data_cards.files import write_atomically
 from data_cards.seeding import derive_seed
+from trainer import gpu
 from trainer.curves import Curves
 from trainer.runs import CHECKPOINT
+from trainer.sharing import shared
 
 CHECKPOINT_SECONDS = 20.0
 _LOG_STEPS = 50
@@ -30,12 +34,16 @@ class Phase:
     name: str
     module: nn.Module
     """The part of the model that is trained."""
-    loss: Callable[[], Tensor]
-    """Draws a batch with torch's own generator, and returns its loss."""
+    draw: gpu.Draw
+    """Draws a batch with torch's own generator, wherever the data is held."""
+    loss: gpu.Loss
+    """From that batch's tensors, on the module's device, a scalar."""
     steps: int
     learning_rate: float
     weight_decay: float = 0.0
     after_step: Callable[[], None] | None = None
+    identity: Hashable = None
+    """Where given, all but the dataset, name and seed that decides the result, so that runs can share it."""
 
 
 @contextmanager
@@ -63,17 +71,32 @@ class Loop:
 
     def fit(self, phase: Phase, *, repeat: int | None = None) -> None:
         """Train one phase. One that comes again and again gives its ``repeat`` from 0, and shows no progress bar."""
-        before, quiet = (repeat or 0) * phase.steps, repeat is not None
+        before = (repeat or 0) * phase.steps
         start = self._done.get(phase.name, 0) - before
         if start >= phase.steps:
             return
-        parameters = [parameter for parameter in phase.module.parameters() if parameter.requires_grad]
-        optimizer = torch.optim.AdamW(parameters, phase.learning_rate, weight_decay=phase.weight_decay, fused=True)
+        known: dict[str, Any] = {}
+        if phase.identity is not None and not start:
+            known = shared((phase.identity, phase.name, self._seed, self._device), dict)
+        if known:
+            phase.module.load_state_dict(known["weights"])
+            self._done[phase.name] = phase.steps
+            for step, loss in known["curve"]:
+                self._curves.add(phase.name, step, loss)
+        else:
+            self._train(phase, before, start, quiet=repeat is not None)
+            known.update(weights=copy.deepcopy(phase.module.state_dict()), curve=self._curves.points[phase.name])
+        phase.module.eval()
+
+    def _train(self, phase: Phase, before: int, start: int, *, quiet: bool) -> None:
+        optimizer = new_optimizer(phase)
+        parameters = optimizer.param_groups[0]["params"]
         for key, value in self._optimizer_state.items() if start else ():
             index, name = key.split(".")
             optimizer.state[parameters[int(index)]][name] = value.to(self._device)
         phase.module.train()
         with seeded(self._seed, self._device), progress(phase.name, phase.steps, start, quiet=quiet) as advance:
+            phase = on_device(phase, self._device)
             for first in range(start, phase.steps, _LOG_STEPS):
                 steps = range(first, min(first + _LOG_STEPS, phase.steps))
                 torch.manual_seed(derive_seed(self._seed, phase.name, before + first))
@@ -86,7 +109,6 @@ class Loop:
                 if time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
                     states = {index: optimizer.state.get(parameter, {}) for index, parameter in enumerate(parameters)}
                     self.save({f"{i}.{name}": value for i, state in states.items() for name, value in state.items()})
-        phase.module.eval()
 
     def close(self) -> None:
         """Keep the trained state, so that an interrupted evaluation repeats no training, and draw the curves."""
@@ -115,11 +137,26 @@ class Loop:
         return json.loads(metadata["curves"])
 
 
+def new_optimizer(phase: Phase) -> torch.optim.Optimizer:
+    parameters = [parameter for parameter in phase.module.parameters() if parameter.requires_grad]
+    return torch.optim.AdamW(parameters, phase.learning_rate, weight_decay=phase.weight_decay, fused=True)
+
+
+def on_device(phase: Phase, device: torch.device) -> Phase:
+    """``phase`` with its batches on ``device``, and on a GPU with its loss compiled."""
+    if device.type == "cpu":
+        return phase
+    phase = replace(phase, draw=gpu.uploading(phase.draw, device))
+    if device.type == "cuda" and phase.steps >= gpu.COMPILED_STEPS:
+        return replace(phase, loss=gpu.compiled(phase.loss, phase.draw(), phase.module))
+    return phase
+
+
 def train_step(phase: Phase, optimizer: torch.optim.Optimizer, step: int) -> Tensor:
     """One update. It never waits for the device."""
     optimizer.param_groups[0]["lr"] = phase.learning_rate * (1 + math.cos(math.pi * step / phase.steps)) / 2
-    loss = phase.loss()
-    optimizer.zero_grad()
+    optimizer.zero_grad()  # First, since a CUDA graph reuses the memory of the last gradients.
+    loss = phase.loss(*phase.draw())
     loss.backward()
     optimizer.step()
     if phase.after_step:

@@ -10,6 +10,7 @@ from torch.nn.functional import linear
 from trainer.devices import has_fast_bfloat16
 
 _BFLOAT16_ROWS = 1024
+_CHUNK = 16_384
 _SMALLEST_SCALE = 0.01
 """Keeps a field that barely moves in the data from being magnified."""
 
@@ -52,6 +53,13 @@ class MLP(nn.Module):
         for layer in rest:
             features = linear(features, layer.weight.to(features.dtype), layer.bias.to(features.dtype)).relu_()  # type: ignore[arg-type]
         return self.output(features.to(inputs.dtype)).unflatten(0, inputs.shape[:-1])
+
+
+@torch.no_grad()
+def predict(network: MLP, inputs: Tensor) -> Tensor:
+    """The outputs for any number of ``inputs`` (N, I), on the device where those are."""
+    device = network.standardize.mean.device
+    return torch.cat([network.eval()(chunk.to(device)).to(inputs.device) for chunk in inputs.split(_CHUNK)])
 
 
 class SquashedMLP(MLP):

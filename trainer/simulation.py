@@ -1,18 +1,21 @@
 """The trainer's only door to the simulators. Every import of one is inside a function."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from data_cards.errors import PrefkitError
 from data_cards.files import write_atomically
 from data_cards.manifest import TaskInfo
 from data_cards.names import known_tasks
+from data_cards.reader import Dataset
 from trainer.policies.model import Policy
 
 if TYPE_CHECKING:
     from datagen.evaluation import Trial
+    from datagen.executors import Executor
+    from datagen.jobs import Job, Pool
     from datagen.metaworld.online import Classroom, Logbook, RecordedEnv
     from datagen.workers import WorkerPool
 
@@ -52,6 +55,36 @@ def open_simulator(name: str) -> Iterator[Simulator]:
 
     with evaluation_pool(name) as pool:
         yield Simulator(pool)
+
+
+class Cluster:
+    """Where many datasets are generated and many runs trained: this machine's cores, or a Ray cluster's."""
+
+    def __init__(self, executor: "Executor", address: str | None, workers: int | None) -> None:
+        self._where: dict[str, Any] = {"executor": executor, "address": address, "workers": workers}
+        self.is_local = self.open_pool().shares_disk
+
+    def open_pool(self) -> "Pool":
+        from datagen.executors import choose_pool
+
+        return choose_pool(**self._where, packages=("numpy", "torch", "transformers", "metaworld", "mujoco"))
+
+    def generate(self, simulator: str, settings: Mapping[str, Any], folder: Path) -> Dataset:
+        if simulator == "maniskill":
+            from datagen.maniskill.generate import generate_maniskill
+            from datagen.maniskill.settings import ManiSkillSettings
+
+            return generate_maniskill(ManiSkillSettings(**settings), folder, **self._where)
+        from datagen.metaworld.generate import generate_metaworld
+        from datagen.metaworld.settings import MetaWorldSettings
+
+        return generate_metaworld(MetaWorldSettings(**settings), folder, **self._where)
+
+
+def job(name: str, function: Callable[..., Any], *arguments: Any) -> "Job[Any]":
+    from datagen.jobs import Job
+
+    return Job(name, function, arguments)
 
 
 def require(name: str) -> None:

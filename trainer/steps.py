@@ -13,6 +13,11 @@ from data_cards.records import Episode, Floats, Pair
 _FIX = "Run pref-gen validate to see all that is wrong with the dataset."
 
 
+def held_bytes(episodes: Sequence[Episode]) -> int:
+    """About what a method holds of ``episodes``: up to three copies of their observations and actions."""
+    return 3 * sum(e.actions.nbytes + getattr(e.observations, "nbytes", 0) for e in episodes)
+
+
 class Steps:
     """The steps of ``episodes``, one row each, on ``device``."""
 

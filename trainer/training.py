@@ -4,6 +4,7 @@ import os
 
 from data_cards.console import notice
 from trainer.devices import choose_device
+from trainer.plugins import own_score
 from trainer.policies.settings import PebbleSettings, PolicySettings, PPLSettings
 from trainer.rewards.settings import RewardSettings
 from trainer.runs import METRICS, Run, choose_folder, open_run, own_dataset
@@ -23,6 +24,8 @@ def train(settings: RunSettings, out: str | os.PathLike[str] | None = None, *, r
         notice(f"{folder} is already finished.")
         return run
     device = choose_device(settings.device)
+    if isinstance(settings, PPLSettings) and settings.score:
+        own_score(settings.score)  # Refused now, and not after cloning.
     if isinstance(settings, RewardSettings):
         from trainer.rewards.train import train_reward
 

@@ -28,5 +28,13 @@ def maniskill(
 ) -> None:
     """Make colour-confounded pairs by motion planning in ManiSkill."""
     require_maniskill()  # Before pyarrow is imported, since a wrong version of it fails to load.
-    dataset = datagen.generate_maniskill(settings, out, workers=workers, overwrite=overwrite, fetch_driver=fetch_driver, executor=executor, address=address)
+    dataset = datagen.generate_maniskill(
+        settings,
+        out,
+        workers=workers,
+        overwrite=overwrite,
+        fetch_driver=fetch_driver,
+        executor=executor,
+        address=address,
+    )
     print_summary(dataset, json=json)

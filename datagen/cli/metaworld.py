@@ -20,5 +20,7 @@ def metaworld(
     json: JsonFlag = False,
 ) -> None:
     """Roll out Meta-World tasks and label pairs of segments. Counts are per task."""
-    dataset = datagen.generate_metaworld(settings, out, workers=workers, overwrite=overwrite, executor=executor, address=address)
+    dataset = datagen.generate_metaworld(
+        settings, out, workers=workers, overwrite=overwrite, executor=executor, address=address
+    )
     print_summary(dataset, json=json)

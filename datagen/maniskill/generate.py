@@ -10,6 +10,8 @@ from data_cards.names import DEFAULT_LABELS
 from data_cards.reader import Dataset
 from data_cards.shards import EncodedFile
 from data_cards.writer import create_dataset
+from datagen.executors import Executor, choose_pool
+from datagen.jobs import Job, Pool
 from datagen.maniskill.observations import ACTION_FIELDS, OBSERVATION_FIELDS
 from datagen.maniskill.pairs import ANNOTATOR, layout_pairs
 from datagen.maniskill.picture import pair_picture
@@ -19,8 +21,6 @@ from datagen.maniskill.settings import ManiSkillSettings
 from datagen.maniskill.tasks import MAX_REWARD, REWARD_TERMS, SEGMENT_LENGTH, TASKS
 from datagen.maniskill.vulkan import find_driver
 from datagen.pipeline import new_manifest, simulate
-from datagen.executors import Executor, choose_pool
-from datagen.jobs import Job, Pool
 
 _PACKAGES = ("numpy", "pyarrow", "mani_skill", "sapien", "mplib", "av")
 _NOTES = [

@@ -20,6 +20,8 @@ from data_cards.records import Pair
 from data_cards.seeding import derive_seed, random_stream
 from data_cards.shards import Shard, encode_episodes
 from data_cards.writer import DatasetWriter, create_dataset
+from datagen.executors import Executor, choose_pool
+from datagen.jobs import Job, Pool
 from datagen.metaworld import tasks
 from datagen.metaworld.behavior import BehaviorPolicy, BiasedExpert, mixed_policies
 from datagen.metaworld.calibration import calibrate
@@ -29,8 +31,6 @@ from datagen.metaworld.rollout import record_episode
 from datagen.metaworld.settings import DEFAULT_NOISE, SUCCESS_TARGETS, MetaWorldSettings
 from datagen.metaworld.user_policy import UserPolicy
 from datagen.pipeline import new_manifest, simulate
-from datagen.executors import Executor, choose_pool
-from datagen.jobs import Job, Pool
 
 PACKAGES = ("numpy", "pyarrow", "metaworld", "mujoco")
 SHARD_EPISODES = 18

@@ -19,12 +19,12 @@ from data_cards.records import Episode, Floats, Pair
 from data_cards.seeding import derive_seed, random_stream
 from data_cards.shards import Shard, encode_episodes
 from data_cards.writer import DatasetWriter, create_dataset
+from datagen.jobs import Job
 from datagen.metaworld.behavior import Controller, Gaussian
 from datagen.metaworld.env import MetaWorldEnv, shared_env
 from datagen.metaworld.generate import task_info
 from datagen.metaworld.rollout import Recorder, record_episode
 from datagen.metaworld.tasks import HAND, OBJECT
-from datagen.jobs import Job
 from datagen.workers import WorkerPool
 
 

@@ -1,9 +1,12 @@
 """What holds for every method: seeds, resuming, the run's folder, and refusing bad input."""
 
 import json
+import shlex
 import shutil
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
 import torch
@@ -67,6 +70,21 @@ def test_an_interrupted_run_resumes_to_the_same_weights(method, metaworld_data, 
     assert resumed.metrics == whole.metrics
     events = EventAccumulator(str(resumed.path)).Reload()
     assert [event.step for event in events.Scalars(events.Tags()["scalars"][-1])] == [50, 100, 120]
+
+
+def test_a_run_killed_with_sigkill_resumes_to_the_same_weights(metaworld_data, tmp_path):
+    settings = settings_of("ppl", metaworld_data.root, steps=600)
+    script = "import trainer.cli, trainer.loop; trainer.loop.CHECKPOINT_SECONDS = 0; trainer.cli.main()"
+    process = subprocess.Popen([sys.executable, "-c", script, *shlex.split(settings.command("ppl"))], cwd=tmp_path)
+    while not (tmp_path / "runs/ppl/checkpoint.safetensors").exists():
+        assert process.poll() is None
+        time.sleep(0.01)
+    time.sleep(0.2)
+    process.kill()
+    assert process.wait() == -signal.SIGKILL
+    assert not (tmp_path / "runs/ppl/metrics.json").exists()
+    resumed = trainer.train(trainer.PPLSettings(device="cpu"), tmp_path / "runs/ppl", resume=True)
+    assert weights(resumed) == weights(trainer.train(settings, tmp_path / "whole"))
 
 
 @pytest.mark.parametrize(

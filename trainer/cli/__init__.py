@@ -4,6 +4,7 @@ from data_cards.commands import Command, run
 from trainer.cli.methods import METHODS
 from trainer.cli.push import push
 from trainer.cli.rank import rank
+from trainer.cli.reproduce import reproduce
 from trainer.cli.using import evaluate, relabel
 
 COMMANDS: dict[str, Command] = {
@@ -12,6 +13,7 @@ COMMANDS: dict[str, Command] = {
     "relabel": relabel,
     "rank": rank,
     "push": push,
+    "reproduce": reproduce,
 }
 
 

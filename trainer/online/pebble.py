@@ -17,6 +17,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from data_cards.records import Floats, Pair
 from trainer import simulation
+from trainer.gpu import Batch
 from trainer.loop import Loop, Phase, save_tensors, seeded
 from trainer.networks import SquashedMLP
 from trainer.online.rounds import Rounds, centre_on
@@ -24,7 +25,6 @@ from trainer.policies.experience import Experience, Preferences
 from trainer.policies.model import as_policy
 from trainer.policies.settings import PebbleSettings
 from trainer.runs import CHECKPOINT, WEIGHTS, Run, claim_folder, finish
-from trainer.steps import every_row
 
 _ENSEMBLE = 3
 _REWARD_PAIRS = 32
@@ -97,11 +97,12 @@ def _reward_phase(
     preferences = Preferences(pairs, experience.steps, dense=False)
     inputs = torch.cat([experience.observations, experience.actions], dim=1)
 
-    def loss() -> Tensor:
-        chosen = preferences.choose(_REWARD_PAIRS)
-        rows, inside = every_row(preferences.starts[chosen], preferences.lengths[chosen], preferences.longest)
-        returns = (inside * _rewards(ensemble, inputs[rows])).sum(-1)
-        labels = preferences.labels[chosen].expand(len(ensemble), -1)
-        return binary_cross_entropy_with_logits(returns[..., 0] - returns[..., 1], labels)
+    def draw() -> Batch:
+        rows, inside, labels = preferences.draw(_REWARD_PAIRS)
+        return inputs[rows], inside, labels
 
-    return Phase("reward", ensemble, loss, settings.round_steps, _REWARD_LEARNING_RATE)
+    def loss(seen: Tensor, inside: Tensor, labels: Tensor) -> Tensor:
+        returns = (inside * _rewards(ensemble, seen)).sum(-1)
+        return binary_cross_entropy_with_logits(returns[..., 0] - returns[..., 1], labels.expand(len(ensemble), -1))
+
+    return Phase("reward", ensemble, draw, loss, settings.round_steps, _REWARD_LEARNING_RATE)

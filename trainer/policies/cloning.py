@@ -1,11 +1,12 @@
 """Behaviour cloning: the start of every policy method, and the whole of SFT."""
 
-from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from data_cards.errors import PrefkitError
+from trainer.gpu import Batch
 from trainer.loop import Phase
 from trainer.networks import MLP
 from trainer.policies.experience import Experience, Preferences
@@ -21,17 +22,25 @@ def new_actor(experience: Experience, hidden_size: int) -> MLP:
     return actor
 
 
-def cloning_loss(actor: nn.Module, experience: Experience, rows: Tensor) -> Tensor:
-    """(N,) the squared error at each of ``rows``."""
-    return (actor(experience.observations[rows]) - experience.samples[rows]).square().sum(-1)
+def squared_error(actor: nn.Module, observations: Tensor, samples: Tensor) -> Tensor:
+    """(N,)"""
+    return (actor(observations) - samples).square().sum(-1)
+
+
+def _loss(actor: nn.Module, observations: Tensor, samples: Tensor) -> Tensor:
+    return squared_error(actor, observations, samples).mean()
 
 
 def cloning_phase(name: str, actor: MLP, experience: Experience, steps: int, rows: Tensor | None = None) -> Phase:
     """Clone the steps ``rows``, or all of them."""
-    draw: Callable[[int], Tensor] = experience.random_rows
-    if rows is not None:
-        draw = lambda count: rows[torch.randint(len(rows), (count,), device=rows.device)]  # noqa: E731
-    return Phase(name, actor, lambda: cloning_loss(actor, experience, draw(_BATCH)).mean(), steps, _LEARNING_RATE)
+
+    def draw() -> Batch:
+        count = len(experience.samples if rows is None else rows)
+        chosen = torch.randint(count, (_BATCH,), device=experience.steps.device)
+        return experience.at(chosen if rows is None else rows[chosen])
+
+    identity = (steps, actor.output.in_features) if rows is None else None
+    return Phase(name, actor, draw, partial(_loss, actor), steps, _LEARNING_RATE, identity=identity)
 
 
 def sft_phase(name: str, actor: MLP, experience: Experience, preferences: Preferences, settings: SFTSettings) -> Phase:
@@ -42,9 +51,9 @@ def sft_phase(name: str, actor: MLP, experience: Experience, preferences: Prefer
     starts = torch.where(preferences.labels > 0.5, preferences.starts[:, 0], preferences.starts[:, 1])[decided]
     lengths = preferences.lengths[decided]
 
-    def loss() -> Tensor:
+    def draw() -> Batch:
         chosen = torch.randint(len(starts), (settings.batch_size,), device=starts.device)
         offsets = torch.randint(2**30, chosen.shape, device=starts.device) % lengths[chosen]
-        return cloning_loss(actor, experience, starts[chosen] + offsets).mean()
+        return experience.at(starts[chosen] + offsets)
 
-    return Phase(name, actor, loss, settings.steps, settings.learning_rate)
+    return Phase(name, actor, draw, partial(_loss, actor), settings.steps, settings.learning_rate)

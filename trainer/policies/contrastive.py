@@ -1,19 +1,20 @@
 """CPL and PPL: policies trained on preferences directly, with no reward model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from data_cards.errors import PrefkitError
+from trainer.gpu import Batch
 from trainer.loop import Phase
-from trainer.networks import MLP
+from trainer.networks import MLP, predict
+from trainer.plugins import own_score
 from trainer.policies import scores
 from trainer.policies.cloning import cloning_phase, new_actor
 from trainer.policies.experience import Experience, Preferences
 from trainer.policies.settings import CPLSettings, PPLSettings
-from trainer.steps import every_row
 
 _SMALLEST_STD = 0.01
 
@@ -46,9 +47,10 @@ class PolicyLabels(nn.Module):
             return self._stored
         result = self._experience.samples.new_zeros(len(self._experience.samples))
         for rows, clone in zip(self._rows.values(), self.clones, strict=True):
-            actions, means = self._experience.samples[rows], clone.eval()(self._experience.observations[rows])
+            actions = self._experience.samples[rows]
+            means = predict(clone, self._experience.observations[rows])  # type: ignore[arg-type]
             stds = (actions - means).square().mean(0).sqrt().clamp(min=_SMALLEST_STD)
-            result[rows] = log_likelihood(self._settings, actions, means, stds)
+            result[rows] = _likelihood(self._settings)(actions, means, stds)
         return result
 
     def _read(self) -> Tensor:
@@ -69,10 +71,11 @@ class PolicyLabels(nn.Module):
         return scores.negative_squared_error(self._experience.samples, steps.column("policy_means"))
 
 
-def log_likelihood(settings: CPLSettings, actions: Tensor, means: Tensor, stds: Tensor) -> Tensor:
+def _likelihood(settings: CPLSettings) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+    """The log-likelihood of actions, given means and standard deviations."""
     if settings.likelihood == "squared":
-        return scores.negative_squared_error(actions, means)
-    return scores.log_density(actions, means, stds)
+        return lambda actions, means, stds: scores.negative_squared_error(actions, means)
+    return scores.log_density
 
 
 def contrastive_phase(
@@ -87,16 +90,18 @@ def contrastive_phase(
     """Train the mean of a Gaussian policy whose standard deviation is fixed at ``std``."""
     score: scores.PolicyScore = scores.cpl_score
     if isinstance(settings, PPLSettings):
-        score = partial(scores.ppl_score, lookahead=settings.lookahead)
+        score = own_score(settings.score) if settings.score else partial(scores.ppl_score, lookahead=settings.lookahead)
     # A log-density is 1 / 2σ² times as steep as a squared error. This makes one α mean the same in both forms.
     alpha = settings.alpha * (2 * std**2 if settings.likelihood == "gaussian" else 1)
-    stds = log_behavior.new_tensor(std)
+    likelihood, stds = _likelihood(settings), actor.standardize.mean.new_tensor(std)
     pair_loss = partial(scores.preference_loss, lambda_loser=settings.lambda_loser or 0.0)
 
-    def loss() -> Tensor:
-        chosen = preferences.choose(settings.batch_size)
-        rows, inside = every_row(preferences.starts[chosen], preferences.lengths[chosen], preferences.longest)
-        log_policy = log_likelihood(settings, experience.samples[rows], actor(experience.observations[rows]), stds)
-        return preferences.loss(chosen, alpha * (inside * score(log_policy, log_behavior[rows])).sum(-1), pair_loss)
+    def draw() -> Batch:
+        rows, inside, verdicts = preferences.draw(settings.batch_size)
+        return *experience.at(rows), log_behavior[rows], inside, verdicts
 
-    return Phase(name, actor, loss, settings.steps, settings.learning_rate)
+    def loss(observations: Tensor, samples: Tensor, log_b: Tensor, inside: Tensor, verdicts: Tensor) -> Tensor:
+        log_policy = likelihood(samples, actor(observations), stds)
+        return preferences.loss(verdicts, alpha * (inside * score(log_policy, log_b)).sum(-1), pair_loss)
+
+    return Phase(name, actor, draw, loss, settings.steps, settings.learning_rate)

@@ -1,4 +1,4 @@
-"""One task's steps and preferences, held on the device."""
+"""One task's steps and preferences, held as tensors."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from data_cards.records import Episode, Pair
 from data_cards.seeding import random_stream
-from trainer.steps import Steps
+from trainer.steps import Steps, every_row
 
 PairLoss = Callable[[Tensor, Tensor, Tensor], Tensor]
 """From the scores of a and b and the label, the loss of each comparison."""
@@ -24,8 +24,9 @@ class Experience:
         self.samples = self.steps.column("actions", lambda e: e.actions if e.raw_actions is None else e.raw_actions)
         """The actions before clipping, where known. Likelihoods are of these, as the stored log-probs are."""
 
-    def random_rows(self, count: int) -> Tensor:
-        return torch.randint(len(self.actions), (count,), device=self.actions.device)
+    def at(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The observations and samples of ``rows``."""
+        return self.observations[rows], self.samples[rows]
 
 
 class Preferences:
@@ -40,14 +41,17 @@ class Preferences:
             scores = torch.tensor([(pair.score_a, pair.score_b) for pair in pairs], dtype=torch.float64)
             self._ranks = scores.unique(return_inverse=True)[1].to(steps.device)
 
-    def choose(self, count: int) -> Tensor:
-        return torch.randint(len(self.labels), (count,), device=self.labels.device)
+    def draw(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Of ``count`` random pairs, the rows and weights that ``every_row`` gives, and the verdicts for ``loss``."""
+        chosen = torch.randint(len(self.labels), (count,), device=self.labels.device)
+        verdicts = self.labels if self._ranks is None else self._ranks
+        return *every_row(self.starts[chosen], self.lengths[chosen], self.longest), verdicts[chosen]
 
-    def loss(self, chosen: Tensor, scores: Tensor, pair_loss: PairLoss) -> Tensor:
-        """The mean loss of the ``chosen`` pairs, whose segments a learner has given ``scores`` (B, 2)."""
+    def loss(self, verdicts: Tensor, scores: Tensor, pair_loss: PairLoss) -> Tensor:
+        """The mean loss of drawn pairs, whose segments a learner has given ``scores`` (B, 2)."""
         if self._ranks is None:
-            return pair_loss(scores[:, 0], scores[:, 1], self.labels[chosen]).mean()
-        ranks, scores = self._ranks[chosen].flatten(), scores.flatten()
+            return pair_loss(scores[:, 0], scores[:, 1], verdicts).mean()
+        ranks, scores = verdicts.flatten(), scores.flatten()
         a, b = torch.triu_indices(len(ranks), len(ranks), offset=1, device=ranks.device)
         return pair_loss(scores[a], scores[b], ((ranks[a] - ranks[b]).sign() + 1) / 2).mean()
 

@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from data_cards.records import Episode, Floats
+from trainer.gpu import Batch
 from trainer.loop import Phase
-from trainer.networks import MLP
-from trainer.policies.cloning import cloning_loss
+from trainer.networks import MLP, predict
+from trainer.policies.cloning import squared_error
 from trainer.policies.experience import Experience, Preferences
 from trainer.policies.settings import PIQLSettings
-from trainer.steps import every_row
 
 _REWARD_SPREAD = 0.1
 """At a spread of 1, the critics' noise drives the advantage weights, and the policy ends below its clone."""
@@ -38,9 +38,8 @@ class Critics(nn.Module):
         self.target_q = copy.deepcopy(self.q).requires_grad_(False)
         self.v = network(experience.observations)
 
-    @torch.no_grad()
     def fitted_rewards(self) -> Tensor:
-        return torch.cat([self.reward.eval()(chunk)[:, 0] for chunk in self.inputs.split(16_384)])
+        return predict(self.reward, self.inputs)[:, 0]
 
 
 def _scalar_network(inputs: Tensor, hidden_size: int) -> MLP:
@@ -53,12 +52,14 @@ def reward_phase(name: str, critics: Critics, preferences: Preferences, settings
     def bradley_terry(score_a: Tensor, score_b: Tensor, label: Tensor) -> Tensor:
         return binary_cross_entropy_with_logits(score_a - score_b, label, reduction="none")
 
-    def loss() -> Tensor:
-        chosen = preferences.choose(_REWARD_PAIRS)
-        rows, inside = every_row(preferences.starts[chosen], preferences.lengths[chosen], preferences.longest)
-        return preferences.loss(chosen, (inside * critics.reward(critics.inputs[rows])[..., 0]).sum(-1), bradley_terry)
+    def draw() -> Batch:
+        rows, inside, verdicts = preferences.draw(_REWARD_PAIRS)
+        return critics.inputs[rows], inside, verdicts
 
-    return Phase(name, critics.reward, loss, settings.reward_steps, settings.learning_rate)
+    def loss(inputs: Tensor, inside: Tensor, verdicts: Tensor) -> Tensor:
+        return preferences.loss(verdicts, (inside * critics.reward(inputs)[..., 0]).sum(-1), bradley_terry)
+
+    return Phase(name, critics.reward, draw, loss, settings.reward_steps, settings.learning_rate)
 
 
 def iql_losses(q: Tensor, target_q: Tensor, v: Tensor, backup: Tensor, error: Tensor, settings: PIQLSettings) -> Tensor:
@@ -79,15 +80,17 @@ def iql_phase(
     # A last step has no backup if the episode was cut off and its final observation is unknown.
     usable = steps.column("steps", lambda e: np.append(np.ones(len(e) - 1), _ends_usably(e))).nonzero()[:, 0]
 
-    def loss() -> Tensor:
+    def draw() -> Batch:
         rows = usable[torch.randint(len(usable), (settings.batch_size,), device=usable.device)]
-        inputs = critics.inputs[rows]
+        discounts = settings.discount * continues[rows]
+        return *experience.at(rows), critics.inputs[rows], rewards[rows], discounts, next_observations[rows]
+
+    def loss(seen: Tensor, samples: Tensor, inputs: Tensor, paid: Tensor, discounts: Tensor, after: Tensor) -> Tensor:
         with torch.no_grad():
-            target_q = torch.minimum(*(network(inputs)[:, 0] for network in critics.target_q))
-            backup = rewards[rows] + settings.discount * continues[rows] * critics.v(next_observations[rows])[:, 0]
+            target_q = torch.minimum(*[network(inputs)[:, 0] for network in critics.target_q])
+            backup = paid + discounts * critics.v(after)[:, 0]
         q = torch.stack([network(inputs)[:, 0] for network in critics.q])
-        v = critics.v(experience.observations[rows])[:, 0]
-        return iql_losses(q, target_q, v, backup, cloning_loss(actor, experience, rows), settings)
+        return iql_losses(q, target_q, critics.v(seen)[:, 0], backup, squared_error(actor, seen, samples), settings)
 
     slow, fast = list(critics.target_q.parameters()), list(critics.q.parameters())
 
@@ -96,7 +99,7 @@ def iql_phase(
         torch._foreach_lerp_(slow, fast, _TARGET_RATE)  # type: ignore[arg-type]
 
     trained = nn.ModuleList([actor, critics.q, critics.v])
-    return Phase(name, trained, loss, settings.steps, settings.learning_rate, after_step=follow)
+    return Phase(name, trained, draw, loss, settings.steps, settings.learning_rate, after_step=follow)
 
 
 def _next_observations(episode: Episode) -> Floats:

@@ -89,6 +89,7 @@ class PPLSettings(OnlineSettings, CPLSettings):
         "[default: true, or deterministic for data without log-probs]",
     )
     lookahead: int = Field(12, ge=1, description="L, the steps over which the divergence is averaged.")
+    score: str | None = Field(None, description="Your own score of each step in place of PPL's, as module:callable.")
     online: bool = Field(
         False,
         description="Learn one task from scratch, asking a teacher about the policy's rollouts. The defaults become "

@@ -14,6 +14,7 @@ from data_cards.names import DEFAULT_LABELS, known_tasks, label_config
 from data_cards.reader import Dataset
 from trainer import simulation
 from trainer.evaluation import success
+from trainer.gpu import data_device
 from trainer.loop import Loop, save_tensors, seeded
 from trainer.policies.experience import Experience, Preferences, shuffle_labels
 from trainer.policies.learners import Learner
@@ -22,6 +23,7 @@ from trainer.policies.settings import CPLSettings, PIQLSettings, PolicySettings,
 from trainer.rewards.model import load_reward
 from trainer.runs import WEIGHTS, Run, claim_folder, finish
 from trainer.sources import choose_dataset, file_hashes, lasting_name, training_pairs, training_tasks
+from trainer.steps import held_bytes
 
 _TRUE_REWARD = "true"
 _ARRAYS = ["observations", "rewards", "raw_actions", "policy_means", "policy_stds", "log_probs"]
@@ -118,7 +120,8 @@ def _usual_lambda(dataset: Dataset) -> float:
 
 def _learner(dataset: Dataset, task: str, settings: PolicySettings, device: torch.device) -> Learner:
     split = next(split for split in dataset.splits if task in dataset.tasks(split))
-    experience = Experience(dataset.episodes(split, tasks=[task], arrays=_ARRAYS), device)
+    episodes = dataset.episodes(split, tasks=[task], arrays=_ARRAYS)
+    experience = Experience(episodes, data_device(device, held_bytes(episodes)))
     preferences, rewards = None, None
     if settings.labels:
         pairs = training_pairs(dataset, settings.labels, [task])

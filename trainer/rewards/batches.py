@@ -1,4 +1,4 @@
-"""Training pairs held on the device, and batches drawn from them there."""
+"""Training pairs held as tensors, and batches drawn from them where they are."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,8 +9,9 @@ from torch import Tensor
 
 from data_cards.records import Pair
 from data_cards.seeding import random_stream
-from trainer.rewards.frames import Frames, framed_rows
-from trainer.rewards.losses import RewardBatch
+from trainer.gpu import Batch
+from trainer.rewards.frames import Frames, ResidentFrames, framed_rows
+from trainer.rewards.losses import RewardBatch, RewardLoss
 from trainer.rewards.model import Encoder
 from trainer.rewards.pixels import random_shifts
 from trainer.rewards.settings import RewardSettings
@@ -48,7 +49,7 @@ class PairSampler:
         inputs: Tensor,
         sentences: Sequence[str],
         embeddings: Tensor,
-        frames: Frames | None = None,
+        frames: Frames | ResidentFrames | None = None,
     ) -> None:
         row = {sentence: index for index, sentence in enumerate(sentences)}
         self._inputs, self._embeddings, self._frames = inputs, embeddings, frames
@@ -60,17 +61,30 @@ class PairSampler:
         named = [(row[pair.instruction], row.get(pair.reason or "", row[pair.instruction])) for pair in pairs]
         self._sentences = torch.tensor(named, device=steps.device)
 
-    def sample(self, encoder: Encoder, settings: RewardSettings) -> RewardBatch:
+    def draw(self, settings: RewardSettings) -> Batch:
+        """The arguments of :func:`batch_loss` that follow its first two."""
         chosen = torch.randint(len(self._labels), (settings.batch_size,), device=self._labels.device)
         starts, lengths = self._starts[chosen], self._lengths[chosen]
-        frames = None
         if self._frames is not None:
             rows, weights = framed_rows(starts, lengths, self._longest, settings.segment_samples)
-            frames = random_shifts(self._frames[rows].to(rows.device))
         elif 0 < settings.segment_samples < self._longest:
             rows, weights = sampled_rows(starts, lengths, settings.segment_samples)
         else:
             rows, weights = every_row(starts, lengths, self._longest)
-        task, reason = self._embeddings[self._sentences[chosen]].unbind(1)
-        segments = encoder(self._inputs[rows], weights, frames)
-        return RewardBatch(segments, task, reason, self._explained[chosen], self._labels[chosen])
+        sentences = self._embeddings[self._sentences[chosen]]
+        batch = self._inputs[rows], weights, sentences, self._explained[chosen], self._labels[chosen]
+        return batch if self._frames is None else (*batch, self._frames[rows])
+
+
+def batch_loss(
+    encoder: Encoder,
+    loss: RewardLoss,
+    inputs: Tensor,
+    weights: Tensor,
+    sentences: Tensor,
+    explained: Tensor,
+    labels: Tensor,
+    frames: Tensor | None = None,
+) -> Tensor:
+    segments = encoder(inputs, weights, None if frames is None else random_shifts(frames))
+    return loss(RewardBatch(segments, sentences[:, 0], sentences[:, 1], explained, labels))

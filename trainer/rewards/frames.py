@@ -2,6 +2,8 @@
 
 import tempfile
 import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -10,12 +12,23 @@ from torch import Tensor
 
 from data_cards.errors import PrefkitError
 from data_cards.reader import Dataset
+from data_cards.records import Episode, Pair
 from data_cards.video import decode_video
+from trainer.sharing import shared
 from trainer.steps import Steps
 
 FRAME_STRIDE = 8
 """A segment is seen through every 8th frame, since neighbouring frames are nearly alike."""
 CACHE_BYTES = 1 << 30
+_SHARED_BYTES = 3 << 29
+"""Enough for every split of the default dataset."""
+_UPLOAD_FRAMES = 1024
+
+
+@dataclass
+class _Cache:
+    room: int
+    frames: dict[tuple[str, int], NDArray[np.uint8]] = field(default_factory=dict)
 
 
 class Frames:
@@ -29,8 +42,8 @@ class Frames:
         self, dataset: Dataset, split: str, steps: Steps, size: tuple[int, int], cache_bytes: int | None = None
     ) -> None:
         self._steps, self._size = steps, size
-        self._room = CACHE_BYTES if cache_bytes is None else cache_bytes
-        self._cache: dict[tuple[int, int], NDArray[np.uint8]] = {}
+        room = CACHE_BYTES if cache_bytes is None else cache_bytes
+        self._cache = shared("frames", lambda: _Cache(_SHARED_BYTES), lambda: _Cache(room))
         self._first_rows = np.array([steps.rows[episode.episode_id].start for episode in steps.episodes])
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
@@ -50,19 +63,20 @@ class Frames:
         for key in set(zip(episodes.tolist(), phases.tolist(), strict=True)):
             wanted = (episodes == key[0]) & (phases == key[1])
             frames[wanted] = self._strided(*key)[places[wanted]]
-        return torch.from_numpy(frames).unflatten(0, rows.shape)
+        return torch.from_numpy(frames).view(*rows.shape, *self._size, 3)
 
     def episode(self, index: int) -> Tensor:
         """(T, H, W, 3) uint8: the frame in which each action of an episode was taken."""
         return torch.from_numpy(self._decode(index, 0, 1))
 
     def _strided(self, index: int, phase: int) -> NDArray[np.uint8]:
-        frames = self._cache.get((index, phase))
+        key = self._steps.episodes[index].episode_id, phase
+        frames = self._cache.frames.get(key)
         if frames is None:
             frames = self._decode(index, phase, FRAME_STRIDE)
-            if frames.nbytes <= self._room:
-                self._room -= frames.nbytes
-                self._cache[index, phase] = frames
+            if frames.nbytes <= self._cache.room:
+                self._cache.room -= frames.nbytes
+                self._cache.frames[key] = frames
         return frames
 
     def _decode(self, index: int, first: int, stride: int) -> NDArray[np.uint8]:
@@ -73,6 +87,25 @@ class Frames:
         if frames.shape[1:3] != self._size:
             raise PrefkitError(f"The video of episode {episode.episode_id} differs in size from the others.")
         return frames
+
+
+class ResidentFrames:
+    """The frames of the sorted ``rows`` alone, all decoded and on ``device``."""
+
+    def __init__(self, frames: Frames, rows: Tensor, device: torch.device) -> None:
+        self._rows = rows.to(device)
+        self._frames = torch.empty(len(rows), *frames[rows[0]].shape, dtype=torch.uint8, device=device)
+        for block, place in zip(rows.split(_UPLOAD_FRAMES), self._frames.split(_UPLOAD_FRAMES), strict=True):
+            place.copy_(frames[block])
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        return self._frames[torch.searchsorted(self._rows, rows)]
+
+
+def seen_rows(episodes: Sequence[Episode], pairs: Sequence[Pair]) -> Tensor:
+    """In order, every row whose frame a batch of ``pairs`` can hold."""
+    starts, lengths = Steps(episodes, torch.device("cpu")).segments(pairs)
+    return framed_rows(starts, lengths, int(lengths.max()))[0].unique()
 
 
 def framed_rows(starts: Tensor, lengths: Tensor, longest: int, samples: int = 0) -> tuple[Tensor, Tensor]:

@@ -5,9 +5,12 @@ last feature map is max-pooled instead of flattened, so that what is learned in 
 """
 
 import math
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
+
+from trainer.devices import has_fast_bfloat16
 
 FEATURES = 50
 _CHANNELS = 32
@@ -29,8 +32,11 @@ class FrameEncoder(nn.Module):
         """(..., FEATURES) from uint8 frames (..., H, W, 3)."""
         # The permuted view is in channels-last order, which convolutions are fastest on.
         images = frames.flatten(0, -4).permute(0, 3, 1, 2).float().div_(255).sub_(0.5)
-        maps = self.convolutions(images)
-        return self.trunk(maps.flatten(1) if self._flatten else maps.amax(dim=(2, 3))).unflatten(0, frames.shape[:-3])
+        halved = self.training and frames.is_cuda and has_fast_bfloat16("cuda")
+        with torch.autocast("cuda", torch.bfloat16) if halved else nullcontext():
+            maps = self.convolutions(images)
+        pooled = maps.flatten(1) if self._flatten else maps.amax(dim=(2, 3))
+        return self.trunk(pooled.float()).unflatten(0, frames.shape[:-3])
 
 
 def random_shifts(frames: Tensor) -> Tensor:

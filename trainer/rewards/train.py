@@ -8,14 +8,15 @@ import torch
 
 from data_cards.errors import PrefkitError
 from data_cards.names import DEFAULT_LABELS, label_config
-from data_cards.plugins import load_callable
 from data_cards.reader import Dataset
-from data_cards.records import Pair
+from data_cards.records import Episode, Pair
+from trainer.gpu import data_device
 from trainer.loop import Loop, Phase, save_tensors, seeded
+from trainer.plugins import own_loss
 from trainer.rewards import losses
 from trainer.rewards.accuracy import accuracy, unscored_tasks
-from trainer.rewards.batches import PairSampler, is_explained, random_directions, shuffle_reasons
-from trainer.rewards.frames import Frames
+from trainer.rewards.batches import PairSampler, batch_loss, is_explained, random_directions, shuffle_reasons
+from trainer.rewards.frames import Frames, ResidentFrames, seen_rows
 from trainer.rewards.inputs import choose_inputs, frame_size, observation_columns
 from trainer.rewards.model import Encoder, RewardModel, RewardSpec
 from trainer.rewards.settings import (
@@ -30,7 +31,7 @@ from trainer.rewards.settings import (
 from trainer.runs import WEIGHTS, Run, claim_folder, finish
 from trainer.sentences import embed_sentences
 from trainer.sources import choose_dataset, file_hashes, training_pairs, training_tasks
-from trainer.steps import Steps
+from trainer.steps import Steps, held_bytes
 
 _MAKE = "pref-gen metaworld --reasons softmax"
 _MAKE_PIXELS = "pref-gen maniskill --tasks pick,push --swap-colors"
@@ -48,7 +49,7 @@ def train_reward(settings: RewardSettings, folder: Path, device: torch.device) -
     # Tasks come first and on their own, so that θ is the same whichever reasons are embedded.
     groups = [list(instructions.values()), sorted({pair.reason or "" for pair in pairs if is_explained(pair)})]
     sentences = groups[0] + groups[1]
-    embeddings = torch.cat([embed_sentences(group, settings.language_model) for group in groups if group]).to(device)
+    embeddings = torch.cat([embed_sentences(group, settings.language_model) for group in groups if group])
     if isinstance(settings, ReasonedSettings) and settings.random_reasons and groups[1]:
         reasons = embeddings[len(instructions) :]
         reasons.copy_(random_directions(reasons, groups[1], settings.seed))
@@ -67,9 +68,8 @@ def train_reward(settings: RewardSettings, folder: Path, device: torch.device) -
         frame_size=size,
         pooling=settings.pooling,
     )
-    steps = Steps(dataset.episodes("train", tasks=tasks, arrays=spec.arrays), device)
-    inputs = spec.inputs(steps)
-    frames = None if size is None else Frames(dataset, "train", steps, size)
+    steps, frames = _hold(dataset, dataset.episodes("train", tasks=tasks, arrays=spec.arrays), pairs, size, device)
+    inputs, embeddings = spec.inputs(steps), embeddings.to(steps.device)
     with seeded(settings.seed, device):
         model = RewardModel(spec).to(device)
     model.task_embeddings.copy_(embeddings[: len(instructions)])
@@ -86,7 +86,8 @@ def train_reward(settings: RewardSettings, folder: Path, device: torch.device) -
         return Phase(
             name,
             encoder,
-            lambda: loss(sampler.sample(encoder, settings)),
+            partial(sampler.draw, settings),
+            partial(batch_loss, encoder, loss),
             settings.steps,
             settings.learning_rate,
             settings.weight_decay,
@@ -104,6 +105,19 @@ def train_reward(settings: RewardSettings, folder: Path, device: torch.device) -
         save_tensors(folder / WEIGHTS, model.state_dict())
         untrained = unscored_tasks(model, dataset, tasks)
         return finish(folder, accuracy(model.eval(), dataset, settings.eval_labels, skip=untrained))
+
+
+def _hold(
+    dataset: Dataset, episodes: list[Episode], pairs: list[Pair], size: tuple[int, int] | None, device: torch.device
+) -> tuple[Steps, Frames | ResidentFrames | None]:
+    """The training steps and their frames: on ``device`` if all of them fit, and otherwise on the host."""
+    if size is None:
+        return Steps(episodes, data_device(device, held_bytes(episodes))), None
+    rows = seen_rows(episodes, pairs)
+    steps = Steps(episodes, data_device(device, held_bytes(episodes) + len(rows) * size[0] * size[1] * 3))
+    if steps.device.type == "cpu":
+        return steps, Frames(dataset, "train", steps, size)
+    return steps, ResidentFrames(Frames(dataset, "train", steps, size, cache_bytes=0), rows, steps.device)
 
 
 def _resolve(settings: RewardSettings) -> tuple[Dataset, RewardSettings]:
@@ -172,5 +186,5 @@ def _loss(settings: RewardSettings) -> losses.RewardLoss:
         case RFPSettings():
             return partial(losses.rfp, lambda_reason=settings.lambda_reason)
         case CustomRewardSettings():
-            return load_callable(settings.loss)
+            return own_loss(settings.loss)
     return losses.bt

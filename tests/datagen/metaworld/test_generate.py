@@ -1,17 +1,8 @@
-import json
-import os
-import signal
-import subprocess
-import sys
-import time
-from pathlib import Path
-
 import numpy as np
 import pytest
 from scipy import stats
 
 from data_cards import PrefkitError, open_dataset, validate
-from data_cards.files import locked
 from datagen import MetaWorldSettings, generate_metaworld
 
 TINY = {"tasks": "reach", "episodes": 3, "eval_episodes": 2, "pairs": 3, "eval_pairs": 1}
@@ -79,29 +70,6 @@ def test_calibrated_sparse_data(tmp_path):
     segments = [s for p in dataset.pairs() for s in ((p.episode_a, p.start_a), (p.episode_b, p.start_b))]
     assert len(set(segments)) == len(segments) == 40
     assert not dataset.manifest.label_sets["regret"].dense
-
-
-def test_a_killed_run_is_finished_by_running_it_again(cli, tmp_path):
-    arguments = [*flags(TINY | {"episodes": 40}), "--workers", "1", "--out"]
-    process = subprocess.Popen([Path(sys.executable).with_name("pref-gen"), *arguments, tmp_path / "killed"])
-    while not list(tmp_path.glob("killed/.prefkit/progress/shards/*.json")):
-        assert process.poll() is None
-        time.sleep(0.01)
-    os.kill(process.pid, signal.SIGKILL)
-    process.wait()
-    with pytest.raises(PrefkitError, match="unfinished"):
-        open_dataset(tmp_path / "killed")
-    first = tmp_path / "killed/episodes/train-00000.parquet"
-    made_at = first.stat().st_mtime_ns
-    assert "Resuming" in cli("pref-gen", *arguments, "killed").stderr
-    assert first.stat().st_mtime_ns == made_at
-    whole = json.loads(cli("pref-gen", *arguments, "whole", "--json").stdout)
-    assert checksums(open_dataset(tmp_path / "killed")) == checksums(open_dataset(tmp_path / whole["path"]))
-
-
-def test_a_second_command_on_the_same_folder_is_refused(cli, tmp_path):
-    with locked(tmp_path / "busy"):
-        assert "Another prefkit command" in cli("pref-gen", *flags(TINY), "--out", "busy", fails=True).stderr
 
 
 def test_a_users_policy_is_stored_with_exact_log_probs(cli, tmp_path):

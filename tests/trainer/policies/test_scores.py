@@ -117,12 +117,12 @@ def test_the_trainers_loss_matches_one_computed_from_the_stored_rows(metaworld_d
         return 0.05 * 2 * 0.4**2 * total
 
     torch.manual_seed(0)
-    batch = [pairs[index] for index in preferences.choose(6)]
+    batch = [pairs[index] for index in torch.randint(len(pairs), (6,))]
     sides = [((score(p.episode_a, p.start_a), p.score_a), (score(p.episode_b, p.start_b), p.score_b)) for p in batch]
     compared = itertools.combinations(itertools.chain(*sides), 2) if dense else sides
     expected = np.mean([literal_loss(a[0], b[0], (np.sign(a[1] - b[1]) + 1) / 2, 0.6) for a, b in compared])
     torch.manual_seed(0)
-    assert phase.loss().item() == pytest.approx(expected, rel=1e-4)
+    assert phase.loss(*phase.draw()).item() == pytest.approx(expected, rel=1e-4)
 
 
 def test_iql_losses_match_their_formulas():

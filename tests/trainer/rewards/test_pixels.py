@@ -6,14 +6,12 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from filelock import FileLock
 from hypothesis import given
 from hypothesis import strategies as st
 
 import trainer
 from data_cards.errors import PrefkitError
 from data_cards.video import decode_video
-from datagen import ManiSkillSettings, generate_maniskill
 from trainer.rewards import frames as frames_module
 from trainer.rewards.batches import random_directions
 from trainer.rewards.frames import Frames, framed_rows
@@ -21,16 +19,6 @@ from trainer.rewards.pixels import random_shifts
 from trainer.steps import Steps
 
 QUICK = {"steps": 2, "batch_size": 2, "hidden_size": 32, "tasks": "pick"}
-
-
-@pytest.fixture(scope="module")
-def maniskill_data(shared_folder):
-    """The dataset of the generator's own tests, made once for both."""
-    settings = ManiSkillSettings(
-        tasks="pick,push", swap_colors=True, pairs=2, eval_pairs=2, confound=0.5, image_size=64
-    )
-    with FileLock(shared_folder / "maniskill.lock"):
-        return generate_maniskill(settings, shared_folder / "maniskill", workers=1)
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +93,7 @@ def test_frames_are_the_videos_and_the_cache_keeps_to_its_size(maniskill_data):
     rows = torch.randint(len(expected), (10, 3), generator=torch.Generator().manual_seed(0))
     for _ in range(2):
         np.testing.assert_array_equal(frames[rows], expected[rows])
-    assert 0 < sum(kept.nbytes for kept in frames._cache.values()) <= 300_000
+    assert 0 < sum(kept.nbytes for kept in frames._cache.frames.values()) <= 300_000
 
 
 @given(st.lists(st.integers(1, 90), min_size=1, max_size=4), st.integers(0, 9))

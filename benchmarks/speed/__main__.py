@@ -1,0 +1,120 @@
+"""prefkit beside what a user would run instead. Use an otherwise idle Linux machine.
+
+    python benchmarks/speed [CASE ...]
+
+The two sides of a case run in turn, each in a new process that is held to the same cores.
+"""
+
+import argparse
+import importlib
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import psutil
+
+RESULTS = Path(__file__).resolve().parent.parent / "results" / "speed.json"
+
+
+@dataclass(frozen=True)
+class Case:
+    """Each side is ``module.function`` and its arguments. It returns its ``seconds`` for a unit, and other facts."""
+
+    work: str
+    baseline: tuple[Any, ...] | None
+    ours: tuple[Any, ...]
+    cores: int = 1
+    repeats: int = 3
+
+
+CASES = {
+    "frames": Case("A ManiSkill episode with 128 px frames", ("cubes.stock", "rgb"), ("cubes.ours", "rgb"), repeats=1),
+    "state": Case("A ManiSkill episode, state only", ("cubes.stock", "none"), ("cubes.ours", "none"), repeats=1),
+    "steps": Case("A Meta-World step", ("rollouts.plain",), ("rollouts.ours",)),
+    "workers": Case("A dataset, by 2 workers", ("commands.workers", 1), ("commands.workers", 2), cores=2, repeats=1),
+    "updates": Case("A ReCouPLe update", ("updates.plain",), ("updates.ours", True), repeats=1),
+    "updates-float32": Case("The same without bfloat16", ("updates.plain",), ("updates.ours", False), repeats=1),
+    "opening": Case("Opening 12,000 pairs", ("opening.by_rows",), ("opening.ours",), repeats=1),
+    "help": Case("The slower `--help`", None, ("commands.help_screens",), repeats=1),
+}
+LONG_CASES = {
+    f"scale-{simulator}": Case(
+        f"Ten times the episodes and pairs, {name}",
+        ("commands.scaled", simulator, 1),
+        ("commands.scaled", simulator, 10),
+        cores=2,
+        repeats=1,
+    )
+    for simulator, name in (("maniskill", "ManiSkill"), ("metaworld", "Meta-World"))
+}
+
+
+def run_side(side: tuple[Any, ...], cores: int, work: Path) -> dict[str, float]:
+    """Its facts, and the peak of the memory that all its processes held together."""
+    report = work / "side.json"
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(cores))
+    with (work / "side.log").open("w") as log:
+        command = [sys.executable, Path(__file__).resolve(), "--side", json.dumps([cores, *side])]
+        child, peak = psutil.Popen(command, cwd=work, env=os.environ | threads, stdout=log, stderr=log), 0
+        while child.poll() is None:
+            try:
+                peak = max(peak, sum(process.memory_info().rss for process in [child, *child.children(True)]))
+            except psutil.Error:
+                continue
+            time.sleep(0.2)
+    if child.returncode:
+        sys.exit(f"{side[0]} failed:\n{(work / 'side.log').read_text()[-2000:]}")
+    return json.loads(report.read_text()) | {"peak_mb": round(peak / 1e6)}
+
+
+def be_side(cores: int, name: str, *arguments: Any) -> None:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    module, function = name.split(".")
+    facts = getattr(importlib.import_module(module), function)(*arguments)
+    Path("side.json").write_text(json.dumps({key: float(f"{value:.4g}") for key, value in facts.items()}))
+
+
+def measure(case: Case, work: Path) -> dict[str, Any]:
+    sides = {name: side for name, side in (("baseline", case.baseline), ("prefkit", case.ours)) if side}
+    turns = [{name: run_side(side, case.cores, work) for name, side in sides.items()} for _ in range(case.repeats)]
+    middle = {name: {key: median(turn[name][key] for turn in turns) for key in turns[0][name]} for name in sides}
+    named = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    return {"work": case.work, "processor": named[1] if named else platform.machine(), **middle}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", help=f"[default: {' '.join(CASES)}] Also: {' '.join(LONG_CASES)}")
+    parser.add_argument("--work", type=Path, default=Path("runs/bench"), help="the folder for datasets")
+    parser.add_argument("--save", action="store_true", help="keep the figures in benchmarks/results/speed.json")
+    parser.add_argument("--side", type=json.loads, help=argparse.SUPPRESS)
+    given, known = parser.parse_args(), CASES | LONG_CASES
+    if given.side:
+        return be_side(*given.side)
+    for name in set(given.cases) - set(known):
+        parser.error(f"unknown case {name}; choose from {', '.join(known)}")
+    given.work.mkdir(parents=True, exist_ok=True)
+    for name in given.cases or CASES:
+        if name.startswith(("updates", "opening")):
+            generate = [Path(sys.executable).with_name("pref-gen"), "metaworld", "--reasons", "softmax"]
+            subprocess.run(generate, cwd=given.work, check=True, capture_output=True)
+        result = measure(known[name], given.work.resolve())
+        ours, theirs = result["prefkit"], result.get("baseline")
+        print(f"{name}: {result['work']}" + (f": {theirs['seconds'] / ours['seconds']:.2f}x" if theirs else ""))
+        print("".join(f"  {side}: {result[side]}\n" for side in ("baseline", "prefkit") if side in result), flush=True)
+        if given.save:
+            saved = (json.loads(RESULTS.read_text()) if RESULTS.exists() else {}) | {name: result}
+            RESULTS.write_text(json.dumps({key: saved[key] for key in known if key in saved}, indent=1) + "\n")
+    return None
+
+
+if __name__ == "__main__":
+    main()

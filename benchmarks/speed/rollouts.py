@@ -1,0 +1,45 @@
+"""Expert steps on the four tasks that have reward terms, resets included."""
+
+import time
+import warnings
+
+import gymnasium
+from metaworld.policies import ENV_POLICY_MAP
+
+from data_cards.shards import encode_episodes
+from datagen.metaworld.behavior import mixed_policies
+from datagen.metaworld.env import MetaWorldEnv
+from datagen.metaworld.reward_terms import TERM_NAMES
+from datagen.metaworld.rollout import record_episode
+
+EPISODES, LENGTH = 5, 250
+STEPS = len(TERM_NAMES) * EPISODES * LENGTH
+
+
+def plain() -> dict[str, float]:
+    """Meta-World's environment without its wrappers, and nothing kept."""
+    warnings.simplefilter("ignore")
+    seconds = 0.0
+    for task in TERM_NAMES:
+        wrapped = gymnasium.make("Meta-World/MT1", env_name=f"{task}-v3", seed=0)
+        wrapped.reset()
+        env, expert = wrapped.unwrapped, ENV_POLICY_MAP[f"{task}-v3"]()
+        began = time.perf_counter()
+        for _ in range(EPISODES):
+            observation, _ = env.reset()
+            for _ in range(LENGTH):
+                observation = env.step(expert.get_action(observation))[0]
+        seconds += time.perf_counter() - began
+    return {"seconds": seconds / STEPS}
+
+
+def ours() -> dict[str, float]:
+    """With noise, reward terms, log-probs and Parquet. Values are further rollouts, and are left out."""
+    seconds = 0.0
+    for task in TERM_NAMES:
+        env, expert = MetaWorldEnv(task), mixed_policies(task, 0)[0]
+        encode_episodes("train", 0, [record_episode(env, expert, 0, 1)])
+        began = time.perf_counter()
+        encode_episodes("train", 0, [record_episode(env, expert, seed, LENGTH) for seed in range(EPISODES)])
+        seconds += time.perf_counter() - began
+    return {"seconds": seconds / STEPS}

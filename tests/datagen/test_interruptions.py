@@ -1,0 +1,112 @@
+"""Generation that is stopped in any way, and run again, gives the files of an undisturbed run."""
+
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from data_cards import PrefkitError, open_dataset, validate
+
+FLAGS = "metaworld --tasks reach --episodes 90 --eval-episodes 4 --pairs 40 --eval-pairs 4 --workers 2"
+FLAGS += " --episode-length 4 --segment-length 4"
+
+
+def start(folder):
+    command = [Path(sys.executable).with_name("pref-gen"), *FLAGS.split(), "--out", folder]
+    marked = os.environ | {"GENERATING": str(folder)}
+    return subprocess.Popen(command, env=marked, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)
+
+
+def survivors(folder):
+    marked = [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get("GENERATING") == str(folder)]
+    return [process for process in psutil.wait_procs(marked, timeout=3)[1] if process.status() != psutil.STATUS_ZOMBIE]
+
+
+def finished_shards(folder):
+    """When each finished shard was written."""
+    records = [json.loads(path.read_text()) for path in folder.glob(".prefkit/progress/shards/*.json")]
+    return {path: (folder / path).stat().st_mtime_ns for record in records for path in record["files"]}
+
+
+def wait_for_a_shard(process, folder):
+    while not finished_shards(folder):
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.01)
+
+
+def finish(folder, kept, whole):
+    process = start(folder)
+    message = process.communicate()[1]
+    assert process.returncode == 0, message
+    assert open_dataset(folder).manifest == whole.manifest
+    assert validate(open_dataset(folder)) == []
+    assert {path: (folder / path).stat().st_mtime_ns for path in kept} == kept
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    folder, began = tmp_path_factory.mktemp("whole"), time.monotonic()
+    start(folder).communicate()
+    return open_dataset(folder), time.monotonic() - began
+
+
+def test_sigkill_at_20_random_moments(undisturbed, tmp_path):
+    (whole, seconds), folder, kept = undisturbed, tmp_path / "data", {}
+    moments, kills = random.Random(0), 0
+    while kills < 20:
+        process = start(folder)
+        try:
+            message = process.communicate(timeout=moments.uniform(0, seconds * (1 - len(kept) / 12)))[1]
+            assert process.returncode == 0, message
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+            kills += 1
+            assert survivors(folder) == []
+            process.communicate()
+        kept = finished_shards(folder) | kept
+        if (folder / "manifest.json").exists() or kills == 20:
+            finish(folder, kept, whole)
+            shutil.rmtree(folder)
+            kept = {}
+
+
+def test_ctrl_c_then_a_full_disk(undisturbed, tmp_path):
+    process = start(tmp_path)
+    wait_for_a_shard(process, tmp_path)
+    process.send_signal(signal.SIGINT)
+    assert "Traceback" not in process.communicate()[1]
+    assert process.returncode != 0
+    assert survivors(tmp_path) == []
+    with pytest.raises(PrefkitError, match="unfinished"):
+        open_dataset(tmp_path)
+
+    full = tmp_path / "episodes/.validation-00000.parquet.partial"
+    full.symlink_to("/dev/full")
+    process = start(tmp_path)
+    assert "No space left on device. Finished files are kept" in process.communicate()[1]
+    assert process.returncode == 1
+    assert survivors(tmp_path) == []
+    full.unlink()
+    finish(tmp_path, finished_shards(tmp_path), undisturbed[0])
+
+
+def test_a_second_command_then_a_killed_worker(undisturbed, tmp_path):
+    process = start(tmp_path)
+    wait_for_a_shard(process, tmp_path)
+    workers = psutil.Process(process.pid).children()
+    for worker in workers:
+        worker.suspend()
+    assert "Another prefkit command is writing" in start(tmp_path).communicate()[1]
+    workers[0].kill()
+    assert f"(pid {workers[0].pid}) was killed by SIGKILL on " in process.communicate()[1]
+    assert survivors(tmp_path) == []
+    finish(tmp_path, finished_shards(tmp_path), undisturbed[0])

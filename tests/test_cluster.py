@@ -1,0 +1,89 @@
+"""A real Ray cluster of two nodes, on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import trainer
+from data_cards import PrefkitError, open_dataset
+from datagen import MetaWorldSettings, generate_metaworld
+from datagen.cluster import _work
+from datagen.executors import choose_pool
+
+SETTINGS = MetaWorldSettings(
+    tasks="reach", episodes=108, eval_episodes=4, pairs=40, eval_pairs=4, episode_length=4, segment_length=4
+)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # On any system, this keeps Ray to loopback.
+        from ray.cluster_utils import Cluster
+
+        node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100_000_000}
+        watchful = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
+        nodes = Cluster()
+        try:
+            nodes.add_node(**node, include_dashboard=False, _system_config=watchful)
+            nodes.add_node(**node)
+            yield nodes
+        finally:
+            nodes.shutdown()
+
+
+def at_work(node):
+    import psutil
+
+    raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
+    return any("ray::_work" in " ".join(child.cmdline()) for child in raylet.children(recursive=True))
+
+
+def test_a_node_that_dies_midway_changes_no_row(cluster, tmp_path):
+    program, *words = SETTINGS.command("pref-gen metaworld").split()
+    command = [Path(sys.executable).with_name(program), *words, "--executor", "ray", "--address", cluster.address]
+    process = subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)
+    (doomed,) = cluster.worker_nodes
+    while not (any(tmp_path.glob("data/metaworld/episodes/*.parquet")) and at_work(doomed)):
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.01)
+    cluster.remove_node(doomed, allow_graceful=False)
+    assert not (tmp_path / "data/metaworld/manifest.json").exists()
+    message = process.communicate(timeout=300)[1]
+    assert process.returncode == 0, message
+    local = generate_metaworld(SETTINGS, tmp_path / "local", workers=1)
+    assert open_dataset(tmp_path / "data/metaworld").manifest == local.manifest
+
+
+def test_a_tables_runs_on_the_cluster_are_those_of_this_machine(cluster, tmp_path):
+    chosen = {"quick": True, "rows": ["ReCouPLe-IC"], "workers": 1, "device": "cpu"}
+    spread = trainer.reproduce("recouple-3", tmp_path / "ray", executor="ray", address=cluster.address, **chosen)
+    assert spread == trainer.reproduce("recouple-3", tmp_path / "local", **chosen)
+    (theirs,), (ours,) = (list(tmp_path.glob(f"{name}/quick/runs/*")) for name in ("ray", "local"))
+    assert (theirs / "model.safetensors").read_bytes() == (ours / "model.safetensors").read_bytes()
+    assert trainer.evaluate_reward(theirs) == trainer.open_run(ours).metrics
+
+
+def test_a_node_with_other_versions_is_refused():
+    status, message = _work({"numpy": "0.1"}, os.getpid)
+    assert status == "refused"
+    assert "and here it is 0.1" in message
+
+
+def test_a_cluster_that_is_not_there_is_named_before_anything_is_written(tmp_path, monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        closed = f"127.0.0.1:{silent.getsockname()[1]}"
+        for address, message in ((closed, "No Ray cluster answers"), (None, "--address"), ("head", "HOST:PORT")):
+            with pytest.raises(PrefkitError, match=message):
+                generate_metaworld(SETTINGS, tmp_path / "data", executor="ray", address=address)
+    assert not (tmp_path / "data").exists()
+    with pytest.raises(PrefkitError, match="Add --executor ray"):
+        choose_pool("local", closed, None)

@@ -1,0 +1,204 @@
+"""What the GPU path needs of every method, checked without a GPU: placement, no host syncs, and no graph breaks.
+
+Meta tensors stand in for the device's. They have no values, so whatever would wait for one raises.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import trainer
+from trainer import gpu, loop
+from trainer.policies import train as policies
+from trainer.rewards import train as rewards
+from trainer.rewards.frames import Frames, ResidentFrames, framed_rows, seen_rows
+from trainer.steps import Steps
+
+CPU, META, aten = torch.device("cpu"), torch.device("meta"), torch.ops.aten
+REWARD = {"steps": 2, "batch_size": 16, "hidden_size": 8}
+POLICY = {"steps": 2, "cloning_steps": 2, "batch_size": 4, "hidden_size": 8, "eval_episodes": 0, "tasks": "push-wall"}
+METHODS = {
+    "ic": trainer.ReCouPLeSettings(**REWARD, segment_samples=0),
+    "ec": trainer.ReCouPLeSettings(**REWARD, variant="ec"),
+    "rfp": trainer.RFPSettings(**REWARD),
+    "pixels": trainer.BTSettings(**REWARD, tasks="pick"),
+    "ppl": trainer.PPLSettings(**POLICY),
+    "cpl": trainer.CPLSettings(**POLICY, comparisons="sparse", likelihood="squared"),
+    "sft": trainer.SFTSettings(**POLICY),
+    "piql": trainer.PIQLSettings(**POLICY, reward_steps=2),
+}
+
+
+class Device(TorchDispatchMode):
+    """Refuses what a GPU would: an operation on tensors of two devices. ``stepping`` adds what would stall one."""
+
+    stepping = streaming = False
+
+    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        tensors = [leaf for leaf in tree_leaves((arguments, keywords)) if isinstance(leaf, torch.Tensor)]
+        devices = {tensor.device for tensor in tensors if tensor.dim() or self.stepping}
+        if self.stepping and not self.streaming:
+            assert CPU not in devices, f"{function} reads the host inside a step"
+        elif function not in (aten.copy_.default, aten.index.Tensor, aten.index_put_.default):
+            assert len(devices) < 2, f"{function} mixes devices"
+        if not self.stepping and devices | {tensor.device for tensor in tensors} == {META}:
+            # Setting up may read values. Any will do.
+            if function is aten._local_scalar_dense.default:
+                return torch.ones((), dtype=tensors[0].dtype).item()
+            if function is aten._to_copy.default and keywords.get("device") == CPU:
+                return torch.ones(tensors[0].shape, dtype=tensors[0].dtype)
+            with torch.fx.experimental._config.patch(meta_nonzero_assume_all_nonzero=True):
+                return function(*arguments, **keywords or {})
+        return function(*arguments, **keywords or {})
+
+
+class TrainedError(Exception):
+    pass
+
+
+@pytest.fixture
+def each_phase(request, tmp_path, monkeypatch):
+    """Starts a real run on a device, and hands each of its phases to a function in place of training it."""
+
+    def run(method, device, visit):
+        data = request.getfixturevalue("maniskill_data" if method == "pixels" else "metaworld_data")
+        names = []
+
+        def stop(self):
+            raise TrainedError
+
+        monkeypatch.setattr(loop.Loop, "fit", lambda self, phase: (names.append(phase.name), visit(phase)))
+        monkeypatch.setattr(loop.Loop, "close", stop)
+        settings = METHODS[method].model_copy(update={"data": str(data.root)})
+        train = policies.train_policy if hasattr(settings, "cloning_steps") else rewards.train_reward
+        with suppress(TrainedError):
+            train(settings, tmp_path / "run", device)
+        assert settings.method in names[-1]
+
+    return run
+
+
+@pytest.fixture
+def device(monkeypatch, metaworld_data, maniskill_data):
+    rewards.embed_sentences(["loaded before the mode is on"], "google-t5/t5-small")
+    monkeypatch.setattr("torch.optim.adam._device_dtype_check_for_fused", lambda *arguments, **keywords: None)
+    with Device() as mode:
+        yield mode
+
+
+def step_on(device, phase):
+    optimizer, phase = loop.new_optimizer(phase), loop.on_device(phase, META)
+    assert optimizer.defaults["fused"]
+    phase.module.train()
+    device.stepping = True
+    loss = loop.train_step(phase, optimizer, 0)
+    device.stepping = False
+    return loss
+
+
+@pytest.mark.parametrize("streaming", [False, True], ids=["resident", "streamed"])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_step_stays_on_the_device_and_never_waits_for_it(method, streaming, device, each_phase, monkeypatch):
+    device.streaming = streaming
+    for module in (rewards, policies) if streaming else ():
+        monkeypatch.setattr(module, "data_device", lambda device, size: CPU)
+
+    def visit(phase):
+        assert {tensor.device for tensor in phase.draw()} == {CPU if streaming else META}
+        loss = step_on(device, phase)
+        assert (loss.device, loss.dtype, loss.shape) == (META, torch.float32, ())
+
+    each_phase(method, META, visit)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda loss: loss * loss.item(), "meta"),
+        (lambda loss: loss[None][loss[None] > 0].sum(), "nonzero"),
+        (lambda loss: loss * torch.rand(1).to(META).sum(), "reads the host"),
+    ],
+)
+def test_that_check_sees_a_sync_and_a_tensor_of_the_host(fault, message, device, each_phase):
+    with pytest.raises((AssertionError, RuntimeError, NotImplementedError), match=message):
+        each_phase("rfp", META, lambda phase: step_on(device, replace(phase, loss=lambda *b: fault(phase.loss(*b)))))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_each_loss_is_one_graph_with_the_plain_losss_gradients(method, each_phase, monkeypatch, capsys):
+    monkeypatch.setattr(gpu, "COMPILE_OPTIONS", {"fullgraph": True, "backend": "aot_eager"})
+    torch.compiler.reset()
+
+    def gradients(phase, loss, batch):
+        torch.manual_seed(0)
+        phase.module.zero_grad()
+        (value := loss(*batch)).backward()
+        return value, [parameter.grad for parameter in phase.module.parameters()]
+
+    def visit(phase):
+        if "cloning" in phase.name and method != "sft":
+            return
+        phase.module.train()
+        graph, batch = gpu.compiled(phase.loss, phase.draw(), phase.module), phase.draw()
+        assert graph is not phase.loss, capsys.readouterr().err
+        with torch.compiler.set_stance("fail_on_recompile"):
+            torch.testing.assert_close(gradients(phase, graph, batch), gradients(phase, phase.loss, batch))
+
+    each_phase(method, CPU, visit)
+
+
+def test_a_loss_that_cannot_be_compiled_is_used_as_it_is(monkeypatch, capsys):
+    def broken(graph, example):
+        raise OSError("no C compiler")
+
+    monkeypatch.setattr(gpu, "COMPILE_OPTIONS", {"backend": broken})
+    module = torch.nn.Linear(2, 1)
+
+    def loss(inputs):
+        return module(inputs).sum()
+
+    assert gpu.compiled(loss, (torch.ones(2),), module) is loss
+    assert "goes on without it" in capsys.readouterr().err
+
+
+def test_data_that_would_crowd_the_gpu_stays_on_the_host(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (1000, 8000))
+    assert [gpu.data_device(torch.device("cuda"), size).type for size in (400, 600)] == ["cuda", "cpu"]
+
+
+def test_resident_frames_are_the_decoded_ones(maniskill_data):
+    steps, pairs = Steps(maniskill_data.episodes(), CPU), maniskill_data.pairs()
+    frames = Frames(maniskill_data, "train", steps, (64, 64))
+    resident = ResidentFrames(frames, seen_rows(steps.episodes, pairs), CPU)
+    for samples in (0, 2):
+        rows, _ = framed_rows(*steps.segments(pairs), 64, samples)
+        assert torch.equal(resident[rows], frames[rows])
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("streaming", [False, True], ids=["resident", "streamed"])
+@pytest.mark.parametrize("method", METHODS)
+def test_on_a_gpu_steps_are_compiled_and_never_wait(method, streaming, each_phase, monkeypatch, capsys):
+    cuda = torch.device("cuda")
+    monkeypatch.setattr(gpu, "COMPILED_STEPS", 0)
+    monkeypatch.setattr(gpu, "_DATA_SHARE", 0 if streaming else 0.5)
+    torch.compiler.reset()
+
+    def visit(phase):
+        phase.module.train()
+        optimizer, phase = loop.new_optimizer(phase), loop.on_device(phase, cuda)
+        losses = [loop.train_step(phase, optimizer, 0) for _ in range(4)]  # Graphs are recorded in the first steps.
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            losses += [loop.train_step(phase, optimizer, 0) for _ in range(4)]
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        assert torch.stack(losses).isfinite().all()
+        assert torch.stack(losses).unique().numel() > 1
+
+    each_phase(method, cuda, visit)
+    assert "torch.compile failed" not in capsys.readouterr().err

@@ -1,0 +1,123 @@
+import json
+import shlex
+
+import numpy as np
+import pytest
+
+import trainer
+from data_cards import PrefkitError, open_dataset
+from trainer import loop
+from trainer.reproduction.report import markdown_table
+from trainer.reproduction.run import TABLES
+from trainer.sharing import sharing
+
+HINGE = """
+def loss(batch):
+    rewards = batch.along(batch.task)
+    return (1 - (2 * batch.label - 1) * (rewards[:, 0] - rewards[:, 1])).relu().mean()
+"""
+
+
+def weights(folder):
+    return (folder / "model.safetensors").read_bytes()
+
+
+def test_a_table_with_a_users_loss_resumes_and_its_commands_give_its_figures(cli, tmp_path):
+    (tmp_path / "my_hinge.py").write_text(HINGE)
+    flags = ["reproduce", "recouple-3", "--quick", "--seeds", 2, "--workers", 1, "--loss", "my_hinge:loss"]
+    report = json.loads(cli("pref-train", *flags, "--row", "bt", "--row", "my_", "--json").stdout)
+    root = tmp_path / "runs/reproduce/quick"
+    assert report == json.loads((root / "recouple-3.json").read_text())
+    assert ([run["row"] for run in report["runs"]], report["missing_runs"]) == (["BT"] * 2 + ["my_hinge:loss"] * 2, 10)
+    assert "10 of the table's runs have not been made" in (root / "recouple-3.md").read_text()
+    assert (root / "recouple-3.png").read_bytes().startswith(b"\x89PNG")
+
+    metrics = [trainer.open_run(run).metrics["accuracy"] for run in root.glob("runs/transfer-bt-*")]
+    values = [accuracy["validation"]["push-wall"] for accuracy in metrics]
+    (cell,) = [cell for cell in report["cells"] if (cell["row"], cell["column"]) == ("BT", "push-wall")]
+    assert (cell["mean"], cell["spread"]) == pytest.approx((np.mean(values), np.std(values, ddof=1)), abs=1e-5)
+    assert (cell["seeds"], cell["paper"]) == ([0, 1], 0.786)
+    assert f"{np.mean(values):.3f} ± {np.std(values, ddof=1):.3f} (0.786) |  |\n" in markdown_table(report)
+
+    program, *words = shlex.split(report["runs"][1]["command"].replace("data/", f"{root}/data/"))
+    cli(program, *words, "--out", "typed")
+    assert weights(tmp_path / "typed") == weights(next(root.glob("runs/transfer-bt-1-*")))
+
+    written = {path: path.stat().st_mtime_ns for path in root.glob("runs/*/model.safetensors")}
+    (tmp_path / "my_hinge.py").write_text(HINGE.replace("1 - (", "20 - ("))
+    assert "| BT |" in cli("pref-train", *flags, "--row", "bt", "--row", "my_").stdout
+    assert {path: path.stat().st_mtime_ns for path in written} == written
+    assert len(list(root.glob("runs/transfer-custom-*"))) == 4
+
+
+def test_dense_and_sparse_cells_share_episodes_and_a_users_score_joins_them(tmp_path, monkeypatch):
+    (tmp_path / "my_score.py").write_text("def as_cpl(log_policy, log_behavior):\n    return log_policy\n")
+    monkeypatch.chdir(tmp_path)
+    report = trainer.reproduce("ppl", quick=True, rows=["homogeneous"], losses=["my_score:as_cpl"], workers=1)
+    assert len(report["runs"]) == 12
+    root = tmp_path / "runs/reproduce/quick"
+    (data,) = map(open_dataset, root.glob("data/*"))
+    assert data.pairs(labels="regret-dense") == data.pairs(labels="regret")[:20]
+    made = {}
+    for run in map(trainer.open_run, root.glob("runs/*")):
+        settings = run.config["settings"]
+        name = settings.get("score") or settings.get("policy_labels") or run.config["method"]
+        made[settings["comparisons"], name] = weights(run.path)
+    assert (len(made), len(set(made.values()))) == (12, 10)
+    assert made["dense", "my_score:as_cpl"] == made["dense", "cpl"]
+
+
+def test_shared_cloning_and_frames_change_no_weight(metaworld_data, maniskill_data, tmp_path, monkeypatch):
+    policy = {"data": metaworld_data.root, "steps": 5, "cloning_steps": 60, "eval_episodes": 0}
+    pixels = {"data": maniskill_data.root, "steps": 2, "batch_size": 4}
+    runs = [
+        trainer.SFTSettings(**policy),
+        trainer.PPLSettings(**policy),
+        trainer.PPLSettings(**policy, seed=1),
+        trainer.PPLSettings(**policy, hidden_size=8),
+        trainer.BTMultiSettings(**pixels),
+        trainer.BTMultiSettings(**pixels, tasks="push"),
+    ]
+    alone = [trainer.train(settings, tmp_path / f"alone-{n}") for n, settings in enumerate(runs)]
+    step, phases = loop.train_step, []
+    monkeypatch.setattr(loop, "train_step", lambda phase, *rest: (phases.append(phase.name), step(phase, *rest))[1])
+    for number, settings in enumerate(runs):
+        with sharing(settings.data):
+            run = trainer.train(settings, tmp_path / f"shared-{number}")
+        assert (weights(run.path), run.metrics) == (weights(alone[number].path), alone[number].metrics)
+    assert phases.count("push-wall cloning") == 3 * 60
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "columns"),
+    [("recouple-1", 10, 4), ("recouple-2", 8, 8), ("recouple-3", 6, 4), ("ppl", 20, 6), ("confound", 4, 4)],
+)
+def test_every_figure_of_a_paper_has_a_cell(name, rows, columns):
+    tasks = {"recouple-3": ["pick-place", "pick-place-wall", "push-wall"]}.get(name, ["pick", "push", "place", "pull"])
+    scores = dict.fromkeys(tasks, 0.0)
+    accuracy = {"validation": scores, "test_swapped": scores, "test_heldout": {"push": 0.0}}
+    cells = set()
+    for entry in TABLES[name].entries(False, []):
+        metrics = {"accuracy": accuracy, "success": {entry.data.settings.get("tasks"): 0.0}}
+        cells |= {(entry.row, column) for column in entry.figures(metrics)}
+    assert len(cells) == rows * columns
+    assert {(row, column) for row, figures in TABLES[name].paper.items() for column in figures} <= cells
+
+
+@pytest.mark.parametrize(
+    ("table", "given", "message"),
+    [
+        ("recouple3", {}, "Did you mean 'recouple-3'"),
+        ("ppl", {"seeds": 0}, "--seeds should be at least 1"),
+        ("ppl", {"rows": ["CPL"]}, "Its rows are: Homogeneous dense: SFT; "),
+        ("ppl", {"losses": ["trainer.rewards.losses:bt"]}, "A policy score takes log_policy"),
+        ("confound", {"losses": ["builtins:repr"]}, "returns a scalar tensor, but builtins:repr gave a str"),
+        ("confound", {"losses": ["absent:loss"]}, "Cannot load absent:loss"),
+        ("confound", {"device": "gpu"}, "Unknown device"),
+        ("confound", {"workers": 0}, "--workers should be at least 1"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(table, given, message, tmp_path):
+    with pytest.raises(PrefkitError, match=message):
+        trainer.reproduce(table, tmp_path / "out", **given)
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,48 @@
+"""``pref-train reproduce``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import trainer
+from data_cards.commands import Address, ExecutorFlag, JsonFlag, Workers
+from data_cards.console import notice, print_json
+
+_TABLES = "recouple-1, recouple-2, recouple-3, ppl, ppl-online or confound."
+
+
+def reproduce(
+    table: Annotated[str, typer.Argument(metavar="TABLE", help=_TABLES)],
+    out: Annotated[Path, typer.Option(help="The folder for datasets, runs and reports.")] = Path("runs/reproduce"),
+    quick: Annotated[bool, typer.Option("--quick", help="A tiny version in OUT/quick, to try the command.")] = False,
+    seeds: Annotated[int | None, typer.Option(help="How many training seeds. [default: the table's 3 or 5]")] = None,
+    row: Annotated[list[str] | None, typer.Option(help="Make only the rows that start so. Repeatable.")] = None,
+    loss: Annotated[
+        list[str] | None, typer.Option(help="Add your reward loss or policy score, as module:callable. Repeatable.")
+    ] = None,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    workers: Workers = None,
+    executor: ExecutorFlag = "local",
+    address: Address = None,
+    json: JsonFlag = False,
+) -> None:
+    """Make a paper's table: generate the data it lacks, run every method and seed, and report. It resumes."""
+    report = trainer.reproduce(
+        table,
+        out,
+        quick=quick,
+        seeds=seeds,
+        rows=row or (),
+        losses=loss or (),
+        device=device,
+        workers=workers,
+        executor=executor,
+        address=address,
+    )
+    page = out.expanduser() / ("quick" if quick else "") / f"{table}.md"
+    if json:
+        print_json(report)
+    else:
+        print(page.read_text(encoding="utf-8"), end="")
+    notice(f"Wrote {page}, with its JSON and its plot beside it.")

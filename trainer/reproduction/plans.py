@@ -1,0 +1,54 @@
+"""What a table is made of: datasets, runs, and the figures that each run gives to its row."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from trainer.settings import RunSettings
+
+GENERATOR_SEED = 1
+"""Every default was chosen on data from seed 0, so none is reported on it."""
+Metrics = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Data:
+    """A dataset, in the folder ``data/NAME``."""
+
+    name: str
+    simulator: str
+    settings: Mapping[str, Any]
+    dense_pairs: int = 0
+    """How many of its ``regret`` pairs also make the label set ``DENSE_LABELS``."""
+
+
+DENSE_LABELS = "regret-dense"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A run that is made once for each seed, and the figures that its metrics give, by column."""
+
+    row: str
+    data: Data | None
+    settings: RunSettings
+    figures: Callable[[Metrics], dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    measure: str
+    decimals: int
+    seeds: int
+    entries: Callable[[bool, Sequence[str]], Iterator[Entry]]
+    """From whether the quick version is wanted, and the users' own losses."""
+    paper: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """The published figures, by row and column."""
+    axis: str | None = None
+    """Where columns start with a number, what it measures. Such a table is plotted as lines."""
+    first_seed: int = 0
+
+
+def by_column(columns: Sequence[str], rows: Mapping[str, Sequence[float]]) -> dict[str, dict[str, float]]:
+    return {row: dict(zip(columns, figures, strict=True)) for row, figures in rows.items()}

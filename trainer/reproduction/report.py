@@ -1,0 +1,109 @@
+"""A table's JSON, and the Markdown that is made from that JSON alone."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+from data_cards.files import write_atomically
+from data_cards.manifest import MANIFEST
+from data_cards.reader import open_dataset
+from data_cards.summary import summarize
+from trainer.reproduction.plans import Table
+from trainer.reproduction.plots import plot_report
+from trainer.reproduction.trials import HARDWARE, Trial
+
+Report = Mapping[str, Any]
+
+
+def write_report(root: Path, name: str, table: Table, trials: Sequence[Trial], command: str) -> dict[str, Any]:
+    """Write ``NAME.json``, ``.md`` and ``.png`` in ``root``, from those of ``trials`` that are finished."""
+    runs, folders, versions = [], set(), defaultdict(set)
+    for trial in trials:
+        if run := trial.finished():
+            figures = {column: round(value, 6) for column, value in trial.entry.figures(run.metrics).items()}
+            made = {"command": trial.command, "hardware": (run.path / HARDWARE).read_text()}
+            runs.append({"row": trial.entry.row, "seed": trial.seed, "figures": figures} | made)
+            folders.add(trial.data)
+            for package, version in run.config["versions"].items():
+                versions[package].add(version)
+    report = {
+        "title": table.title,
+        "measure": table.measure,
+        "decimals": table.decimals,
+        "command": command,
+        "missing_runs": len(trials) - len(runs),
+        "versions": {package: sorted(found) for package, found in versions.items()},
+        "datasets": [_dataset(folder) for folder in sorted(filter(None, folders)) if (folder / MANIFEST).exists()],
+        "cells": cells(runs, table.paper),
+        "runs": runs,
+    }
+    write_atomically(root / f"{name}.json", _one_line_each(report).encode())
+    write_atomically(root / f"{name}.md", _page(report).encode())
+    write_atomically(root / f"{name}.png", plot_report(report, table.axis))
+    return report
+
+
+def cells(runs: Sequence[Report], paper: Mapping[str, Mapping[str, float]]) -> list[dict[str, Any]]:
+    """Each row and column's mean over seeds, and their sample standard deviation where there are two or more."""
+    found: dict[tuple[str, str], dict[int, float]] = defaultdict(dict)
+    for run in runs:
+        for column, value in run["figures"].items():
+            found[run["row"], column][run["seed"]] = value
+    return [
+        {
+            "row": row,
+            "column": column,
+            "mean": round(fmean(values.values()), 6),
+            "spread": round(stdev(values.values()), 6) if len(values) > 1 else None,
+            "seeds": list(values),
+            "paper": paper.get(row, {}).get(column),
+        }
+        for (row, column), values in found.items()
+    ]
+
+
+def markdown_table(report: Report) -> str:
+    """Mean ± spread, and in brackets the paper's figure."""
+    texts = {(cell["row"], cell["column"]): _cell(cell, report["decimals"]) for cell in report["cells"]}
+    rows, columns = (list(dict.fromkeys(names)) for names in zip(*texts, strict=True))
+    lines = [["", *columns], ["---"] * (len(columns) + 1)]
+    lines += [[row.replace("_", r"\_"), *(texts.get((row, column), "") for column in columns)] for row in rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _cell(cell: Report, decimals: int) -> str:
+    spread = "" if cell["spread"] is None else f" ± {cell['spread']:.{decimals}f}"
+    return f"{cell['mean']:,.{decimals}f}{spread}" + ("" if cell["paper"] is None else f" ({cell['paper']:g})")
+
+
+def _page(report: Report) -> str:
+    runs = report["runs"]
+    seeds = ", ".join(map(str, sorted({run["seed"] for run in runs})))
+    hardware = "; ".join(sorted({run["hardware"] for run in runs}))
+    notes = [f"{report['measure'].capitalize()} of the final weights, as mean ± standard deviation over seeds {seeds}."]
+    if any(cell["paper"] is not None for cell in report["cells"]):
+        notes.append("The paper's figures, in brackets, come from other data.")
+    if report["missing_runs"]:
+        notes.append(f"**{report['missing_runs']} of the table's runs have not been made.**")
+    notes.append(f"Made by `{report['command']}` on {hardware}.")
+    return f"# {report['title']}\n\n{markdown_table(report)}\n{' '.join(notes)}\n"
+
+
+def _dataset(folder: Path) -> dict[str, Any]:
+    summary = summarize(open_dataset(folder))
+    success = {row["policy"]: round(row["success"], 3) for row in summary["episodes"] if row["split"] == "train"}
+    return {"folder": f"data/{folder.name}", "command": summary["command"], "behavior_success": success}
+
+
+def _one_line_each(report: Report) -> str:
+    """JSON with a line for each cell and run, which is short enough to commit and to read."""
+
+    def text(value: Any) -> str:
+        if isinstance(value, list) and value:
+            return "[\n" + ",\n".join(f"  {text(item)}" for item in value) + "\n]"
+        return json.dumps(value, ensure_ascii=False)
+
+    return "{\n" + ",\n".join(f"{text(key)}: {text(value)}" for key, value in report.items()) + "\n}\n"

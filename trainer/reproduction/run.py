@@ -1,0 +1,115 @@
+"""Making a table: the datasets that it lacks, then the runs, then the report."""
+
+import hashlib
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from data_cards.console import notice, progress
+from data_cards.draft import edit_dataset
+from data_cards.errors import PrefkitError, unknown_name
+from data_cards.files import locked
+from data_cards.manifest import MANIFEST
+from data_cards.reader import open_dataset
+from trainer import simulation
+from trainer.devices import choose_device
+from trainer.plugins import own_loss, own_score
+from trainer.reproduction import ppl, recouple
+from trainer.reproduction.plans import DENSE_LABELS, GENERATOR_SEED, Data, Entry
+from trainer.reproduction.report import write_report
+from trainer.reproduction.trials import Trial, dataset_files, store, train_elsewhere, train_here
+
+TABLES = recouple.TABLES | ppl.TABLES
+
+
+def reproduce(
+    table: str,
+    out: str | os.PathLike[str] = "runs/reproduce",
+    *,
+    quick: bool = False,
+    seeds: int | None = None,
+    rows: Sequence[str] = (),
+    losses: Sequence[str] = (),
+    device: str = "auto",
+    workers: int | None = None,
+    executor: Literal["local", "ray"] = "local",
+    address: str | None = None,
+) -> dict[str, Any]:
+    """Make ``table`` in ``out``, or finish it, and return what its JSON file holds.
+
+    ``rows`` limits the work to the rows whose names start with one of them. Each of ``losses``, as ``module:callable``,
+    adds a method: a reward loss in a table of reward models, and a policy score in one of policies.
+    """
+    if table not in TABLES:
+        raise unknown_name("table", table, TABLES)
+    if seeds is not None and seeds < 1:
+        raise PrefkitError(f"--seeds should be at least 1, not {seeds}.")
+    rows, losses = ([given] if isinstance(given, str) else list(dict.fromkeys(given)) for given in (rows, losses))
+    for loss in losses:
+        (own_score if table in ppl.TABLES else own_loss)(loss)
+    cluster = simulation.Cluster(executor, address, workers)
+    if cluster.is_local:
+        choose_device(device)
+    plan, root = TABLES[table], Path(out).expanduser() / ("quick" if quick else "")
+    entries = list(plan.entries(quick, losses))
+    wanted = _chosen_rows(entries, rows)
+    count = seeds or (1 if quick else plan.seeds)
+    trials = [Trial(entry, plan.first_seed + number, root) for entry in entries for number in range(count)]
+    words = [table, *["--quick"] * quick, *(["--seeds", str(seeds)] if seeds else [])]
+    words += [word for loss in losses for word in ("--loss", loss)]
+    with locked(root):
+        due = [trial for trial in trials if trial.entry.row in wanted and not trial.finished()]
+        for folder, data in {trial.data: trial.entry.data for trial in due}.items():
+            if folder and data:
+                _generate(data, folder, cluster)
+        _train(due, device, cluster)
+        return write_report(root, table, plan, trials, f"pref-train reproduce {shlex.join(words)}")
+
+
+def _chosen_rows(entries: Sequence[Entry], starts: Sequence[str]) -> set[str]:
+    names = list(dict.fromkeys(entry.row for entry in entries))
+    chosen = set() if starts else set(names)
+    for start in starts:
+        folded = start.strip().casefold()
+        exact = {name for name in names if name.casefold() == folded}
+        if not (matches := exact or {name for name in names if name.casefold().startswith(folded)}):
+            raise PrefkitError(f"No row of this table starts with {start!r}. Its rows are: {'; '.join(names)}.")
+        chosen |= matches
+    return chosen
+
+
+def _generate(data: Data, folder: Path, cluster: simulation.Cluster) -> None:
+    notice(f"Dataset {folder}")
+    dataset = cluster.generate(data.simulator, {**data.settings, "seed": GENERATOR_SEED}, folder)
+    if data.dense_pairs and DENSE_LABELS not in dataset.label_sets:
+        source = dataset.manifest.label_sets["regret"]
+        info = source.model_copy(update={"dense": True, "settings": {"first_pairs_of_regret": data.dense_pairs}})
+        with edit_dataset(folder) as draft:
+            draft.add_labels(DENSE_LABELS, info, [("train", dataset.pairs("train", "regret")[: data.dense_pairs])])
+
+
+def _train(trials: Sequence[Trial], device: str, cluster: simulation.Cluster) -> None:
+    """Runs of one dataset follow each other, so that a worker can share its cloning and its frames among them."""
+    if not trials:
+        return
+    ordered = sorted(trials, key=lambda trial: str(trial.data))
+    with cluster.open_pool() as pool, progress("Training runs", len(trials)) as advance:
+        folders = {trial.data for trial in ordered if trial.data}
+        keys = {folder: hashlib.sha256((folder / MANIFEST).read_bytes()).hexdigest() for folder in folders}
+        sent = {} if pool.shares_disk else {f: pool.share(dataset_files(open_dataset(f))) for f in folders}
+        jobs = {}
+        for trial in ordered:
+            settings, key = trial.settings(device), keys[trial.data] if trial.data else ""
+            name = f"`{trial.command}`"
+            if pool.shares_disk:
+                job = simulation.job(name, train_here, trial.command, settings, trial.folder, key)
+            else:
+                files = sent[trial.data] if trial.data else {}
+                job = simulation.job(name, train_elsewhere, trial.command, settings, files, key)
+            jobs[name] = job, trial
+        for job, result in pool.run([job for job, _ in jobs.values()]):
+            if not pool.shares_disk:
+                store(jobs[job.name][1], result)
+            advance(1)

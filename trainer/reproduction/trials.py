@@ -1,0 +1,123 @@
+"""One run of a table: its folder, and the job that trains it here or on another machine."""
+
+import hashlib
+import io
+import json
+import platform
+import re
+import sys
+import tempfile
+from collections.abc import Mapping
+from contextlib import redirect_stderr
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from data_cards.errors import PrefkitError
+from data_cards.files import STATE_FOLDER, write_atomically, write_json
+from data_cards.manifest import MANIFEST
+from data_cards.plugins import load_callable
+from data_cards.reader import Dataset, open_dataset
+from trainer.devices import choose_device, has_fast_bfloat16
+from trainer.reproduction.plans import Entry
+from trainer.runs import CHECKPOINT, CONFIG, METRICS, Run, open_run
+from trainer.settings import RunSettings
+from trainer.sharing import sharing
+from trainer.training import train
+
+HARDWARE, _LOG = "hardware.txt", "log.txt"
+Files = Mapping[str, bytes]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """An entry with one seed, in the folder ``root``."""
+
+    entry: Entry
+    seed: int
+    root: Path
+
+    @property
+    def data(self) -> Path | None:
+        return None if self.entry.data is None else self.root / "data" / self.entry.data.name
+
+    @property
+    def command(self) -> str:
+        """What trains it when typed in ``root``."""
+        data = None if self.data is None else str(self.data.relative_to(self.root))
+        settings = self.entry.settings.model_copy(update={"data": data, "seed": self.seed})
+        return settings.command(f"pref-train {settings.method}")
+
+    @property
+    def folder(self) -> Path:
+        """Tables that ask for the same run share it. An edit to a user's loss makes another run."""
+        digest = hashlib.sha256(self.command.encode())
+        if own := getattr(self.entry.settings, "loss", None) or getattr(self.entry.settings, "score", None):
+            load_callable(own)
+            if source := getattr(sys.modules[own.partition(":")[0]], "__file__", None):
+                digest.update(Path(source).read_bytes())
+        source = "online" if self.entry.data is None else self.entry.data.name
+        return self.root / "runs" / f"{source}-{self.entry.settings.method}-{self.seed}-{digest.hexdigest()[:8]}"
+
+    def settings(self, device: str) -> RunSettings:
+        data = None if self.data is None else str(self.data.resolve())
+        return self.entry.settings.model_copy(update={"data": data, "seed": self.seed, "device": device})
+
+    def finished(self) -> Run | None:
+        """Its run, if that is whole. One that read other data than is now in ``root`` is an error."""
+        if not ((self.folder / HARDWARE).exists() and (self.folder / METRICS).exists()):
+            return None
+        run = open_run(self.folder)
+        if self.data is not None and (self.data / MANIFEST).exists():
+            files = open_dataset(self.data).manifest.files
+            if any(getattr(files.get(path), "sha256", None) != digest for path, digest in run.config["files"].items()):
+                raise PrefkitError(f"{self.data} has changed since {run.path} was trained. Delete that run.")
+        return run
+
+
+def train_here(command: str, settings: RunSettings, folder: Path, dataset: str) -> None:
+    """A worker's job. ``dataset`` is equal for runs whose data is."""
+    log = io.StringIO()
+    try:
+        with sharing(dataset), redirect_stderr(log):
+            train(settings, folder, resume=True)
+    except PrefkitError as error:
+        raise PrefkitError(f"`{command}` failed, and finished runs are kept. {error}") from None
+    write_atomically(folder / _LOG, log.getvalue().encode())
+    write_atomically(folder / HARDWARE, _hardware(choose_device(settings.device)).encode())
+
+
+def train_elsewhere(command: str, settings: RunSettings, data: Files, dataset: str) -> Files:
+    """The job of a worker that shares no disk with us: the dataset's files in, and the run's files out."""
+    with tempfile.TemporaryDirectory() as name:
+        root, folder = Path(name, "data"), Path(name, "run")
+        for path, content in data.items():
+            write_atomically(root / path, content)
+        train_here(command, settings.model_copy(update={"data": str(root)} if data else {}), folder, dataset)
+        kept = (path for path in folder.rglob("*") if path.is_file() and STATE_FOLDER not in path.parts)
+        return {str(path.relative_to(folder)): path.read_bytes() for path in kept}
+
+
+def dataset_files(dataset: Dataset) -> Files:
+    files = {path: dataset.read_file(path) for path in dataset.manifest.files}
+    return files | {MANIFEST: (dataset.root / MANIFEST).read_bytes()}
+
+
+def store(trial: Trial, files: Files) -> None:
+    """Write a run that was trained elsewhere, as if it had been trained here."""
+    config = json.loads(files[CONFIG])
+    config["settings"]["data"] = trial.settings("auto").data
+    (trial.folder / CHECKPOINT).unlink(missing_ok=True)
+    write_json(trial.folder / CONFIG, config)
+    for path in sorted(files.keys() - {CONFIG}, key=lambda path: (path == HARDWARE, path == METRICS)):
+        write_atomically(trial.folder / path, files[path])
+
+
+def _hardware(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    precision = "bfloat16" if has_fast_bfloat16("cpu") else "float32 only"
+    return f"{named[1] if named else platform.machine()} ({precision}), {torch.get_num_threads()} thread"
