@@ -22,6 +22,7 @@ import datagen
 import trainer
 from trainer.policies.settings import ONLINE_DEFAULTS
 from trainer.settings import RunSettings
+from trainer.sharing import sharing
 
 RESULTS = Path(__file__).resolve().parent / "results"
 SEEDS = (0, 1, 2)
@@ -79,7 +80,7 @@ def offline() -> Iterator[Cell]:
 
 
 def policy_labels() -> Iterator[Cell]:
-    for seed, task, condition in itertools.product(SEEDS[:1], ("button-press", "drawer-open"), CONDITIONS):
+    for seed, task, condition in itertools.product(SEEDS, ("button-press", "drawer-open"), CONDITIONS):
         data = benchmark_data(task, condition)
         for labels in ("regret", "policy-regret"):
             row = f"{task}, {condition}, `{labels}`"
@@ -165,7 +166,8 @@ def command(settings: RunSettings) -> str:
 def train(settings: RunSettings) -> trainer.Run:
     """Tables that ask for the same run share it. A kept run whose settings are not today's is an error."""
     name = command(settings).replace(" --labels regret", "").removeprefix("pref-train ")
-    return trainer.train(type(settings)(**_fully_given(settings)), Path("runs", slug(name)), resume=True)
+    with sharing(settings.data):
+        return trainer.train(type(settings)(**_fully_given(settings)), Path("runs", slug(name)), resume=True)
 
 
 def _fully_given(settings: RunSettings) -> dict[str, Any]:

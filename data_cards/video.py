@@ -26,9 +26,15 @@ def encode_video(frames: NDArray[np.uint8], fps: int = 20, crf: int = 18) -> byt
     with av.open(buffer, "w", format="mp4") as container:
         stream = container.add_stream("libx264", rate=fps)
         stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
-        # x264's output depends on its thread count, so fix that to keep shards reproducible.
+        # Shards must be reproducible. x264's output depends on its thread count, and unless it is told to be
+        # cpu-independent, its AVX-512 rate control depends on what the heap held before.
         stream.codec_context.thread_count = 1
-        stream.options = {"crf": str(crf), "preset": "veryfast", "tune": "fastdecode"}
+        stream.options = {
+            "crf": str(crf),
+            "preset": "veryfast",
+            "tune": "fastdecode",
+            "x264-params": "cpu-independent=1",
+        }
         converter = VideoReformatter()
         for index, pixels in enumerate(frames):
             rgb = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")

@@ -79,3 +79,24 @@ def cli(tmp_path):
         return result
 
     return run
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """As ``cli``, but in this process, which saves its imports. It must succeed, and gives what it printed."""
+    import datagen.cli
+    import trainer.cli
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(program, *arguments):
+        monkeypatch.setattr(sys, "argv", [program, *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ending:
+            {"pref-gen": datagen.cli.main, "pref-train": trainer.cli.main}[program]()
+        printed = capsys.readouterr()
+        assert not ending.value.code, f"{sys.argv}: {printed.err}"
+        return printed.out
+
+    return run

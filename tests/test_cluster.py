@@ -62,12 +62,13 @@ def test_a_node_that_dies_midway_changes_no_row(cluster, tmp_path):
 
 
 def test_a_tables_runs_on_the_cluster_are_those_of_this_machine(cluster, tmp_path):
-    chosen = {"quick": True, "rows": ["ReCouPLe-IC"], "workers": 1, "device": "cpu"}
-    spread = trainer.reproduce("recouple-3", tmp_path / "ray", executor="ray", address=cluster.address, **chosen)
-    assert spread == trainer.reproduce("recouple-3", tmp_path / "local", **chosen)
-    (theirs,), (ours,) = (list(tmp_path.glob(f"{name}/quick/runs/*")) for name in ("ray", "local"))
-    assert (theirs / "model.safetensors").read_bytes() == (ours / "model.safetensors").read_bytes()
-    assert trainer.evaluate_reward(theirs) == trainer.open_run(ours).metrics
+    where = {"executor": "ray", "address": cluster.address, "device": "cpu"}
+    report = trainer.reproduce("ppl", tmp_path, quick=True, rows=["Homogeneous sparse: CPL"], **where)
+    (theirs,) = map(trainer.open_run, tmp_path.glob("quick/runs/*"))
+    assert theirs.config["settings"]["data"] == str(tmp_path / "quick/data/drawer-open-homogeneous")
+    ours = trainer.train(trainer.CPLSettings(**theirs.config["settings"]), tmp_path / "local")
+    assert (theirs.path / "model.safetensors").read_bytes() == (ours.path / "model.safetensors").read_bytes()
+    assert [cell["mean"] for cell in report["cells"]] == [100 * ours.metrics["success"]["drawer-open"]]
 
 
 def test_a_node_with_other_versions_is_refused():

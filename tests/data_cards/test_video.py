@@ -1,4 +1,7 @@
 import io
+import os
+import subprocess
+import sys
 
 import av
 import numpy as np
@@ -21,6 +24,17 @@ def test_each_frame_comes_back_in_its_place_and_colour():
     errors = np.abs(decoded[:, None].astype(float) - frames[None]).mean(axis=(2, 3, 4))
     assert errors.argmin(axis=1).tolist() == list(range(len(frames)))
     assert errors.diagonal().max() < 3
+
+
+def test_the_same_frames_give_the_same_bytes_whatever_new_memory_holds(tmp_path):
+    frames = np.random.default_rng(0).integers(256, size=(1, 6, 6, 3), dtype=np.uint8)
+    frames = frames.repeat(70, 0).repeat(8, 1).repeat(8, 2)
+    for step, frame in enumerate(frames):
+        frame[step // 2 : step // 2 + 12, step // 3 : step // 3 + 14] = (220, 20, 20)
+    np.save(tmp_path / "frames.npy", frames)
+    script = "import numpy, data_cards.video as video; print(video.encode_video(numpy.load('frames.npy')))"
+    fillings = [os.environ | {"MALLOC_PERTURB_": str(byte)} for byte in (1, 128, 255)]  # A setting of glibc's.
+    assert len({subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=e) for e in fillings}) == 1
 
 
 def test_chosen_steps_come_in_the_order_asked():

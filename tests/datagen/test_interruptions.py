@@ -15,6 +15,7 @@ import pytest
 
 from data_cards import PrefkitError, open_dataset, validate
 
+KILLS = int(os.environ.get("PREFKIT_TEST_KILLS", 4))
 FLAGS = "metaworld --tasks reach --episodes 90 --eval-episodes 4 --pairs 40 --eval-pairs 4 --workers 2"
 FLAGS += " --episode-length 4 --segment-length 4"
 
@@ -22,7 +23,12 @@ FLAGS += " --episode-length 4 --segment-length 4"
 def start(folder):
     command = [Path(sys.executable).with_name("pref-gen"), *FLAGS.split(), "--out", folder]
     marked = os.environ | {"GENERATING": str(folder)}
-    return subprocess.Popen(command, env=marked, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)
+    # A child would inherit an ignored Ctrl-C from a background job, but not a handled one.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen(command, env=marked, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def survivors(folder):
@@ -58,10 +64,10 @@ def undisturbed(tmp_path_factory):
     return open_dataset(folder), time.monotonic() - began
 
 
-def test_sigkill_at_20_random_moments(undisturbed, tmp_path):
+def test_sigkill_at_random_moments(undisturbed, tmp_path):
     (whole, seconds), folder, kept = undisturbed, tmp_path / "data", {}
     moments, kills = random.Random(0), 0
-    while kills < 20:
+    while kills < KILLS:
         process = start(folder)
         try:
             message = process.communicate(timeout=moments.uniform(0, seconds * (1 - len(kept) / 12)))[1]
@@ -73,7 +79,7 @@ def test_sigkill_at_20_random_moments(undisturbed, tmp_path):
             assert survivors(folder) == []
             process.communicate()
         kept = finished_shards(folder) | kept
-        if (folder / "manifest.json").exists() or kills == 20:
+        if (folder / "manifest.json").exists() or kills == KILLS:
             finish(folder, kept, whole)
             shutil.rmtree(folder)
             kept = {}

@@ -3,6 +3,7 @@
 Meta tensors stand in for the device's. They have no values, so whatever would wait for one raises.
 """
 
+import sys
 from contextlib import suppress
 from dataclasses import replace
 
@@ -85,7 +86,8 @@ def each_phase(request, tmp_path, monkeypatch):
 @pytest.fixture
 def device(monkeypatch, metaworld_data, maniskill_data):
     rewards.embed_sentences(["loaded before the mode is on"], "google-t5/t5-small")
-    monkeypatch.setattr("torch.optim.adam._device_dtype_check_for_fused", lambda *arguments, **keywords: None)
+    # Fused Adam has a meta kernel, but does not list the device.
+    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *given, **named: None)
     with Device() as mode:
         yield mode
 

@@ -16,16 +16,22 @@ def loss(batch):
     rewards = batch.along(batch.task)
     return (1 - (2 * batch.label - 1) * (rewards[:, 0] - rewards[:, 1])).relu().mean()
 """
+UNLABELLED = """
+from trainer.policies.scores import ppl_score
+
+def score(log_policy, log_behavior):
+    return ppl_score(log_policy, 0 * log_behavior, lookahead=12)
+"""
 
 
 def weights(folder):
     return (folder / "model.safetensors").read_bytes()
 
 
-def test_a_table_with_a_users_loss_resumes_and_its_commands_give_its_figures(cli, tmp_path):
+def test_a_table_with_a_users_loss_resumes_and_its_commands_give_its_figures(command, tmp_path):
     (tmp_path / "my_hinge.py").write_text(HINGE)
     flags = ["reproduce", "recouple-3", "--quick", "--seeds", 2, "--workers", 1, "--loss", "my_hinge:loss"]
-    report = json.loads(cli("pref-train", *flags, "--row", "bt", "--row", "my_", "--json").stdout)
+    report = json.loads(command("pref-train", *flags, "--row", "bt", "--row", "my_", "--json"))
     root = tmp_path / "runs/reproduce/quick"
     assert report == json.loads((root / "recouple-3.json").read_text())
     assert ([run["row"] for run in report["runs"]], report["missing_runs"]) == (["BT"] * 2 + ["my_hinge:loss"] * 2, 10)
@@ -40,21 +46,23 @@ def test_a_table_with_a_users_loss_resumes_and_its_commands_give_its_figures(cli
     assert f"{np.mean(values):.3f} ± {np.std(values, ddof=1):.3f} (0.786) |  |\n" in markdown_table(report)
 
     program, *words = shlex.split(report["runs"][1]["command"].replace("data/", f"{root}/data/"))
-    cli(program, *words, "--out", "typed")
+    command(program, *words, "--out", "typed")
     assert weights(tmp_path / "typed") == weights(next(root.glob("runs/transfer-bt-1-*")))
 
     written = {path: path.stat().st_mtime_ns for path in root.glob("runs/*/model.safetensors")}
     (tmp_path / "my_hinge.py").write_text(HINGE.replace("1 - (", "20 - ("))
-    assert "| BT |" in cli("pref-train", *flags, "--row", "bt", "--row", "my_").stdout
+    page = command("pref-train", *flags, "--row", "bt")
+    assert "| BT |" in page
+    assert "| my" not in page, "the runs of the old loss passed for the new one's"
     assert {path: path.stat().st_mtime_ns for path in written} == written
-    assert len(list(root.glob("runs/transfer-custom-*"))) == 4
 
 
 def test_dense_and_sparse_cells_share_episodes_and_a_users_score_joins_them(tmp_path, monkeypatch):
-    (tmp_path / "my_score.py").write_text("def as_cpl(log_policy, log_behavior):\n    return log_policy\n")
+    (tmp_path / "my_score.py").write_text(UNLABELLED)
     monkeypatch.chdir(tmp_path)
-    report = trainer.reproduce("ppl", quick=True, rows=["homogeneous"], losses=["my_score:as_cpl"], workers=1)
-    assert len(report["runs"]) == 12
+    rows = ["homogeneous dense", "Homogeneous sparse: PPL"]
+    report = trainer.reproduce("ppl", quick=True, rows=rows, losses=["my_score:score"], workers=1)
+    assert len(report["runs"]) == 7
     root = tmp_path / "runs/reproduce/quick"
     (data,) = map(open_dataset, root.glob("data/*"))
     assert data.pairs(labels="regret-dense") == data.pairs(labels="regret")[:20]
@@ -63,8 +71,8 @@ def test_dense_and_sparse_cells_share_episodes_and_a_users_score_joins_them(tmp_
         settings = run.config["settings"]
         name = settings.get("score") or settings.get("policy_labels") or run.config["method"]
         made[settings["comparisons"], name] = weights(run.path)
-    assert (len(made), len(set(made.values()))) == (12, 10)
-    assert made["dense", "my_score:as_cpl"] == made["dense", "cpl"]
+    assert (len(made), len(set(made.values()))) == (7, 6)
+    assert made["dense", "my_score:score"] == made["dense", "deterministic"]
 
 
 def test_shared_cloning_and_frames_change_no_weight(metaworld_data, maniskill_data, tmp_path, monkeypatch):

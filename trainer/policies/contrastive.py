@@ -50,7 +50,7 @@ class PolicyLabels(nn.Module):
             actions = self._experience.samples[rows]
             means = predict(clone, self._experience.observations[rows])  # type: ignore[arg-type]
             stds = (actions - means).square().mean(0).sqrt().clamp(min=_SMALLEST_STD)
-            result[rows] = _likelihood(self._settings)(actions, means, stds)
+            result[rows] = log_likelihood(self._settings)(actions, means, stds)
         return result
 
     def _read(self) -> Tensor:
@@ -71,7 +71,7 @@ class PolicyLabels(nn.Module):
         return scores.negative_squared_error(self._experience.samples, steps.column("policy_means"))
 
 
-def _likelihood(settings: CPLSettings) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+def log_likelihood(settings: CPLSettings) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
     """The log-likelihood of actions, given means and standard deviations."""
     if settings.likelihood == "squared":
         return lambda actions, means, stds: scores.negative_squared_error(actions, means)
@@ -93,7 +93,7 @@ def contrastive_phase(
         score = own_score(settings.score) if settings.score else partial(scores.ppl_score, lookahead=settings.lookahead)
     # A log-density is 1 / 2σ² times as steep as a squared error. This makes one α mean the same in both forms.
     alpha = settings.alpha * (2 * std**2 if settings.likelihood == "gaussian" else 1)
-    likelihood, stds = _likelihood(settings), actor.standardize.mean.new_tensor(std)
+    likelihood, stds = log_likelihood(settings), actor.standardize.mean.new_tensor(std)
     pair_loss = partial(scores.preference_loss, lambda_loser=settings.lambda_loser or 0.0)
 
     def draw() -> Batch:
