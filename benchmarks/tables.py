@@ -1,4 +1,4 @@
-"""Writes the tables of docs/results.md from benchmarks/results. A test keeps the two in step.
+"""Writes the manual's tables from benchmarks/results. A test keeps the two in step.
 
 python benchmarks/tables.py
 """
@@ -11,19 +11,15 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
+from trainer.reproduction import report
+from trainer.reproduction.run import TABLES as PAPERS
+
 HERE = Path(__file__).resolve().parent
-PAGE = HERE.parent / "docs" / "results.md"
 _MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 Runs = list[dict[str, Any]]
 Figures = Iterator[tuple[str, str, float]]
 """Row, column and value. Values that share a cell are those of different seeds."""
-
-
-def accuracy_by_task(runs: Runs) -> Figures:
-    for run in runs:
-        for split, suffix in (("validation", ""), ("test_heldout", " (held out)")):
-            yield from ((run["row"], task + suffix, value) for task, value in run["accuracy"][split].items())
 
 
 def accuracy_by_method(runs: Runs) -> Figures:
@@ -58,7 +54,6 @@ def online(runs: Runs) -> Figures:
 
 
 TABLES: dict[str, tuple[Callable[[Runs], Figures], int]] = {
-    "transfer": (accuracy_by_task, 3),
     "teachers": (accuracy_by_method, 3),
     "queries": (accuracy_by_method, 3),
     "offline": (success_and_task_mean, 0),
@@ -68,10 +63,10 @@ TABLES: dict[str, tuple[Callable[[Runs], Figures], int]] = {
 }
 
 
-def markdown(name: str) -> str:
+def from_runs(name: str, runs: Runs) -> str:
     figures, decimals = TABLES[name]
     cells: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for row, column, value in figures(json.loads((HERE / "results" / f"{name}.json").read_text())["runs"]):
+    for row, column, value in figures(runs):
         cells[row, column].append(value)
     rows, columns = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
 
@@ -79,9 +74,38 @@ def markdown(name: str) -> str:
         spread = f" ± {stdev(values):.{decimals}f}" if len(set(values)) > 1 else ""
         return f"{fmean(values):,.{decimals}f}{spread}" if values else ""
 
-    lines = [["", *columns], ["---"] * (len(columns) + 1)]
-    lines += [[row, *(text(cells[row, column]) for column in columns)] for row in rows]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return layout(["", *columns], [[row, *(text(cells[row, column]) for column in columns)] for row in rows])
+
+
+def speed(cases: dict[str, Any]) -> str:
+    def side(facts: dict[str, float]) -> str:
+        seconds = facts["seconds"]
+        return (f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms") + f", {facts['peak_mb']:,.0f} MB"
+
+    def line(name: str, case: dict[str, Any]) -> list[str]:
+        ours, theirs = case["prefkit"], case.get("baseline")
+        if theirs is None:
+            return [f"`{name}`", case["work"], "", side(ours), ""]
+        ratio = f"{theirs['seconds'] / ours['seconds']:.2f}× as fast"
+        if name.startswith("scale"):
+            time, memory = (ours[key] / theirs[key] for key in ("seconds", "peak_mb"))
+            ratio = f"{time:.1f}× the time, {memory:.2f}× the memory"
+        return [f"`{name}`", case["work"], side(theirs), side(ours), ratio]
+
+    return layout(["Case", "Work", "Baseline", "prefkit", "Ratio"], [line(*item) for item in cases.items()])
+
+
+def layout(header: list[str], rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(line)} |\n" for line in [header, ["---"] * len(header), *rows])
+
+
+def markdown(name: str) -> str:
+    results = json.loads((HERE / "results" / f"{name}.json").read_text(encoding="utf-8"))
+    if name in PAPERS:
+        if results["missing_runs"] or results["cells"] != report.cells(results["runs"], PAPERS[name].paper):
+            raise ValueError(f"{name}.json is unfinished, or its cells are not those of its runs")
+        return report.markdown_table(results)
+    return speed(results) if name == "speed" else from_runs(name, results["runs"])
 
 
 def refreshed(page: str) -> str:
@@ -89,4 +113,5 @@ def refreshed(page: str) -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(refreshed(PAGE.read_text()))
+    for path in (HERE.parent / "docs").glob("*.md"):
+        path.write_text(refreshed(path.read_text(encoding="utf-8")), encoding="utf-8")

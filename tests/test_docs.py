@@ -19,19 +19,17 @@ FIRST = ["README", "generating", "annotating", "training"]
 POLICY = "--steps 2 --cloning-steps 2 --eval-episodes 0"
 ONLINE = "--rounds 1 --round-episodes 2 --round-steps 2 --queries 4 --episode-length 64 --eval-episodes 0"
 SMALL = {
-    r"pref-gen metaworld": "--episodes 4 --eval-episodes 4 --pairs 120 --eval-pairs 4 --episode-length 8 "
-    "--segment-length 1 --workers 1",
+    r"pref-gen metaworld": "--episodes 4 --eval-episodes 2 --pairs 20 --eval-pairs 2 --episode-length 4 "
+    "--segment-length 2 --workers 1",
+    r"pref-gen annotate .*--budget": "--budget 10",
     r"pref-gen maniskill": "--pairs 1 --eval-pairs 1 --image-size 32 --workers 1",
     r"pref-train (recouple|bt|custom)": "--steps 2",
     r"pref-train ppl --online": ONLINE,
     r"pref-train pebble": f"{ONLINE} --sac-steps 2",
     r"pref-train (ppl|piql)": POLICY,
     r"pref-train eval": "--episodes 1",
-    r"pref-train reproduce .*--loss": "--quick --row hinge",
 }
-ONLY_PARSED = (
-    r"pref-gen (label|doctor)|.* (user/name|ray |--video)|pref-gen maniskill .*--seed|pref-train reproduce (?!.*--loss)"
-)
+ONLY_PARSED = r"\S+ (label|doctor|push|reproduce|maniskill .*--seed)|.* (user/|--executor|--video)"
 """These need a person, a Hub, a cluster or minutes, and have tests of their own."""
 
 

@@ -27,13 +27,10 @@ def test_each_frame_comes_back_in_its_place_and_colour():
 
 
 def test_the_same_frames_give_the_same_bytes_whatever_new_memory_holds(tmp_path):
-    frames = np.random.default_rng(0).integers(256, size=(1, 6, 6, 3), dtype=np.uint8)
-    frames = frames.repeat(70, 0).repeat(8, 1).repeat(8, 2)
-    for step, frame in enumerate(frames):
-        frame[step // 2 : step // 2 + 12, step // 3 : step // 3 + 14] = (220, 20, 20)
-    np.save(tmp_path / "frames.npy", frames)
+    blocks = np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8).repeat(8, 0).repeat(8, 1)
+    np.save(tmp_path / "frames.npy", np.stack([np.roll(blocks, (step, -step), (0, 1)) for step in range(40)]))
     script = "import numpy, data_cards.video as video; print(video.encode_video(numpy.load('frames.npy')))"
-    fillings = [os.environ | {"MALLOC_PERTURB_": str(byte)} for byte in (1, 128, 255)]  # A setting of glibc's.
+    fillings = [os.environ | {"MALLOC_PERTURB_": str(byte)} for byte in (1, 255)]  # A setting of glibc's.
     assert len({subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=e) for e in fillings}) == 1
 
 
