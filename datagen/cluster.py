@@ -54,7 +54,10 @@ class RayPool(Pool):
 
     def run(self, jobs: Sequence[Job[Result]]) -> Iterator[tuple[Job[Result], Result]]:
         ray = self._ray
-        remote = ray.remote(num_cpus=1, max_retries=RETRIES)(_work)
+        needs = {job.gpus for job in jobs}
+        if max(needs, default=0) > ray.cluster_resources().get("GPU", 0):
+            raise PrefkitError("The Ray cluster has no GPU. Add a node that has one, or use --device cpu.")
+        remote = {gpus: ray.remote(num_cpus=1, num_gpus=gpus, max_retries=RETRIES)(_work) for gpus in needs}
         waiting = list(reversed(jobs))
         busy: dict[Any, Job[Result]] = {}
         try:
@@ -63,7 +66,7 @@ class RayPool(Pool):
                 room = self._workers or 1 + int(ray.cluster_resources().get("CPU", 0))
                 while waiting and len(busy) < room:
                     job = waiting.pop()
-                    busy[remote.remote(self._versions, job.function, *job.arguments)] = job
+                    busy[remote[job.gpus].remote(self._versions, job.function, *job.arguments)] = job
                 (ready,), _ = ray.wait(list(busy))
                 job = busy.pop(ready)
                 yield job, result_of(job, self._reply(job, ready))

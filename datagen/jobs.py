@@ -19,6 +19,8 @@ class Job(Generic[Result]):
     name: str
     function: Callable[..., Result]
     arguments: tuple[Any, ...]
+    gpus: int = 0
+    """How many a cluster reserves for it."""
 
 
 class Pool(ABC):

@@ -5,8 +5,10 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 import trainer
@@ -27,7 +29,7 @@ def cluster():
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # On any system, this keeps Ray to loopback.
         from ray.cluster_utils import Cluster
 
-        node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100_000_000}
+        node = {"num_cpus": 1, "num_gpus": 0, "node_ip_address": "127.0.0.1", "object_store_memory": 100_000_000}
         watchful = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
         nodes = Cluster()
         try:
@@ -38,11 +40,16 @@ def cluster():
             nodes.shutdown()
 
 
-def at_work(node):
-    import psutil
-
-    raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
-    return any("ray::_work" in " ".join(child.cmdline()) for child in raylet.children(recursive=True))
+def freeze_a_job(node):
+    """One of the node's workers, stopped in the middle of a job; or None."""
+    for child in psutil.Process(node.all_processes["raylet"][0].process.pid).children(recursive=True):
+        with suppress(psutil.Error):
+            if "ray::_work" in " ".join(child.cmdline()):
+                child.suspend()
+                if "ray::_work" in " ".join(child.cmdline()):
+                    return child
+                child.resume()
+    return None
 
 
 def test_a_node_that_dies_midway_changes_no_row(cluster, tmp_path):
@@ -50,10 +57,12 @@ def test_a_node_that_dies_midway_changes_no_row(cluster, tmp_path):
     command = [Path(sys.executable).with_name(program), *words, "--executor", "ray", "--address", cluster.address]
     process = subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)
     (doomed,) = cluster.worker_nodes
-    while not (any(tmp_path.glob("data/metaworld/episodes/*.parquet")) and at_work(doomed)):
+    while not (any(tmp_path.glob("data/metaworld/episodes/*.parquet")) and (worker := freeze_a_job(doomed))):
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.01)
     cluster.remove_node(doomed, allow_graceful=False)
+    with suppress(psutil.NoSuchProcess):
+        worker.kill()
     assert not (tmp_path / "data/metaworld/manifest.json").exists()
     message = process.communicate(timeout=300)[1]
     assert process.returncode == 0, message
@@ -69,6 +78,8 @@ def test_a_tables_runs_on_the_cluster_are_those_of_this_machine(cluster, tmp_pat
     ours = trainer.train(trainer.CPLSettings(**theirs.config["settings"]), tmp_path / "local")
     assert (theirs.path / "model.safetensors").read_bytes() == (ours.path / "model.safetensors").read_bytes()
     assert [cell["mean"] for cell in report["cells"]] == [100 * ours.metrics["success"]["drawer-open"]]
+    with pytest.raises(PrefkitError, match="has no GPU"):
+        trainer.reproduce("ppl", tmp_path, quick=True, rows=["Homogeneous sparse: SFT"], **where | {"device": "cuda"})
 
 
 def test_a_node_with_other_versions_is_refused():

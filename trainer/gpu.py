@@ -54,7 +54,7 @@ def compiled(loss: Loss, example: Batch, module: nn.Module) -> Loss:
 
     A graph copies its inputs at every call, which is why batches are drawn outside it.
     """
-    graph = torch.compile(loss, dynamic=False, **COMPILE_OPTIONS)  # type: ignore[call-overload]
+    graph = torch.compile(loss, dynamic=False, isolate_recompiles=True, **COMPILE_OPTIONS)  # type: ignore[call-overload]
 
     def replay(*batch: Tensor) -> Tensor:
         torch.compiler.cudagraph_mark_step_begin()

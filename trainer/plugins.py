@@ -30,10 +30,10 @@ def _tried(reference: str, arguments: tuple[Any, ...], shape: tuple[int, ...], r
     function = load_callable(reference)
     try:
         result = function(*arguments)
-    except (TypeError, AttributeError) as error:
-        raise PrefkitError(f"{rule}, and {reference} failed on one: {error}") from None
-    except Exception:  # It may count on its own data's sizes or device. Training will show a real fault.
+    except (RuntimeError, ValueError, IndexError):  # It may count on its own data's sizes or device.
         return function
+    except Exception as error:
+        raise PrefkitError(f"{rule}, and {reference} failed on an example: {type(error).__name__}: {error}") from None
     if not isinstance(result, Tensor) or result.shape != shape or not result.requires_grad:
         found = type(result).__name__
         if isinstance(result, Tensor):

@@ -64,10 +64,12 @@ class Cluster:
         self._where: dict[str, Any] = {"executor": executor, "address": address, "workers": workers}
         self.is_local = self.open_pool().shares_disk
 
-    def open_pool(self) -> "Pool":
+    def open_pool(self, *, one_at_a_time: bool = False) -> "Pool":
+        """``one_at_a_time`` holds unless the user has chosen a number of workers."""
         from datagen.executors import choose_pool
 
-        return choose_pool(**self._where, packages=("numpy", "torch", "transformers", "metaworld", "mujoco"))
+        where = self._where | ({"workers": 1} if one_at_a_time and self._where["workers"] is None else {})
+        return choose_pool(**where, packages=("numpy", "torch", "transformers", "metaworld", "mujoco"))
 
     def generate(self, simulator: str, settings: Mapping[str, Any], folder: Path) -> Dataset:
         if simulator == "maniskill":
@@ -81,10 +83,10 @@ class Cluster:
         return generate_metaworld(MetaWorldSettings(**settings), folder, **self._where)
 
 
-def job(name: str, function: Callable[..., Any], *arguments: Any) -> "Job[Any]":
+def job(name: str, function: Callable[..., Any], arguments: tuple[Any, ...], gpus: int) -> "Job[Any]":
     from datagen.jobs import Job
 
-    return Job(name, function, arguments)
+    return Job(name, function, arguments, gpus)
 
 
 def require(name: str) -> None:

@@ -47,7 +47,7 @@ CASES = {
 }
 LONG_CASES = {
     f"scale-{simulator}": Case(
-        f"Ten times the episodes and pairs, {name}",
+        f"One {name} task, at ten times its episodes and pairs",
         ("commands.scaled", simulator, 1),
         ("commands.scaled", simulator, 10),
         cores=2,

@@ -19,12 +19,13 @@ def _timed(load: Callable[[], int], repeats: int) -> dict[str, float]:
 
 
 def by_rows() -> dict[str, float]:
-    """Each episode's row is read once, and a pair's segments are views of its tensor."""
+    """Each episode's row is read once, in the columns that are needed, and a pair's segments are views of its tensor."""
     from datasets import load_dataset
 
     def load() -> int:
         steps = {}
-        for row in load_dataset(DATA, "episodes", split="train", cache_dir="datasets-cache"):
+        episodes = load_dataset(DATA, "episodes", split="train", cache_dir="datasets-cache")
+        for row in episodes.select_columns(["episode_id", "observations", "actions"]):
             steps[row["episode_id"]] = torch.cat(
                 [torch.tensor(row["observations"])[:-1], torch.tensor(row["actions"])], dim=1
             )

@@ -73,13 +73,12 @@ def test_an_interrupted_run_resumes_to_the_same_weights(method, metaworld_data, 
 
 
 def test_a_run_killed_with_sigkill_resumes_to_the_same_weights(metaworld_data, tmp_path):
-    settings = settings_of("ppl", metaworld_data.root, steps=600)
+    settings = settings_of("ppl", metaworld_data.root, steps=400)
     script = "import trainer.cli, trainer.loop; trainer.loop.CHECKPOINT_SECONDS = 0; trainer.cli.main()"
     process = subprocess.Popen([sys.executable, "-c", script, *shlex.split(settings.command("ppl"))], cwd=tmp_path)
     while not (tmp_path / "runs/ppl/checkpoint.safetensors").exists():
         assert process.poll() is None
         time.sleep(0.01)
-    time.sleep(0.2)
     process.kill()
     assert process.wait() == -signal.SIGKILL
     assert not (tmp_path / "runs/ppl/metrics.json").exists()

@@ -19,7 +19,7 @@ from trainer.plugins import own_loss, own_score
 from trainer.reproduction import ppl, recouple
 from trainer.reproduction.plans import DENSE_LABELS, GENERATOR_SEED, Data, Entry
 from trainer.reproduction.report import write_report
-from trainer.reproduction.trials import Trial, dataset_files, store, train_elsewhere, train_here
+from trainer.reproduction.trials import Trial, dataset_files, own_code, store, train_elsewhere, train_here
 
 TABLES = recouple.TABLES | ppl.TABLES
 
@@ -51,12 +51,15 @@ def reproduce(
         (own_score if table in ppl.TABLES else own_loss)(loss)
     cluster = simulation.Cluster(executor, address, workers)
     if cluster.is_local:
-        choose_device(device)
+        device = str(choose_device(device))
+    elif device not in ("auto", "cpu", "cuda"):
+        raise PrefkitError(f"On a cluster, --device is cpu or cuda, not {device!r}.")
     plan, root = TABLES[table], Path(out).expanduser() / ("quick" if quick else "")
     entries = list(plan.entries(quick, losses))
     wanted = _chosen_rows(entries, rows)
     count = seeds or (1 if quick else plan.seeds)
-    trials = [Trial(entry, plan.first_seed + number, root) for entry in entries for number in range(count)]
+    codes = [(entry, own_code(entry.settings)) for entry in entries]
+    trials = [Trial(entry, plan.first_seed + number, root, code) for entry, code in codes for number in range(count)]
     words = [table, *["--quick"] * quick, *(["--seeds", str(seeds)] if seeds else [])]
     words += [word for loss in losses for word in ("--loss", loss)]
     with locked(root):
@@ -64,7 +67,7 @@ def reproduce(
         for folder, data in {trial.data: trial.entry.data for trial in due}.items():
             if folder and data:
                 _generate(data, folder, cluster)
-        _train(due, device, cluster)
+        _train(due, "cpu" if device == "auto" else device, cluster)
         return write_report(root, table, plan, trials, f"pref-train reproduce {shlex.join(words)}")
 
 
@@ -95,20 +98,23 @@ def _train(trials: Sequence[Trial], device: str, cluster: simulation.Cluster) ->
     if not trials:
         return
     ordered = sorted(trials, key=lambda trial: str(trial.data))
-    with cluster.open_pool() as pool, progress("Training runs", len(trials)) as advance:
+    gpus = int(device != "cpu")
+    with (
+        cluster.open_pool(one_at_a_time=bool(gpus) and cluster.is_local) as pool,
+        progress("Training runs", len(trials)) as advance,
+    ):
         folders = {trial.data for trial in ordered if trial.data}
         keys = {folder: hashlib.sha256((folder / MANIFEST).read_bytes()).hexdigest() for folder in folders}
         sent = {} if pool.shares_disk else {f: pool.share(dataset_files(open_dataset(f))) for f in folders}
         jobs = {}
         for trial in ordered:
-            settings, key = trial.settings(device), keys[trial.data] if trial.data else ""
-            name = f"`{trial.command}`"
+            given = trial.command, trial.settings(device), trial.code, keys[trial.data] if trial.data else ""
             if pool.shares_disk:
-                job = simulation.job(name, train_here, trial.command, settings, trial.folder, key)
+                job = simulation.job(f"`{trial.command}`", train_here, (*given, trial.folder), gpus)
             else:
                 files = sent[trial.data] if trial.data else {}
-                job = simulation.job(name, train_elsewhere, trial.command, settings, files, key)
-            jobs[name] = job, trial
+                job = simulation.job(f"`{trial.command}`", train_elsewhere, (*given, files), gpus)
+            jobs[job.name] = job, trial
         for job, result in pool.run([job for job, _ in jobs.values()]):
             if not pool.shares_disk:
                 store(jobs[job.name][1], result)

@@ -20,7 +20,9 @@ from data_cards.manifest import MANIFEST
 from data_cards.plugins import load_callable
 from data_cards.reader import Dataset, open_dataset
 from trainer.devices import choose_device, has_fast_bfloat16
-from trainer.reproduction.plans import Entry
+from trainer.policies.settings import ONLINE_DEFAULTS
+from trainer.reproduction.plans import GENERATOR_SEED, Entry
+from trainer.rewards.settings import PIXEL_DEFAULTS
 from trainer.runs import CHECKPOINT, CONFIG, METRICS, Run, open_run
 from trainer.settings import RunSettings
 from trainer.sharing import sharing
@@ -37,6 +39,8 @@ class Trial:
     entry: Entry
     seed: int
     root: Path
+    code: str
+    """What :func:`own_code` gave when the table was begun."""
 
     @property
     def data(self) -> Path | None:
@@ -51,12 +55,9 @@ class Trial:
 
     @property
     def folder(self) -> Path:
-        """Tables that ask for the same run share it. An edit to a user's loss makes another run."""
-        digest = hashlib.sha256(self.command.encode())
-        if own := getattr(self.entry.settings, "loss", None) or getattr(self.entry.settings, "score", None):
-            load_callable(own)
-            if source := getattr(sys.modules[own.partition(":")[0]], "__file__", None):
-                digest.update(Path(source).read_bytes())
+        """Tables that ask for the same run share it. Another default, dataset or loss makes another run."""
+        made = [self.command, self.entry.settings.model_dump(mode="json"), self.entry.data, self.code]
+        digest = hashlib.sha256(repr([*made, GENERATOR_SEED, PIXEL_DEFAULTS, ONLINE_DEFAULTS]).encode())
         source = "online" if self.entry.data is None else self.entry.data.name
         return self.root / "runs" / f"{source}-{self.entry.settings.method}-{self.seed}-{digest.hexdigest()[:8]}"
 
@@ -76,10 +77,21 @@ class Trial:
         return run
 
 
-def train_here(command: str, settings: RunSettings, folder: Path, dataset: str) -> None:
+def own_code(settings: RunSettings) -> str:
+    """A hash of the file that holds the user's loss or score, if there is one."""
+    if own := getattr(settings, "loss", None) or getattr(settings, "score", None):
+        load_callable(own)
+        if source := getattr(sys.modules[own.partition(":")[0]], "__file__", None):
+            return hashlib.sha256(Path(source).read_bytes()).hexdigest()
+    return ""
+
+
+def train_here(command: str, settings: RunSettings, code: str, dataset: str, folder: Path) -> None:
     """A worker's job. ``dataset`` is equal for runs whose data is."""
     log = io.StringIO()
     try:
+        if own_code(settings) != code:
+            raise PrefkitError("Your module was edited meanwhile, or a node has another copy of it. Run this again.")
         with sharing(dataset), redirect_stderr(log):
             train(settings, folder, resume=True)
     except PrefkitError as error:
@@ -88,13 +100,13 @@ def train_here(command: str, settings: RunSettings, folder: Path, dataset: str) 
     write_atomically(folder / HARDWARE, _hardware(choose_device(settings.device)).encode())
 
 
-def train_elsewhere(command: str, settings: RunSettings, data: Files, dataset: str) -> Files:
+def train_elsewhere(command: str, settings: RunSettings, code: str, dataset: str, data: Files) -> Files:
     """The job of a worker that shares no disk with us: the dataset's files in, and the run's files out."""
     with tempfile.TemporaryDirectory() as name:
         root, folder = Path(name, "data"), Path(name, "run")
         for path, content in data.items():
             write_atomically(root / path, content)
-        train_here(command, settings.model_copy(update={"data": str(root)} if data else {}), folder, dataset)
+        train_here(command, settings.model_copy(update={"data": str(root)} if data else {}), code, dataset, folder)
         kept = (path for path in folder.rglob("*") if path.is_file() and STATE_FOLDER not in path.parts)
         return {str(path.relative_to(folder)): path.read_bytes() for path in kept}
 
