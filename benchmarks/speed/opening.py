@@ -19,7 +19,7 @@ def _timed(load: Callable[[], int], repeats: int) -> dict[str, float]:
 
 
 def by_rows() -> dict[str, float]:
-    """Each episode's row is read once, in the columns that are needed, and a pair's segments are views of its tensor."""
+    """The needed columns of each episode are read once, and segments are views of them."""
     from datasets import load_dataset
 
     def load() -> int:
