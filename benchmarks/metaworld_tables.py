@@ -1,4 +1,4 @@
-"""The Meta-World tables of docs/results.md.
+"""The tables of docs/results.md that are not among those of pref-train reproduce.
 
     python benchmarks/metaworld_tables.py TABLE [--work runs/tables]
 
@@ -58,14 +58,6 @@ def benchmark_data(task: str, condition: str = "equal noise") -> str:
     # Policies are measured in the simulator, so a token validation split will do.
     sizes = {"eval_episodes": 4, "eval_pairs": 20}
     return dataset(slug(f"{task} {condition}"), tasks=task, behavior="heterogeneous", **sizes, **CONDITIONS[condition])
-
-
-def transfer() -> Iterator[Cell]:
-    data = paper_data()
-    for seed in SEEDS:
-        yield Cell("ReCouPLe-IC", trainer.ReCouPLeSettings(data=data, seed=seed))
-        yield Cell("BT-Multi", trainer.BTMultiSettings(data=data, seed=seed))
-        yield Cell("IC, reasons shuffled", trainer.ReCouPLeSettings(data=data, seed=seed, shuffle_reasons=True))
 
 
 def offline() -> Iterator[Cell]:
@@ -145,7 +137,6 @@ def queries() -> Iterator[Cell]:
 
 
 TABLES: dict[str, Callable[[], Iterator[Cell]]] = {
-    "transfer": transfer,
     "offline": offline,
     "policy-labels": policy_labels,
     "heldout-policy": heldout_policy,
