@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from operator import attrgetter
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from data_cards.records import Episode, Pair
 from data_cards.schema import ARRAY_COLUMNS
 
 _POLICY_COLUMNS = ("raw_actions", "policy_means", "policy_stds")
+
+_REQUIRED = ("task", "instruction", "episode_a", "start_a", "episode_b", "start_b", "length", "label")
+_required_values = attrgetter(*_REQUIRED)
 
 
 def episode_problems(episode: Episode) -> Iterator[str]:
@@ -63,13 +67,12 @@ def _shape_problems(episode: Episode) -> Iterator[str]:
 
 
 def pair_problems(pair: Pair) -> Iterator[str]:
-    required = ("task", "instruction", "episode_a", "start_a", "episode_b", "start_b", "length", "label")
-    if missing := [name for name in required if getattr(pair, name) is None]:
-        yield f"it has no {', '.join(missing)}"
+    if None in _required_values(pair):
+        yield f"it has no {', '.join(name for name in _REQUIRED if getattr(pair, name) is None)}"
         return
     if not 0 <= pair.label <= 1:
         yield f"its label {pair.label} is outside 0-1"
-    if pair.length < 1 or min(pair.start_a, pair.start_b) < 0:
+    if pair.length < 1 or pair.start_a < 0 or pair.start_b < 0:
         yield "it has a negative start or an empty segment"
-    if any(score is not None and not math.isfinite(score) for score in (pair.score_a, pair.score_b)):
+    if not (math.isfinite(pair.score_a or 0) and math.isfinite(pair.score_b or 0)):
         yield "a score is NaN or infinite"

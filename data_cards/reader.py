@@ -2,7 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -18,6 +20,8 @@ from data_cards.names import DEFAULT_LABELS, SPLITS, known_tasks, label_config
 from data_cards.records import Episode, Pair
 
 _FIX = "Restore the file, or generate the dataset again with --overwrite."
+_READERS = 8
+_Map = Callable[..., Iterable[pa.Table]]
 
 
 class Dataset:
@@ -68,7 +72,7 @@ class Dataset:
 
         ``arrays`` names the array columns to load beside ``actions``. The others are ``None``.
         """
-        return list(self.iter_episodes(split, tasks=tasks, arrays=arrays))
+        return list(self._episodes(split, tasks, arrays, _in_threads))
 
     def iter_episodes(
         self,
@@ -78,11 +82,16 @@ class Dataset:
         arrays: Collection[str] | None = None,
     ) -> Iterator[Episode]:
         """As :meth:`episodes`, reading one shard at a time."""
+        return self._episodes(split, tasks, arrays, map)
+
+    def _episodes(
+        self, split: str, tasks: Collection[str] | None, arrays: Collection[str] | None, each: _Map
+    ) -> Iterator[Episode]:
         for name in set(arrays or ()) - set(schema.ARRAY_COLUMNS):
             raise unknown_name("array column", name, schema.ARRAY_COLUMNS)
         skipped = set() if arrays is None else set(schema.ARRAY_COLUMNS) - {"actions", *arrays}
         columns = [name for name in schema.EPISODES.names if name not in skipped]
-        for path, table in self._tables("episodes", split, tasks, columns):
+        for path, table in self._tables("episodes", split, tasks, columns, each):
             try:
                 episodes = schema.table_to_episodes(table)
             except ValueError as error:
@@ -114,27 +123,34 @@ class Dataset:
         try:
             # Arrow's own threads may release Python's bytes while the interpreter exits, which aborts the process.
             file = pq.ParquetFile(pa.BufferReader(self.read_file(path)), pre_buffer=False)
-            found = file.schema_arrow
+            found = {field.name: field.type for field in file.schema_arrow}
             for column in schema.schema_of(path.partition("/")[0]):
-                if column.name not in found.names or found.field(column.name).type != column.type:
+                if found.get(column.name) != column.type:
                     raise PrefkitError(f"{self.root / path} has no column {column.name} of {column.type}. {_FIX}")
             return file.read(columns, use_threads=False)
         except (pa.ArrowException, OSError) as error:
             raise PrefkitError(f"{self.root / path} is not valid Parquet ({error}). {_FIX}") from None
 
     def _tables(
-        self, config: str, split: str, tasks: Collection[str] | None, columns: list[str] | None = None
+        self, config: str, split: str, tasks: Collection[str] | None, columns: list[str] | None = None, each: _Map = map
     ) -> Iterator[tuple[str, pa.Table]]:
         if split not in self.splits:
             raise unknown_name("split", split, self.splits)
         wanted = None if tasks is None else set(known_tasks(tasks, self.manifest.tasks))
-        for path in self.manifest.shards(config, split):
-            held = set(self.manifest.files[path].tasks or self.manifest.tasks)
-            if wanted is None or held <= wanted:
-                yield path, self.read_table(path, columns)
-            elif held & wanted:
-                table = self.read_table(path, columns)
+        files = self.manifest.files
+        held = {path: set(files[path].tasks or self.manifest.tasks) for path in self.manifest.shards(config, split)}
+        paths = [path for path, names in held.items() if wanted is None or names & wanted]
+        for path, table in zip(paths, each(partial(self.read_table, columns=columns), paths), strict=True):
+            if wanted is None or held[path] <= wanted:
+                yield path, table
+            else:
                 yield path, table.filter(pc.is_in(table["task"], pa.array(sorted(wanted))))
+
+
+def _in_threads(read: Callable[[str], pa.Table], paths: list[str]) -> list[pa.Table]:
+    """Checksums and Parquet's decoding release the interpreter's lock, so shards are read side by side."""
+    with ThreadPoolExecutor(min(pa.cpu_count(), _READERS)) as readers:
+        return list(readers.map(read, paths))
 
 
 def open_dataset(source: str | os.PathLike[str]) -> Dataset:

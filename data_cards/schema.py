@@ -1,7 +1,9 @@
 """The Arrow schemas of format 1, and conversion between records and tables."""
 
 import json
+from collections import deque
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -77,9 +79,14 @@ def pairs_to_table(pairs: Sequence[Pair]) -> pa.Table:
 
 
 def table_to_pairs(table: pa.Table) -> list[Pair]:
-    names = PAIRS.names
-    rows = zip(*(table[name].to_pylist() for name in names), strict=True)
-    return [Pair(**dict(zip(names, row, strict=True))) for row in rows]
+    """Filled a column at a time, which is several times quicker than calling ``Pair`` for each row."""
+    pairs = [object.__new__(Pair) for _ in range(len(table))]
+    for name in PAIRS.names:
+        column = table[name]
+        exact = pa.types.is_string(column.type) or not column.null_count  # NumPy makes a null number NaN.
+        values = column.to_numpy().tolist() if exact else column.to_pylist()
+        deque(map(getattr(Pair, name).__set__, pairs, values), maxlen=0)
+    return [pair if pair.pair_id else replace(pair) for pair in pairs]
 
 
 def videos_to_table(videos: Mapping[str, bytes]) -> pa.Table:
@@ -102,7 +109,9 @@ def table_to_episodes(table: pa.Table) -> list[Episode]:
     columns: dict[str, list[Any]] = {"observations": [None] * len(table)}
     for name in set(table.column_names) & set(EPISODES.names):
         column = table[name]
-        columns[name] = _views(column.combine_chunks()) if name in ARRAY_COLUMNS else column.to_pylist()
+        columns[name] = (
+            [v for part in column.chunks for v in _views(part)] if name in ARRAY_COLUMNS else column.to_pylist()
+        )
     columns["attributes"] = [json.loads(text or "{}") for text in columns["attributes"]]
     return [Episode(**dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
 
@@ -130,6 +139,8 @@ def _views(column: pa.ListArray) -> list[NDArray[Any] | None]:
     nested = pa.types.is_list(column.type.value_type)
     row_offsets = column.values.offsets.to_numpy() if nested else None
     flat = (column.values.values if nested else column.values).to_numpy(zero_copy_only=False)
+    widths = np.diff([] if row_offsets is None else row_offsets)
+    uniform = (widths == widths[:1]).all()
     views: list[NDArray[Any] | None] = []
     for start, stop, null in zip(offsets[:-1], offsets[1:], missing, strict=True):
         if null:
@@ -137,9 +148,7 @@ def _views(column: pa.ListArray) -> list[NDArray[Any] | None]:
         elif row_offsets is None:
             views.append(flat[start:stop])
         else:
-            rows = row_offsets[start : stop + 1]
-            widths = np.diff(rows)
-            if not len(widths) or (widths != widths[0]).any():
+            if start == stop or (not uniform and np.ptp(widths[start:stop])):
                 raise ValueError("an episode holds an empty matrix, or rows of unequal width")
-            views.append(flat[rows[0] : rows[-1]].reshape(stop - start, -1))
+            views.append(flat[row_offsets[start] : row_offsets[stop]].reshape(stop - start, -1))
     return views

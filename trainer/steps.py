@@ -56,7 +56,7 @@ class Steps:
                     raise PrefkitError(f"Pair {pair.pair_id} points outside episode {episode}. {_FIX}")
                 starts.append(rows[start])
         lengths = torch.tensor([pair.length for pair in pairs], dtype=torch.long, device=self.device)
-        return torch.tensor(starts, dtype=torch.long, device=self.device).view(-1, 2), lengths
+        return torch.from_numpy(np.array(starts, dtype=np.int64)).to(self.device).view(-1, 2), lengths
 
 
 def every_row(starts: Tensor, lengths: Tensor, longest: int) -> tuple[Tensor, Tensor]:

@@ -42,7 +42,10 @@ CASES = {
     "workers": Case("A dataset, by 2 workers", ("commands.workers", 1), ("commands.workers", 2), cores=2, repeats=1),
     "updates": Case("A ReCouPLe update", ("updates.plain",), ("updates.ours", True), repeats=1),
     "updates-float32": Case("The same without bfloat16", ("updates.plain",), ("updates.ours", False), repeats=1),
-    "opening": Case("Opening 12,000 pairs", ("opening.by_rows",), ("opening.ours",), repeats=1),
+    "opening": Case("Opening 12,000 pairs", ("opening.by_rows", True), ("opening.ours",), cores=2, repeats=1),
+    "opening-columns": Case(
+        "The same, with only three columns read", ("opening.by_rows", False), ("opening.ours",), cores=2, repeats=1
+    ),
     "help": Case("The slower `--help`", None, ("commands.help_screens",), repeats=1),
 }
 LONG_CASES = {
@@ -69,7 +72,7 @@ def run_side(side: tuple[Any, ...], cores: int, work: Path) -> dict[str, float]:
                 peak = max(peak, sum(process.memory_info().rss for process in [child, *child.children(True)]))
             except psutil.Error:
                 continue
-            time.sleep(0.2)
+            time.sleep(0.5)
     if child.returncode:
         sys.exit(f"{side[0]} failed:\n{(work / 'side.log').read_text()[-2000:]}")
     return json.loads(report.read_text()) | {"peak_mb": round(peak / 1e6)}

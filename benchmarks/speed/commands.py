@@ -1,5 +1,6 @@
 """Whole commands, from typing to the prompt."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -17,7 +18,9 @@ def timed(line: str) -> float:
 
 
 def workers(count: int) -> dict[str, float]:
-    return {"seconds": timed(f"pref-gen metaworld --tasks pick-place --reasons softmax --workers {count}")}
+    """Processor time that grows with the workers shows cores that slow each other, and not idle ones."""
+    seconds = timed(f"pref-gen metaworld --tasks pick-place,push-wall --reasons softmax --workers {count}")
+    return {"seconds": seconds, "processor_seconds": os.times().children_user + os.times().children_system}
 
 
 def help_screens() -> dict[str, float]:

@@ -1,6 +1,7 @@
 """Planned and stored ManiSkill episodes in which a Panda picks up a cube. Start-up is left out on both sides."""
 
 import json
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -23,9 +24,9 @@ def stock(obs_mode: str) -> dict[str, float]:
 
     def timed(episodes: int) -> tuple[float, float]:
         with tempfile.TemporaryDirectory() as folder:
-            flags = f"-e PickCube-v1 -b cpu --obs-mode {obs_mode} -n {episodes} --record-dir".split()
+            sys.argv = [*f"run -e PickCube-v1 -b cpu --obs-mode {obs_mode} -n {episodes} --record-dir".split(), folder]
             began = time.perf_counter()
-            stored = Path(run._main(run.parse_args([*flags, folder]))).with_suffix(".json")
+            stored = Path(run._main(run.parse_args())).with_suffix(".json")
             seconds = time.perf_counter() - began
             return seconds, fmean(episode["elapsed_steps"] for episode in json.loads(stored.read_text())["episodes"])
 

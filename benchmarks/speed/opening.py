@@ -18,14 +18,14 @@ def _timed(load: Callable[[], int], repeats: int) -> dict[str, float]:
     return {"seconds": median(seconds), "pairs": pairs}
 
 
-def by_rows() -> dict[str, float]:
-    """The needed columns of each episode are read once, and segments are views of them."""
+def by_rows(whole: bool) -> dict[str, float]:
+    """Each episode is read once, ``whole`` or in the needed columns, and segments are views of it."""
     from datasets import load_dataset
 
     def load() -> int:
         steps = {}
         episodes = load_dataset(DATA, "episodes", split="train", cache_dir="datasets-cache")
-        for row in episodes.select_columns(["episode_id", "observations", "actions"]):
+        for row in episodes if whole else episodes.select_columns(["episode_id", "observations", "actions"]):
             steps[row["episode_id"]] = torch.cat(
                 [torch.tensor(row["observations"])[:-1], torch.tensor(row["actions"])], dim=1
             )

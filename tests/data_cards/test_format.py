@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import datasets
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -148,6 +149,18 @@ def test_a_folder_that_holds_something_else_is_left_alone(tmp_path, name):
     with pytest.raises(PrefkitError, match="folder"):
         write(tmp_path, overwrite=True)
     assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_the_quick_readers_give_what_arrow_gives_row_by_row(metaworld_data):
+    def rows(config):
+        paths = metaworld_data.manifest.shards(config, "train")
+        return [row for path in paths for row in pq.read_table(metaworld_data.root / path).to_pylist()]
+
+    assert metaworld_data.pairs() == [Pair(**row) for row in rows("pairs")]
+    for episode, row in zip(metaworld_data.episodes(), rows("episodes"), strict=True):
+        assert (episode.episode_id, episode.observations.tolist()) == (row["episode_id"], row["observations"])
+    unscored = [replace(pair, score_a=None, reason=None) for pair in metaworld_data.pairs()[:2]]
+    assert schema.table_to_pairs(schema.pairs_to_table(unscored + metaworld_data.pairs()))[:2] == unscored
 
 
 def test_validate_and_inspect_commands(cli, metaworld_copy):

@@ -1,5 +1,6 @@
 """The reward model: r = φ · θ, with φ a sum of learned step embeddings and θ the task's sentence."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 
@@ -24,6 +25,8 @@ from trainer.steps import Steps
 _STEP_SCALE = 1 / 16
 """Keeps the first sums over a segment near the range where the Bradley-Terry loss has a slope."""
 _CHUNK = 16_384
+_CACHED_ROWS = 2048
+"""A processor is quicker on blocks of steps whose activations stay in its cache."""
 _FRAME_CHUNK = 128
 _Scorer = Callable[[Tensor, Tensor | None], Tensor]
 
@@ -84,8 +87,15 @@ class Encoder(nn.Module):
             own.mean[: self.width], own.scale[: self.width] = fitted.mean, fitted.scale
 
     def forward(self, inputs: Tensor, weights: Tensor, frames: Tensor | None = None) -> Tensor:
-        """(..., E) from the inputs (..., T, I) of each step, its weight (..., T) in the sum, and its frame."""
-        return self.head((weights[..., None, :] @ self._features(inputs, frames)).squeeze(-2) * _STEP_SCALE)
+        """(B, 2, E) from the inputs (B, 2, T, I) of each step, its weight (B, 1, T) in the sum, and its frame."""
+        pairs = max(_CACHED_ROWS // math.prod(inputs.shape[1:-1]), 1)
+        if frames is None and inputs.is_cpu and len(inputs) > pairs:
+            blocks = zip(inputs.split(pairs), weights.split(pairs), strict=True)
+            return self.head(torch.cat([self._pooled(block, shares, None) for block, shares in blocks]))
+        return self.head(self._pooled(inputs, weights, frames))
+
+    def _pooled(self, inputs: Tensor, weights: Tensor, frames: Tensor | None) -> Tensor:
+        return (weights[..., None, :] @ self._features(inputs, frames)).squeeze(-2) * _STEP_SCALE
 
     def step_rewards(self, inputs: Tensor, task: Tensor, frames: Tensor | None = None) -> Tensor:
         """(T,) from inputs (T, I), θ and frames (T, H, W, 3)."""

@@ -92,6 +92,14 @@ def test_sampled_steps_estimate_the_sum_over_all_steps():
     torch.testing.assert_close((values[rows] * weights).sum(-1).view(-1, 2, 2).mean(0), exact, atol=0.08, rtol=0)
 
 
+def test_a_large_batch_in_blocks_gives_the_sums_of_each_steps_embedding(run):
+    encoder = trainer.load_reward(run.path).encoders[0]
+    torch.manual_seed(0)
+    inputs, weights = torch.randn(50, 2, 64, encoder.width) / 10, torch.rand(50, 1, 64)
+    plain = (encoder.head(encoder.body(inputs)) * weights[..., None]).sum(2) / 16
+    torch.testing.assert_close(encoder(inputs, weights), plain, atol=1e-3, rtol=1e-3)
+
+
 def test_the_wrapper_and_relabel_give_the_same_rewards(run, metaworld_data, tmp_path):
     rows = pq.read_table(trainer.relabel(run.path, tmp_path / "rewards.parquet")).to_pylist()
     assert len(rows) == 24
