@@ -111,7 +111,7 @@ def main() -> None:
             subprocess.run(generate, cwd=given.work, check=True, capture_output=True)
         result = measure(known[name], given.work.resolve())
         ours, theirs = result["prefkit"], result.get("baseline")
-        print(f"{name}: {result['work']}" + (f": {theirs['seconds'] / ours['seconds']:.2f}x" if theirs else ""))
+        print(f"{name}: {result['work']}" + (f": {theirs['seconds'] / ours['seconds']:.2f}x as fast" if theirs else ""))
         print("".join(f"  {side}: {result[side]}\n" for side in ("baseline", "prefkit") if side in result), flush=True)
         if given.save:
             saved = (json.loads(RESULTS.read_text()) if RESULTS.exists() else {}) | {name: result}
