@@ -68,7 +68,9 @@ class Cluster:
         """``one_at_a_time`` holds unless the user has chosen a number of workers."""
         from datagen.executors import choose_pool
 
-        where = self._where | ({"workers": 1} if one_at_a_time and self._where["workers"] is None else {})
+        where = dict(self._where)
+        if one_at_a_time and where["workers"] is None:
+            where["workers"] = 1
         return choose_pool(**where, packages=("numpy", "torch", "transformers", "metaworld", "mujoco"))
 
     def generate(self, simulator: str, settings: Mapping[str, Any], folder: Path) -> Dataset:
