@@ -44,6 +44,7 @@ def _lines(report: Mapping[str, Any], axis: str) -> Figure:
         places, means, spreads = zip(*points, strict=True)
         axes.errorbar(places, means, yerr=spreads, marker="o", markersize=4, capsize=3, label=row)
     axes.set(title=report["title"], xlabel=axis, ylabel=report["measure"])
+    axes.axhline(0, color="gray", linewidth=0.5)
     axes.grid(alpha=0.3)
     axes.legend(frameon=False)
     return figure

@@ -83,9 +83,11 @@ def _page(report: Report) -> str:
     runs = report["runs"]
     seeds = ", ".join(map(str, sorted({run["seed"] for run in runs})))
     hardware = "; ".join(sorted({run["hardware"] for run in runs}))
-    notes = [f"{report['measure'].capitalize()} of the final weights, as mean ± standard deviation over seeds {seeds}."]
+    notes = [f"{report['measure'].capitalize()}, from final weights: mean ± standard deviation (seeds {seeds})."]
     if any(cell["paper"] is not None for cell in report["cells"]):
         notes.append("The paper's figures, in brackets, come from other data.")
+    if "--quick" in report["command"].split():
+        notes.append("**This is the quick version, which is too small for its figures to mean anything.**")
     if report["missing_runs"]:
         notes.append(f"**{report['missing_runs']} of the table's runs have not been made.**")
     notes.append(f"Made by `{report['command']}` on {hardware}.")
