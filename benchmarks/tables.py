@@ -74,7 +74,7 @@ def from_runs(name: str, runs: Runs) -> str:
         spread = f" ± {stdev(values):.{decimals}f}" if len(set(values)) > 1 else ""
         return f"{fmean(values):,.{decimals}f}{spread}" if values else ""
 
-    return layout(["", *columns], [[row, *(text(cells[row, column]) for column in columns)] for row in rows])
+    return report.layout(["", *columns], [[row, *(text(cells[row, column]) for column in columns)] for row in rows])
 
 
 def speed(cases: dict[str, Any]) -> str:
@@ -92,11 +92,7 @@ def speed(cases: dict[str, Any]) -> str:
             ratio = f"{time:.1f}× the time, {memory:.2f}× the memory"
         return [f"`{name}`", case["work"], side(theirs), side(ours), ratio]
 
-    return layout(["Case", "Work", "Baseline", "prefkit", "Ratio"], [line(*item) for item in cases.items()])
-
-
-def layout(header: list[str], rows: list[list[str]]) -> str:
-    return "".join(f"| {' | '.join(line)} |\n" for line in [header, ["---"] * len(header), *rows])
+    return report.layout(["Case", "Work", "Baseline", "prefkit", "Ratio"], [line(*item) for item in cases.items()])
 
 
 def markdown(name: str) -> str:

@@ -75,7 +75,7 @@ class Loop:
         start = self._done.get(phase.name, 0) - before
         if start >= phase.steps:
             return
-        known: dict[str, Any] = {}
+        known: dict[str, Any] | None = None
         if phase.identity is not None and not start:
             known = shared((phase.identity, phase.name, self._seed, self._device), dict)
         if known:
@@ -85,7 +85,8 @@ class Loop:
                 self._curves.add(phase.name, step, loss)
         else:
             self._train(phase, before, start, quiet=repeat is not None)
-            known.update(weights=copy.deepcopy(phase.module.state_dict()), curve=self._curves.points[phase.name])
+            if known is not None:
+                known.update(weights=copy.deepcopy(phase.module.state_dict()), curve=self._curves.points[phase.name])
         phase.module.eval()
 
     def _train(self, phase: Phase, before: int, start: int, *, quiet: bool) -> None:

@@ -51,13 +51,20 @@ def open_run(folder: str | os.PathLike[str], kind: Kind | None = None) -> Run:
 def own_dataset(run: Run) -> Dataset:
     """The dataset that a run was trained on, provided that the files it read are still the same."""
     dataset = open_dataset(run.config["settings"]["data"])
+    if path := changed_file(run, dataset):
+        raise PrefkitError(
+            f"The data has changed since {run.path} was trained: {dataset.root / path} is not the file that it "
+            "read. Train in another --out, or to apply the old run to the new data, name it with --data."
+        )
+    return dataset
+
+
+def changed_file(run: Run, dataset: Dataset) -> str | None:
+    """The first file that ``run`` read and that ``dataset`` does not hold as it was."""
     for path, digest in run.config["files"].items():
         if "/" in path and getattr(dataset.manifest.files.get(path), "sha256", None) != digest:
-            raise PrefkitError(
-                f"The data has changed since {run.path} was trained: {dataset.root / path} is not the file that it "
-                "read. Train in another --out, or to apply the old run to the new data, name it with --data."
-            )
-    return dataset
+            return path
+    return None
 
 
 def read_weights(run: Run) -> dict[str, Any]:

@@ -69,9 +69,12 @@ def markdown_table(report: Report) -> str:
     """Mean ± spread, and in brackets the paper's figure."""
     texts = {(cell["row"], cell["column"]): _cell(cell, report["decimals"]) for cell in report["cells"]}
     rows, columns = (list(dict.fromkeys(names)) for names in zip(*texts, strict=True))
-    lines = [["", *columns], ["---"] * (len(columns) + 1)]
-    lines += [[row.replace("_", r"\_"), *(texts.get((row, column), "") for column in columns)] for row in rows]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    lines = [[row.replace("_", r"\_"), *(texts.get((row, column), "") for column in columns)] for row in rows]
+    return layout(["", *columns], lines)
+
+
+def layout(header: list[str], rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(line)} |\n" for line in [header, ["---"] * len(header), *rows])
 
 
 def _cell(cell: Report, decimals: int) -> str:

@@ -23,7 +23,7 @@ from trainer.devices import choose_device, has_fast_bfloat16
 from trainer.policies.settings import ONLINE_DEFAULTS
 from trainer.reproduction.plans import GENERATOR_SEED, Entry
 from trainer.rewards.settings import PIXEL_DEFAULTS
-from trainer.runs import CHECKPOINT, CONFIG, METRICS, Run, open_run
+from trainer.runs import CHECKPOINT, CONFIG, METRICS, Run, changed_file, open_run
 from trainer.settings import RunSettings
 from trainer.sharing import sharing
 from trainer.training import train
@@ -70,10 +70,8 @@ class Trial:
         if not ((self.folder / HARDWARE).exists() and (self.folder / METRICS).exists()):
             return None
         run = open_run(self.folder)
-        if self.data is not None and (self.data / MANIFEST).exists():
-            files = open_dataset(self.data).manifest.files
-            if any(getattr(files.get(path), "sha256", None) != digest for path, digest in run.config["files"].items()):
-                raise PrefkitError(f"{self.data} has changed since {run.path} was trained. Delete that run.")
+        if self.data is not None and (self.data / MANIFEST).exists() and changed_file(run, open_dataset(self.data)):
+            raise PrefkitError(f"{self.data} has changed since {run.path} was trained. Delete that run.")
         return run
 
 
