@@ -9,8 +9,8 @@ import numpy as np
 from data_cards.console import progress
 from data_cards.errors import PrefkitError
 from data_cards.records import Floats
-from datagen.jobs import Job
-from datagen.workers import WorkerPool
+from datagen.jobs import Job, Pool
+from datagen.workers import ThisWorker, WorkerPool
 
 _EPISODES_PER_JOB = 10
 _FILM_STRIDE = 4
@@ -28,17 +28,19 @@ class Trial:
     settings: Mapping[str, float]
 
 
-def evaluation_pool(simulator: str) -> WorkerPool:
+def evaluation_pool(simulator: str) -> Pool:
     """A worker for each core, or for each thread where ``OMP_NUM_THREADS`` holds a run to fewer."""
     if simulator == "maniskill":
         from datagen.maniskill.requirements import require_maniskill
 
         require_maniskill()
+    elif ThisWorker.exists():  # Starting a child would cost a table's short runs a sixth of their time.
+        return ThisWorker()
     limit = os.environ.get("OMP_NUM_THREADS", "")
     return WorkerPool(int(limit) if limit.isdigit() and int(limit) else None)
 
 
-def count_successes(trials: Sequence[Trial], pool: WorkerPool, *, quiet: bool = False) -> list[int]:
+def count_successes(trials: Sequence[Trial], pool: Pool, *, quiet: bool = False) -> list[int]:
     """How many of each trial's episodes succeed at any step."""
     jobs, owners = [], {}
     for index, trial in enumerate(trials):
@@ -54,7 +56,7 @@ def count_successes(trials: Sequence[Trial], pool: WorkerPool, *, quiet: bool = 
     return counts
 
 
-def film(trials: Sequence[Trial], pool: WorkerPool) -> bytes:
+def film(trials: Sequence[Trial], pool: Pool) -> bytes:
     """An MP4 of the trials' episodes, one after another. A green or red border shows how each ends."""
     if any(trial.simulator != "metaworld" for trial in trials):
         raise PrefkitError("Only Meta-World policies can be filmed. Leave out --video.")

@@ -18,6 +18,7 @@ from data_cards.errors import PrefkitError
 from datagen.jobs import Job, Pool, Result, attempt, result_of
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_SERVING = threading.Event()
 
 
 def worker_count(workers: int | None) -> int:
@@ -96,6 +97,22 @@ class WorkerPool(Pool):
         )
 
 
+class ThisWorker(Pool):
+    """Runs jobs in turn in a process that is itself a worker, whose parent would name a crash."""
+
+    shares_disk = True
+
+    @staticmethod
+    def exists() -> bool:
+        return _SERVING.is_set()
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def run(self, jobs: Sequence[Job[Result]]) -> Iterator[tuple[Job[Result], Result]]:
+        return ((job, job.function(*job.arguments)) for job in jobs)
+
+
 def serve(descriptor: int) -> None:
     """A child's life: answer jobs until the parent goes away, however it goes."""
 
@@ -107,6 +124,7 @@ def serve(descriptor: int) -> None:
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     os.set_inheritable(descriptor, False)
     connection = Connection(descriptor)
+    _SERVING.set()
 
     def answer() -> Any:
         job = connection.recv()

@@ -72,14 +72,15 @@ def test_a_node_that_dies_midway_changes_no_row(cluster, tmp_path):
 
 def test_a_tables_runs_on_the_cluster_are_those_of_this_machine(cluster, tmp_path):
     where = {"executor": "ray", "address": cluster.address, "device": "cpu"}
-    report = trainer.reproduce("ppl", tmp_path, quick=True, rows=["Homogeneous sparse: CPL"], **where)
-    (theirs,) = map(trainer.open_run, tmp_path.glob("quick/runs/*"))
+    report = trainer.reproduce("ppl", tmp_path, quick=True, rows=["Homogeneous sparse"], **where)
+    (theirs,) = map(trainer.open_run, tmp_path.glob("quick/runs/*-cpl-*"))
     assert theirs.config["settings"]["data"] == str(tmp_path / "quick/data/drawer-open-homogeneous")
     ours = trainer.train(trainer.CPLSettings(**theirs.config["settings"]), tmp_path / "local")
     assert (theirs.path / "model.safetensors").read_bytes() == (ours.path / "model.safetensors").read_bytes()
-    assert [cell["mean"] for cell in report["cells"]] == [100 * ours.metrics["success"]["drawer-open"]]
+    means = {cell["column"]: cell["mean"] for cell in report["cells"]}
+    assert means["CPL"] == 100 * ours.metrics["success"]["drawer-open"]
     with pytest.raises(PrefkitError, match="has no GPU"):
-        trainer.reproduce("ppl", tmp_path, quick=True, rows=["Homogeneous sparse: SFT"], **where | {"device": "cuda"})
+        trainer.reproduce("ppl", tmp_path, quick=True, rows=["Homogeneous dense"], **where | {"device": "cuda"})
 
 
 def test_a_node_with_other_versions_is_refused():

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from datagen.executors import Executor
     from datagen.jobs import Job, Pool
     from datagen.metaworld.online import Classroom, Logbook, RecordedEnv
-    from datagen.workers import WorkerPool
 
 SIMULATORS = ("metaworld", "maniskill")
 Starts = Mapping[str, Sequence[int]]
@@ -27,7 +26,7 @@ Starts = Mapping[str, Sequence[int]]
 class Simulator:
     """Worker processes for one simulator. Get one from :func:`open_simulator`."""
 
-    def __init__(self, pool: "WorkerPool") -> None:
+    def __init__(self, pool: "Pool") -> None:
         self._pool = pool
 
     def successes(self, policy: Policy, starts: Starts, *, quiet: bool = False) -> dict[str, int]:

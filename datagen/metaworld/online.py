@@ -19,13 +19,12 @@ from data_cards.records import Episode, Floats, Pair
 from data_cards.seeding import derive_seed, random_stream
 from data_cards.shards import Shard, encode_episodes
 from data_cards.writer import DatasetWriter, create_dataset
-from datagen.jobs import Job
+from datagen.jobs import Job, Pool
 from datagen.metaworld.behavior import Controller, Gaussian
 from datagen.metaworld.env import MetaWorldEnv, shared_env
 from datagen.metaworld.generate import task_info
 from datagen.metaworld.rollout import Recorder, record_episode
 from datagen.metaworld.tasks import HAND, OBJECT
-from datagen.workers import WorkerPool
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ class Logbook:
 
     classroom: Classroom
     writer: DatasetWriter
-    pool: WorkerPool
+    pool: Pool
     pairs: list[Pair] = field(default_factory=list)
 
     def gather(
@@ -97,7 +96,7 @@ class Logbook:
 
 
 @contextmanager
-def open_logbook(folder: Path, classroom: Classroom, command: str, pool: WorkerPool) -> Iterator[Logbook]:
+def open_logbook(folder: Path, classroom: Classroom, command: str, pool: Pool) -> Iterator[Logbook]:
     generator = GeneratorInfo(name="metaworld", command=command, settings={"online": True, **vars(classroom)})
     manifest = Manifest(generator=generator, versions=package_versions(["numpy", "metaworld", "mujoco", "torch"]))
     manifest.tasks[classroom.task] = task_info(classroom.task)

@@ -1,13 +1,16 @@
 import math
 import os
 import signal
+from functools import partial
 
+import numpy as np
 import pytest
 
 from data_cards import PrefkitError
 from data_cards.names import check_label_name
+from datagen.evaluation import Trial, count_successes, evaluation_pool
 from datagen.jobs import Job
-from datagen.workers import WorkerPool
+from datagen.workers import ThisWorker, WorkerPool
 
 
 def test_results_come_back_in_order_and_workers_end_with_the_pool():
@@ -28,3 +31,13 @@ def test_a_crashed_worker_is_reported_by_name():
 def test_a_users_mistake_in_a_worker_keeps_its_message():
     with WorkerPool(1) as pool, pytest.raises(PrefkitError, match=r"^'\.\.' cannot name"):
         pool.map([Job("job", check_label_name, ("..",))])
+
+
+def test_a_worker_evaluates_in_its_own_process_and_counts_what_children_count():
+    to_the_goal = partial(np.dot, 5 * (np.eye(4, 39, k=36) - np.eye(4, 39)))
+    trials = [Trial("metaworld", task, to_the_goal, range(3), {}) for task in ("reach", "pick-place")]
+    with evaluation_pool("metaworld") as pool:
+        own = pool.map([Job("the pool", evaluation_pool, ("metaworld",))])[0]
+        assert isinstance(own, ThisWorker)
+        counts = pool.map([Job("the count", count_successes, (trials, own))])[0]
+        assert counts == count_successes(trials, pool) == [3, 0]

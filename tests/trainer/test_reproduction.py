@@ -8,7 +8,7 @@ import trainer
 from data_cards import PrefkitError, open_dataset
 from trainer import loop
 from trainer.reproduction.report import markdown_table
-from trainer.reproduction.run import TABLES
+from trainer.reproduction.run import TABLES, _chosen_rows
 from trainer.sharing import sharing
 
 HINGE = """
@@ -60,9 +60,8 @@ def test_a_table_with_a_users_loss_resumes_and_its_commands_give_its_figures(com
 def test_dense_and_sparse_cells_share_episodes_and_a_users_score_joins_them(tmp_path, monkeypatch):
     (tmp_path / "my_score.py").write_text(UNLABELLED)
     monkeypatch.chdir(tmp_path)
-    rows = ["homogeneous dense", "Homogeneous sparse: PPL"]
-    report = trainer.reproduce("ppl", quick=True, rows=rows, losses=["my_score:score"], workers=1)
-    assert len(report["runs"]) == 7
+    report = trainer.reproduce("ppl", quick=True, rows="homogeneous", losses=["my_score:score"], workers=1)
+    assert (len(report["runs"]), report["missing_runs"]) == (14, 14)
     root = tmp_path / "runs/reproduce/quick"
     (data,) = map(open_dataset, root.glob("data/*"))
     assert data.pairs(labels="regret-dense") == data.pairs(labels="regret")[:20]
@@ -70,8 +69,8 @@ def test_dense_and_sparse_cells_share_episodes_and_a_users_score_joins_them(tmp_
     for run in map(trainer.open_run, root.glob("runs/*")):
         settings = run.config["settings"]
         name = settings.get("score") or settings.get("policy_labels") or run.config["method"]
-        made[settings["comparisons"], name] = weights(run.path)
-    assert (len(made), len(set(made.values()))) == (7, 6)
+        made[settings["comparisons"], "shuffled" if settings["shuffle_labels"] else name] = weights(run.path)
+    assert (len(made), len(set(made.values()))) == (14, 12)
     assert made["dense", "my_score:score"] == made["dense", "deterministic"]
 
 
@@ -98,7 +97,7 @@ def test_shared_cloning_and_frames_change_no_weight(metaworld_data, maniskill_da
 
 @pytest.mark.parametrize(
     ("name", "rows", "columns"),
-    [("recouple-1", 10, 4), ("recouple-2", 8, 8), ("recouple-3", 6, 4), ("ppl", 20, 6), ("confound", 4, 4)],
+    [("recouple-1", 10, 4), ("recouple-2", 8, 8), ("recouple-3", 6, 4), ("ppl", 24, 6), ("confound", 4, 4)],
 )
 def test_every_figure_of_a_paper_has_a_cell(name, rows, columns):
     tasks = {"recouple-3": ["pick-place", "pick-place-wall", "push-wall"]}.get(name, ["pick", "push", "place", "pull"])
@@ -113,11 +112,19 @@ def test_every_figure_of_a_paper_has_a_cell(name, rows, columns):
 
 
 @pytest.mark.parametrize(
+    ("table", "given", "count"),
+    [("ppl", ["door-open"], 4), ("ppl", [" Sparse", "dense: door"], 14), ("recouple-1", ["bt"], 1), ("ppl", [], 24)],
+)
+def test_rows_are_chosen_by_their_name_or_else_by_words(table, given, count):
+    assert len(_chosen_rows(list(TABLES[table].entries(False, [])), given)) == count
+
+
+@pytest.mark.parametrize(
     ("table", "given", "message"),
     [
         ("recouple3", {}, "Did you mean 'recouple-3'"),
         ("ppl", {"seeds": 0}, "--seeds should be at least 1"),
-        ("ppl", {"rows": ["CPL"]}, "Its rows are: Homogeneous dense: SFT; "),
+        ("ppl", {"rows": ["CPL"]}, "Its rows: Homogeneous dense: bin-picking; "),
         ("ppl", {"losses": ["trainer.rewards.losses:bt"]}, "A policy score takes log_policy"),
         ("confound", {"losses": ["builtins:repr"]}, "returns a scalar tensor, but builtins:repr gave a str"),
         ("confound", {"losses": ["absent:loss"]}, "Cannot load absent:loss"),

@@ -17,7 +17,7 @@ def reproduce(
     out: Annotated[Path, typer.Option(help="The folder for datasets, runs and reports.")] = Path("runs/reproduce"),
     quick: Annotated[bool, typer.Option("--quick", help="A tiny version in OUT/quick, to try the command.")] = False,
     seeds: Annotated[int | None, typer.Option(help="How many training seeds. [default: the table's 3 or 5]")] = None,
-    row: Annotated[list[str] | None, typer.Option(help="Make only the rows that start so. Repeatable.")] = None,
+    row: Annotated[list[str] | None, typer.Option(help="Make only rows with these words. Repeatable.")] = None,
     loss: Annotated[
         list[str] | None, typer.Option(help="Add your reward loss or policy score, as module:callable. Repeatable.")
     ] = None,

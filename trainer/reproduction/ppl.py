@@ -1,6 +1,7 @@
 """The PPL slides' offline table, and their online comparison."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from trainer.policies.settings import (
     PPLSettings,
     SFTSettings,
 )
-from trainer.reproduction.plans import DENSE_LABELS, Data, Entry, Metrics, Table, by_column
+from trainer.reproduction.plans import DENSE_LABELS, Data, Entry, Metrics, Table
 
 _TASKS = ("bin-picking", "button-press", "door-open", "drawer-open", "plate-slide", "sweep-into")
 _DENSE_PAIRS = 1250
@@ -39,20 +40,33 @@ def _methods(task: str, quick: bool, scores: Sequence[str], labels: str) -> dict
         "CPL": CPLSettings(**contrastive),
         "PPL": PPLSettings(**contrastive),
         "PPL, pseudo-labels": PPLSettings(policy_labels="deterministic", **contrastive),
+        "PPL, labels shuffled": PPLSettings(shuffle_labels=True, **contrastive),
         **{score: PPLSettings(score=score, **contrastive) for score in scores},
     }
 
 
 def _offline(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
-    def figures(task: str, metrics: Metrics) -> dict[str, float]:
-        return {task: 100 * metrics["success"][task]}
+    """A row for each dataset, since data is most of the cost, and so one row can be made in minutes."""
+
+    def figures(method: str, task: str, metrics: Metrics) -> dict[str, float]:
+        return {method: 100 * metrics["success"][task]}
 
     for behavior in ("homogeneous", "heterogeneous"):
-        for task in ("drawer-open",) if quick else _TASKS:
-            for comparisons, labels in (("dense", DENSE_LABELS), ("sparse", "regret")):
+        for comparisons, labels in (("dense", DENSE_LABELS), ("sparse", "regret")):
+            for task in ("drawer-open",) if quick else _TASKS:
+                row, data = f"{behavior.capitalize()} {comparisons}: {task}", _experience(task, behavior, quick)
                 for method, settings in _methods(task, quick, scores, labels).items():
-                    row = f"{behavior.capitalize()} {comparisons}: {method}"
-                    yield Entry(row, _experience(task, behavior, quick), settings, partial(figures, task))
+                    yield Entry(row, data, settings, partial(figures, method, task))
+
+
+def _by_dataset(published: Mapping[str, Sequence[float]]) -> dict[str, dict[str, float]]:
+    """From the slides' rows, ``KIND: METHOD`` by task, to ours."""
+    rows: dict[str, dict[str, float]] = defaultdict(dict)
+    for name, figures in published.items():
+        kind, method = name.split(": ")
+        for task, figure in zip(_TASKS, figures, strict=True):
+            rows[f"{kind}: {task}"][method] = figure
+    return dict(rows)
 
 
 def _online(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
@@ -96,7 +110,7 @@ TABLES = {
         decimals=0,
         seeds=3,
         entries=_offline,
-        paper=by_column(_TASKS, _TABLE_2),
+        paper=_by_dataset(_TABLE_2),
     ),
     # An online run makes its own data from its seed, and the defaults were chosen on seeds below 4.
     "ppl-online": Table(

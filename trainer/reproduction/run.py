@@ -39,8 +39,8 @@ def reproduce(
 ) -> dict[str, Any]:
     """Make ``table`` in ``out``, or finish it, and return what its JSON file holds.
 
-    ``rows`` limits the work to the rows whose names start with one of them. Each of ``losses``, as ``module:callable``,
-    adds a method: a reward loss in a table of reward models, and a policy score in one of policies.
+    ``rows`` limits the work to the rows that are so named, or else have words that start so. Each of ``losses``, as
+    ``module:callable``, adds a method: a reward loss in a table of reward models, or a policy score in one of policies.
     """
     if table not in TABLES:
         raise unknown_name("table", table, TABLES)
@@ -77,8 +77,8 @@ def _chosen_rows(entries: Sequence[Entry], starts: Sequence[str]) -> set[str]:
     for start in starts:
         folded = start.strip().casefold()
         exact = {name for name in names if name.casefold() == folded}
-        if not (matches := exact or {name for name in names if name.casefold().startswith(folded)}):
-            raise PrefkitError(f"No row of this table starts with {start!r}. Its rows are: {'; '.join(names)}.")
+        if not (matches := exact or {name for name in names if f" {folded}" in f" {name.casefold()}"}):
+            raise PrefkitError(f"No row of this table has a word that starts {start!r}. Its rows: {'; '.join(names)}.")
         chosen |= matches
     return chosen
 
