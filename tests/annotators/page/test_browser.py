@@ -19,13 +19,15 @@ from data_cards import open_dataset, validate
 from datagen import MetaWorldRenderer
 
 HTML = '<img src=x onerror="document.title=1"> & <b>tub</b>'
-FIRST_FRAMES = """() => Promise.all([...document.querySelectorAll("video")].map(async (video) => {
-    await new Promise((resolve) => { video.onseeked = resolve; video.currentTime = 0; });
+SHOWN_FRAMES = """() => Promise.all([...document.querySelectorAll("video")].map(async (video) => {
+    const frame = new VideoFrame(video), step = Math.round(20 * frame.timestamp / 1e6);
     const canvas = new OffscreenCanvas(video.videoWidth, video.videoHeight);
-    canvas.getContext("2d").drawImage(video, 0, 0);
+    canvas.getContext("2d").drawImage(frame, 0, 0);
+    frame.close();
     const bytes = new Uint8Array(await (await canvas.convertToBlob()).arrayBuffer());
-    return btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
+    return [step, btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""))];
 }))"""
+"""Each frame comes with its own time, since on a busy machine neither a pause nor a seek fixes which one is shown."""
 ONE_LOOP = """() => new Promise((resolve) => {
     const videos = [...document.querySelectorAll("video")], times = [];
     const sample = () => {
@@ -73,8 +75,9 @@ def test_answers_survive_a_kill_and_train_a_model(tab, serve, cli, metaworld_cop
         """Press keys once the clips play, and note what was on the screen."""
         expect(tab.get_by_role("button", name="Tie")).to_be_enabled()
         tab.keyboard.press("p")
+        shown = tab.evaluate(SHOWN_FRAMES)
         frames = [
-            np.array(Image.open(io.BytesIO(base64.b64decode(png))))[..., :3] for png in tab.evaluate(FIRST_FRAMES)
+            (step, np.array(Image.open(io.BytesIO(base64.b64decode(png))), float)[..., :3]) for step, png in shown
         ]
         for keys in before:
             tab.keyboard.type(keys)
@@ -125,8 +128,10 @@ def test_answers_survive_a_kill_and_train_a_model(tab, serve, cli, metaworld_cop
     assert [pair.reason for pair in pairs] == [HTML, HTML, None, HTML, None]
     for pair, (key, frames, instruction) in zip(pairs, seen, strict=True):
         starts = (pair.episode_a, pair.start_a), (pair.episode_b, pair.start_b)
-        stored = [render(Segment(episodes[name], None, start, 0))[0].astype(float) for name, start in starts]
-        error = np.array([[((frame - drawn) ** 2).mean() for drawn in stored] for frame in frames])
+        error = np.empty((2, 2))
+        for side, (step, frame) in enumerate(frames):
+            stored = [render(Segment(episodes[name], None, start + step, 0))[0] for name, start in starts]
+            error[side] = [((frame - drawn) ** 2).mean() for drawn in stored]
         left, right = error.argmin(axis=1)
         assert left != right
         assert error.min(axis=1).max() < 60
