@@ -16,3 +16,8 @@ def unknown_name(kind: str, name: str, valid: Iterable[str]) -> PrefkitError:
     if not (nearest and len(choices) > 12):
         hint += f" Choose from: {', '.join(choices)}." if choices else " There are none."
     return PrefkitError(f"Unknown {kind} {name!r}.{hint}")
+
+
+def brief(error: BaseException | None) -> str:
+    """The start of another library's error, to quote in one of ours."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:200]

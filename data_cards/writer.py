@@ -98,7 +98,7 @@ def create_dataset(root: Path, manifest: Manifest, *, overwrite: bool = False) -
                 assumed = plan if same_command else {"versions": manifest.versions}
                 _refuse_other_settings(root, "a dataset", assumed | stored, plan)
                 _check_files(Dataset(root, old))
-                notice(f"{root} already holds this dataset. Add --overwrite to make it again.")
+                notice(f"{root} already holds this dataset. pref-gen makes it again with --overwrite.")
                 yield DatasetWriter(root, old, complete=True)
                 return
             if _holds_irreplaceable_labels(root, old):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from data_cards.console import notice
+from data_cards.errors import brief
 
 Batch = tuple[Tensor, ...]
 Draw = Callable[[], Batch]
@@ -63,8 +64,7 @@ def compiled(loss: Loss, example: Batch, module: nn.Module) -> Loss:
     try:
         replay(*example).backward()
     except Exception as error:  # A missing compiler, an old GPU and an untraceable loss all raise their own types.
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
-        notice(f"warning: torch.compile failed ({cause}), so training goes on without it.")
+        notice(f"warning: torch.compile failed ({brief(error)}), so training goes on without it.")
         return loss
     finally:
         module.zero_grad()

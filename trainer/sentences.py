@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from data_cards.errors import PrefkitError
+from data_cards.errors import PrefkitError, brief
 
 _BATCH = 64
 
@@ -47,8 +47,7 @@ def _load(name: str) -> tuple[Any, Any]:
             failure = error
         else:
             return tokenizer, encoder.eval()
-    cause = (str(failure).strip().splitlines() or [type(failure).__name__])[0][:200]
     raise PrefkitError(
-        f"Cannot load the language model {name}: {cause}\n"
+        f"Cannot load the language model {name}: {brief(failure)}\n"
         "Check its name and the network, or download it elsewhere and give its folder to --language-model."
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from data_cards.errors import PrefkitError
+from data_cards.errors import PrefkitError, brief
 
 _SPEC = "mesa-lavapipe>=24.3"  # SAPIEN rejects older ones, such as Debian 12's
 _ICD = "lavapipe_icd.json"
@@ -49,10 +49,9 @@ def _install(folder: Path) -> None:
             with ThreadPoolExecutor(1) as thread:  # A notebook's own thread already runs an event loop.
                 thread.submit(asyncio.run, asyncio.wait_for(_download(scratch), _TIMEOUT_SECONDS)).result()
         except Exception as error:  # rattler's exceptions share no narrower base
-            cause = (str(error) or type(error).__name__).splitlines()[0]
             raise PrefkitError(
                 f"No Vulkan driver works here, and fetching lavapipe from conda-forge failed "
-                f"({cause}). Connect to the network and run this again, or install Mesa 24.3 or "
+                f"({brief(error)}). Connect to the network and run this again, or install Mesa 24.3 or "
                 "later (mesa-vulkan-drivers), or use --obs state, which needs no driver."
             ) from error
         prefix, ready = scratch / "prefix", scratch / "ready"

@@ -1,5 +1,6 @@
 import json
 import shlex
+import shutil
 
 import numpy as np
 import pytest
@@ -136,3 +137,10 @@ def test_bad_input_is_refused_before_anything_is_written(table, given, message, 
     with pytest.raises(PrefkitError, match=message):
         trainer.reproduce(table, tmp_path / "out", **given)
     assert not (tmp_path / "out").exists()
+
+
+def test_another_dataset_in_a_tables_folder_is_kept_and_named(metaworld_data, tmp_path):
+    folder = shutil.copytree(metaworld_data.root, tmp_path / "quick/data/transfer")
+    with pytest.raises(PrefkitError, match=f"In its place, delete {folder}"):
+        trainer.reproduce("recouple-3", tmp_path, quick=True)
+    assert open_dataset(folder).manifest == metaworld_data.manifest

@@ -8,6 +8,7 @@ import typer
 import trainer
 from data_cards.commands import Address, ExecutorFlag, JsonFlag, Workers
 from data_cards.console import notice, print_json
+from trainer.reproduction.plans import table_folder
 
 _TABLES = "recouple-1, recouple-2, recouple-3, ppl, ppl-online or confound."
 
@@ -40,7 +41,7 @@ def reproduce(
         executor=executor,
         address=address,
     )
-    page = out.expanduser() / ("quick" if quick else "") / f"{table}.md"
+    page = table_folder(out, quick) / f"{table}.md"
     if json:
         print_json(report)
     else:

@@ -1,7 +1,9 @@
 """What a table is made of: datasets, runs, and the figures that each run gives to its row."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from trainer.settings import RunSettings
@@ -48,6 +50,11 @@ class Table:
     axis: str | None = None
     """Where columns start with a number, what it measures. Such a table is plotted as lines."""
     first_seed: int = 0
+
+
+def table_folder(out: str | os.PathLike[str], quick: bool) -> Path:
+    """Quick tables are kept apart, so that they never replace a real one's report."""
+    return Path(out).expanduser() / ("quick" if quick else "")
 
 
 def by_column(columns: Sequence[str], rows: Mapping[str, Sequence[float]]) -> dict[str, dict[str, float]]:

@@ -17,7 +17,7 @@ from trainer import simulation
 from trainer.devices import choose_device
 from trainer.plugins import own_loss, own_score
 from trainer.reproduction import ppl, recouple
-from trainer.reproduction.plans import DENSE_LABELS, GENERATOR_SEED, Data, Entry
+from trainer.reproduction.plans import DENSE_LABELS, GENERATOR_SEED, Data, Entry, table_folder
 from trainer.reproduction.report import write_report
 from trainer.reproduction.trials import Trial, dataset_files, own_code, store, train_elsewhere, train_here
 
@@ -54,7 +54,7 @@ def reproduce(
         device = str(choose_device(device))
     elif device not in ("auto", "cpu", "cuda"):
         raise PrefkitError(f"On a cluster, --device is cpu or cuda, not {device!r}.")
-    plan, root = TABLES[table], Path(out).expanduser() / ("quick" if quick else "")
+    plan, root = TABLES[table], table_folder(out, quick)
     entries = list(plan.entries(quick, losses))
     wanted = _chosen_rows(entries, rows)
     count = seeds or (1 if quick else plan.seeds)
@@ -85,7 +85,12 @@ def _chosen_rows(entries: Sequence[Entry], starts: Sequence[str]) -> set[str]:
 
 def _generate(data: Data, folder: Path, cluster: simulation.Cluster) -> None:
     notice(f"Dataset {folder}")
-    dataset = cluster.generate(data.simulator, {**data.settings, "seed": GENERATOR_SEED}, folder)
+    try:
+        dataset = cluster.generate(data.simulator, {**data.settings, "seed": GENERATOR_SEED}, folder)
+    except PrefkitError as error:
+        if "--overwrite" not in str(error):
+            raise
+        raise PrefkitError(f"{error}\nA table has no --overwrite. In its place, delete {folder}.") from None
     if data.dense_pairs and DENSE_LABELS not in dataset.label_sets:
         source = dataset.manifest.label_sets["regret"]
         info = source.model_copy(update={"dense": True, "settings": {"first_pairs_of_regret": data.dense_pairs}})
