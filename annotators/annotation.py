@@ -21,16 +21,17 @@ _BUILT_IN_ARRAYS = ("rewards", "reward_terms", "value_steps", "values")
 _Rows = dict[str, Question]
 
 
-def annotate(source: Source, name: str, settings: AnnotateSettings) -> Dataset:
+def annotate(source: Source, name: str, settings: AnnotateSettings, *, overwrite: bool = False) -> Dataset:
     """Add the label set ``name`` to the dataset in ``source``, and return the dataset.
 
     With no order, budget or split, every pair of every split is asked about. A budget alone is spent on ``train``.
+    ``overwrite`` replaces a teacher's earlier set of that name.
     """
     if settings.teacher is None and not settings.reasons_only:
         names = ", ".join([*EXACT_TEACHERS, *IMPERFECT_TEACHERS])
         raise PrefkitError(f"Say who labels: --from FILE, or --teacher with one of {names}.")
     dataset = open_folder(source)
-    check_new_name(dataset, name)
+    check_new_name(dataset, name, overwrite=overwrite)
     stored = stored_pairs(dataset, settings.labels)
     rows = stored_pairs(dataset, settings.extend) if settings.extend else {}
     reasons = _reasons(settings, stored)
@@ -51,7 +52,7 @@ def annotate(source: Source, name: str, settings: AnnotateSettings) -> Dataset:
             notice(f"The teacher skipped {len(asked) - len(answers)} of {len(asked)} pairs.")
         rows |= answers
     in_stored_order = (rows[pair_id] for pair_id in stored | rows if pair_id in rows)
-    return add_label_set(dataset, name, _info(dataset, name, settings), in_stored_order)
+    return add_label_set(dataset, name, _info(dataset, name, settings), in_stored_order, overwrite=overwrite)
 
 
 def _within_budget(questions: list[Question], budget: int | None) -> list[Question]:

@@ -9,9 +9,9 @@ from annotators.questions import Question, by_split
 from data_cards.draft import Draft, check_editable, edit_dataset
 from data_cards.errors import PrefkitError
 from data_cards.manifest import LabelSetInfo
-from data_cards.names import check_label_name
+from data_cards.names import DEFAULT_LABELS, check_label_name
 from data_cards.reader import Dataset, open_dataset
-from data_cards.writer import JOURNALS
+from data_cards.writer import journal_path
 
 Source = Dataset | str | os.PathLike[str]
 """A dataset, or its folder."""
@@ -22,19 +22,21 @@ def open_folder(source: Source) -> Dataset:
     root = source.root if isinstance(source, Dataset) else Path(source).expanduser()
     if not root.exists():
         raise PrefkitError(f"There is no dataset at {root}: it does not exist. Labels are added to a local folder.")
-    check_editable(root.resolve())
+    check_editable(root)
     return open_dataset(root)
 
 
-def journal_path(root: Path, name: str) -> Path:
-    return root / JOURNALS / f"{name}.jsonl"
+def check_new_name(dataset: Dataset, name: str, *, overwrite: bool = False) -> None:
+    """Refuse a name that is not plain, or that a label set or a person's journal already has.
 
-
-def check_new_name(dataset: Dataset, name: str) -> None:
-    """Refuse a name that is not plain, or that a label set or a person's journal already has."""
+    With ``overwrite``, it may be that of a teacher's set, other than the default one.
+    """
     check_label_name(name)
-    if name in dataset.label_sets:
-        raise PrefkitError(f"{dataset.root} already has a label set {name!r}. Choose another --name.")
+    if info := dataset.manifest.label_sets.get(name):
+        replaceable = info.origin == "teacher" and name != DEFAULT_LABELS
+        if not (replaceable and overwrite):
+            hint = ", or replace it with annotate --teacher ... --overwrite" if replaceable else ""
+            raise PrefkitError(f"{dataset.root} already has a label set {name!r}. Choose another --name{hint}.")
     if journal_path(dataset.root, name).exists():
         raise PrefkitError(f"Someone has begun labelling {dataset.root} as {name!r}. Choose another --name.")
 
@@ -49,8 +51,10 @@ def edit_labels(dataset: Dataset) -> Iterator[Draft]:
         yield draft
 
 
-def add_label_set(dataset: Dataset, name: str, info: LabelSetInfo, rows: Iterable[Question]) -> Dataset:
+def add_label_set(
+    dataset: Dataset, name: str, info: LabelSetInfo, rows: Iterable[Question], *, overwrite: bool = False
+) -> Dataset:
     with edit_labels(dataset) as draft:
-        check_new_name(draft.dataset, name)
-        draft.add_labels(name, info, by_split(rows))
+        check_new_name(draft.dataset, name, overwrite=overwrite)
+        draft.add_labels(name, info, by_split(rows), replace=overwrite)
     return draft.dataset

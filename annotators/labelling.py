@@ -26,7 +26,7 @@ def label_queries(
     for a, b in queries:
         pair = Pair(
             task=a.episode.task,
-            instruction=a.task.instruction,
+            instruction=a.task_info.instruction,
             episode_a=a.episode.episode_id,
             start_a=a.start,
             episode_b=b.episode.episode_id,
@@ -39,7 +39,10 @@ def label_queries(
         if judgment is None:
             continue
         pair = replace(pair, label=judgment.label, score_a=judgment.score_a, score_b=judgment.score_b)
-        pairs.append(pair if reasons is None else explain(pair, (a, b), reasons, seed))
+        if judgment.reason and judgment.label != 0.5:
+            pairs.append(replace(pair, reason=judgment.reason))
+        else:
+            pairs.append(pair if reasons is None else explain(pair, (a, b), reasons, seed))
     return pairs
 
 

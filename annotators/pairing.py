@@ -1,4 +1,4 @@
-"""Choosing which segments to compare. Sides are drawn before anything is judged, so the winner's is random."""
+"""Choosing which segments to compare. Sides are fixed before anything is judged, so none favours the winner."""
 
 from collections.abc import Sequence
 

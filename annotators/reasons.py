@@ -104,6 +104,6 @@ def _advantages(winner: Segment, loser: Segment) -> Floats:
 
 
 def _worded(segment: Segment, term: int, rng: np.random.Generator) -> Reason:
-    key = (segment.task.reward_terms or [])[term]
+    key = (segment.task_info.reward_terms or [])[term]
     sentences = WORDINGS.get(key, (f"it does better on {key.replace('_', ' ')}",))
     return Reason(sentences[rng.integers(len(sentences))], key)

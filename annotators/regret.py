@@ -36,7 +36,7 @@ def negative_policy_regret(segment: Segment) -> float:
 
 def _ingredients(segment: Segment) -> tuple[Floats, dict[int, float], float]:
     """The episode's absorbing rewards, the expert's value by step, and the discount."""
-    episode, task = segment.episode, segment.task
+    episode, task = segment.episode, segment.task_info
     if episode.rewards is None or episode.values is None or episode.value_steps is None:
         raise PrefkitError(
             f"The episodes of {episode.task} have no expert values, which regret needs. "

@@ -12,12 +12,17 @@ from data_cards.records import Episode, Floats, Pair
 
 @dataclass(frozen=True)
 class Segment:
-    """Steps ``[start, start + length)`` of an episode of ``task``."""
+    """Steps ``[start, start + length)`` of an episode."""
 
     episode: Episode
-    task: TaskInfo
+    task_info: TaskInfo
+    """The task's sentence, and the names of its columns and reward terms."""
     start: int
     length: int
+
+    @property
+    def task(self) -> str:
+        return self.episode.task
 
     @property
     def stop(self) -> int:
@@ -35,7 +40,7 @@ class Segment:
 
     @property
     def term_totals(self) -> Floats:
-        """(K,) each reward term summed over the segment."""
+        """(K,) each reward term summed over the segment, in the order of ``task_info.reward_terms``."""
         if self.episode.reward_terms is None:
             raise PrefkitError(
                 f"The episodes of {self.episode.task} have no reward terms to give reasons from. Use --reasons none."

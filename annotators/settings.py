@@ -42,7 +42,7 @@ class QuestionSettings(Settings):
 
     labels: str = Field(default=DEFAULT_LABELS, description="The label set whose pairs are asked about.")
     split: str | None = Field(default=None, description="Ask about this split alone.")
-    tasks: TaskNames | None = Field(default=None, description="Ask about these tasks alone.")
+    tasks: TaskNames | None = Field(default=None, description="Ask about these tasks alone, separated by commas.")
     order: Path | None = Field(
         default=None,
         description="A file of pair ids to ask about in turn, as from pref-train rank. [default: at random]",
@@ -59,7 +59,8 @@ class AnnotateSettings(QuestionSettings, ReasonSettings):
 
     teacher: str | None = Field(
         default=None,
-        description=f"{', '.join([*EXACT_TEACHER_NAMES, *IMPERFECT_TEACHERS])}, or your own as module:callable.",
+        description=f"{', '.join([*EXACT_TEACHER_NAMES, *IMPERFECT_TEACHERS])}, or your own as module:callable. "
+        "Needed, unless there is --from or --reasons-only.",
     )
     reasons: Literal["softmax", "argmax", "keep", "none"] = Field(  # type: ignore[assignment]
         default="none",
@@ -98,7 +99,7 @@ class AnnotateSettings(QuestionSettings, ReasonSettings):
         if self.flaws and self.teacher not in IMPERFECT_TEACHERS:
             flaw = next(iter(self.flaws))
             owner = next(name for name, flaws in IMPERFECT_TEACHERS.items() if flaw in flaws)
-            raise ValueError(f"{flag(flaw)} is for an imperfect teacher. Use --teacher {owner}, or leave it out.")
+            raise ValueError(f"{flag(flaw)} is for the built-in imperfect teachers, such as {owner}. Leave it out.")
         if self.reasons_only and self.reasons == "none":
             raise ValueError("--reasons-only needs a rule for the reasons. Add --reasons softmax, argmax or keep.")
         return self

@@ -23,6 +23,7 @@ _MARKS = {
 }
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*("|$)')
+_PAIR_ID = re.compile(r"\bp[0-9a-f]{19}\b", re.IGNORECASE)
 _PROBLEMS_SHOWN = 10
 
 
@@ -43,6 +44,7 @@ def read_rows(
     # A title may stand above JSON Lines too. It is told from a table's header by naming no column.
     first = next((i for i, line in enumerate(lines) if _JSON.match(line) or _column(required[0]) in _column(line)), 0)
     if is_json := bool(lines and _JSON.match(lines[first])):
+        _check_title(path, lines[:first])
         lines[:first] = [""] * first
     read = _json_rows if is_json else _delimited_rows
     rows = list(read(path, lines, required, [*required, *optional]))
@@ -62,6 +64,15 @@ def refuse(path: Path, problems: Sequence[tuple[int, str]]) -> PrefkitError:
     if len(problems) > len(shown):
         shown.append(f"And {len(problems) - len(shown)} more.")
     return PrefkitError("\n".join([*shown, "Nothing was written."]))
+
+
+def _check_title(path: Path, lines: Sequence[str]) -> None:
+    """Sorting a whole sheet moves its header down, and the rows above it must not pass for a title."""
+    for number, line in enumerate(lines, start=1):
+        if _PAIR_ID.search(line):
+            raise refuse(
+                path, [(number, f"This pair stands above the header, on line {len(lines) + 1}. Move that up.")]
+            )
 
 
 def _decode(path: Path, encoding: str | None) -> str:
@@ -133,6 +144,7 @@ def _json_rows(path: Path, lines: list[str], required: Sequence[str], wanted: Se
 
 def _delimited_rows(path: Path, lines: list[str], required: Sequence[str], wanted: Sequence[str]) -> Iterator[Row]:
     first, separator, header = _find_header(path, lines, required, wanted)
+    _check_title(path, lines[: first - 1])
     positions = _positions(path, first, header, wanted)
     width = max(i for i, name in enumerate(header) if name.strip()) + 1
     for number, cells in _records(path, lines[first:], separator, first):
@@ -171,7 +183,7 @@ def _find_header(
 def _records(path: Path, lines: list[str], separator: str, offset: int) -> Iterator[tuple[int, list[str]]]:
     """Each record with the line that it starts on. A stray quote is an error, since it would swallow rows."""
     mark = re.escape(separator)
-    padded = re.compile(rf'((?:^|{mark}) *"(?:[^"]|"")*") +(?={mark}|$)', re.MULTILINE)
+    padded = re.compile(rf'((?:^|{mark}) *"(?:[^"]|"")*") *(?={mark}|$)', re.MULTILINE)
     text = "".join(lines) if separator == " " else padded.sub(r"\1", "".join(lines))
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     while True:

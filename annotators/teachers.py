@@ -16,6 +16,8 @@ class Judgment:
     """The probability that a is preferred."""
     score_a: float | None = None
     score_b: float | None = None
+    reason: str | None = None
+    """Why the winner won, where the teacher can say so itself."""
 
 
 class Teacher(Protocol):

@@ -1,6 +1,7 @@
 """A user's own teacher, named as ``module:callable``."""
 
 import math
+import traceback
 from numbers import Real
 
 import numpy as np
@@ -24,8 +25,9 @@ class UserTeacher:
         except PrefkitError:
             raise
         except Exception as error:
+            line = "".join(f", at line {frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)[1:2])
             raise PrefkitError(
-                f"The teacher {self._reference} failed on a pair of {a.episode.task}: {type(error).__name__}: {error}. "
+                f"The teacher {self._reference} failed on a pair of {a.task}{line}: {type(error).__name__}: {error}. "
                 "It is called as teacher(a, b, rng), with two segments and a NumPy generator."
             ) from error
         if answer is None:
@@ -38,4 +40,7 @@ class UserTeacher:
                 f"The teacher {self._reference} returned {answer!r:.80}. Return the probability that a is preferred "
                 "(1, 0, or 0.5 for a tie), a Judgment of that and two finite scores, or None to skip."
             )
-        return Judgment(float(judgment.label), *(None if score is None else float(score) for score in scores))
+        if not isinstance(judgment.reason, str | None):
+            raise PrefkitError(f"The teacher {self._reference} gave the reason {judgment.reason!r:.80}. Give text.")
+        score_a, score_b = (None if score is None else float(score) for score in scores)
+        return Judgment(float(judgment.label), score_a, score_b, (judgment.reason or "").strip() or None)

@@ -8,6 +8,7 @@ from .exchange.importing import import_npz as import_npz
 from .exchange.settings import ImportSettings as ImportSettings
 from .hub.push import push_dataset as push_dataset
 from .hub.repository import PushResult as PushResult
+from .manifest import Manifest as Manifest
 from .manifest import TaskInfo as TaskInfo
 from .reader import Dataset as Dataset
 from .reader import open_dataset as open_dataset
@@ -15,3 +16,5 @@ from .records import Episode as Episode
 from .records import Pair as Pair
 from .summary import summarize as summarize
 from .validation import validate as validate
+from .video import decode_video as decode_video
+from .video import encode_video as encode_video

@@ -18,6 +18,13 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 
 
+def print_written(path: object, *, json: bool) -> None:
+    if json:
+        print_json({"path": str(path)})
+    else:
+        print(f"Wrote {path}.")
+
+
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a table whose cells are shown as plain text, never as markup."""
     from rich import box
@@ -37,7 +44,12 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
 def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.3f}"
-    return "-" if value is None else "".join(c if c.isprintable() else " " for c in str(value))
+    return "-" if value is None else printable(value)
+
+
+def printable(value: object) -> str:
+    """``value`` on one line, with a space for each control character."""
+    return "".join(c if c.isprintable() else " " for c in str(value))
 
 
 @contextmanager

@@ -72,7 +72,9 @@ def pair_problems(pair: Pair) -> Iterator[str]:
         return
     if not 0 <= pair.label <= 1:
         yield f"its label {pair.label} is outside 0-1"
-    if pair.length < 1 or pair.start_a < 0 or pair.start_b < 0:
+    if not all(isinstance(number, int | np.integer) for number in (pair.start_a, pair.start_b, pair.length)):
+        yield "its starts and length are not all integers"
+    elif pair.length < 1 or pair.start_a < 0 or pair.start_b < 0:
         yield "it has a negative start or an empty segment"
     if not (math.isfinite(pair.score_a or 0) and math.isfinite(pair.score_b or 0)):
         yield "a score is NaN or infinite"

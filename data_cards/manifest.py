@@ -51,11 +51,15 @@ class PolicyInfo(_Record):
 
 class LabelSetInfo(_Record):
     origin: Literal["teacher", "people", "import"]
-    """Only a simulated teacher's labels can be made again; ``--overwrite`` keeps the others."""
     annotator: str
     settings: dict[str, Any] = Field(default_factory=dict)
     dense: bool = False
     """Whether any two segments of a task may be compared by their scores, beyond the stored pairs."""
+
+    @property
+    def remakeable(self) -> bool:
+        """Only a built-in teacher's labels are. A user's own, ``module:callable``, may be gone, or cost money."""
+        return self.origin == "teacher" and ":" not in self.annotator
 
 
 class FileInfo(_Record):

@@ -44,6 +44,8 @@ class Dataset:
 
     def tasks(self, split: str | None = None) -> list[str]:
         """The tasks that have episodes in ``split``, or in any split."""
+        if split is not None and split not in SPLITS:
+            raise unknown_name("split", split, self.splits)
         files = [self.manifest.files[path] for path in self.manifest.shards("episodes", split)]
         return [task for task in self.manifest.tasks if any(task in (file.tasks or ()) for file in files)]
 
@@ -110,6 +112,8 @@ class Dataset:
         try:
             content = file.read_bytes()
         except OSError as error:
+            if (self.root / MANIFEST).is_file() and path not in read_manifest(self.root).files:
+                raise PrefkitError(f"{self.root} changed while it was being read. Run this again.") from None
             state = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error.strerror})"
             raise PrefkitError(f"{file} {state}. {_FIX}") from None
         if len(content) < info.size:
@@ -175,3 +179,8 @@ def open_dataset(source: str | os.PathLike[str]) -> Dataset:
 
 def as_dataset(source: Dataset | str | os.PathLike[str]) -> Dataset:
     return source if isinstance(source, Dataset) else open_dataset(source)
+
+
+def open_local(source: Dataset | str | os.PathLike[str]) -> Dataset:
+    """The dataset as it now stands on disk. A string is never a Hub id here."""
+    return open_dataset(source.root if isinstance(source, Dataset) else Path(source))

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,8 @@ from data_cards.errors import PrefkitError
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
+VALUE_HORIZON = 200
+"""The steps that the expert is given to succeed from a restored state, in an episode's ``values``."""
 
 
 def _plain(value: object) -> object:
@@ -103,6 +105,10 @@ class Pair:
     def __post_init__(self) -> None:
         if not self.pair_id:
             object.__setattr__(self, "pair_id", self.content_id())
+
+    @property
+    def choice(self) -> Literal["a", "b", "tie"]:
+        return "tie" if self.label == 0.5 else "a" if self.label > 0.5 else "b"
 
     def content_id(self) -> str:
         """A hash of the segments, in order: a choice of "a" can never land on a mirrored pair."""

@@ -1,14 +1,16 @@
 """What a dataset holds, in numbers counted from its rows."""
 
+import os
 from collections import Counter, defaultdict
 from statistics import fmean
 from typing import Any
 
-from data_cards.reader import Dataset
+from data_cards.reader import Dataset, as_dataset
 
 
-def summarize(dataset: Dataset) -> dict[str, Any]:
+def summarize(source: Dataset | str | os.PathLike[str]) -> dict[str, Any]:
     """Episodes by split, task and policy, and pairs by label set, split and task, as JSON values."""
+    dataset = as_dataset(source)
     return {
         "generator": dataset.manifest.generator.name,
         "command": dataset.manifest.generator.command,

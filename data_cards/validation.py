@@ -55,18 +55,32 @@ def _record_problems(dataset: Dataset) -> Iterator[str]:
                     problems.append("it is also in train")
                 yield from (f"{path}, episode {episode.episode_id}: {problem}." for problem in problems)
                 index[episode.episode_id] = (episode.task, 0 if episode.actions is None else len(episode))
-        if manifest.shards("videos") and {name for name, _ in dataset.iter_videos(split)} != set(index):
-            yield f"The videos of {split} are not those of its episodes."
+        if manifest.shards("videos"):
+            yield from _video_problems(dataset, split, index)
     for labels in dataset.label_sets:
         for split in SPLITS:
             seen: set[str] = set()
             for path in manifest.shards(label_config(labels), split):
                 for pair in schema.table_to_pairs(dataset.read_table(path)):
                     problems = list(pair_problems(pair)) or list(segment_problems(pair, indexes.get(split, {})))
+                    if pair.task in manifest.tasks and pair.instruction != manifest.tasks[pair.task].instruction:
+                        problems.append("its instruction is not its task's")
                     if pair.pair_id in seen:
                         problems.append("it appears twice")
                     seen.add(pair.pair_id)
                     yield from (f"{path}, pair {pair.pair_id}: {problem}." for problem in problems)
+
+
+def _video_problems(dataset: Dataset, split: str, index: EpisodeIndex) -> Iterator[str]:
+    from data_cards.video import video_problem
+
+    found = set()
+    for name, video in dataset.iter_videos(split):
+        found.add(name)
+        if name in index and (problem := video_problem(video, index[name][1])):
+            yield f"Episode {name} of {split}: {problem}."
+    if found != set(index):
+        yield f"The videos of {split} are not those of its episodes."
 
 
 def task_problems(episode: Episode, task: TaskInfo | None) -> Iterator[str]:

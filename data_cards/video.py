@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from data_cards.errors import PrefkitError
 
 
-def encode_video(frames: NDArray[np.uint8], fps: int = 20, crf: int = 18) -> bytes:
+def encode_video(frames: NDArray[np.uint8], *, fps: int = 20) -> bytes:
     """Encode RGB frames (T, H, W, 3) as H.264 in yuv420p, which browsers play.
 
-    The same frames give the same bytes. H and W must be even. ``crf`` is x264's quality
-    scale, from 1 (best) to 51.
+    The same frames give the same bytes. H and W must be even.
     """
     if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[3] != 3 or not frames.size:
         raise PrefkitError(f"A video needs uint8 frames of shape (T, H, W, 3), not {frames.dtype} {frames.shape}.")
@@ -30,7 +29,7 @@ def encode_video(frames: NDArray[np.uint8], fps: int = 20, crf: int = 18) -> byt
         # cpu-independent, its AVX-512 rate control depends on what the heap held before.
         stream.codec_context.thread_count = 1
         stream.options = {
-            "crf": str(crf),
+            "crf": "18",
             "preset": "veryfast",
             "tune": "fastdecode",
             "x264-params": "cpu-independent=1",
@@ -43,6 +42,16 @@ def encode_video(frames: NDArray[np.uint8], fps: int = 20, crf: int = 18) -> byt
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return buffer.getvalue()
+
+
+def video_problem(video: bytes, steps: int) -> str | None:
+    """What keeps ``video`` from showing an episode of ``steps`` steps. Frames are counted, not decoded."""
+    try:
+        with av.open(io.BytesIO(video), "r", format="mp4") as container:
+            count = sum(packet.size > 0 for packet in container.demux(container.streams.video[0]))
+    except (av.FFmpegError, IndexError, TypeError):
+        return "its video is not the bytes of an MP4"
+    return None if count in (steps, steps + 1) else f"its video has {count} frames for {steps} steps"
 
 
 def decode_video(video: bytes, steps: Sequence[int] | None = None) -> NDArray[np.uint8]:

@@ -1,5 +1,6 @@
 """Making a new dataset, shard by shard, so that an interrupted command can be run again to finish."""
 
+import hashlib
 import json
 import shutil
 from collections import Counter
@@ -20,6 +21,16 @@ JOURNALS = "journals"
 """The folder, inside a dataset, where people's answers are kept as they are given."""
 _PLAN = f"{STATE_FOLDER}/plan.json"
 _PROGRESS = f"{STATE_FOLDER}/progress"
+
+
+def journal_path(root: Path, name: str) -> Path:
+    return root / JOURNALS / f"{name}.jsonl"
+
+
+def journal_marks(path: Path) -> list[str]:
+    """A hash of each entry, after the header. Entries have times, so two copies that went apart share no later one."""
+    lines = path.read_bytes().splitlines() if path.exists() else []
+    return [hashlib.sha256(line.strip()).hexdigest()[:16] for line in lines[1:] if line.strip()]
 
 
 class DatasetWriter(Draft):
@@ -144,13 +155,13 @@ def _refuse_other_settings(root: Path, what: str, old: dict[str, Any], new: dict
 
 
 def _holds_irreplaceable_labels(root: Path, manifest: Manifest) -> bool:
-    return any((root / JOURNALS).glob("*")) or any(s.origin != "teacher" for s in manifest.label_sets.values())
+    return any((root / JOURNALS).glob("*")) or not all(s.remakeable for s in manifest.label_sets.values())
 
 
 def _move_aside(root: Path) -> None:
     root, number = root.resolve(), 1
     if Path.cwd().is_relative_to(root):
-        raise PrefkitError(f"{root} holds people's labels and has to be moved aside. Run this from outside it.")
+        raise PrefkitError(f"{root} holds labels to keep, so it has to be moved aside. Run this from outside it.")
     while (aside := root.with_name(f"{root.name}.kept-{number}")).exists():
         number += 1
     root.rename(aside)

@@ -109,7 +109,7 @@ def _opengl() -> Finding:
         "OpenGL",
         "note",
         "MuJoCo cannot render, so Meta-World has no clips or pictures; training needs none. "
-        "On Debian or Ubuntu run: sudo apt-get install libegl1 libgl1-mesa-dri libosmesa6",
+        "On Debian or Ubuntu run: sudo apt-get install libegl1 libgl1 libgl1-mesa-dri libosmesa6",
     )
 
 

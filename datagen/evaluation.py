@@ -34,7 +34,7 @@ def evaluation_pool(simulator: str) -> Pool:
         from datagen.maniskill.requirements import require_maniskill
 
         require_maniskill()
-    elif ThisWorker.exists():  # Starting a child would cost a table's short runs a sixth of their time.
+    elif ThisWorker.exists():  # A table has hundreds of short runs, and starting a child takes seconds.
         return ThisWorker()
     limit = os.environ.get("OMP_NUM_THREADS", "")
     return WorkerPool(int(limit) if limit.isdigit() and int(limit) else None)

@@ -57,5 +57,5 @@ def _facts(segment: Segment) -> dict[str, Any]:
         "steps": [segment.start, segment.stop],
         "success": episode.success,
         "return": None if episode.rewards is None else float(segment.rewards.sum()),
-        "terms": list(zip(segment.task.reward_terms or [], totals, strict=False)),
+        "terms": list(zip(segment.task_info.reward_terms or [], totals, strict=False)),
     }

@@ -10,11 +10,12 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
-from annotators.label_sets import check_new_name, journal_path
+from annotators.label_sets import check_new_name
 from data_cards.errors import PrefkitError
 from data_cards.files import locked, write_atomically
 from data_cards.names import check_label_name
 from data_cards.reader import Dataset, open_dataset
+from data_cards.writer import journal_path
 
 Choice = Literal["a", "b", "tie", "skip"]
 _Line = TypeVar("_Line", bound=BaseModel)

@@ -16,6 +16,7 @@ from data_cards.errors import PrefkitError
 from data_cards.manifest import LabelSetInfo, Manifest, read_manifest
 from data_cards.names import label_config
 from data_cards.reader import Dataset
+from data_cards.writer import journal_marks
 
 _POLL_SECONDS = 0.5
 _PAUSE_SECONDS = 2.0
@@ -42,9 +43,10 @@ class Publisher:
         length, answers = snapshot
         if length == self._published:
             return
-        rows, emptied = list(self._rows(answers)), []
+        rows = list(self._rows(answers))
         skipped = sum(entry.choice == "skip" for entry in answers.values())
         progress = {"journal": self._journal.header.journal, "journal_entries": length, "skipped": skipped}
+        progress["last_entry"] = "".join(journal_marks(self._journal.path)[length - 1 : length])
         info = LabelSetInfo(origin="people", annotator=self._name, settings=self._settings | progress)
         with edit_labels(self._dataset) as draft:
             self._published_length(draft.manifest, length)
@@ -52,10 +54,8 @@ class Publisher:
                 draft.add_labels(self._name, info, by_split(rows), replace=True)
             else:  # Every answer is a skip, or was undone.
                 draft.manifest.label_sets.pop(self._name, None)
-                emptied = draft.manifest.shards(label_config(self._name))
-                draft.manifest.files = {path: f for path, f in draft.manifest.files.items() if path not in emptied}
-        for path in emptied:
-            (self._dataset.root / path).unlink(missing_ok=True)
+                for path in draft.manifest.shards(label_config(self._name)):
+                    draft.remove_file(path)
         self._published = length
 
     @contextmanager
@@ -105,13 +105,7 @@ class Publisher:
             for pair_id, row in self._explained.items():
                 given = answers.get(pair_id)
                 # A reason stands only while the label is still the one that it was written for.
-                if given and given.choice == winner(row):
+                if given and given.choice == row.pair.choice:
                     yield Question(row.split, replace(row.pair, reason=given.reason, reason_key=None))
                 else:
                     yield without_reason(row)
-
-
-def winner(question: Question) -> str:
-    """``a``, ``b`` or ``tie``."""
-    label = question.pair.label
-    return "tie" if label == 0.5 else "a" if label > 0.5 else "b"

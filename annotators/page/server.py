@@ -19,6 +19,7 @@ from annotators.page.sitting import Sitting
 from annotators.questions import choose_questions
 from annotators.settings import LabelSettings
 from data_cards.errors import PrefkitError
+from data_cards.hub.ids import cached_hub_id
 from data_cards.reader import Dataset, open_dataset
 
 _HOST = "127.0.0.1"
@@ -61,11 +62,9 @@ def browsing_page(
         raise PrefkitError("--browse asks for nothing, so --reasons-only does not go with it. Leave one out.")
     dataset = source if isinstance(source, Dataset) else open_dataset(source)
     questions = choose_questions(dataset, settings, usual_split="train")[: settings.budget]
-    # A download's folder belongs to the Hub's cache, and its files are links into it.
-    local = not (dataset.root / "manifest.json").is_symlink()
     with (
         _listen(settings.port) as listener,
-        open_clips(dataset, questions, render, keep=local) as clips,
+        open_clips(dataset, questions, render, keep=not cached_hub_id(dataset.root)) as clips,
         _serve(Browser(dataset, settings.labels, questions, clips), listener) as address,
     ):
         yield address

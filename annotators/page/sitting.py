@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from annotators.page.clips import PAIRS_AHEAD, Clips
 from annotators.page.journal import Entry, Journal
-from annotators.page.publishing import Snapshot, winner
+from annotators.page.publishing import Snapshot
 from annotators.questions import Question
 from annotators.reasons import MAX_REASON_LENGTH, typed_reason
 from annotators.settings import LabelSettings
@@ -67,7 +67,7 @@ class Sitting:
             if choice == "explain" and text is None:
                 raise PrefkitError("Type or pick a reason, or skip the pair.")
             left, right = self._sides(question)
-            meant = {"left": left, "right": right, "explain": winner(question)}.get(choice, choice)
+            meant = {"left": left, "right": right, "explain": question.pair.choice}.get(choice, choice)
             entry = {"pair_id": question.pair.pair_id, "choice": meant, "reason": text, "left": left}
             self._journal.append(Entry.model_validate(entry))
             return self.state()
@@ -108,7 +108,7 @@ class Sitting:
     def _shown(self, question: Question) -> dict[str, Any]:
         shown = {"token": self._token(question), "instruction": question.pair.instruction}
         if self._settings.reasons_only:
-            shown["preferred"] = "left" if self._sides(question)[0] == winner(question) else "right"
+            shown["preferred"] = "left" if self._sides(question)[0] == question.pair.choice else "right"
         return shown
 
     def _sides(self, question: Question) -> tuple[str, str]:

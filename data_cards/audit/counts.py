@@ -57,7 +57,7 @@ def count_agreement(
     chance = sum(float((x == vote).mean() * (y == vote).mean()) for vote in (-1, 0, 1))
     agreement = float((x == y)[decided].mean()) if decided.any() else None
     kappa = (float((x == y).mean()) - chance) / (1 - chance) if chance < 1 else None
-    return Agreement(task, labels, other, len(shared), int(decided.sum()), agreement, kappa)
+    return Agreement(labels, task, other, len(shared), int(decided.sum()), agreement, kappa)
 
 
 def _vote(item: Judged) -> tuple[_Comparison, int]:

@@ -1,5 +1,6 @@
 """What an audit measured and concluded. ``dataclasses.asdict`` turns a report into JSON values."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -47,9 +48,9 @@ class Cue:
 
     @property
     def score(self) -> float:
-        """The accuracy that ``reading`` rests on."""
+        """The accuracy that ``reading`` rests on; NaN for an untested cue."""
         told = self.accuracy_where_differing
-        return told if self.kind == "attribute" and told is not None else next(iter(self.accuracy.values()))
+        return told if self.kind == "attribute" and told is not None else next(iter(self.accuracy.values()), math.nan)
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,8 @@ class Overlap:
 class Agreement:
     """Two label sets, on the pairs of one task that both judged."""
 
-    task: str
     labels: str
+    task: str
     other: str
     shared: int
     decided: int

@@ -22,6 +22,7 @@ def audit_dataset(source: Dataset | str | os.PathLike[str], *, intended: Collect
     ``intended`` names attributes and probes that are meant to predict the label, and so are no leak.
     """
     dataset = as_dataset(source)
+    intended = [intended] if isinstance(intended, str) else intended
     design = design_of(dataset.manifest, intended)
     balance: list[Balance] = []
     cues: list[Cue] = []

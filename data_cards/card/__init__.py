@@ -9,11 +9,11 @@ from data_cards.card.kept import CARD, END, START, Kept, compose, read_kept, set
 from data_cards.console import notice
 from data_cards.draft import Draft, edit_dataset
 from data_cards.files import write_atomically
-from data_cards.reader import open_dataset
+from data_cards.reader import Dataset, open_local
 
 
 def update_card(
-    folder: str | os.PathLike[str], *, license: str | None = None, intended: Sequence[str] | None = None
+    source: Dataset | str | os.PathLike[str], *, license: str | None = None, intended: Sequence[str] | None = None
 ) -> Path:
     """Write a dataset's card again, and return its path.
 
@@ -23,9 +23,10 @@ def update_card(
     from data_cards.audit.run import audit_dataset
 
     chosen = None if license is None else license_id(license)
-    with edit_dataset(open_dataset(Path(folder)).root) as draft:
+    with edit_dataset(open_local(source).root) as draft:
         draft.manifest.license = chosen or draft.manifest.license
         if intended is not None:
+            intended = [intended] if isinstance(intended, str) else intended
             audit_dataset(draft.dataset, intended=intended)  # Refuses a name that the data does not have.
             draft.manifest.intended = list(intended)
     return draft.root / CARD

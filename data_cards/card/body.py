@@ -12,7 +12,7 @@ from data_cards.audit.report import AuditReport
 from data_cards.audit.run import audit_dataset
 from data_cards.audit.tables import Table, audit_tables, percent
 from data_cards.card import columns
-from data_cards.card.facts import EXPERT_STEPS, Facts, gather_facts
+from data_cards.card.facts import Facts, gather_facts
 from data_cards.card.header import configs
 from data_cards.card.markdown import render
 from data_cards.card.pictures import add_pictures
@@ -20,6 +20,7 @@ from data_cards.draft import Draft
 from data_cards.manifest import LabelSetInfo, Manifest
 from data_cards.names import label_config
 from data_cards.reader import Dataset
+from data_cards.records import VALUE_HORIZON
 
 _ORIGINS = {"teacher": "a simulated teacher", "people": "the labelling page", "import": "imported"}
 _TEACHERS = {
@@ -56,7 +57,7 @@ def dataset_body(draft: Draft) -> str:
         label_sets=_label_sets(manifest, audit),
         policies=_policies(manifest, facts),
         experts=_experts(facts),
-        expert_steps=EXPERT_STEPS,
+        expert_steps=VALUE_HORIZON,
         commands=[command for info in manifest.label_sets.values() if (command := info.settings.get("command"))],
         counts=Table("", ("event", "count"), list(manifest.generator.counts.items())),
         versions=Table("", ("package", "version"), list(manifest.versions.items())),

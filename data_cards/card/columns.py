@@ -19,7 +19,7 @@ PAIRS = {
     "score_a": "The teacher's score of a, or null.",
     "score_b": "The teacher's score of b, or null.",
     "reason": "Why the winner won, or null. It was written knowing the label, so never give it to a predictor.",
-    "reason_key": "The reward term that the reason stands for, or null.",
+    "reason_key": "A short name for what the reason says, such as a reward term; or null.",
     "annotator": "Who or what gave the label.",
 }
 EPISODES = {

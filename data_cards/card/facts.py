@@ -5,9 +5,7 @@ from dataclasses import dataclass, field
 
 from data_cards.manifest import TaskInfo
 from data_cards.reader import Dataset
-from data_cards.records import Episode
-
-EXPERT_STEPS = 200
+from data_cards.records import VALUE_HORIZON, Episode
 
 
 @dataclass
@@ -23,7 +21,7 @@ class ExpertRecord:
 
     states: int = 0
     failed: int = 0
-    """Those too low for any success within ``EXPERT_STEPS``. A failure that earns much reward is not among them."""
+    """Those too low for any success within ``VALUE_HORIZON``. A failure that earns much reward is not among them."""
     below_half: int = 0
     """Those under half of a solved state's value."""
 
@@ -61,5 +59,5 @@ def _count_values(record: ExpertRecord, episode: Episode, task: TaskInfo) -> Non
     last = len(episode) if episode.success_step is None else episode.success_step
     values = episode.values[episode.value_steps <= last]
     record.states += len(values)
-    record.failed += int((values < solved * discount**EXPERT_STEPS).sum())
+    record.failed += int((values < solved * discount**VALUE_HORIZON).sum())
     record.below_half += int((values < solved / 2).sum())

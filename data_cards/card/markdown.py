@@ -7,15 +7,16 @@ from typing import Any
 import jinja2
 
 from data_cards.card.kept import END, START
+from data_cards.console import printable
 
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
-_SPECIAL = re.compile(r"[\\`*\[\]|#!~$<>&]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )|:(?=//)")
+_SPECIAL = re.compile(r"[\\`*\[\]|#!~$<>&]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= |$)|:(?=//)")
 _CODE_SPAN = re.compile(r"(`[\w.-]+`)")
 
 
 def text(value: object) -> str:
     """``value`` on one line, with nothing in it that Markdown or HTML would act on."""
-    line = "".join(c if c.isprintable() else " " for c in str(value)).strip()
+    line = printable(value).strip()
     return _SPECIAL.sub(lambda found: _ENTITIES.get(found[0], "\\" + found[0]), line)
 
 

@@ -15,6 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from data_cards.card.facts import Facts
+from data_cards.console import printable
 from data_cards.reader import Dataset
 from data_cards.records import Episode, Floats, Pair
 
@@ -163,5 +164,5 @@ def _draw_signals(column: Sequence[Axes], segments: Sequence[Mapping[str, Floats
 
 
 def _short(name: str, width: int) -> str:
-    line = "".join(character if character.isprintable() else " " for character in name)
+    line = printable(name)
     return line if len(line) <= width else f"{line[: width - 1]}…"

@@ -1,6 +1,7 @@
 """Writing a dataset from a user's own episodes, whatever simulator or robot made them."""
 
 import hashlib
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from data_cards.reader import Dataset
 from data_cards.records import Episode, Pair
 from data_cards.schema import ARRAY_COLUMNS
 from data_cards.validation import segment_problems, task_problems
+from data_cards.video import video_problem
 from data_cards.writer import create_dataset
 
 
@@ -51,17 +53,25 @@ def write_dataset(
         raise PrefkitError("There are no episodes to write. Give at least one.")
     homes = _homes(splits)
     labelled = _by_split(pairs, homes)
-    if videos is not None and (odd := set(videos) ^ set(homes)):
-        raise PrefkitError(f"videos should have one MP4 for each episode id, and no others; {min(odd)} breaks that.")
+    if videos is not None:
+        _check_videos(videos, {name: episode for name, (_, episode) in homes.items()})
     manifest = Manifest(generator=GeneratorInfo(name="custom"), versions=package_versions(["numpy", "pyarrow"]))
     manifest.notes = [notes] if isinstance(notes, str) else list(notes)
     manifest.intended = [intended] if isinstance(intended, str) else list(intended)
     instructions = {pair.task: pair.instruction for group in labelled.values() for pair in group}
     manifest.tasks = _tasks([episode for _, episode in homes.values()], {**instructions, **(tasks or {})})
+    for pair in itertools.chain(*labelled.values()):
+        if pair.instruction != (sentence := manifest.tasks[pair.task].instruction):
+            raise PrefkitError(
+                f"The task {pair.task!r} has two instructions, {pair.instruction!r} and {sentence!r}. "
+                "Keep one, or make each a task of its own."
+            )
     for _, episode in homes.values():
         manifest.policies[episode.policy] = PolicyInfo(description=(policies or {}).get(episode.policy, ""))
+    for name in set(policies or ()) - set(manifest.policies):
+        raise unknown_name("policy", name, manifest.policies)
     files = [file for split, group in splits.items() for file in episode_files(split, group, videos=videos)]
-    files += [file for split, group in labelled.items() for file in pair_files(DEFAULT_LABELS, split, group)]
+    files += [file for split, group in labelled.items() for file in pair_files(split, group)]
     if labelled:
         annotators = sorted({str(pair.annotator) for group in labelled.values() for pair in group})
         manifest.label_sets[DEFAULT_LABELS] = LabelSetInfo(origin="import", annotator=", ".join(annotators))
@@ -92,6 +102,14 @@ def _checked(split: str, episodes: Iterable[Episode]) -> Iterator[Episode]:
         if problems:
             raise PrefkitError(f"Cannot store episode {number} of {split}: {problems[0]}.")
         yield episode
+
+
+def _check_videos(videos: Mapping[str, bytes], episodes: Mapping[str, Episode]) -> None:
+    if odd := set(videos) ^ set(episodes):
+        raise PrefkitError(f"videos should have one MP4 for each episode id, and no others; {min(odd)} breaks that.")
+    for name, video in videos.items():
+        if problem := video_problem(video, len(episodes[name])):
+            raise PrefkitError(f"Cannot store episode {name}: {problem}.")
 
 
 def _homes(splits: Mapping[str, Sequence[Episode]]) -> dict[str, tuple[str, Episode]]:

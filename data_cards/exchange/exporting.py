@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from data_cards.console import notice
 from data_cards.errors import PrefkitError
 from data_cards.files import write_atomically
 from data_cards.names import DEFAULT_LABELS
@@ -54,13 +55,14 @@ def export_pairs(
 
 
 def _csv(pairs: Mapping[str, Sequence[Pair]]) -> bytes:
+    if soft := sum(pair.label not in (0, 0.5, 1) for group in pairs.values() for pair in group):
+        notice(f"warning: {soft} labels are probabilities. Reading this file back keeps only their choice, a or b.")
     text = io.StringIO(newline="")
     writer = csv.writer(text)
     writer.writerow(_CSV_COLUMNS)
     for split, group in pairs.items():
         for pair in group:
-            added = {"split": split, "choice": "tie" if pair.label == 0.5 else "a" if pair.label > 0.5 else "b"}
-            cells = (added[name] if name in added else getattr(pair, name) for name in _CSV_COLUMNS)
+            cells = (split if name == "split" else getattr(pair, name) for name in _CSV_COLUMNS)
             writer.writerow(escape_cell(cell) if isinstance(cell, str) else cell for cell in cells)
     return text.getvalue().encode("utf-8-sig")  # Without the byte-order mark, Excel does not read UTF-8.
 

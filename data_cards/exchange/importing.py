@@ -103,7 +103,7 @@ def _add(draft: Draft, job: _Import) -> None:
     manifest.tasks.setdefault(settings.task, numbered_task(instruction, episodes[0]))
     for file in episode_files(split, episodes, draft.next_index("episodes", split)):
         draft.add_file(file)
-    for file in pair_files(DEFAULT_LABELS, split, pairs, draft.next_index(DEFAULT_LABELS, split)):
+    for file in pair_files(split, pairs, draft.next_index(DEFAULT_LABELS, split)):
         draft.add_file(file)
     if job.record not in (imports := manifest.generator.settings["imports"]):
         imports.append(job.record)

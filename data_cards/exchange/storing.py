@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from data_cards.manifest import TaskInfo
+from data_cards.names import DEFAULT_LABELS
 from data_cards.records import Episode, Pair
 from data_cards.schema import ARRAY_COLUMNS
 from data_cards.shards import EncodedFile, encode_episodes, encode_pairs, encode_videos
@@ -20,9 +21,9 @@ def episode_files(
             yield encode_videos(split, index, {episode.episode_id: videos[episode.episode_id] for episode in batch})
 
 
-def pair_files(labels: str, split: str, pairs: Sequence[Pair], first_index: int = 0) -> Iterator[EncodedFile]:
+def pair_files(split: str, pairs: Sequence[Pair], first_index: int = 0) -> Iterator[EncodedFile]:
     for index, start in enumerate(range(0, len(pairs), SHARD_PAIRS), first_index):
-        yield encode_pairs(labels, split, index, pairs[start : start + SHARD_PAIRS])
+        yield encode_pairs(DEFAULT_LABELS, split, index, pairs[start : start + SHARD_PAIRS])
 
 
 def numbered_task(instruction: str, episode: Episode) -> TaskInfo:

@@ -28,5 +28,6 @@ def check_repo_id(repo_id: str) -> None:
 
 def cached_hub_id(root: Path) -> str | None:
     """``user/name@commit``, where ``root`` is a dataset in the Hub's download cache."""
+    root = root.resolve()
     kind, _, name = root.parent.parent.name.partition("--")
     return f"{name.replace('--', '/')}@{root.name}" if (root.parent.name, kind) == ("snapshots", "datasets") else None

@@ -16,19 +16,20 @@ from data_cards.hub.kept import hub_kept
 from data_cards.hub.repository import PushResult, Repository
 from data_cards.manifest import MANIFEST, LabelSetInfo, Manifest, read_manifest
 from data_cards.names import DEFAULT_LABELS, SPLITS, label_config
-from data_cards.reader import Dataset, open_dataset
+from data_cards.reader import Dataset, open_local
 from data_cards.validation import validate
+from data_cards.writer import journal_marks, journal_path
 
 
 def push_dataset(
-    folder: str | os.PathLike[str], repo_id: str, *, public: bool = False, dry_run: bool = False
+    source: Dataset | str | os.PathLike[str], repo_id: str, *, public: bool = False, dry_run: bool = False
 ) -> PushResult:
     """Validate a dataset and upload its card, its manifest and the files that the manifest lists, as one commit.
 
     Files of an earlier push that the dataset no longer has are deleted. A label set that only the Hub has stays,
     in the manifest and the card too. After a failure, calling this again sends only what has not arrived.
     """
-    dataset = open_dataset(Path(folder))
+    dataset = open_local(source)
     if problems := validate(dataset):
         raise PrefkitError(f"{dataset.root} is not valid, so nothing was pushed. {problems[0]}")
     repository = Repository(repo_id, "dataset", public=public, dry_run=dry_run)
@@ -65,7 +66,7 @@ def _keep_label_sets(repository: Repository, remote: Dataset, local: Dataset, ma
         config = label_config(name)
         paths = [path for path in remote.manifest.shards(config) if path in repository.files]
         changed = [path for path in paths if local.manifest.files.get(path) != remote.manifest.files[path]]
-        if not changed or (name in local.label_sets and _may_replace(name, info, local.manifest.label_sets[name])):
+        if not changed or (name in local.label_sets and _may_replace(name, info, local)):
             continue
         downloaded = {path: repository.download(path) for path in paths}
         fix = f"Push to another name, or first delete {config}/ on the Hub."
@@ -73,9 +74,7 @@ def _keep_label_sets(repository: Repository, remote: Dataset, local: Dataset, ma
             here = _rows(local, local.manifest.shards(config), "pair_id", "label", "reason")
             here |= {(pair_id, label, None) for pair_id, label, _ in here}
             if lost := _rows(remote, paths, "pair_id", "label", "reason") - here:
-                raise PrefkitError(
-                    f"{name!r} on the Hub has {len(lost)} people's answers that this folder lacks. {fix}"
-                )
+                raise PrefkitError(f"{name!r} on the Hub has {len(lost)} answers that this folder lacks. {fix}")
             continue
         for split in SPLITS:
             shards = [path for path in remote.manifest.shards(config, split) if path in downloaded]
@@ -91,12 +90,12 @@ def _keep_label_sets(repository: Repository, remote: Dataset, local: Dataset, ma
     return files
 
 
-def _may_replace(name: str, hub: LabelSetInfo, local: LabelSetInfo) -> bool:
+def _may_replace(name: str, hub: LabelSetInfo, local: Dataset) -> bool:
     """Whether the Hub's labels came with its episodes, can be made again, or are an earlier state of the local ones."""
-    if name == DEFAULT_LABELS or hub.origin == "teacher":
+    if name == DEFAULT_LABELS or hub.remakeable:
         return True
-    same_journal = "journal" in hub.settings and hub.settings["journal"] == local.settings.get("journal")
-    return same_journal and hub.settings.get("journal_entries", 0) <= local.settings.get("journal_entries", 0)
+    published = local.manifest.label_sets[name].settings.get("journal_entries", 0)
+    return hub.settings.get("last_entry") in journal_marks(journal_path(local.root, name))[:published]
 
 
 def _rows(dataset: Dataset, paths: list[str], *columns: str) -> set[tuple[object, ...]]:

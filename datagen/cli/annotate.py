@@ -27,15 +27,16 @@ def annotate(
         Literal["a", "b"] | None, typer.Option(help="With --from: the side that a choice of 1 prefers.")
     ] = None,
     encoding: Annotated[str | None, typer.Option(help="With --from: the file's encoding. [default: detected]")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a teacher's set of that name.")] = False,
     json: JsonFlag = False,
 ) -> None:
     """Add a label set from a simulated teacher or from a file."""
     if file is None:
         if one_means or encoding:
             raise PrefkitError("--one-means and --encoding are for a file of labels. Add --from, or leave them out.")
-        dataset = annotators.annotate(folder, name, settings)
-    elif settings.model_fields_set:
-        raise PrefkitError(f"{flag(min(settings.model_fields_set))} does not go with --from. Leave one of them out.")
+        dataset = annotators.annotate(folder, name, settings, overwrite=overwrite)
+    elif given := [*settings.model_fields_set, *["overwrite"] * overwrite]:
+        raise PrefkitError(f"{flag(min(given))} does not go with --from. Leave one of them out.")
     else:
         dataset = annotators.import_labels(folder, name, file, one_means=one_means, encoding=encoding)
     print_label_set(dataset, name, json=json)

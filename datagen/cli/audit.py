@@ -7,7 +7,7 @@ import typer
 
 import data_cards
 from data_cards.commands import JsonFlag
-from data_cards.console import print_json, print_table
+from data_cards.console import print_json, print_table, printable
 from datagen.cli.options import Folder
 
 Intended = Annotated[
@@ -26,7 +26,7 @@ def audit(folder: Folder, intended: Intended = None, json: JsonFlag = False) -> 
         for table in audit_tables(report):
             print_table(*table)
         for finding in report.findings:
-            print(f"{finding.level}: {''.join(c if c.isprintable() else ' ' for c in finding.message)}")
+            print(f"{finding.level}: {printable(finding.message)}")
         print(f"\n{report.verdict}")
     if not report.passed:
         raise typer.Exit(1)

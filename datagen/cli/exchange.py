@@ -30,7 +30,7 @@ def export(
     folder: Folder,
     out: Annotated[Path, typer.Option(help="The file to write, ending in .csv or .npz.")] = Path("pairs.csv"),
     labels: Annotated[str, typer.Option(help="The label set.")] = DEFAULT_LABELS,
-    split: Annotated[str | None, typer.Option(help="[default: all for .csv, train for .npz]")] = None,
+    split: Annotated[str | None, typer.Option(help="The split. [default: all for .csv, train for .npz]")] = None,
     tasks: Annotated[str | None, typer.Option(help="Tasks, separated by commas. An .npz holds one.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out.")] = False,
     json: JsonFlag = False,

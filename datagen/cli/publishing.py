@@ -2,14 +2,15 @@
 
 import data_cards
 from data_cards.commands import JsonFlag
+from data_cards.console import print_written
 from data_cards.hub.cli import DryRun, License, Public, RepoId, print_push
 from datagen.cli.audit import Intended
 from datagen.cli.options import Folder
 
 
-def card(folder: Folder, license: License = None, intended: Intended = None) -> None:
+def card(folder: Folder, license: License = None, intended: Intended = None, json: JsonFlag = False) -> None:
     """Write a dataset's card again. --license and --intended are stored in its manifest."""
-    print(f"Wrote {data_cards.update_card(folder, license=license, intended=intended)}.")
+    print_written(data_cards.update_card(folder, license=license, intended=intended), json=json)
 
 
 def push(

@@ -78,7 +78,7 @@ def _files(plan: ShardPlan, split: str, solved: list[_Solved], large_colors: tup
             if plan.camera is not None:
                 renderer = shared_renderer(plan.camera.driver, plan.camera.image_size, plan.camera.mesh)
                 frames = renderer.render(pair.rollouts[target].sim_states, color)
-                videos[episode.episode_id] = encode_video(frames, CONTROL_HZ)
+                videos[episode.episode_id] = encode_video(frames, fps=CONTROL_HZ)
     files = [encode_episodes(split, plan.index, episodes)]
     return [*files, encode_videos(split, plan.index, videos)] if videos else files
 

@@ -64,9 +64,9 @@ class BiasedExpert:
         return lambda observation: ((act(observation) + self.bias * field(observation)).clip(-1, 1), self.noise)
 
 
-def _random_field(seed: int, features: int = 32, length_scale: float = 0.1) -> Controller:
+def _random_field(seed: int) -> Controller:
     """Random Fourier features of the hand's and the object's positions, with unit variance."""
-    rng = random_stream(seed, "field")
+    rng, features, length_scale = random_stream(seed, "field"), 32, 0.1
     frequencies = rng.normal(0, 1 / length_scale, (features, 6))
     phases = rng.uniform(0, 2 * np.pi, features)
     weights = rng.normal(0, np.sqrt(2 / features), (len(ACTION_FIELDS), features))

@@ -7,15 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from data_cards.records import Episode, Floats
+from data_cards.records import VALUE_HORIZON, Episode, Floats
 from data_cards.seeding import random_stream
 from datagen.metaworld.behavior import BehaviorPolicy, Controller, expert
 from datagen.metaworld.env import MetaWorldEnv, Snapshot
 from datagen.metaworld.reward_terms import TERM_NAMES, reward_terms
 from datagen.metaworld.tasks import ACTION_FIELDS, HORIZON, MAX_REWARD, VALUE_DISCOUNT
 
-VALUE_HORIZON = 200
-"""The steps that the expert is given to succeed from a restored state."""
 _SOLVED_VALUE = MAX_REWARD / (1 - VALUE_DISCOUNT)
 
 

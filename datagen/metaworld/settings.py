@@ -27,7 +27,9 @@ class MetaWorldSettings(ReasonSettings):
     """What to generate. Counts are per task."""
 
     tasks: TaskNames | None = Field(
-        None, description="Tasks to train on. [default: pick-place,pick-place-wall,push-wall, with push held out]"
+        None,
+        description="Tasks to train on, separated by commas. "
+        "[default: pick-place,pick-place-wall,push-wall, with push held out]",
     )
     holdout: TaskNames | None = Field(None, description="Tasks for the test_heldout split alone.")
     episodes: int | None = Field(

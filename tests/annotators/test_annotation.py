@@ -131,7 +131,7 @@ def test_a_users_teacher_from_the_command_line(cli, metaworld_copy, tmp_path):
     (tmp_path / "gentle.py").write_text(
         "def teacher(a, b, rng):\n"
         "    cost = [abs(s.episode.actions[s.start : s.stop]).sum() for s in (a, b)]\n"
-        "    return cost[0] < cost[1] if a.episode.task == 'push' else None\n"
+        "    return cost[0] < cost[1] if a.task == 'push' else None\n"
     )
     result = cli("pref-gen", "annotate", metaworld_copy, "--name", "g", "--teacher", "gentle:teacher", "--json")
     assert [(row["task"], row["pairs"]) for row in json.loads(result.stdout)["pairs"]] == [("push", 16)]
@@ -148,7 +148,7 @@ def test_a_users_teacher_from_the_command_line(cli, metaworld_copy, tmp_path):
         ("../up", {"teacher": "oracle"}, "cannot name a label set"),
         ("x", {}, "Say who labels"),
         ("x", {"teacher": "mistaken"}, "Did you mean 'mistake'"),
-        ("x", {"teacher": "oracle", "beta": 2}, "--teacher noisy"),
+        ("x", {"teacher": "oracle", "beta": 2}, "imperfect teachers, such as noisy"),
         ("x", {"teacher": "mistake", "mistake_rate": 1.5}, "--mistake-rate"),
         ("x", {"teacher": "skip", "skip_threshold": 1e9}, "skipped all"),
         ("x", {"teacher": "oracle", "extend": "pairs"}, "Nothing is left"),
@@ -158,15 +158,38 @@ def test_a_users_teacher_from_the_command_line(cli, metaworld_copy, tmp_path):
         ("x", {"teacher": "oracle", "labels": "regret", "reasons": "keep"}, "no reasons to keep"),
         ("x", {"teacher": "bad_teachers:nan"}, "returned nan"),
         ("x", {"teacher": "bad_teachers:word"}, "returned 'a'"),
+        ("x", {"teacher": "bad_teachers:fails"}, "at line 1: ZeroDivisionError"),
         ("x", {"teacher": "bad_teachers:short"}, r"teacher\(a, b, rng\)"),
     ],
 )
 def test_bad_input_writes_nothing(add, metaworld_copy, tmp_path, monkeypatch, name, settings, message):
     (tmp_path / "bad_teachers.py").write_text(
-        "nan = lambda *_: float('nan')\nword = lambda *_: 'a'\nshort = lambda a, b: 1\n"
+        "fails = lambda *_: 1 / 0\nnan = lambda *_: float('nan')\nword = lambda *_: 'a'\nshort = lambda a, b: 1\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
     before = {path: path.read_bytes() for path in metaworld_copy.rglob("*") if path.is_file()}
     with pytest.raises(PrefkitError, match=message):
         add(name, **settings)
     assert {path: path.read_bytes() for path in metaworld_copy.rglob("*") if path.is_file()} == before
+
+
+def test_a_users_teacher_gives_its_own_reasons_and_can_be_run_again(metaworld_copy, tmp_path, monkeypatch):
+    (tmp_path / "talker.py").write_text(
+        "from annotators import Judgment\n"
+        "def teacher(a, b, rng):\n"
+        "    return Judgment(rng.choice([1, 0.5]), reason='it is tidy' if a.task == 'push-wall' else None)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    annotate(metaworld_copy, "own", AnnotateSettings(teacher="oracle"))
+    settings = AnnotateSettings(teacher="talker:teacher", reasons="argmax")
+    dataset = annotate(metaworld_copy, "own", settings, overwrite=True)
+    kinds = {(p.task, p.choice, p.reason == "it is tidy", bool(p.reason_key)) for p in dataset.pairs("train", "own")}
+    assert kinds == {
+        ("push-wall", "a", True, False),
+        ("pick-place", "a", False, True),
+        *((task, "tie", False, False) for task in ("push-wall", "pick-place")),
+    }
+    assert validate(dataset) == []
+    assert [name for name, info in dataset.manifest.label_sets.items() if not info.remakeable] == ["own"]
+    with pytest.raises(PrefkitError, match=r"Choose another --name\.$"):
+        annotate(metaworld_copy, "pairs", settings, overwrite=True)

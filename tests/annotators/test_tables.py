@@ -3,7 +3,7 @@ import io
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from annotators.tables import keyword, read_rows
@@ -68,6 +68,7 @@ def test_a_foreign_encoding_is_asked_for(tmp_path):
 
 
 @given(st.lists(st.text("=+-@'\",;|\t\n aé漢\u2028").map(str.strip), min_size=1), st.sampled_from(",;\t"))
+@example(['," ,'], ",")
 def test_any_reason_survives_a_writer(tmp_path_factory, reasons, separator):
     rows = [(f"p{i}", "a", reason) for i, reason in enumerate(reasons)]
     names, text = ("pair_id", "choice", "reason"), io.StringIO()
@@ -75,3 +76,9 @@ def test_any_reason_survives_a_writer(tmp_path_factory, reasons, separator):
     lines = "\n".join(json.dumps(dict(zip(names, row, strict=True)), ensure_ascii=False) for row in rows)
     folder = tmp_path_factory.mktemp("table")
     assert read(folder, text.getvalue()) == read(folder, lines) == rows
+
+
+@pytest.mark.parametrize("header", ["pair_id,choice", '{"pair_id": "p1", "choice": "a"}'])
+def test_a_pair_above_the_header_is_no_title(tmp_path, header):
+    with pytest.raises(PrefkitError, match="line 2: This pair stands above the header, on line 3"):
+        read(tmp_path, f"Round 1\np{'0' * 19},a\n{header}\np{'f' * 19},b\n")

@@ -6,7 +6,7 @@ import datasets
 import numpy as np
 import pytest
 from huggingface_hub import DatasetCard
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from PIL import Image
@@ -57,7 +57,7 @@ def test_the_experts_failures_are_counted_in_unsolved_states_only(toy, no_plots)
     values = {"value_steps": np.array([0, 4, 8, 12]), "values": np.array([700.0, 20, 300, 1000])}
     episodes = [toy.change(episode, success_step=9, **values) for episode in toy.episodes(2)]
     fields = {"observation_fields": list("abcde"), "action_fields": list("fg"), "reward_terms": list("hi")}
-    task = TaskInfo(instruction="reach", max_reward=10, value_discount=0.99, **fields)
+    task = TaskInfo(instruction="reach the goal", max_reward=10, value_discount=0.99, **fields)
     assert "| reach | 6 | 33.3% | 66.7% |" in card_of(toy.write({"train": episodes}, tasks={"reach": task}).root).text
 
 
@@ -128,6 +128,8 @@ def test_pictures_follow_the_data_and_hostile_text_stays_text(toy, capsys):
 
 
 @given(st.text(" ab1_*`\\[]()<>&;|#!~-+=.:/$", min_size=1).filter(str.strip))
+@example("1.")
+@example("1)")
 def test_escaped_text_renders_as_itself(text):
     tokens = PARSER.parse(f"- {markdown.text(text)}")
     assert [token.type for token in tokens[:4]] == ["bullet_list_open", "list_item_open", "paragraph_open", "inline"]

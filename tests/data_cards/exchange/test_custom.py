@@ -7,7 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_cards import PrefkitError, export_pairs, validate
+from data_cards import PrefkitError, encode_video, export_pairs, open_dataset, validate
+from data_cards.draft import edit_dataset
+from data_cards.shards import encode_videos
 from data_cards.spreadsheet import escape_cell, unescape_cell
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -37,6 +39,7 @@ def test_the_same_call_is_harmless_and_other_data_is_refused(toy):
         ({"observations": np.zeros((5, 5))}, {}, "5 observations for 12 actions"),
         ({"observations": np.zeros((13, 4))}, {}, "observations has 4 columns"),
         ({}, {"start_b": 1}, "pair 0: segment b ends at step 13, outside its episode"),
+        ({}, {"start_a": 0.0}, "not all integers"),
         ({}, {"label": 2}, "outside 0-1"),
     ],
 )
@@ -81,3 +84,34 @@ def test_the_manuals_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(page.split("```python\n")[1].split("```")[0], {})
     assert validate("data/wipe") == []
+
+
+def test_a_task_has_one_instruction_and_a_policy_must_exist(toy):
+    with pytest.raises(PrefkitError, match="two instructions, 'reach the goal' and 'go left'"):
+        toy.write(tasks={"reach": "go left"})
+    with pytest.raises(PrefkitError, match="Did you mean 'left'"):
+        toy.write(policies={"lfet": "It leans."})
+
+
+@pytest.mark.parametrize(("frames", "message"), [(5, "has 5 frames for 12 steps"), (0, "not the bytes of an MP4")])
+def test_a_video_must_show_its_whole_episode(toy, frames, message):
+    episodes = toy.episodes(2)
+    whole = dict.fromkeys((e.episode_id for e in episodes), encode_video(np.zeros((13, 16, 16, 3), np.uint8)))
+    bad = whole | {episodes[1].episode_id: encode_video(np.zeros((frames, 16, 16, 3), np.uint8)) if frames else b"junk"}
+    with pytest.raises(PrefkitError, match=message):
+        toy.write({"train": episodes}, videos=bad)
+    root = toy.write({"train": episodes}, videos=whole).root
+    assert validate(root) == []
+    with edit_dataset(root) as draft:
+        draft.add_file(encode_videos("train", 0, bad))
+    (problem,) = validate(root)
+    assert message in problem
+
+
+def test_a_reader_that_another_command_overtakes_is_told_so(toy):
+    early = toy.write()
+    with edit_dataset(early.root) as draft:
+        draft.add_labels("pairs", early.manifest.label_sets["pairs"], [("train", early.pairs()[:1])], replace=True)
+    with pytest.raises(PrefkitError, match="changed while it was being read"):
+        early.pairs()
+    assert len(open_dataset(early.root).pairs()) == 1

@@ -11,12 +11,17 @@ from data_cards.card.kept import END
 from data_cards.draft import edit_dataset
 from data_cards.hub.ids import parse_hub_id
 from data_cards.manifest import LabelSetInfo
+from data_cards.writer import journal_marks, journal_path
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 NAME = "alice/toy"
 
 
-def add_labels(root, name, count=4, origin="people", reason=None, **settings):
+def add_labels(root, name, count=4, origin="people", reason=None, entries=(), **settings):
+    if entries:
+        (path := journal_path(root, name)).parent.mkdir(exist_ok=True)
+        path.write_text("\n".join(["header", *entries]))
+        settings |= {"journal_entries": len(entries), "last_entry": journal_marks(path)[-1]}
     with edit_dataset(root) as draft:
         pairs = [replace(pair, label=0.5, reason=reason) for pair in draft.dataset.pairs()[:count]]
         info = LabelSetInfo(origin=origin, annotator=name, settings=settings)
@@ -88,15 +93,15 @@ def test_a_label_set_and_text_that_only_the_hub_has_survive(hub, toy, tmp_path):
 
 def test_labels_on_the_hub_are_neither_orphaned_nor_overwritten(hub, toy):
     root = toy.write().root
-    add_labels(root, "bob", journal="one", journal_entries=4)
+    add_labels(root, "bob", entries="abcd")
     push_dataset(root, NAME)
     with pytest.raises(PrefkitError, match="Only the Hub has the label set 'bob'"):
         push_dataset(toy.write(name="other", seed=1).root, NAME)
-    add_labels(root, "bob", count=1, journal="two", journal_entries=9)
-    with pytest.raises(PrefkitError, match="has 3 people's answers that this folder lacks"):
+    add_labels(root, "bob", count=1, entries="abcXYZ")  # A copy that went its own way, and further.
+    with pytest.raises(PrefkitError, match="has 3 answers that this folder lacks"):
         push_dataset(root, NAME)
     assert len(hub.repo(NAME).commits) == 2
-    add_labels(root, "bob", count=3, journal="one", journal_entries=5)  # Bob undid an answer.
+    add_labels(root, "bob", count=3, entries="abcde")  # Bob undid an answer.
     push_dataset(root, NAME)
     assert len(open_dataset(NAME).pairs(labels="bob")) == 3
 
@@ -107,7 +112,7 @@ def test_reasons_on_the_hub_are_not_overwritten(hub, toy):
         add_labels(root, "bob", reason=reason, journal=journal)
         push_dataset(root, NAME)
     add_labels(root, "bob", origin="teacher")
-    with pytest.raises(PrefkitError, match="has 4 people's answers that this folder lacks"):
+    with pytest.raises(PrefkitError, match="has 4 answers that this folder lacks"):
         push_dataset(root, NAME)
 
 
