@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Callable, Mapping
 from types import NoneType, UnionType
@@ -23,16 +24,18 @@ Address = Annotated[str | None, typer.Option(help="The Ray cluster's head, as HO
 def with_settings(model: type[Settings]) -> Callable[[Command], Command]:
     """Replace a command's ``settings`` parameter with one flag for each field of ``model``."""
 
+    flags = [name for name in model.model_fields if name not in model.without_flags]
+
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def parse(**values: Any) -> None:
-            given = {name: values.pop(name) for name in model.model_fields}
+            given = {name: values.pop(name) for name in flags}
             command(settings=model(**{k: v for k, v in given.items() if v is not None}), **values)
 
         parameters: list[inspect.Parameter] = []
         for parameter in inspect.signature(command).parameters.values():
             if parameter.name == "settings":
-                parameters += [_parameter(model, name) for name in model.model_fields]
+                parameters += [_parameter(model, name) for name in flags]
             else:
                 parameters.append(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))
         parse.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -55,7 +58,9 @@ def _parameter(model: type[Settings], name: str) -> inspect.Parameter:
     default = None if field.is_required() else field.get_default(call_default_factory=True)
     names = f"{flag(name)}/{flag('no_' + name)}" if default is True else flag(name)
     shown = ",".join(map(str, default)) if isinstance(default, tuple | list) else default
+    shown = f"{shown:.6g}" if isinstance(shown, float) else shown
     suffix = "" if shown is None or shown == "" or isinstance(shown, bool) else f" [default: {shown}]"
+    suffix = " [required]" if field.is_required() else suffix
     option = typer.Option(names, help=f"{field.description or ''}{suffix}", show_default=False)
     annotation = Annotated[kind | None, option]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
@@ -71,7 +76,8 @@ def run(program: str, about: str, commands: Mapping[str, Command]) -> None:
         pretty_exceptions_enable=False,
     )
     for name, command in commands.items():
-        app.command(name)(command)
+        # Left to itself, the list of commands cuts a summary short.
+        app.command(name, short_help=re.split(r"(?<=\.)\s", inspect.getdoc(command) or "")[0])(command)
     try:
         app(prog_name=program)
     except (PrefkitError, OSError) as error:

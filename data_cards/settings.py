@@ -1,7 +1,8 @@
 """Settings that check themselves. Each field is also a command-line flag of the same name."""
 
 import shlex
-from typing import Annotated, Any
+from collections.abc import Collection
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -28,6 +29,8 @@ class Settings(BaseModel):
     """Frozen settings whose mistakes raise :class:`PrefkitError`, naming the flag."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    without_flags: ClassVar[tuple[str, ...]] = ()
+    """Inherited fields that a command does not offer."""
 
     def __init__(self, **values: Any) -> None:
         try:
@@ -44,12 +47,17 @@ class Settings(BaseModel):
                 raise PrefkitError(f"{flag(name)} is required.") from None
             raise PrefkitError(f"{flag(name)} {message}, not {first['input']!r}.") from None
 
+    def _other_defaults(self) -> Collection[str]:
+        """The fields whose default may be another one here, so that giving the usual one makes a difference."""
+        return ()
+
     def command(self, program: str) -> str:
         """The shell command that gives these settings to ``program``. Defaults are left out."""
         words: list[str] = []
         for name, field in type(self).model_fields.items():
             value = getattr(self, name)
-            if value == field.get_default(call_default_factory=True):
+            given = value is not None and name in self.model_fields_set and name in self._other_defaults()
+            if value == field.get_default(call_default_factory=True) and not given:
                 continue
             if isinstance(value, bool):
                 words.append(flag(name if value else f"no_{name}"))

@@ -8,6 +8,7 @@ from .policies.settings import PIQLSettings as PIQLSettings
 from .policies.settings import PPLSettings as PPLSettings
 from .policies.settings import SFTSettings as SFTSettings
 from .publishing import push_run as push_run
+from .ranking import RankedPair as RankedPair
 from .ranking import rank_pairs as rank_pairs
 from .reproduction.run import reproduce as reproduce
 from .rewards.losses import RewardBatch as RewardBatch
@@ -22,4 +23,5 @@ from .rewards.settings import ReCouPLeSettings as ReCouPLeSettings
 from .rewards.settings import RFPSettings as RFPSettings
 from .runs import Run as Run
 from .runs import open_run as open_run
+from .settings import RunSettings as RunSettings
 from .training import train as train

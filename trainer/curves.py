@@ -1,9 +1,9 @@
 """Training curves, as TensorBoard events while training and as ``curves.png`` at the end."""
 
-import io
 import math
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -11,6 +11,9 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from data_cards.files import write_atomically
 from trainer.runs import CURVES
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Curves:
@@ -43,6 +46,12 @@ class Curves:
 
 def plot(path: Path, curves: dict[str, list[tuple[int, float]]], x_label: str, y_label: str) -> None:
     """Draw each curve in a panel of its own."""
+    from data_cards.card.plots import png
+
+    write_atomically(path, png(lambda: _figure(curves, x_label, y_label)))
+
+
+def _figure(curves: dict[str, list[tuple[int, float]]], x_label: str, y_label: str) -> "Figure":
     from matplotlib.figure import Figure
 
     columns = min(max(len(curves), 1), 3)
@@ -54,6 +63,4 @@ def plot(path: Path, curves: dict[str, list[tuple[int, float]]], x_label: str, y
         axes.set_title(name, fontsize=10, parse_math=False)
         axes.set(xlabel=x_label, ylabel=y_label)
         axes.grid(alpha=0.3)
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=100)
-    write_atomically(path, image.getvalue())
+    return figure

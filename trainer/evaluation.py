@@ -8,7 +8,7 @@ from typing import Any
 from data_cards.console import notice
 from data_cards.errors import PrefkitError
 from data_cards.names import DEFAULT_LABELS
-from data_cards.reader import open_dataset
+from data_cards.reader import Dataset, as_dataset
 from data_cards.seeding import derive_seed
 from trainer import simulation
 from trainer.policies.model import Policy, load_policy
@@ -35,12 +35,12 @@ def evaluate_policy(
         )
     with simulation.open_simulator(policy.spec.simulator) as simulator:
         if video is not None:
-            simulator.film(policy, start_seeds(policy, "eval", seed, min(episodes, _FILMED)), Path(video))
+            simulator.film(policy, start_seeds(policy, "eval", seed, min(episodes, _FILMED)), Path(video).expanduser())
         return _summary(simulator.successes(policy, start_seeds(policy, "eval", seed, episodes)), episodes)
 
 
 def evaluate_reward(
-    run: str | os.PathLike[str], *, data: str | os.PathLike[str] | None = None, labels: str | None = None
+    run: str | os.PathLike[str], *, data: Dataset | str | os.PathLike[str] | None = None, eval_labels: str | None = None
 ) -> dict[str, Any]:
     """Accuracy on every split and task of ``data``; by default, on those of the run's own metrics."""
     from trainer.rewards.accuracy import accuracy, unscored_tasks
@@ -48,8 +48,8 @@ def evaluate_reward(
 
     finished = open_run(run, "reward")
     settings = finished.config["settings"]
-    dataset = open_dataset(data) if data else own_dataset(finished)
-    labels = labels or (DEFAULT_LABELS if data else settings["eval_labels"])
+    dataset = as_dataset(data) if data else own_dataset(finished)
+    labels = eval_labels or (DEFAULT_LABELS if data else settings["eval_labels"])
     model = load_reward(run)
     metrics = accuracy(model, dataset, labels, skip=() if data else unscored_tasks(model, dataset, settings["tasks"]))
     if not metrics["pairs"]:

@@ -174,5 +174,6 @@ def _check_finite(phase: Phase, parameters: Sequence[Tensor], loss: float, steps
     if not (math.isfinite(loss) and all(parameter.isfinite().all() for parameter in parameters)):
         raise PrefkitError(
             f"The loss of {phase.name} turned NaN or infinite by step {steps.stop}. No such weights were saved. "
-            "Try a lower --learning-rate in a new run, and check the data with pref-gen validate."
+            "Try a lower --learning-rate in a new run, and check the data with pref-gen validate. "
+            "In a loss of your own, look for a mean over no pairs, as when none has a reason."
         )

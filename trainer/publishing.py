@@ -15,13 +15,12 @@ from data_cards.errors import PrefkitError
 from data_cards.files import locked, write_atomically, write_json
 from data_cards.hub.kept import hub_kept
 from data_cards.hub.repository import PushResult, Repository
-from data_cards.settings import flag
 from trainer.policies import settings as policies
 from trainer.rewards import settings as rewards
-from trainer.runs import CONFIG, CURVES, METRICS, WEIGHTS, Run, open_run, read_weights
+from trainer.runs import CONFIG, CURVES, METRICS, PROGRESS, WEIGHTS, Run, open_run, read_weights
 from trainer.settings import RunSettings
 
-_PICTURES = {CURVES: "Training curves", "success.png": "Success against the number of queries"}
+_PICTURES = {CURVES: "Training curves", PROGRESS: "Success against the number of queries"}
 _PAPERS = {
     "recouple": "Hwang, Korkmaz, Seita and Bıyık, ReCouPLe, ICLR 2026.",
     "ppl": "Cho et al., *Policy-labeled Preference Learning: Is Preference Enough for RLHF?*, ICML 2025.",
@@ -90,11 +89,7 @@ def _command(config: dict[str, Any]) -> str | None:
     values = {k: tuple(v) if isinstance(v, list) else v for k, v in config["settings"].items() if k != "device"}
     for kind in (*vars(policies).values(), *vars(rewards).values()):
         if isinstance(kind, type) and issubclass(kind, RunSettings) and vars(kind).get("method") == config["method"]:
-            # A command leaves defaults out, but pixel models and online runs have other defaults.
-            changed = rewards.PIXEL_DEFAULTS if "pixels" in (values.get("inputs") or ()) else {}
-            changed = policies.ONLINE_DEFAULTS if values.get("online") else changed
-            spelled = [f"{flag(k)} {values[k]}" for k in changed if values[k] == kind.model_fields[k].default]
-            return " ".join([kind.model_construct(None, **values).command(f"pref-train {kind.method}"), *spelled])
+            return kind.model_construct(None, **values).command(f"pref-train {kind.method}")
     return None
 
 

@@ -14,11 +14,11 @@ from scipy.special import expit
 from data_cards.errors import PrefkitError, unknown_name
 from data_cards.files import write_atomically
 from data_cards.names import DEFAULT_LABELS, known_tasks
-from data_cards.reader import Dataset, open_dataset
+from data_cards.reader import Dataset, as_dataset
 from data_cards.records import Floats
 from data_cards.spreadsheet import escape_cell
 from trainer.rewards.model import load_reward
-from trainer.runs import Run, open_run
+from trainer.runs import Run, open_run, own_dataset
 
 _Path = str | os.PathLike[str]
 _HEADER = "pair_id,task,score"
@@ -73,11 +73,11 @@ def rank_pairs(
         raise PrefkitError("Disagreement needs two or more runs. Train with another --seed, or use --by uncertainty.")
     if out is not None:
         _refuse_other_file(Path(out).expanduser())
-    dataset = data if isinstance(data, Dataset) else open_dataset(data or _trained_on(finished))
+    dataset = as_dataset(data) if data else _trained_on(finished)
     chosen = None if tasks is None else known_tasks(tasks, dataset.manifest.tasks)
     if not (pairs := dataset.pairs(split, labels, tasks=chosen)):
         raise PrefkitError(f"The label set {labels!r} has no pairs in {split} to rank. Check --labels and --tasks.")
-    logits = np.array([load_reward(run.path).logits(dataset, pairs, split) for run in finished], dtype=float)
+    logits = np.array([load_reward(run.path).logits(dataset, pairs, split=split) for run in finished], dtype=float)
     for run, row in zip(finished, logits, strict=True):
         if not np.isfinite(row).all():
             raise PrefkitError(f"{run.path} predicts NaN or infinity, so it cannot rank pairs. Train it again.")
@@ -89,11 +89,12 @@ def rank_pairs(
     return ranked
 
 
-def _trained_on(runs: Sequence[Run]) -> str:
+def _trained_on(runs: Sequence[Run]) -> Dataset:
     first, *others = sorted({run.config["settings"]["data"] for run in runs})
     if others:
         raise PrefkitError(f"The runs were trained on different data ({first}, {others[0]}). Name one with --data.")
-    return first
+    dataset, *_ = map(own_dataset, runs)  # Each run checks the files that it read.
+    return dataset
 
 
 def _refuse_other_file(path: Path) -> None:

@@ -21,7 +21,7 @@ from trainer.sources import lasting_name
 RUN_FORMAT_VERSION = 1
 RUNS_FOLDER = Path("runs")
 CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.json"
-CHECKPOINT, CURVES = "checkpoint.safetensors", "curves.png"
+CHECKPOINT, CURVES, PROGRESS = "checkpoint.safetensors", "curves.png", "success.png"
 
 Kind = Literal["reward", "policy"]
 AnySettings = TypeVar("AnySettings", bound=RunSettings)
@@ -30,11 +30,17 @@ _KIND_NAMES = {"reward": "reward model", "policy": "policy"}
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run."""
+    """A finished run. It can stand wherever its folder is asked for."""
 
     path: Path
     config: dict[str, Any]
     metrics: dict[str, Any]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __str__(self) -> str:
+        return str(self.path)
 
 
 def open_run(folder: str | os.PathLike[str], kind: Kind | None = None) -> Run:

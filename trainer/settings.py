@@ -19,7 +19,9 @@ class RunSettings(Settings):
     labels: str | None = Field(
         None, description="The label set to train on. [default: pairs; for a policy, regret where there is one]"
     )
-    tasks: TaskNames | None = Field(None, description="Tasks to train on. [default: all in the train split]")
+    tasks: TaskNames | None = Field(
+        None, description="Tasks to train on, separated by commas. [default: all in the train split]"
+    )
     seed: Seed = Field(0, description="Seeds the weights, the batches and the evaluation.")
     device: str = Field("auto", description="auto, cpu, cuda or cuda:N.")
 

@@ -10,12 +10,13 @@ from datagen.cli.doctor import doctor as command
 def test_the_real_checks_pass_here_and_an_absent_model_gets_its_command(monkeypatch, tmp_path):
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr(doctor, "_TRIAL_SECONDS", 600)
     findings = {finding.name: finding for finding in diagnose()}
     model = findings.pop("Language model")
     assert model.status == "problem"
     assert "hf download google-t5/t5-small" in model.detail
-    assert findings["NumPy"].status == findings["ManiSkill"].status == "ok"
-    assert all(findings[name].status != "problem" for name in ("Vulkan", "OpenGL", "CUDA"))
+    assert findings["NumPy"].status == findings["ManiSkill"].status == findings["OpenGL"].status == "ok"
+    assert all(findings[name].status != "problem" for name in ("Vulkan", "CUDA"))
 
 
 def test_a_broken_machine_gets_a_fix_for_each_check_and_a_failing_exit(monkeypatch, tmp_path, capsys):

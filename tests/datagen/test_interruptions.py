@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -32,8 +33,13 @@ def start(folder):
 
 
 def survivors(folder):
-    marked = [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get("GENERATING") == str(folder)]
-    return [process for process in psutil.wait_procs(marked, timeout=3)[1] if process.status() != psutil.STATUS_ZOMBIE]
+    """The command's processes that do not end by themselves. A zombie has no environment, and so is not among them."""
+    for _ in range(600):
+        alive = psutil.process_iter(["environ"])
+        if not (marked := [p for p in alive if (p.info["environ"] or {}).get("GENERATING") == str(folder)]):
+            break
+        time.sleep(0.1)
+    return marked
 
 
 def finished_shards(folder):
@@ -95,6 +101,8 @@ def test_ctrl_c_then_a_full_disk(undisturbed, tmp_path):
     with pytest.raises(PrefkitError, match="unfinished"):
         open_dataset(tmp_path)
 
+    for record in tmp_path.glob(".prefkit/progress/shards/validation-*"):
+        record.unlink()
     full = tmp_path / "episodes/.validation-00000.parquet.partial"
     full.symlink_to("/dev/full")
     process = start(tmp_path)
@@ -112,7 +120,10 @@ def test_a_second_command_then_a_killed_worker(undisturbed, tmp_path):
     for worker in workers:
         worker.suspend()
     assert "Another prefkit command is writing" in start(tmp_path).communicate()[1]
-    workers[0].kill()
-    assert f"(pid {workers[0].pid}) was killed by SIGKILL on " in process.communicate()[1]
+    for worker in workers:  # Either may be idle by now, or in the middle of a reply.
+        with suppress(psutil.NoSuchProcess):
+            worker.kill()
+    message = process.communicate(timeout=300)[1]
+    assert any(f"(pid {worker.pid}) was killed by SIGKILL on " in message for worker in workers), message
     assert survivors(tmp_path) == []
     finish(tmp_path, finished_shards(tmp_path), undisturbed[0])

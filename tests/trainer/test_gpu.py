@@ -145,6 +145,7 @@ def test_each_loss_is_one_graph_with_the_plain_losss_gradients(method, each_phas
         if "cloning" in phase.name and method != "sft":
             return
         phase.module.train()
+        torch.manual_seed(0)
         graph, batch = gpu.compiled(phase.loss, phase.draw(), phase.module), phase.draw()
         assert graph is not phase.loss, capsys.readouterr().err
         with torch.compiler.set_stance("fail_on_recompile"):

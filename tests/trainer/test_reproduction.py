@@ -98,7 +98,7 @@ def test_shared_cloning_and_frames_change_no_weight(metaworld_data, maniskill_da
 
 @pytest.mark.parametrize(
     ("name", "rows", "columns"),
-    [("recouple-1", 10, 4), ("recouple-2", 8, 8), ("recouple-3", 6, 4), ("ppl", 24, 6), ("confound", 4, 4)],
+    [("recouple-1", 11, 4), ("recouple-2", 8, 8), ("recouple-3", 6, 4), ("ppl", 24, 6), ("confound", 4, 4)],
 )
 def test_every_figure_of_a_paper_has_a_cell(name, rows, columns):
     tasks = {"recouple-3": ["pick-place", "pick-place-wall", "push-wall"]}.get(name, ["pick", "push", "place", "pull"])

@@ -1,6 +1,7 @@
 """What holds for every method: seeds, resuming, the run's folder, and refusing bad input."""
 
 import json
+import os
 import shlex
 import shutil
 import signal
@@ -189,6 +190,7 @@ def test_without_data_the_newest_that_suits_is_taken(metaworld_data, tmp_path, m
         trainer.train(settings_of("cpl", None))
     for name in ("older", "newer"):
         shutil.copytree(metaworld_data.root, f"data/{name}", copy_function=shutil.copy)
+    os.utime("data/older/manifest.json", (0, 0))
     runs = [trainer.train(settings_of("cpl", None, steps=1)) for _ in range(2)]
     assert "Training on data/newer. Also here, for --data: data/older." in capsys.readouterr().err
     assert [str(run.path) for run in runs] == ["runs/cpl", "runs/cpl-2"]
@@ -216,3 +218,24 @@ def test_every_method_trains_and_resumes_on_a_gpu(method, metaworld_data, tmp_pa
     interrupt(monkeypatch, settings, tmp_path / "run")
     run = trainer.train(settings, tmp_path / "run", resume=True)
     assert all(tensor.isfinite().all() for tensor in load_file(run.path / "model.safetensors").values())
+
+
+def test_a_command_spells_a_usual_default_where_another_would_apply():
+    assert trainer.BTSettings(steps=3000).command("bt") == "bt --steps 3000"
+    assert trainer.BTSettings(steps=3000, inputs="state").command("bt") == "bt --inputs state"
+    assert trainer.PPLSettings(batch_size=16, online=True).command("ppl") == "ppl --batch-size 16 --online"
+    assert trainer.PPLSettings(batch_size=16).command("ppl") == "ppl"
+
+
+@pytest.mark.parametrize(
+    ("method", "given"),
+    [
+        (trainer.PPLSettings, {"online": True, "eval_cloning": False}),
+        (trainer.PPLSettings, {"score": "own:score", "lookahead": 3}),
+        (trainer.PIQLSettings, {"reward": "true", "reward_steps": 5}),
+        (trainer.BTSettings, {"pooling": "flatten"}),
+    ],
+)
+def test_a_flag_that_would_do_nothing_is_refused(method, given, metaworld_data, tmp_path):
+    with pytest.raises(PrefkitError, match=f"--{list(given)[-1].replace('_', '-')} (has no effect|is part of)"):
+        trainer.train(method(data=metaworld_data.root, **given), tmp_path)

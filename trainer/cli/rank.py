@@ -15,7 +15,7 @@ _SHOWN = 5
 
 
 def rank(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="The runs of one or more reward models.")],
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN", help="The runs of one or more reward models.")],
     by: Annotated[
         Literal["uncertainty", "disagreement"] | None,
         typer.Option(help="What comes first. [default: uncertainty for one run, disagreement for several]"),
@@ -23,7 +23,7 @@ def rank(
     data: Annotated[str | None, typer.Option(help="The dataset. [default: the one that was trained on]")] = None,
     labels: Annotated[str, typer.Option(help="The label set whose pairs are ranked.")] = DEFAULT_LABELS,
     split: Annotated[str, typer.Option(help="The split whose pairs are ranked.")] = "train",
-    tasks: Annotated[str | None, typer.Option(help="Rank these tasks alone.")] = None,
+    tasks: Annotated[str | None, typer.Option(help="Rank these tasks alone, separated by commas.")] = None,
     out: Annotated[Path, typer.Option(help="The CSV file to write.")] = Path("order.csv"),
     json: JsonFlag = False,
 ) -> None:

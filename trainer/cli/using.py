@@ -7,7 +7,7 @@ import typer
 
 import trainer
 from data_cards.commands import JsonFlag
-from data_cards.console import notice
+from data_cards.console import notice, print_written
 from data_cards.errors import PrefkitError
 from trainer.cli.results import print_metrics
 
@@ -28,7 +28,7 @@ def evaluate(
     if trainer.open_run(run).config["kind"] == "reward":
         if video or episodes is not None or seed is not None:
             raise PrefkitError(f"{run} holds a reward model. --episodes, --seed and --video are for a policy.")
-        metrics = trainer.evaluate_reward(run, data=data, labels=eval_labels)
+        metrics = trainer.evaluate_reward(run, data=data, eval_labels=eval_labels)
     else:
         if data or eval_labels:
             raise PrefkitError(f"{run} holds a policy, which is measured in its simulator. Leave out the data flags.")
@@ -42,9 +42,10 @@ def evaluate(
 def relabel(
     run: RunFolder,
     data: Data = None,
-    tasks: Annotated[str | None, typer.Option(help="Tasks to relabel. [default: all]")] = None,
+    tasks: Annotated[str | None, typer.Option(help="Tasks to relabel, separated by commas. [default: all]")] = None,
     out: Annotated[Path | None, typer.Option(help="The Parquet file to write. [default: RUN/rewards.parquet]")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file.")] = False,
+    json: JsonFlag = False,
 ) -> None:
     """Write a reward model's reward for every step of a dataset."""
-    print(f"Wrote {trainer.relabel(run, out, data=data, tasks=tasks, overwrite=overwrite)}.")
+    print_written(trainer.relabel(run, out, data=data, tasks=tasks, overwrite=overwrite), json=json)

@@ -16,8 +16,8 @@ from trainer.evaluation import start_seeds, success
 from trainer.networks import Standardize
 from trainer.policies.model import Policy, PolicySpec
 from trainer.policies.settings import OnlineSettings
+from trainer.runs import PROGRESS
 
-PROGRESS = "success.png"
 _CURVE_POINTS = 10
 _CURVE_EPISODES = 20
 _INPUT_SCALE = 0.1

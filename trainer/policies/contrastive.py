@@ -94,7 +94,9 @@ def contrastive_phase(
     # A log-density is 1 / 2σ² times as steep as a squared error. This makes one α mean the same in both forms.
     alpha = settings.alpha * (2 * std**2 if settings.likelihood == "gaussian" else 1)
     likelihood, stds = log_likelihood(settings), actor.standardize.mean.new_tensor(std)
-    pair_loss = partial(scores.preference_loss, lambda_loser=settings.lambda_loser or 0.0)
+    if settings.lambda_loser is None:
+        raise TypeError("lambda_loser has not been chosen")
+    pair_loss = partial(scores.preference_loss, lambda_loser=settings.lambda_loser)
 
     def draw() -> Batch:
         rows, inside, verdicts = preferences.draw(settings.batch_size)

@@ -1,11 +1,12 @@
 """The settings of each policy method."""
 
 import math
+from collections.abc import Collection
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from data_cards.settings import flag
+from data_cards.settings import TaskNames, flag
 from trainer.settings import RunSettings
 
 ONLINE_DEFAULTS = {"lambda_loser": 0.8, "learning_rate": 3e-4, "batch_size": 32}
@@ -47,7 +48,7 @@ class CPLSettings(PolicySettings):
         ge=0,
         le=1,
         description="λ, the weight of the loser's score. "
-        "[default: 0.9 on calibrated Meta-World data, 0.1 on mixed, otherwise 0.5]",
+        "[default: 0.9 on data of --behavior homogeneous or heterogeneous, 0.1 on mixed, otherwise 0.5]",
     )
     likelihood: Literal["gaussian", "squared"] = Field(
         "gaussian", description="log π and log b as true log-densities, or as minus the squared error."
@@ -102,14 +103,19 @@ class PPLSettings(OnlineSettings, CPLSettings):
     @property
     def unused_fields(self) -> set[str]:
         if self.online:
-            return {"steps", "cloning_steps", "shuffle_labels", "comparisons"}
+            return {"steps", "cloning_steps", "shuffle_labels", "comparisons", "eval_cloning"}
         return {"noise", "window", *OnlineSettings.model_fields} - set(RunSettings.model_fields)
+
+    def _other_defaults(self) -> Collection[str]:
+        return ONLINE_DEFAULTS if self.online else ()
 
     @model_validator(mode="after")
     def _flags_have_an_effect(self) -> Self:
         for name in sorted(self.unused_fields):
             if getattr(self, name) != type(self).model_fields[name].default:
                 raise ValueError(f"{flag(name)} has no effect {'with' if self.online else 'without'} --online.")
+        if self.score and self.lookahead != PPLSettings.model_fields["lookahead"].default:
+            raise ValueError("--lookahead is part of PPL's score, which --score replaces. Leave it out.")
         if self.online and self.policy_labels == "estimated":
             raise ValueError("An online run knows its own log-probs. Use --policy-labels true or deterministic.")
         return self
@@ -129,11 +135,22 @@ class PIQLSettings(PolicySettings):
     temperature: float = Field(1 / 3, gt=0, description="The temperature of the advantage weights.")
     discount: float = Field(0.99, ge=0, lt=1, description="The discount.")
 
+    @model_validator(mode="after")
+    def _flags_have_an_effect(self) -> Self:
+        if self.reward and self.reward_steps != PIQLSettings.model_fields["reward_steps"].default:
+            raise ValueError("--reward-steps has no effect with --reward, since no reward is fitted. Leave it out.")
+        return self
+
 
 class PebbleSettings(OnlineSettings):
-    """Online PPL's baseline: learn a reward from the teacher's answers, and run SAC on it."""
+    """Online PPL's baseline: learn a reward from the teacher's answers, and run SAC on it.
+
+    SAC's state is not kept, so an unfinished run that is resumed starts again.
+    """
 
     method = "pebble"
+    without_flags = ("data", "labels")
+    tasks: TaskNames | None = Field(None, description="The one Meta-World task to learn. [required]")
     sac_steps: int = Field(800, ge=1, description="Updates of SAC in a round.")
     batch_size: int = Field(256, ge=1, description="Steps in an update of SAC.")
     learning_rate: float = Field(1e-3, gt=0, description="SAC's learning rate.")

@@ -136,5 +136,5 @@ def _learner(dataset: Dataset, task: str, settings: PolicySettings, device: torc
 def _rewards(reward: str, dataset: Dataset, split: str, task: str, experience: Experience) -> Tensor:
     if reward == _TRUE_REWARD:
         return experience.steps.column("rewards")
-    relabelled = load_reward(reward).step_rewards(dataset, split, task)
+    relabelled = load_reward(reward).step_rewards(dataset, task, split=split)
     return experience.steps.column("rewards", lambda episode: relabelled[episode.episode_id])

@@ -50,6 +50,8 @@ class Table:
     axis: str | None = None
     """Where columns start with a number, what it measures. Such a table is plotted as lines."""
     first_seed: int = 0
+    note: str = "Seeds vary the training, on one dataset."
+    """What a reader of the table alone must know, above all where methods are not treated alike."""
 
 
 def table_folder(out: str | os.PathLike[str], quick: bool) -> Path:

@@ -111,6 +111,8 @@ TABLES = {
         seeds=3,
         entries=_offline,
         paper=_by_dataset(_TABLE_2),
+        note="Seeds vary the training and its 50 test starts, on one dataset a row. On bin-picking, CPL and PPL take "
+        "λ 0.5 for 0.9; SFT and P-IQL have no setting by task. In dense rows, SFT clones the stored pairs' winners.",
     ),
     # An online run makes its own data from its seed, and the defaults were chosen on seeds below 4.
     "ppl-online": Table(
@@ -121,5 +123,7 @@ TABLES = {
         entries=_online,
         axis="queries",
         first_seed=4,
+        note="The curve is measured on 20 starts, and Final on 100 others. PPL was tuned, and asks about segments that "
+        "start alike. The baseline was not tuned, and asks about random ones.",
     ),
 }

@@ -30,6 +30,7 @@ _EC: _Methods = {"ReCouPLe-EC": (ReCouPLeSettings, {"variant": "ec"})}
 _RANDOM_REASON: _Methods = {"EC, random reason": (ReCouPLeSettings, {"variant": "ec", "random_reasons": True})}
 _FLATTENED: _Methods = {
     "BT-Multi, flattened": (BTMultiSettings, {"pooling": "flatten"}),
+    "RFP, flattened": (RFPSettings, {"pooling": "flatten"}),
     "EC, flattened": (ReCouPLeSettings, {"variant": "ec", "pooling": "flatten"}),
 }
 

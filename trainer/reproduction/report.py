@@ -1,4 +1,4 @@
-"""A table's JSON, and the Markdown that is made from that JSON alone."""
+"""A table's JSON, and the Markdown whose figures come from that JSON alone."""
 
 import json
 from collections import defaultdict
@@ -41,7 +41,7 @@ def write_report(root: Path, name: str, table: Table, trials: Sequence[Trial], c
         "runs": runs,
     }
     write_atomically(root / f"{name}.json", _one_line_each(report).encode())
-    write_atomically(root / f"{name}.md", _page(report).encode())
+    write_atomically(root / f"{name}.md", _page(report, table.note).encode())
     write_atomically(root / f"{name}.png", plot_report(report, table.axis))
     return report
 
@@ -82,11 +82,11 @@ def _cell(cell: Report, decimals: int) -> str:
     return f"{cell['mean']:,.{decimals}f}{spread}" + ("" if cell["paper"] is None else f" ({cell['paper']:g})")
 
 
-def _page(report: Report) -> str:
+def _page(report: Report, note: str) -> str:
     runs = report["runs"]
     seeds = ", ".join(map(str, sorted({run["seed"] for run in runs})))
     hardware = "; ".join(sorted({run["hardware"] for run in runs}))
-    notes = [f"{report['measure'].capitalize()}, from final weights: mean ± standard deviation (seeds {seeds})."]
+    notes = [f"{report['measure'].capitalize()}, from final weights: mean ± standard deviation (seeds {seeds}).", note]
     if any(cell["paper"] is not None for cell in report["cells"]):
         notes.append("The paper's figures, in brackets, come from other data.")
     if "--quick" in report["command"].split():

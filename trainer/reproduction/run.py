@@ -91,11 +91,14 @@ def _generate(data: Data, folder: Path, cluster: simulation.Cluster) -> None:
         if "--overwrite" not in str(error):
             raise
         raise PrefkitError(f"{error}\nA table has no --overwrite. In its place, delete {folder}.") from None
-    if data.dense_pairs and DENSE_LABELS not in dataset.label_sets:
-        source = dataset.manifest.label_sets["regret"]
-        info = source.model_copy(update={"dense": True, "settings": {"first_pairs_of_regret": data.dense_pairs}})
+    if not data.dense_pairs:
+        return
+    sets = dataset.manifest.label_sets
+    info = sets["regret"].model_copy(update={"dense": True, "settings": {"first_pairs_of_regret": data.dense_pairs}})
+    if sets.get(DENSE_LABELS) != info:
+        pairs = dataset.pairs("train", "regret")[: data.dense_pairs]
         with edit_dataset(folder) as draft:
-            draft.add_labels(DENSE_LABELS, info, [("train", dataset.pairs("train", "regret")[: data.dense_pairs])])
+            draft.add_labels(DENSE_LABELS, info, [("train", pairs)], replace=True)
 
 
 def _train(trials: Sequence[Trial], device: str, cluster: simulation.Cluster) -> None:

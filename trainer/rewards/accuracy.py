@@ -35,7 +35,8 @@ def accuracy(model: RewardModel, dataset: Dataset, labels: str, skip: Collection
                 continue
             pairs = dataset.pairs(split, labels, tasks=[task])
             if decided := [pair for pair in pairs if pair.label != 0.5]:
-                agreement = np.sign(model.logits(dataset, decided, split)) * np.sign([p.label - 0.5 for p in decided])
+                logits = model.logits(dataset, decided, split=split)
+                agreement = np.sign(logits) * np.sign([p.label - 0.5 for p in decided])
                 metrics["accuracy"].setdefault(split, {})[task] = float((agreement + 1).mean() / 2)
             if pairs:
                 metrics["pairs"].setdefault(split, {})[task] = len(decided)

@@ -158,7 +158,7 @@ class RewardModel(nn.Module):
             raise PrefkitError(f"This reward model sees pixels. Give it frames= as uint8 of shape {(steps, *shape)}.")
         return self._rewards(inputs, task, instruction, torch.from_numpy(given[:steps].copy())).numpy()
 
-    def step_rewards(self, dataset: Dataset, split: str, task: str) -> dict[str, Floats]:
+    def step_rewards(self, dataset: Dataset, task: str, *, split: str = "train") -> dict[str, Floats]:
         """The rewards (T,) of each episode of a task, by id."""
         steps, inputs, frames, score = self._read(dataset, split, task)
         spans = {episode: slice(rows.start, rows.stop) for episode, rows in steps.rows.items()}
@@ -170,7 +170,7 @@ class RewardModel(nn.Module):
             for index, episode in enumerate(steps.episodes)
         }
 
-    def logits(self, dataset: Dataset, pairs: Sequence[Pair], split: str = "train") -> Floats:
+    def logits(self, dataset: Dataset, pairs: Sequence[Pair], *, split: str = "train") -> Floats:
         """(N,) the predicted reward of each pair's segment a, minus that of b.
 
         A pixel model estimates each from every 8th frame, as it does in training.

@@ -1,6 +1,7 @@
 """A learned reward put to use: written out for a dataset, or given to an environment."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 from data_cards.errors import PrefkitError
 from data_cards.files import write_atomically
 from data_cards.names import known_tasks
-from data_cards.reader import open_dataset
+from data_cards.reader import Dataset, as_dataset
 from data_cards.records import Floats
 from trainer.rewards.model import RewardModel, load_reward
 from trainer.runs import open_run, own_dataset
@@ -26,8 +27,8 @@ def relabel(
     run: str | os.PathLike[str],
     out: str | os.PathLike[str] | None = None,
     *,
-    data: str | os.PathLike[str] | None = None,
-    tasks: str | list[str] | None = None,
+    data: Dataset | str | os.PathLike[str] | None = None,
+    tasks: str | Sequence[str] | None = None,
     overwrite: bool = False,
 ) -> Path:
     """Write the learned reward of every step of ``data``, by default the run's own, as a row for each episode.
@@ -35,17 +36,17 @@ def relabel(
     The Parquet file, ``RUN/rewards.parquet`` unless ``out`` says otherwise, joins ``episodes`` on ``episode_id``.
     """
     finished = open_run(run, "reward")
-    path = finished.path / "rewards.parquet" if out is None else Path(out)
+    path = finished.path / "rewards.parquet" if out is None else Path(out).expanduser()
     if path.exists() and not overwrite:
         raise PrefkitError(f"{path} exists. Choose another --out, or add --overwrite.")
-    model, dataset = load_reward(run), open_dataset(data) if data else own_dataset(finished)
+    model, dataset = load_reward(run), as_dataset(data) if data else own_dataset(finished)
     wanted = list(filter(model.covers, dataset.tasks())) if tasks is None else known_tasks(tasks, dataset.tasks())
     rows = [
         {"episode_id": episode, "split": split, "task": task, "rewards": rewards}
         for split in dataset.splits
         for task in dataset.tasks(split)
         if task in wanted
-        for episode, rewards in model.step_rewards(dataset, split, task).items()
+        for episode, rewards in model.step_rewards(dataset, task, split=split).items()
     ]
     if not rows:
         raise PrefkitError(f"{run} has no model for the tasks of {dataset.root}. Choose other data, or train bt-multi.")

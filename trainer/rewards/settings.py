@@ -1,5 +1,6 @@
 """The settings of each reward method."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field
@@ -42,15 +43,18 @@ class RewardSettings(RunSettings):
     steps: int = Field(3000, ge=1, description="Updates of each model.")
     batch_size: int = Field(128, ge=1, description="Pairs in an update.")
     learning_rate: float = Field(4e-3, gt=0, description="Adam's first learning rate.")
-    weight_decay: float = Field(0.0, ge=0, description="AdamW's weight decay.")
+    weight_decay: float = Field(0.0, ge=0, description="Adam's weight decay, decoupled as in AdamW.")
     hidden_size: int = Field(256, ge=1, description="The width of the encoder's two hidden layers.")
     segment_samples: int = Field(
-        8, ge=0, description="Steps drawn from each segment in an update; 0 takes all, as evaluation does."
+        8, ge=0, description="Steps drawn from each segment in an update; 0 takes all that evaluation does."
     )
     pooling: Literal["max", "flatten"] = Field(
         "max", description="What becomes of a frame's last feature map. DrQ-v2 flattens it."
     )
     language_model: str = Field("google-t5/t5-small", description="The frozen text encoder: a Hub id or a folder.")
+
+    def _other_defaults(self) -> Collection[str]:
+        return PIXEL_DEFAULTS if self.inputs is None or "pixels" in self.inputs else ()
 
 
 class BTSettings(RewardSettings):

@@ -146,6 +146,8 @@ def _resolve(settings: RewardSettings) -> tuple[Dataset, RewardSettings]:
     }
     if "pixels" in inputs:
         chosen |= {name: value for name, value in PIXEL_DEFAULTS.items() if name not in settings.model_fields_set}
+    elif settings.pooling != "max":
+        raise PrefkitError("--pooling has no effect without pixels. Leave it out, or add pixels to --inputs.")
     if isinstance(settings, ReCouPLeSettings):
         chosen["variant"] = settings.variant or ("ec" if dataset.manifest.generator.name == "maniskill" else "ic")
         if settings.printed_ic and chosen["variant"] != "ic":

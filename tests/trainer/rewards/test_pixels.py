@@ -42,9 +42,11 @@ def test_a_pairs_logit_follows_from_the_rewards_of_its_decoded_frames(run, manis
     for name, start in ((pair.episode_a, pair.start_a), (pair.episode_b, pair.start_b)):
         episode = episodes[name]
         rewards = model.rewards(episode.observations, episode.actions, "push", frames=decode_video(videos[name]))
-        np.testing.assert_allclose(model.step_rewards(maniskill_data, "validation", "push")[name], rewards, atol=1e-5)
+        np.testing.assert_allclose(
+            model.step_rewards(maniskill_data, "push", split="validation")[name], rewards, atol=1e-5
+        )
         totals.append(8 * rewards[start + 4 : start + 64 : 8].sum())
-    assert model.logits(maniskill_data, [pair], "validation")[0] == pytest.approx(totals[0] - totals[1], abs=1e-3)
+    assert model.logits(maniskill_data, [pair], split="validation")[0] == pytest.approx(totals[0] - totals[1], abs=1e-3)
     with pytest.raises(PrefkitError, match="sees pixels"):
         model.rewards(episode.observations, episode.actions, "push")
 

@@ -41,7 +41,7 @@ def test_the_reward_is_learned_and_accuracy_is_that_of_the_saved_model(run, meta
             ]
             assert reported == pytest.approx(np.mean(right))
             assert run.metrics["ties"][split][task] == len(pairs) - len(right)
-    assert trainer.evaluate_reward(run.path) == run.metrics
+    assert trainer.evaluate_reward(run) == run.metrics
 
 
 def test_a_reason_never_reaches_a_prediction(run, metaworld_data):
@@ -57,9 +57,11 @@ def test_single_task_bt_scores_only_its_own_tasks(cli, metaworld_copy, tmp_path)
     assert {split: list(tasks) for split, tasks in result["accuracy"].items()} == {
         split: ["pick-place", "push-wall"] for split in ("train", "validation")
     }
-    assert trainer.evaluate_reward(tmp_path / result["run"], labels="pairs")["accuracy"] == result["accuracy"]
+    assert trainer.evaluate_reward(tmp_path / result["run"], eval_labels="pairs")["accuracy"] == result["accuracy"]
     with pytest.raises(PrefkitError, match="train bt-multi"):
-        trainer.load_reward(tmp_path / result["run"]).step_rewards(open_dataset(metaworld_copy), "test_heldout", "push")
+        trainer.load_reward(tmp_path / result["run"]).step_rewards(
+            open_dataset(metaworld_copy), "push", split="test_heldout"
+        )
 
 
 def test_a_users_loss_takes_one_file(metaworld_data, tmp_path, monkeypatch):
@@ -127,7 +129,7 @@ def test_other_observations_are_refused(run, metaworld_data):
     other = open_dataset(metaworld_data.root)
     other.manifest.tasks["push"].observation_fields[0] = "elbow"
     with pytest.raises(PrefkitError, match="same simulator"):
-        trainer.load_reward(run.path).step_rewards(other, "test_heldout", "push")
+        trainer.load_reward(run.path).step_rewards(other, "push", split="test_heldout")
 
 
 def test_a_policy_for_a_task_without_preferences(run, metaworld_data, tmp_path):
