@@ -95,13 +95,27 @@ def speed(cases: dict[str, Any]) -> str:
     return report.layout(["Case", "Work", "Baseline", "prefkit", "Ratio"], [line(*item) for item in cases.items()])
 
 
+def leaks(results: dict[str, Any]) -> str:
+    probes, counts = results["probes"], results["counts"]
+    names = {"actions": "the actions", "lengths": "the episode's length", "fingers": "the finger joints"}
+    rows = [[f"Probe on {name}", *(f"{found[key]:.3f}" for found in probes.values())] for key, name in names.items()]
+    failures = {task: sum(counts[f"{task}_{size}_cube_failures"] for size in ("large", "small")) for task in probes}
+    rows.append(
+        ["Failed plans, and layouts drawn", *(f"{failures[t]}, {counts[f'{t}_layouts_drawn']}" for t in probes)]
+    )
+    return report.layout(["", *probes], rows)
+
+
+OTHERS = {"speed": speed, "leaks": leaks}
+
+
 def markdown(name: str) -> str:
     results = json.loads((HERE / "results" / f"{name}.json").read_text(encoding="utf-8"))
     if name in PAPERS:
         if results["missing_runs"] or results["cells"] != report.cells(results["runs"], PAPERS[name].paper):
             raise ValueError(f"{name}.json is unfinished, or its cells are not those of its runs")
         return report.markdown_table(results)
-    return speed(results) if name == "speed" else from_runs(name, results["runs"])
+    return OTHERS[name](results) if name in OTHERS else from_runs(name, results["runs"])
 
 
 def refreshed(page: str) -> str:

@@ -130,7 +130,7 @@ TABLES = {
         "The colour swap with four tasks, from pixels",
         "accuracy",
         decimals=2,
-        seeds=5,
+        seeds=3,
         entries=partial(_color_swap, _FOUR, _RANDOM_REASON),
         paper=by_column(_swap_columns(_FOUR), _TABLE_II),
     ),
