@@ -112,8 +112,9 @@ OTHERS = {"speed": speed, "leaks": leaks}
 def markdown(name: str) -> str:
     results = json.loads((HERE / "results" / f"{name}.json").read_text(encoding="utf-8"))
     if name in PAPERS:
-        if results["missing_runs"] or results["cells"] != report.cells(results["runs"], PAPERS[name].paper):
-            raise ValueError(f"{name}.json is unfinished, or its cells are not those of its runs")
+        whole = all(len(cell["seeds"]) == PAPERS[name].seeds for cell in results["cells"])
+        if not whole or results["cells"] != report.cells(results["runs"], PAPERS[name].paper):
+            raise ValueError(f"A cell of {name}.json lacks a seed, or is not that of its runs")
         return report.markdown_table(results)
     return OTHERS[name](results) if name in OTHERS else from_runs(name, results["runs"])
 

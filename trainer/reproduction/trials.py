@@ -1,5 +1,6 @@
 """One run of a table: its folder, and the job that trains it here or on another machine."""
 
+import functools
 import hashlib
 import io
 import json
@@ -10,6 +11,7 @@ import tempfile
 from collections.abc import Mapping
 from contextlib import redirect_stderr
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
 import torch
@@ -55,9 +57,9 @@ class Trial:
 
     @property
     def folder(self) -> Path:
-        """Tables that ask for the same run share it. Another default, dataset or loss makes another run."""
+        """Tables that ask for the same run share it. Another release, dataset or loss makes another run."""
         made = [self.command, self.entry.settings.model_dump(mode="json"), self.entry.data, self.code]
-        digest = hashlib.sha256(repr([*made, GENERATOR_SEED, PIXEL_DEFAULTS, ONLINE_DEFAULTS]).encode())
+        digest = hashlib.sha256(repr([*made, GENERATOR_SEED, PIXEL_DEFAULTS, ONLINE_DEFAULTS, _release()]).encode())
         source = "online" if self.entry.data is None else self.entry.data.name
         return self.root / "runs" / f"{source}-{self.entry.settings.method}-{self.seed}-{digest.hexdigest()[:8]}"
 
@@ -73,6 +75,11 @@ class Trial:
         if self.data is not None and (self.data / MANIFEST).exists() and changed_file(run, open_dataset(self.data)):
             raise PrefkitError(f"{self.data} has changed since {run.path} was trained. Delete that run.")
         return run
+
+
+@functools.cache
+def _release() -> str:
+    return metadata.version("prefkit")
 
 
 def own_code(settings: RunSettings) -> str:

@@ -15,8 +15,6 @@ PIXEL_DEFAULTS = {
     "steps": 400,
     "batch_size": 32,
     "learning_rate": 1e-3,
-    "weight_decay": 0.0,
-    "hidden_size": 256,
     "segment_samples": 2,
 }
 """What a pixel model takes in place of the defaults below."""
