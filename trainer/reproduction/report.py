@@ -40,7 +40,7 @@ def write_report(root: Path, name: str, table: Table, trials: Sequence[Trial], c
         "cells": cells(runs, table.paper),
         "runs": runs,
     }
-    write_atomically(root / f"{name}.json", _one_line_each(report).encode())
+    write_atomically(root / f"{name}.json", as_json(report).encode())
     write_atomically(root / f"{name}.md", _page(report, table.note).encode())
     write_atomically(root / f"{name}.png", plot_report(report, table.axis))
     return report
@@ -103,7 +103,7 @@ def _dataset(folder: Path) -> dict[str, Any]:
     return {"folder": f"data/{folder.name}", "command": summary["command"], "behavior_success": success}
 
 
-def _one_line_each(report: Report) -> str:
+def as_json(report: Report) -> str:
     """JSON with a line for each cell and run, which is short enough to commit and to read."""
 
     def text(value: Any) -> str:

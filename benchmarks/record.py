@@ -1,0 +1,72 @@
+"""Adds the runs of a report of pref-train reproduce to benchmarks/results, so that a table can be made in parts.
+
+    python benchmarks/record.py runs/reproduce/ppl.json
+
+A row is replaced whole, so that no cell mixes two machines' runs. Other rows stay.
+"""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from trainer.reproduction import report
+from trainer.reproduction.run import TABLES
+from trainer.reproduction.trials import Trial
+
+RESULTS = Path(__file__).resolve().parent / "results"
+
+
+def merged(name: str, kept: report.Report, new: report.Report) -> dict[str, Any]:
+    """``kept`` with those rows of ``new`` that are finished. Every run must be one that the table asks for today."""
+    table = TABLES[name]
+    seeds = range(table.first_seed, table.first_seed + table.seeds)
+    trials = [Trial(entry, seed, Path(), "") for entry in table.entries(False, ()) for seed in seeds]
+    planned = {trial.command: trial for trial in trials}
+    if strange := [run["command"] for run in [*kept["runs"], *new["runs"]] if run["command"] not in planned]:
+        raise ValueError(f"`{strange[0]}` is not a run of the full table {name}.")
+    made = {run["command"] for run in new["runs"]}
+    unfinished = {trial.entry.row for command, trial in planned.items() if command not in made}
+    added = {run["command"]: run for run in new["runs"] if run["row"] not in unfinished}
+    staying = {run["command"]: run for run in kept["runs"] if run["command"] not in added}
+    datasets: dict[str, Any] = {}
+    for source, commands in ((kept, staying), (new, added)):
+        folders = {str(planned[command].data) for command in commands}
+        for data in source["datasets"]:
+            if data["folder"] in folders and datasets.setdefault(data["folder"], data) != data:
+                raise ValueError(f"{data['folder']} is not the recorded rows' dataset. Make all its rows again.")
+    found = staying | added
+    runs = [found[command] for command in planned if command in found]
+    versions = {key: sorted({*kept["versions"].get(key, ()), *values}) for key, values in new["versions"].items()}
+    return dict(new) | {
+        "missing_runs": len(planned) - len(runs),
+        "versions": versions,
+        "datasets": [datasets[folder] for folder in sorted(datasets)],
+        "cells": report.cells(runs, table.paper),
+        "runs": runs,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("report", type=Path, help="TABLE.json")
+    path = parser.parse_args().report
+    target = RESULTS / path.name
+    try:
+        if path.stem not in TABLES:
+            raise ValueError(f"{path.name} is not named for a table: {', '.join(TABLES)}.")
+        new = json.loads(path.read_text(encoding="utf-8"))
+        if new["command"] != f"pref-train reproduce {path.stem}":
+            raise ValueError(f"{path} was made by `{new['command']}`, not with the table's own sizes and methods.")
+        kept = json.loads(target.read_text(encoding="utf-8")) if target.exists() else new | {"runs": []}
+        result = merged(path.stem, kept, new)
+        if not result["runs"]:
+            raise ValueError(f"No row of {path} is finished.")
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    target.write_text(report.as_json(result), encoding="utf-8")
+    print(f"{target.name} has {len(result['runs'])} runs, and lacks {result['missing_runs']}.")
+
+
+if __name__ == "__main__":
+    main()

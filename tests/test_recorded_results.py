@@ -1,0 +1,57 @@
+"""The committed results of pref-train reproduce, and the script that adds to them."""
+
+import copy
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+
+from trainer.reproduction.run import TABLES
+
+BENCHMARKS = Path(__file__).resolve().parent.parent / "benchmarks"
+merged = runpy.run_path(str(BENCHMARKS / "record.py"))["merged"]
+
+
+def recorded(name):
+    return json.loads((BENCHMARKS / f"results/{name}.json").read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("name", [name for name in TABLES if (BENCHMARKS / f"results/{name}.json").exists()])
+def test_recorded_runs_are_those_that_the_table_asks_for_today(name):
+    whole = recorded(name)
+    assert merged(name, whole | {"runs": []}, whole) == whole
+    assert all(run["hardware"] for run in whole["runs"])
+
+
+def test_parts_in_any_order_make_the_whole_table():
+    whole = recorded("recouple-3")
+    first, rest = (whole | {"runs": runs} for runs in (whole["runs"][:6], whole["runs"][6:]))
+    part = merged("recouple-3", whole | {"runs": []}, rest)
+    assert (part["missing_runs"], part["cells"][0]["row"]) == (6, "RFP")
+    assert merged("recouple-3", part, first) == whole
+
+
+def test_a_finished_row_replaces_the_old_one_and_an_unfinished_one_does_not():
+    whole = recorded("recouple-3")
+    again = whole | {"runs": copy.deepcopy(whole["runs"][:5])}
+    for run in again["runs"]:
+        run["figures"]["push-wall"] = 0.5
+    result = merged("recouple-3", whole, again)
+    assert result["runs"] == again["runs"][:3] + whole["runs"][3:]
+    assert [cell["row"] for cell in result["cells"] if cell["mean"] == 0.5] == ["BT"]
+
+
+def test_a_run_with_other_settings_is_refused():
+    whole = recorded("recouple-3")
+    other = whole["runs"][0] | {"command": whole["runs"][0]["command"] + " --steps 30"}
+    with pytest.raises(ValueError, match="--steps 30` is not a run of the full table"):
+        merged("recouple-3", whole, whole | {"runs": [other]})
+
+
+def test_rows_that_share_a_dataset_cannot_come_from_two_versions_of_it():
+    whole = recorded("recouple-3")
+    other = whole | {"datasets": [whole["datasets"][0] | {"behavior_success": {}}]}
+    assert merged("recouple-3", whole, other) == other
+    with pytest.raises(ValueError, match="data/transfer is not the recorded rows' dataset"):
+        merged("recouple-3", whole, other | {"runs": whole["runs"][:3]})
