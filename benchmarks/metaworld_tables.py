@@ -20,7 +20,6 @@ import annotators
 import data_cards
 import datagen
 import trainer
-from trainer.policies.settings import ONLINE_DEFAULTS
 from trainer.settings import RunSettings
 from trainer.sharing import sharing
 
@@ -95,12 +94,6 @@ def heldout_policy() -> Iterator[Cell]:
             yield Cell(row, trainer.PIQLSettings(data=data, tasks="push", reward=str(reward), seed=seed, **evaluation))
 
 
-def online() -> Iterator[Cell]:
-    for seed in (4, 5, 6):
-        yield Cell("Online PPL", trainer.PPLSettings(online=True, tasks="button-press", seed=seed))
-    yield Cell("PEBBLE-style SAC", trainer.PebbleSettings(tasks="button-press", seed=4))
-
-
 def labelled(data: str, name: str, **settings: Any) -> str:
     """The label set ``name``, with softmax reasons, made if it is not there."""
     if name not in data_cards.open_dataset(data).label_sets:
@@ -140,7 +133,6 @@ TABLES: dict[str, Callable[[], Iterator[Cell]]] = {
     "offline": offline,
     "policy-labels": policy_labels,
     "heldout-policy": heldout_policy,
-    "online": online,
     "teachers": teachers,
     "queries": queries,
 }
@@ -157,13 +149,9 @@ def command(settings: RunSettings) -> str:
 def train(settings: RunSettings) -> trainer.Run:
     """Tables that ask for the same run share it. A kept run whose settings are not today's is an error."""
     name = command(settings).replace(" --labels regret", "").removeprefix("pref-train ")
+    fully_given = type(settings)(**settings.model_dump(exclude_none=True))
     with sharing(settings.data):
-        return trainer.train(type(settings)(**_fully_given(settings)), Path("runs", slug(name)), resume=True)
-
-
-def _fully_given(settings: RunSettings) -> dict[str, Any]:
-    given = settings.model_dump(exclude_none=True)
-    return ONLINE_DEFAULTS | settings.model_dump(exclude_unset=True) if given.get("online") else given
+        return trainer.train(fully_given, Path("runs", slug(name)), resume=True)
 
 
 def main() -> None:

@@ -46,20 +46,12 @@ def success_and_task_mean(runs: Runs) -> Figures:
         yield from ((row, "Mean", fmean(seed)) for seed in zip(*columns.values(), strict=True))
 
 
-def online(runs: Runs) -> Figures:
-    for run in runs:
-        yield run["row"], "Success", 100 * fmean(run["success"].values())
-        for key in ("queries", "environment_steps", "parameters"):
-            yield run["row"], key.replace("_", " ").capitalize(), run[key]
-
-
 TABLES: dict[str, tuple[Callable[[Runs], Figures], int]] = {
     "teachers": (accuracy_by_method, 3),
     "queries": (accuracy_by_method, 3),
     "offline": (success_and_task_mean, 0),
     "policy-labels": (success, 0),
     "heldout-policy": (success, 0),
-    "online": (online, 0),
 }
 
 
