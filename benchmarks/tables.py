@@ -98,11 +98,28 @@ def leaks(results: dict[str, Any]) -> str:
     return report.layout(["", *probes], rows)
 
 
-OTHERS = {"speed": speed, "leaks": leaks}
+def task_means(results: dict[str, Any]) -> str:
+    """Rows named ``KIND: TASK`` become one for each kind. The spread is that of each seed's mean over the tasks."""
+    ours: dict[tuple[str, int, str], list[float]] = defaultdict(list)
+    for run in results["runs"]:
+        for column, value in run["figures"].items():
+            ours[run["row"].split(":")[0], run["seed"], column].append(value)
+    runs = [{"row": kind, "seed": seed, "figures": {name: fmean(of)}} for (kind, seed, name), of in ours.items()]
+    theirs: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for cell in results["cells"]:
+        if cell["paper"] is not None:
+            theirs[cell["row"].split(":")[0]][cell["column"]].append(cell["paper"])
+    paper = {kind: {name: round(fmean(of), 1) for name, of in columns.items()} for kind, columns in theirs.items()}
+    return report.markdown_table(results | {"cells": report.cells(runs, paper)})
+
+
+OTHERS = {"speed": speed, "leaks": leaks, "ppl-means": task_means}
+SUMMARIES = {"ppl-means": "ppl"}
+"""Tables with no file of their own, and the one that each is made from."""
 
 
 def markdown(name: str) -> str:
-    results = json.loads((HERE / "results" / f"{name}.json").read_text(encoding="utf-8"))
+    results = json.loads((HERE / "results" / f"{SUMMARIES.get(name, name)}.json").read_text(encoding="utf-8"))
     if name in PAPERS:
         whole = all(len(cell["seeds"]) == PAPERS[name].seeds for cell in results["cells"])
         if not whole or results["cells"] != report.cells(results["runs"], PAPERS[name].paper):

@@ -37,7 +37,8 @@ def test_the_tables_are_those_of_the_result_files():
     tables = runpy.run_path(str(ROOT / "benchmarks/tables.py"))
     pages = [page.read_text() for page in PAGES]
     marked = re.findall(r"<!-- table: (\S+) -->", "".join(pages))
-    assert sorted(marked) == sorted(path.stem for path in ROOT.glob("benchmarks/results/*.json"))
+    files = [path.stem for path in ROOT.glob("benchmarks/results/*.json")]
+    assert sorted(marked) == sorted([*files, *tables["SUMMARIES"]])
     assert list(map(tables["refreshed"], pages)) == pages, "run: python benchmarks/tables.py"
 
 

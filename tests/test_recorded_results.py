@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from trainer.reproduction.report import cells
 from trainer.reproduction.run import TABLES
 
 BENCHMARKS = Path(__file__).resolve().parent.parent / "benchmarks"
@@ -55,3 +56,16 @@ def test_rows_that_share_a_dataset_cannot_come_from_two_versions_of_it():
     assert merged("recouple-3", whole, other) == other
     with pytest.raises(ValueError, match="data/transfer is not the recorded rows' dataset"):
         merged("recouple-3", whole, other | {"runs": whole["runs"][:3]})
+
+
+def test_means_over_tasks_spread_over_seeds_and_not_over_tasks():
+    success = {"Dense: door": (10, 30), "Dense: drawer": (90, 90), "Sparse: door": (0, 0), "Sparse: drawer": (40, 40)}
+    runs = [
+        {"row": row, "seed": seed, "figures": {"PPL": value, "Control": 7}}
+        for row, values in success.items()
+        for seed, value in enumerate(values)
+    ]
+    paper = {"Dense: door": {"PPL": 20}, "Dense: drawer": {"PPL": 25}}
+    task_means = runpy.run_path(str(BENCHMARKS / "tables.py"))["task_means"]
+    lines = task_means({"runs": runs, "cells": cells(runs, paper), "decimals": 0}).splitlines()
+    assert lines[2:] == ["| Dense | 55 ± 7 (22.5) | 7 ± 0 |", "| Sparse | 20 ± 0 | 7 ± 0 |"]
