@@ -38,11 +38,13 @@ def _bars(report: Mapping[str, Any]) -> Figure:
 def _lines(report: Mapping[str, Any], axis: str) -> Figure:
     figure = Figure(figsize=(6.4, 4), layout="constrained")
     axes = figure.subplots()
-    for row in dict.fromkeys(cell["row"] for cell in report["cells"]):
+    rows = list(dict.fromkeys(cell["row"] for cell in report["cells"]))
+    for number, row in enumerate(rows):
+        size = 3 * (len(rows) - number) + 1  # Each row's markers are smaller than the last's, so equal rows all show.
         cells = [cell for cell in report["cells"] if cell["row"] == row and cell["column"][0].isdigit()]
         points = sorted((float(cell["column"]), cell["mean"], cell["spread"] or 0) for cell in cells)
         places, means, spreads = zip(*points, strict=True)
-        axes.errorbar(places, means, yerr=spreads, marker="o", markersize=4, capsize=3, label=row)
+        axes.errorbar(places, means, yerr=spreads, marker="o", markersize=size, capsize=3, label=row)
     axes.set(title=report["title"], xlabel=axis, ylabel=report["measure"])
     axes.axhline(0, color="gray", linewidth=0.5)
     axes.grid(alpha=0.3)
