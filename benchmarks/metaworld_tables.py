@@ -4,6 +4,7 @@
 
 Datasets and runs that are already in the work folder are reused, so an interrupted call can be repeated.
 Settings were chosen on generator seed 0; everything here uses seed 1.
+The manual has no copy of ``offline``, a smaller relative of ``pref-train reproduce ppl``, so give that one --results.
 """
 
 import argparse
