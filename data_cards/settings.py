@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from data_cards import limits
 from data_cards.errors import PrefkitError, unknown_name
 from data_cards.names import task_names
 
@@ -18,7 +19,7 @@ def _parse_tasks(names: Any) -> tuple[str, ...]:
 
 TaskNames = Annotated[tuple[str, ...], BeforeValidator(_parse_tasks)]
 """A comma-separated flag. A ``list[str]`` field is a repeatable flag instead."""
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Seed = Annotated[int, Field(ge=0, le=limits.SEED)]
 
 
 def flag(field: str) -> str:
@@ -45,6 +46,8 @@ class Settings(BaseModel):
                 raise unknown_name("setting", name, type(self).model_fields) from None
             if first["type"] == "missing":
                 raise PrefkitError(f"{flag(name)} is required.") from None
+            if first["type"] == "less_than_equal" and first["ctx"]["le"] > 1:
+                message = f"has a limit of {first['ctx']['le']:,}"
             raise PrefkitError(f"{flag(name)} {message}, not {first['input']!r}.") from None
 
     def _other_defaults(self) -> Collection[str]:

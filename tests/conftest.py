@@ -1,6 +1,9 @@
 """Fixtures that tests of every package share. All data comes from the real simulator."""
 
 import os
+import re
+import resource
+import shlex
 import shutil
 import subprocess
 import sys
@@ -82,21 +85,67 @@ def cli(tmp_path):
 
 
 @pytest.fixture
+def capped(tmp_path):
+    """Runs an installed command that must be refused under a cap of 1 GB and 5 s of work, and gives its message.
+
+    The caps are the kernel's, on written memory and on processor time, so a busy machine does not trip them.
+    """
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (10**9, 10**9))
+        resource.setrlimit(resource.RLIMIT_CPU, (5, 5))
+
+    def run(program, *arguments):
+        command = [Path(sys.executable).with_name(program), *map(str, arguments)]
+        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+        result = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600, preexec_fn=cap
+        )
+        assert (result.returncode, "Traceback" in result.stderr) == (1, False), result.stderr
+        return result.stderr
+
+    return run
+
+
+@pytest.fixture
 def command(tmp_path, monkeypatch, capsys):
-    """As ``cli``, but in this process, which saves its imports. It must succeed, and gives what it printed."""
+    """As ``cli``, but in this process, which saves its imports.
+
+    It gives what the command printed; or with ``fails=True``, the message that it must end in.
+    """
     import datagen.cli
     import trainer.cli
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
 
-    def run(program, *arguments):
+    def run(program, *arguments, fails=False):
         monkeypatch.setattr(sys, "argv", [program, *map(str, arguments)])
         capsys.readouterr()
         with pytest.raises(SystemExit) as ending:
             {"pref-gen": datagen.cli.main, "pref-train": trainer.cli.main}[program]()
         printed = capsys.readouterr()
-        assert not ending.value.code, f"{sys.argv}: {printed.err}"
-        return printed.out
+        assert bool(ending.value.code) == fails, f"{sys.argv}: {printed.err}"
+        run.notices = printed.err
+        return printed.err[printed.err.rindex("error: ") :] if fails else printed.out
+
+    return run
+
+
+@pytest.fixture
+def follow(command):
+    """Does as a message says, with the message's own words, and gives what that printed.
+
+    ``follow(message)`` runs the command that it quotes in backticks or ends a line with. ``follow(message, "--flag",
+    *refused)`` runs the refused command with that flag and its value. ``more`` keeps the work small.
+    """
+
+    def run(message, flag=None, *refused, more=""):
+        if flag is None:
+            quoted, ending = re.findall(r"`(pref-\w+ [^`]+)`|: (pref-\w+ .+)$", message, re.MULTILINE)[-1]
+            return command(*shlex.split(quoted or ending), *more.split())
+        value = r"(?: (?!(?:to|and|or|if|in|for|there|instead)\b)('[^']*'|\S*[^\s.,;:]))?"
+        found = re.findall(rf"{flag}(?![\w-]){value}", message)[-1]
+        return command(*refused, flag, *shlex.split(found), *more.split())
 
     return run

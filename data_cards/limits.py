@@ -1,0 +1,23 @@
+"""Every limit on what a user gives. Each is far above what real work needs, and is checked before memory is spent.
+
+``docs/limits.md`` lists them.
+"""
+
+UNPACKED_GB = 4.0
+"""An imported file, at the size of its float32 arrays. ``--max-gb`` moves it."""
+
+NESTING = 100
+"""Levels of lists and objects in JSON or YAML."""
+
+SEED = 2**32 - 1
+PAIRS = 10_000_000
+"""Of one task and split."""
+EPISODES = 1_000_000
+"""Of one task and split."""
+
+IMAGE_SIZE = 1024
+"""The side of a rendered frame, in pixels."""
+
+UPDATES = 1_000_000_000
+BATCH_SIZE = 1_048_576
+HIDDEN_SIZE = 16_384
