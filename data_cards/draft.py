@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from data_cards.errors import PrefkitError
-from data_cards.files import locked, write_atomically
+from data_cards.files import STATE_FOLDER, check_writable, locked, write_atomically
 from data_cards.hub.ids import cached_hub_id
 from data_cards.manifest import LabelSetInfo, Manifest, read_manifest
 from data_cards.names import check_label_name, label_config
@@ -72,19 +72,21 @@ class Draft:
 
 
 def check_editable(root: Path) -> None:
-    """Refuse a dataset in the Hub's download cache, which must stay as the Hub has it."""
+    """Refuse a dataset that is read-only, on a full disk, or in the Hub's cache. Call this before any costly work."""
     if hub_id := cached_hub_id(root):
         raise PrefkitError(
             f"A dataset on the Hub cannot be changed in place. Copy it to a folder first: "
             f"hf download {hub_id.partition('@')[0]} --repo-type dataset --local-dir DIR"
         )
+    check_writable(root)
+    check_writable(root / STATE_FOLDER)
 
 
 @contextmanager
 def edit_dataset(root: Path) -> Iterator[Draft]:
-    """Change a finished dataset under its manifest's lock. Nothing is committed if the block raises."""
+    """Change a finished dataset under its lock. Nothing is committed if the block raises."""
     check_editable(root)
-    with locked(root, "manifest.lock", wait=300):
+    with locked(root, wait=300):
         draft = Draft(root, read_manifest(root))
         yield draft
         draft.commit()

@@ -21,3 +21,16 @@ IMAGE_SIZE = 1024
 UPDATES = 1_000_000_000
 BATCH_SIZE = 1_048_576
 HIDDEN_SIZE = 16_384
+
+DOCUMENT_MB = 64
+"""A manifest, a card, a run's config or a progress record."""
+JSON_VALUES = 4_000_000
+"""In one JSON document."""
+YAML_VALUES = 200_000
+"""In a card's YAML, with its aliases expanded."""
+COLUMNS = 1_000_000
+"""Of an imported file's observations and actions together."""
+PAIR_BYTES = 3_000
+"""What each imported pair counts towards ``UNPACKED_GB``, beside its arrays."""
+FPS = 1000
+"""The frame rate of a video."""

@@ -1,6 +1,5 @@
 """``manifest.json``: how a dataset was made, and the checksum of each of its files."""
 
-import json
 import re
 from collections.abc import Iterable
 from importlib import metadata
@@ -9,12 +8,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from data_cards.documents import parse_json, read_json
 from data_cards.errors import PrefkitError
-from data_cards.files import write_json
+from data_cards.files import json_bytes, write_atomically
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-_SAFE_PATH = re.compile(r"[\w-]+/\w[\w.-]*", re.ASCII)
+SAFE_PATH = re.compile(r"[\w-]+/\w[\w.-]*", re.ASCII)
 
 
 class _Record(BaseModel):
@@ -88,7 +88,7 @@ class Manifest(_Record):
     @classmethod
     def _paths_stay_inside(cls, files: dict[str, FileInfo]) -> dict[str, FileInfo]:
         for path in files:
-            if not _SAFE_PATH.fullmatch(path):
+            if not SAFE_PATH.fullmatch(path):
                 raise ValueError(f"the path {path!r} is not a FOLDER/FILE inside the dataset")
         return files
 
@@ -99,17 +99,18 @@ class Manifest(_Record):
 
     def save(self, root: Path) -> None:
         self.files = dict(sorted(self.files.items()))
-        write_json(root / MANIFEST, self.model_dump(mode="json"))
+        try:
+            parse_json(content := json_bytes(self.model_dump(mode="json")))
+        except ValueError as error:
+            raise PrefkitError(f"The manifest of {root} could not be read again: {error}. Split the dataset.") from None
+        write_atomically(root / MANIFEST, content)
 
 
 def read_manifest(root: Path) -> Manifest:
     path = root / MANIFEST
-    fix = "Restore it from a copy, or generate the dataset again in another folder."
-    try:
-        raw = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise PrefkitError(f"{path} is damaged: it is not JSON ({error}). {fix}") from None
-    version = raw.get("format_version") if isinstance(raw, dict) else None
+    fix = "Restore it from a copy, or make the dataset again in another folder."
+    raw = read_json(path, fix)
+    version = raw.get("format_version")
     if not isinstance(version, int) or version < 1:
         raise PrefkitError(f"{path} is not a prefkit manifest: it has no format_version. Choose another folder.")
     if version > FORMAT_VERSION:

@@ -15,6 +15,7 @@ from data_cards import schema
 from data_cards.errors import PrefkitError, unknown_name
 from data_cards.files import STATE_FOLDER
 from data_cards.hub.ids import parse_hub_id
+from data_cards.lfs import refuse_lfs_pointer
 from data_cards.manifest import MANIFEST, Manifest, read_manifest
 from data_cards.names import DEFAULT_LABELS, SPLITS, known_tasks, label_config
 from data_cards.records import Episode, Pair
@@ -116,6 +117,8 @@ class Dataset:
                 raise PrefkitError(f"{self.root} changed while it was being read. Run this again.") from None
             state = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error.strerror})"
             raise PrefkitError(f"{file} {state}. {_FIX}") from None
+        if len(content) != info.size:
+            refuse_lfs_pointer(file)
         if len(content) < info.size:
             raise PrefkitError(f"{file} is truncated: it has {len(content)} of {info.size} bytes. {_FIX}")
         if hashlib.sha256(content).hexdigest() != info.sha256:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from data_cards.documents import TOO_DEEP, parse_json
 from data_cards.errors import PrefkitError
 
 Floats = NDArray[np.floating[Any]]
@@ -20,6 +21,14 @@ def _plain(value: object) -> object:
     if not isinstance(value, np.ndarray | np.generic):
         raise PrefkitError(f"An episode's facts must be JSON values, not {type(value).__name__}. Convert {value!r}.")
     return value.tolist()
+
+
+def _as_stored(name: str, value: object) -> Any:
+    try:
+        return None if value is None else parse_json(json.dumps(value, default=_plain))
+    except (RecursionError, TypeError, ValueError) as error:
+        cause = TOO_DEEP if isinstance(error, RecursionError) else error
+        raise PrefkitError(f"Cannot store an episode's {name}: {cause}.") from None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -65,7 +74,7 @@ class Episode:
         if not self.episode_id:
             # NumPy's scalars and arrays become the plain values that will be read back.
             for name in ("seed", "success", "success_step", "terminated", "attributes"):
-                object.__setattr__(self, name, json.loads(json.dumps(getattr(self, name), default=_plain)))
+                object.__setattr__(self, name, _as_stored(name, getattr(self, name)))
             object.__setattr__(self, "episode_id", self.content_id())
 
     def __len__(self) -> int:

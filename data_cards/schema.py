@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from data_cards.documents import parse_json
 from data_cards.records import Episode, Pair
 
 _VECTOR = pa.list_(pa.float32())
@@ -112,8 +113,17 @@ def table_to_episodes(table: pa.Table) -> list[Episode]:
         columns[name] = (
             [v for part in column.chunks for v in _views(part)] if name in ARRAY_COLUMNS else column.to_pylist()
         )
-    columns["attributes"] = [json.loads(text or "{}") for text in columns["attributes"]]
+    columns["attributes"] = [_attributes(text) for text in columns["attributes"]]
     return [Episode(**dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
+
+
+def _attributes(text: str | None) -> dict[str, Any]:
+    try:
+        if not isinstance(found := parse_json(text or "{}"), dict):
+            raise ValueError("it is not a JSON object")
+    except ValueError as error:
+        raise ValueError(f"an episode's attributes cannot be read, as {error}") from None
+    return found
 
 
 def _offsets(lengths: Any) -> pa.Array:

@@ -107,7 +107,7 @@ def open_journal(dataset: Dataset, name: str, reasons_for: str | None) -> Iterat
                 f"Another page is open for the name {name!r}, or {dataset.root} is read-only. "
                 "Use that page, or choose another --name."
             ) from None
-        with locked(dataset.root, "manifest.lock", wait=300):
+        with locked(dataset.root, wait=300):
             if not path.exists():
                 check_new_name(open_dataset(dataset.root), name)
                 write_atomically(path, _encode(Header(journal=uuid.uuid4().hex, reasons_for=reasons_for)))
