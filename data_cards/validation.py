@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from data_cards import schema
 from data_cards.errors import PrefkitError
+from data_cards.format1 import first_observation_problems
 from data_cards.invariants import episode_problems, pair_problems
 from data_cards.manifest import TaskInfo
 from data_cards.names import SPLITS, label_config
@@ -19,7 +20,8 @@ def validate(source: Dataset | str | os.PathLike[str]) -> list[str]:
     """Everything that is wrong with a dataset, one sentence each. A sound dataset gives an empty list."""
     dataset = as_dataset(source)
     # Records are read only from intact files, or one lost shard would show as thousands of bad pairs.
-    return list(_file_problems(dataset)) or list(_record_problems(dataset))
+    problems = list(_file_problems(dataset)) or list(_record_problems(dataset))
+    return problems or list(first_observation_problems(dataset))
 
 
 def _file_problems(dataset: Dataset) -> Iterator[str]:

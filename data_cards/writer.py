@@ -13,7 +13,7 @@ from data_cards.console import notice
 from data_cards.draft import Draft
 from data_cards.errors import PrefkitError
 from data_cards.files import STATE_FOLDER, locked, partial_name, write_json
-from data_cards.manifest import MANIFEST, FileInfo, Manifest, read_manifest
+from data_cards.manifest import MANIFEST, FileInfo, GeneratorInfo, Manifest, read_manifest
 from data_cards.reader import Dataset
 from data_cards.shards import EncodedFile, Shard
 
@@ -124,6 +124,17 @@ def create_dataset(root: Path, manifest: Manifest, *, overwrite: bool = False) -
             _forget_progress(root)
         write_json(root / _PLAN, plan)
         yield DatasetWriter(root, manifest)
+
+
+def made_with(root: Path, generator: GeneratorInfo) -> dict[str, str] | None:
+    """The versions of the dataset in ``root``, finished or not, if it has the settings of ``generator``."""
+    if (root / MANIFEST).exists():
+        old = read_manifest(root)
+        stored = {"generator": old.generator.name, "versions": old.versions} | old.generator.settings
+    else:
+        stored = json.loads((root / _PLAN).read_bytes()) if (root / _PLAN).exists() else {}
+    wanted = {"generator": generator.name} | generator.model_dump(mode="json")["settings"]
+    return stored.get("versions") if all(stored.get(key, value) == value for key, value in wanted.items()) else None
 
 
 def _check_files(dataset: Dataset) -> None:

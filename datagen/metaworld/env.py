@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 
+from data_cards.format1 import STALE_RESET_TASKS
 from data_cards.names import known_tasks
 from data_cards.records import Floats
 from datagen.metaworld.shortcuts import apply_shortcuts
@@ -59,7 +60,27 @@ class MetaWorldEnv(gymnasium.Env[Floats, Floats]):
         self.sim.hand_init_pos = np.clip(hand, self.sim.mocap_low, self.sim.mocap_high)
         self.sim.seed(layout_seed)  # Meta-World ignores the seed given to its reset.
         observation, _ = self.sim.reset()
+        if self.task in STALE_RESET_TASKS:
+            observation = self._reset_in_place()
         return observation, {"layout_seed": layout_seed, "hand_start": self.sim.hand_init_pos.tolist()}
+
+    def _reset_in_place(self) -> Floats:
+        """Reset again into the layout that was just drawn, and return the first observation.
+
+        Meta-World's reset lays the scene out twice, and counts on the first pass to have put the furniture where the
+        second reads it. That holds for its own fixed layouts. With drawn ones, each pass has another, so the
+        observation and the rewards' starting positions would be those of the layout that was thrown away.
+        """
+        sim = self.sim
+        mujoco.mj_resetData(sim.model, sim.data)
+        sim._freeze_rand_vec = True
+        try:
+            sim.reset_model()
+        finally:
+            sim._freeze_rand_vec = False
+        mujoco.mj_kinematics(sim.model, sim.data)  # window-close slides its window open last of all.
+        sim._prev_obs = sim._get_curr_obs_combined_no_goal()
+        return sim._get_obs()
 
     def step(self, action: Floats) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
         if self.disturbance:

@@ -29,6 +29,7 @@ from datagen.metaworld.env import shared_env
 from datagen.metaworld.reward_terms import TERM_NAMES
 from datagen.metaworld.rollout import record_episode
 from datagen.metaworld.settings import DEFAULT_NOISE, SUCCESS_TARGETS, MetaWorldSettings
+from datagen.metaworld.staleness import code_versions, refuse_stale
 from datagen.metaworld.user_policy import UserPolicy
 from datagen.pipeline import new_manifest, simulate
 
@@ -56,7 +57,11 @@ def generate_metaworld(
     pool = choose_pool(executor, address, workers, PACKAGES)
     _check(settings)
     manifest = new_manifest("metaworld", settings, PACKAGES)
-    with create_dataset(Path(out), manifest, overwrite=overwrite) as writer:
+    root, all_tasks = Path(out).expanduser(), settings.train_tasks + settings.heldout_tasks
+    manifest.versions |= code_versions(all_tasks, settings.policy)
+    if not overwrite:
+        refuse_stale(root, manifest, all_tasks, settings.policy)
+    with create_dataset(root, manifest, overwrite=overwrite) as writer:
         if writer.complete:
             return writer.dataset
         with pool:
@@ -110,7 +115,7 @@ def _policies(settings: MetaWorldSettings, writer: DatasetWriter, pool: Pool) ->
         for fields in writer.remember("calibration", lambda: [asdict(p) for p in _calibrated(settings, pool)]):
             policies[fields["name"].partition("/")[0]].append(BiasedExpert(**fields))
     for group in policies.values():
-        group += map(UserPolicy, dict.fromkeys(settings.policy))
+        group += [UserPolicy(name, writer.manifest.versions.get(name)) for name in dict.fromkeys(settings.policy)]
     return policies
 
 
@@ -138,7 +143,8 @@ def _calibrated(settings: MetaWorldSettings, pool: Pool) -> list[BiasedExpert]:
 
 
 def _policy_info(policy: BehaviorPolicy) -> PolicyInfo:
-    return PolicyInfo(description=policy.description, settings={k: v for k, v in vars(policy).items() if k != "name"})
+    settings = {key: value for key, value in vars(policy).items() if key not in ("name", "digest")}
+    return PolicyInfo(description=policy.description, settings=settings)
 
 
 def _episode_seed(settings: MetaWorldSettings, split: str, task: str, policy: str, turn: int) -> int:

@@ -24,6 +24,7 @@ from datagen.metaworld.behavior import Controller, Gaussian
 from datagen.metaworld.env import MetaWorldEnv, shared_env
 from datagen.metaworld.generate import task_info
 from datagen.metaworld.rollout import Recorder, record_episode
+from datagen.metaworld.staleness import code_versions, refuse_stale
 from datagen.metaworld.tasks import HAND, OBJECT
 
 
@@ -100,6 +101,8 @@ def open_logbook(folder: Path, classroom: Classroom, command: str, pool: Pool) -
     generator = GeneratorInfo(name="metaworld", command=command, settings={"online": True, **vars(classroom)})
     manifest = Manifest(generator=generator, versions=package_versions(["numpy", "metaworld", "mujoco", "torch"]))
     manifest.tasks[classroom.task] = task_info(classroom.task)
+    manifest.versions |= code_versions([classroom.task])
+    refuse_stale(folder, manifest, [classroom.task])
     with create_dataset(folder, manifest) as writer:
         yield Logbook(classroom, writer, pool)
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from data_cards.errors import PrefkitError
-from data_cards.plugins import load_callable
+from data_cards.plugins import code_digest, load_callable
 from data_cards.records import Floats
 from datagen.metaworld.behavior import Gaussian
 from datagen.metaworld.tasks import ACTION_FIELDS
 
 _SHAPE = (len(ACTION_FIELDS),)
+_loaded_digest = functools.cache(code_digest)  # A worker imports a module once, so later edits do not reach it.
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class UserPolicy:
     """Calls ``callable(observation) -> (mean, std)``, adding ``task=`` if it has that parameter."""
 
     name: str
+    digest: str | None = None
+    """That of the code which the dataset records. A worker that finds other code refuses it."""
 
     @property
     def description(self) -> str:
@@ -27,6 +30,11 @@ class UserPolicy:
 
     def start(self, task: str, rng: np.random.Generator) -> Gaussian:
         function = load_callable(self.name)
+        if self.digest is not None and _loaded_digest(self.name) != self.digest:
+            raise PrefkitError(
+                f"A worker found other code for {self.name} than this command began with. "
+                "Undo the edit, or give every node the same files, and run the command again."
+            )
         if "task" in inspect.signature(function).parameters:
             function = functools.partial(function, task=task)
 

@@ -1,5 +1,6 @@
 """Our rollouts against plain Meta-World environments, set up here without any prefkit code."""
 
+import mujoco
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from metaworld.policies import ENV_POLICY_MAP
 from metaworld.utils import reward_utils
 from scipy import stats
 
+from data_cards.format1 import STALE_RESET_TASKS
 from data_cards.invariants import episode_problems
 from datagen import MetaWorldEnv
 from datagen.metaworld import scalars
@@ -26,7 +28,14 @@ def plain_env(episode):
     del env.sawyer_observation_space
     env.hand_init_pos = np.array(episode.attributes["hand_start"])
     env.seed(episode.attributes["layout_seed"])
-    return env, env.reset()[0]
+    first = env.reset()[0]
+    if episode.task in STALE_RESET_TASKS:
+        env._freeze_rand_vec = True
+        env.reset()
+        mujoco.mj_kinematics(env.model, env.data)
+        env._get_obs()  # The first frame is its own previous one.
+        first = env._get_obs()
+    return env, first
 
 
 def replay(episode, steps=None):

@@ -1,0 +1,84 @@
+"""A dataset holds the episodes of one version of a user's policy."""
+
+import json
+import shutil
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from data_cards import PrefkitError, open_dataset
+from data_cards.writer import DatasetWriter
+from datagen import MetaWorldSettings, generate_metaworld
+from datagen.metaworld import generate
+
+FORMAT_1 = Path(__file__).resolve().parents[2] / "fixtures" / "format-1"
+TINY = {"episodes": 2, "eval_episodes": 2, "pairs": 2, "eval_pairs": 1, "segment_length": 2, "episode_length": 4}
+SETTINGS = MetaWorldSettings(tasks="reach", policy=["steady:act"], **TINY)
+SAME = [*SETTINGS.command("pref-gen metaworld").split(), "--workers", "1", "--out", "my data"]
+
+
+@pytest.fixture
+def write_policy(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def write(std, comment=""):
+        (tmp_path / "steady.py").write_text(f"def act(observation):\n    return observation[:4], {std}\n{comment}")
+
+    write(0.5)
+    yield write
+    sys.modules.pop("steady", None)
+
+
+def stds(folder):
+    dataset = open_dataset(folder)
+    return {float(std) for split in dataset.splits for e in dataset.episodes(split) for std in np.unique(e.policy_stds)}
+
+
+def interrupt(monkeypatch):
+    add_shard = DatasetWriter.add_shard
+
+    def once(*arguments):
+        add_shard(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(DatasetWriter, "add_shard", once)
+        generate_metaworld(SETTINGS, "my data", workers=1)
+
+
+@pytest.mark.parametrize("finished", [False, True])
+def test_an_edited_policy_is_neither_mixed_in_nor_passed_off(
+    finished, write_policy, command, follow, monkeypatch, tmp_path
+):
+    command(*SAME) if finished else interrupt(monkeypatch)
+    write_policy(0.25)
+    message = command(*SAME, fails=True)
+    assert "steady:act before its code was edited" in message
+    follow(message, more="--workers 1")
+    assert stds(tmp_path / "my data") == {0.25}
+    write_policy(0.25, "# A comment is no edit.")
+    command(*SAME)
+    assert "already holds this dataset" in command.notices
+
+
+def test_a_policy_edited_before_a_worker_loads_it_is_refused(write_policy, monkeypatch):
+    simulate = generate.simulate
+    monkeypatch.setattr(generate, "simulate", lambda *arguments: (write_policy(0.25), simulate(*arguments)))
+    with pytest.raises(PrefkitError, match="other code for steady:act"):
+        generate_metaworld(SETTINGS, "my data", workers=1)
+
+
+def test_a_dataset_that_records_no_code_goes_on_with_a_warning(write_policy, command, tmp_path):
+    folder = shutil.copytree(FORMAT_1 / "steady-unfinished", tmp_path / "my data")
+    plan = json.loads((folder / ".prefkit/plan.json").read_text())
+    plan["versions"] = {package: metadata.version(package) for package in plan["versions"]}
+    (folder / ".prefkit/plan.json").write_text(json.dumps(plan))
+    for outcome in ("Resuming: 1 of 2", "already holds this dataset"):
+        command(*SAME)
+        assert outcome in command.notices
+        assert "does not record the code of steady:act" in command.notices
+    assert stds(folder) == {0.5}
