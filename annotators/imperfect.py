@@ -28,7 +28,8 @@ class ImperfectTeacher:
     def __call__(self, a: Segment, b: Segment, rng: np.random.Generator) -> Judgment | None:
         return_a, return_b = segment_return(a), segment_return(b)
         average = self.mean_reward * a.length
-        if self.skip_threshold is not None and max(return_a, return_b) <= self.skip_threshold * average:
+        # As in B-Pref, a threshold that is not above zero skips nothing.
+        if (threshold := (self.skip_threshold or 0) * average) > 0 and max(return_a, return_b) <= threshold:
             return None
         score_a, score_b = self._score(a), self._score(b)
         # Where rewards are costs the average is negative, and its size is still the scale of a difference.

@@ -83,6 +83,12 @@ def test_ties_and_skips_go_by_undiscounted_returns():
     assert labels("skip", [(segment(10, 0, 0), segment(0, 0, 0))], discount=0.01) == [1]
 
 
+@pytest.mark.parametrize(("mean_reward", "share"), [(-6, 0.1), (-6, 2), (0, 0.1), (1, 0)])
+def test_a_threshold_that_is_not_above_zero_skips_nothing(mean_reward, share):
+    queries = [(segment(-20), segment(-30)), (segment(-3), segment(0))]
+    assert list(labels("skip", queries, mean_reward=mean_reward, skip_threshold=share)) == [1, 0]
+
+
 def test_thresholds_are_strict():
     query = [(segment(1), segment(0))]
     assert np.isnan(labels("skip", query, mean_reward=1, skip_threshold=1)).all()
