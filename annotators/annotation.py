@@ -1,15 +1,18 @@
 """``pref-gen annotate --teacher``: a new label set from a simulated teacher, with no simulation."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from itertools import groupby
 
+from annotators.fingerprints import loadable
 from annotators.imperfect import ImperfectTeacher, mean_reward
-from annotators.label_sets import Source, add_label_set, check_new_name, open_folder
+from annotators.label_sets import Source, add_label_set, check_new_name, check_room, open_folder
 from annotators.labelling import explain, label_queries
 from annotators.questions import Question, choose_questions, recorded, stored_pairs, without_reason
 from annotators.reasons import ReasonAnnotator, SparseReasons, StoredReasons, reason_annotator
 from annotators.segments import Query, Segment, query_of
 from annotators.settings import IMPERFECT_TEACHERS, AnnotateSettings
+from annotators.teacher_journal import JournalledTeacher, journalled
 from annotators.teachers import EXACT_TEACHERS, Teacher
 from annotators.user_teacher import UserTeacher
 from data_cards.console import notice
@@ -21,38 +24,62 @@ _BUILT_IN_ARRAYS = ("rewards", "reward_terms", "value_steps", "values")
 _Rows = dict[str, Question]
 
 
-def annotate(source: Source, name: str, settings: AnnotateSettings, *, overwrite: bool = False) -> Dataset:
+def annotate(
+    source: Source, name: str, settings: AnnotateSettings, *, overwrite: bool = False, keep_answers: bool = False
+) -> Dataset:
     """Add the label set ``name`` to the dataset in ``source``, and return the dataset.
 
     With no order, budget or split, every pair of every split is asked about. A budget alone is spent on ``train``.
     ``overwrite`` replaces a teacher's earlier set of that name.
+
+    The answers of your own teacher are saved as they arrive, and the same call again asks only for the rest.
+    If the teacher was edited in between, ``keep_answers`` goes on all the same, and ``overwrite`` asks again.
     """
     if settings.teacher is None and not settings.reasons_only:
         names = ", ".join([*EXACT_TEACHERS, *IMPERFECT_TEACHERS])
         raise PrefkitError(f"Say who labels: --from FILE, or --teacher with one of {names}.")
+    own = settings.teacher if ":" in settings.teacher_name else None
+    if keep_answers and own is None:
+        raise PrefkitError("--keep-answers is for a teacher of your own. Leave it out.")
     dataset = open_folder(source)
-    check_new_name(dataset, name, overwrite=overwrite)
+    check_new_name(dataset, name, overwrite=overwrite, resume=own is not None)
+    check_room(dataset, name)
     stored = stored_pairs(dataset, settings.labels)
-    rows = stored_pairs(dataset, settings.extend) if settings.extend else {}
-    reasons = _reasons(settings, stored)
+    earlier = stored_pairs(dataset, settings.extend) if settings.extend else {}
     questions = choose_questions(dataset, settings, usual_split="train" if settings.budget else None)
-    if settings.reasons_only and reasons is not None:
-        labelled = _judged(dataset, stored.values(), settings, None) if settings.teacher else stored
-        rows = {pair_id: without_reason(row) for pair_id, row in labelled.items()} | rows
-        bare = (rows[q.pair.pair_id] for q in questions if q.pair.pair_id in rows)
-        asked = _within_budget([q for q in bare if q.pair.label != 0.5 and not q.pair.reason], settings.budget)
-        for split, _, group in _grouped(dataset, asked, _BUILT_IN_ARRAYS):
-            rows |= {q.pair.pair_id: Question(split, explain(q.pair, ab, reasons, settings.seed)) for q, ab in group}
-    else:
-        asked = _within_budget([q for q in questions if q.pair.pair_id not in rows], settings.budget)
-        answers = _judged(dataset, asked, settings, reasons)
-        if not answers:
-            raise PrefkitError(f"The teacher skipped all {len(asked)} pairs, so nothing was written.")
-        if len(answers) < len(asked):
-            notice(f"The teacher skipped {len(asked) - len(answers)} of {len(asked)} pairs.")
-        rows |= answers
-    in_stored_order = (rows[pair_id] for pair_id in stored | rows if pair_id in rows)
-    return add_label_set(dataset, name, _info(dataset, name, settings), in_stored_order, overwrite=overwrite)
+    reasons = _reasons(dataset, settings, stored, questions)
+    with ExitStack() as stack:
+        teacher = None
+        if own is not None:
+            flags = {"overwrite": overwrite, "keep_answers": keep_answers}
+            teacher = stack.enter_context(journalled(dataset, name, UserTeacher(own), settings.seed, **flags))
+        if settings.reasons_only and reasons is not None:
+            labelled = stored
+            if settings.teacher is not None:
+                unanswered = (q for pair_id, q in stored.items() if pair_id not in earlier)
+                labelled = _judged(dataset, unanswered, settings, teacher, None)
+            rows = {pair_id: without_reason(row) for pair_id, row in labelled.items()} | earlier
+            bare = (rows[q.pair.pair_id] for q in questions if q.pair.pair_id in rows)
+            asked = _within_budget([q for q in bare if q.pair.label != 0.5 and not q.pair.reason], settings.budget)
+            for split, _, group in _grouped(dataset, asked, _BUILT_IN_ARRAYS):
+                for question, query in group:
+                    rows[question.pair.pair_id] = Question(split, explain(question.pair, query, reasons, settings.seed))
+        else:
+            asked = _within_budget([q for q in questions if q.pair.pair_id not in earlier], settings.budget)
+            answers = _judged(dataset, asked, settings, teacher, reasons)
+            if not answers:
+                stack.close()  # The run is over, so the next one asks again.
+                raise PrefkitError(f"The teacher skipped all {len(asked)} pairs, so no label set was written.")
+            if len(answers) < len(asked):
+                notice(f"The teacher skipped {len(asked) - len(answers)} of {len(asked)} pairs.")
+            rows = earlier | answers
+        info = _info(dataset, name, settings)
+        if teacher is not None:
+            info.settings |= teacher.record
+        if givers := _reason_givers(settings, teacher, earlier):
+            info.settings["reasons"] = givers
+        in_stored_order = [rows[pair_id] for pair_id in stored | rows if pair_id in rows]
+        return add_label_set(dataset, name, info, in_stored_order, overwrite=overwrite, resume=teacher is not None)
 
 
 def _within_budget(questions: list[Question], budget: int | None) -> list[Question]:
@@ -63,35 +90,43 @@ def _within_budget(questions: list[Question], budget: int | None) -> list[Questi
     return questions[:budget]
 
 
-def _reasons(settings: AnnotateSettings, stored: _Rows) -> ReasonAnnotator | None:
+def _reasons(
+    dataset: Dataset, settings: AnnotateSettings, stored: _Rows, questions: list[Question]
+) -> ReasonAnnotator | None:
     if settings.reasons != "keep":
         return reason_annotator(settings)
     if not any(row.pair.reason for row in stored.values()):
-        raise PrefkitError(f"The label set {settings.labels!r} has no reasons to keep. Use --reasons softmax.")
+        has_terms = all(dataset.manifest.tasks[q.pair.task].reward_terms for q in questions)
+        fix = "Use --reasons softmax." if has_terms else "Name a set that has some with --labels."
+        raise PrefkitError(f"The label set {settings.labels!r} has no reasons to keep. {fix}")
     return SparseReasons(StoredReasons(row.pair for row in stored.values()), settings.reason_fraction)
 
 
 def _judged(
-    dataset: Dataset, questions: Iterable[Question], settings: AnnotateSettings, reasons: ReasonAnnotator | None
+    dataset: Dataset,
+    questions: Iterable[Question],
+    settings: AnnotateSettings,
+    own: Teacher | None,
+    reasons: ReasonAnnotator | None,
 ) -> _Rows:
-    name = settings.teacher or ""
+    name = settings.teacher_name
     rows: _Rows = {}
-    for split, task, group in _grouped(dataset, questions, None if ":" in name else _BUILT_IN_ARRAYS):
-        teacher = _teacher(dataset, task, settings)
+    for split, task, group in _grouped(dataset, questions, None if own else _BUILT_IN_ARRAYS):
+        teacher = own or EXACT_TEACHERS.get(name) or _imperfect(dataset, task, settings)
         pairs = label_queries((ab for _, ab in group), teacher, annotator=name, reasons=reasons, seed=settings.seed)
         rows |= {pair.pair_id: Question(split, pair) for pair in pairs}
     return rows
 
 
-def _teacher(dataset: Dataset, task: str, settings: AnnotateSettings) -> Teacher:
-    name = settings.teacher or ""
-    if name not in IMPERFECT_TEACHERS:
-        return EXACT_TEACHERS.get(name) or UserTeacher(name)
+def _imperfect(dataset: Dataset, task: str, settings: AnnotateSettings) -> Teacher:
     # A task has one threshold in all splits: that of its training episodes, or of its own split if it is held out.
     split = next(split for split in dataset.splits if task in dataset.tasks(split))
     episodes = dataset.episodes(split, tasks=[task], arrays=["rewards"])
     whole = [Segment(episode, dataset.manifest.tasks[task], 0, len(episode)) for episode in episodes]
-    return ImperfectTeacher(mean_reward(whole), **settings.flaws)
+    teacher = ImperfectTeacher(mean_reward(whole), **settings.flaws)
+    if teacher.skip_threshold and teacher.mean_reward <= 0:
+        notice(f"warning: the mean return of {task} is not above zero, so as in B-Pref none of its pairs is skipped.")
+    return teacher
 
 
 def _grouped(
@@ -108,15 +143,29 @@ def _grouped(
 
 
 def _info(dataset: Dataset, name: str, settings: AnnotateSettings) -> LabelSetInfo:
-    source = dataset.manifest.label_sets[dataset.label_set(settings.labels)]
+    sets, teacher = dataset.manifest.label_sets, settings.teacher_name
+    source = sets[dataset.label_set(settings.labels)]
     # Comparing any two segments by their scores would undo a teacher's mistakes, and overspend a budget.
-    exact = settings.teacher is None or settings.teacher in EXACT_TEACHERS
+    exact = not teacher or teacher in EXACT_TEACHERS
     complete = settings.reasons_only or not (settings.budget or settings.order)
-    public = settings.model_copy(update={"order": settings.order and settings.order.name})
-    command = public.command(f"pref-gen annotate DIR --name {name}")
-    return LabelSetInfo(
-        origin="teacher" if settings.teacher else source.origin,
-        annotator=settings.teacher or source.annotator,
-        settings=recorded(settings) | settings.flaws | {"command": command},
+    info = LabelSetInfo(
+        origin="teacher" if teacher else source.origin,
+        annotator=teacher or source.annotator,
+        settings=recorded(settings) | settings.flaws,
         dense=source.dense and exact and complete and settings.extend is None,
     )
+    if info.sources:
+        info.settings["from_remakeable"] = all(sets[dataset.label_set(other)].remakeable for other in info.sources)
+    if not callable(settings.teacher) or loadable(settings.teacher):
+        public = {"teacher": teacher or None, "order": settings.order and settings.order.name}
+        info.settings["command"] = settings.model_copy(update=public).command(f"pref-gen annotate DIR --name {name}")
+    return info
+
+
+def _reason_givers(settings: AnnotateSettings, teacher: JournalledTeacher | None, earlier: _Rows) -> str | None:
+    """Where the set's reasons came from, if there is more to it than the rule that ``--reasons`` names."""
+    givers = ["the teacher's own"] * bool(teacher and teacher.gave_reasons)
+    givers += [f"those of {settings.extend}"] * any(row.pair.reason for row in earlier.values())
+    if settings.reasons_only or not givers:
+        return None
+    return " and ".join(givers + [settings.reasons] * (settings.reasons != "none"))

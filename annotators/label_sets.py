@@ -1,17 +1,24 @@
 """Adding a label set to a finished dataset, without touching anyone else's."""
 
+import itertools
+import json
 import os
-from collections.abc import Iterable, Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
-from annotators.questions import Question, by_split
+from annotators.journal import teacher_journal_path, unused_path
+from annotators.questions import Question, by_split, stored_pairs
+from data_cards.console import notice
 from data_cards.draft import Draft, check_editable, edit_dataset
 from data_cards.errors import PrefkitError
+from data_cards.files import check_writable, write_atomically
 from data_cards.manifest import LabelSetInfo
-from data_cards.names import DEFAULT_LABELS, check_label_name
+from data_cards.names import DEFAULT_LABELS, check_label_name, label_config
 from data_cards.reader import Dataset, open_dataset
-from data_cards.writer import journal_path
+from data_cards.writer import JOURNALS, journal_path
 
 Source = Dataset | str | os.PathLike[str]
 """A dataset, or its folder."""
@@ -26,19 +33,35 @@ def open_folder(source: Source) -> Dataset:
     return open_dataset(root)
 
 
-def check_new_name(dataset: Dataset, name: str, *, overwrite: bool = False) -> None:
-    """Refuse a name that is not plain, or that a label set or a person's journal already has.
+def check_new_name(dataset: Dataset, name: str, *, overwrite: bool | None = None, resume: bool = False) -> None:
+    """Refuse a name that is not plain, or that a label set or a journal already has.
 
-    With ``overwrite``, it may be that of a teacher's set, other than the default one.
+    With ``overwrite``, it may be that of a teacher's set, other than the default one. With that or
+    ``resume``, it may be that of a teacher's unfinished run. ``overwrite`` is ``None`` where there is no such flag.
     """
     check_label_name(name)
     if info := dataset.manifest.label_sets.get(name):
         replaceable = info.origin == "teacher" and name != DEFAULT_LABELS
         if not (replaceable and overwrite):
-            hint = ", or replace it with annotate --teacher ... --overwrite" if replaceable else ""
+            hint = ", or add --overwrite to replace it" if replaceable and overwrite is not None else ""
             raise PrefkitError(f"{dataset.root} already has a label set {name!r}. Choose another --name{hint}.")
     if journal_path(dataset.root, name).exists():
         raise PrefkitError(f"Someone has begun labelling {dataset.root} as {name!r}. Choose another --name.")
+    if not (overwrite or resume) and teacher_journal_path(dataset.root, name).exists():
+        raise PrefkitError(f"A teacher has begun labelling {dataset.root} as {name!r}. Choose another --name.")
+
+
+def check_room(dataset: Dataset, name: str) -> None:
+    """Refuse a dataset whose inner folders could not take the label set ``name``, before anyone is asked for it."""
+    for folder in (JOURNALS, "assets", label_config(name)):
+        check_writable(dataset.root / folder)
+
+
+def import_command(dataset: Dataset, name: str, file: Path) -> str:
+    """The command that reads ``file`` into a new label set, named after ``name``."""
+    names = (f"{name[:56]}-{number}" for number in itertools.count(2))
+    free = next(n for n in names if n not in dataset.label_sets and not journal_path(dataset.root, n).exists())
+    return shlex.join(["pref-gen", "annotate", str(dataset.root), "--name", free, "--from", str(file)])
 
 
 @contextmanager
@@ -52,9 +75,32 @@ def edit_labels(dataset: Dataset) -> Iterator[Draft]:
 
 
 def add_label_set(
-    dataset: Dataset, name: str, info: LabelSetInfo, rows: Iterable[Question], *, overwrite: bool = False
+    dataset: Dataset,
+    name: str,
+    info: LabelSetInfo,
+    rows: Sequence[Question],
+    *,
+    overwrite: bool = False,
+    resume: bool = False,
 ) -> Dataset:
     with edit_labels(dataset) as draft:
-        check_new_name(draft.dataset, name, overwrite=overwrite)
+        check_new_name(draft.dataset, name, overwrite=overwrite, resume=resume)
+        if (old := draft.manifest.label_sets.get(name)) and not old.remakeable:
+            _keep_replaced(draft.dataset, name, rows)
         draft.add_labels(name, info, by_split(rows), replace=overwrite)
+    decided = {row.pair.task for row in rows if row.pair.label != 0.5}
+    if tied := sorted({row.pair.task for row in rows} - decided):
+        notice(
+            f"warning: in {name!r}, every pair of {', '.join(tied)} is a tie, so no preference can be learned there."
+        )
     return draft.dataset
+
+
+def _keep_replaced(dataset: Dataset, name: str, new: Sequence[Question]) -> None:
+    """Copy a label set into a sheet among the journals, unless all of its rows stay."""
+    if set(old := stored_pairs(dataset, name).values()) <= set(new):
+        return
+    path = unused_path(dataset.root, f"{name}.replaced")
+    lines = (json.dumps({"choice": row.pair.choice, **asdict(row.pair)}) + "\n" for row in old)
+    write_atomically(path, "".join(lines).encode())
+    notice(f"The replaced labels are kept. To bring them back: {import_command(dataset, name, path)}")

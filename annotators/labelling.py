@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from annotators.reasons import ReasonAnnotator
-from annotators.segments import Query
+from annotators.segments import Query, Segment
 from annotators.teachers import Teacher
 from data_cards.records import Pair
 from data_cards.seeding import random_stream
@@ -24,17 +24,7 @@ def label_queries(
     """
     pairs = []
     for a, b in queries:
-        pair = Pair(
-            task=a.episode.task,
-            instruction=a.task_info.instruction,
-            episode_a=a.episode.episode_id,
-            start_a=a.start,
-            episode_b=b.episode.episode_id,
-            start_b=b.start,
-            length=a.length,
-            label=0.5,
-            annotator=annotator,
-        )
+        pair = unjudged(a, b, annotator)
         judgment = teacher(a, b, random_stream(seed, "label", pair.pair_id))
         if judgment is None:
             continue
@@ -44,6 +34,21 @@ def label_queries(
         else:
             pairs.append(pair if reasons is None else explain(pair, (a, b), reasons, seed))
     return pairs
+
+
+def unjudged(a: Segment, b: Segment, annotator: str) -> Pair:
+    """The pair of two segments, as a tie until it is judged."""
+    return Pair(
+        task=a.episode.task,
+        instruction=a.task_info.instruction,
+        episode_a=a.episode.episode_id,
+        start_a=a.start,
+        episode_b=b.episode.episode_id,
+        start_b=b.start,
+        length=a.length,
+        label=0.5,
+        annotator=annotator,
+    )
 
 
 def explain(pair: Pair, query: Query, reasons: ReasonAnnotator, seed: int) -> Pair:

@@ -2,13 +2,14 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from annotators.settings import QuestionSettings
-from annotators.tables import Row, keyword, read_rows, refuse
+from annotators.sheets.problems import Problems
+from annotators.sheets.table import Row, Table, keyword
 from data_cards.errors import PrefkitError, unknown_name
 from data_cards.names import known_tasks
 from data_cards.reader import Dataset
@@ -70,23 +71,30 @@ def _shuffled(pairs: dict[str, Question], seed: int) -> list[str]:
 
 def read_order(path: Path, known: Collection[str]) -> list[str]:
     """The ``pair_id`` column of a table, from the top."""
-    rows = read_rows(path, ["pair_id"])
-    if problems := list(id_problems(rows, known)):
-        raise refuse(path, problems)
-    return [keyword(row.cells["pair_id"]) for row in rows]
+    problems = Problems(path)
+    ids = [pair_id for pair_id, _ in by_pair_id(Table(path, ["pair_id"]), known, problems)]
+    problems.check()
+    return ids
 
 
-def id_problems(rows: Sequence[Row], known: Collection[str]) -> Iterator[tuple[int, str]]:
-    """The lines whose ``pair_id`` is blank, unknown or repeated."""
+def by_pair_id(rows: Iterable[Row], known: Collection[str], problems: Problems) -> Iterator[tuple[str, Row]]:
+    """Each row with its ``pair_id``. One that is blank, unknown or repeated goes to ``problems`` instead."""
     seen: dict[str, int] = {}
     for row in rows:
         pair_id = keyword(row.cells["pair_id"])
         if not pair_id:
-            yield row.line, "There is no pair_id. Fill it in, or delete the row."
+            problems.add(row.line, "There is no pair_id. Fill it in, or delete the row.")
         elif pair_id not in known:
-            yield row.line, f"The dataset has no pair_id {pair_id[:60]!r}. Was the file made for another dataset?"
-        elif seen.setdefault(pair_id, row.line) != row.line:
-            yield row.line, f"The pair_id {pair_id} is already on line {seen[pair_id]}. Keep one row for each pair."
+            problems.add(
+                row.line, f"The dataset has no pair_id {pair_id[:60]!r}. Was the file made for another dataset?"
+            )
+        elif pair_id in seen:
+            problems.add(
+                row.line, f"The pair_id {pair_id} is already on line {seen[pair_id]}. Keep one row for each pair."
+            )
+        else:
+            seen[pair_id] = row.line
+            yield pair_id, row
 
 
 def recorded(settings: QuestionSettings) -> dict[str, Any]:
@@ -98,7 +106,14 @@ def recorded(settings: QuestionSettings) -> dict[str, Any]:
 
 
 def file_checksum(path: Path) -> str:
-    return hashlib.sha256(path.expanduser().read_bytes()).hexdigest()
+    with path.expanduser().open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def answered(question: Question, annotator: str, label: float, reason: str | None) -> Question:
+    """The same segments with someone's answer, and nothing of the judgment that was stored with them."""
+    pair = replace(question.pair, score_a=None, score_b=None, reason_key=None)
+    return Question(question.split, replace(pair, label=label, reason=reason, annotator=annotator))
 
 
 def without_reason(question: Question) -> Question:

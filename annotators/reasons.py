@@ -1,5 +1,6 @@
 """Why the winner won: a reward term in which it was ahead, put into words (ReCouPLe, section IV-B)."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,7 +15,9 @@ from data_cards.errors import PrefkitError
 from data_cards.records import Floats, Pair
 
 MAX_REASON_LENGTH = 500
-"""The most characters in a reason that a person gives."""
+"""The most characters in a reason that is typed on the page."""
+_SPACE = re.compile(r"[\xa0\u1680\u2000-\u200a\u202f\u205f\u3000]")
+_NOT_TEXT = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -87,15 +90,14 @@ def reason_annotator(settings: ReasonSettings) -> ReasonAnnotator | None:
     return SparseReasons(rules[settings.reasons], settings.reason_fraction)
 
 
-def typed_reason(text: str) -> str | None:
+def typed_reason(text: str, longest: int | None = MAX_REASON_LENGTH) -> str | None:
     """A person's reason as it is stored, or ``None`` for a blank one."""
     text = unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n")
-    text = "".join(" " if unicodedata.category(character) == "Zs" else character for character in text).strip()
-    if len(text) > MAX_REASON_LENGTH:
-        raise PrefkitError(f"The reason has {len(text)} characters. Shorten it to {MAX_REASON_LENGTH}.")
-    for character in text:
-        if unicodedata.category(character) in ("Cc", "Cs") and character not in "\t\n":
-            raise PrefkitError(f"The reason holds {character!a}, which is not text. Take it out.")
+    text = _SPACE.sub(" ", text).strip()
+    if longest is not None and len(text) > longest:
+        raise PrefkitError(f"The reason has {len(text)} characters. Shorten it to {longest}.")
+    if found := _NOT_TEXT.search(text):
+        raise PrefkitError(f"The reason holds {found[0]!a}, which is not text. Take it out.")
     return text or None
 
 

@@ -43,7 +43,8 @@ class Segment:
         """(K,) each reward term summed over the segment, in the order of ``task_info.reward_terms``."""
         if self.episode.reward_terms is None:
             raise PrefkitError(
-                f"The episodes of {self.episode.task} have no reward terms to give reasons from. Use --reasons none."
+                f"The episodes of {self.episode.task} have no reward terms to give reasons from. "
+                "Leave out --reasons and the flags that go with it."
             )
         return self.episode.reward_terms[self.start : self.stop].sum(axis=0, dtype=np.float64)
 

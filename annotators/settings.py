@@ -1,10 +1,13 @@
 """The flags of ``pref-gen annotate`` and ``pref-gen label``, and those that choose how reasons are given."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_serializer, model_validator
 
+from annotators.fingerprints import callable_name
+from data_cards import limits
 from data_cards.errors import unknown_name
 from data_cards.names import DEFAULT_LABELS
 from data_cards.settings import Seed, Settings, TaskNames, flag
@@ -31,7 +34,7 @@ class ReasonSettings(Settings):
     @model_validator(mode="after")
     def _reason_flags_have_an_effect(self) -> Self:
         if self.reasons != "softmax" and self.reason_temperature != 1:
-            raise ValueError("--reason-temperature has no effect here. Add --reasons softmax.")
+            raise ValueError("--reason-temperature has no effect here. Leave it out, or use --reasons softmax.")
         if self.reasons == "none" and self.reason_fraction != 1:
             raise ValueError("--reason-fraction has no effect without reasons. Add --reasons softmax or argmax.")
         return self
@@ -48,7 +51,7 @@ class QuestionSettings(Settings):
         description="A file of pair ids to ask about in turn, as from pref-train rank. [default: at random]",
     )
     budget: int | None = Field(
-        default=None, ge=1, description="The most questions to ask, over all tasks. Skips count."
+        default=None, ge=1, le=limits.BUDGET, description="The most questions to ask, over all tasks. Skips count."
     )
     reasons_only: bool = Field(default=False, description="Keep every pair's label, and ask only for reasons.")
     seed: Seed = Field(default=0, description="The same seed gives the same random draws.")
@@ -57,7 +60,7 @@ class QuestionSettings(Settings):
 class AnnotateSettings(QuestionSettings, ReasonSettings):
     """Who judges, and which pairs."""
 
-    teacher: str | None = Field(
+    teacher: str | Callable[..., Any] | None = Field(
         default=None,
         description=f"{', '.join([*EXACT_TEACHER_NAMES, *IMPERFECT_TEACHERS])}, or your own as module:callable. "
         "Needed, unless there is --from or --reasons-only.",
@@ -86,17 +89,26 @@ class AnnotateSettings(QuestionSettings, ReasonSettings):
     )
 
     @property
+    def teacher_name(self) -> str:
+        """Empty where there is no teacher. That of a user's own has a colon."""
+        return callable_name(self.teacher) if callable(self.teacher) else self.teacher or ""
+
+    @field_serializer("teacher", when_used="json-unless-none")
+    def _by_name(self, teacher: object) -> str:
+        return self.teacher_name
+
+    @property
     def flaws(self) -> dict[str, float]:
         """The teacher's parameters: its own, changed or joined by those given."""
         given = {name: value for name in _FLAWS if (value := getattr(self, name)) is not None}
-        return IMPERFECT_TEACHERS.get(self.teacher or "", {}) | given
+        return IMPERFECT_TEACHERS.get(self.teacher_name, {}) | given
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
         names = [*EXACT_TEACHER_NAMES, *IMPERFECT_TEACHERS]
-        if self.teacher is not None and ":" not in self.teacher and self.teacher not in names:
+        if isinstance(self.teacher, str) and ":" not in self.teacher and self.teacher not in names:
             raise ValueError(f"{unknown_name('teacher', self.teacher, names)} Name your own as module:callable.")
-        if self.flaws and self.teacher not in IMPERFECT_TEACHERS:
+        if self.flaws and self.teacher_name not in IMPERFECT_TEACHERS:
             flaw = next(iter(self.flaws))
             owner = next(name for name, flaws in IMPERFECT_TEACHERS.items() if flaw in flaws)
             raise ValueError(f"{flag(flaw)} is for the built-in imperfect teachers, such as {owner}. Leave it out.")
@@ -110,7 +122,7 @@ class LabelSettings(QuestionSettings):
 
     split: str | None = Field(default=None, description="The split to show. [default: train, or the pairs of --order]")
     budget: int | None = Field(
-        default=None, ge=1, description="Stop at this many answers, counting skips and earlier ones."
+        default=None, ge=1, le=limits.BUDGET, description="Stop at this many answers, counting skips and earlier ones."
     )
     port: int | None = Field(
         default=None, ge=0, le=65535, description="The port. [default: the first free one from 8765]"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -18,6 +18,10 @@ class Judgment:
     score_b: float | None = None
     reason: str | None = None
     """Why the winner won, where the teacher can say so itself."""
+
+
+def choice_of(label: float) -> Literal["a", "b", "tie"]:
+    return "tie" if label == 0.5 else "a" if label > 0.5 else "b"
 
 
 class Teacher(Protocol):

@@ -34,3 +34,11 @@ PAIR_BYTES = 3_000
 """What each imported pair counts towards ``UNPACKED_GB``, beside its arrays."""
 FPS = 1000
 """The frame rate of a video."""
+
+SHEET_GB = 0.25
+"""A sheet of labels or an order file: about a million exported pairs. ``annotate --max-gb`` moves it for a sheet."""
+SHEET_LINES = 10_000_000
+SHEET_ROW = 2_000_000
+"""Characters in one row of either, which is also all that limits a reason there."""
+BUDGET = 1_000_000_000
+"""Questions, in ``--budget``."""

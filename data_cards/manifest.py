@@ -58,8 +58,20 @@ class LabelSetInfo(_Record):
 
     @property
     def remakeable(self) -> bool:
-        """Only a built-in teacher's labels are. A user's own, ``module:callable``, may be gone, or cost money."""
-        return self.origin == "teacher" and ":" not in self.annotator
+        """Only a built-in teacher's labels are. A user's own, ``module:callable``, may be gone, or cost money.
+
+        A set that took rows from another is remakeable only if that one was. Where this was not recorded, the other
+        may have been replaced since, unless it is the default set.
+        """
+        assumed = set(self.sources) <= {"pairs"}
+        return self.origin == "teacher" and ":" not in self.annotator and self.settings.get("from_remakeable", assumed)
+
+    @property
+    def sources(self) -> list[str]:
+        """The label sets whose labels or reasons were copied into this one."""
+        settings = self.settings
+        copied = settings.get("reasons") == "keep" or (settings.get("reasons_only") and not settings.get("teacher"))
+        return [name for name in (settings.get("extend"), copied and settings.get("labels")) if name]
 
 
 class FileInfo(_Record):

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from annotators.label_files import CHOICES, answered
 from annotators.label_sets import edit_labels
-from annotators.page.journal import Entry, Journal
-from annotators.questions import Question, by_split, recorded, stored_pairs, without_reason
+from annotators.page.answers import Answer, PersonJournal
+from annotators.questions import Question, answered, by_split, recorded, stored_pairs, without_reason
 from annotators.settings import LabelSettings
+from annotators.sheets.cells import CHOICES
 from data_cards.console import notice
 from data_cards.errors import PrefkitError
 from data_cards.manifest import LabelSetInfo, Manifest, read_manifest
@@ -23,14 +23,14 @@ _PAUSE_SECONDS = 2.0
 _PAUSE_PER_SECOND_OF_WORK = 10
 """Refreshing a large dataset's card takes a while, and must leave the processor to the clips."""
 
-Snapshot = tuple[int, dict[str, Entry]]
+Snapshot = tuple[int, dict[str, Answer]]
 """A journal's length, and the answers that stood then."""
 
 
 class Publisher:
     """Writes the label set ``name`` from the answers in ``journal``."""
 
-    def __init__(self, dataset: Dataset, name: str, settings: LabelSettings, journal: Journal) -> None:
+    def __init__(self, dataset: Dataset, name: str, settings: LabelSettings, journal: PersonJournal) -> None:
         self._dataset, self._name, self._journal = dataset, name, journal
         self._settings = recorded(settings)
         self._pairs = stored_pairs(dataset)
@@ -96,7 +96,7 @@ class Publisher:
             )
         return info.settings["journal_entries"]
 
-    def _rows(self, answers: dict[str, Entry]) -> Iterator[Question]:
+    def _rows(self, answers: dict[str, Answer]) -> Iterator[Question]:
         if self._explained is None:
             for pair_id, entry in answers.items():
                 if (label := CHOICES[entry.choice]) is not None:

@@ -10,9 +10,9 @@ from contextlib import ExitStack, contextmanager
 import uvicorn
 
 from annotators.label_sets import Source, open_folder
+from annotators.page.answers import person_journal
 from annotators.page.browsing import Browser
 from annotators.page.clips import Renderer, open_clips
-from annotators.page.journal import open_journal
 from annotators.page.publishing import Publisher
 from annotators.page.routes import make_app
 from annotators.page.sitting import Sitting
@@ -41,7 +41,7 @@ def labelling_page(
     if explained and not (questions := [question for question in questions if question.pair.label != 0.5]):
         raise PrefkitError(f"These pairs of {explained!r} are all ties, which have no reasons. Choose other --labels.")
     with ExitStack() as stack:
-        journal = stack.enter_context(open_journal(dataset, name, explained))
+        journal = stack.enter_context(person_journal(dataset, name, explained))
         listener = stack.enter_context(_listen(settings.port))
         publisher = Publisher(dataset, name, settings, journal)
         clips = stack.enter_context(open_clips(dataset, questions, render))

@@ -4,8 +4,8 @@ import threading
 from itertools import islice
 from typing import Any, Literal
 
+from annotators.page.answers import Answer, PersonJournal
 from annotators.page.clips import PAIRS_AHEAD, Clips
-from annotators.page.journal import Entry, Journal
 from annotators.page.publishing import Snapshot
 from annotators.questions import Question
 from annotators.reasons import MAX_REASON_LENGTH, typed_reason
@@ -30,7 +30,7 @@ class Sitting:
     """
 
     def __init__(
-        self, name: str, settings: LabelSettings, questions: list[Question], journal: Journal, clips: Clips
+        self, name: str, settings: LabelSettings, questions: list[Question], journal: PersonJournal, clips: Clips
     ) -> None:
         self._name, self._settings, self._journal, self._clips = name, settings, journal, clips
         self._queue = list(questions)
@@ -69,7 +69,7 @@ class Sitting:
             left, right = self._sides(question)
             meant = {"left": left, "right": right, "explain": question.pair.choice}.get(choice, choice)
             entry = {"pair_id": question.pair.pair_id, "choice": meant, "reason": text, "left": left}
-            self._journal.append(Entry.model_validate(entry))
+            self._journal.append(Answer.model_validate(entry))
             return self.state()
 
     def undo(self, token: str) -> dict[str, Any]:
@@ -78,7 +78,7 @@ class Sitting:
             last = next(reversed(self._answers()), None)
             if last is None or token != self._token(question := self._by_id[last.pair_id]):
                 raise OutOfDateError("That answer is no longer the last one, so nothing was undone.")
-            self._journal.append(Entry(pair_id=last.pair_id, choice="undo"))
+            self._journal.append(Answer(pair_id=last.pair_id, choice="undo"))
             self._queue.sort(key=lambda other: other is not question)
             return self.state() | {"draft": last.reason}
 
@@ -96,7 +96,7 @@ class Sitting:
         with self._lock:
             return len(self._answers()) >= self._total
 
-    def _answers(self) -> list[Entry]:
+    def _answers(self) -> list[Answer]:
         """The answers to these questions. The journal may also hold those of other splits and tasks."""
         return [entry for pair_id, entry in self._journal.answers.items() if pair_id in self._by_id]
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from data_cards.console import notice
 from data_cards.errors import PrefkitError
 from data_cards.files import write_atomically
 from data_cards.names import DEFAULT_LABELS
@@ -55,8 +54,6 @@ def export_pairs(
 
 
 def _csv(pairs: Mapping[str, Sequence[Pair]]) -> bytes:
-    if soft := sum(pair.label not in (0, 0.5, 1) for group in pairs.values() for pair in group):
-        notice(f"warning: {soft} labels are probabilities. Reading this file back keeps only their choice, a or b.")
     text = io.StringIO(newline="")
     writer = csv.writer(text)
     writer.writerow(_CSV_COLUMNS)

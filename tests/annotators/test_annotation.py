@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from annotators import AnnotateSettings, annotate
+from annotators import AnnotateSettings, Judgment, annotate
 from annotators.settings import EXACT_TEACHER_NAMES
 from annotators.teachers import EXACT_TEACHERS
 from data_cards import PrefkitError, open_dataset, validate
@@ -193,3 +193,23 @@ def test_a_users_teacher_gives_its_own_reasons_and_can_be_run_again(metaworld_co
     assert [name for name, info in dataset.manifest.label_sets.items() if not info.remakeable] == ["own"]
     with pytest.raises(PrefkitError, match=r"Choose another --name\.$"):
         annotate(metaworld_copy, "pairs", settings, overwrite=True)
+
+
+def test_the_settings_say_whose_the_reasons_are(add, metaworld_copy):
+    def talker(a, b, rng):
+        return Judgment(1, reason="it is tidy")
+
+    add("own", teacher=talker, budget=2)
+    add("both", teacher=talker, budget=2, reasons="argmax")
+    add("more", teacher="oracle", budget=2, extend="own")
+    add("mute", teacher=lambda a, b, rng: Judgment(0.5, reason="they are alike"), budget=2)
+    sets = open_dataset(metaworld_copy).manifest.label_sets
+    found = [sets[name].settings["reasons"] for name in ("own", "both", "more", "mute")]
+    assert found == ["the teacher's own", "the teacher's own and argmax", "those of own", "none"]
+
+
+def test_a_task_of_ties_alone_gets_a_warning(add, capsys):
+    add("fine", teacher="oracle")
+    assert "tie" not in capsys.readouterr().err
+    add("tied", teacher="equal", equal_threshold=1e9, split="train")
+    assert "warning: in 'tied', every pair of pick-place, push-wall is a tie" in capsys.readouterr().err

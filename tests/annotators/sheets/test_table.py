@@ -6,18 +6,19 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from annotators.tables import keyword, read_rows
+from annotators.sheets.table import Table, keyword
 from data_cards import PrefkitError
 from data_cards.spreadsheet import escape_cell
 
 CLEAN = 'pair_id,choice,reason\np1,a,"café, then; tea"\np2,tie,\n'
+NAMES = ("pair_id", "choice", "reason")
 ROWS = [("p1", "a", "café, then; tea"), ("p2", "tie", "")]
 
 
 def read(folder, content, **options):
     path = folder / "labels.txt"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    rows = read_rows(path, ["pair_id", "choice"], ["reason"], **options)
+    rows = Table(path, ["pair_id", "choice"], ["reason"], **options)
     return [(keyword(row.cells["pair_id"]), keyword(row.cells["choice"]), row.cells["reason"]) for row in rows]
 
 
@@ -27,6 +28,9 @@ def read(folder, content, **options):
         *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        *(CLEAN.replace("reason", name) for name in ("Reason (optional)", "reasoning", "reason_text", "Answer.reason")),
+        CLEAN.replace("pair_id,choice,reason", "Input.pair_id,Answer.choice,Answer.reason,Input.reason,reason_key"),
+        *(json.dumps([dict(zip(NAMES, row, strict=True)) for row in ROWS], indent=indent) for indent in (None, 2)),
         'Each choice by pair_id\n"Round 1, day 2",,\n\n' + CLEAN.replace("\n", "\n,,\n\n"),
         'sep=;\nPair ID;CHOICE;Reasons;\nP1;A;"café, then; tea";\nP2;Tie;;\n',
         "reason\tnote\tpairId\tchoice\ncafé, then; tea\tx\tp1\ta\n\t\tp2\ttie",
@@ -51,7 +55,8 @@ def test_untidy_files_read_as_the_clean_one(tmp_path, content):
         ('pair_id,choice,reason\np0,a,"two\nlines"\np1,a,"open\np2,b,x\n', "line 4: The row cannot be read"),
         ('{"pair_id": "p1", "choice": "a"}\n{"pair_id": "p2"\n', "line 2: This is not a JSON object"),
         ('{"pair_id": "p1", "choice": "a", "choice": "b"}', "line 1: There are 2 columns"),
-        ('[\n {\n  "pair_id": "p1",\n  "choice": "a"\n }\n]', "line 2: This is not a JSON object"),
+        ('[\n {"pair_id": "p1", "choice": "a"},\n', "line 2: The array does not end"),
+        ('[["pair_id", "choice"], ["p1", "a"]]', "line 1: This is not a JSON object"),
         (b"PK\x03\x04", "Save it as CSV"),
     ],
 )
@@ -67,7 +72,7 @@ def test_a_foreign_encoding_is_asked_for(tmp_path):
     assert read(tmp_path, content, encoding="cp1251") == [("p1", "a", "быстрее")]
 
 
-@given(st.lists(st.text("=+-@'\",;|\t\n aé漢\u2028").map(str.strip), min_size=1), st.sampled_from(",;\t"))
+@given(st.lists(st.text("=+-@'\",;|[]{}\\\t\n aé漢\u2028").map(str.strip), min_size=1), st.sampled_from(",;\t"))
 @example(['," ,'], ",")
 def test_any_reason_survives_a_writer(tmp_path_factory, reasons, separator):
     rows = [(f"p{i}", "a", reason) for i, reason in enumerate(reasons)]

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from annotators import import_labels
@@ -36,11 +37,49 @@ def test_a_mark_for_an_empty_cell_is_no_reason(sheet, metaworld_copy, capsys):
     assert "no reason, on line 2 and 2 more" in capsys.readouterr().err
 
 
-def test_a_reversed_choice_that_kept_its_reason_is_pointed_out(sheet, metaworld_copy, capsys):
-    import_labels(metaworld_copy, "one", sheet("{0},a,faster\n{1},b,faster\n{2},a,faster\n"))
-    assert "other side" not in capsys.readouterr().err
-    import_labels(metaworld_copy, "two", sheet("{0},a,faster\n{1},a,faster\n{2},b,gentler\n"))
-    assert "on line 3, the reason is one that the dataset gives for the other side" in capsys.readouterr().err
+def test_a_second_person_may_give_the_same_reason_for_the_other_side(sheet, metaworld_copy, capsys):
+    import_labels(metaworld_copy, "one", sheet("{0},a,faster\n{1},b,faster\n"))
+    import_labels(metaworld_copy, "two", sheet("{0},b,faster\n{1},a,faster\n"))
+    assert capsys.readouterr().err == ""
+
+
+def test_a_spreadsheets_error_is_no_reason(sheet, metaworld_copy, capsys):
+    dataset = import_labels(metaworld_copy, "r", sheet("{0},a,#NAME?\n{1},b,#1 is fast\n{2},a,Err:510\n{3},b,#REF!\n"))
+    assert [pair.reason for pair in dataset.pairs("train", "r")] == [None, "#1 is fast", None, None]
+    assert "on line 2 and 2 more, a spreadsheet's error" in capsys.readouterr().err
+
+
+def test_a_half_filled_sheet_comes_in_with_a_count_of_the_rest(sheet, metaworld_copy, capsys):
+    dataset = import_labels(metaworld_copy, "half", sheet("{0},b,\n{1},,\n{2},NA,unsure\n{3},skip,\n{4}\n"))
+    assert [(p.pair_id, p.label) for s in dataset.splits for p in dataset.pairs(s, "half")] == [(sheet.ids[0], 0)]
+    settings, said = dataset.manifest.label_sets["half"].settings, capsys.readouterr().err
+    assert (settings["unfilled"], settings["skipped"]) == (3, 1)
+    assert "3 of 5 rows have no choice" in said and "on line 4, a reason has no choice" in said
+
+
+def test_numpys_savetxt_is_read(sheet, metaworld_copy, tmp_path):
+    rows = np.array(list(zip(sheet.ids, [1.0, 0.0, 0.5, 0.25], strict=False)), dtype=object)
+    np.savetxt(tmp_path / "np.txt", rows, fmt=["%s", "%e"], header="pair_id choice")
+    dataset = import_labels(metaworld_copy, "n", tmp_path / "np.txt", one_means="b")
+    assert [pair.label for pair in dataset.pairs("train", "n")] == [0, 1, 0.5, 0.75]
+
+
+def test_other_columns_are_named_and_one_can_give_the_reasons(sheet, metaworld_copy, tmp_path, command, follow):
+    (tmp_path / "my sheet.csv").write_text(f"pair_id,choice,label,my comment,empty\n{sheet.ids[0]},1,0,it is slow,\n")
+    command("pref-gen", "annotate", metaworld_copy, "--name", "c", "--from", "my sheet.csv", "--one-means", "a")
+    assert "not read: my comment, label." in command.notices
+    follow(command.notices)
+    dataset = open_dataset(metaworld_copy)
+    found = [(pair.label, pair.reason) for name in ("c", "c-2") for pair in dataset.pairs("train", name)]
+    assert found == [(1, None), (1, "it is slow")]
+    with pytest.raises(PrefkitError, match="Did you mean 'my comment'"):
+        import_labels(metaworld_copy, "d", tmp_path / "my sheet.csv", one_means="a", reason_column="comment")
+
+
+def test_a_code_that_no_convention_fits_gets_no_advice_to_name_one(sheet, metaworld_copy):
+    with pytest.raises(PrefkitError, match="line 3: Cannot read the choice '2'") as error:
+        import_labels(metaworld_copy, "n", sheet("{0},1,\n{1},2,\n{2},3,\n"))
+    assert "--one-means" not in str(error.value)
 
 
 @pytest.mark.parametrize(("side", "labels"), [("a", [1, 0, 0.5]), ("b", [0, 1, 0.5])])
@@ -54,9 +93,9 @@ def test_numbers_follow_the_stated_convention(sheet, metaworld_copy, side, label
     [
         ("{0},a,\npnope,b,\n", "line 3: The dataset has no pair_id 'pnope'"),
         ("{0},a,\n\n{0},skip,\n", "line 4: .* already on line 2"),
-        ("{0},left,\n{1},,\n", "line 2: Cannot read the choice 'left'.*\n.*line 3: There is no choice"),
+        ("{0},left,\n{1},none,\n", "line 2: Cannot read the choice 'left'.*\n.*line 3: Cannot read"),
         ("{0},1,\n", "line 2: The choice 1 is ambiguous.*--one-means"),
-        ("{0},a," + "x" * 501, "line 2: The reason has 501 characters. Shorten it to 500"),
+        ("{0},a,be\x07ll", "line 2: The reason holds"),
         ('{0},a,"open\n{1},b,closed"\n', "line 2: The reason runs on"),
         ("{0},skip,\n", "Every pair"),
     ],

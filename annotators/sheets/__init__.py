@@ -1,0 +1,1 @@
+"""Tables that users bring: sheets of labels, and order files."""

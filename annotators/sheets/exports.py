@@ -1,0 +1,77 @@
+"""Reading back a sheet that ``pref-gen export`` wrote, where ``choice`` and ``label`` say one thing twice."""
+
+import math
+from collections.abc import Mapping
+
+from annotators.questions import stored_pairs
+from annotators.sheets.cells import number
+from annotators.sheets.table import Row
+from annotators.teachers import choice_of
+from data_cards.errors import PrefkitError
+from data_cards.reader import Dataset
+from data_cards.records import Pair
+
+_ROUNDING = 1e-6
+"""A spreadsheet saves fewer digits than it read."""
+
+
+def exported_pairs(dataset: Dataset, rows: Mapping[str, Row]) -> dict[str, Pair]:
+    """Each row as it was before any edit: its pair in the label set that the sheet is most like.
+
+    A row is left out where no set has it, or where sets that are equally like the sheet disagree on it.
+    """
+    best = 0
+    likest: list[dict[str, Pair]] = []
+    for name in dataset.label_sets:
+        pairs = {
+            pair_id: row.pair
+            for pair_id, row in stored_pairs(dataset, name).items()
+            if pair_id in rows and rows[pair_id].cells["annotator"] == as_read(row.pair.annotator)
+        }
+        likeness = sum(_likeness(rows[pair_id], pair) for pair_id, pair in pairs.items())
+        if likeness > best:
+            best, likest = likeness, []
+        if likeness == best:
+            likest.append(pairs)
+    return {
+        pair_id: pair
+        for pairs in likest
+        for pair_id, pair in pairs.items()
+        if all(other.get(pair_id, pair).label == pair.label for other in likest)
+    }
+
+
+def as_read(text: str | None) -> str:
+    """Stored text as it comes back from a sheet."""
+    return (text or "").replace("\r\n", "\n").replace("\r", "\n").strip()
+
+
+def was_edited(cell: str, exported: Pair | None) -> bool:
+    """Whether a ``label`` cell is known to be the user's own."""
+    return exported is not None and bool(cell) and not _same(cell, exported.label)
+
+
+def settled_label(chosen: float, cell: str, exported: Pair | None) -> float:
+    """The label that a row's choice and its ``label`` cell mean together. The one that was edited counts."""
+    if exported is not None and _same(cell, exported.label):
+        return exported.label if choice_of(chosen) == exported.choice else chosen
+    label = number(cell)
+    if label is None or not 0 <= label <= 1:
+        if was_edited(cell, exported):
+            raise PrefkitError(f"Cannot read the label {cell[:40]!r}. Write the probability that a is preferred.")
+        return chosen
+    if choice_of(label) == choice_of(chosen) or (exported is not None and choice_of(chosen) == exported.choice):
+        return label
+    if exported is not None:
+        raise PrefkitError(f"The choice and the label {cell} were both changed, and disagree. Clear the label.")
+    return chosen
+
+
+def _same(cell: str, label: float) -> bool:
+    return (given := number(cell)) is not None and math.isclose(given, label, abs_tol=_ROUNDING)
+
+
+def _likeness(row: Row, pair: Pair) -> int:
+    cells = row.cells
+    same_reason = as_read(cells["reason"]) == as_read(pair.reason)
+    return 1 + _same(cells["label"], pair.label) + (cells["choice"] == pair.choice) + same_reason

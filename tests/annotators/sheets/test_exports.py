@@ -1,0 +1,90 @@
+"""A CSV export, read back as it is and after edits."""
+
+import csv
+import itertools
+import shutil
+
+import pytest
+
+from annotators import AnnotateSettings, Judgment, annotate, import_labels
+from data_cards import PrefkitError, export_pairs, open_dataset
+
+LABELS = [1 / 3, 0.9, 1, 0, 0.5 + 1e-12, 0.5]
+REASONS = ["why " * 50_000 + "not", '- it "wins" ,\r\nby far', "none", "\x1b[1mbold\xa0e\u0301", "#NAME?", None]
+
+
+@pytest.fixture
+def edited(metaworld_copy, tmp_path):
+    """Exports six judgments, changes cells by row, imports the sheet and gives its labels and reasons."""
+    answers = (Judgment(label, reason=reason) for label, reason in zip(LABELS, REASONS, strict=True))
+    annotate(metaworld_copy, "soft", AnnotateSettings(teacher=lambda *_: next(answers), budget=6))
+    export_pairs(metaworld_copy, tmp_path / "out.csv", labels="soft")
+    ids = {pair.label: pair.pair_id for pair in open_dataset(metaworld_copy).pairs("train", "soft")}
+    order, names = [ids[label] for label in LABELS], (f"back-{number}" for number in itertools.count())
+
+    def run(edits=None, into=metaworld_copy):
+        path, name = tmp_path / "out.csv", next(names)
+        if edits:
+            csv.field_size_limit(10**7)
+            with path.open(encoding="utf-8-sig", newline="") as file:
+                rows = {row["pair_id"]: row for row in csv.DictReader(file)}
+            with (path := tmp_path / "edited.csv").open("w", newline="") as file:
+                writer = csv.DictWriter(file, rows[order[0]])
+                writer.writeheader()
+                writer.writerows(rows[pair_id] | edits.get(i, {}) for i, pair_id in enumerate(order))
+        found = {pair.pair_id: pair for pair in import_labels(into, name, path).pairs("train", name)}
+        pairs = [found[pair_id] for pair_id in order if pair_id in found]
+        return [pair.label for pair in pairs], [pair.reason for pair in pairs]
+
+    return run
+
+
+def test_soft_labels_and_any_reason_come_back_exactly(edited, capsys):
+    assert edited() == (LABELS, REASONS)
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_an_export_comes_into_a_copy_that_lacks_its_set(edited, metaworld_data, tmp_path, capsys):
+    other = shutil.copytree(metaworld_data.root, tmp_path / "other")
+    labels, reasons = edited({2: {"choice": "b"}}, into=other)
+    assert (labels, reasons[0], reasons[3]) == ([1 / 3, 0.9, 0, 0, 0.5 + 1e-12, 0.5], REASONS[0], REASONS[3])
+    assert "on line 5, the label does not agree with the choice, and was not read" in capsys.readouterr().err
+
+
+def test_whichever_of_choice_and_label_was_edited_counts(edited, capsys):
+    edits = {
+        0: {"label": "0.333333333"},  # As a spreadsheet saves it.
+        1: {"choice": "b"},
+        2: {"label": "0", "reason": "it is slower"},
+        3: {"label": "0,25"},
+        4: {"choice": ""},
+        5: {"choice": "a", "label": "0.75"},
+    }
+    assert edited(edits)[0] == [1 / 3, 0, 0, 0.25, 0.75]
+    said = capsys.readouterr().err
+    assert "on line 3, the reason is one that the dataset gives for the other side" in said
+    assert "On line 5, the label was edited" in said
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [({"choice": "tie", "label": "0.9"}, "both changed"), ({"label": "2"}, "Cannot read the label")],
+)
+def test_an_edit_that_means_no_one_label_is_refused(edited, edit, message):
+    with pytest.raises(PrefkitError, match=f"line 2: .*{message}"):
+        edited({0: edit})
+
+
+def test_edits_are_told_by_the_exported_set_and_not_by_one_like_it(metaworld_copy, tmp_path):
+    for name, rate in (("right", 0), ("sloppy", 0.5)):
+        dataset = annotate(metaworld_copy, name, AnnotateSettings(teacher="mistake", mistake_rate=rate, split="train"))
+    export_pairs(dataset, tmp_path / "out.csv", labels="sloppy")
+    right, sloppy = ([pair.label for pair in dataset.pairs("train", name)] for name in ("right", "sloppy"))
+    wrong = [i for i in range(len(right)) if right[i] != sloppy[i]][:2]
+    rows = list(csv.reader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines()))
+    rows[1 + wrong[0]][rows[0].index("choice")] = "a" if right[wrong[0]] else "b"
+    rows[1 + wrong[1]][rows[0].index("label")] = right[wrong[1]]
+    with (tmp_path / "out.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    mended = import_labels(dataset, "mended", tmp_path / "out.csv").pairs("train", "mended")
+    assert [pair.label for pair in mended] == [right[i] if i in wrong else label for i, label in enumerate(sloppy)]
