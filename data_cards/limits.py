@@ -21,6 +21,7 @@ IMAGE_SIZE = 1024
 UPDATES = 1_000_000_000
 BATCH_SIZE = 1_048_576
 HIDDEN_SIZE = 16_384
+TABLE_SEEDS = 1000
 
 DOCUMENT_MB = 64
 """A manifest, a card, a run's config or a progress record."""

@@ -26,6 +26,13 @@ def flag(field: str) -> str:
     return "--" + field.replace("_", "-")
 
 
+def check_range(name: str, value: int, least: int, limit: int) -> None:
+    """For a flag that is no field of any settings."""
+    if not least <= value <= limit:
+        rule = f"should be at least {least}" if value < least else f"has a limit of {limit:,}"
+        raise PrefkitError(f"{name} {rule}, not {value}.")
+
+
 class Settings(BaseModel):
     """Frozen settings whose mistakes raise :class:`PrefkitError`, naming the flag."""
 

@@ -5,11 +5,14 @@ import os
 from pathlib import Path
 from typing import Any
 
+from data_cards import limits
 from data_cards.console import notice
 from data_cards.errors import PrefkitError
+from data_cards.files import check_writable
 from data_cards.names import DEFAULT_LABELS
 from data_cards.reader import Dataset, as_dataset
 from data_cards.seeding import derive_seed
+from data_cards.settings import check_range
 from trainer import simulation
 from trainer.policies.model import Policy, load_policy
 from trainer.runs import open_run, own_dataset
@@ -25,8 +28,9 @@ def evaluate_policy(
 
     With ``video``, the first few of those episodes of each task are written to that MP4 file.
     """
-    if episodes < 1:
-        raise PrefkitError(f"--episodes should be at least 1, not {episodes}.")
+    check_range("--episodes", episodes, 1, limits.EPISODES)
+    if video is not None:
+        check_writable(Path(video).expanduser().parent)
     policy = load_policy(run)
     if policy.spec.simulator not in simulation.SIMULATORS:
         raise PrefkitError(
@@ -43,7 +47,7 @@ def evaluate_reward(
     run: str | os.PathLike[str], *, data: Dataset | str | os.PathLike[str] | None = None, eval_labels: str | None = None
 ) -> dict[str, Any]:
     """Accuracy on every split and task of ``data``; by default, on those of the run's own metrics."""
-    from trainer.rewards.accuracy import accuracy, unscored_tasks
+    from trainer.rewards.accuracy import accuracy, require_decided, unscored_tasks
     from trainer.rewards.model import load_reward
 
     finished = open_run(run, "reward")
@@ -51,10 +55,12 @@ def evaluate_reward(
     dataset = as_dataset(data) if data else own_dataset(finished)
     labels = eval_labels or (DEFAULT_LABELS if data else settings["eval_labels"])
     model = load_reward(run)
-    metrics = accuracy(model, dataset, labels, skip=() if data else unscored_tasks(model, dataset, settings["tasks"]))
-    if not metrics["pairs"]:
+    skip = {task for task in dataset.tasks() if not model.covers(task)}
+    if skip == set(dataset.tasks()):
         raise PrefkitError(f"{run} has no model for the tasks of {dataset.root}. Choose other data, or train bt-multi.")
-    return metrics
+    skip |= set() if data else unscored_tasks(model, dataset, settings["tasks"])
+    require_decided(dataset, labels, skip)
+    return accuracy(model, dataset, labels, skip)
 
 
 def success(policy: Policy, episodes: int, seed: int, cloned: Policy | None = None) -> dict[str, Any]:

@@ -16,6 +16,8 @@ COMPILED_STEPS = 1000
 """Compiling takes seconds, which a shorter phase cannot win back."""
 COMPILE_OPTIONS = {"mode": "reduce-overhead"}
 _DATA_SHARE = 0.5
+_TRIAL_CALLS = 3
+"""The first call compiles, the second records the graphs, and the third replays them."""
 
 
 def data_device(device: torch.device, size: int) -> torch.device:
@@ -55,14 +57,22 @@ def compiled(loss: Loss, example: Batch, module: nn.Module) -> Loss:
 
     A graph copies its inputs at every call, which is why batches are drawn outside it.
     """
-    graph = torch.compile(loss, dynamic=False, isolate_recompiles=True, **COMPILE_OPTIONS)  # type: ignore[call-overload]
+
+    def entry(*batch: Tensor) -> Tensor:
+        return loss(*batch)
+
+    # Dynamo caches by code object, and past a limit stops compiling for one. So each phase gets its own.
+    entry.__code__ = entry.__code__.replace()
+    graph = torch.compile(entry, dynamic=False, **COMPILE_OPTIONS)  # type: ignore[call-overload]
 
     def replay(*batch: Tensor) -> Tensor:
         torch.compiler.cudagraph_mark_step_begin()
         return graph(*batch).clone()  # The next call overwrites the graph's output.
 
     try:
-        replay(*example).backward()
+        for _ in range(_TRIAL_CALLS):
+            module.zero_grad()
+            replay(*example).backward()
     except Exception as error:  # A missing compiler, an old GPU and an untraceable loss all raise their own types.
         notice(f"warning: torch.compile failed ({brief(error)}), so training goes on without it.")
         return loss

@@ -8,38 +8,42 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from trainer.devices import has_fast_bfloat16
+from trainer.scaling import KNOWN_UNITS_FLOOR, input_limit, unit_free_scaling
 
 _BFLOAT16_ROWS = 1024
 _CHUNK = 16_384
-_SMALLEST_SCALE = 0.01
-"""Keeps a field that barely moves in the data from being magnified."""
 
 
 class Standardize(nn.Module):
-    """Shifts and scales each input by the training data's mean and spread."""
+    """Shifts and scales each input by the training data's mean and spread, as :mod:`trainer.scaling` explains."""
 
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, *, unit_free: bool = False) -> None:
         super().__init__()
+        self.unit_free, self._limit = unit_free, input_limit(unit_free)
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
 
     def fit(self, inputs: Tensor) -> None:
-        self.mean.copy_(inputs.mean(0))
-        self.scale.copy_(inputs.std(0, correction=0).clamp(min=_SMALLEST_SCALE))
+        """Fit the first columns to ``inputs`` (N, I). Any others pass unchanged."""
+        if self.unit_free:
+            mean, scale = map(torch.from_numpy, unit_free_scaling(inputs.cpu().numpy()))
+        else:
+            mean, scale = inputs.mean(0), inputs.std(0, correction=0).clamp(min=KNOWN_UNITS_FLOOR)
+        self.mean[: len(mean)], self.scale[: len(scale)] = mean, scale
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return (inputs - self.mean) / self.scale
+        return ((inputs - self.mean) / self.scale).clamp_(-self._limit, self._limit)
 
 
 class MLP(nn.Module):
     """Standardised inputs, ReLU layers, and a linear output unless ``outputs`` is ``None``."""
 
-    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int | None) -> None:
+    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int | None, *, unit_free: bool = False) -> None:
         super().__init__()
-        self.standardize = Standardize(inputs)
+        self.standardize = Standardize(inputs, unit_free=unit_free)
         self.hidden = nn.ModuleList(itertools.starmap(nn.Linear, itertools.pairwise([inputs, *hidden])))
         self.output = nn.Identity() if outputs is None else nn.Linear(hidden[-1], outputs)
 

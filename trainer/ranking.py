@@ -11,8 +11,9 @@ from typing import Literal
 import numpy as np
 from scipy.special import expit
 
+from data_cards.console import notice
 from data_cards.errors import PrefkitError, unknown_name
-from data_cards.files import write_atomically
+from data_cards.files import check_writable, write_atomically
 from data_cards.names import DEFAULT_LABELS, known_tasks
 from data_cards.reader import Dataset, as_dataset
 from data_cards.records import Floats
@@ -73,6 +74,7 @@ def rank_pairs(
         raise PrefkitError("Disagreement needs two or more runs. Train with another --seed, or use --by uncertainty.")
     if out is not None:
         _refuse_other_file(Path(out).expanduser())
+        check_writable(Path(out).expanduser().parent)
     dataset = as_dataset(data) if data else _trained_on(finished)
     chosen = None if tasks is None else known_tasks(tasks, dataset.manifest.tasks)
     if not (pairs := dataset.pairs(split, labels, tasks=chosen)):
@@ -82,6 +84,8 @@ def rank_pairs(
         if not np.isfinite(row).all():
             raise PrefkitError(f"{run.path} predicts NaN or infinity, so it cannot rank pairs. Train it again.")
     scores = _CRITERIA[criterion](logits).tolist()
+    if len(scores) > 1 and len(set(scores)) == 1:
+        notice("warning: every pair has the same score, so their order means nothing.")
     ranked = [RankedPair(pair.pair_id, pair.task, score) for pair, score in zip(pairs, scores, strict=True)]
     ranked.sort(key=lambda pair: (-pair.score, pair.pair_id))
     if out is not None:

@@ -1,22 +1,27 @@
 """A run's folder: claiming it, resuming it, and what it holds when done."""
 
+import hashlib
 import itertools
-import json
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from data_cards.console import notice
+from data_cards.documents import read_json
 from data_cards.errors import PrefkitError
 from data_cards.files import STATE_FOLDER, locked, write_json
+from data_cards.lfs import refuse_lfs_pointer
 from data_cards.manifest import package_versions
+from data_cards.plugins import code_digest
 from data_cards.reader import Dataset, open_dataset
 from data_cards.settings import flag
 from trainer.settings import RunSettings
-from trainer.sources import lasting_name
+from trainer.sources import has_known_units, lasting_name
 
 RUN_FORMAT_VERSION = 1
 RUNS_FOLDER = Path("runs")
@@ -50,7 +55,8 @@ def open_run(folder: str | os.PathLike[str], kind: Kind | None = None) -> Run:
     if kind not in (None, config["kind"]):
         raise PrefkitError(f"{path} holds a {_KIND_NAMES[config['kind']]}. Name the run of a {_KIND_NAMES[kind]}.")
     if not (path / METRICS).exists():
-        raise PrefkitError(f"{path} is unfinished. Finish it with: pref-train {config['method']} --out {path} --resume")
+        command = shlex.join(["pref-train", config["method"], "--out", str(path), "--resume"])
+        raise PrefkitError(f"{path} is unfinished. Finish it with: {command}")
     return Run(path, config, _read_json(path / METRICS))
 
 
@@ -78,10 +84,36 @@ def read_weights(run: Run) -> dict[str, Any]:
     from safetensors import SafetensorError
     from safetensors.numpy import load_file
 
+    refuse_lfs_pointer(run.path / WEIGHTS)
     try:
         return load_file(run.path / WEIGHTS)
     except (OSError, SafetensorError) as error:
         raise PrefkitError(f"{run.path / WEIGHTS} is missing or damaged ({error}). Train the model again.") from None
+
+
+def weights_digest(run: str | os.PathLike[str]) -> str:
+    return hashlib.sha256((open_run(run).path / WEIGHTS).read_bytes()).hexdigest()
+
+
+def check_current(run: Run, settings: RunSettings) -> None:
+    """Refuse to pass a finished run off as that of data, a reward or a plug-in that has changed since."""
+    if settings.data:
+        own_dataset(run)
+    digests = {}
+    with suppress(PrefkitError, OSError):  # What is gone has not been replaced.
+        digests |= _plugin_digests(settings)
+        if "reward" in run.config["files"]:
+            digests["reward"] = weights_digest(run.config["settings"]["reward"])
+    if digests.pop("reward", None) not in (None, run.config["files"].get("reward")):
+        raise PrefkitError(f"{run.config['settings']['reward']} was trained anew since {run} was. Use another --out.")
+    _check_plugins(run.path, run.config, digests)
+
+
+def is_unit_free(folder: Path, dataset: Dataset) -> bool:
+    """How the run in ``folder`` scales its data. One that has begun goes on as it began."""
+    if (folder / CONFIG).exists():
+        return _read_config(folder)["model"].get("unit_free", False)
+    return not has_known_units(dataset)
 
 
 def choose_folder(settings: AnySettings, out: str | os.PathLike[str] | None, resume: bool) -> tuple[Path, AnySettings]:
@@ -124,6 +156,7 @@ def claim_folder(
         "settings": settings.model_dump(mode="json", exclude=settings.unused_fields),
         "model": dict(model),
         "files": dict(files),
+        "plugins": _plugin_digests(settings),
         "versions": package_versions(["numpy", "torch", "transformers"]),
     }
     with locked(folder):
@@ -133,13 +166,34 @@ def claim_folder(
             raise PrefkitError(f"The data has changed since {folder} was started. Start again in another --out.")
         elif any(value != config["settings"].get(key) for key, value in old["settings"].items() if key != "device"):
             raise PrefkitError(f"Another command has started a run in {folder}. Choose another --out.")
+        elif config["plugins"] and "plugins" not in old:
+            notice(f"warning: {folder} has no record of your function's code, so an edit to it would go unnoticed.")
+        else:
+            _check_plugins(folder, old, config["plugins"])
         yield
 
 
-def finish(folder: Path, metrics: Mapping[str, Any]) -> Run:
-    """Write ``metrics.json``, which comes last and so marks the run as finished."""
+def finish(folder: Path, metrics: Mapping[str, Any], model: Mapping[str, Any] | None = None) -> Run:
+    """Write ``metrics.json``, which comes last and so marks the run as finished.
+
+    ``model`` replaces the one in ``config.json``, where training has measured a part of it.
+    """
+    if model is not None:
+        write_json(folder / CONFIG, _read_config(folder) | {"model": dict(model)})
     write_json(folder / METRICS, metrics)
     return open_run(folder)
+
+
+def _plugin_digests(settings: RunSettings) -> dict[str, str]:
+    return {settings.plugin: code_digest(settings.plugin)} if settings.plugin else {}
+
+
+def _check_plugins(folder: Path, config: Mapping[str, Any], digests: Mapping[str, str]) -> None:
+    for name, digest in digests.items():
+        if config.get("plugins", {}).get(name, digest) != digest:
+            raise PrefkitError(
+                f"The code of {name} has changed since {folder} was started. Undo the edit, or use another --out."
+            )
 
 
 def _means_the_same(name: str, given: Any, stored: Any) -> bool:
@@ -179,7 +233,4 @@ def _read_config(folder: Path) -> dict[str, Any]:
 
 
 def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError) as error:
-        raise PrefkitError(f"{path} is damaged ({error}). Restore it, or train again in another folder.") from None
+    return read_json(path, "Restore it, or train again in another folder.")

@@ -1,11 +1,17 @@
 """What every training run is told."""
 
 import os
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
+from data_cards import limits
 from data_cards.settings import Seed, Settings, TaskNames
+
+Updates = Annotated[int, Field(ge=1, le=limits.UPDATES)]
+BatchSize = Annotated[int, Field(ge=1, le=limits.BATCH_SIZE)]
+HiddenSize = Annotated[int, Field(ge=1, le=limits.HIDDEN_SIZE)]
+Starts = Annotated[int, Field(ge=0, le=limits.EPISODES)]
 
 
 class RunSettings(Settings):
@@ -27,6 +33,11 @@ class RunSettings(Settings):
 
     def __init__(self, **values: object) -> None:
         super().__init__(**{k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in values.items()})
+
+    @property
+    def plugin(self) -> str | None:
+        """The user's own function that this run trains with, as ``module:callable``."""
+        return None
 
     @property
     def unused_fields(self) -> set[str]:

@@ -72,3 +72,14 @@ def sampled_rows(starts: Tensor, lengths: Tensor, count: int) -> tuple[Tensor, T
     places = torch.arange(count, device=starts.device) + torch.rand(*starts.shape, count, device=starts.device)
     offsets = (places * span / count).long().minimum(span - 1)
     return starts[..., None] + offsets, (span / count).expand(-1, 1, count)
+
+
+def segment_sums(values: Tensor, starts: Tensor, lengths: Tensor) -> Tensor:
+    """(B, 2) the sum of ``values`` (N,) over each segment of B pairs, in float64.
+
+    Each is summed on its own. In a running sum, one huge value would drown all that follow it.
+    """
+    first, stop = starts.flatten().numpy(), (starts + lengths[:, None]).flatten().numpy()
+    order, sums = first.argsort(), np.empty(len(first))  # The gaps are summed too, and in order they are short.
+    sums[order] = np.add.reduceat(np.append(values.double().numpy(), 0), np.c_[first, stop][order].ravel())[::2]
+    return torch.from_numpy(sums).view(-1, 2)

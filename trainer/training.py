@@ -1,13 +1,16 @@
 """The one entry point for training. The class of the settings chooses the method."""
 
 import os
+from pathlib import Path
 
 from data_cards.console import notice
+from data_cards.files import check_writable, writing
 from trainer.devices import choose_device
+from trainer.memory import explained_shortage
 from trainer.plugins import own_score
 from trainer.policies.settings import PebbleSettings, PolicySettings, PPLSettings
 from trainer.rewards.settings import RewardSettings
-from trainer.runs import METRICS, Run, choose_folder, open_run, own_dataset
+from trainer.runs import METRICS, Run, check_current, choose_folder, open_run
 from trainer.settings import RunSettings
 
 
@@ -19,10 +22,15 @@ def train(settings: RunSettings, out: str | os.PathLike[str] | None = None, *, r
     folder, settings = choose_folder(settings, out, resume)
     if (folder / METRICS).exists():
         run = open_run(folder)
-        if settings.data:
-            own_dataset(run)
+        check_current(run, settings)
         notice(f"{folder} is already finished.")
         return run
+    check_writable(folder)
+    with writing(f"the run {folder}"), explained_shortage():
+        return _train(settings, folder)
+
+
+def _train(settings: RunSettings, folder: Path) -> Run:
     device = choose_device(settings.device)
     if isinstance(settings, PPLSettings) and settings.score:
         own_score(settings.score)  # Refused now, and not after cloning.

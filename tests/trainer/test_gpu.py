@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 import trainer
 from trainer import gpu, loop
 from trainer.policies import train as policies
+from trainer.rewards import phases
 from trainer.rewards import train as rewards
 from trainer.rewards.frames import Frames, ResidentFrames, framed_rows, seen_rows
 from trainer.steps import Steps
@@ -106,7 +107,7 @@ def step_on(device, phase):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_step_stays_on_the_device_and_never_waits_for_it(method, streaming, device, each_phase, monkeypatch):
     device.streaming = streaming
-    for module in (rewards, policies) if streaming else ():
+    for module in (phases, policies) if streaming else ():
         monkeypatch.setattr(module, "data_device", lambda device, size: CPU)
 
     def visit(phase):

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from data_cards.console import print_json, print_table
+from data_cards.console import notice, print_json, print_table, printable
 
 
 def print_metrics(run: Path, metrics: dict[str, Any], *, json: bool) -> None:
@@ -26,3 +26,5 @@ def print_metrics(run: Path, metrics: dict[str, Any], *, json: bool) -> None:
         print_table(f"Success of {run}, over {metrics['episodes']} new starts", header, rows)
     else:
         print(f"Trained {run}. It was not evaluated in a simulator.")
+    for warning in metrics.get("warnings", ()):
+        notice(f"warning: {printable(warning)}")

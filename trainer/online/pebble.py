@@ -19,6 +19,7 @@ from data_cards.records import Floats, Pair
 from trainer import simulation
 from trainer.gpu import Batch
 from trainer.loop import Loop, Phase, save_tensors, seeded
+from trainer.memory import require_room
 from trainer.networks import SquashedMLP
 from trainer.online.rounds import Rounds, centre_on
 from trainer.policies.experience import Experience, Preferences
@@ -29,14 +30,15 @@ from trainer.runs import CHECKPOINT, WEIGHTS, Run, claim_folder, finish
 _ENSEMBLE = 3
 _REWARD_PAIRS = 32
 _REWARD_LEARNING_RATE = 1e-3
-_NOMINAL_STD = 0.3
+_STD_STATES, _STD_SAMPLES = 256, 64
 
 
 def train_pebble(settings: PebbleSettings, folder: Path, device: torch.device) -> Run:
     rounds = Rounds(settings, settings.eval_episodes)
-    spec, env = rounds.spec(_NOMINAL_STD), simulation.recorded_env(rounds.classroom)
+    spec, env = rounds.spec(), simulation.recorded_env(rounds.classroom)
     observed, acted, hidden = len(spec.observation_fields), len(spec.action_fields), [settings.hidden_size] * 2
     round_length = settings.round_episodes * settings.episode_length
+    require_room(device, _ENSEMBLE + 6, settings.hidden_size, settings.batch_size)
     with claim_folder(folder, settings, "policy", spec.model_dump(), {}), seeded(settings.seed, device):
         actor = SquashedMLP(observed, hidden, acted)
         ensemble = nn.ModuleList(SquashedMLP(observed + acted, hidden, 1) for _ in range(_ENSEMBLE)).to(device)
@@ -83,7 +85,15 @@ def train_pebble(settings: PebbleSettings, folder: Path, device: torch.device) -
                 rounds.measure(number, as_policy(spec, [actor]), simulator)
         loop.close()
         save_tensors(folder / WEIGHTS, nn.ModuleList([actor]).state_dict())
-        return finish(folder, rounds.metrics(folder, as_policy(spec, [actor]), [sac.actor, sac.critic, ensemble]))
+        spec = spec.with_stds([_action_stds(sac, buffer.observations[buffer.pos - round_length : buffer.pos, 0])])
+        metrics = rounds.metrics(folder, as_policy(spec, [actor]), [sac.actor, sac.critic, ensemble])
+        return finish(folder, metrics, spec.model_dump())
+
+
+def _action_stds(sac: SAC, observations: Floats) -> list[float]:
+    """(A,) the spread of SAC's actions, which depends on the state, as its mean over some of ``observations``."""
+    states = observations[:: max(len(observations) // _STD_STATES, 1)]
+    return np.std([sac.predict(states)[0] for _ in range(_STD_SAMPLES)], axis=0, ddof=1).mean(0).tolist()
 
 
 def _rewards(ensemble: nn.ModuleList, inputs: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from data_cards.records import Floats
 from trainer import simulation
 from trainer.curves import plot
 from trainer.evaluation import start_seeds, success
+from trainer.fields import fields_of
 from trainer.networks import Standardize
 from trainer.policies.model import Policy, PolicySpec
 from trainer.policies.settings import OnlineSettings
@@ -40,9 +41,8 @@ class Rounds(nn.Module):
         self._settings, self._eval_episodes = settings, eval_episodes
         self.register_buffer("curve", torch.full((settings.rounds,), torch.nan, dtype=torch.float64))
 
-    def spec(self, std: float) -> PolicySpec:
-        fields = self.info.model_dump(include={"observation_fields", "action_fields"})
-        return PolicySpec(tasks=[self.task], stds=[std], simulator="metaworld", **fields)
+    def spec(self) -> PolicySpec:
+        return PolicySpec(tasks=[self.task], simulator="metaworld", **fields_of(self.info))
 
     def queries(self, number: int) -> int:
         """The share of the budget that round ``number`` spends."""

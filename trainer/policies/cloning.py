@@ -17,7 +17,9 @@ _LEARNING_RATE = 3e-3
 
 
 def new_actor(experience: Experience, hidden_size: int) -> MLP:
-    actor = MLP(experience.observations.shape[1], [hidden_size] * 2, experience.actions.shape[1])
+    actor = MLP(
+        experience.observations.shape[1], [hidden_size] * 2, experience.actions.shape[1], unit_free=experience.unit_free
+    )
     actor.to(experience.steps.device).standardize.fit(experience.observations)
     return actor
 
@@ -39,7 +41,7 @@ def cloning_phase(name: str, actor: MLP, experience: Experience, steps: int, row
         chosen = torch.randint(count, (_BATCH,), device=experience.steps.device)
         return experience.at(chosen if rows is None else rows[chosen])
 
-    identity = (steps, actor.output.in_features) if rows is None else None
+    identity = (steps, repr(actor), experience.unit_free) if rows is None else None
     return Phase(name, actor, draw, partial(_loss, actor), steps, _LEARNING_RATE, identity=identity)
 
 

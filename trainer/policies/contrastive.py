@@ -1,8 +1,9 @@
 """CPL and PPL: policies trained on preferences directly, with no reward model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,11 +13,10 @@ from trainer.loop import Phase
 from trainer.networks import MLP, predict
 from trainer.plugins import own_score
 from trainer.policies import scores
+from trainer.policies.actions import residual_stds
 from trainer.policies.cloning import cloning_phase, new_actor
 from trainer.policies.experience import Experience, Preferences
 from trainer.policies.settings import CPLSettings, PPLSettings
-
-_SMALLEST_STD = 0.01
 
 
 class PolicyLabels(nn.Module):
@@ -49,26 +49,25 @@ class PolicyLabels(nn.Module):
         for rows, clone in zip(self._rows.values(), self.clones, strict=True):
             actions = self._experience.samples[rows]
             means = predict(clone, self._experience.observations[rows])  # type: ignore[arg-type]
-            stds = (actions - means).square().mean(0).sqrt().clamp(min=_SMALLEST_STD)
-            result[rows] = log_likelihood(self._settings)(actions, means, stds)
+            result[rows] = log_likelihood(self._settings)(actions, means, residual_stds(actions, means))
         return result
 
     def _read(self) -> Tensor:
-        steps = self._experience.steps
+        experience, steps = self._experience, self._experience.steps
         needed = ["log_probs"] if self._settings.likelihood == "gaussian" else ["log_probs", "policy_means"]
         for name in needed:
-            if any(getattr(episode, name) is None for episode in steps.episodes):
+            if not experience.has(name):
                 raise PrefkitError(
                     f"--policy-labels true needs {name}, and episodes of {steps.episodes[0].task} have none. "
                     "Use --policy-labels estimated or deterministic."
                 )
         try:
-            log_probs = steps.column("log_probs")
+            log_probs = experience.log_probs()
         except PrefkitError as error:
             raise PrefkitError(f"{error} --policy-labels estimated or deterministic need no log-probs.") from None
         if self._settings.likelihood == "gaussian":
             return log_probs
-        return scores.negative_squared_error(self._experience.samples, steps.column("policy_means"))
+        return scores.negative_squared_error(experience.samples, experience.units.learned(steps.column("policy_means")))
 
 
 def log_likelihood(settings: CPLSettings) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
@@ -81,18 +80,18 @@ def log_likelihood(settings: CPLSettings) -> Callable[[Tensor, Tensor, Tensor], 
 def contrastive_phase(
     name: str,
     actor: MLP,
-    std: float,
+    std: float | Sequence[float],
     experience: Experience,
     preferences: Preferences,
     log_behavior: Tensor,
     settings: CPLSettings,
 ) -> Phase:
-    """Train the mean of a Gaussian policy whose standard deviation is fixed at ``std``."""
+    """Train the mean of a Gaussian policy whose standard deviation is fixed at ``std``, or at one for each column."""
     score: scores.PolicyScore = scores.cpl_score
     if isinstance(settings, PPLSettings):
         score = own_score(settings.score) if settings.score else partial(scores.ppl_score, lookahead=settings.lookahead)
     # A log-density is 1 / 2σ² times as steep as a squared error. This makes one α mean the same in both forms.
-    alpha = settings.alpha * (2 * std**2 if settings.likelihood == "gaussian" else 1)
+    alpha = settings.alpha * (2 * float(np.square(std).mean()) if settings.likelihood == "gaussian" else 1)
     likelihood, stds = log_likelihood(settings), actor.standardize.mean.new_tensor(std)
     if settings.lambda_loser is None:
         raise TypeError("lambda_loser has not been chosen")

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from data_cards.records import Episode, Pair
 from data_cards.seeding import random_stream
+from trainer.policies.actions import SMALLEST_STD, ActionUnits
+from trainer.scaling import without_strays
 from trainer.steps import Steps, every_row
 
 PairLoss = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -15,14 +17,32 @@ PairLoss = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 class Experience:
-    """The steps of one task's episodes."""
+    """The steps of one task's episodes, with actions and their densities in the units that are learned."""
 
-    def __init__(self, episodes: Sequence[Episode], device: torch.device) -> None:
-        self.steps = Steps(episodes, device)
+    def __init__(self, episodes: Sequence[Episode], device: torch.device, *, unit_free: bool = False) -> None:
+        self.steps, self.unit_free = Steps(episodes, device), unit_free
         self.observations = self.steps.column("observations")
-        self.actions = self.steps.column("actions")
-        self.samples = self.steps.column("actions", lambda e: e.actions if e.raw_actions is None else e.raw_actions)
+        samples = self.steps.column("actions", lambda e: e.actions if e.raw_actions is None else e.raw_actions)
+        self.units = ActionUnits.of(samples, unit_free=unit_free)
+        self.actions = self.units.learned(self.steps.column("actions"))
+        self.samples = self.units.learned(samples)
         """The actions before clipping, where known. Likelihoods are of these, as the stored log-probs are."""
+
+    def has(self, column: str) -> bool:
+        return all(getattr(episode, column) is not None for episode in self.steps.episodes)
+
+    def log_probs(self) -> Tensor:
+        """(N,)"""
+        return self.units.learned_log_probs(self.tamed(self.steps.column("log_probs")))
+
+    def policy_stds(self) -> Tensor:
+        """(A,) the behaviour policies' mean standard deviation."""
+        stds = torch.stack([self.tamed(column) for column in self.steps.column("policy_stds").T], dim=1)
+        return torch.where(self.units.stored_unit > 0, stds.double().mean(0).float() / self.units.unit, SMALLEST_STD)
+
+    def tamed(self, column: Tensor) -> Tensor:
+        """(N,) without stray values, which a simulator never stores."""
+        return column.new_tensor(without_strays(column.cpu().numpy())) if self.unit_free else column
 
     def at(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The observations and samples of ``rows``."""

@@ -32,7 +32,7 @@ class Critics(nn.Module):
     def __init__(self, experience: Experience, hidden_size: int) -> None:
         super().__init__()
         self.inputs = torch.cat([experience.observations, experience.actions], dim=1)
-        network = partial(_scalar_network, hidden_size=hidden_size)
+        network = partial(_scalar_network, hidden_size=hidden_size, unit_free=experience.unit_free)
         self.reward = network(self.inputs)
         self.q = nn.ModuleList([network(self.inputs), network(self.inputs)])
         self.target_q = copy.deepcopy(self.q).requires_grad_(False)
@@ -42,8 +42,8 @@ class Critics(nn.Module):
         return predict(self.reward, self.inputs)[:, 0]
 
 
-def _scalar_network(inputs: Tensor, hidden_size: int) -> MLP:
-    network = MLP(inputs.shape[1], [hidden_size] * 2, 1).to(inputs.device)
+def _scalar_network(inputs: Tensor, hidden_size: int, unit_free: bool) -> MLP:
+    network = MLP(inputs.shape[1], [hidden_size] * 2, 1, unit_free=unit_free).to(inputs.device)
     network.standardize.fit(inputs)
     return network
 
@@ -74,7 +74,11 @@ def iql_phase(
     name: str, actor: MLP, critics: Critics, experience: Experience, rewards: Tensor, settings: PIQLSettings
 ) -> Phase:
     steps = experience.steps
-    rewards = _REWARD_SPREAD * (rewards - rewards.mean()) / rewards.std(correction=0).clamp(min=1e-6)
+    rewards = experience.tamed(rewards)
+    if experience.unit_free:
+        rewards = rewards.double()  # In float32, the mean of rewards with a large offset is too coarse.
+    spread = rewards.std(correction=0).clamp(min=torch.finfo(rewards.dtype).tiny)
+    rewards = (_REWARD_SPREAD * (rewards - rewards.mean()) / spread).float()
     next_observations = steps.column("observations", _next_observations)
     continues = steps.column("terminated", lambda e: np.append(np.ones(len(e) - 1), not e.terminated))
     # A last step has no backup if the episode was cut off and its final observation is unknown.
@@ -85,12 +89,14 @@ def iql_phase(
         discounts = settings.discount * continues[rows]
         return *experience.at(rows), critics.inputs[rows], rewards[rows], discounts, next_observations[rows]
 
-    def loss(seen: Tensor, samples: Tensor, inputs: Tensor, paid: Tensor, discounts: Tensor, after: Tensor) -> Tensor:
+    def loss(
+        states: Tensor, samples: Tensor, inputs: Tensor, reward: Tensor, discounts: Tensor, next_states: Tensor
+    ) -> Tensor:
         with torch.no_grad():
             target_q = torch.minimum(*[network(inputs)[:, 0] for network in critics.target_q])
-            backup = paid + discounts * critics.v(after)[:, 0]
+            backup = reward + discounts * critics.v(next_states)[:, 0]
         q = torch.stack([network(inputs)[:, 0] for network in critics.q])
-        return iql_losses(q, target_q, critics.v(seen)[:, 0], backup, squared_error(actor, seen, samples), settings)
+        return iql_losses(q, target_q, critics.v(states)[:, 0], backup, squared_error(actor, states, samples), settings)
 
     slow, fast = list(critics.target_q.parameters()), list(critics.q.parameters())
 

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from trainer.loop import Phase
+from trainer.networks import MLP, predict
+from trainer.policies.actions import residual_stds, with_entropy_of
 from trainer.policies.cloning import cloning_phase, new_actor, sft_phase
 from trainer.policies.contrastive import PolicyLabels, contrastive_phase
 from trainer.policies.experience import Experience, Preferences
 from trainer.policies.iql import Critics, iql_phase, reward_phase
 from trainer.policies.settings import CPLSettings, PIQLSettings, PolicySettings, SFTSettings
-
-_USUAL_STD = 0.3
 
 
 class Learner(nn.Module):
@@ -27,15 +27,30 @@ class Learner(nn.Module):
         """Plain cloning: the baseline, and where ``actor`` starts."""
         self.actor = new_actor(experience, settings.hidden_size)
         self.register_buffer("started", torch.tensor(False))
-        stds = [episode.policy_stds for episode in experience.steps.episodes]
-        self.std = _USUAL_STD
-        """The policy's standard deviation: the behaviour policies' mean one, where that is known."""
-        if all(std is not None for std in stds):
-            self.std = round(experience.steps.column("policy_stds").double().mean().item(), 6)
         if isinstance(settings, CPLSettings):
             self.policy_labels = PolicyLabels(experience, settings)
         if isinstance(settings, PIQLSettings):
             self.critics = Critics(experience, settings.hidden_size)
+
+    def stds(self) -> Tensor:
+        """(A,) the policy's standard deviations, in the units that are learned. Ask once the clone is fitted.
+
+        They are the behaviour policies' own, where those were stored. Otherwise they are measured around the clone,
+        and matched to the stored log-probs if there are any.
+        """
+        experience = self._experience
+        if experience.has("policy_stds"):
+            return experience.policy_stds()
+        stds = residual_stds(experience.samples, predict(self.clone, experience.observations))
+        return with_entropy_of(stds, experience.log_probs()) if experience.has("log_probs") else stds
+
+    def stored_stds(self) -> list[float]:
+        """Those in the dataset's units."""
+        return _rounded(self.stds() * self._experience.units.stored_unit)
+
+    def export(self, network: MLP) -> MLP:
+        """``actor`` or ``clone``, acting in the dataset's units."""
+        return self._experience.units.in_stored_units(network)
 
     def phases(self, task: str) -> Iterator[Phase]:
         """Each phase is built once the one before it has been fitted."""
@@ -55,6 +70,13 @@ class Learner(nn.Module):
         elif preferences is not None and isinstance(settings, CPLSettings):
             yield from self.policy_labels.phases()
             log_behavior = self.policy_labels.log_behavior()
-            yield contrastive_phase(name, self.actor, self.std, experience, preferences, log_behavior, settings)
+            stds = self.stds()
+            if not (experience.has("policy_stds") or experience.has("log_probs")):
+                stds = stds.square().mean().sqrt()[None]  # A column that is easy to clone would outweigh the others.
+            yield contrastive_phase(name, self.actor, _rounded(stds), experience, preferences, log_behavior, settings)
         else:
             raise TypeError(f"{type(settings).__name__} is not the settings of a policy method")
+
+
+def _rounded(stds: Tensor) -> list[float]:
+    return [float(f"{std:.6g}") for std in stds.cpu().tolist()]

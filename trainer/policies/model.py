@@ -1,33 +1,41 @@
 """A trained policy. It needs NumPy alone, so that simulator workers need not load torch."""
 
+import itertools
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import Field
 
 from data_cards.errors import PrefkitError
 from data_cards.names import known_tasks
 from data_cards.records import Floats
+from trainer.fields import ModelFields
 from trainer.runs import open_run, read_weights
+from trainer.scaling import input_limit
 
 if TYPE_CHECKING:
     from torch import nn
 
 
-class PolicySpec(BaseModel):
+class PolicySpec(ModelFields):
     """What it takes to rebuild a policy from its weights, and to find its simulator."""
 
     tasks: list[str]
-    observation_fields: list[str]
-    action_fields: list[str]
-    stds: list[float]
-    """For each task, the standard deviation of the policy's Gaussian."""
+    stds: list[float] = Field(default_factory=list)
+    """For each task, the standard deviation of the policy's Gaussian: the geometric mean of ``column_stds``."""
+    column_stds: list[list[float]] | None = None
+    """For each task, that of each action column."""
     simulator: str
     """The generator of the training data."""
-    simulator_settings: dict[str, int | float] = {}
+    simulator_settings: dict[str, int | float] = Field(default_factory=dict)
+
+    def with_stds(self, column_stds: list[list[float]]) -> Self:
+        varying = [[std for std in stds if std] or [0] for stds in column_stds]
+        means = [float(f"{np.exp(np.log(stds).mean()) if stds[0] else 0:.6g}") for stds in varying]
+        return self.model_copy(update={"stds": means, "column_stds": column_stds})
 
 
 @dataclass(frozen=True)
@@ -35,11 +43,16 @@ class Actor:
     """One task's mean action, from the state of a :class:`trainer.networks.MLP`."""
 
     weights: Mapping[str, Floats]
+    limit: float = input_limit(unit_free=False)
 
     def __call__(self, observation: Floats) -> Floats:
         w = self.weights
-        features = (np.asarray(observation, dtype=np.float32) - w["standardize.mean"]) / w["standardize.scale"]
-        for layer in ("hidden.0", "hidden.1"):
+        with np.errstate(over="ignore"):
+            features = (np.asarray(observation, dtype=np.float32) - w["standardize.mean"]) / w["standardize.scale"]
+        features = features.clip(-self.limit, self.limit)
+        for layer in itertools.takewhile(
+            lambda name: f"{name}.weight" in w, map("hidden.{}".format, itertools.count())
+        ):
             features = np.maximum(features @ w[f"{layer}.weight"].T + w[f"{layer}.bias"], 0)
         mean = features @ w["output.weight"].T + w["output.bias"]
         return np.tanh(mean) if "squashed" in w else mean
@@ -51,18 +64,21 @@ class Policy:
     def __init__(self, spec: PolicySpec, weights: Mapping[str, Floats]) -> None:
         self.spec = spec
         self.actors = {
-            task: Actor({k.removeprefix(f"{index}."): v for k, v in weights.items() if k.startswith(f"{index}.")})
+            task: Actor(
+                {k.removeprefix(f"{index}."): v for k, v in weights.items() if k.startswith(f"{index}.")},
+                input_limit(spec.unit_free),
+            )
             for index, task in enumerate(spec.tasks)
         }
 
     def __call__(self, observation: Floats, task: str | None = None) -> Floats:
         """The mean action (..., A) for observations (..., D). It is not clipped."""
-        if np.shape(observation)[-1:] != (len(self.spec.observation_fields),):
+        task = self._task(task)
+        if np.shape(observation)[-1:] != (width := len(self.spec.of(task).observation_fields),):
             raise PrefkitError(
-                f"This policy takes observations of {len(self.spec.observation_fields)} fields, "
-                f"not of shape {np.shape(observation)}."
+                f"This policy takes observations of {width} fields, not of shape {np.shape(observation)}."
             )
-        return self.actors[self._task(task)](observation)
+        return self.actors[task](observation)
 
     def gaussian(self, observation: Floats, task: str | None = None) -> tuple[Floats, float]:
         """The mean and standard deviation, as ``pref-gen metaworld --policy`` takes them."""

@@ -6,8 +6,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from data_cards import limits
 from data_cards.settings import TaskNames, flag
-from trainer.settings import RunSettings
+from trainer.settings import BatchSize, HiddenSize, RunSettings, Starts, Updates
 
 ONLINE_DEFAULTS = {"lambda_loser": 0.8, "learning_rate": 3e-4, "batch_size": 32}
 """What online PPL takes in place of the offline defaults."""
@@ -16,11 +17,11 @@ ONLINE_DEFAULTS = {"lambda_loser": 0.8, "learning_rate": 3e-4, "batch_size": 32}
 class PolicySettings(RunSettings):
     """What all policy methods share. Each starts by cloning all the data, and trains one policy for each task."""
 
-    steps: int = Field(1500, ge=1, description="Updates after cloning.")
+    steps: Updates = Field(1500, description="Updates after cloning.")
     learning_rate: float = Field(1e-3, gt=0, description="Adam's first learning rate after cloning.")
-    cloning_steps: int = Field(2000, ge=1, description="Updates of plain cloning.")
-    hidden_size: int = Field(128, ge=1, description="The width of the two hidden layers.")
-    eval_episodes: int = Field(100, ge=0, description="New starts on which success is measured; 0 skips that.")
+    cloning_steps: Updates = Field(2000, description="Updates of plain cloning.")
+    hidden_size: HiddenSize = Field(128, description="The width of the two hidden layers.")
+    eval_episodes: Starts = Field(100, description="New starts on which success is measured; 0 skips that.")
     eval_cloning: bool = Field(True, description="Also measure the policy as it was after plain cloning.")
     comparisons: Literal["dense", "sparse"] | None = Field(
         None,
@@ -34,14 +35,14 @@ class SFTSettings(PolicySettings):
     """Clone all the data, and then the preferred segments."""
 
     method = "sft"
-    batch_size: int = Field(1024, ge=1, description="Steps in an update.")
+    batch_size: BatchSize = Field(1024, description="Steps in an update.")
 
 
 class CPLSettings(PolicySettings):
     """Contrastive preference learning: score a segment by the policy's log-likelihood."""
 
     method = "cpl"
-    batch_size: int = Field(16, ge=1, description="Pairs in an update.")
+    batch_size: BatchSize = Field(16, description="Pairs in an update.")
     alpha: float = Field(0.1, gt=0, description="The temperature α, on the scale of a squared action error.")
     lambda_loser: float | None = Field(
         None,
@@ -58,10 +59,12 @@ class CPLSettings(PolicySettings):
 class OnlineSettings(RunSettings):
     """What the online methods share."""
 
-    queries: int = Field(6000, ge=1, description="Online: the budget of comparisons, spread evenly over the rounds.")
-    rounds: int = Field(60, ge=1, description="Online: how often to roll out, ask and update.")
-    round_episodes: int = Field(24, ge=2, description="Online: episodes in a round.")
-    round_steps: int = Field(50, ge=1, description="Online: updates on the preferences in a round.")
+    queries: int = Field(
+        6000, ge=1, le=limits.PAIRS, description="Online: the budget of comparisons, spread evenly over the rounds."
+    )
+    rounds: int = Field(60, ge=1, le=limits.EPISODES, description="Online: how often to roll out, ask and update.")
+    round_episodes: int = Field(24, ge=2, le=limits.EPISODES, description="Online: episodes in a round.")
+    round_steps: Updates = Field(50, description="Online: updates on the preferences in a round.")
     teacher: Literal["oracle", "regret", "policy-regret"] = Field("oracle", description="Online: who is asked.")
     segment_length: int = Field(32, ge=1, description="Online: steps in a segment.")
     episode_length: int = Field(128, ge=1, le=500, description="Online: steps in an episode.")
@@ -74,6 +77,8 @@ class OnlineSettings(RunSettings):
             raise ValueError(
                 f"--queries {self.queries} leaves some of the {self.rounds} rounds without one. Lower --rounds."
             )
+        if self.rounds * self.round_episodes > limits.EPISODES:
+            raise ValueError(f"--rounds times --round-episodes has a limit of {limits.EPISODES:,}. Lower one of them.")
         possible = math.comb(self.round_episodes, 2) * (self.episode_length // self.segment_length) ** 2
         if self.queries > possible * self.rounds:
             raise ValueError(f"These rounds make only {possible * self.rounds} --queries. Raise --round-episodes.")
@@ -89,7 +94,9 @@ class PPLSettings(OnlineSettings, CPLSettings):
         description="The stored log-probs, none, or those of a clone of each behaviour policy. "
         "[default: true, or deterministic for data without log-probs]",
     )
-    lookahead: int = Field(12, ge=1, description="L, the steps over which the divergence is averaged.")
+    lookahead: int = Field(
+        12, ge=1, le=limits.BATCH_SIZE, description="L, the steps over which the divergence is averaged."
+    )
     score: str | None = Field(None, description="Your own score of each step in place of PPL's, as module:callable.")
     online: bool = Field(
         False,
@@ -97,8 +104,14 @@ class PPLSettings(OnlineSettings, CPLSettings):
         + ", ".join(f"{flag(name)} {value}" for name, value in ONLINE_DEFAULTS.items())
         + ".",
     )
-    window: int = Field(3, ge=1, description="Online: the latest rounds whose answers are trained on.")
+    window: int = Field(
+        3, ge=1, le=limits.EPISODES, description="Online: the latest rounds whose answers are trained on."
+    )
     noise: float = Field(0.5, gt=0, description="Online: the standard deviation of the policy's actions.")
+
+    @property
+    def plugin(self) -> str | None:
+        return self.score
 
     @property
     def unused_fields(self) -> set[str]:
@@ -125,12 +138,12 @@ class PIQLSettings(PolicySettings):
     """Fit a Bradley-Terry reward, relabel the data with it, and run implicit Q-learning."""
 
     method = "piql"
-    steps: int = Field(6000, ge=1, description="Updates of IQL.")
-    batch_size: int = Field(256, ge=1, description="Steps in an update.")
+    steps: Updates = Field(6000, description="Updates of IQL.")
+    batch_size: BatchSize = Field(256, description="Steps in an update.")
     reward: str | None = Field(
         None, description="A reward model's run, or 'true' for the stored rewards. [default: fit one to --labels]"
     )
-    reward_steps: int = Field(1500, ge=1, description="Updates of the reward that is fitted.")
+    reward_steps: Updates = Field(1500, description="Updates of the reward that is fitted.")
     expectile: float = Field(0.7, gt=0, lt=1, description="The expectile of Q that V learns.")
     temperature: float = Field(1 / 3, gt=0, description="The temperature of the advantage weights.")
     discount: float = Field(0.99, ge=0, lt=1, description="The discount.")
@@ -151,8 +164,8 @@ class PebbleSettings(OnlineSettings):
     method = "pebble"
     without_flags = ("data", "labels")
     tasks: TaskNames | None = Field(None, description="The one Meta-World task to learn. [required]")
-    sac_steps: int = Field(800, ge=1, description="Updates of SAC in a round.")
-    batch_size: int = Field(256, ge=1, description="Steps in an update of SAC.")
+    sac_steps: Updates = Field(800, description="Updates of SAC in a round.")
+    batch_size: BatchSize = Field(256, description="Steps in an update of SAC.")
     learning_rate: float = Field(1e-3, gt=0, description="SAC's learning rate.")
-    hidden_size: int = Field(128, ge=1, description="The width of every network's two hidden layers.")
-    eval_episodes: int = Field(100, ge=0, description="New starts on which success is measured; 0 skips that.")
+    hidden_size: HiddenSize = Field(128, description="The width of every network's two hidden layers.")
+    eval_episodes: Starts = Field(100, description="New starts on which success is measured; 0 skips that.")

@@ -1,25 +1,37 @@
 """Making a table: the datasets that it lacks, then the runs, then the report."""
 
 import hashlib
+import itertools
 import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from data_cards import limits
 from data_cards.console import notice, progress
 from data_cards.draft import edit_dataset
 from data_cards.errors import PrefkitError, unknown_name
-from data_cards.files import locked
+from data_cards.files import STATE_FOLDER, locked, write_atomically, writing
 from data_cards.manifest import MANIFEST
-from data_cards.reader import open_dataset
+from data_cards.reader import Dataset, open_dataset
+from data_cards.settings import check_range
 from trainer import simulation
 from trainer.devices import choose_device
 from trainer.plugins import own_loss, own_score
 from trainer.reproduction import ppl, recouple
 from trainer.reproduction.plans import DENSE_LABELS, GENERATOR_SEED, Data, Entry, table_folder
 from trainer.reproduction.report import write_report
-from trainer.reproduction.trials import Trial, dataset_files, own_code, store, train_elsewhere, train_here
+from trainer.reproduction.trials import (
+    PACKAGES,
+    Trial,
+    dataset_files,
+    prefkit_digest,
+    run_code,
+    store,
+    train_elsewhere,
+    train_here,
+)
 
 TABLES = recouple.TABLES | ppl.TABLES
 
@@ -44,8 +56,8 @@ def reproduce(
     """
     if table not in TABLES:
         raise unknown_name("table", table, TABLES)
-    if seeds is not None and seeds < 1:
-        raise PrefkitError(f"--seeds should be at least 1, not {seeds}.")
+    if seeds is not None:
+        check_range("--seeds", seeds, 1, limits.TABLE_SEEDS)
     rows, losses = ([given] if isinstance(given, str) else list(dict.fromkeys(given)) for given in (rows, losses))
     for loss in losses:
         (own_score if table in ppl.TABLES else own_loss)(loss)
@@ -58,11 +70,11 @@ def reproduce(
     entries = list(plan.entries(quick, losses))
     wanted = _chosen_rows(entries, rows)
     count = seeds or (1 if quick else plan.seeds)
-    codes = [(entry, own_code(entry.settings)) for entry in entries]
+    codes = [(entry, run_code(entry.settings)) for entry in entries]
     trials = [Trial(entry, plan.first_seed + number, root, code) for entry, code in codes for number in range(count)]
     words = [table, *["--quick"] * quick, *(["--seeds", str(seeds)] if seeds else [])]
     words += [word for loss in losses for word in ("--loss", loss)]
-    with locked(root):
+    with locked(root), writing(f"to {root}"):
         due = [trial for trial in trials if trial.entry.row in wanted and not trial.finished()]
         for folder, data in {trial.data: trial.entry.data for trial in due}.items():
             if folder and data:
@@ -85,12 +97,16 @@ def _chosen_rows(entries: Sequence[Entry], starts: Sequence[str]) -> set[str]:
 
 def _generate(data: Data, folder: Path, cluster: simulation.Cluster) -> None:
     notice(f"Dataset {folder}")
-    try:
-        dataset = cluster.generate(data.simulator, {**data.settings, "seed": GENERATOR_SEED}, folder)
-    except PrefkitError as error:
-        if "--overwrite" not in str(error):
-            raise
-        raise PrefkitError(f"{error}\nA table has no --overwrite. In its place, delete {folder}.") from None
+    stamp, code = folder / STATE_FOLDER / "code", prefkit_digest(PACKAGES[:-1]).encode()
+    if (folder / MANIFEST).exists() and not stamp.exists():
+        _dataset(data, folder, cluster)  # Refuses one that is not this table's.
+    if folder.exists() and not (stamp.exists() and stamp.read_bytes() == code):
+        aside = next(path for n in itertools.count(1) if not (path := Path(f"{folder}.stale-{n}")).exists())
+        with locked(folder):
+            folder.rename(aside)
+        notice(f"{folder} was made by other code than this, so it is made again. The old one is now {aside}.")
+    write_atomically(stamp, code)
+    dataset = _dataset(data, folder, cluster)
     if not data.dense_pairs:
         return
     sets = dataset.manifest.label_sets
@@ -99,6 +115,15 @@ def _generate(data: Data, folder: Path, cluster: simulation.Cluster) -> None:
         pairs = dataset.pairs("train", "regret")[: data.dense_pairs]
         with edit_dataset(folder) as draft:
             draft.add_labels(DENSE_LABELS, info, [("train", pairs)], replace=True)
+
+
+def _dataset(data: Data, folder: Path, cluster: simulation.Cluster) -> Dataset:
+    try:
+        return cluster.generate(data.simulator, {**data.settings, "seed": GENERATOR_SEED}, folder)
+    except PrefkitError as error:
+        if "--overwrite" not in str(error):
+            raise
+        raise PrefkitError(f"{error}\nA table has no --overwrite. In its place, delete {folder}.") from None
 
 
 def _train(trials: Sequence[Trial], device: str, cluster: simulation.Cluster) -> None:

@@ -6,12 +6,10 @@ import io
 import json
 import platform
 import re
-import sys
 import tempfile
 from collections.abc import Mapping
 from contextlib import redirect_stderr
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 
 import torch
@@ -19,7 +17,7 @@ import torch
 from data_cards.errors import PrefkitError
 from data_cards.files import STATE_FOLDER, write_atomically, write_json
 from data_cards.manifest import MANIFEST
-from data_cards.plugins import load_callable
+from data_cards.plugins import code_digest
 from data_cards.reader import Dataset, open_dataset
 from trainer.devices import choose_device, has_fast_bfloat16
 from trainer.policies.settings import ONLINE_DEFAULTS
@@ -31,6 +29,8 @@ from trainer.sharing import sharing
 from trainer.training import train
 
 HARDWARE, _LOG = "hardware.txt", "log.txt"
+PACKAGES = ("data_cards", "annotators", "datagen", "trainer")
+_CODE = (".py", ".vert", ".frag")
 Files = Mapping[str, bytes]
 
 
@@ -42,7 +42,7 @@ class Trial:
     seed: int
     root: Path
     code: str
-    """What :func:`own_code` gave when the table was begun."""
+    """What :func:`run_code` gave when the table was begun."""
 
     @property
     def data(self) -> Path | None:
@@ -57,9 +57,9 @@ class Trial:
 
     @property
     def folder(self) -> Path:
-        """Tables that ask for the same run share it. Another release, dataset or loss makes another run."""
+        """Tables that ask for the same run share it. Other code, data or settings make another run."""
         made = [self.command, self.entry.settings.model_dump(mode="json"), self.entry.data, self.code]
-        digest = hashlib.sha256(repr([*made, GENERATOR_SEED, PIXEL_DEFAULTS, ONLINE_DEFAULTS, _release()]).encode())
+        digest = hashlib.sha256(repr([*made, GENERATOR_SEED, PIXEL_DEFAULTS, ONLINE_DEFAULTS]).encode())
         source = "online" if self.entry.data is None else self.entry.data.name
         return self.root / "runs" / f"{source}-{self.entry.settings.method}-{self.seed}-{digest.hexdigest()[:8]}"
 
@@ -78,25 +78,24 @@ class Trial:
 
 
 @functools.cache
-def _release() -> str:
-    return metadata.version("prefkit")
+def prefkit_digest(packages: tuple[str, ...] = PACKAGES) -> str:
+    """A hash of prefkit's own source. Its version stays the same through many edits."""
+    source = Path(__file__).resolve().parents[2]
+    files = sorted(path for package in packages for path in (source / package).rglob("*") if path.suffix in _CODE)
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:16]
 
 
-def own_code(settings: RunSettings) -> str:
-    """A hash of the file that holds the user's loss or score, if there is one."""
-    if own := getattr(settings, "loss", None) or getattr(settings, "score", None):
-        load_callable(own)
-        if source := getattr(sys.modules[own.partition(":")[0]], "__file__", None):
-            return hashlib.sha256(Path(source).read_bytes()).hexdigest()
-    return ""
+def run_code(settings: RunSettings) -> str:
+    """A hash of the code that trains a run: prefkit's, and that of the user's loss or score."""
+    return prefkit_digest() + (code_digest(settings.plugin) if settings.plugin else "")
 
 
 def train_here(command: str, settings: RunSettings, code: str, dataset: str, folder: Path) -> None:
     """A worker's job. ``dataset`` is equal for runs whose data is."""
     log = io.StringIO()
     try:
-        if own_code(settings) != code:
-            raise PrefkitError("Your module was edited meanwhile, or a node has another copy of it. Run this again.")
+        if run_code(settings) != code:
+            raise PrefkitError("The code was edited meanwhile, or a node has another copy of it. Run this again.")
         with sharing(dataset), redirect_stderr(log):
             train(settings, folder, resume=True)
     except PrefkitError as error:

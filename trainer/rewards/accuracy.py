@@ -1,6 +1,6 @@
 """How often a reward model prefers the segment that the label prefers."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,22 +23,45 @@ def unscored_tasks(model: RewardModel, dataset: Dataset, trained: Collection[str
     return tasks
 
 
-def accuracy(model: RewardModel, dataset: Dataset, labels: str, skip: Collection[str] = ()) -> dict[str, Any]:
+def require_decided(dataset: Dataset, labels: str, skip: Collection[str] = ()) -> None:
+    """Refuse labels against which there would be no accuracy at all."""
+
+    def decides(name: str) -> bool:
+        return any(p.label != 0.5 and p.task not in skip for s in dataset.splits for p in dataset.pairs(s, name))
+
+    if not decides(labels):
+        other = next(filter(decides, dataset.label_sets), None)
+        raise PrefkitError(
+            f"No pair of these tasks has a winner in the label set {labels!r}, so there is no accuracy to measure. "
+            + (f"Use --eval-labels {other}." if other else "Add a label set that has winners.")
+        )
+
+
+def accuracy(
+    model: RewardModel, dataset: Dataset, labels: str, skip: Collection[str] = (), warnings: Sequence[str] = ()
+) -> dict[str, Any]:
     """``accuracy``, the ``pairs`` it is over and the ``ties`` left out of it, each by split and task.
 
-    A predicted tie counts as half right.
+    A predicted tie counts as half right. Where a figure is missing or means nothing, ``warnings`` says so.
     """
     metrics: dict[str, Any] = {"accuracy": {}, "pairs": {}, "ties": {}}
+    found = list(warnings)
     for split in dataset.splits:
         for task in dataset.tasks(split):
-            if task in skip or not model.covers(task):
+            if task in skip or not model.covers(task) or not (pairs := dataset.pairs(split, labels, tasks=[task])):
                 continue
-            pairs = dataset.pairs(split, labels, tasks=[task])
             if decided := [pair for pair in pairs if pair.label != 0.5]:
                 logits = model.logits(dataset, decided, split=split)
+                if not np.isfinite(logits).all():
+                    raise PrefkitError(f"The model gives NaN or infinity for {task} in {split}. Train it again.")
+                if not logits.any():
+                    found.append(f"The model sees no difference within any {split} pair of {task}, so 0.5 is chance.")
                 agreement = np.sign(logits) * np.sign([p.label - 0.5 for p in decided])
                 metrics["accuracy"].setdefault(split, {})[task] = float((agreement + 1).mean() / 2)
-            if pairs:
-                metrics["pairs"].setdefault(split, {})[task] = len(decided)
-                metrics["ties"].setdefault(split, {})[task] = len(pairs) - len(decided)
-    return metrics
+            else:
+                found.append(f"Every {split} pair of {task} in {labels!r} is a tie, so it has no accuracy.")
+            metrics["pairs"].setdefault(split, {})[task] = len(decided)
+            metrics["ties"].setdefault(split, {})[task] = len(pairs) - len(decided)
+    if list(metrics["accuracy"]) == ["train"]:
+        found.append("Only the train split has an accuracy. For a model fitted to it, that may measure memory alone.")
+    return metrics | ({"warnings": found} if found else {})

@@ -49,7 +49,7 @@ class PairSampler:
         inputs: Tensor,
         sentences: Sequence[str],
         embeddings: Tensor,
-        frames: Frames | ResidentFrames | None = None,
+        frames: Frames | ResidentFrames | Tensor | None = None,
     ) -> None:
         row = {sentence: index for index, sentence in enumerate(sentences)}
         self._inputs, self._embeddings, self._frames = inputs, embeddings, frames

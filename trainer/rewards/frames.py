@@ -10,10 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+import data_cards
 from data_cards.errors import PrefkitError
 from data_cards.reader import Dataset
 from data_cards.records import Episode, Pair
-from data_cards.video import decode_video
 from trainer.sharing import shared
 from trainer.steps import Steps
 
@@ -83,7 +83,7 @@ class Frames:
         episode = self._steps.episodes[index]
         start, length = self._places[episode.episode_id]
         self._file.seek(start)
-        frames = decode_video(self._file.read(length), range(first, len(episode), stride))
+        frames = data_cards.decode_video(self._file.read(length), range(first, len(episode), stride))
         if frames.shape[1:3] != self._size:
             raise PrefkitError(f"The video of episode {episode.episode_id} differs in size from the others.")
         return frames
@@ -92,7 +92,7 @@ class Frames:
 class ResidentFrames:
     """The frames of the sorted ``rows`` alone, all decoded and on ``device``."""
 
-    def __init__(self, frames: Frames, rows: Tensor, device: torch.device) -> None:
+    def __init__(self, frames: Frames | Tensor, rows: Tensor, device: torch.device) -> None:
         self._rows = rows.to(device)
         self._frames = torch.empty(len(rows), *frames[rows[0]].shape, dtype=torch.uint8, device=device)
         for block, place in zip(rows.split(_UPLOAD_FRAMES), self._frames.split(_UPLOAD_FRAMES), strict=True):

@@ -1,8 +1,8 @@
 """What a reward model sees of a step: any of its frame, its state and its action."""
 
+import data_cards
 from data_cards.errors import PrefkitError
 from data_cards.reader import Dataset
-from data_cards.video import decode_video
 from trainer.rewards.settings import Input
 
 _FINGERS = "finger_"
@@ -29,17 +29,14 @@ def frame_size(dataset: Dataset) -> tuple[int, int]:
     """The height and width of the dataset's frames."""
     for split in dataset.splits:
         for _, video in dataset.iter_videos(split):
-            height, width = decode_video(video, [0]).shape[1:3]
+            height, width = data_cards.decode_video(video, [0]).shape[1:3]
             if min(height, width) < _SMALLEST_FRAME:
                 raise PrefkitError(
                     f"{dataset.root} has {width}x{height} frames, and a pixel model needs {_SMALLEST_FRAME} "
                     "a side. Make larger frames, or train with --inputs state,actions."
                 )
             return height, width
-    raise PrefkitError(
-        f"A pixel model needs videos, and {dataset.root} has none. "
-        "Train with --inputs state,actions, or make data with: pref-gen maniskill --obs rgb"
-    )
+    raise PrefkitError(f"A pixel model needs videos, and {dataset.root} has none. Use a dataset that has them.")
 
 
 def _finger_columns(dataset: Dataset, task: str) -> list[int]:

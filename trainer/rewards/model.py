@@ -7,20 +7,20 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import BaseModel
 from torch import Tensor, nn
 
 from data_cards.errors import PrefkitError
 from data_cards.names import task_name
 from data_cards.reader import Dataset
 from data_cards.records import Floats, Pair
-from trainer.networks import MLP, Standardize
+from trainer.fields import ModelFields
+from trainer.networks import MLP
 from trainer.rewards.frames import Frames, framed_rows
 from trainer.rewards.inputs import frame_size
 from trainer.rewards.pixels import FEATURES, FrameEncoder
 from trainer.runs import open_run, read_weights
-from trainer.sentences import embed_sentences
-from trainer.steps import Steps
+from trainer.sentences import check_readable, embed_sentences
+from trainer.steps import Steps, segment_sums
 
 _STEP_SCALE = 1 / 16
 """Keeps the first sums over a segment near the range where the Bradley-Terry loss has a slope."""
@@ -31,11 +31,9 @@ _FRAME_CHUNK = 128
 _Scorer = Callable[[Tensor, Tensor | None], Tensor]
 
 
-class RewardSpec(BaseModel):
+class RewardSpec(ModelFields):
     """What it takes to rebuild a model from its weights."""
 
-    observation_fields: list[str]
-    action_fields: list[str]
     hidden_size: int
     language_model: str
     embedding_size: int
@@ -75,16 +73,16 @@ class Encoder(nn.Module):
     def __init__(self, spec: RewardSpec) -> None:
         super().__init__()
         self.width = len(spec.columns) + spec.sees_actions * len(spec.action_fields)
-        self.body = MLP(self.width + (FEATURES if spec.frame_size else 0), [spec.hidden_size] * 2, None)
+        self.body = MLP(
+            self.width + (FEATURES if spec.frame_size else 0), [spec.hidden_size] * 2, None, unit_free=spec.unit_free
+        )
         self.head = nn.Linear(spec.hidden_size, spec.embedding_size, bias=False)
         self.eye = FrameEncoder(spec.frame_size, spec.pooling) if spec.frame_size else None
 
     def standardize(self, inputs: Tensor) -> None:
         """Fit the scaling of inputs (N, I). A frame's features are normalised already, and pass unchanged."""
         if self.width:
-            fitted, own = Standardize(self.width).to(inputs.device), self.body.standardize
-            fitted.fit(inputs)
-            own.mean[: self.width], own.scale[: self.width] = fitted.mean, fitted.scale
+            self.body.standardize.fit(inputs)
 
     def forward(self, inputs: Tensor, weights: Tensor, frames: Tensor | None = None) -> Tensor:
         """(B, 2, E) from the inputs (B, 2, T, I) of each step, its weight (B, 1, T) in the sum, and its frame."""
@@ -117,7 +115,7 @@ class RewardModel(nn.Module):
     def __init__(self, spec: RewardSpec) -> None:
         super().__init__()
         self.spec = spec
-        self.encoders = nn.ModuleList(Encoder(spec) for _ in range(len(spec.separate_tasks or ()) or 1))
+        self.encoders = nn.ModuleList(Encoder(spec.of(task)) for task in spec.separate_tasks or [""])
         self.register_buffer("task_embeddings", torch.zeros(len(spec.instructions), spec.embedding_size))
         self._embedded: dict[str, Tensor] = {}
 
@@ -140,7 +138,8 @@ class RewardModel(nn.Module):
         ``frames`` (T or T + 1, H, W, 3) of the observations.
         """
         observations, actions = np.asarray(observations), np.asarray(actions)
-        widths = len(self.spec.observation_fields), len(self.spec.action_fields)
+        spec = self.spec.of(self._spelled(task))
+        widths = len(spec.observation_fields), len(spec.action_fields)
         if (observations.shape[1:], actions.shape[1:]) != ((widths[0],), (widths[1],)) or not (
             0 <= len(observations) - len(actions) <= 1
         ):
@@ -149,7 +148,7 @@ class RewardModel(nn.Module):
                 f"not {observations.shape} and {actions.shape}."
             )
         steps = len(actions)
-        inputs = self.spec.select(*(torch.tensor(x[:steps], dtype=torch.float32) for x in (observations, actions)))
+        inputs = spec.select(*(torch.tensor(x[:steps], dtype=torch.float32) for x in (observations, actions)))
         if self.spec.frame_size is None:
             return self._rewards(inputs, task, instruction).numpy()
         shape = (*self.spec.frame_size, 3)
@@ -181,8 +180,7 @@ class RewardModel(nn.Module):
             steps, inputs, frames, score = self._read(dataset, split, task)
             starts, lengths = steps.segments([pairs[index] for index in chosen])
             if frames is None:
-                running = torch.cat([torch.zeros(1), score(inputs, None)]).cumsum(0, dtype=torch.float64)
-                totals = running[starts + lengths[:, None]] - running[starts]
+                totals = segment_sums(score(inputs, None), starts, lengths)
             else:
                 rows, weights = framed_rows(starts, lengths, int(lengths.max()))
                 blocks = rows.flatten().split(_FRAME_CHUNK)
@@ -193,10 +191,10 @@ class RewardModel(nn.Module):
 
     def check_inputs(self, dataset: Dataset, task: str) -> None:
         """Refuse data whose observations or actions are not the ones that the model was trained on."""
-        info = dataset.manifest.tasks[task]
+        info, spec = dataset.manifest.tasks[task], self.spec.of(task)
         for kind, ours, theirs in (
-            ("observations", self.spec.observation_fields, info.observation_fields),
-            ("actions", self.spec.action_fields, info.action_fields),
+            ("observations", spec.observation_fields, info.observation_fields),
+            ("actions", spec.action_fields, info.action_fields),
         ):
             if ours != theirs:
                 raise PrefkitError(
@@ -213,20 +211,23 @@ class RewardModel(nn.Module):
     def _read(self, dataset: Dataset, split: str, task: str) -> tuple[Steps, Tensor, Frames | None, _Scorer]:
         """A task's steps, their inputs and frames, and a function that gives the rewards of any of them."""
         self.check_inputs(dataset, task)
-        steps = Steps(dataset.episodes(split, tasks=[task], arrays=self.spec.arrays), torch.device("cpu"))
+        spec = self.spec.of(task)
+        steps = Steps(dataset.episodes(split, tasks=[task], arrays=spec.arrays), torch.device("cpu"))
         size, instruction = self.spec.frame_size, dataset.manifest.tasks[task].instruction
         frames = None if size is None else Frames(dataset, split, steps, size, cache_bytes=0)
-        return steps, self.spec.inputs(steps), frames, lambda x, seen: self._rewards(x, task, instruction, seen)
+        return steps, spec.inputs(steps), frames, lambda x, seen: self._rewards(x, task, instruction, seen)
 
     @torch.no_grad()
     def _rewards(self, inputs: Tensor, task: str, instruction: str | None, frames: Tensor | None = None) -> Tensor:
-        task = task if task in self.spec.instructions else task_name(task)
-        separate = self.spec.separate_tasks
+        task, separate = self._spelled(task), self.spec.separate_tasks
         if separate and task not in separate:
             raise PrefkitError(f"This bt run has models for {', '.join(separate)} only. For {task}, train bt-multi.")
         encoder = self.encoders[separate.index(task) if separate else 0]
         direction = self._direction(task, instruction)
         return encoder.step_rewards(inputs.to(direction.device), direction, frames).cpu()  # type: ignore[operator]
+
+    def _spelled(self, task: str) -> str:
+        return task if task in self.spec.instructions else task_name(task)
 
     def _direction(self, task: str, instruction: str | None) -> Tensor:
         sentence = instruction or self.spec.instructions.get(task)
@@ -237,6 +238,7 @@ class RewardModel(nn.Module):
         if sentence in (stored := list(self.spec.instructions.values())):
             return self.task_embeddings[stored.index(sentence)]
         if sentence not in self._embedded:
+            check_readable([sentence], self.spec.language_model, tolerated=0)
             self._embedded[sentence] = embed_sentences([sentence], self.spec.language_model)[0]
         return self._embedded[sentence].to(self.task_embeddings.device)
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from data_cards.errors import PrefkitError
-from data_cards.files import write_atomically
+from data_cards.files import check_writable, refuse_existing, write_atomically
 from data_cards.names import known_tasks
 from data_cards.reader import Dataset, as_dataset
 from data_cards.records import Floats
@@ -37,8 +37,9 @@ def relabel(
     """
     finished = open_run(run, "reward")
     path = finished.path / "rewards.parquet" if out is None else Path(out).expanduser()
-    if path.exists() and not overwrite:
-        raise PrefkitError(f"{path} exists. Choose another --out, or add --overwrite.")
+    if not overwrite:
+        refuse_existing(path)
+    check_writable(path.parent)
     model, dataset = load_reward(run), as_dataset(data) if data else own_dataset(finished)
     wanted = list(filter(model.covers, dataset.tasks())) if tasks is None else known_tasks(tasks, dataset.tasks())
     rows = [
@@ -52,11 +53,11 @@ def relabel(
         raise PrefkitError(f"{run} has no model for the tasks of {dataset.root}. Choose other data, or train bt-multi.")
     sink = pa.BufferOutputStream()
     pq.write_table(pa.Table.from_pylist(rows, _SCHEMA), sink, compression="zstd")
-    write_atomically(path, sink.getvalue().to_pybytes())
+    write_atomically(path, sink.getvalue().to_pybytes(), overwrite=overwrite)
     return path
 
 
-class LearnedReward(gymnasium.Wrapper[Floats, Floats, Floats, Floats]):
+class LearnedReward(gymnasium.Wrapper[Floats, Floats, Floats, Floats], gymnasium.utils.RecordConstructorArgs):
     """Gives an environment a learned reward. Its own goes to ``info["true_reward"]``.
 
     As in training, an action is scored in the observation in which it was taken, after clipping to the action space.
@@ -70,8 +71,14 @@ class LearnedReward(gymnasium.Wrapper[Floats, Floats, Floats, Floats]):
         *,
         instruction: str | None = None,
     ) -> None:
+        source = reward if isinstance(reward, RewardModel) else str(Path(reward).expanduser().resolve())
+        gymnasium.utils.RecordConstructorArgs.__init__(self, reward=source, task=task, instruction=instruction)
         super().__init__(env)
-        self._model = reward if isinstance(reward, RewardModel) else load_reward(reward)
+        self._model = load_reward(source) if isinstance(source, str) else source
+        if self._model.spec.frame_size:
+            raise PrefkitError(
+                "This reward model sees pixels, and the wrapper has only states. Train one with --inputs state,actions."
+            )
         self._task, self._instruction = task, instruction
         self._observation: Floats | None = None
         # Spaces or a task that do not fit the model are refused here, and not in the middle of someone's training.

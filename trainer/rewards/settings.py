@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 from data_cards.errors import unknown_name
 from data_cards.names import DEFAULT_LABELS
 from data_cards.settings import flag
-from trainer.settings import RunSettings
+from trainer.settings import BatchSize, HiddenSize, RunSettings, Updates
 
 Input = Literal["pixels", "state", "fingers", "actions"]
 PIXEL_DEFAULTS = {
@@ -38,11 +38,11 @@ class RewardSettings(RunSettings):
         + ", ".join(f"{flag(name)} {value}" for name, value in PIXEL_DEFAULTS.items())
         + ". [default: pixels,actions where there are videos, otherwise state,actions]",
     )
-    steps: int = Field(3000, ge=1, description="Updates of each model.")
-    batch_size: int = Field(128, ge=1, description="Pairs in an update.")
+    steps: Updates = Field(3000, description="Updates of each model.")
+    batch_size: BatchSize = Field(128, description="Pairs in an update.")
     learning_rate: float = Field(4e-3, gt=0, description="Adam's first learning rate.")
     weight_decay: float = Field(0.0, ge=0, description="Adam's weight decay, decoupled as in AdamW.")
-    hidden_size: int = Field(256, ge=1, description="The width of the encoder's two hidden layers.")
+    hidden_size: HiddenSize = Field(256, description="The width of the encoder's two hidden layers.")
     segment_samples: int = Field(
         8, ge=0, description="Steps drawn from each segment in an update; 0 takes all that evaluation does."
     )
@@ -98,4 +98,10 @@ class CustomRewardSettings(ReasonedSettings):
     """One model for all tasks, trained with a loss of your own."""
 
     method = "custom"
-    loss: str = Field(description="A function from a RewardBatch to a scalar, as module:callable.")
+    loss: str | None = Field(
+        None, description="A function from a RewardBatch to a scalar, as module:callable. Needed, unless you --resume."
+    )
+
+    @property
+    def plugin(self) -> str | None:
+        return self.loss

@@ -1,141 +1,125 @@
-"""Training a reward model."""
+"""Training a reward model on a dataset."""
 
+import itertools
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
+from data_cards.console import notice
 from data_cards.errors import PrefkitError
 from data_cards.names import DEFAULT_LABELS, label_config
 from data_cards.reader import Dataset
-from data_cards.records import Episode, Pair
-from trainer.gpu import data_device
-from trainer.loop import Loop, Phase, save_tensors, seeded
-from trainer.plugins import own_loss
-from trainer.rewards import losses
-from trainer.rewards.accuracy import accuracy, unscored_tasks
-from trainer.rewards.batches import PairSampler, batch_loss, is_explained, random_directions, shuffle_reasons
-from trainer.rewards.frames import Frames, ResidentFrames, seen_rows
+from data_cards.records import Pair
+from trainer.fields import by_first_task, fields_of
+from trainer.loop import Loop, save_tensors, seeded
+from trainer.memory import require_room
+from trainer.needs import Needs, choose_dataset
+from trainer.rewards.accuracy import accuracy, require_decided, unscored_tasks
+from trainer.rewards.batches import is_explained, random_directions, shuffle_reasons
+from trainer.rewards.frames import Frames
 from trainer.rewards.inputs import choose_inputs, frame_size, observation_columns
-from trainer.rewards.model import Encoder, RewardModel, RewardSpec
+from trainer.rewards.model import RewardModel, RewardSpec
+from trainer.rewards.phases import reward_loss, reward_phases
 from trainer.rewards.settings import (
     PIXEL_DEFAULTS,
     BTSettings,
-    CustomRewardSettings,
     ReasonedSettings,
     ReCouPLeSettings,
     RewardSettings,
     RFPSettings,
 )
-from trainer.runs import WEIGHTS, Run, claim_folder, finish
-from trainer.sentences import embed_sentences
-from trainer.sources import choose_dataset, file_hashes, training_pairs, training_tasks
-from trainer.steps import Steps, held_bytes
-
-_MAKE = "pref-gen metaworld --reasons softmax"
-_MAKE_PIXELS = "pref-gen maniskill --tasks pick,push --swap-colors"
+from trainer.runs import WEIGHTS, Run, claim_folder, finish, is_unit_free
+from trainer.sentences import check_readable, embed_sentences
+from trainer.sources import file_hashes, tie_warnings, training_pairs, training_tasks
 
 
 def train_reward(settings: RewardSettings, folder: Path, device: torch.device) -> Run:
     dataset, settings = _resolve(settings)
-    tasks, labels = settings.tasks or (), settings.labels or DEFAULT_LABELS
-    loss = _loss(settings)
-    pairs = _pairs(dataset, settings)
-    seen = settings.inputs or ()
-    size = frame_size(dataset) if "pixels" in seen else None
+    tasks, labels, inputs = settings.tasks or (), settings.labels or DEFAULT_LABELS, settings.inputs or ()
+    loss, pairs, separate = reward_loss(settings), _pairs(dataset, settings), isinstance(settings, BTSettings)
+    for warning in (warnings := tie_warnings(pairs, labels)):
+        if all(pair.label == 0.5 for pair in pairs):
+            raise PrefkitError(f"{warning} Choose other --labels, or add a label set that has winners.")
+        notice(f"warning: {warning}")
+    require_decided(dataset, settings.eval_labels, set(dataset.tasks("train")) - set(tasks))
+    longest = max(pair.length for pair in pairs)
+    rows = 2 * settings.batch_size * (1 if "pixels" in inputs else min(settings.segment_samples or longest, longest))
+    require_room(device, len(tasks) if separate else 1, settings.hidden_size, rows)
+    size = frame_size(dataset) if "pixels" in inputs else None
 
     instructions = {task: info.instruction for task, info in dataset.manifest.tasks.items()}
-    # Tasks come first and on their own, so that θ is the same whichever reasons are embedded.
-    groups = [list(instructions.values()), sorted({pair.reason or "" for pair in pairs if is_explained(pair)})]
-    sentences = groups[0] + groups[1]
-    embeddings = torch.cat([embed_sentences(group, settings.language_model) for group in groups if group])
-    if isinstance(settings, ReasonedSettings) and settings.random_reasons and groups[1]:
-        reasons = embeddings[len(instructions) :]
-        reasons.copy_(random_directions(reasons, groups[1], settings.seed))
-
-    info = dataset.manifest.tasks[tasks[0]]
+    reasons = sorted({pair.reason or "" for pair in pairs if is_explained(pair)})
+    if not separate:  # A task that has a model of its own needs no sentence to tell it from the others.
+        scored = set(dataset.tasks()) - set(dataset.tasks("train")) | set(tasks)
+        check_readable([*(instructions[task] for task in sorted(scored)), *reasons], settings.language_model)
+    embeddings = _embeddings(list(instructions.values()), reasons, settings)
+    fields = {
+        task: fields_of(dataset.manifest.tasks[task])
+        | {"observation_columns": observation_columns(dataset, task, inputs)}
+        for task in (tasks if separate else tasks[:1])
+    }
     spec = RewardSpec(
-        observation_fields=info.observation_fields,
-        action_fields=info.action_fields,
+        **by_first_task(fields),
+        unit_free=is_unit_free(folder, dataset),
         hidden_size=settings.hidden_size,
         language_model=settings.language_model,
         embedding_size=embeddings.shape[1],
         instructions=instructions,
-        separate_tasks=list(tasks) if isinstance(settings, BTSettings) else None,
-        observation_columns=observation_columns(dataset, tasks[0], seen),
-        sees_actions="actions" in seen,
+        separate_tasks=list(tasks) if separate else None,
+        sees_actions="actions" in inputs,
         frame_size=size,
         pooling=settings.pooling,
     )
-    steps, frames = _hold(dataset, dataset.episodes("train", tasks=tasks, arrays=spec.arrays), pairs, size, device)
-    inputs, embeddings = spec.inputs(steps), embeddings.to(steps.device)
+    for task in tasks:
+        if not separate and fields_of(dataset.manifest.tasks[task]) != fields_of(dataset.manifest.tasks[tasks[0]]):
+            raise PrefkitError(
+                f"{tasks[0]} and {task} have different fields, and {settings.method} fits one model to all tasks. "
+                "Choose tasks that agree with --tasks, or train bt."
+            )
     with seeded(settings.seed, device):
         model = RewardModel(spec).to(device)
     model.task_embeddings.copy_(embeddings[: len(instructions)])
-    for task in tasks:
-        model.check_inputs(dataset, task)
-
-    def phase(encoder: Encoder, task: str | None) -> Phase:
-        rows = [row for e in steps.episodes if task in (None, e.task) for row in steps.rows[e.episode_id]]
-        encoder.standardize(inputs[rows])
-        sampler = PairSampler(
-            [p for p in pairs if task in (None, p.task)], steps, inputs, sentences, embeddings, frames
-        )
-        name = f"{settings.method} {task or ''}".strip()
-        return Phase(
-            name,
-            encoder,
-            partial(sampler.draw, settings),
-            partial(batch_loss, encoder, loss),
-            settings.steps,
-            settings.learning_rate,
-            settings.weight_decay,
-        )
-
-    owners: list[str | None] = [*spec.separate_tasks] if spec.separate_tasks else [None]
-    phases = list(map(phase, model.encoders, owners))  # type: ignore[arg-type]
+    phases = reward_phases(
+        model,
+        loss,
+        dataset.episodes("train", tasks=tasks, arrays=spec.arrays),
+        pairs,
+        [*instructions.values(), *reasons],
+        embeddings,
+        lambda steps, cache_bytes: Frames(dataset, "train", steps, size or (0, 0), cache_bytes),
+        settings,
+    )
+    phases = itertools.chain([next(phases)], phases)  # Damaged data is refused before the folder is made.
     read = ["episodes", label_config(labels), label_config(settings.eval_labels), *["videos"] * (size is not None)]
-    files = file_hashes(dataset, read)
-    with claim_folder(folder, settings, "reward", spec.model_dump(), files):
+    with claim_folder(folder, settings, "reward", spec.model_dump(), file_hashes(dataset, read)):
         loop = Loop(folder, model, settings.seed, device)
-        for each in phases:
-            loop.fit(each)
+        for phase in phases:
+            loop.fit(phase)
         loop.close()
         save_tensors(folder / WEIGHTS, model.state_dict())
         untrained = unscored_tasks(model, dataset, tasks)
-        return finish(folder, accuracy(model.eval(), dataset, settings.eval_labels, skip=untrained))
+        return finish(folder, accuracy(model.eval(), dataset, settings.eval_labels, untrained, warnings))
 
 
-def _hold(
-    dataset: Dataset, episodes: list[Episode], pairs: list[Pair], size: tuple[int, int] | None, device: torch.device
-) -> tuple[Steps, Frames | ResidentFrames | None]:
-    """The training steps and their frames: on ``device`` if all of them fit, and otherwise on the host."""
-    if size is None:
-        return Steps(episodes, data_device(device, held_bytes(episodes))), None
-    rows = seen_rows(episodes, pairs)
-    steps = Steps(episodes, data_device(device, held_bytes(episodes) + len(rows) * size[0] * size[1] * 3))
-    if steps.device.type == "cpu":
-        return steps, Frames(dataset, "train", steps, size)
-    return steps, ResidentFrames(Frames(dataset, "train", steps, size, cache_bytes=0), rows, steps.device)
+def _embeddings(instructions: list[str], reasons: list[str], settings: RewardSettings) -> Tensor:
+    """Tasks come first and on their own, so that θ is the same whichever reasons are embedded."""
+    blocks = [embed_sentences(group, settings.language_model) for group in (instructions, reasons) if group]
+    if isinstance(settings, ReasonedSettings) and settings.random_reasons and reasons:
+        blocks[1] = random_directions(blocks[1], reasons, settings.seed)
+    return torch.cat(blocks)
 
 
 def _resolve(settings: RewardSettings) -> tuple[Dataset, RewardSettings]:
     """Open the dataset, and fill in the settings that depend on it."""
     labels = settings.labels or DEFAULT_LABELS
-
-    def suits(dataset: Dataset) -> bool:
-        if "train" not in dataset.splits or labels.removeprefix("pairs_") not in dataset.label_sets:
-            return False
-        if "pixels" in (settings.inputs or ()) and not dataset.manifest.shards("videos"):
-            return False
-        return not _needs_reasons(settings) or any(map(is_explained, dataset.pairs("train", labels)))
-
-    need = f"with the label set {labels!r}" + " and reasons" * _needs_reasons(settings)
-    pixels = "pixels" in (settings.inputs or ())
-    dataset, source = choose_dataset(
-        settings.data, suits, need + " and videos" * pixels, _MAKE_PIXELS if pixels else _MAKE
+    needs = Needs(
+        (labels,),
+        reasons=isinstance(settings, ReCouPLeSettings | RFPSettings),
+        videos="pixels" in (settings.inputs or ()),
     )
+    dataset, source = choose_dataset(settings.data, needs, settings.tasks)
     inputs = choose_inputs(dataset, settings.inputs)
     chosen: dict[str, object] = {
         "inputs": inputs,
@@ -155,38 +139,17 @@ def _resolve(settings: RewardSettings) -> tuple[Dataset, RewardSettings]:
     return dataset, settings.model_copy(update=chosen)
 
 
-def _needs_reasons(settings: RewardSettings) -> bool:
-    return isinstance(settings, ReCouPLeSettings | RFPSettings)
-
-
 def _pairs(dataset: Dataset, settings: RewardSettings) -> list[Pair]:
     pairs = training_pairs(dataset, settings.labels or DEFAULT_LABELS, settings.tasks or ())
     # θ is the manifest's sentence for the task, in training as in every prediction.
     pairs = [replace(pair, instruction=dataset.manifest.tasks[pair.task].instruction) for pair in pairs]
-    if _needs_reasons(settings) and not any(map(is_explained, pairs)):
-        raise PrefkitError(
-            f"{settings.method} needs reasons, and the label set {settings.labels!r} of {dataset.root} has none. "
-            f"Train bt-multi instead, or make data with reasons: {_MAKE}"
-        )
     if not isinstance(settings, ReasonedSettings):
         return [replace(pair, reason=None) for pair in pairs]
     if not settings.shuffle_reasons:
         return pairs
     explained = {(pair.task, pair.reason) for pair in pairs if is_explained(pair)}
     if len(explained) == len({task for task, _ in explained}):
-        raise PrefkitError("--shuffle-reasons would change nothing, as no task has two reasons. Use --random-reasons.")
+        raise PrefkitError(
+            "--shuffle-reasons would change nothing, as no task has two reasons. In its place, use --random-reasons."
+        )
     return shuffle_reasons(pairs, settings.seed)
-
-
-def _loss(settings: RewardSettings) -> losses.RewardLoss:
-    match settings:
-        case ReCouPLeSettings():
-            weights = settings.model_dump(include={"alpha", "lambda_constraint", "lambda_ratio"})
-            if settings.variant == "ec":
-                return partial(losses.recouple_ec, **weights)
-            return partial(losses.recouple_ic, **weights, printed=settings.printed_ic)
-        case RFPSettings():
-            return partial(losses.rfp, lambda_reason=settings.lambda_reason)
-        case CustomRewardSettings():
-            return own_loss(settings.loss)
-    return losses.bt
