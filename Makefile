@@ -5,8 +5,12 @@ BIN := $(CURDIR)/.venv/bin
 MANISKILL := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
 EXTRAS := dev,ray$(if $(MANISKILL),$(shell echo ,maniskill))
 DEMO := runs/demo
+# The GPU check installs nothing. It takes the first of these that has torch.
+TORCH_PYTHON ?= $(shell for name in python3 python "$(BIN)/python"; do \
+	"$$name" -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("torch"))' 2>/dev/null && echo "$$name" && break; done)
+GPU_PYTHON ?= 3.12
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench gpu-check gpu-wheels
 
 install: .venv/installed
 
@@ -36,6 +40,15 @@ test: lint
 
 bench: install
 	"$(BIN)/python" benchmarks/speed $(CASES)
+
+gpu-check:
+	@test -n "$(TORCH_PYTHON)" || { echo "No Python here has torch. Run make install, or name one: TORCH_PYTHON=PATH"; exit 1; }
+	"$(TORCH_PYTHON)" benchmarks/gpu_check --out "$(or $(OUT),runs)/gpu-check.json" $(ARGS)
+
+# For a GPU machine that has no network: the small packages that its image may lack.
+gpu-wheels:
+	$(PYTHON) -m pip install --quiet --upgrade --target .gpu-wheels --constraint constraints.txt --only-binary :all: \
+		--python-version $(GPU_PYTHON) --platform manylinux2014_x86_64 pydantic lazy_loader $(WHEELS)
 
 lint: install
 	"$(BIN)/ruff" check .

@@ -1,0 +1,110 @@
+"""Every offline method at its default sizes, on arrays that are made here."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import nn
+
+from data_cards.records import Episode, Pair
+from trainer.loop import Phase, seeded
+from trainer.policies.experience import Experience, Preferences
+from trainer.policies.learners import Learner
+from trainer.policies.settings import CPLSettings, PIQLSettings, PolicySettings, PPLSettings, SFTSettings
+from trainer.rewards.model import RewardModel, RewardSpec
+from trainer.rewards.phases import reward_loss, reward_phases
+from trainer.rewards.settings import (
+    PIXEL_DEFAULTS,
+    BTMultiSettings,
+    BTSettings,
+    ReCouPLeSettings,
+    RewardSettings,
+    RFPSettings,
+)
+
+METHODS: dict[str, RewardSettings | PolicySettings] = {
+    "bt": BTSettings(),
+    "bt-multi": BTMultiSettings(),
+    "rfp": RFPSettings(),
+    "recouple-ec": ReCouPLeSettings(variant="ec"),
+    "recouple-ic": ReCouPLeSettings(variant="ic"),
+    "recouple-pixels": ReCouPLeSettings(variant="ec", inputs="pixels,actions", **PIXEL_DEFAULTS),
+    "sft": SFTSettings(),
+    "cpl": CPLSettings(lambda_loser=0.5, comparisons="sparse"),
+    "ppl": PPLSettings(lambda_loser=0.5, comparisons="dense", policy_labels="true"),
+    "piql": PIQLSettings(comparisons="sparse"),
+}
+_TASK, _SENTENCES = "toy", ["act high", "it acts higher"]
+_STEPS, _OBSERVED, _ACTED, _STD, _EMBEDDING, _FRAME = 64, 39, 4, 0.3, 512, 48
+
+
+def start(name: str, device: torch.device) -> tuple[nn.Module, Iterator[Phase]]:
+    """A method's model, whose first weights are the same on any device, and its phases."""
+    settings, episodes = METHODS[name], _episodes()
+    pairs = [_pair(a, b) for a, b in itertools.combinations(episodes, 2)]
+    with seeded(0, device):
+        if isinstance(settings, PolicySettings):
+            experience = Experience(episodes, device, unit_free=True)
+            preferences = Preferences(pairs, experience.steps, dense=settings.comparisons == "dense")
+            learner = Learner(experience, preferences, None, settings).to(device)
+            return learner, learner.phases(_TASK)
+        model = RewardModel(_spec(settings)).to(device)
+        embeddings = (torch.randn(1, _EMBEDDING) + torch.randn(2, _EMBEDDING) / 2) / 10  # As alike as T5's are.
+        # A flat frame is the same after any shift, and each device draws shifts of its own.
+        frames = torch.randint(256, (len(episodes) * _STEPS, 1, 1, 3), dtype=torch.uint8).expand(-1, _FRAME, _FRAME, -1)
+    loss = reward_loss(settings)
+    return model, reward_phases(model, loss, episodes, pairs, _SENTENCES, embeddings, lambda *_: frames, settings)
+
+
+def _spec(settings: RewardSettings) -> RewardSpec:
+    return RewardSpec(
+        observation_fields=[f"observation_{column}" for column in range(_OBSERVED)],
+        action_fields=[f"action_{column}" for column in range(_ACTED)],
+        unit_free=True,
+        hidden_size=settings.hidden_size,
+        language_model="",
+        embedding_size=_EMBEDDING,
+        instructions={_TASK: _SENTENCES[0]},
+        separate_tasks=[_TASK] if isinstance(settings, BTSettings) else None,
+        observation_columns=[] if settings.inputs else None,
+        frame_size=(_FRAME, _FRAME) if settings.inputs else None,
+    )
+
+
+def _episodes() -> list[Episode]:
+    """Each policy follows the first observations, with a bias of its own. A higher action earns more."""
+    rng, episodes = np.random.default_rng(0), []
+    for bias in np.linspace(-0.5, 0.5, 24):
+        observations = rng.normal(size=(_STEPS + 1, _OBSERVED))
+        means, noise = observations[:-1, :_ACTED] / 2 + bias, rng.normal(size=(_STEPS, _ACTED))
+        episode = Episode(
+            task=_TASK,
+            policy=f"bias {bias:.2f}",
+            observations=observations,
+            actions=(actions := means + _STD * noise),
+            rewards=(actions - observations[:-1, :_ACTED] / 2).sum(1),
+            policy_means=means,
+            policy_stds=np.full_like(means, _STD),
+            log_probs=(-(noise**2) / 2 - np.log(_STD * np.sqrt(2 * np.pi))).sum(1),
+        )
+        episodes.append(episode)
+    return [episodes[index] for index in rng.permutation(len(episodes))]
+
+
+def _pair(a: Episode, b: Episode) -> Pair:
+    score_a, score_b = (float(np.sum(episode.rewards)) for episode in (a, b))
+    return Pair(
+        task=_TASK,
+        instruction=_SENTENCES[0],
+        episode_a=a.episode_id,
+        start_a=0,
+        episode_b=b.episode_id,
+        start_b=0,
+        length=_STEPS,
+        label=float(score_a > score_b),
+        score_a=score_a,
+        score_b=score_b,
+        reason=_SENTENCES[1],
+        annotator="return",
+    )
