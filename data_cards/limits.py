@@ -15,6 +15,16 @@ PAIRS = 10_000_000
 EPISODES = 1_000_000
 """Of one task and split."""
 
+PLANNED_PAIRS = EPISODES // 2
+"""Of one ManiSkill task and split, where each pair has two episodes of its own."""
+EPISODE_LENGTH = 500
+"""Steps in a Meta-World episode or segment. It is Meta-World's own limit."""
+LEAST_NOISE, NOISE = 1e-6, 1000
+"""Of ``--noise``, and the latter of ``--disturbance``, in units of an action that runs from -1 to 1."""
+WORKERS = 10_000
+WORKERS_PER_CORE = 2
+"""A higher ``--workers`` starts no more processes than this on one machine."""
+
 IMAGE_SIZE = 1024
 """The side of a rendered frame, in pixels."""
 

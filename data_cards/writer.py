@@ -12,7 +12,7 @@ from typing import Any
 from data_cards.console import notice
 from data_cards.draft import Draft
 from data_cards.errors import PrefkitError
-from data_cards.files import STATE_FOLDER, locked, partial_name, write_json
+from data_cards.files import STATE_FOLDER, check_writable, locked, partial_name, write_json
 from data_cards.manifest import MANIFEST, FileInfo, GeneratorInfo, Manifest, read_manifest
 from data_cards.reader import Dataset
 from data_cards.shards import EncodedFile, Shard
@@ -124,6 +124,12 @@ def create_dataset(root: Path, manifest: Manifest, *, overwrite: bool = False) -
             _forget_progress(root)
         write_json(root / _PLAN, plan)
         yield DatasetWriter(root, manifest)
+
+
+def check_destination(root: Path) -> None:
+    """Refuse a folder in which no dataset can be made, for a caller that has work to do before it opens one."""
+    _refuse_foreign(root.expanduser())
+    check_writable(root.expanduser())
 
 
 def made_with(root: Path, generator: GeneratorInfo) -> dict[str, str] | None:

@@ -1,6 +1,7 @@
 """What every generator shares: the manifest's account of it and resumable simulation."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from data_cards.console import notice, progress
 from data_cards.manifest import GeneratorInfo, Manifest, package_versions
@@ -8,6 +9,9 @@ from data_cards.settings import Settings
 from data_cards.shards import Shard
 from data_cards.writer import DatasetWriter
 from datagen.jobs import Job, Pool
+
+_JOBS_AT_ONCE = 20_000
+"""The largest datasets have millions, which would fill the memory before the first one ran."""
 
 
 def new_manifest(generator: str, settings: Settings, packages: Iterable[str]) -> Manifest:
@@ -20,13 +24,16 @@ def new_manifest(generator: str, settings: Settings, packages: Iterable[str]) ->
     return Manifest(generator=info, versions=package_versions(packages))
 
 
-def simulate(writer: DatasetWriter, pool: Pool, jobs: Sequence[Job[Shard]]) -> None:
-    """Run those of ``jobs`` that no earlier attempt finished, and store their shards."""
-    remaining = [job for job in jobs if not writer.reuse_shard(job.name)]
-    done = len(jobs) - len(remaining)
-    if done:
-        notice(f"Resuming: {done} of {len(jobs)} shards are already made.")
-    with progress("Simulating shards", len(jobs), done) as advance:
-        for job, shard in pool.run(remaining):
-            writer.add_shard(job.name, shard)
-            advance(1)
+def simulate(writer: DatasetWriter, pool: Pool, jobs: Iterator[Job[Shard]], count: int) -> None:
+    """Run those of the ``count`` ``jobs`` that no earlier attempt finished, and store their shards."""
+    reused = 0
+    with progress("Simulating shards", count) as advance:
+        while batch := list(islice(jobs, _JOBS_AT_ONCE)):
+            remaining = [job for job in batch if not writer.reuse_shard(job.name)]
+            if done := len(batch) - len(remaining):
+                reused += done
+                notice(f"Resuming: {reused} of {count} shards are already made.")
+                advance(done)
+            for job, shard in pool.run(remaining):
+                writer.add_shard(job.name, shard)
+                advance(1)

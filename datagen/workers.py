@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any
 
+from data_cards import limits
 from data_cards.errors import PrefkitError
 from datagen.jobs import Job, Pool, Result, attempt, result_of
 
@@ -27,6 +28,8 @@ def worker_count(workers: int | None) -> int:
         return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if workers < 1:
         raise PrefkitError(f"--workers should be at least 1, not {workers}.")
+    if workers > limits.WORKERS:
+        raise PrefkitError(f"--workers has a limit of {limits.WORKERS:,}, not {workers}.")
     return workers
 
 
@@ -36,7 +39,7 @@ class WorkerPool(Pool):
     shares_disk = True
 
     def __init__(self, workers: int | None = None) -> None:
-        self._size = worker_count(workers)
+        self._size = min(worker_count(workers), limits.WORKERS_PER_CORE * worker_count(None))
         self._children: dict[Connection, subprocess.Popen[bytes]] = {}
 
     def __exit__(self, *exception: object) -> None:

@@ -83,6 +83,13 @@ def test_a_tables_runs_on_the_cluster_are_those_of_this_machine(cluster, tmp_pat
         trainer.reproduce("ppl", tmp_path, quick=True, rows=["Homogeneous dense"], **where | {"device": "cuda"})
 
 
+def test_advice_leads_to_the_cluster(cluster, command, follow, tmp_path):
+    small = MetaWorldSettings(**SETTINGS.model_dump() | {"episodes": 2, "pairs": 1})
+    refused = [*small.command("pref-gen metaworld").split(), "--address", cluster.address]
+    follow(command(*refused, fails=True), "--executor", *refused)
+    assert len(open_dataset(tmp_path / "data/metaworld").episodes()) == 2
+
+
 def test_a_node_with_other_versions_is_refused():
     status, message = _work({"numpy": "0.1"}, os.getpid)
     assert status == "refused"

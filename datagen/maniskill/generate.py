@@ -9,7 +9,7 @@ from data_cards.manifest import LabelSetInfo, Manifest, PolicyInfo, TaskInfo
 from data_cards.names import DEFAULT_LABELS
 from data_cards.reader import Dataset
 from data_cards.shards import EncodedFile
-from data_cards.writer import create_dataset
+from data_cards.writer import check_destination, create_dataset
 from datagen.executors import Executor, choose_pool
 from datagen.jobs import Job, Pool
 from datagen.maniskill.observations import ACTION_FIELDS, OBSERVATION_FIELDS
@@ -47,13 +47,15 @@ def generate_maniskill(
     Where no Vulkan driver works, lavapipe is fetched into the user's cache, unless ``fetch_driver`` is false.
     """
     require_maniskill()
+    check_destination(Path(out))
     with ExitStack() as folder:
         with choose_pool(executor, address, workers, _PACKAGES) as pool:
             camera = _camera(settings, pool, fetch_driver) if settings.obs == "rgb" else None
             writer = folder.enter_context(create_dataset(Path(out), _manifest(settings, camera), overwrite=overwrite))
             if writer.complete:
                 return writer.dataset
-            simulate(writer, pool, [Job(plan.name, run_shard, (plan,)) for plan in plan_shards(settings, camera)])
+            plans = plan_shards(settings, camera)
+            simulate(writer, pool, (Job(plan.name, run_shard, (plan,)) for plan in plans), len(plans))
         dataset = writer.dataset
         writer.add_labels(
             DEFAULT_LABELS,

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
+from data_cards import limits
 from data_cards.names import known_tasks
 from data_cards.settings import Seed, Settings, TaskNames
 from datagen.maniskill.tasks import TASKS
@@ -14,11 +15,11 @@ class ManiSkillSettings(Settings):
 
     tasks: TaskNames = Field(tuple(TASKS), description="Tasks, separated by commas.")
     swap_colors: bool = Field(False, description="Add test_swapped: the validation pairs with the colours exchanged.")
-    pairs: int = Field(500, ge=1, description="Training pairs for each task.")
-    eval_pairs: int = Field(100, ge=1, description="Validation pairs for each task.")
+    pairs: int = Field(500, ge=1, le=limits.PLANNED_PAIRS, description="Training pairs for each task.")
+    eval_pairs: int = Field(100, ge=1, le=limits.PLANNED_PAIRS, description="Validation pairs for each task.")
     confound: float = Field(1.0, ge=0, le=1, description="The share of training pairs with the task's usual colours.")
     obs: Literal["rgb", "state"] = Field("rgb", description="rgb stores videos beside the state.")
-    image_size: int = Field(84, ge=32, le=1024, multiple_of=2, description="A frame's side, in pixels.")
+    image_size: int = Field(84, ge=32, le=limits.IMAGE_SIZE, multiple_of=2, description="A frame's side, in pixels.")
     robot_mesh: Literal["auto", "simplified", "full"] = Field(
         "auto", description="The robot's mesh in frames. auto is simplified on a CPU and full on a GPU."
     )

@@ -12,14 +12,13 @@ from annotators.reasons import reason_annotator
 from annotators.settings import ReasonSettings
 from annotators.teachers import EXACT_TEACHERS
 from data_cards.console import notice
-from data_cards.errors import PrefkitError
 from data_cards.manifest import LabelSetInfo, PolicyInfo, TaskInfo
 from data_cards.names import DEFAULT_LABELS
 from data_cards.reader import Dataset
 from data_cards.records import Pair
 from data_cards.seeding import derive_seed, random_stream
 from data_cards.shards import Shard, encode_episodes
-from data_cards.writer import DatasetWriter, create_dataset
+from data_cards.writer import DatasetWriter, check_destination, create_dataset
 from datagen.executors import Executor, choose_pool
 from datagen.jobs import Job, Pool
 from datagen.metaworld import tasks
@@ -55,7 +54,8 @@ def generate_metaworld(
 ) -> Dataset:
     """Generate a Meta-World dataset in ``out``, or finish the one that an interrupted call began."""
     pool = choose_pool(executor, address, workers, PACKAGES)
-    _check(settings)
+    check_destination(Path(out))
+    _try_policies(settings)
     manifest = new_manifest("metaworld", settings, PACKAGES)
     root, all_tasks = Path(out).expanduser(), settings.train_tasks + settings.heldout_tasks
     manifest.versions |= code_versions(all_tasks, settings.policy)
@@ -66,7 +66,7 @@ def generate_metaworld(
             return writer.dataset
         with pool:
             policies = _policies(settings, writer, pool)
-            simulate(writer, pool, _shard_jobs(settings, policies))
+            simulate(writer, pool, _shard_jobs(settings, policies), _shard_count(settings))
         manifest.notes += _NOTES
         for task, group in policies.items():
             manifest.tasks[task] = task_info(task)
@@ -91,14 +91,9 @@ def task_info(task: str) -> TaskInfo:
     )
 
 
-def _check(settings: MetaWorldSettings) -> None:
-    """The checks that need the simulator's modules. Like the others, they come before anything is written."""
+def _try_policies(settings: MetaWorldSettings) -> None:
+    """Have each of the user's policies act once in each task, before anything is written."""
     for task in settings.train_tasks + settings.heldout_tasks:
-        if settings.reasons != "none" and task not in TERM_NAMES:
-            raise PrefkitError(
-                f"{task} has no reward terms to give reasons from. Use --reasons none, "
-                f"or the tasks that have them: {', '.join(TERM_NAMES)}."
-            )
         for reference in settings.policy:
             observation, _ = shared_env(task).reset(seed=0)
             UserPolicy(reference).start(task, random_stream(0))(observation)
@@ -151,26 +146,27 @@ def _episode_seed(settings: MetaWorldSettings, split: str, task: str, policy: st
     return derive_seed(settings.seed, split, task, policy, turn)
 
 
-def _shard_jobs(settings: MetaWorldSettings, policies: dict[str, list[BehaviorPolicy]]) -> list[Job[Shard]]:
-    jobs = []
+def _shard_count(settings: MetaWorldSettings) -> int:
+    return sum(-(-settings.episode_count(split) // SHARD_EPISODES) for split, _ in settings.split_tasks())
+
+
+def _shard_jobs(settings: MetaWorldSettings, policies: dict[str, list[BehaviorPolicy]]) -> Iterator[Job[Shard]]:
     shards: Counter[str] = Counter()
     for split, task in settings.split_tasks():
-        group, count = policies[task], settings.episode_count(split)
-        for first in range(0, count, SHARD_EPISODES):
-            turns = [divmod(number, len(group)) for number in range(first, min(first + SHARD_EPISODES, count))]
-            rollouts = [(group[i], _episode_seed(settings, split, task, group[i].name, turn)) for turn, i in turns]
-            arguments = (settings, split, shards[split], task, rollouts)
-            jobs.append(Job(f"{split}-{shards[split]:05d}-{task}", _simulate_shard, arguments))
+        numbers = range(settings.episode_count(split))
+        for first in numbers[::SHARD_EPISODES]:
+            arguments = (settings, split, shards[split], task, policies[task], numbers[first : first + SHARD_EPISODES])
+            yield Job(f"{split}-{shards[split]:05d}-{task}", _simulate_shard, arguments)
             shards[split] += 1
-    return jobs
 
 
 def _simulate_shard(
-    settings: MetaWorldSettings, split: str, index: int, task: str, rollouts: Sequence[tuple[BehaviorPolicy, int]]
+    settings: MetaWorldSettings, split: str, index: int, task: str, group: Sequence[BehaviorPolicy], numbers: range
 ) -> Shard:
-    env = shared_env(task, settings.disturbance)
-    length, spacing = settings.episode_length, settings.value_spacing(split)
-    episodes = [record_episode(env, policy, seed, length, spacing) for policy, seed in rollouts]
+    env, episodes = shared_env(task, settings.disturbance), []
+    for turn, i in (divmod(number, len(group)) for number in numbers):
+        seed = _episode_seed(settings, split, task, group[i].name, turn)
+        episodes.append(record_episode(env, group[i], seed, settings.episode_length, settings.value_spacing(split)))
     return Shard([encode_episodes(split, index, episodes)])
 
 

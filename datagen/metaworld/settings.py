@@ -3,12 +3,14 @@
 import math
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from annotators.settings import ReasonSettings
+from data_cards import limits
+from data_cards.errors import PrefkitError
 from data_cards.names import known_tasks
-from data_cards.settings import Seed, TaskNames
-from datagen.metaworld.tasks import HORIZON, INSTRUCTIONS, PAPER_HOLDOUT, PAPER_TASKS
+from data_cards.settings import Seed, TaskNames, flag
+from datagen.metaworld.tasks import HORIZON, INSTRUCTIONS, PAPER_HOLDOUT, PAPER_TASKS, TASKS_WITH_TERMS
 
 SUCCESS_TARGETS = {"homogeneous": (0.5,), "heterogeneous": (0.2, 0.5)}
 DEFAULT_NOISE = 0.3
@@ -19,7 +21,8 @@ _SPARSE_SPACING = 4
 """So close that 20,000 segments need about as many episodes as the 2,500 of dense comparisons."""
 
 _Noises = Annotated[
-    tuple[Annotated[float, Field(gt=0)], ...], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)
+    tuple[Annotated[float, Field(ge=limits.LEAST_NOISE, le=limits.NOISE)], ...],
+    BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v),
 ]
 
 
@@ -33,13 +36,20 @@ class MetaWorldSettings(ReasonSettings):
     )
     holdout: TaskNames | None = Field(None, description="Tasks for the test_heldout split alone.")
     episodes: int | None = Field(
-        None, ge=2, description="Training episodes, and held-out ones. [default: 270, or as the comparisons need]"
+        None,
+        ge=2,
+        le=limits.EPISODES,
+        description="Training episodes, and held-out ones. [default: 270, or as the comparisons need]",
     )
-    eval_episodes: int | None = Field(None, ge=2, description="Validation episodes. [default: a quarter, up to 72]")
-    pairs: int | None = Field(None, ge=1, description="Training pairs. [default: 4000, or 10000 when sparse]")
-    eval_pairs: int = Field(500, ge=1, description="Pairs in each other split.")
-    segment_length: int = Field(64, ge=1, description="Steps in a segment.")
-    episode_length: int = Field(HORIZON, ge=1, le=500, description="Steps in an episode.")
+    eval_episodes: int | None = Field(
+        None, ge=2, le=limits.EPISODES, description="Validation episodes. [default: a quarter, up to 72]"
+    )
+    pairs: int | None = Field(
+        None, ge=1, le=limits.PAIRS, description="Training pairs. [default: 4000, or 10000 when sparse]"
+    )
+    eval_pairs: int = Field(500, ge=1, le=limits.PAIRS, description="Pairs in each other split.")
+    segment_length: int = Field(64, ge=1, le=limits.EPISODE_LENGTH, description="Steps in a segment.")
+    episode_length: int = Field(HORIZON, ge=1, le=limits.EPISODE_LENGTH, description="Steps in an episode.")
     comparisons: Literal["dense", "sparse"] = Field(
         "dense", description="Whether a training segment is in many pairs, or in one."
     )
@@ -52,7 +62,9 @@ class MetaWorldSettings(ReasonSettings):
     noise: _Noises | None = Field(
         None, description=f"Action noise of each calibrated policy, worst first. [default: {DEFAULT_NOISE}]"
     )
-    disturbance: float = Field(0.0, ge=0, description="Noise added to each movement, unseen in the stored action.")
+    disturbance: float = Field(
+        0.0, ge=0, le=limits.NOISE, description="Noise added to each movement, unseen in the stored action."
+    )
     seed: Seed = Field(0, description="The same seed gives the same rows.")
 
     @property
@@ -107,28 +119,51 @@ class MetaWorldSettings(ReasonSettings):
             return math.ceil(2 * pairs / each) + 1
         return math.ceil((1 + math.sqrt(1 + 8 * pairs / each**2)) / 2)
 
+    @field_validator("tasks", "holdout")
+    @classmethod
+    def _can_give_reasons(cls, tasks: tuple[str, ...] | None, info: ValidationInfo) -> tuple[str, ...] | None:
+        """This comes before the checks that advise adding --reasons, which these tasks would then refuse."""
+        fields = ReasonSettings.model_fields
+        given = [flag(name) for name, field in fields.items() if info.data.get(name, field.default) != field.default]
+        bare = [task for task in known_tasks(tasks, INSTRUCTIONS) if task not in TASKS_WITH_TERMS] if tasks else []
+        if given and bare:
+            fix = "Use --reasons none" if given == ["--reasons"] else f"Leave out {' and '.join(given)}"
+            raise PrefkitError(
+                f"{bare[0]} has no reward terms to give reasons from. {fix}, "
+                f"or keep to the tasks that have them: {', '.join(TASKS_WITH_TERMS)}."
+            )
+        return tasks
+
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
-        known_tasks(self.train_tasks + self.heldout_tasks, INSTRUCTIONS)
         if both := [task for task in self.heldout_tasks if task in self.train_tasks]:
             raise ValueError(f"{both[0]} is both held out and trained on. Take it out of --holdout or of --tasks.")
         if self.segment_length > self.episode_length:
             raise ValueError(
                 f"--segment-length {self.segment_length} is longer than any episode ({self.episode_length} steps). "
-                "Lower it, or raise --episode-length."
+                f"Lower it, or use --episode-length {self.segment_length}."
             )
-        for split, _ in self.split_tasks():
-            if self.episode_count(split) < (needed := self._episodes_needed(split)):
-                episodes = "--eval-episodes" if split == "validation" else "--episodes"
+        needs = {split: self._episodes_needed(split) for split, _ in self.split_tasks()}
+        # --episodes serves two splits, so the one that needs most is named.
+        for split, needed in sorted(needs.items(), key=lambda need: -need[1]):
+            episodes = "--eval-episodes" if split == "validation" else "--episodes"
+            pairs = "--pairs" if split == "train" else "--eval-pairs"
+            if needed > limits.EPISODES:
+                raise ValueError(
+                    f"{self.pair_count(split)} {split} pairs need {needed:,} episodes, and {episodes} has a limit of "
+                    f"{limits.EPISODES:,}. Lower {pairs}."
+                )
+            if self.episode_count(split) < needed:
                 raise ValueError(
                     f"{self.episode_count(split)} episodes are too few for {self.pair_count(split)} {split} pairs. "
-                    f"Raise {episodes} to {needed}, or lower {'--pairs' if split == 'train' else '--eval-pairs'}."
+                    f"Use {episodes} {needed}, or lower {pairs}."
                 )
-        targets = SUCCESS_TARGETS.get(self.behavior or "", ())
-        if self.noise is not None and not targets:
-            raise ValueError("--noise is for calibrated policies. Add --behavior homogeneous or heterogeneous.")
-        if self.noise is not None and len(self.noise) not in (1, len(targets)):
-            raise ValueError(
-                f"--noise takes one value, or one for each of the {len(targets)} {self.behavior} policies."
-            )
+        if self.noise is not None:
+            fitting = [name for name, targets in SUCCESS_TARGETS.items() if len(self.noise) in (1, len(targets))]
+            if not fitting:
+                raise ValueError("--noise takes one value, or one for each of the 2 heterogeneous policies.")
+            if self.behavior not in fitting:
+                raise ValueError(
+                    f"--noise gives a value for each calibrated policy. Add --behavior {' or '.join(fitting)}."
+                )
         return self

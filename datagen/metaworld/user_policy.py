@@ -13,6 +13,8 @@ from datagen.metaworld.behavior import Gaussian
 from datagen.metaworld.tasks import ACTION_FIELDS
 
 _SHAPE = (len(ACTION_FIELDS),)
+_LARGEST = 1e36
+"""Samples are drawn and stored as float32, which ends soon after this."""
 _loaded_digest = functools.cache(code_digest)  # A worker imports a module once, so later edits do not reach it.
 
 
@@ -55,8 +57,8 @@ class UserPolicy:
             raise PrefkitError(f"The policy {self.name} did not return two arrays. {wanted}") from None
         if mean.shape != _SHAPE or std.shape not in ((), _SHAPE):
             raise PrefkitError(f"The policy {self.name} returned shapes {mean.shape} and {std.shape}. {wanted}")
-        if not (np.isfinite(mean).all() and np.isfinite(std).all()):
-            raise PrefkitError(f"The policy {self.name} returned NaN or infinity. {wanted}")
-        if (std <= 0).any():
+        if not (np.abs(mean).max() < _LARGEST and np.abs(std).max() < _LARGEST):
+            raise PrefkitError(f"The policy {self.name} returned NaN, or a number past {_LARGEST:g}. {wanted}")
+        if (std < 1 / _LARGEST).any():
             raise PrefkitError(f"The policy {self.name} returned a std of {std.min():g}. {wanted}")
         return mean, std

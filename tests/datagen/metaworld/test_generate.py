@@ -114,7 +114,7 @@ def test_a_bad_policy_is_refused_before_anything_is_written(tmp_path, monkeypatc
         ("--segment-length 251", "longer than any episode"),
         ("--tasks push,reach --holdout Push_v3", "both held out and trained on"),
         ("--tasks reach --reasons softmax", "pick-place, pick-place-wall, push, push-wall"),
-        ("--episodes 3", "Raise --episodes to 16"),
+        ("--episodes 3", "Use --episodes 16"),
         ("--reason-fraction 0.5", "Add --reasons"),
         ("--reasons softmax --reason-temperature nan", "finite"),
         ("--noise 0.2", "Add --behavior"),
