@@ -109,7 +109,7 @@ def test_ctrl_c_then_a_full_disk(undisturbed, tmp_path):
     assert "No space left on device. Finished files are kept" in process.communicate()[1]
     assert process.returncode == 1
     assert survivors(tmp_path) == []
-    full.unlink()
+    assert not full.is_symlink()
     finish(tmp_path, finished_shards(tmp_path), undisturbed[0])
 
 
