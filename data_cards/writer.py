@@ -134,6 +134,7 @@ def check_destination(root: Path) -> None:
 
 def made_with(root: Path, generator: GeneratorInfo) -> dict[str, str] | None:
     """The versions of the dataset in ``root``, finished or not, if it has the settings of ``generator``."""
+    stored: dict[str, Any]
     if (root / MANIFEST).exists():
         old = read_manifest(root)
         stored = {"generator": old.generator.name, "versions": old.versions} | old.generator.settings
