@@ -61,7 +61,8 @@ def _parameter(model: type[Settings], name: str) -> inspect.Parameter:
     shown = f"{shown:.6g}" if isinstance(shown, float) else shown
     suffix = "" if shown is None or shown == "" or isinstance(shown, bool) else f" [default: {shown}]"
     suffix = " [required]" if field.is_required() else suffix
-    option = typer.Option(names, help=f"{field.description or ''}{suffix}", show_default=False)
+    text = field.description or ""
+    option = typer.Option(names, help=text.removesuffix(suffix.strip()).rstrip() + suffix, show_default=False)
     annotation = Annotated[kind | None, option]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 

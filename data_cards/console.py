@@ -43,8 +43,13 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
 
 def _cell(value: object) -> str:
     if isinstance(value, float):
-        return f"{value:.3f}"
+        return number(value, 3)
     return "-" if value is None else printable(value)
+
+
+def number(value: float, decimals: int) -> str:
+    """With ``decimals`` places, unless its units would make that a row of zeros or of noise."""
+    return f"{value:.{decimals}f}" if value == 0 or 10.0**-decimals <= abs(value) < 1e9 else f"{value:.3g}"
 
 
 def printable(value: object) -> str:

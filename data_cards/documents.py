@@ -73,6 +73,8 @@ def check_yaml(text: str) -> None:
             if values > limits.YAML_VALUES:
                 raise ValueError(f"it holds more than the limit of {limits.YAML_VALUES:,} values")
     except yaml.YAMLError as error:
+        if "flow level" in str(error):  # libyaml looks ahead, and may meet its own limit first.
+            raise ValueError(TOO_DEEP) from None
         raise ValueError(f"it is not YAML ({brief(error)})") from None
 
 

@@ -2,20 +2,22 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from data_cards import progress
 from data_cards.errors import PrefkitError
-from data_cards.files import STATE_FOLDER, check_writable, locked, write_atomically
+from data_cards.files import STATE_FOLDER, BusyError, check_writable, locked, staged, write_atomically
 from data_cards.hub.ids import cached_hub_id
-from data_cards.manifest import LabelSetInfo, Manifest, read_manifest
+from data_cards.manifest import LabelSetInfo, Manifest
 from data_cards.names import check_label_name, label_config
-from data_cards.reader import Dataset
+from data_cards.reader import Dataset, open_local
 from data_cards.records import Pair
 from data_cards.shards import EncodedFile, encode_pairs
 
 PairBatches = Iterable[tuple[str, Sequence[Pair]]]
 """Pairs with the name of their split. Each batch becomes one shard."""
+_WAIT_SECONDS = 300
 
 
 class Draft:
@@ -32,11 +34,13 @@ class Draft:
         return Dataset(self.root, self.manifest)
 
     def add_file(self, file: EncodedFile) -> None:
+        progress.claim(self.root, file.path)
         write_atomically(self.root / file.path, file.content)
         self.manifest.files[file.path] = file.info()
 
     def remove_file(self, path: str) -> None:
         """Take a file out of the manifest. It stays on disk until the commit."""
+        progress.claim(self.root, path)
         self._replaced.append(path)
         del self.manifest.files[path]
 
@@ -61,22 +65,33 @@ class Draft:
             raise PrefkitError(f"The label set {name!r} would hold no pairs, so it was not written.")
 
     def commit(self) -> Dataset:
-        """Write the card, and then the manifest."""
-        from data_cards.card import write_card
+        """Write the manifest, then the card, and then delete what neither lists.
 
-        write_card(self)
-        self.manifest.save(self.root)
-        for path in set(self._replaced) - set(self.manifest.files):
-            (self.root / path).unlink(missing_ok=True)
+        So the card, by which ``load_dataset`` goes, only ever names files that a manifest has committed.
+        """
+        from data_cards.card import CARD, next_card
+
+        progress.begin(self.root)
+        with staged(self.root / CARD, next_card(self)):
+            self.manifest.save(self.root)
+        progress.remove_claimed(self.root, keep=set(self.manifest.files))
+        progress.forget(self.root)
         return self.dataset
+
+
+def finish_interrupted(dataset: Dataset) -> None:
+    """After a writer was killed, bring the card level with the manifest and delete what was never committed."""
+    if progress.interrupted(dataset.root):
+        Draft(dataset.root, dataset.manifest).commit()
 
 
 def check_editable(root: Path) -> None:
     """Refuse a dataset that is read-only, on a full disk, or in the Hub's cache. Call this before any costly work."""
     if hub_id := cached_hub_id(root):
+        name, _, commit = hub_id.partition("@")
         raise PrefkitError(
             f"A dataset on the Hub cannot be changed in place. Copy it to a folder first: "
-            f"hf download {hub_id.partition('@')[0]} --repo-type dataset --local-dir DIR"
+            f"hf download {name} --repo-type dataset --revision {commit} --local-dir data/{name.partition('/')[2]}"
         )
     check_writable(root)
     check_writable(root / STATE_FOLDER)
@@ -86,7 +101,29 @@ def check_editable(root: Path) -> None:
 def edit_dataset(root: Path) -> Iterator[Draft]:
     """Change a finished dataset under its lock. Nothing is committed if the block raises."""
     check_editable(root)
-    with locked(root, wait=300):
-        draft = Draft(root, read_manifest(root))
-        yield draft
-        draft.commit()
+    with locked(root, wait=_WAIT_SECONDS):
+        finish_interrupted(before := open_local(root))
+        draft = Draft(root, before.manifest.model_copy(deep=True))
+        try:
+            yield draft
+            draft.commit()
+        except BaseException:
+            with suppress(PrefkitError):
+                if open_local(root).manifest == before.manifest:
+                    progress.remove_claimed(root, keep=set(before.manifest.files))
+                    progress.forget(root)
+            raise
+
+
+@contextmanager
+def held_still(root: Path) -> Iterator[Dataset]:
+    """The dataset, which no writer changes meanwhile. One that cannot be written to needs no lock."""
+    with ExitStack() as stack:
+        try:
+            if not cached_hub_id(root):
+                stack.enter_context(locked(root, wait=_WAIT_SECONDS))
+        except BusyError:
+            raise
+        except PrefkitError:
+            pass
+        yield open_local(root)

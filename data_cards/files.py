@@ -72,7 +72,8 @@ def staged(path: Path, content: bytes) -> Iterator[None]:
                 yield
                 partial.replace(path)
             except BaseException:
-                partial.unlink(missing_ok=True)
+                if partial.is_file():
+                    partial.unlink()
                 raise
 
 

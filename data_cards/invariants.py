@@ -6,9 +6,10 @@ from operator import attrgetter
 
 import numpy as np
 
-from data_cards.records import Episode, Pair
+from data_cards.records import Episode, Floats, Pair
 from data_cards.schema import ARRAY_COLUMNS
 
+_EPSILON = float(np.finfo(np.float32).eps)
 _POLICY_COLUMNS = ("raw_actions", "policy_means", "policy_stds")
 
 _REQUIRED = ("task", "instruction", "episode_a", "start_a", "episode_b", "start_b", "length", "label")
@@ -26,7 +27,7 @@ def episode_problems(episode: Episode) -> Iterator[str]:
     if episode.success_step is not None and not 0 <= episode.success_step < len(episode):
         yield f"success_step {episode.success_step} is outside its {len(episode)} steps"
     terms, rewards = episode.reward_terms, episode.rewards
-    if terms is not None and (rewards is None or not np.allclose(terms.sum(1), rewards, rtol=1e-5, atol=1e-5)):
+    if terms is not None and (rewards is None or not _sum_to(terms, rewards)):
         yield "reward_terms do not sum to rewards"
     steps = episode.value_steps
     if steps is not None and ((steps < 0) | (steps > len(episode)) | (np.diff(steps, prepend=-1) <= 0)).any():
@@ -35,9 +36,19 @@ def episode_problems(episode: Episode) -> Iterator[str]:
     if stds is not None and (stds <= 0).any():
         yield "policy_stds are not all positive"
     elif raw is not None and means is not None and stds is not None and episode.log_probs is not None:
-        density = (-0.5 * ((raw - means) / stds) ** 2 - np.log(stds * math.sqrt(2 * math.pi))).sum(1)
-        if not np.allclose(density, episode.log_probs, rtol=1e-3, atol=1e-3):
+        wide, stds = raw.astype(np.float64), stds.astype(np.float64)
+        z = (wide - means) / stds
+        density = (-0.5 * z**2 - np.log(stds * math.sqrt(2 * math.pi))).sum(1)
+        rounding = _EPSILON * np.maximum(np.abs(wide), np.abs(means)) / stds  # Of z, where actions are far from 0.
+        slack = 1e-3 * (1 + np.abs(episode.log_probs)) + (rounding * (np.abs(z) + rounding)).sum(1)
+        if not (np.abs(density - episode.log_probs) <= slack).all():
             yield "log_probs are not the log-density of raw_actions under policy_means and policy_stds"
+
+
+def _sum_to(terms: Floats, rewards: Floats) -> bool:
+    """Large terms that cancel are allowed their own rounding."""
+    slack = 1e-5 * (1 + np.abs(terms).sum(1, dtype=np.float64))
+    return bool((np.abs(terms.sum(1, dtype=np.float64) - rewards) <= slack).all())
 
 
 def _shape_problems(episode: Episode) -> Iterator[str]:

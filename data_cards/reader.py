@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -13,14 +14,13 @@ import pyarrow.parquet as pq
 
 from data_cards import schema
 from data_cards.errors import PrefkitError, unknown_name
-from data_cards.files import STATE_FOLDER
 from data_cards.hub.ids import parse_hub_id
 from data_cards.lfs import refuse_lfs_pointer
 from data_cards.manifest import MANIFEST, Manifest, read_manifest
 from data_cards.names import DEFAULT_LABELS, SPLITS, known_tasks, label_config
+from data_cards.progress import PLAN
 from data_cards.records import Episode, Pair
 
-_FIX = "Restore the file, or generate the dataset again with --overwrite."
 _READERS = 8
 _Map = Callable[..., Iterable[pa.Table]]
 
@@ -98,7 +98,7 @@ class Dataset:
             try:
                 episodes = schema.table_to_episodes(table)
             except ValueError as error:
-                raise PrefkitError(f"{self.root / path} is damaged: {error}. {_FIX}") from None
+                raise PrefkitError(f"{self.root / path} is damaged: {error}. {self._fix(path)}") from None
             yield from episodes
 
     def iter_videos(self, split: str = "train") -> Iterator[tuple[str, bytes]]:
@@ -111,19 +111,19 @@ class Dataset:
         """The content of a file in the manifest, after checking its size and checksum."""
         info, file = self.manifest.files[path], self.root / path
         try:
-            content = file.read_bytes()
+            with file.open("rb") as stream:
+                content = stream.read(max(min(os.fstat(stream.fileno()).st_size, info.size + 1), 0))
         except OSError as error:
-            if (self.root / MANIFEST).is_file() and path not in read_manifest(self.root).files:
-                raise PrefkitError(f"{self.root} changed while it was being read. Run this again.") from None
+            self._refuse_changed(path)
             state = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error.strerror})"
-            raise PrefkitError(f"{file} {state}. {_FIX}") from None
-        if len(content) != info.size:
-            refuse_lfs_pointer(file)
+            raise PrefkitError(f"{file} {state}. {self._fix(path)}") from None
+        if hashlib.sha256(content).hexdigest() == info.sha256:
+            return content
+        self._refuse_changed(path)
+        refuse_lfs_pointer(file)
         if len(content) < info.size:
-            raise PrefkitError(f"{file} is truncated: it has {len(content)} of {info.size} bytes. {_FIX}")
-        if hashlib.sha256(content).hexdigest() != info.sha256:
-            raise PrefkitError(f"{file} was altered: its checksum is not the manifest's. {_FIX}")
-        return content
+            raise PrefkitError(f"{file} is truncated: it has {len(content)} of {info.size} bytes. {self._fix(path)}")
+        raise PrefkitError(f"{file} was altered: its checksum is not the manifest's. {self._fix(path)}")
 
     def read_table(self, path: str, columns: list[str] | None = None) -> pa.Table:
         """One shard as an Arrow table, after checking its checksum and its columns."""
@@ -133,10 +133,26 @@ class Dataset:
             found = {field.name: field.type for field in file.schema_arrow}
             for column in schema.schema_of(path.partition("/")[0]):
                 if found.get(column.name) != column.type:
-                    raise PrefkitError(f"{self.root / path} has no column {column.name} of {column.type}. {_FIX}")
+                    raise PrefkitError(
+                        f"{self.root / path} has no column {column.name} of {column.type}. {self._fix(path)}"
+                    )
             return file.read(columns, use_threads=False)
         except (pa.ArrowException, OSError) as error:
-            raise PrefkitError(f"{self.root / path} is not valid Parquet ({error}). {_FIX}") from None
+            raise PrefkitError(f"{self.root / path} is not valid Parquet ({error}). {self._fix(path)}") from None
+
+    def _refuse_changed(self, path: str) -> None:
+        """A file that a writer has replaced since the dataset was opened is not damaged."""
+        if (self.root / MANIFEST).is_file():
+            changed = read_manifest(self.root).files.get(path) != self.manifest.files[path]
+        else:
+            changed = (self.root / PLAN).is_file()
+        if changed:
+            raise PrefkitError(f"{self.root} changed while it was being read. Run this again.") from None
+
+    def _fix(self, path: str) -> str:
+        from data_cards.repair import repair_advice
+
+        return repair_advice(self.root, self.manifest, path)
 
     def _tables(
         self, config: str, split: str, tasks: Collection[str] | None, columns: list[str] | None = None, each: _Map = map
@@ -174,10 +190,15 @@ def open_dataset(source: str | os.PathLike[str]) -> Dataset:
         root = Path(source).expanduser()
     if (root / MANIFEST).is_file():
         return Dataset(root, read_manifest(root))
-    if (root / STATE_FOLDER / "plan.json").is_file():
+    if (root / PLAN).is_file():
         raise PrefkitError(f"{root} is unfinished. Run the pref-gen command that began it again to finish it.")
     state = f"has no {MANIFEST}" if root.exists() else "does not exist"
     raise PrefkitError(f"There is no dataset at {root}: it {state}. Check the path, or make one with pref-gen.")
+
+
+def pasteable(command: str, dataset: Dataset) -> str:
+    """A subcommand of ``pref-gen`` on ``dataset``, in backticks, for a message."""
+    return f"`pref-gen {command} {shlex.quote(str(dataset.root))}`"
 
 
 def as_dataset(source: Dataset | str | os.PathLike[str]) -> Dataset:

@@ -9,7 +9,7 @@ from data_cards.format1 import first_observation_problems
 from data_cards.invariants import episode_problems, pair_problems
 from data_cards.manifest import TaskInfo
 from data_cards.names import SPLITS, label_config
-from data_cards.reader import Dataset, as_dataset
+from data_cards.reader import Dataset, as_dataset, pasteable
 from data_cards.records import Episode, Pair
 
 EpisodeIndex = dict[str, tuple[str, int]]
@@ -121,4 +121,4 @@ def check_pairs(dataset: Dataset, pairs: Iterable[Pair], episodes: EpisodeIndex)
     """Raise at the first pair that is unsound, or that points outside ``episodes``."""
     for pair in pairs:
         for problem in list(pair_problems(pair)) or segment_problems(pair, episodes):
-            raise PrefkitError(f"{dataset.root}, pair {pair.pair_id}: {problem}. `pref-gen validate` lists all faults.")
+            raise PrefkitError(f"Pair {pair.pair_id}: {problem}. {pasteable('validate', dataset)} lists all faults.")

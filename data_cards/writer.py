@@ -1,26 +1,25 @@
 """Making a new dataset, shard by shard, so that an interrupted command can be run again to finish."""
 
 import hashlib
-import json
-import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from data_cards import progress
 from data_cards.console import notice
-from data_cards.draft import Draft
+from data_cards.documents import read_json
+from data_cards.draft import Draft, check_editable, finish_interrupted
 from data_cards.errors import PrefkitError
-from data_cards.files import STATE_FOLDER, check_writable, locked, partial_name, write_json
+from data_cards.files import STATE_FOLDER, locked, write_json, writing
 from data_cards.manifest import MANIFEST, FileInfo, GeneratorInfo, Manifest, read_manifest
+from data_cards.progress import PLAN, read_record, record_path
 from data_cards.reader import Dataset
 from data_cards.shards import EncodedFile, Shard
 
 JOURNALS = "journals"
 """The folder, inside a dataset, where people's answers are kept as they are given."""
-_PLAN = f"{STATE_FOLDER}/plan.json"
-_PROGRESS = f"{STATE_FOLDER}/progress"
 
 
 def journal_path(root: Path, name: str) -> Path:
@@ -43,49 +42,41 @@ class DatasetWriter(Draft):
         self._counts: Counter[str] = Counter()
 
     def add_file(self, file: EncodedFile) -> None:
-        record = self._record("files", file.path)
-        if (self.root / file.path).exists() and not record.exists():
+        if (self.root / file.path).exists() and not record_path(self.root, "files", file.path).exists():
             raise PrefkitError(f"{self.root / file.path} was not written by prefkit. Move it, and run this again.")
-        write_json(record, file.path)
         super().add_file(file)
 
     def add_shard(self, name: str, shard: Shard) -> None:
         for file in shard.files:
             self.add_file(file)
         files = {file.path: self.manifest.files[file.path].model_dump() for file in shard.files}
-        write_json(self._record("shards", name), {"files": files, "counts": dict(shard.counts)})
+        write_json(record_path(self.root, "shards", name), {"files": files, "counts": dict(shard.counts)})
         self._counts.update(shard.counts)
 
     def reuse_shard(self, name: str) -> bool:
         """Take over a shard that an earlier attempt finished. False if it has to be made."""
-        record = self._record("shards", name)
-        if not record.exists():
-            return False
-        done = json.loads(record.read_bytes())
-        files = {path: FileInfo(**info) for path, info in done["files"].items()}
         try:
+            done = read_record(record_path(self.root, "shards", name))
+            files = {path: FileInfo(**info) for path, info in done["files"].items()}
+            counts = {event: int(count) for event, count in done["counts"].items()}
             _check_files(Dataset(self.root, Manifest(generator=self.manifest.generator, files=files)))
-        except PrefkitError:
+        except (AttributeError, LookupError, TypeError, ValueError, PrefkitError):
             return False
         self.manifest.files.update(files)
-        self._counts.update(done["counts"])
+        self._counts.update(counts)
         return True
 
     def remember(self, name: str, compute: Callable[[], Any]) -> Any:
         """The JSON value of ``compute()``, which is called only once across attempts."""
-        record = self._record("values", name)
-        if not record.exists():
-            write_json(record, compute())
-        return json.loads(record.read_bytes())
+        record = record_path(self.root, "values", name)
+        with suppress(LookupError):
+            return read_record(record)
+        write_json(record, compute())
+        return read_record(record)
 
     def commit(self) -> Dataset:
         self.manifest.generator.counts = dict(sorted(self._counts.items()))
-        dataset = super().commit()
-        _forget_progress(self.root)
-        return dataset
-
-    def _record(self, kind: str, name: str) -> Path:
-        return self.root / _PROGRESS / kind / f"{name.replace('/', '.')}.json"
+        return super().commit()
 
 
 @contextmanager
@@ -94,8 +85,9 @@ def create_dataset(root: Path, manifest: Manifest, *, overwrite: bool = False) -
 
     The caller adds files and calls ``commit``, unless the writer is already ``complete``.
     """
-    root = root.expanduser()
-    _refuse_foreign(root)
+    from data_cards.card import mark_unfinished
+
+    check_destination(root := root.expanduser())
     plan = {"generator": manifest.generator.name, "versions": manifest.versions}
     plan |= manifest.generator.model_dump(mode="json")["settings"]
     with ExitStack() as stack:
@@ -108,28 +100,26 @@ def create_dataset(root: Path, manifest: Manifest, *, overwrite: bool = False) -
                 same_command = old.generator.command is not None and old.generator.command == manifest.generator.command
                 assumed = plan if same_command else {"versions": manifest.versions}
                 _refuse_other_settings(root, "a dataset", assumed | stored, plan)
+                finish_interrupted(Dataset(root, old))
                 _check_files(Dataset(root, old))
                 notice(f"{root} already holds this dataset. pref-gen makes it again with --overwrite.")
                 yield DatasetWriter(root, old, complete=True)
                 return
             if _holds_irreplaceable_labels(root, old):
                 _move_aside(root)
-                stack.enter_context(locked(root))
+                stack.enter_context(locked(root, wait=2))  # A writer that was waiting looks in, and leaves.
+                if (root / MANIFEST).exists() or (root / PLAN).exists():
+                    raise PrefkitError(f"Another prefkit command has begun a dataset in {root}. Choose another --out.")
             else:
-                _remove_dataset(root, old)
-        if (root / _PLAN).exists() and (begun := json.loads((root / _PLAN).read_bytes())) != plan:
+                _remove_dataset(root, old, plan)
+        elif (root / PLAN).exists() and (begun := _read_plan(root, overwrite)) != plan:
             if not overwrite:
                 _refuse_other_settings(root, "an unfinished dataset", begun, plan)
-            _remove_files(root, [json.loads(r.read_bytes()) for r in (root / _PROGRESS).glob("files/*.json")])
-            _forget_progress(root)
-        write_json(root / _PLAN, plan)
+            progress.remove_claimed(root, keep=set())
+            progress.forget(root)
+        write_json(root / PLAN, plan)
+        mark_unfinished(root)
         yield DatasetWriter(root, manifest)
-
-
-def check_destination(root: Path) -> None:
-    """Refuse a folder in which no dataset can be made, for a caller that has work to do before it opens one."""
-    _refuse_foreign(root.expanduser())
-    check_writable(root.expanduser())
 
 
 def made_with(root: Path, generator: GeneratorInfo) -> dict[str, str] | None:
@@ -139,9 +129,26 @@ def made_with(root: Path, generator: GeneratorInfo) -> dict[str, str] | None:
         old = read_manifest(root)
         stored = {"generator": old.generator.name, "versions": old.versions} | old.generator.settings
     else:
-        stored = json.loads((root / _PLAN).read_bytes()) if (root / _PLAN).exists() else {}
+        stored = _read_plan(root, overwrite=True) if (root / PLAN).exists() else {}
     wanted = {"generator": generator.name} | generator.model_dump(mode="json")["settings"]
     return stored.get("versions") if all(stored.get(key, value) == value for key, value in wanted.items()) else None
+
+
+def check_destination(root: Path) -> None:
+    """Refuse a folder that cannot take a dataset. Call this before any costly work."""
+    root = root.expanduser()
+    with writing(f"to {root}"):
+        _refuse_foreign(root)
+    check_editable(root)
+
+
+def _read_plan(root: Path, overwrite: bool) -> dict[str, Any]:
+    try:
+        return read_json(root / PLAN, "Add --overwrite to start the unfinished dataset again.")
+    except PrefkitError:
+        if overwrite:
+            return {}
+        raise
 
 
 def _check_files(dataset: Dataset) -> None:
@@ -154,7 +161,7 @@ def _refuse_foreign(root: Path) -> None:
         raise PrefkitError(f"{root} is a file. Choose a new or empty folder for --out.")
     if (root / MANIFEST).exists():
         read_manifest(root)
-    elif root.is_dir() and not (root / _PLAN).exists():
+    elif root.is_dir() and not (root / PLAN).exists():
         others = sorted(path.name for path in root.iterdir() if path.name != STATE_FOLDER)
         if others:
             raise PrefkitError(
@@ -182,27 +189,20 @@ def _move_aside(root: Path) -> None:
         raise PrefkitError(f"{root} holds labels to keep, so it has to be moved aside. Run this from outside it.")
     while (aside := root.with_name(f"{root.name}.kept-{number}")).exists():
         number += 1
-    root.rename(aside)
+    with writing(aside):
+        root.rename(aside)
     notice(f"{root} held labels that cannot be made again, so it was moved whole to {aside}.")
 
 
-def _remove_dataset(root: Path, manifest: Manifest) -> None:
-    """Delete the files that the manifest lists. The card stays, since part of it is the user's."""
-    _forget_progress(root)
-    _remove_files(root, list(manifest.files))
-    write_json(root / _PLAN, {})  # Marks the folder as ours while it has no manifest.
-    (root / MANIFEST).unlink()
+def _remove_dataset(root: Path, manifest: Manifest, plan: dict[str, Any]) -> None:
+    """Delete the files that the manifest lists, once nothing names them. What the user wrote in the card stays."""
+    from data_cards.card import mark_unfinished
 
-
-def _remove_files(root: Path, paths: list[str]) -> None:
-    for file in (root / path for path in paths):
-        file.unlink(missing_ok=True)
-        partial_name(file).unlink(missing_ok=True)
-        if file.parent.is_dir() and not any(file.parent.iterdir()):
-            file.parent.rmdir()
-
-
-def _forget_progress(root: Path) -> None:
-    shutil.rmtree(root / _PROGRESS, ignore_errors=True)
-    if (root / MANIFEST).exists():
-        (root / _PLAN).unlink(missing_ok=True)
+    progress.forget_work(root)
+    for path in manifest.files:
+        progress.claim(root, path)
+    write_json(root / PLAN, plan)  # Marks the folder as ours while it has no manifest.
+    mark_unfinished(root)
+    with writing(root / MANIFEST):
+        (root / MANIFEST).unlink()
+    progress.remove_claimed(root, keep=set())

@@ -50,11 +50,10 @@ def push_run(
     config = _public(finished.config)
     with locked(finished.path), TemporaryDirectory() as staging:
         kept = read_kept(card := finished.path / CARD)
-        if kept.edited:
-            set_aside(card)
         if CARD in repository.files:
             kept = kept.or_else(hub_kept(repository, card))
-        write_atomically(card, _model_card(finished, config, repo_id, kept, chosen))
+        set_aside(card, content := _model_card(finished, config, repo_id, kept, chosen))
+        write_atomically(card, content)
         write_json(Path(staging, CONFIG), config)
         files = {
             name: file for name in (CARD, WEIGHTS, METRICS, *_PICTURES) if (file := finished.path / name).is_file()
@@ -115,7 +114,7 @@ def _model_card(run: Run, config: dict[str, Any], repo_id: str, kept: Kept, lice
         license=metadata.get("license"),
         paper=_PAPERS.get(config["method"]),
     )
-    return compose(metadata, body, kept.section)
+    return compose(metadata, body, kept)
 
 
 def _results(metrics: dict[str, Any]) -> Table:

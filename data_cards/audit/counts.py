@@ -1,6 +1,6 @@
 """The audit's plain counts: sides, duplicates, reasons, overlap and agreement."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -42,17 +42,12 @@ def count_overlap(task: str, split: str, episodes: Sequence[EpisodeFacts], train
     return Overlap(task, split, len(episodes), shared, sum(episode.start in starts for episode in episodes))
 
 
-def votes(judged: Iterable[Judged]) -> dict[_Comparison, int]:
-    """Each comparison's outcome, in a form that does not depend on which segment was shown as a."""
-    return dict(map(_vote, judged))
-
-
 def count_agreement(
-    task: str, labels: str, other: str, ours: dict[_Comparison, int], theirs: dict[_Comparison, int]
+    task: str, labels: str, other: str, ours: Sequence[Judged], theirs: Sequence[Judged]
 ) -> Agreement | None:
-    if not (shared := ours.keys() & theirs.keys()):
+    if not (shared := list(_shared_votes(ours, theirs))):
         return None
-    x, y = np.array([(ours[key], theirs[key]) for key in shared]).T
+    x, y = np.array(shared).T
     decided = x * y != 0
     chance = sum(float((x == vote).mean() * (y == vote).mean()) for vote in (-1, 0, 1))
     agreement = float((x == y)[decided].mean()) if decided.any() else None
@@ -60,6 +55,22 @@ def count_agreement(
     return Agreement(labels, task, other, len(shared), int(decided.sum()), agreement, kappa)
 
 
+def _shared_votes(ours: Sequence[Judged], theirs: Sequence[Judged]) -> Iterator[tuple[int, int]]:
+    """Two label columns joined on ``pair_id``, and then the other rows on their segments, turned to our sides."""
+    by_id, known = {item.pair.pair_id: item for item in theirs}, {item.pair.pair_id for item in ours}
+    others = {(item.a.content, item.b.content): item for item in theirs if item.pair.pair_id not in known}
+    for item in ours:
+        if match := by_id.get(item.pair.pair_id) or others.pop((item.a.content, item.b.content), None):
+            yield _side(item), _side(match)
+        elif match := others.pop((item.b.content, item.a.content), None):
+            yield _side(item), -_side(match)
+
+
+def _side(item: Judged) -> int:
+    return (item.pair.label > 0.5) - (item.pair.label < 0.5)
+
+
 def _vote(item: Judged) -> tuple[_Comparison, int]:
-    a, b, vote = item.a.content, item.b.content, (item.pair.label > 0.5) - (item.pair.label < 0.5)
-    return ((a, b), vote) if a <= b else ((b, a), -vote)
+    """A comparison's outcome, in a form that does not depend on which segment was shown as a."""
+    a, b = item.a.content, item.b.content
+    return ((a, b), _side(item)) if a <= b else ((b, a), -_side(item))

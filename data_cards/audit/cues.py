@@ -121,15 +121,21 @@ def _encode(name: str, values: Sequence[Any]) -> tuple[list[str], Floats]:
     counts = Counter(texts[id(value)] for value in values)
     common = [] if paths and len(counts) > 8 else [text for text, _ in counts.most_common(_MAX_CATEGORIES)]
     rows = {
-        key: [*(numbers[key].get(path, 0.0) for path in paths), *(float(texts[key] == text) for text in common)]
+        key: [*(numbers[key].get(path, math.nan) for path in paths), *(float(texts[key] == text) for text in common)]
         for key in known
     }
-    return [*paths, *(f"{name} = {text}" for text in common)], np.array([rows[id(value)] for value in values])
+    columns, table = [*paths, *(f"{name} = {text}" for text in common)], np.array([rows[id(v)] for v in values])
+    # A missing number is its column's median, as any constant would make the result depend on the column's offset.
+    gaps = (missing := np.isnan(table)).any(axis=0)
+    table[:, gaps] = np.where(missing[:, gaps], np.nanmedian(table[:, gaps], axis=0), table[:, gaps])
+    return [*columns, *(f"{columns[i]} being absent" for i in np.flatnonzero(gaps))], np.hstack(
+        [table, missing[:, gaps]]
+    )
 
 
 def _numbers(path: str, value: Any) -> Iterator[tuple[str, float]]:
     if isinstance(value, list | dict):
         for key, item in enumerate(value) if isinstance(value, list) else value.items():
             yield from _numbers(f"{path}[{key}]", item)
-    elif isinstance(value, int | float) and abs(value) < 1e100:
+    elif isinstance(value, int | float) and abs(value) < 1e300:
         yield path, float(value)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from data_cards.audit.design import Design
 from data_cards.errors import PrefkitError
 from data_cards.manifest import TaskInfo
-from data_cards.reader import Dataset
+from data_cards.reader import Dataset, pasteable
 from data_cards.records import Episode, Floats, Pair
 from data_cards.validation import check_pairs
 
@@ -75,7 +75,9 @@ def gather(dataset: Dataset, task: str, split: str, design: Design) -> Evidence:
     for episode in dataset.iter_episodes(split, tasks=[task], arrays=["observations", "reward_terms"]):
         steps = np.hstack([episode.observations[: len(episode)], episode.actions])
         if not np.isfinite(steps).all():
-            raise PrefkitError(f"Episode {episode.episode_id} holds NaN. `pref-gen validate` lists all faults.")
+            raise PrefkitError(
+                f"Episode {episode.episode_id} holds NaN. {pasteable('validate', dataset)} lists all faults."
+            )
         scene, start = design.scene(episode.attributes), _digest(episode.observations[0])
         facts = EpisodeFacts(episode.episode_id, episode.policy, len(episode), scene, start, _runs(steps))
         episodes.append(facts)

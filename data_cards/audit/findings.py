@@ -1,6 +1,7 @@
 """The audit's measurements, put into plain words."""
 
 import math
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -42,7 +43,8 @@ def cue_findings(cues: Sequence[Cue]) -> Iterator[Finding]:
         claim = f"{subject} {scores} of the labels {_where(group)}"
         if reading == "leak":
             best = max(group, key=lambda cue: cue.score)
-            advice = f"A model can score well without learning the task. If that is meant, add --intended {name}."
+            flag = f"--intended {shlex.quote(name)}"
+            advice = f"A model can score well without learning the task. If that is meant, add {flag}."
             yield Finding("problem", "leak", f"Leak. {claim}, above all through {best.strongest}. {advice}")
         elif reading == "confound":
             yield _confound(claim, group)

@@ -12,6 +12,8 @@ _MIN_FIT = 6
 _MAX_COLUMNS = 128
 _RIDGE = 1.0
 _NEWTON_STEPS = 8
+_REACH = 10
+"""A margin counts up to this many times its column's median, so that one extreme value cannot set the scale."""
 
 
 @dataclass(frozen=True)
@@ -19,18 +21,22 @@ class Probe:
     weights: Floats
     strongest: int | None
     """The column whose sign alone most often names the winner."""
+    reach: Floats
+    """Where each column is clipped."""
 
     def hits(self, margins: Floats) -> Floats:
         """(pairs,) 1 where it names the winner, 0 where the loser, and 0.5 where it sees no difference."""
-        return (np.sign(margins @ self.weights) + 1) / 2
+        return (np.sign(margins.clip(-self.reach, self.reach) @ self.weights) + 1) / 2
 
 
 def fit_probe(margins: Floats) -> Probe:
     """Fit to ``margins`` (pairs, columns), each row being the winner's features minus the loser's."""
     weights = np.zeros(margins.shape[1])
-    scale = np.sqrt((margins**2).mean(axis=0))
+    reach = _REACH * np.array([np.median(size[size > 0]) if size.any() else 1 for size in np.abs(margins).T])
+    margins = margins.clip(-reach, reach)
+    scale = reach * np.sqrt(((margins / reach) ** 2).mean(axis=0))
     if not (varying := np.flatnonzero(scale > 0)).size:
-        return Probe(weights, None)
+        return Probe(weights, None, reach)
     alone = np.sign(margins).mean(axis=0)
     columns = varying[np.argsort(-np.abs(alone[varying]), kind="stable")[:_MAX_COLUMNS]]
     x, best = margins[:, columns] / scale[columns], int(columns[0])
@@ -44,7 +50,7 @@ def fit_probe(margins: Floats) -> Probe:
         weights[best] = np.sign(alone[best])
     else:
         weights[columns] = fitted / scale[columns]
-    return Probe(weights, best)
+    return Probe(weights, best, reach)
 
 
 def episode_folds(episodes: Sequence[tuple[str, str]]) -> Ints:

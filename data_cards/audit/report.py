@@ -77,7 +77,7 @@ class Agreement:
     agreement: float | None
     """The share of ``decided`` with the same winner."""
     kappa: float | None
-    """Cohen's kappa over a, b and tie."""
+    """Cohen's kappa over a, b and tie, with the sides as ``labels`` has them."""
 
 
 @dataclass(frozen=True)

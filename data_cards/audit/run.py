@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection
 
 from data_cards.audit import findings as words
-from data_cards.audit.counts import count_agreement, count_balance, count_overlap, votes
+from data_cards.audit.counts import count_agreement, count_balance, count_overlap
 from data_cards.audit.cues import PROBES, measure_cues
 from data_cards.audit.design import design_of
 from data_cards.audit.evidence import gather
@@ -40,7 +40,7 @@ def audit_dataset(source: Dataset | str | os.PathLike[str], *, intended: Collect
             by_split = {split: part.judged[labels] for split, part in found.items() if part.judged[labels]}
             balance += [count_balance(labels, task, split, judged) for split, judged in by_split.items()]
             cues += measure_cues(labels, task, dataset.manifest.tasks[task], by_split, design)
-            outcomes[labels] = votes(itertools.chain.from_iterable(by_split.values()))
+            outcomes[labels] = list(itertools.chain.from_iterable(by_split.values()))
         for one, other in itertools.combinations(outcomes, 2):
             agreement += filter(None, [count_agreement(task, one, other, outcomes[one], outcomes[other])])
     for name in set(intended) - names:

@@ -46,12 +46,16 @@ def _tables(report: AuditReport) -> Iterator[Table]:
     )
     yield Table(
         "Agreement between label sets",
-        ("task", "labels", "with", "shared pairs", "same winner", "kappa"),
+        ("task", "labels", "with", "shared pairs", "kappa (a, b, tie)", "tied in neither", "same winner in those"),
         [
-            (r.task, r.labels, r.other, r.shared, percent(r.agreement), "-" if r.kappa is None else f"{r.kappa:.2f}")
+            (r.task, r.labels, r.other, r.shared, _kappa(r.kappa), r.decided, percent(r.agreement))
             for r in report.agreement
         ],
     )
+
+
+def _kappa(kappa: float | None) -> str:
+    return "-" if kappa is None else f"{kappa:.2f}"
 
 
 def _cell(cue: Cue | None) -> str:

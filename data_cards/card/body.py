@@ -16,6 +16,7 @@ from data_cards.card.facts import Facts, gather_facts
 from data_cards.card.header import configs
 from data_cards.card.markdown import render
 from data_cards.card.pictures import add_pictures
+from data_cards.console import number
 from data_cards.draft import Draft
 from data_cards.manifest import LabelSetInfo, Manifest
 from data_cards.names import label_config
@@ -122,7 +123,7 @@ def _policies(manifest: Manifest, facts: Facts) -> Table:
         (
             *(task, policy.removeprefix(f"{task}/"), record.episodes),
             percent(fmean(record.successes) if record.successes else None),
-            f"{fmean(record.returns):.1f}" if record.returns else None,
+            number(fmean(record.returns), 1) if record.returns else None,
             manifest.policies[policy].description if policy in manifest.policies else None,
         )
         for (task, policy), record in facts.policies.items()

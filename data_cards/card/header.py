@@ -30,7 +30,8 @@ def metadata(manifest: Manifest, kept: Kept) -> dict[str, Any]:
     own, generator = kept.own_metadata, manifest.generator.name
     tags = ["prefkit", "preference-learning", "rlhf", *([generator] if generator in _SIMULATORS else [])]
     if isinstance(own.get("tags"), list):
-        tags += [tag for tag in own["tags"] if tag not in (*tags, *_SIMULATORS)]
+        typed = [tag for tag in own["tags"] if tag in tags or tag not in _SIMULATORS]
+        tags = [tag for tag in tags if tag not in typed] + typed
     rows = sum(manifest.files[path].rows or 0 for path in manifest.shards(default_config(manifest)))
     return {
         "task_categories": ["robotics", "reinforcement-learning"],

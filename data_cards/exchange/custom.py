@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from data_cards.errors import PrefkitError, unknown_name
+from data_cards.exchange.precision import warn_of_lost_columns
 from data_cards.exchange.storing import episode_files, numbered_task, pair_files
 from data_cards.invariants import episode_problems, pair_problems
 from data_cards.manifest import GeneratorInfo, LabelSetInfo, Manifest, PolicyInfo, TaskInfo, package_versions
@@ -19,7 +21,7 @@ from data_cards.records import Episode, Pair
 from data_cards.schema import ARRAY_COLUMNS
 from data_cards.validation import segment_problems, task_problems
 from data_cards.video import video_problem
-from data_cards.writer import create_dataset
+from data_cards.writer import check_destination, create_dataset
 
 
 def write_dataset(
@@ -48,7 +50,9 @@ def write_dataset(
     """
     if not isinstance(episodes, Mapping):
         raise PrefkitError('episodes should map each split to its episodes, as in {"train": episodes}.')
-    splits = {split: found for split, group in episodes.items() if (found := list(_checked(split, group)))}
+    check_destination(Path(out).expanduser())  # The episodes may be rolled out only as they are asked for.
+    given = {split: list(group) for split, group in episodes.items()}
+    splits = {split: found for split, group in given.items() if (found := list(_checked(split, group)))}
     if not splits:
         raise PrefkitError("There are no episodes to write. Give at least one.")
     homes = _homes(splits)
@@ -70,6 +74,7 @@ def write_dataset(
         manifest.policies[episode.policy] = PolicyInfo(description=(policies or {}).get(episode.policy, ""))
     for name in set(policies or ()) - set(manifest.policies):
         raise unknown_name("policy", name, manifest.policies)
+    _warn_of_rounding(itertools.chain(*given.values()))
     files = [file for split, group in splits.items() for file in episode_files(split, group, videos=videos)]
     files += [file for split, group in labelled.items() for file in pair_files(split, group)]
     if labelled:
@@ -102,6 +107,16 @@ def _checked(split: str, episodes: Iterable[Episode]) -> Iterator[Episode]:
         if problems:
             raise PrefkitError(f"Cannot store episode {number} of {split}: {problems[0]}.")
         yield episode
+
+
+def _warn_of_rounding(episodes: Iterable[Episode]) -> None:
+    arrays = defaultdict(list)
+    for episode in episodes:
+        for name in ("observations", "actions", "rewards"):
+            if (array := getattr(episode, name)) is not None:
+                arrays[f"the {name} of {episode.task}"].append(np.asarray(array))
+    for name, group in arrays.items():
+        warn_of_lost_columns(name, group)
 
 
 def _check_videos(videos: Mapping[str, bytes], episodes: Mapping[str, Episode]) -> None:

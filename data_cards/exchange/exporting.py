@@ -3,15 +3,19 @@
 import csv
 import io
 import os
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from data_cards import limits
+from data_cards.console import notice
 from data_cards.errors import PrefkitError
-from data_cards.files import write_atomically
+from data_cards.exchange.npz import raised_limit
+from data_cards.files import check_writable, refuse_existing, write_atomically
 from data_cards.names import DEFAULT_LABELS
-from data_cards.reader import Dataset, as_dataset
+from data_cards.reader import Dataset, as_dataset, pasteable
 from data_cards.records import Pair
 from data_cards.spreadsheet import escape_cell
 from data_cards.validation import check_pairs
@@ -39,17 +43,19 @@ def export_pairs(
     path = Path(out).expanduser()
     if (suffix := path.suffix.lower()) not in (".csv", ".npz"):
         raise PrefkitError(f"Cannot tell which form to write from {path}. End --out in .csv or .npz.")
-    if path.exists() and not overwrite:
-        raise PrefkitError(f"{path} exists. Choose another --out, or add --overwrite to replace it.")
+    if not overwrite:
+        refuse_existing(path)
+    check_writable(path.parent)
     dataset = as_dataset(source)
     splits = [split] if split else dataset.splits if suffix == ".csv" else ["train"]
     pairs = {name: dataset.pairs(name, labels, tasks=tasks) for name in splits}
     if not (count := sum(map(len, pairs.values()))):
         raise PrefkitError(
             f"The label set {labels!r} has no such pairs in {', '.join(splits)}. "
-            "`pref-gen inspect` shows its splits and tasks."
+            f"{pasteable('inspect', dataset)} shows its splits and tasks."
         )
-    write_atomically(path, _csv(pairs) if suffix == ".csv" else _npz(dataset, splits[0], pairs[splits[0]]))
+    content = _csv(pairs) if suffix == ".csv" else _npz(dataset, splits[0], pairs[splits[0]])
+    write_atomically(path, content, overwrite=overwrite)
     return count
 
 
@@ -66,7 +72,10 @@ def _csv(pairs: Mapping[str, Sequence[Pair]]) -> bytes:
 
 def _npz(dataset: Dataset, split: str, pairs: Sequence[Pair]) -> bytes:
     if len(tasks := list(dict.fromkeys(pair.task for pair in pairs))) > 1:
-        raise PrefkitError(f"An .npz file holds one task, and {split} has {', '.join(tasks)}. Choose one with --tasks.")
+        raise PrefkitError(
+            f"An .npz file holds one task, and {split} has {', '.join(tasks)}. "
+            f"Choose one with --tasks {shlex.quote(tasks[0])}."
+        )
     if len(lengths := {pair.length for pair in pairs}) > 1:
         raise PrefkitError(
             f"An .npz file holds segments of one length, and these have {min(lengths)} to {max(lengths)} steps. "
@@ -84,6 +93,10 @@ def _npz(dataset: Dataset, split: str, pairs: Sequence[Pair]) -> bytes:
         for key, column in columns.items()
         for side, segments in sides.items()
     }
+    label = np.array([1 - pair.label for pair in pairs])
+    narrow = label.astype(np.float32)  # Rounding would turn a probability just off 0.5 into a tie.
     content = io.BytesIO()
-    np.savez(content, **arrays, label=np.array([1 - pair.label for pair in pairs], dtype=np.float32))
+    np.savez(content, **arrays, label=narrow if (narrow == label).all() else label)
+    if (size := content.tell() + len(pairs) * limits.PAIR_BYTES) > limits.UNPACKED_GB * 1e9:
+        notice(f"This file is past the limit of pref-gen import. To import it, add {raised_limit(size)}.")
     return content.getvalue()

@@ -18,7 +18,7 @@ from data_cards.manifest import MANIFEST, GeneratorInfo, LabelSetInfo, Manifest,
 from data_cards.names import DEFAULT_LABELS
 from data_cards.reader import Dataset
 from data_cards.records import Episode, Pair
-from data_cards.writer import create_dataset
+from data_cards.writer import check_destination, create_dataset
 
 _GENERATOR = "import"
 _POLICY = "unknown"
@@ -40,16 +40,18 @@ class _Import:
 def import_npz(
     file: str | os.PathLike[str], out: str | os.PathLike[str], settings: ImportSettings, *, overwrite: bool = False
 ) -> Dataset:
-    """Import a pair file of CPL, IPL or Preference Transformer, whose label 1 means that the *second* segment won.
+    """Import a pair file of IPL or Preference Transformer, whose label 1 means that the *second* segment won.
 
     Where ``out`` holds an earlier import, this adds a split or a task to it. With ``overwrite`` it starts a new
     dataset instead, and the old one is moved aside.
     """
     path, root = Path(file).expanduser(), Path(out).expanduser()
-    arrays = read_pair_file(path, max_gb=settings.max_gb, tie_label=settings.tie_label)
+    check_destination(root)
+    arrays = read_pair_file(path, settings)
     with path.open("rb") as stream:
         digest = hashlib.file_digest(stream, "sha256").hexdigest()
-    record = {"file": path.name, "sha256": digest, **settings.model_dump(exclude={"max_gb"})}
+    unused = {"max_gb"} if settings.label_codes else {"max_gb", "label_codes"}
+    record = {"file": path.name, "sha256": digest, **settings.model_dump(mode="json", exclude=unused)}
     job = _Import(settings, arrays, record, settings.command(f"pref-gen import {shlex.quote(path.name)} --out DIR"))
     if (root / MANIFEST).exists() and not overwrite:
         with edit_dataset(root) as draft:

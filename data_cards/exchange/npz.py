@@ -1,4 +1,4 @@
-"""Reading the ``.npz`` pair files of CPL, IPL and Preference Transformer, without trusting them."""
+"""Reading the ``.npz`` pair files of IPL and Preference Transformer, without trusting them."""
 
 import math
 import zipfile
@@ -12,8 +12,12 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from data_cards import limits
 from data_cards.console import notice
 from data_cards.errors import PrefkitError
+from data_cards.exchange.precision import warn_of_lost_columns
+from data_cards.exchange.settings import ImportSettings
+from data_cards.lfs import refuse_lfs_pointer
 from data_cards.records import Floats
 
 _REQUIRED = ("obs_1", "obs_2", "action_1", "action_2", "label")
@@ -32,19 +36,25 @@ class PairFile:
     """(N,) the probability that the **second** segment is preferred."""
 
 
-def read_pair_file(path: Path, *, max_gb: float, tie_label: float | None = None) -> PairFile:
+def read_pair_file(path: Path, settings: ImportSettings) -> PairFile:
     """Read a pair file. Sizes, types and shapes are checked from its headers, before anything is unpacked."""
+    refuse_lfs_pointer(path)
     try:
         with zipfile.ZipFile(path) as archive:
-            if (size := sum(member.file_size for member in archive.infolist())) > max_gb * 1e9:
-                raise PrefkitError(
-                    f"{path} would unpack to {size / 1e9:.3g} GB, past the limit of {max_gb:g} GB. "
-                    "If you trust it and have the memory, raise --max-gb."
-                )
             members = {m.filename.removesuffix(".npy"): m for m in archive.infolist() if m.filename.endswith(".npy")}
             shapes = {key: _shape(path, archive, key, member) for key, member in members.items()}
             keys = _check_shapes(path, shapes)
+            # A narrower type grows to float32, and each pair becomes records whatever its size.
+            size = sum(member.file_size for member in archive.infolist()) + shapes["label"][0] * limits.PAIR_BYTES
+            size += sum(max(4 * math.prod(shapes[key]) - members[key].file_size, 0) for key in keys)
+            if size > settings.max_gb * 1e9:
+                raise PrefkitError(
+                    f"{path} would unpack to {size / 1e9:.3g} GB, as {shapes['label'][0]:,} pairs of float32, past "
+                    f"the limit of {settings.max_gb:g} GB. If you have the memory, add {raised_limit(size)}."
+                )
             arrays = {key: _numbers(path, archive, key, members[key]) for key in keys}
+    except MemoryError:
+        raise PrefkitError(f"{path} does not fit in this machine's memory. Import a part of it.") from None
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise PrefkitError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, TokenError, ValueError) as error:
@@ -57,8 +67,13 @@ def read_pair_file(path: Path, *, max_gb: float, tie_label: float | None = None)
         observations=(arrays["obs_1"], arrays["obs_2"]),
         actions=(arrays["action_1"], arrays["action_2"]),
         rewards=(arrays["reward_1"], arrays["reward_2"]) if "reward_1" in arrays else None,
-        second_wins=_labels(path, arrays["label"], tie_label),
+        second_wins=_labels(path, arrays["label"], settings),
     )
+
+
+def raised_limit(size: int) -> str:
+    """The flag that lets in a file which counts as ``size`` bytes."""
+    return f"--max-gb {math.ceil(size / 1e8) / 10:g}"
 
 
 def _shape(path: Path, archive: zipfile.ZipFile, key: str, member: zipfile.ZipInfo) -> _Shape:
@@ -79,6 +94,11 @@ def _shape(path: Path, archive: zipfile.ZipFile, key: str, member: zipfile.ZipIn
 def _check_shapes(path: Path, shapes: dict[str, _Shape]) -> tuple[str, ...]:
     """The keys to read, once their shapes are known to fit together."""
     if missing := [key for key in _REQUIRED if key not in shapes]:
+        if {"obs", "action"} <= shapes.keys():
+            raise PrefkitError(
+                f"{path} has one row for each segment, as CPL's released files do, and prefkit does not import that "
+                f"form yet. Pair its rows as {', '.join(_REQUIRED)}, or store them with data_cards.write_dataset."
+            )
         found = ", ".join(map(repr, list(shapes)[:12])) or "no arrays"
         raise PrefkitError(
             f"{path} lacks {', '.join(missing)}. It has {found}; a pair file has {', '.join(_REQUIRED)}."
@@ -88,7 +108,9 @@ def _check_shapes(path: Path, shapes: dict[str, _Shape]) -> tuple[str, ...]:
             raise PrefkitError(
                 f"{path}: {key} has shape {shapes[key]}. It should be (pairs, steps, width), none of them 0."
             )
-    pairs, steps, _ = shapes["obs_1"]
+    pairs, steps, width = shapes["obs_1"]
+    if (columns := width + shapes["action_1"][2]) > limits.COLUMNS:
+        raise PrefkitError(f"{path} has {columns:,} columns, past the limit of {limits.COLUMNS:,}. Leave some out.")
     allowed: dict[str, list[_Shape]] = {
         "obs_2": [shapes["obs_1"]],
         "action_1": [(pairs, steps, shapes["action_1"][2])],
@@ -115,21 +137,41 @@ def _numbers(path: Path, archive: zipfile.ZipFile, key: str, member: zipfile.Zip
         raise PrefkitError(
             f"{path}: {key}{list(index)} is {stored[index]}, not a finite float32. Fix or remove pair {index[0]}."
         )
+    if key != "label":
+        warn_of_lost_columns(key, stored)
     return array.reshape(array.shape[:2]) if key in _REWARDS else array
 
 
-def _labels(path: Path, labels: Floats, tie_label: float | None) -> Floats:
+def _labels(path: Path, labels: Floats, settings: ImportSettings) -> Floats:
     if labels.shape[1:] == (2,):  # Preference Transformer's own form: one probability for each side.
         if (wrong := np.flatnonzero(~np.isclose(labels.sum(axis=1), 1))).size:
             raise PrefkitError(f"{path}: label[{wrong[0]}] is {labels[wrong[0]].tolist()}. It should sum to 1.")
         labels = labels[:, 1]
     labels = labels.ravel()
-    if tie_label is not None:
-        labels = np.where(labels == tie_label, 0.5, labels)
-    if (wrong := np.flatnonzero((labels < 0) | (labels > 1))).size:
-        value = labels[wrong[0]]
+    if (codes := settings.label_codes) is not None:
+        matches = np.isclose(labels[:, None], codes, rtol=1e-7, atol=0)
+        if (wrong := np.flatnonzero(~matches.any(axis=1))).size:
+            raise PrefkitError(f"{path}: label[{wrong[0]}] is {labels[wrong[0]]:g}, which --label-codes does not list.")
+        meanings: Floats = np.linspace(0, 1, len(codes))[matches.argmax(axis=1)]
+        return meanings
+    meant = np.where(labels == settings.tie_label, 0.5, labels)
+    if (wrong := np.flatnonzero((meant < 0) | (meant > 1))).size:
         raise PrefkitError(
-            f"{path}: label[{wrong[0]}] is {value:g}, outside 0-1. Use 0 where the first segment won, 1 where the "
-            f"second did and 0.5 for a tie. If {value:g} marks a tie in this file, add --tie-label {value:g}."
+            f"{path}: label[{wrong[0]}] is {labels[wrong[0]]:g}, outside 0-1. Use 0 where the first segment won, "
+            f"1 where the second did and 0.5 for a tie.{_codes_advice(np.unique(labels).tolist())}"
         )
-    return labels
+    return meant
+
+
+def _codes_advice(values: list[float]) -> str:
+    """Only the file's maker knows what its codes mean, so each flag is offered with the meaning that it gives them."""
+    if len(values) not in (2, 3):
+        return ""
+    codes = [f"{value:.9g}" for value in values]
+    meanings = ["the first won", *["a tie"] * (len(codes) == 3), "the second won"]
+    reading = ", ".join(f"{code} means {meaning}" for code, meaning in zip(codes, meanings, strict=True))
+    advice = f" If here {reading}, add --label-codes {','.join(codes)} (reorder them for other meanings)."
+    if len(values) == 3 and {0, 1} < set(values):
+        (other,) = set(codes) - {"0", "-0", "1"}
+        advice += f" If 0 and 1 are as usual and {other} marks a tie, add --tie-label {other} instead."
+    return advice

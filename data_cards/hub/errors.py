@@ -1,5 +1,6 @@
 """The Hub client's failures, as short messages that never hold a token."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -54,6 +55,8 @@ def _cause(error: BaseException, repo_id: str, retry: str) -> str:
         if status == 412:
             return f"{repo_id} changed on the Hub in the meantime. {retry}"
         return f"the Hub answered {status} ({root.server_message or root.response.reason_phrase}). {retry}"
+    if isinstance(root, OSError) and root.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
+        return f"the Hub's cache cannot be written ({root.strerror}). Free some space, or set HF_HOME to another disk."
     if isinstance(root, errors.OfflineModeIsEnabled):
         return "HF_HUB_OFFLINE is set. Unset it."
     if isinstance(root, httpx2.TransportError | ConnectionError):

@@ -1,17 +1,20 @@
 """``pref-gen push``: a dataset's folder becomes a repository, without losing what only the Hub has."""
 
 import os
+import shlex
 import shutil
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from data_cards.card import write_card
+from data_cards.card import next_card
 from data_cards.card.header import configs
-from data_cards.card.kept import CARD, Kept, read_kept
+from data_cards.card.kept import CARD, Kept, lost_edits, read_kept
 from data_cards.console import notice
-from data_cards.draft import Draft
+from data_cards.draft import Draft, held_still
 from data_cards.errors import PrefkitError
+from data_cards.files import write_atomically, writing
 from data_cards.hub.kept import hub_kept
 from data_cards.hub.repository import PushResult, Repository
 from data_cards.manifest import MANIFEST, LabelSetInfo, Manifest, read_manifest
@@ -29,7 +32,11 @@ def push_dataset(
     Files of an earlier push that the dataset no longer has are deleted. A label set that only the Hub has stays,
     in the manifest and the card too. After a failure, calling this again sends only what has not arrived.
     """
-    dataset = open_local(source)
+    with held_still(open_local(source).root) as dataset:
+        return _push(dataset, repo_id, public=public, dry_run=dry_run)
+
+
+def _push(dataset: Dataset, repo_id: str, *, public: bool, dry_run: bool) -> PushResult:
     if problems := validate(dataset):
         raise PrefkitError(f"{dataset.root} is not valid, so nothing was pushed. {problems[0]}")
     repository = Repository(repo_id, "dataset", public=public, dry_run=dry_run)
@@ -45,11 +52,13 @@ def push_dataset(
         kept = local.or_else(hub_kept(repository, dataset.root / CARD))
         if kept.section != local.section:
             notice("Keeping the card's own section from the Hub, since this folder's is empty.")
-    with TemporaryDirectory() as staging:
+    with ExitStack() as stack:
         if kept != local or local.metadata.get("configs") != configs(manifest):
-            files = _restage(Draft(Path(staging), manifest), files, kept)
+            with writing("to the temporary folder"):
+                files = _restage(Draft(Path(stack.enter_context(TemporaryDirectory())), manifest), files, kept)
         if public and not manifest.license and "license" not in kept.metadata:
-            notice(f"warning: the card names no licence. Choose one: pref-gen card {dataset.root} --license ID")
+            command = f"pref-gen card {shlex.quote(str(dataset.root))} --license cc-by-4.0"
+            notice(f"warning: the card names no licence. Choose one, for example: {command}")
         return repository.push(files, stale=remote.manifest.files if remote else ())
 
 
@@ -111,8 +120,8 @@ def _restage(draft: Draft, files: Mapping[str, Path], kept: Kept) -> dict[str, P
             link.symlink_to(files[path].resolve())
         except OSError:
             shutil.copyfile(files[path], link)
-    if kept.edited:
-        notice("The card has to be written anew for this push, so edits outside its own section are not uploaded.")
-    write_card(draft, kept)
+    write_atomically(draft.root / CARD, card := next_card(draft, kept))
+    if reason := lost_edits(kept, card):
+        notice(f"The card {reason}. It has to be written anew for this push, so those edits are not uploaded.")
     draft.manifest.save(draft.root)
     return {path: draft.root / path for path in (*draft.manifest.files, MANIFEST, CARD)}

@@ -22,7 +22,10 @@ def import_file(
     overwrite: Overwrite = False,
     json: JsonFlag = False,
 ) -> None:
-    """Import a pair file of CPL, IPL or Preference Transformer. A second call adds a split or a task."""
+    """Import a pair file of IPL or Preference Transformer. A second call adds a split or a task.
+
+    CPL's released files, which have one row for each segment (obs, action, reward, rl_sum), do not import yet.
+    """
     print_summary(data_cards.import_npz(file, out, settings, overwrite=overwrite), json=json)
 
 

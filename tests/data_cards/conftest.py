@@ -1,5 +1,9 @@
 """A toy robot whose data a test can shape, to plant a fault or to leave it clean."""
 
+import re
+import resource
+import shlex
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -59,3 +63,30 @@ def toy(tmp_path):
 def no_plots(monkeypatch):
     """Spares a test that never looks at a card the time that its figures take."""
     monkeypatch.setattr("data_cards.card.body.add_pictures", lambda draft, facts: {})
+
+
+@pytest.fixture
+def full_disk():
+    """``with full_disk(room):`` has the kernel fail any write that takes a file past ``room`` bytes."""
+
+    @contextmanager
+    def limited(room=0):
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    return limited
+
+
+@pytest.fixture
+def paste(command):
+    """Runs the ``pref-gen`` commands, joined by ``&&``, that end a message."""
+
+    def run(message):
+        for line in re.search(r": (pref-gen .+)$", message, re.MULTILINE)[1].split(" && "):
+            command(*shlex.split(line))
+
+    return run

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from data_cards import Episode, Pair, PrefkitError, open_dataset, schema, validate
 from data_cards.manifest import GeneratorInfo, LabelSetInfo, Manifest, TaskInfo
@@ -171,3 +172,30 @@ def test_validate_and_inspect_commands(cli, metaworld_copy):
     shard = metaworld_copy / "episodes/train-00001.parquet"
     shard.write_bytes(shard.read_bytes()[:100])
     assert "train-00001.parquet is truncated" in cli("pref-gen", "validate", metaworld_copy, fails=True).stderr
+
+
+def test_sound_columns_are_accepted_in_any_units():
+    rng = np.random.default_rng(0)
+    terms = rng.normal(size=(5, 1)) * [1e6, -1e6] + rng.normal(size=(5, 2))
+    means, stds = 5000 + rng.normal(size=(5, 2)), np.full((5, 2), 0.01)
+    raw = rng.normal(means, stds)
+    columns = {"reward_terms": terms, "rewards": terms.sum(1), "raw_actions": raw, "policy_means": means}
+    columns |= {"policy_stds": stds, "log_probs": stats.norm.logpdf(raw, means, stds).sum(1)}
+    sound = replace(episode(0), **{name: np.float32(array) for name, array in columns.items()})
+    assert encode_episodes("train", 0, [sound]).rows == 1
+    with pytest.raises(PrefkitError, match="log-density"):
+        encode_episodes("train", 0, [replace(sound, log_probs=sound.log_probs + 1)])
+
+
+@pytest.mark.parametrize("damage", ["[" * 5000, "{", "[]", '"../thesis.tex"'], ids=["deep", "cut", "list", "outside"])
+def test_damaged_progress_is_refused_or_made_again(tmp_path, damage):
+    (tmp_path / "thesis.tex").write_text("mine")
+    write(root := tmp_path / "set", commit=False)
+    for record in root.glob(".prefkit/progress/*/*.json"):
+        record.write_text(damage)
+    with create_dataset(root, Manifest(generator=GeneratorInfo(name="toy", settings={"seed": 0}))) as writer:
+        assert not writer.reuse_shard("first")
+    (root / ".prefkit/plan.json").write_text(damage)
+    with pytest.raises(PrefkitError, match=r"plan\.json is damaged.*--overwrite"):
+        write(root)
+    assert validate(write(root, overwrite=True)) == [] and (tmp_path / "thesis.tex").exists()

@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -48,13 +49,23 @@ def test_a_damaged_shard_is_named(toy, damage, message):
         (EPISODES, "actions", [[0, float("nan")]] * 12, "actions holds NaN"),
     ],
 )
-def test_a_bad_row_is_named_and_stops_the_audit(toy, path, column, value, message):
-    dataset = toy.write()
+def test_a_bad_row_is_named_and_stops_the_audit(toy, command, path, column, value, message):
+    dataset = toy.write(name="my toy")
     rewrite(dataset, path, column, value)
     problem = validate(dataset.root)[0]
     assert problem.startswith(path) and message in problem
-    with pytest.raises(PrefkitError, match="pref-gen validate"):
+    with pytest.raises(PrefkitError, match="pref-gen validate") as refusal:
         audit_dataset(dataset.root)
+    command(*shlex.split(str(refusal.value).split("`")[1]), fails=True)
+    assert problem in command.notices
+
+
+@pytest.mark.parametrize("text", ['{"a":' * 5000, "[1]"], ids=["deep", "list"])
+def test_stored_attributes_that_cannot_be_read_are_named(toy, text):
+    rewrite(dataset := toy.write(), EPISODES, "attributes", text)
+    assert "attributes cannot be read" in validate(dataset.root)[0]
+    with pytest.raises(PrefkitError, match="attributes cannot be read"):
+        open_dataset(dataset.root).episodes()
 
 
 @pytest.mark.parametrize("path", ["../secret", "/etc/hostname", "pairs/../../secret", "pairs/..", r"pairs\..\x"])

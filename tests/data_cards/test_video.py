@@ -47,9 +47,7 @@ def test_the_bytes_are_reproducible_and_of_a_kind_that_browsers_play():
         assert (codec.name, codec.pix_fmt) == ("h264", "yuv420p")
 
 
-@pytest.mark.parametrize(
-    "frames", [moving_square()[:, :31], moving_square() / 255, moving_square()[0], moving_square(0)]
-)
+@pytest.mark.parametrize("frames", [moving_square() / 255, moving_square()[0], moving_square(0)])
 def test_frames_that_cannot_be_stored_are_refused(frames):
     with pytest.raises(PrefkitError):
         encode_video(frames)
@@ -61,3 +59,23 @@ def test_a_damaged_or_short_video_is_refused():
         decode_video(video[:200])
     with pytest.raises(PrefkitError, match="ends after 12 frames"):
         decode_video(video, [12])
+
+
+@pytest.mark.parametrize("fps", [30.0, 29.97, 30000 / 1001, np.float32(12.5), np.int64(10)])
+def test_any_frame_rate_is_kept(fps):
+    with av.open(io.BytesIO(encode_video(moving_square(), fps=fps))) as container:
+        assert float(container.streams.video[0].average_rate) == pytest.approx(fps, rel=1e-7)
+        assert sum(1 for _ in container.decode(video=0)) == 12
+
+
+@pytest.mark.parametrize("fps", [0, -1, float("nan"), 1e9, "30"])
+def test_a_senseless_frame_rate_is_refused(fps):
+    with pytest.raises(PrefkitError, match="limit of 1000"):
+        encode_video(moving_square(), fps=fps)
+
+
+@pytest.mark.parametrize(("height", "width"), [(31, 48), (32, 47), (31, 47), (1, 1)])
+def test_an_odd_size_comes_back_as_it_was(height, width):
+    frames = moving_square()[:, :height, :width]
+    decoded = decode_video(encode_video(frames))
+    assert decoded.shape == frames.shape and np.abs(decoded - frames.astype(float)).mean() < 3

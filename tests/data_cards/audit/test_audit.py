@@ -157,3 +157,66 @@ def test_an_episode_is_in_one_fold(pairs):
 @given(st.integers(0, 300), st.integers(1, 300))
 def test_the_side_test_is_the_exact_binomial(a, b):
     assert min(_fair_chance(a, b), 1) == pytest.approx(stats.binomtest(a, a + b).pvalue, rel=1e-6)
+
+
+def add_set(root, name, pairs):
+    with edit_dataset(root) as draft:
+        draft.add_labels(name, LabelSetInfo(origin="people", annotator=name), [("train", pairs)])
+
+
+def test_kappa_is_that_of_the_two_label_columns(toy):
+    episodes, rng = toy.episodes(80), np.random.default_rng(1)
+    ours, theirs = (rng.choice([1, 0, 0.5], 42, p=[0.75, 0.1, 0.15]) for _ in range(2))
+    rows = [*toy.pairs(episodes), toy.pair(episodes[1], episodes[0]), toy.pair(episodes[3], episodes[2])]
+    root = toy.write({"train": episodes}, [replace(p, label=x) for p, x in zip(rows, ours, strict=True)]).root
+    add_set(root, "other", [replace(p, label=y) for p, y in zip(rows, theirs, strict=True)][::-1])
+    turned = [toy.pair(episodes[2 * n + 1], episodes[2 * n], label=1 - ours[n]) for n in range(2, 40)]
+    add_set(root, "turned", turned)
+    table = stats.contingency.crosstab(ours, theirs).count
+    expected = stats.contingency.expected_freq(table)
+    kappa = 1 - (table.sum() - table.trace()) / (expected.sum() - expected.trace())
+    both, mirror, _ = audit_dataset(root).agreement
+    decided = (ours != 0.5) & (theirs != 0.5)
+    assert (both.shared, both.decided, both.kappa) == (42, decided.sum(), pytest.approx(kappa))
+    assert both.agreement == (ours == theirs)[decided].mean()
+    assert (mirror.shared, mirror.kappa, mirror.agreement) == (38, pytest.approx(1), 1)
+    assert "tied in neither | same winner in those" in (root / "README.md").read_text()
+
+
+def spread_over_columns(toy):
+    """Episodes whose first three columns together, and none alone, say who wins."""
+    episodes = toy.episodes(240)
+    worth = [np.full(12, e.observations[0, :3].sum()) for e in episodes]
+    return [toy.change(e, rewards=r, reward_terms=None) for e, r in zip(episodes, worth, strict=True)]
+
+
+def accuracy(toy, episodes, cue, name):
+    report = audit_dataset(toy.write({"train": episodes}, name=name))
+    return next(found.accuracy["train"] for found in report.cues if found.name == cue)
+
+
+@pytest.mark.parametrize("extreme", [1e20, np.finfo(np.float32).max])
+def test_a_probe_ignores_units_offsets_and_one_extreme_value(toy, extreme):
+    episodes = spread_over_columns(toy)
+    plain = accuracy(toy, episodes, "first_observation", "plain")
+    moved = [e.observations * [1e-20, 1e20, 1, 1, 0] + [0, 0, 1000, 0, 1.7e18] for e in episodes]
+    moved[7][0, :3] = extreme
+    changed = [toy.change(e, observations=o) for e, o in zip(episodes, moved, strict=True)]
+    assert plain > 0.9 and accuracy(toy, changed, "first_observation", "moved") == pytest.approx(plain, abs=0.03)
+
+
+def test_an_attribute_with_gaps_is_read_alike_in_any_units(toy):
+    episodes = spread_over_columns(toy)
+
+    def score(scale, offset):
+        masses = [None if n % 3 == 0 else float(e.rewards[0]) * scale + offset for n, e in enumerate(episodes)]
+        weighed = [toy.change(e, attributes={"mass": mass}) for e, mass in zip(episodes, masses, strict=True)]
+        return accuracy(toy, weighed, "mass", f"{scale}-{offset}")
+
+    assert 0.8 < score(1, 0) == score(1, 1e6) == score(1e-200, 0) == score(1e200, 0)
+
+
+def test_the_advice_for_an_intended_cue_works(toy, follow):
+    root = toy.write({"train": marked(toy, toy.episodes(120), lambda e, wins: {"attributes": {"the lid": wins}})}).root
+    message = audit_dataset(root).findings[0].message
+    assert "found no leak" in follow(message, "--intended", "pref-gen", "audit", root)

@@ -103,11 +103,15 @@ def test_an_edit_outside_the_section_is_set_aside(toy, no_plots, capsys):
     assert "README.edited-1.md" in capsys.readouterr().err
 
 
-def test_a_broken_plot_costs_no_data(toy, monkeypatch, capsys, load):
-    monkeypatch.setattr("data_cards.card.plots.png", lambda draw: 1 / 0)
-    root = toy.write().root
-    assert "its card is a bare one (ZeroDivisionError" in capsys.readouterr().err
+def test_a_broken_plot_costs_no_data(toy, monkeypatch, capsys, load, follow):
+    with monkeypatch.context() as patch:
+        patch.setattr("data_cards.card.plots.png", lambda draw: 1 / 0)
+        root = toy.write(name="my toy").root
+    message = capsys.readouterr().err
+    assert "its card is a bare one (ZeroDivisionError" in message
     assert validate(root) == [] and len(load(root)["train"]) == 6
+    follow(message)
+    assert "(assets/card-pairs" in card_of(root).text
 
 
 def test_pictures_follow_the_data_and_hostile_text_stays_text(toy, capsys):
@@ -154,3 +158,88 @@ def test_a_moved_folder_opens_with_its_videos(toy, no_plots, load, tmp_path):
     assert validate(moved) == [] and dict(open_dataset(moved).iter_videos()) == videos
     row = load(moved, "videos")["train"][1]
     assert decode_video(row["video"]["bytes"]).mean() == pytest.approx(60, abs=3)
+
+
+TYPED = """\
+# Ask Ann before changing this.
+version: 1.10  # Not 1.1.
+language: no
+authors: &team [Ann, 'Bob']
+contact: *team
+about: >
+  Two
+  lines.
+"""
+
+
+def retype(root, old, new):
+    text = (root / "README.md").read_text()
+    assert old in text
+    (root / "README.md").write_text(edited := text.replace(old, new, 1))
+    return edited
+
+
+def test_yaml_stays_as_it_was_typed(toy, no_plots, load):
+    root = toy.write(pairs=[], tasks={"reach": "reach"}).root
+    retype(root, "tags:\n", f"{TYPED}tags:\n- 2.50  # Mine.\n")
+    retype(root, "configs:\n", "# Generated.\nconfigs:\n")
+    retype(root, "\n---\n", "\n# The end.\n---\n")
+    for rewrite in (lambda: toy.write(seed=1, overwrite=True), lambda: add_labels(root, "bob")):
+        rewrite()
+        text = (root / "README.md").read_text()
+        assert all(part in text for part in (TYPED, "- 2.50  # Mine.\n", "# Generated.\nconfigs:", "# The end.\n---"))
+    assert not list(root.glob("README.edited*")) and len(load(root, "pairs_bob")["train"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("configs:\n", "configs:\n- config_name: mine\n  data_files: mine.csv\n"),
+        ("task_categories:", "configs: []\ntask_categories:"),
+        ("task_categories:", "tags: [mine]\ntask_categories:"),
+        ("  default: true\n", ""),
+        ("- n<1K", "- 1K<n<10K"),
+        ("- rlhf\n", "- no\n"),
+        ("task_categories:", "base: &base {a: 1.10}\n<<: *base\ntask_categories:"),
+        ("task_categories:", "broken: [\ntask_categories:"),
+    ],
+)
+def test_a_yaml_edit_that_cannot_stay_is_copied_and_named(toy, no_plots, capsys, old, new):
+    edited = retype(root := toy.write().root, old, new)
+    add_labels(root, "bob")
+    add_labels(root, "carol")
+    assert [path.read_text() for path in root.glob("README.edited*")] == [edited]
+    assert "README.edited-1.md" in capsys.readouterr().err
+    assert ("mine" in card_of(root).data.tags) == ("tags: [mine]" in new)
+
+
+@pytest.mark.parametrize("added", ["", "- config_name: mine\n  data_files: mine.csv\n"])
+def test_a_card_that_does_not_mark_its_generated_yaml_is_copied_only_if_edited(toy, no_plots, added):
+    path = toy.write().root / "README.md"
+    path.write_text(re.sub("<!-- generated YAML.*\n", "", path.read_text()).replace("configs:\n", f"configs:\n{added}"))
+    add_labels(path.parent, "bob")
+    assert path.with_name("README.edited-1.md").exists() == bool(added)
+
+
+ALIASES = "a0: &a0 {k: x}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n}, ' * 9}]}}\n" for n in range(12))
+
+
+@pytest.mark.parametrize(
+    ("typed", "limit"),
+    [
+        (ALIASES, "200,000 values"),
+        ("a: " + "[" * 5000 + "]" * 5000 + "\n", "100 levels"),
+        ("a: &a [*a]\n", "100 levels"),
+    ],
+    ids=["aliases", "deep", "endless"],
+)
+def test_yaml_past_a_limit_is_set_aside_unread(toy, no_plots, capsys, typed, limit):
+    edited = retype(root := toy.write().root, "tags:", f"{typed}tags:")
+    update_card(root)
+    assert f"limit of {limit}" in capsys.readouterr().err and (root / "README.edited-1.md").read_text() == edited
+    assert card_of(root).data.tags[0] == "prefkit"
+
+
+def test_small_returns_are_not_shown_as_zero(toy, no_plots):
+    episodes = [toy.change(e, rewards=np.full(12, 1e-5), reward_terms=None) for e in toy.episodes(2)]
+    assert "| 0.00012 |" in card_of(toy.write({"train": episodes}).root).text

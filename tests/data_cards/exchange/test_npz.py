@@ -164,3 +164,118 @@ def test_imported_data_trains_the_methods_whose_inputs_it_has(bring, tmp_path):
     assert np.mean((trainer.load_reward(run.path).logits(dataset, dataset.pairs()) < 0) == arrays["label"]) > 0.9
     run = trainer.train(trainer.CPLSettings(data=data, steps=2, cloning_steps=2), tmp_path / "cpl")
     assert trainer.load_policy(run.path)(arrays["obs_1"][0, 0]).shape == (2,)
+
+
+IMPORT = ("pref-gen", "import", "in.npz", "--task", "walk", "--out", "set")
+
+
+@pytest.mark.parametrize(
+    ("label", "flag", "meant"),
+    [
+        ([1, 2, 3], "--label-codes", [1, 0.5, 0]),
+        ([1, 2, 2], "--label-codes", [1, 0, 0]),
+        ([-1, 1, 1], "--label-codes", [1, 0, 0]),
+        ([-1, 0, 1], "--label-codes", [1, 0.5, 0]),
+        ([-1, 0, 1], "--tie-label", [0.5, 1, 0]),
+    ],
+)
+def test_the_advice_for_other_codes_gives_the_meant_labels(command, follow, tmp_path, label, flag, meant):
+    np.savez(tmp_path / "in.npz", **pair_arrays(3) | {"label": label})
+    message = command(*IMPORT, fails=True)
+    assert ("--tie-label" in message) == (0 in label)
+    for _ in range(2):
+        follow(message, flag, *IMPORT)
+    assert [pair.label for pair in open_dataset(tmp_path / "set").pairs()] == meant
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"tie_label": 3}, "--label-codes 1,2,3"),
+        ({"label_codes": "1,2"}, r"label\[2\] is 3, which --label-codes does not list"),
+        ({"label_codes": "1,1,3"}, "different numbers"),
+        ({"label_codes": "1,2,3", "tie_label": 2}, "Leave out --tie-label"),
+    ],
+)
+def test_codes_that_do_not_fit_are_refused(bring, flags, message):
+    with pytest.raises(PrefkitError, match=message):
+        bring(pair_arrays(3) | {"label": [1, 2, 3]}, **flags)
+
+
+@pytest.mark.parametrize(
+    ("shape", "limit"),
+    [((100, 100, 80_000), "--max-gb 6.5"), ((2_000_000, 1, 1), "--max-gb 6.1"), ((1, 1, 2_000_000), "1,000,000")],
+)
+def test_a_small_file_that_would_grow_is_refused_cheaply(capped, tmp_path, shape, limit):
+    shapes = {"obs_1": shape, "obs_2": shape, "action_1": (*shape[:2], 1), "action_2": (*shape[:2], 1)}
+    with zipfile.ZipFile(tmp_path / "in.npz", "w") as archive:
+        for key, size in (shapes | {"label": shape[:1]}).items():
+            with archive.open(f"{key}.npy", "w") as file:
+                np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": size})
+            archive.getinfo(f"{key}.npy").file_size += int(np.prod(size))  # Only the headers may be read.
+    assert limit in capped(*IMPORT)
+
+
+def test_the_advised_limit_lets_the_file_in(command, follow, tmp_path):
+    np.savez(tmp_path / "in.npz", **pair_arrays())
+    follow(command(*IMPORT, "--max-gb", 1e-5, fails=True), "--max-gb", *IMPORT)
+    assert len(open_dataset(tmp_path / "set").pairs()) == 6
+
+
+def test_cpls_released_form_is_refused_by_name(command, tmp_path):
+    arrays = pair_arrays()
+    rewards = arrays["obs_1"][..., 0]
+    np.savez(tmp_path / "in.npz", obs=arrays["obs_1"], action=arrays["action_1"], reward=rewards, rl_sum=rewards.sum(1))
+    assert "CPL's released files" in command(*IMPORT, fails=True)
+    assert "do not import yet" in " ".join(command("pref-gen", "import", "--help").split())
+
+
+@pytest.mark.parametrize("length", [1, 5])
+def test_whatever_is_exported_imports_again(toy, command, follow, tmp_path, length):
+    a, b, c = toy.episodes(3)
+    other = [toy.change(episode, task="lift it") for episode in toy.episodes(2, seed=1)]
+    rows = [(a, b, 0.3), (b, a, 0.5 + 1e-9), (c, c, 0.5), (a, c, 1), (*other, 0)]
+    pairs = [toy.pair(x, y, label=label, length=length) for x, y, label in rows]
+    export = ("pref-gen", "export", toy.write({"train": [a, b, c, *other]}, pairs).root, "--out", "in.npz")
+    follow(command(*export, fails=True), "--tasks", *export)
+    follow(command(*export, fails=True), "--overwrite", *export, more="--tasks reach")
+    command(*IMPORT)
+    back = open_dataset(tmp_path / "set")
+    assert validate(back) == [] and [pair.choice for pair in back.pairs()] == ["b", "a", "tie", "a"]
+    assert [pair.label for pair in back.pairs()] == pytest.approx([0.3, 0.5, 0.5, 1], abs=1e-8)
+    np.testing.assert_array_equal(back.episodes()[1].rewards, b.rewards[:length])
+
+
+def test_an_export_past_the_limit_says_how_to_import_it(toy, command, follow, monkeypatch, tmp_path):
+    monkeypatch.setattr("data_cards.limits.PAIR_BYTES", 10**9)
+    command("pref-gen", "export", toy.write().root, "--out", "in.npz")
+    advice = command.notices
+    assert "past the limit of 4 GB" in command(*IMPORT, fails=True)
+    follow(advice, "--max-gb", *IMPORT)
+    assert len(open_dataset(tmp_path / "set").pairs()) == 6
+
+
+CLOCK = 1.7e18 + 5e7 * np.arange(10)
+
+
+@pytest.mark.parametrize(
+    ("column", "lost"),
+    [
+        (CLOCK, True),
+        (CLOCK / 1e9, True),
+        (CLOCK + 864e11 * np.arange(6)[:, None], True),
+        (1e-60 * np.arange(10), True),
+        (CLOCK - CLOCK[0], False),
+        (1.7e18, False),
+        (0.02 + 1e-17 * np.arange(10), False),
+        (np.where(np.arange(10) == 3, 1e20, np.arange(10) / 7), False),
+    ],
+)
+def test_changes_that_float32_loses_draw_a_warning(bring, toy, capsys, column, lost):
+    arrays = pair_arrays()
+    arrays["obs_1"][..., 1] = column
+    bring(arrays)
+    assert ("column 1 of obs_1" in capsys.readouterr().err) == lost
+    rows = zip(toy.episodes(6, steps=10), arrays["obs_1"], strict=True)
+    toy.write({"train": [toy.change(e, observations=o) for e, o in rows]}, [], tasks={"reach": "reach"})
+    assert ("column 1 of the observations of reach" in capsys.readouterr().err) == lost

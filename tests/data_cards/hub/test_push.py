@@ -1,5 +1,8 @@
 import json
+import shlex
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -196,3 +199,55 @@ def test_a_mistyped_folder_is_not_looked_for_on_the_hub(tmp_path, monkeypatch):
         assert parse_hub_id(text) is None
     assert parse_hub_id("alice/toy.v2") == ("alice/toy.v2", None)
     assert parse_hub_id("sets/typo@refs/pr/1") == ("sets/typo", "refs/pr/1")
+
+
+def test_no_writer_changes_a_dataset_during_its_push(hub, toy):
+    root, outcomes = toy.write().root, []
+
+    def overwrite():
+        try:
+            outcomes.append(toy.write(seed=1, overwrite=True))
+        except PrefkitError as error:
+            outcomes.append(str(error))
+
+    hub.before_commit = overwrite
+    push_dataset(root, NAME)
+    assert "Another prefkit command" in str(outcomes[0]) and validate(NAME) == []
+
+
+def test_yaml_typed_on_the_hub_is_kept_as_typed_or_named(hub, toy, capsys):
+    push_dataset(root := toy.write().root, NAME)
+    repo, typed = hub.repo(NAME), b"# Ours.\nversion: 1.10\n"
+    repo.commit(repo.files | {"README.md": repo.files["README.md"].replace(b"tags:\n", typed + b"tags:\n- hub\n")})
+    push_dataset(root, NAME)
+    assert typed in repo.files["README.md"] and "edits to its YAML ('tags')" in capsys.readouterr().err
+
+
+def test_a_full_disk_is_named_in_a_push_and_a_download(hub, toy, full_disk):
+    push_dataset(root := toy.write().root, NAME)
+    for attempt in (lambda: open_dataset(NAME), lambda: push_dataset(root, NAME)):
+        with pytest.raises(PrefkitError, match="Free some space"), full_disk():
+            attempt()
+    open_dataset(NAME)
+    (root / "README.md").unlink()
+    with pytest.raises(PrefkitError, match="Cannot write"), full_disk():
+        push_dataset(root, "alice/other")
+
+
+def test_the_advice_about_the_hub_works(hub, toy, follow, capsys):
+    def hf(message):
+        words = shlex.split(message.partition(": hf ")[2])
+        subprocess.run([Path(sys.executable).with_name("hf"), *words], check=True, capture_output=True)
+
+    push_dataset(root := toy.write(name="my toy").root, NAME, public=True)
+    follow(capsys.readouterr().err)
+    assert open_dataset(root).manifest.license == "cc-by-4.0"
+    cached = open_dataset(NAME).root
+    (cached / "pairs/train-00000.parquet").write_bytes(b"PAR1")
+    hf(validate(cached)[0])
+    assert validate(cached) == []
+    with pytest.raises(PrefkitError) as refusal:
+        add_labels(cached, "bob")
+    hf(str(refusal.value))
+    add_labels(Path("data/toy"), "bob")
+    assert validate("data/toy") == []
