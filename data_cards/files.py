@@ -72,8 +72,7 @@ def staged(path: Path, content: bytes) -> Iterator[None]:
                 yield
                 partial.replace(path)
             except BaseException:
-                if partial.is_file():
-                    partial.unlink()
+                partial.unlink(missing_ok=True)
                 raise
 
 
