@@ -25,6 +25,11 @@ def merged(name: str, kept: report.Report, new: report.Report) -> dict[str, Any]
     planned = {trial.command: trial for trial in trials}
     if strange := [run["command"] for run in [*kept["runs"], *new["runs"]] if run["command"] not in planned]:
         raise ValueError(f"`{strange[0]}` is not a run of the full table {name}.")
+    today = report.defaults(trials)
+    for source in (kept, new):
+        for owner, values in source["defaults"].items() if source["runs"] else ():
+            for field in [field for field, value in values.items() if today.get(owner, {}).get(field) != value]:
+                raise ValueError(f"The default of {field} ({owner}) has changed. Make the whole table {name} again.")
     made = {run["command"] for run in new["runs"]}
     unfinished = {trial.entry.row for command, trial in planned.items() if command not in made}
     added = {run["command"]: run for run in new["runs"] if run["row"] not in unfinished}

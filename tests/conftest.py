@@ -70,6 +70,21 @@ def metaworld_copy(metaworld_data, tmp_path):
     return Path(shutil.copytree(metaworld_data.root, tmp_path / "data" / "metaworld"))
 
 
+@pytest.fixture(scope="session")
+def manual():
+    """Every ``sh`` and ``python`` block of the README and the manual, by page."""
+    root = Path(__file__).resolve().parent.parent
+    pages, block = [root / "README.md", *sorted(root.glob("docs/*.md"))], r"(?ms)^```(sh|python)\n(.*?)^```"
+    return {page.stem: re.findall(block, page.read_text()) for page in pages}
+
+
+@pytest.fixture(scope="session")
+def manual_commands(manual):
+    """A function from a pattern to the words of each command in the manual that has it."""
+    lines = [line for page in manual.values() for kind, block in page if kind == "sh" for line in block.splitlines()]
+    return lambda pattern: [shlex.split(line, comments=True) for line in lines if re.match(f"pref-.*{pattern}", line)]
+
+
 @pytest.fixture
 def cli(tmp_path):
     """Runs an installed command in ``tmp_path``. With ``fails=True`` it must end in a message, not a traceback."""

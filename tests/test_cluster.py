@@ -107,3 +107,12 @@ def test_a_cluster_that_is_not_there_is_named_before_anything_is_written(tmp_pat
     assert not (tmp_path / "data").exists()
     with pytest.raises(PrefkitError, match="Add --executor ray"):
         choose_pool("local", closed, None)
+
+
+def test_the_manuals_commands_run(cluster, manual_commands, command, tmp_path):
+    sizes = "--episodes 2 --eval-episodes 2 --pairs 1 --eval-pairs 1 --episode-length 4 --segment-length 4"
+    small = {"pref-gen": sizes.split(), "pref-train": ["--quick", "--row", "Homogeneous dense"]}
+    for words in manual_commands("--executor"):
+        command(*(word.replace("HEAD:6379", cluster.address) for word in words), *small[words[0]])
+    assert open_dataset(tmp_path / "data/metaworld").tasks("test_heldout") == ["push"]
+    assert "| Homogeneous dense: drawer-open |" in (tmp_path / "runs/reproduce/quick/ppl.md").read_text()

@@ -3,10 +3,12 @@
 import re
 import runpy
 import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import httpx2
 import numpy as np
 import pytest
 
@@ -28,9 +30,11 @@ SMALL = {
     r"pref-train pebble": f"{ONLINE} --sac-steps 2",
     r"pref-train (ppl|piql)": POLICY,
     r"pref-train eval": "--episodes 1",
+    r"pref-train reproduce .*--loss": "--quick --workers 1 --row hinge",
+    r"pref-train reproduce": "--quick --workers 1 --row RFP",
 }
-ONLY_PARSED = r"\S+ (label|doctor|push|reproduce|maniskill .*--seed)|.* (user/|--executor|--video)"
-"""These need a person, a Hub, a cluster or minutes, and have tests of their own."""
+ELSEWHERE = r".* (user/|--executor)"
+"""These run beside the tests of the Hub and of the cluster."""
 
 
 def test_the_tables_are_those_of_the_result_files():
@@ -62,24 +66,39 @@ def bring_files(folder):
     (folder / "labels.csv").write_text(f"pair_id,choice\n{pair.pair_id},a\n")
 
 
-def test_commands_and_python_run_at_small_sizes(command, tmp_path, monkeypatch):
+def open_and_stop(words, folder):
+    command = [Path(sys.executable).with_name(words[0]), *words[1:], "--port", "0"]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as page:
+        try:
+            assert httpx2.get(f"{page.stdout.readline().strip()}api/state", trust_env=False).json()["question"]
+        finally:
+            page.send_signal(signal.SIGINT)
+        page.communicate()
+    assert page.returncode == 0
+
+
+def test_commands_and_python_run_at_small_sizes(manual, command, tmp_path, monkeypatch):
     monkeypatch.setattr("builtins.input", lambda prompt: "")
-    for page in sorted(PAGES, key=lambda page: [*FIRST, page.stem].index(page.stem)):
-        for language, block in re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
+    for page in sorted(manual, key=lambda page: [*FIRST, page].index(page)):
+        for language, block in manual[page]:
             if language == "python" and (named := re.match(r"# (\w+\.py)", block)):
                 (tmp_path / named[1]).write_text(block)
             elif language == "python" and "gym.make" in block:  # SAPIEN chooses its driver once in a process.
                 subprocess.run([sys.executable, "-c", block], check=True)
             elif language == "python":
-                exec(compile(block, page.name, "exec"), {})
+                exec(compile(block, page, "exec"), {})
             for line in re.findall(r"^pref-.*", block, re.MULTILINE) if language == "sh" else ():
                 small = next((flags for start, flags in SMALL.items() if re.match(start, line)), "")
-                added = ["--help"] if re.match(ONLY_PARSED, line) else small.split()
-                command(*shlex.split(line, comments=True), *added)
-        if page.stem == "README":
+                if line.startswith("pref-gen label"):
+                    open_and_stop(shlex.split(line, comments=True), tmp_path)
+                elif not re.match(ELSEWHERE, line):
+                    command(*shlex.split(line, comments=True), *small.split())
+        if page == "README":
             bring_files(tmp_path)
     made = {folder.name: open_dataset(folder) for folder in (tmp_path / "data").iterdir()}
     assert set(made) == {"metaworld", "maniskill", "door", "learned", "walker", "wipe"}
     assert not [problem for dataset in made.values() for problem in validate(dataset)]
     assert {"gentle", "crowd", "second"} < set(made["metaworld"].label_sets)
     assert (tmp_path / "runs/custom/metrics.json").exists()
+    assert (tmp_path / "runs/ppl/video.mp4").exists()
+    assert "| hinge:loss |" in (tmp_path / "runs/reproduce/quick/recouple-3.md").read_text()

@@ -6,12 +6,26 @@ import runpy
 from pathlib import Path
 
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from trainer.reproduction.report import cells
 from trainer.reproduction.run import TABLES
+from trainer.rewards.settings import PIXEL_DEFAULTS
 
 BENCHMARKS = Path(__file__).resolve().parent.parent / "benchmarks"
 merged = runpy.run_path(str(BENCHMARKS / "record.py"))["merged"]
+FIXTURE = BENCHMARKS.parent / "tests/fixtures/format-1/dataset"
+POLICY = "--cloning-steps 8 --eval-episodes 0"
+LOSSES = {
+    "bt": [0.12762],
+    "rfp": [0.40559],
+    "recouple": [0.53034],
+    "recouple --variant ec": [0.44499],
+    f"sft {POLICY}": [0.81022, 0.1562],
+    f"cpl {POLICY}": [0.81022, 0.69819],
+    f"ppl {POLICY}": [0.81022, 0.69803],
+    f"piql --reward-steps 8 {POLICY}": [0.81022, 0.53727, 0.36299],
+}
 
 
 def recorded(name):
@@ -23,6 +37,23 @@ def test_recorded_runs_are_those_that_the_table_asks_for_today(name):
     whole = recorded(name)
     assert merged(name, whole | {"runs": []}, whole) == whole
     assert all(run["hardware"] for run in whole["runs"])
+
+
+def test_a_changed_default_outdates_a_table(monkeypatch):
+    whole = recorded("recouple-1")
+    monkeypatch.setitem(PIXEL_DEFAULTS, "steps", 401)
+    with pytest.raises(ValueError, match="default of steps"):
+        merged("recouple-1", whole | {"runs": []}, whole)
+
+
+@pytest.mark.parametrize("words", LOSSES)
+def test_training_is_what_it_was_when_the_tables_were_recorded(words, command, monkeypatch):
+    """A change to a constant, a loss or a choice made from the data shows here. Then make the tables again."""
+    monkeypatch.setattr("trainer.networks.has_fast_bfloat16", lambda device: False)
+    command("pref-train", *words.split(), "--data", FIXTURE, "--steps", 8, "--device", "cpu", "--out", "run")
+    events = EventAccumulator("run").Reload()
+    losses = [events.Scalars(tag)[-1].value for tag in events.Tags()["scalars"]]
+    assert losses == pytest.approx(LOSSES[words], rel=2e-3)
 
 
 def test_parts_in_any_order_make_the_whole_table():

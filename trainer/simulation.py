@@ -84,6 +84,13 @@ class Cluster:
         return generate_metaworld(MetaWorldSettings(**settings), folder, **self._where)
 
 
+def default_settings(simulator: str) -> dict[str, Any]:
+    from datagen.maniskill.settings import ManiSkillSettings
+    from datagen.metaworld.settings import MetaWorldSettings
+
+    return (ManiSkillSettings if simulator == "maniskill" else MetaWorldSettings)().model_dump(mode="json")
+
+
 def job(name: str, function: Callable[..., Any], arguments: tuple[Any, ...], gpus: int) -> "Job[Any]":
     from datagen.jobs import Job
 

@@ -1,10 +1,11 @@
 """One phase on a device, beside the same phase on the CPU."""
 
 import copy
+import io
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -70,7 +71,7 @@ def _check_phase(on_cpu: Phase, phase: Phase, reference: nn.Module, model: nn.Mo
     # The real loop, with its own batches, and a checkpoint that must come back.
     model.load_state_dict(first)
     row["loss_before"] = _loss_and_gradient(phase.module.eval(), phase.loss, uploaded)[0].item()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, redirect_stderr(io.StringIO()):
         loop = Loop(Path(folder), model, 0, device)
         loop.fit(phase, repeat=0)
         loop.save()

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 import mujoco
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 
 from data_cards.format1 import STALE_RESET_TASKS
@@ -40,6 +41,8 @@ class MetaWorldEnv(gymnasium.Env[Floats, Floats]):
         (self.task,) = known_tasks([task], INSTRUCTIONS)
         self.horizon = horizon
         self.disturbance = disturbance
+        arguments = {"task": self.task, "horizon": horizon, "disturbance": disturbance}
+        self.spec = EnvSpec(f"prefkit/{self.task}", "datagen:MetaWorldEnv", kwargs=arguments)
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (len(OBSERVATION_FIELDS),), np.float64)
         self.action_space = gymnasium.spaces.Box(-1, 1, (len(ACTION_FIELDS),), np.float32)
         self.sim: Any = ALL_V3_ENVIRONMENTS[f"{self.task}-v3"]()

@@ -61,6 +61,8 @@ def test_pebble_trains_on_learned_rewards_alone_and_saves_sacs_policy(tmp_path, 
     observations = standardized * weights["standardize.scale"] + weights["standardize.mean"]
     with torch.no_grad():
         np.testing.assert_allclose(policy(observations), sac.predict(standardized, deterministic=True)[0], atol=1e-5)
+    spread = np.std([sac.predict(standardized)[0] for _ in range(200)], axis=0).mean()
+    assert policy.gaussian(observations[0])[1] == pytest.approx(spread, rel=0.1)
 
 
 @pytest.mark.parametrize(

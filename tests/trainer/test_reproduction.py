@@ -1,13 +1,20 @@
 import json
 import shlex
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import trainer
 from data_cards import PrefkitError, open_dataset
 from trainer import loop
+from trainer.networks import MLP
+from trainer.policies.cloning import cloning_phase
+from trainer.policies.experience import Experience
 from trainer.reproduction.report import markdown_table
 from trainer.reproduction.run import TABLES, _chosen_rows
 from trainer.sharing import sharing
@@ -56,6 +63,33 @@ def test_a_table_with_a_users_loss_resumes_and_its_commands_give_its_figures(com
     assert "| BT |" in page
     assert "| my" not in page, "the runs of the old loss passed for the new one's"
     assert {path: path.stat().st_mtime_ns for path in written} == written
+
+
+def test_an_edit_to_prefkit_makes_its_tables_again(tmp_path):
+    for package in ("annotators", "data_cards", "datagen", "trainer"):
+        shutil.copytree(Path(trainer.__file__).parents[1] / package, tmp_path / package)
+    script = "import trainer; trainer.reproduce('recouple-3', quick=True, rows='BT-Multi', workers=1)"
+    root = tmp_path / "runs/reproduce/quick"
+
+    def runs_after(file, addition):
+        with (tmp_path / file).open("a") as source:
+            source.write(addition)
+        subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+        return {weights(folder) for folder in root.glob("runs/*")}
+
+    assert len(runs_after("trainer/rewards/model.py", "")) == 1
+    assert len(runs_after("trainer/rewards/model.py", "_STEP_SCALE = 1 / 4\n")) == 2
+    assert [folder.name for folder in root.glob("data/*")] == ["transfer"]
+    assert len(runs_after("datagen/metaworld/env.py", "_HAND_SPREAD = _HAND_SPREAD / 2\n")) == 3
+    assert sorted(folder.name for folder in root.glob("data/*")) == ["transfer", "transfer.stale-1"]
+
+
+def test_clones_of_two_architectures_are_not_shared(metaworld_data):
+    experience = Experience(metaworld_data.episodes(), torch.device("cpu"))
+    identities = {
+        cloning_phase("", MLP(39, hidden, 4), experience, 5).identity for hidden in ([8, 8], [8, 8], [8, 8, 8])
+    }
+    assert len(identities) == 2
 
 
 def test_dense_and_sparse_cells_share_episodes_and_a_users_score_joins_them(tmp_path, monkeypatch):

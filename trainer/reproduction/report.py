@@ -11,9 +11,12 @@ from data_cards.files import write_atomically
 from data_cards.manifest import MANIFEST
 from data_cards.reader import open_dataset
 from data_cards.summary import summarize
+from trainer import simulation
+from trainer.policies.settings import ONLINE_DEFAULTS
 from trainer.reproduction.plans import Table
 from trainer.reproduction.plots import plot_report
 from trainer.reproduction.trials import HARDWARE, Trial
+from trainer.rewards.settings import PIXEL_DEFAULTS
 
 Report = Mapping[str, Any]
 
@@ -36,6 +39,7 @@ def write_report(root: Path, name: str, table: Table, trials: Sequence[Trial], c
         "command": command,
         "missing_runs": len(trials) - len(runs),
         "versions": {package: sorted(found) for package, found in versions.items()},
+        "defaults": defaults(trials),
         "datasets": [_dataset(folder) for folder in sorted(filter(None, folders)) if (folder / MANIFEST).exists()],
         "cells": cells(runs, table.paper),
         "runs": runs,
@@ -44,6 +48,15 @@ def write_report(root: Path, name: str, table: Table, trials: Sequence[Trial], c
     write_atomically(root / f"{name}.md", _page(report, table.note).encode())
     write_atomically(root / f"{name}.png", plot_report(report, table.axis))
     return report
+
+
+def defaults(trials: Sequence[Trial]) -> dict[str, dict[str, Any]]:
+    """What a command leaves unsaid: the defaults of each method and generator that ``trials`` use."""
+    found = {kind.method: kind().model_dump(mode="json") for kind in {type(trial.entry.settings) for trial in trials}}
+    found |= {
+        name: simulation.default_settings(name) for name in {t.entry.data.simulator for t in trials if t.entry.data}
+    }
+    return dict(sorted(found.items())) | {"with pixels": PIXEL_DEFAULTS, "online": ONLINE_DEFAULTS}
 
 
 def cells(runs: Sequence[Report], paper: Mapping[str, Mapping[str, float]]) -> list[dict[str, Any]]:

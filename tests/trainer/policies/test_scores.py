@@ -56,13 +56,16 @@ def tabular_mdp(seed, discount, alpha, states=3, actions=2):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_policy_deviation_theorem_holds_with_minus_kl(seed):
+def test_the_policy_deviation_theorem_holds_with_the_kl_term_of_ppl_score(seed):
     discount, alpha = 0.9, 0.7
     moves, best, behavior, negative_regret = tabular_mdp(seed, discount, alpha)
+    # Each state and action is the second step of a segment, where a look-ahead of 1 gives it its full weight.
+    log_pi, log_b = (torch.tensor(np.log(policy))[..., None].expand(-1, -1, 2) for policy in (best, behavior))
+    term = (scores.ppl_score(log_pi, log_b, lookahead=1) - scores.cpl_score(log_pi, log_b))[..., 1].numpy()
     chain = np.einsum("sa,sat->st", behavior, moves)
-    kl = discount * moves @ np.linalg.solve(np.eye(3) - discount * chain, stats.entropy(behavior, best, axis=1))
-    np.testing.assert_allclose(negative_regret, alpha * (np.log(best) - kl), atol=1e-12)
-    assert np.abs(negative_regret - alpha * (np.log(best) + kl)).min() > 0.1
+    deviation = discount * moves @ np.linalg.solve(np.eye(3) - discount * chain, (behavior * term).sum(1))
+    np.testing.assert_allclose(negative_regret, alpha * (np.log(best) + deviation), atol=1e-12)
+    assert np.abs(negative_regret - alpha * (np.log(best) - deviation)).min() > 0.1
 
 
 @pytest.mark.parametrize("seed", range(3))

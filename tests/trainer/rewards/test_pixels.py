@@ -1,8 +1,11 @@
 """Pixel reward models, on a small dataset from the real planner and renderer."""
 
+import itertools
 import json
 import shutil
+from functools import partial
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -11,7 +14,12 @@ from hypothesis import strategies as st
 
 import trainer
 from data_cards.errors import PrefkitError
+from data_cards.seeding import random_stream
 from data_cards.video import decode_video
+from datagen.maniskill.layouts import draw_layout
+from datagen.maniskill.solutions import plan_actions
+from datagen.maniskill.tasks import TASKS
+from trainer.evaluation import start_seeds, success
 from trainer.rewards import frames as frames_module
 from trainer.rewards.batches import random_directions
 from trainer.rewards.frames import Frames, framed_rows
@@ -142,9 +150,26 @@ def test_shuffling_a_single_reason_is_refused(maniskill_data, tmp_path):
         trainer.train(trainer.ReCouPLeSettings(data=maniskill_data.root, shuffle_reasons=True), tmp_path / "run")
 
 
-def test_ppl_on_planner_data_uses_pseudo_labels_and_is_scored_in_the_simulator(maniskill_data, tmp_path, capsys):
-    sizes = {"steps": 2, "cloning_steps": 2, "eval_episodes": 1, "eval_cloning": False}
+def test_ppl_on_planner_data_uses_pseudo_labels(maniskill_data, tmp_path, capsys):
+    sizes = {"steps": 2, "cloning_steps": 2, "eval_episodes": 0}
     run = trainer.train(trainer.PPLSettings(data=maniskill_data.root, tasks="pick", **sizes), tmp_path / "run")
     assert "has no log-probs" in capsys.readouterr().err
     assert run.config["settings"]["policy_labels"] == "deterministic"
-    assert run.metrics["success"] == {"pick": 0}
+
+
+def test_the_simulator_scores_a_plan_for_the_larger_cube_and_not_one_for_the_smaller(maniskill_data, tmp_path):
+    sizes = {"steps": 1, "cloning_steps": 1, "eval_episodes": 0}
+    run = trainer.train(trainer.SFTSettings(data=maniskill_data.root, tasks="pick", **sizes), tmp_path / "run")
+    policy = trainer.load_policy(run)
+    (seed,) = start_seeds(policy, "run", 0, 1)["pick"]
+    layout = draw_layout(TASKS["pick"], random_stream("evaluation", seed))
+    for size, expected in (("large", 1), ("small", 0)):
+        plan = plan_actions(TASKS["pick"], layout, layout.places[size]).tolist()
+        # Called with an observation, this gives the plan's next action, and then its last for good.
+        policy.actors["pick"] = partial(next, itertools.chain(plan, itertools.repeat(plan[-1])))
+        assert success(policy, 1, 0)["success"] == {"pick": expected}
+
+
+def test_a_pixel_model_cannot_wrap_an_environment(run):
+    with pytest.raises(PrefkitError, match="Train one with --inputs state,actions"):
+        trainer.LearnedReward(gymnasium.make("Pendulum-v1"), run, "pick")

@@ -123,6 +123,17 @@ def test_the_wrapped_environment_keeps_gymnasiums_contract(run):
     )
 
 
+@pytest.mark.parametrize("loaded", [False, True])
+def test_the_wrapped_environment_is_made_again_from_its_spec(run, loaded):
+    env = trainer.LearnedReward(MetaWorldEnv("push", horizon=2), trainer.load_reward(run) if loaded else run, "push")
+    again = gymnasium.make(env.spec if loaded else type(env.spec).from_json(env.spec.to_json()))
+    ours, theirs = (
+        [each.reset(seed=3), *(each.step(np.ones(4, "f"))[1:4] for _ in range(2))][1:] for each in (env, again)
+    )
+    assert ours == theirs
+    assert ours[-1][2], "the horizon was lost"
+
+
 def test_other_observations_are_refused(run, metaworld_data):
     with pytest.raises(PrefkitError, match=r"observations \(T, 39\)"):
         trainer.LearnedReward(gymnasium.make("Pendulum-v1"), run.path, "push")

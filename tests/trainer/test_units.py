@@ -1,0 +1,145 @@
+"""Results do not depend on a column's units, its offset or one extreme value, and no spread is made up."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import trainer
+from trainer.networks import MLP
+from trainer.policies.model import Actor
+from trainer.scaling import unit_free_scaling
+from trainer.steps import segment_sums
+
+POLICY = {"steps": 150, "cloning_steps": 150, "hidden_size": 16, "learning_rate": 3e-3}
+REWARD = {"steps": 250, "batch_size": 32, "hidden_size": 32, "segment_samples": 0}
+LARGEST = float(np.finfo(np.float32).max)
+PROBES = np.random.default_rng(0).uniform(-1, 1, (200, 3))
+UNITS = [(90.0, 0.0), (0.01, 0.0), (np.array([1e4, 1e-4]), np.array([-3e5, 0.002]))]
+
+
+def policy_of(kind, data, **settings):
+    return trainer.load_policy(trainer.train(kind(data=data.root, **POLICY | settings), f"{data.root}-run"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "extra", "units"),
+    [
+        (trainer.CPLSettings, {}, UNITS),
+        (trainer.PPLSettings, {}, UNITS[2:]),
+        (trainer.PPLSettings, {"likelihood": "squared"}, UNITS[2:]),
+        (trainer.PPLSettings, {"policy_labels": "estimated"}, UNITS[2:]),
+        (trainer.SFTSettings, {}, UNITS[2:]),
+        (trainer.PIQLSettings, {"reward_steps": 50}, UNITS[2:]),
+    ],
+)
+def test_actions_in_other_units_give_the_same_policy_in_those_units(kind, extra, units, robot):
+    plain = policy_of(kind, robot.write(), **extra)(PROBES)
+    assert np.abs(plain - robot.best(PROBES)).mean() < 0.25
+    for number, (scale, offset) in enumerate(units):
+        policy = policy_of(kind, robot.write(f"scaled-{number}", scale=scale, offset=offset), **extra)
+        assert np.abs((policy(PROBES) - offset) / scale - plain).mean() < 0.01
+        np.testing.assert_allclose(policy.spec.column_stds[0], np.full(2, 0.2) * scale, rtol=1e-4)
+
+
+def spoil(column, value, split="train"):
+    def change(arrays, own_split, number):
+        if (own_split, number) == (split, 0):
+            arrays[column][(5, 0)[: arrays[column].ndim]] = value
+
+    return change
+
+
+def rescale(arrays, split, number):
+    arrays["observations"] = arrays["observations"] * [1e-6, 1e20, 1] + [1e-4, 0, 1e3]
+
+
+def add_clock(arrays, split, number):
+    arrays["observations"][:, 2] = 1.7e18
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        rescale,
+        add_clock,
+        spoil("observations", 1e20, "validation"),
+        spoil("observations", LARGEST, "validation"),
+        spoil("observations", 1e20),
+        spoil("actions", -LARGEST),
+    ],
+    ids=["units", "clock", "1e20 in validation", "largest in validation", "1e20 in train", "largest action"],
+)
+def test_a_reward_model_keeps_its_accuracy(change, robot, tmp_path):
+    data = robot.write(change=change)
+    run = trainer.train(trainer.BTSettings(data=data.root, **REWARD), tmp_path / "run")
+    spoiled = data.episodes("validation")[0].episode_id
+    pairs = [pair for pair in data.pairs("validation") if spoiled not in (pair.episode_a, pair.episode_b)]
+    logits = trainer.load_reward(run).logits(data, pairs, split="validation")
+    assert np.mean((logits > 0) == [pair.label for pair in pairs]) > 0.85
+    assert run.metrics["accuracy"]["validation"]["follow"] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("kind", "extra", "column"),
+    [
+        (trainer.CPLSettings, {}, "observations"),
+        (trainer.CPLSettings, {}, "actions"),
+        (trainer.PPLSettings, {}, "log_probs"),
+        (trainer.PPLSettings, {}, "policy_stds"),
+        (trainer.PIQLSettings, {"reward": "true"}, "rewards"),
+    ],
+)
+def test_one_extreme_value_barely_moves_a_policy(kind, extra, column, robot):
+    plain, spoiled = (
+        policy_of(kind, robot.write(name, change=change), **extra)(PROBES)
+        for name, change in (("plain", None), ("spoiled", spoil(column, LARGEST)))
+    )
+    assert np.abs(spoiled - plain).mean() < 0.04
+
+
+def test_stray_values_are_named(robot, capsys):
+    policy_of(trainer.SFTSettings, robot.write(change=spoil("actions", 1e9)), steps=1, cloning_steps=1)
+    assert "are clipped: 1 in action_0." in capsys.readouterr().err
+
+
+def test_an_action_that_never_varied_is_given_as_it_was(robot):
+    def close_gripper(arrays, split, number):
+        arrays["actions"][:, 1] = 40
+
+    data = robot.write(change=close_gripper, without=["policy_means", "policy_stds", "log_probs"])
+    assert (policy_of(trainer.CPLSettings, data)(PROBES)[:, 1] == 40).all()
+
+
+@pytest.mark.parametrize("without", [["policy_stds"], ["policy_stds", "log_probs"]])
+def test_a_standard_deviation_that_was_not_stored_is_measured(without, robot):
+    policy = policy_of(trainer.PPLSettings, robot.write(std=1.0, without=without), steps=1)
+    assert policy.gaussian(PROBES[0])[1] == pytest.approx(1, rel=0.07)
+
+
+def test_a_policy_runs_every_hidden_layer():
+    torch.manual_seed(0)
+    network = MLP(3, [5, 5, 5], 2)
+    actor = Actor({name: value.numpy() for name, value in network.state_dict().items()})
+    np.testing.assert_allclose(actor(PROBES), network(torch.tensor(PROBES).float()).detach(), atol=1e-6)
+
+
+@given(st.integers(0, 999), st.integers(30, 3000), st.integers(-20, 20))
+def test_scaling_is_the_mean_and_spread_of_all_but_a_stray_value(seed, rows, power):
+    rng = np.random.default_rng(seed)
+    flag = np.arange(rows) < 2
+    columns = (np.c_[rng.normal(3, 1, rows), rng.uniform(size=rows), flag] * 10.0**power).astype(np.float32)
+    expected = columns.mean(0, dtype=float), columns.std(0, dtype=float)
+    for given_columns in (columns, np.r_[columns, np.full((1, 3), LARGEST, np.float32)]):
+        np.testing.assert_allclose(unit_free_scaling(given_columns), expected, rtol=1e-5)
+
+
+@given(st.integers(0, 999))
+def test_each_segment_is_summed_on_its_own(seed):
+    rng = np.random.default_rng(seed)
+    values, lengths = rng.normal(size=50), rng.integers(1, 20, 9)
+    values[rng.integers(50)] = 1e30
+    starts = rng.integers(0, 51 - lengths[:, None], (9, 2))
+    expected = [[values[start:][:length].sum() for start in both] for both, length in zip(starts, lengths, strict=True)]
+    np.testing.assert_allclose(segment_sums(*map(torch.tensor, (values, starts, lengths))), expected)
