@@ -47,7 +47,7 @@ gpu-check:
 
 # For a GPU machine that has no network: the small packages that its image may lack.
 gpu-wheels:
-	$(PYTHON) -m pip install --quiet --upgrade --target .gpu-wheels --constraint constraints.txt --only-binary :all: \
+	$(PYTHON) -m pip install --quiet --upgrade --target .gpu-wheels/$(GPU_PYTHON) --constraint constraints.txt --only-binary :all: \
 		--python-version $(GPU_PYTHON) --platform manylinux2014_x86_64 pydantic lazy_loader $(WHEELS)
 
 lint: install

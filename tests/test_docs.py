@@ -12,7 +12,7 @@ import httpx2
 import numpy as np
 import pytest
 
-from data_cards import open_dataset, validate
+from data_cards import limits, open_dataset, validate
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -44,6 +44,12 @@ def test_the_tables_are_those_of_the_result_files():
     files = [path.stem for path in ROOT.glob("benchmarks/results/*.json")]
     assert sorted(marked) == sorted([*files, *tables["SUMMARIES"]])
     assert list(map(tables["refreshed"], pages)) == pages, "run: python benchmarks/tables.py"
+
+
+def test_every_limit_is_stated():
+    page = (ROOT / "docs/limits.md").read_text()
+    stated = {float(number.replace(",", "")) for number in re.findall(r"(?<= )\d[\d,]*(?:\.\d+|e-\d+)?(?=[ ,])", page)}
+    assert stated == {value for name, value in vars(limits).items() if name.isupper()}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

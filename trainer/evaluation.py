@@ -15,6 +15,7 @@ from data_cards.seeding import derive_seed
 from data_cards.settings import check_range
 from trainer import simulation
 from trainer.policies.model import Policy, load_policy
+from trainer.rewards.plan import require_decided
 from trainer.runs import open_run, own_dataset
 
 _Z = 1.959964
@@ -47,7 +48,7 @@ def evaluate_reward(
     run: str | os.PathLike[str], *, data: Dataset | str | os.PathLike[str] | None = None, eval_labels: str | None = None
 ) -> dict[str, Any]:
     """Accuracy on every split and task of ``data``; by default, on those of the run's own metrics."""
-    from trainer.rewards.accuracy import accuracy, require_decided, unscored_tasks
+    from trainer.rewards.accuracy import accuracy, unscored_tasks
     from trainer.rewards.model import load_reward
 
     finished = open_run(run, "reward")

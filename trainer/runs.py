@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from data_cards.console import notice
 from data_cards.documents import read_json
@@ -20,7 +20,7 @@ from data_cards.manifest import package_versions
 from data_cards.plugins import code_digest
 from data_cards.reader import Dataset, open_dataset
 from data_cards.settings import flag
-from trainer.settings import RunSettings
+from trainer.settings import AnySettings, RunSettings
 from trainer.sources import has_known_units, lasting_name
 
 RUN_FORMAT_VERSION = 1
@@ -29,7 +29,6 @@ CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.json"
 CHECKPOINT, CURVES, PROGRESS = "checkpoint.safetensors", "curves.png", "success.png"
 
 Kind = Literal["reward", "policy"]
-AnySettings = TypeVar("AnySettings", bound=RunSettings)
 _KIND_NAMES = {"reward": "reward model", "policy": "policy"}
 
 
@@ -99,7 +98,7 @@ def check_current(run: Run, settings: RunSettings) -> None:
     """Refuse to pass a finished run off as that of data, a reward or a plug-in that has changed since."""
     if settings.data:
         own_dataset(run)
-    digests = {}
+    digests: dict[str, str] = {}
     with suppress(PrefkitError, OSError):  # What is gone has not been replaced.
         digests |= _plugin_digests(settings)
         if "reward" in run.config["files"]:

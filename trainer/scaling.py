@@ -27,21 +27,20 @@ def input_limit(unit_free: bool) -> float:
 def usual_range(column: Floats) -> tuple[float, float]:
     """The range outside which a value is a stray one: ten times as far from the median as all but a thousandth are.
 
-    Values at the median are not counted, so a flag that is rarely set has no strays.
+    Values at the median are not counted, so a flag that is set twice or more has no strays.
     """
     median = float(np.quantile(column, 0.5, method="lower"))
     distances = np.abs(column[column != median].astype(np.float64) - median)
-    if not len(distances):
+    if (rank := len(distances) - 1 - max(len(distances) // _TAIL, 1)) < 0:
         return median, median
-    rank = max(len(distances) - 1 - max(len(distances) // _TAIL, 1), 0)
     reach = _FAR * float(np.partition(distances, rank)[rank])
     return median - reach, median + reach
 
 
-def without_strays(column: Floats) -> Floats:
-    """(N,), with each stray value moved to the nearest of the others."""
-    usual = _usual(column)
-    return column.clip(usual.min(), usual.max())
+def without_strays(columns: Floats) -> Floats:
+    """(N,) or (N, D), with each stray value moved to the nearest of the others in its column."""
+    lows, highs = np.array([(c.min(), c.max()) for c in map(_usual, columns.reshape(len(columns), -1).T)]).T
+    return columns.clip(lows.astype(columns.dtype), highs.astype(columns.dtype))
 
 
 def unit_free_scaling(columns: Floats) -> tuple[Floats, Floats]:

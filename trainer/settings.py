@@ -1,7 +1,7 @@
 """What every training run is told."""
 
 import os
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, TypeVar
 
 from pydantic import Field
 
@@ -43,3 +43,6 @@ class RunSettings(Settings):
     def unused_fields(self) -> set[str]:
         """Fields that play no part in this run, and so are not stored with it."""
         return set()
+
+
+AnySettings = TypeVar("AnySettings", bound=RunSettings)

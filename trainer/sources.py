@@ -2,13 +2,27 @@
 
 import shlex
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic
 
 from data_cards.console import notice
 from data_cards.errors import PrefkitError
 from data_cards.names import known_tasks, label_config
 from data_cards.reader import Dataset
 from data_cards.records import Pair
+from trainer.settings import AnySettings
+
+
+@dataclass(frozen=True)
+class Plan(Generic[AnySettings]):
+    """What a run will train on. Making one loads no torch, so most mistakes are refused at once."""
+
+    dataset: Dataset
+    settings: AnySettings
+    """With every choice that depends on the dataset made."""
+    pairs: list[Pair]
+    warnings: list[str]
 
 
 def lasting_name(source: str) -> str:

@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path[1:1] = [str(ROOT), str(ROOT / ".gpu-wheels")]
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+sys.path[1:1] = [str(ROOT), str(ROOT / ".gpu-wheels" / PYTHON)]
 try:
     import torch
     from measures import TOLERANCES, check_method
@@ -27,7 +28,7 @@ try:
 except ModuleNotFoundError as error:
     sys.exit(
         f"error: this Python has no {error.name}. Install it; or where there is a network, run "
-        f"`make gpu-wheels GPU_PYTHON={sys.version_info[0]}.{sys.version_info[1]}` and bring .gpu-wheels along. "
+        f"`make gpu-wheels GPU_PYTHON={PYTHON}` and bring .gpu-wheels along. "
         "That fetches pydantic and lazy_loader, and WHEELS=NAME adds others."
     )
 

@@ -104,7 +104,8 @@ def _label_sets(manifest: Manifest, audit: AuditReport) -> Table:
 
 def _source(info: LabelSetInfo) -> str:
     """Who judged, where the labels, the reasons and the rows of an earlier set may each be someone else's."""
-    settings, who = info.settings, f"{info.annotator} ({_ORIGINS[info.origin]})"
+    origin = "the author's own teacher" if info.origin == "teacher" and ":" in info.annotator else _ORIGINS[info.origin]
+    settings, who = info.settings, f"{info.annotator} ({origin})"
     if settings.get("reasons_only") and "teacher" not in settings:
         explainer = who if "journal" in settings else f"the rule {settings.get('reasons')}"
         who = f"labels from the set {settings.get('labels')}, reasons by {explainer}"

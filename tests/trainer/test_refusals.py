@@ -105,8 +105,8 @@ def test_a_finished_policy_does_not_pass_for_that_of_a_new_reward(robot, command
     words = ["pref-train", "piql", "--reward", "runs/bt", *POLICY, "--out", "runs/piql", "--resume"]
     command("pref-train", "bt", *REWARD)
     command(*words)
-    shutil.rmtree("runs/bt")
     command(*words)
+    shutil.rmtree("runs/bt")
     command("pref-train", "bt", *REWARD, "--seed", 1)
     assert "was trained anew" in command(*words, fails=True)
 
@@ -155,7 +155,7 @@ def test_the_ways_to_reasons(metaworld_copy, robot, command, follow):
 @pytest.mark.parametrize(
     ("words", "wrong", "flag"),
     [
-        (["bt", *REWARD], "--inputs pixels", "--inputs"),
+        (["bt", "--data", "data/toy", *REWARD], "--inputs pixels", "--inputs"),
         (["bt", *REWARD], "--device cuda:63", "--device"),
         (["bt", "--labels", "some", *REWARD], "--tasks one,two", "--tasks"),
         (["rfp", *REWARD], "--shuffle-reasons", "--random-reasons"),
@@ -211,7 +211,7 @@ def test_frames_too_small_for_a_pixel_model(robot, command, follow, tmp_path):
         (f"sft --steps {10**30}", "--steps has a limit"),
         (f"cpl --eval-episodes {10**12}", "--eval-episodes has a limit"),
         ("pebble --tasks reach --rounds 1000000 --queries 1000000", "--rounds times --round-episodes has a limit"),
-        ("cpl --batch-size 1000000", "past the limit of the .* Lower --batch-size"),
+        ("cpl --batch-size 1000000", "past the limit of .* Lower --batch-size"),
         ("bt --batch-size 1000000 --hidden-size 16000 --segment-samples 0", "past the limit .* Lower --batch-size"),
         (f"reproduce ppl --seeds {10**9}", "--seeds has a limit"),
     ],

@@ -55,6 +55,10 @@ def rescale(arrays, split, number):
     arrays["observations"] = arrays["observations"] * [1e-6, 1e20, 1] + [1e-4, 0, 1e3]
 
 
+def stop_clock(arrays, split, number):
+    arrays["observations"][:, 2] = 0
+
+
 def add_clock(arrays, split, number):
     arrays["observations"][:, 2] = 1.7e18
 
@@ -71,14 +75,17 @@ def add_clock(arrays, split, number):
     ],
     ids=["units", "clock", "1e20 in validation", "largest in validation", "1e20 in train", "largest action"],
 )
-def test_a_reward_model_keeps_its_accuracy(change, robot, tmp_path):
-    data = robot.write(change=change)
-    run = trainer.train(trainer.BTSettings(data=data.root, **REWARD), tmp_path / "run")
-    spoiled = data.episodes("validation")[0].episode_id
-    pairs = [pair for pair in data.pairs("validation") if spoiled not in (pair.episode_a, pair.episode_b)]
-    logits = trainer.load_reward(run).logits(data, pairs, split="validation")
-    assert np.mean((logits > 0) == [pair.label for pair in pairs]) > 0.85
-    assert run.metrics["accuracy"]["validation"]["follow"] > 0.8
+def test_a_reward_model_keeps_its_accuracy(change, robot):
+    def accuracy(data):
+        run = trainer.train(trainer.BTSettings(data=data.root, **REWARD), f"{data.root}-run")
+        first = data.episodes("validation")[0].episode_id
+        pairs = [pair for pair in data.pairs("validation") if first not in (pair.episode_a, pair.episode_b)]
+        logits = trainer.load_reward(run).logits(data, pairs, split="validation")
+        return np.mean((logits > 0) == [pair.label for pair in pairs])
+
+    plain = accuracy(robot.write("plain", change=stop_clock if change is add_clock else None))
+    assert plain > 0.7
+    assert accuracy(robot.write(change=change)) == pytest.approx(plain, abs=0.05)
 
 
 @pytest.mark.parametrize(

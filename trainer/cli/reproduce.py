@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 import trainer
+from data_cards import limits
 from data_cards.commands import Address, ExecutorFlag, JsonFlag, Workers
 from data_cards.console import notice, print_json
+from data_cards.settings import check_range
 from trainer.reproduction.plans import table_folder
 
 _TABLES = "recouple-1, recouple-2, recouple-3, ppl, ppl-online or confound."
@@ -29,6 +31,8 @@ def reproduce(
     json: JsonFlag = False,
 ) -> None:
     """Make a paper's table: generate the data it lacks, run every method and seed, and report. It resumes."""
+    if seeds is not None:  # Here too, since the tables take seconds to load.
+        check_range("--seeds", seeds, 1, limits.TABLE_SEEDS)
     report = trainer.reproduce(
         table,
         out,

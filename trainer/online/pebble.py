@@ -19,7 +19,6 @@ from data_cards.records import Floats, Pair
 from trainer import simulation
 from trainer.gpu import Batch
 from trainer.loop import Loop, Phase, save_tensors, seeded
-from trainer.memory import require_room
 from trainer.networks import SquashedMLP
 from trainer.online.rounds import Rounds, centre_on
 from trainer.policies.experience import Experience, Preferences
@@ -38,7 +37,6 @@ def train_pebble(settings: PebbleSettings, folder: Path, device: torch.device) -
     spec, env = rounds.spec(), simulation.recorded_env(rounds.classroom)
     observed, acted, hidden = len(spec.observation_fields), len(spec.action_fields), [settings.hidden_size] * 2
     round_length = settings.round_episodes * settings.episode_length
-    require_room(device, _ENSEMBLE + 6, settings.hidden_size, settings.batch_size)
     with claim_folder(folder, settings, "policy", spec.model_dump(), {}), seeded(settings.seed, device):
         actor = SquashedMLP(observed, hidden, acted)
         ensemble = nn.ModuleList(SquashedMLP(observed + acted, hidden, 1) for _ in range(_ENSEMBLE)).to(device)

@@ -9,7 +9,6 @@ from torch import nn
 from data_cards.records import Episode, Pair
 from trainer import simulation
 from trainer.loop import Loop, save_tensors, seeded
-from trainer.memory import require_room
 from trainer.networks import SquashedMLP
 from trainer.online.rounds import Rounds, centre_on
 from trainer.policies.contrastive import PolicyLabels, contrastive_phase
@@ -26,7 +25,6 @@ def train_online_ppl(settings: PPLSettings, folder: Path, device: torch.device) 
     given = settings.model_dump(include=settings.model_fields_set, exclude_none=True)
     settings = settings.model_copy(update=ONLINE_DEFAULTS | {"policy_labels": "true"} | given)
     spec = rounds.spec().with_stds([[settings.noise] * len(rounds.info.action_fields)])
-    require_room(device, 1, settings.hidden_size, 2 * settings.batch_size * settings.segment_length)
     with seeded(settings.seed, device):
         # A mean far outside the action range would clip every sample alike, and exploration would stop.
         actor = SquashedMLP(len(spec.observation_fields), [settings.hidden_size] * 2, len(spec.action_fields))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from trainer.networks import MLP
-from trainer.scaling import IGNORED, input_limit, unit_free_scaling
+from trainer.scaling import IGNORED, unit_free_scaling
 
 SMALLEST_STD = 0.01
 _SPREAD = 0.5
@@ -23,7 +23,6 @@ class ActionUnits:
 
     origin: Tensor
     unit: Tensor
-    limit: float = math.inf
 
     @classmethod
     def of(cls, actions: Tensor, *, unit_free: bool) -> Self:
@@ -32,15 +31,12 @@ class ActionUnits:
             return cls(torch.zeros_like(actions[0]), torch.ones_like(actions[0]))
         means, spreads = unit_free_scaling(actions.cpu().numpy())
         units = np.minimum(spreads.astype(np.float64) / _SPREAD, IGNORED)
-        return cls(actions.new_tensor(means), actions.new_tensor(units), _SPREAD * input_limit(unit_free))
+        return cls(actions.new_tensor(means), actions.new_tensor(units))
 
     @property
     def stored_unit(self) -> Tensor:
         """``unit``, with 0 for a column that never varied, and so is always given as it was."""
         return self.unit * (self.unit < IGNORED)
-
-    def learned(self, actions: Tensor) -> Tensor:
-        return ((actions - self.origin) / self.unit).clamp(-self.limit, self.limit)
 
     def learned_log_probs(self, log_probs: Tensor) -> Tensor:
         """A density changes with the units of what it is a density of."""

@@ -67,7 +67,7 @@ class PolicyLabels(nn.Module):
             raise PrefkitError(f"{error} --policy-labels estimated or deterministic need no log-probs.") from None
         if self._settings.likelihood == "gaussian":
             return log_probs
-        return scores.negative_squared_error(experience.samples, experience.units.learned(steps.column("policy_means")))
+        return scores.negative_squared_error(experience.samples, experience.learned(steps.column("policy_means")))
 
 
 def log_likelihood(settings: CPLSettings) -> Callable[[Tensor, Tensor, Tensor], Tensor]:

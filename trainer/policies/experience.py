@@ -24,12 +24,16 @@ class Experience:
         self.observations = self.steps.column("observations")
         samples = self.steps.column("actions", lambda e: e.actions if e.raw_actions is None else e.raw_actions)
         self.units = ActionUnits.of(samples, unit_free=unit_free)
-        self.actions = self.units.learned(self.steps.column("actions"))
-        self.samples = self.units.learned(samples)
+        self.actions = self.learned(self.steps.column("actions"))
+        self.samples = self.learned(samples)
         """The actions before clipping, where known. Likelihoods are of these, as the stored log-probs are."""
 
     def has(self, column: str) -> bool:
         return all(getattr(episode, column) is not None for episode in self.steps.episodes)
+
+    def learned(self, actions: Tensor) -> Tensor:
+        """Stored actions (N, A), in the units that are learned."""
+        return (self.tamed(actions) - self.units.origin) / self.units.unit
 
     def log_probs(self) -> Tensor:
         """(N,)"""
@@ -37,11 +41,11 @@ class Experience:
 
     def policy_stds(self) -> Tensor:
         """(A,) the behaviour policies' mean standard deviation."""
-        stds = torch.stack([self.tamed(column) for column in self.steps.column("policy_stds").T], dim=1)
+        stds = self.tamed(self.steps.column("policy_stds"))
         return torch.where(self.units.stored_unit > 0, stds.double().mean(0).float() / self.units.unit, SMALLEST_STD)
 
     def tamed(self, column: Tensor) -> Tensor:
-        """(N,) without stray values, which a simulator never stores."""
+        """Without stray values, which a simulator never stores."""
         return column.new_tensor(without_strays(column.cpu().numpy())) if self.unit_free else column
 
     def at(self, rows: Tensor) -> tuple[Tensor, Tensor]:

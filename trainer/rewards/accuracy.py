@@ -23,20 +23,6 @@ def unscored_tasks(model: RewardModel, dataset: Dataset, trained: Collection[str
     return tasks
 
 
-def require_decided(dataset: Dataset, labels: str, skip: Collection[str] = ()) -> None:
-    """Refuse labels against which there would be no accuracy at all."""
-
-    def decides(name: str) -> bool:
-        return any(p.label != 0.5 and p.task not in skip for s in dataset.splits for p in dataset.pairs(s, name))
-
-    if not decides(labels):
-        other = next(filter(decides, dataset.label_sets), None)
-        raise PrefkitError(
-            f"No pair of these tasks has a winner in the label set {labels!r}, so there is no accuracy to measure. "
-            + (f"Use --eval-labels {other}." if other else "Add a label set that has winners.")
-        )
-
-
 def accuracy(
     model: RewardModel, dataset: Dataset, labels: str, skip: Collection[str] = (), warnings: Sequence[str] = ()
 ) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Training pairs held as tensors, and batches drawn from them where they are."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,22 +13,9 @@ from trainer.rewards.frames import Frames, ResidentFrames, framed_rows
 from trainer.rewards.losses import RewardBatch, RewardLoss
 from trainer.rewards.model import Encoder
 from trainer.rewards.pixels import random_shifts
+from trainer.rewards.plan import is_explained
 from trainer.rewards.settings import RewardSettings
 from trainer.steps import Steps, every_row, sampled_rows
-
-
-def is_explained(pair: Pair) -> bool:
-    return bool(pair.reason) and pair.label != 0.5
-
-
-def shuffle_reasons(pairs: Sequence[Pair], seed: int) -> list[Pair]:
-    """The same pairs, with the reasons of each task dealt out again among the pairs that had one."""
-    shuffled = list(pairs)
-    for task in dict.fromkeys(pair.task for pair in pairs):
-        places = [index for index, pair in enumerate(pairs) if pair.task == task and is_explained(pair)]
-        for place, source in zip(places, random_stream(seed, task, "shuffle").permutation(places), strict=True):
-            shuffled[place] = replace(pairs[place], reason=pairs[source].reason, reason_key=pairs[source].reason_key)
-    return shuffled
 
 
 def random_directions(embeddings: Tensor, sentences: Sequence[str], seed: int) -> Tensor:

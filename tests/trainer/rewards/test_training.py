@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import check_env
 import trainer
 from data_cards import PrefkitError, open_dataset
 from datagen import MetaWorldEnv
-from trainer.rewards.batches import shuffle_reasons
+from trainer.rewards.plan import shuffle_reasons
 from trainer.sentences import _load, embed_sentences
 from trainer.steps import every_row, sampled_rows
 
