@@ -12,7 +12,8 @@ import trainer.cli
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = {"pref-gen": datagen.cli.COMMANDS, "pref-train": trainer.cli.COMMANDS}
-OTHER_PROGRAMS = re.compile(r"\b(pip|hf|ray|git|install) ")
+OTHER_FLAGS = {"--repo-type", "--revision", "--local-dir", "--local", "--head", "--force-reinstall"}
+"""Those of hf, git, ray and pip."""
 
 
 def flags_of(command):
@@ -32,9 +33,9 @@ def texts():
 
 def test_every_flag_and_command_that_is_named_exists():
     flags = {f"{program} {name}": flags_of(run) for program, known in PROGRAMS.items() for name, run in known.items()}
-    every, named = set().union(*flags.values()), set()
+    every, named = OTHER_FLAGS.union(*flags.values()), set()
     for file, text in texts():
-        if " " in text and not OTHER_PROGRAMS.search(text):
+        if " " in text:
             named |= (found := set(re.findall(r"(?<![\w-])--[a-z][a-z-]*[a-z]\b(?!-)", text)))
             assert found <= every, file
         for command, words in re.findall(r"(?:^|: |`)(pref-(?:gen|train) [a-z-]+)((?: [\w./,:-]+)*)", text):
