@@ -37,7 +37,7 @@ def callable_digest(function: Callable[..., Any]) -> str:
 
     Whatever may change as it runs, such as a counter, a list or a client, is left out.
     """
-    module = module_digest(callable_name(function).partition(":")[0])
+    module = module_digest(callable_name(function).partition(":")[0], runs_here=True)
     if module and loadable(function):
         return module
     return hashlib.sha256("\0".join([module, *_parts(function, set())]).encode()).hexdigest()[:16]

@@ -1,5 +1,6 @@
 """Asking a user's teacher, which may cost money, about each pair only once, however often the command is cut short."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -79,6 +80,7 @@ def journalled(
             journal = stack.enter_context(open_journal(root, path, run, _Answer, check_new))
         elif journal.answers:
             notice(f"Going on from the {len(journal.answers)} answers in {path}.")
+        ours = path.stat()
         try:
             yield JournalledTeacher(teacher, journal)
         except BaseException as error:
@@ -89,7 +91,9 @@ def journalled(
                     raise PrefkitError(f"{error}\n{saved}") from error.__cause__
                 notice(f"The teacher was stopped. {saved}")
             raise
-        if journal.answers:
+        if not (path.exists() and os.path.samestat(path.stat(), ours)):
+            notice(f"{root} was replaced meanwhile. The teacher's journal is in the folder that was moved aside.")
+        elif journal.answers:
             path.rename(unused_path(root, path.stem))
 
 

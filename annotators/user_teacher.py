@@ -20,7 +20,7 @@ class UserTeacher:
 
     def __init__(self, teacher: str | Callable[..., Any]) -> None:
         if isinstance(teacher, str):
-            self._judge, self.name, self.code = load_callable(teacher), teacher, code_digest(teacher)
+            self._judge, self.name, self.code = load_callable(teacher), teacher, code_digest(teacher, runs_here=True)
         else:
             self._judge, self.name, self.code = teacher, callable_name(teacher), callable_digest(teacher)
 

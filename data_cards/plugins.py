@@ -4,6 +4,7 @@ import ast
 import functools
 import hashlib
 import importlib
+import importlib.util
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,6 +13,8 @@ from typing import Any
 from data_cards.errors import PrefkitError
 
 _OWN_PACKAGES = ("annotators", "data_cards", "datagen", "trainer")
+_LOADED: dict[str, tuple[object, str]] = {}
+"""Each module's spec, which a reload replaces, and the first digest that was taken under it."""
 
 
 def load_callable(reference: str) -> Callable[..., Any]:
@@ -33,34 +36,60 @@ def load_callable(reference: str) -> Callable[..., Any]:
     return found
 
 
-def code_digest(reference: str) -> str:
+def code_digest(reference: str, *, runs_here: bool = False) -> str:
     """A hash of the code behind ``module:callable``, which tells whether it was edited.
 
     It covers the module and the user's other modules that it imports, however indirectly. It leaves out comments and
     layout, installed libraries, and any files that the code reads.
     """
     load_callable(reference)
-    return module_digest(reference.partition(":")[0])
+    return module_digest(reference.partition(":")[0], runs_here=runs_here)
 
 
-def module_digest(name: str) -> str:
-    """As :func:`code_digest`, for an imported module."""
+def module_digest(name: str, *, runs_here: bool = False) -> str:
+    """As :func:`code_digest`, for an imported module. One that ``runs_here`` must be as it was when it was loaded."""
     if not (file := _source(name)):
         return ""
-    root = file.parents[name.count(".") + (file.stem == "__init__")]
-    # Among installed packages, only the module's own package is the user's.
-    only = name.partition(".")[0] if root.name in ("site-packages", "dist-packages") else None
     trees: dict[Path, str] = {}
-    waiting = [file]
+    waiting = [(file, file.parents[name.count(".") + (file.stem == "__init__")])]
     while waiting:
-        if (file := waiting.pop()) not in trees:
-            tree = ast.parse(file.read_bytes())
+        file, root = waiting.pop()
+        if file not in trees:
+            tree = _parsed(file)
             trees[file] = ast.unparse(tree)
             for parts in _imports(tree, file.relative_to(root).parts[:-1]):
-                if parts[0] not in _OWN_PACKAGES and only in (None, parts[0]):
-                    path = root.joinpath(*parts)
-                    waiting += filter(Path.is_file, (path.with_suffix(".py"), path / "__init__.py"))
-    return hashlib.sha256("\0".join(trees[file] for file in sorted(trees)).encode()).hexdigest()[:16]
+                # Among installed packages, only the module's own package is the user's.
+                if home := root if parts[0] == file.relative_to(root).parts[0] else _users_root(parts[0], root):
+                    path = home.joinpath(*parts)
+                    waiting += [(f, home) for f in (path.with_suffix(".py"), path / "__init__.py") if f.is_file()]
+    digest = hashlib.sha256("\0".join(sorted(trees.values())).encode()).hexdigest()[:16]
+    module = sys.modules[name]
+    if _LOADED.get(name, (None,))[0] is not module.__spec__ or module.__spec__ is None:
+        _LOADED[name] = module.__spec__, digest
+    if runs_here and _LOADED[name][1] != digest:
+        raise PrefkitError(f"{name} has changed since this process loaded it. Reload it, or start Python again.")
+    return digest
+
+
+def _parsed(file: Path) -> ast.AST:
+    content = file.read_bytes()
+    try:
+        return ast.parse(content)
+    except (SyntaxError, ValueError):  # It may be one whose import is never reached.
+        return ast.Constant(content)
+
+
+def _users_root(package: str, beside: Path) -> Path | None:
+    """The folder from which ``package`` is imported, unless it is a part of Python, of prefkit or of a library."""
+    if package in _OWN_PACKAGES or package in sys.stdlib_module_names:
+        return None
+    try:
+        spec = importlib.util.find_spec(package)
+    except (ImportError, ValueError):
+        spec = None
+    places = [*(spec.submodule_search_locations or ()), spec.origin] if spec else []
+    root = Path(places[0]).parent if places and places[0] else beside
+    return None if {"site-packages", "dist-packages"} & set(root.parts) else root
 
 
 def _source(name: str) -> Path | None:

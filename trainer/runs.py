@@ -155,7 +155,7 @@ def claim_folder(
         "settings": settings.model_dump(mode="json", exclude=settings.unused_fields),
         "model": dict(model),
         "files": dict(files),
-        "plugins": _plugin_digests(settings),
+        "plugins": _plugin_digests(settings, runs_here=True),
         "versions": package_versions(["numpy", "torch", "transformers"]),
     }
     with locked(folder):
@@ -183,8 +183,8 @@ def finish(folder: Path, metrics: Mapping[str, Any], model: Mapping[str, Any] | 
     return open_run(folder)
 
 
-def _plugin_digests(settings: RunSettings) -> dict[str, str]:
-    return {settings.plugin: code_digest(settings.plugin)} if settings.plugin else {}
+def _plugin_digests(settings: RunSettings, *, runs_here: bool = False) -> dict[str, str]:
+    return {settings.plugin: code_digest(settings.plugin, runs_here=runs_here)} if settings.plugin else {}
 
 
 def _check_plugins(folder: Path, config: Mapping[str, Any], digests: Mapping[str, str]) -> None:

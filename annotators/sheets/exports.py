@@ -46,23 +46,32 @@ def as_read(text: str | None) -> str:
     return (text or "").replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
-def was_edited(cell: str, exported: Pair | None) -> bool:
-    """Whether a ``label`` cell is known to be the user's own."""
-    return exported is not None and bool(cell) and not _same(cell, exported.label)
-
-
-def settled_label(chosen: float, cell: str, exported: Pair | None) -> float:
-    """The label that a row's choice and its ``label`` cell mean together. The one that was edited counts."""
+def exported_label(row: Row, exported: Pair | None) -> float | None:
+    """The row's label before any edit. Only the sheet can say: its label set may have been made anew since."""
+    cell = row.cells["exported_label"]
     if exported is not None and _same(cell, exported.label):
-        return exported.label if choice_of(chosen) == exported.choice else chosen
+        return exported.label  # With all its digits.
+    label = number(cell)
+    return label if label is not None and 0 <= label <= 1 else None
+
+
+def was_edited(cell: str, before: float | None) -> bool:
+    """Whether a ``label`` cell is known to be the user's own."""
+    return before is not None and bool(cell) and not _same(cell, before)
+
+
+def settled_label(chosen: float, cell: str, before: float | None) -> float:
+    """The label that a row's choice and its ``label`` cell mean together. The one that was edited counts."""
+    if before is not None and _same(cell, before):
+        return before if choice_of(chosen) == choice_of(before) else chosen
     label = number(cell)
     if label is None or not 0 <= label <= 1:
-        if was_edited(cell, exported):
+        if was_edited(cell, before):
             raise PrefkitError(f"Cannot read the label {cell[:40]!r}. Write the probability that a is preferred.")
         return chosen
-    if choice_of(label) == choice_of(chosen) or (exported is not None and choice_of(chosen) == exported.choice):
+    if choice_of(label) == choice_of(chosen) or (before is not None and choice_of(chosen) == choice_of(before)):
         return label
-    if exported is not None:
+    if before is not None:
         raise PrefkitError(f"The choice and the label {cell} were both changed, and disagree. Clear the label.")
     return chosen
 

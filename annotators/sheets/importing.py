@@ -13,7 +13,7 @@ from annotators.label_sets import Source, add_label_set, check_new_name, import_
 from annotators.questions import answered, by_pair_id, file_checksum, stored_pairs
 from annotators.reasons import typed_reason
 from annotators.sheets.cells import FORMULA_ERROR, NO_CHOICE, NO_REASON, chosen_label, number
-from annotators.sheets.exports import as_read, exported_pairs, settled_label, was_edited
+from annotators.sheets.exports import as_read, exported_label, exported_pairs, settled_label, was_edited
 from annotators.sheets.problems import Problems, refuse, some_lines
 from annotators.sheets.table import Row, Table, keyword
 from annotators.teachers import choice_of
@@ -68,7 +68,14 @@ def import_labels(
     check_new_name(dataset, name)
     known, problems = stored_pairs(dataset), Problems(path)
     names = {"reason": reason_column or "reason"}
-    table = Table(path, ["pair_id", "choice"], ["label", "annotator"], names=names, encoding=encoding, max_gb=max_gb)
+    table = Table(
+        path,
+        ["pair_id", "choice"],
+        ["label", "annotator", "exported_label"],
+        names=names,
+        encoding=encoding,
+        max_gb=max_gb,
+    )
     rows = dict(by_pair_id(table, known, problems))
     if reason_column and "reason" not in table.found:
         raise unknown_name("--reason-column", reason_column, list(table.unread)[:_COLUMNS_SHOWN])
@@ -78,7 +85,7 @@ def import_labels(
     answers, remarks = {}, _Remarks(list)
     for pair_id, row in rows.items():
         try:
-            label = _label(row, exported.get(pair_id), one_means, is_export, remarks)
+            label = _label(row, exported_label(row, exported.get(pair_id)), one_means, is_export, remarks)
             reason = _reason(row, exported.get(pair_id), label, is_export, remarks)
         except PrefkitError as error:
             problems.add(row.line, str(error))
@@ -116,18 +123,18 @@ def import_labels(
     return dataset
 
 
-def _label(row: Row, exported: Pair | None, one_means: str | None, is_export: bool, remarks: _Remarks) -> float | None:
+def _label(row: Row, before: float | None, one_means: str | None, is_export: bool, remarks: _Remarks) -> float | None:
     choice, cell = row.cells["choice"], row.cells["label"] if is_export else ""
     if keyword(cell) in NO_CHOICE:
         cell = ""
     if (chosen := None if keyword(choice) in NO_CHOICE else chosen_label(choice, one_means)) is None:
-        if was_edited(cell, exported):
+        if was_edited(cell, before):
             remarks[_UNUSED_LABEL].append(row.line)
         return None
-    label = settled_label(chosen, cell, exported)
+    label = settled_label(chosen, cell, before)
     if choice_of(label) != choice_of(chosen):
         remarks[_FROM_LABEL].append(row.line)
-    elif cell and exported is None and label != number(cell):
+    elif cell and before is None and label != number(cell):
         remarks[_UNUSED_LABEL].append(row.line)
     return label
 

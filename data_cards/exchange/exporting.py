@@ -62,10 +62,10 @@ def export_pairs(
 def _csv(pairs: Mapping[str, Sequence[Pair]]) -> bytes:
     text = io.StringIO(newline="")
     writer = csv.writer(text)
-    writer.writerow(_CSV_COLUMNS)
+    writer.writerow([*_CSV_COLUMNS, "exported_label"])  # By that, an edit to choice is told from one to label.
     for split, group in pairs.items():
         for pair in group:
-            cells = (split if name == "split" else getattr(pair, name) for name in _CSV_COLUMNS)
+            cells = (split if name == "split" else getattr(pair, name) for name in (*_CSV_COLUMNS, "label"))
             writer.writerow(escape_cell(cell) if isinstance(cell, str) else cell for cell in cells)
     return text.getvalue().encode("utf-8-sig")  # Without the byte-order mark, Excel does not read UTF-8.
 

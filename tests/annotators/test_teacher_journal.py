@@ -7,13 +7,14 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from annotators import AnnotateSettings, annotate, import_labels
-from data_cards import PrefkitError, open_dataset, validate
+from data_cards import ImportSettings, PrefkitError, import_npz, open_dataset, validate
 from data_cards.plugins import code_digest
 
 TEACHER = """
@@ -197,3 +198,18 @@ def test_a_function_is_recorded_as_its_name_is(paid, command, metaworld_copy):
     assert json.dumps(dataset.manifest.label_sets["f"].settings) == json.dumps(paid.settings()).replace(
         "name paid", "name f"
     )
+
+
+def test_a_dataset_that_is_replaced_by_its_like_meanwhile_still_gets_the_labels(tmp_path):
+    rng = np.random.default_rng(0)
+    arrays = {f"{kind}_{side}": rng.normal(size=(3, 4, 2)) for kind in ("obs", "action") for side in (1, 2)}
+    np.savez(tmp_path / "pairs.npz", **arrays, label=[0, 1, 0])
+    bring = partial(import_npz, tmp_path / "pairs.npz", tmp_path / "data", ImportSettings(task="walk"), overwrite=True)
+
+    def teacher(a, b, rng):
+        if not (tmp_path / "data.kept-1").exists():
+            bring()
+        return 1
+
+    assert len(annotate(bring(), "paid", AnnotateSettings(teacher=teacher)).pairs("train", "paid")) == 3
+    assert len((tmp_path / "data.kept-1/journals/paid.teacher.jsonl").read_text().splitlines()) == 4

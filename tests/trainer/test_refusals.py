@@ -94,8 +94,11 @@ def test_an_edited_plug_in_is_not_resumed(words, code, robot, command, follow, t
     resume = ["pref-train", words[0], "--out", out, "--resume"]
     assert "has changed since" in command(*resume, fails=True)
     (tmp_path / out / "metrics.json").unlink()
-    assert "has changed since" in command(*resume, fails=True)
+    assert "since this process loaded it" in command(*resume, fails=True)
+    del sys.modules[module]
+    assert f"has changed since {out} was started" in command(*resume, fails=True)
     source.write_text(f"WEIGHT = 1  # as it was\n{code}")
+    del sys.modules[module]
     follow(command("pref-train", "eval", out, fails=True))
     assert trainer.open_run(out).config["method"] == words[0]
 

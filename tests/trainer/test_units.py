@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import trainer
 from trainer.networks import MLP
 from trainer.policies.model import Actor
-from trainer.scaling import unit_free_scaling
+from trainer.scaling import REWARDS, TARGETS, unit_free_scaling
 from trainer.steps import segment_sums
 
 POLICY = {"steps": 150, "cloning_steps": 150, "hidden_size": 16, "learning_rate": 3e-3}
@@ -41,6 +41,7 @@ def test_actions_in_other_units_give_the_same_policy_in_those_units(kind, extra,
         policy = policy_of(kind, robot.write(f"scaled-{number}", scale=scale, offset=offset), **extra)
         assert np.abs((policy(PROBES) - offset) / scale - plain).mean() < 0.01
         np.testing.assert_allclose(policy.spec.column_stds[0], np.full(2, 0.2) * scale, rtol=1e-4)
+        np.testing.assert_allclose(policy.gaussian(PROBES[0])[1], 0.2 * scale, rtol=1e-4)
 
 
 def spoil(column, value, split="train"):
@@ -106,9 +107,23 @@ def test_one_extreme_value_barely_moves_a_policy(kind, extra, column, robot):
     assert np.abs(spoiled - plain).mean() < 0.04
 
 
-def test_stray_values_are_named(robot, capsys):
-    policy_of(trainer.SFTSettings, robot.write(change=spoil("actions", 1e9)), steps=1, cloning_steps=1)
-    assert "are clipped: 1 in action_0." in capsys.readouterr().err
+@pytest.mark.parametrize("episodes", [1, 5])
+def test_stray_values_are_clipped_and_named(episodes, robot, tmp_path, capsys):
+    def change(arrays, split, number):
+        if split == "train" and number < episodes:
+            arrays["actions"][5, 0] = arrays["observations"][2, 1] = 1e20
+
+    run = trainer.train(trainer.SFTSettings(data=robot.write(change=change).root, **POLICY), tmp_path / "run")
+    assert f"are clipped: {episodes} in observation_1." in capsys.readouterr().err
+    assert f"are clipped: {episodes} in actions." in run.metrics["warnings"][0]
+    assert np.abs(trainer.load_policy(run)(PROBES) - robot.best(PROBES)).mean() < 0.25
+
+
+@pytest.mark.parametrize(("strays", "bonuses"), [(REWARDS, 1), (REWARDS, 20), (TARGETS, 2)])
+def test_a_rare_bonus_or_action_is_no_stray(strays, bonuses):
+    values = -0.1 * np.random.default_rng(0).uniform(-1, 1, 24_000) ** 2
+    values[:bonuses] += 100
+    np.testing.assert_array_equal(strays.clip(values), values)
 
 
 def test_an_action_that_never_varied_is_given_as_it_was(robot):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from trainer.networks import MLP
-from trainer.scaling import IGNORED, unit_free_scaling
+from trainer.scaling import IGNORED, TARGETS, unit_free_scaling
 
 SMALLEST_STD = 0.01
 _SPREAD = 0.5
@@ -29,7 +29,7 @@ class ActionUnits:
         """The data's own units; or where those could be any, units in which each column has the same spread."""
         if not unit_free:
             return cls(torch.zeros_like(actions[0]), torch.ones_like(actions[0]))
-        means, spreads = unit_free_scaling(actions.cpu().numpy())
+        means, spreads = unit_free_scaling(actions.cpu().numpy(), TARGETS)
         units = np.minimum(spreads.astype(np.float64) / _SPREAD, IGNORED)
         return cls(actions.new_tensor(means), actions.new_tensor(units))
 

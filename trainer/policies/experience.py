@@ -9,7 +9,7 @@ from torch import Tensor
 from data_cards.records import Episode, Pair
 from data_cards.seeding import random_stream
 from trainer.policies.actions import SMALLEST_STD, ActionUnits
-from trainer.scaling import without_strays
+from trainer.scaling import TARGETS, Strays
 from trainer.steps import Steps, every_row
 
 PairLoss = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -21,6 +21,8 @@ class Experience:
 
     def __init__(self, episodes: Sequence[Episode], device: torch.device, *, unit_free: bool = False) -> None:
         self.steps, self.unit_free = Steps(episodes, device), unit_free
+        self.clipped: dict[str, int] = {}
+        """How many stray values each of the columns that were read had."""
         self.observations = self.steps.column("observations")
         samples = self.steps.column("actions", lambda e: e.actions if e.raw_actions is None else e.raw_actions)
         self.units = ActionUnits.of(samples, unit_free=unit_free)
@@ -33,20 +35,24 @@ class Experience:
 
     def learned(self, actions: Tensor) -> Tensor:
         """Stored actions (N, A), in the units that are learned."""
-        return (self.tamed(actions) - self.units.origin) / self.units.unit
+        return (self.tamed(actions, "actions") - self.units.origin) / self.units.unit
 
     def log_probs(self) -> Tensor:
         """(N,)"""
-        return self.units.learned_log_probs(self.tamed(self.steps.column("log_probs")))
+        return self.units.learned_log_probs(self.tamed(self.steps.column("log_probs"), "log_probs"))
 
     def policy_stds(self) -> Tensor:
         """(A,) the behaviour policies' mean standard deviation."""
-        stds = self.tamed(self.steps.column("policy_stds"))
+        stds = self.tamed(self.steps.column("policy_stds"), "policy_stds")
         return torch.where(self.units.stored_unit > 0, stds.double().mean(0).float() / self.units.unit, SMALLEST_STD)
 
-    def tamed(self, column: Tensor) -> Tensor:
+    def tamed(self, values: Tensor, name: str, strays: Strays = TARGETS) -> Tensor:
         """Without stray values, which a simulator never stores."""
-        return column.new_tensor(without_strays(column.cpu().numpy())) if self.unit_free else column
+        if not self.unit_free:
+            return values
+        tamed = values.new_tensor(strays.clip(values.cpu().numpy()))
+        self.clipped[name] = max(self.clipped.get(name, 0), int((tamed != values).sum()))
+        return tamed
 
     def at(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The observations and samples of ``rows``."""

@@ -18,6 +18,7 @@ from trainer.networks import MLP, predict
 from trainer.policies.cloning import squared_error
 from trainer.policies.experience import Experience, Preferences
 from trainer.policies.settings import PIQLSettings
+from trainer.scaling import REWARDS
 
 _REWARD_SPREAD = 0.1
 """At a spread of 1, the critics' noise drives the advantage weights, and the policy ends below its clone."""
@@ -74,7 +75,7 @@ def iql_phase(
     name: str, actor: MLP, critics: Critics, experience: Experience, rewards: Tensor, settings: PIQLSettings
 ) -> Phase:
     steps = experience.steps
-    rewards = experience.tamed(rewards)
+    rewards = experience.tamed(rewards, "rewards", REWARDS)
     if experience.unit_free:
         rewards = rewards.double()  # In float32, the mean of rewards with a large offset is too coarse.
     spread = rewards.std(correction=0).clamp(min=torch.finfo(rewards.dtype).tiny)

@@ -22,7 +22,7 @@ class Learner(nn.Module):
         self, experience: Experience, preferences: Preferences | None, rewards: Tensor | None, settings: PolicySettings
     ) -> None:
         super().__init__()
-        self._experience, self._preferences, self._rewards, self._settings = experience, preferences, rewards, settings
+        self.experience, self._preferences, self._rewards, self._settings = experience, preferences, rewards, settings
         self.clone = new_actor(experience, settings.hidden_size)
         """Plain cloning: the baseline, and where ``actor`` starts."""
         self.actor = new_actor(experience, settings.hidden_size)
@@ -38,7 +38,7 @@ class Learner(nn.Module):
         They are the behaviour policies' own, where those were stored. Otherwise they are measured around the clone,
         and matched to the stored log-probs if there are any.
         """
-        experience = self._experience
+        experience = self.experience
         if experience.has("policy_stds"):
             return experience.policy_stds()
         stds = residual_stds(experience.samples, predict(self.clone, experience.observations))
@@ -46,15 +46,15 @@ class Learner(nn.Module):
 
     def stored_stds(self) -> list[float]:
         """Those in the dataset's units."""
-        return _rounded(self.stds() * self._experience.units.stored_unit)
+        return _rounded(self.stds() * self.experience.units.stored_unit)
 
     def export(self, network: MLP) -> MLP:
         """``actor`` or ``clone``, acting in the dataset's units."""
-        return self._experience.units.in_stored_units(network)
+        return self.experience.units.in_stored_units(network)
 
     def phases(self, task: str) -> Iterator[Phase]:
         """Each phase is built once the one before it has been fitted."""
-        experience, preferences, settings = self._experience, self._preferences, self._settings
+        experience, preferences, settings = self.experience, self._preferences, self._settings
         yield cloning_phase(f"{task} cloning", self.clone, experience, settings.cloning_steps)
         if not (started := self.get_buffer("started")):  # A resumed actor has moved on since.
             self.actor.load_state_dict(self.clone.state_dict())

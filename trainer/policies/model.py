@@ -80,9 +80,14 @@ class Policy:
             )
         return self.actors[task](observation)
 
-    def gaussian(self, observation: Floats, task: str | None = None) -> tuple[Floats, float]:
-        """The mean and standard deviation, as ``pref-gen metaworld --policy`` takes them."""
-        return self(observation, task), self.spec.stds[self.spec.tasks.index(self._task(task))]
+    def gaussian(self, observation: Floats, task: str | None = None) -> tuple[Floats, float | Floats]:
+        """The mean and standard deviation, as ``pref-gen metaworld --policy`` takes them.
+
+        That is one number, unless some column's is more than twice another's. Then it has one for each.
+        """
+        index = self.spec.tasks.index(self._task(task))
+        columns = np.array(self.spec.column_stds[index] if self.spec.column_stds else [0])
+        return self(observation, task), columns if columns.max() > 2 * columns.min() else self.spec.stds[index]
 
     def _task(self, task: str | None) -> str:
         if task is None and len(self.actors) > 1:

@@ -1,5 +1,6 @@
 """Training a policy for each task from a dataset."""
 
+import itertools
 from pathlib import Path
 
 import torch
@@ -20,7 +21,7 @@ from trainer.policies.plan import TRUE_REWARD, given_reward
 from trainer.policies.settings import PolicySettings
 from trainer.rewards.model import load_reward
 from trainer.runs import WEIGHTS, Run, claim_folder, finish, is_unit_free, weights_digest
-from trainer.scaling import report_strays
+from trainer.scaling import clipped, report_strays
 from trainer.sources import Plan, file_hashes
 from trainer.steps import held_bytes
 
@@ -55,7 +56,9 @@ def train_policy(plan: Plan[PolicySettings], folder: Path, device: torch.device)
         save_tensors(folder / WEIGHTS, nn.ModuleList(actors).state_dict())
         cloned = as_policy(spec, (each.export(each.clone) for each in learners)) if settings.eval_cloning else None
         metrics = success(as_policy(spec, actors), settings.eval_episodes, settings.seed, cloned)
-        return finish(folder, metrics | ({"warnings": plan.warnings} if plan.warnings else {}), spec.model_dump())
+        strays = (clipped(each.experience.clipped, task) for task, each in zip(tasks, learners, strict=True))
+        warnings = [*plan.warnings, *itertools.chain(*strays)]
+        return finish(folder, metrics | ({"warnings": warnings} if warnings else {}), spec.model_dump())
 
 
 def _learner(
@@ -65,8 +68,7 @@ def _learner(
     episodes = dataset.episodes(split, tasks=[task], arrays=_ARRAYS)
     experience = Experience(episodes, data_device(device, held_bytes(episodes)), unit_free=spec.unit_free)
     if spec.unit_free:
-        stored = torch.cat([experience.observations, experience.steps.column("actions")], dim=1)
-        report_strays(stored.cpu().numpy(), spec.of(task).observation_fields + spec.of(task).action_fields, task)
+        report_strays(experience.observations.cpu().numpy(), spec.of(task).observation_fields, task)
     preferences, rewards = None, None
     if pairs:
         pairs = shuffle_labels(pairs, settings.seed) if settings.shuffle_labels else pairs

@@ -44,11 +44,10 @@ def test_soft_labels_and_any_reason_come_back_exactly(edited, capsys):
     assert "warning" not in capsys.readouterr().err
 
 
-def test_an_export_comes_into_a_copy_that_lacks_its_set(edited, metaworld_data, tmp_path, capsys):
+def test_an_export_comes_into_a_copy_that_lacks_its_set(edited, metaworld_data, tmp_path):
     other = shutil.copytree(metaworld_data.root, tmp_path / "other")
     labels, reasons = edited({2: {"choice": "b"}}, into=other)
     assert (labels, reasons[0], reasons[3]) == ([1 / 3, 0.9, 0, 0, 0.5 + 1e-12, 0.5], REASONS[0], REASONS[3])
-    assert "on line 5, the label does not agree with the choice, and was not read" in capsys.readouterr().err
 
 
 def test_whichever_of_choice_and_label_was_edited_counts(edited, capsys):
@@ -88,3 +87,20 @@ def test_edits_are_told_by_the_exported_set_and_not_by_one_like_it(metaworld_cop
         csv.writer(file).writerows(rows)
     mended = import_labels(dataset, "mended", tmp_path / "out.csv").pairs("train", "mended")
     assert [pair.label for pair in mended] == [right[i] if i in wrong else label for i, label in enumerate(sloppy)]
+
+
+@pytest.mark.parametrize("columns", [None, -1], ids=["today's", "without exported_label"])
+def test_an_edited_choice_counts_after_its_set_was_made_anew(columns, metaworld_copy, tmp_path, capsys):
+    def labels(seed):
+        settings = AnnotateSettings(teacher="mistake", mistake_rate=0.5, split="train", seed=seed)
+        return [pair.label for pair in annotate(metaworld_copy, "m", settings, overwrite=True).pairs("train", "m")]
+
+    labels(0)
+    export_pairs(metaworld_copy, sheet := tmp_path / "out.csv", labels="m")
+    wanted, rows = labels(1), list(csv.reader(sheet.read_text("utf-8-sig").splitlines()))
+    for row, label in zip(rows[1:], wanted, strict=True):
+        row[1] = {1: "a", 0: "b", 0.5: "tie"}[label]
+    with sheet.open("w", newline="") as file:
+        csv.writer(file).writerows(row[:columns] for row in rows)
+    assert [pair.label for pair in import_labels(metaworld_copy, "mine", sheet).pairs("train", "mine")] == wanted
+    assert ("does not agree with the choice, and was not read" in capsys.readouterr().err) == bool(columns)
