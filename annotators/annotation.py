@@ -4,21 +4,23 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import groupby
 
+from annotators.choosing import choose_questions
 from annotators.fingerprints import loadable
-from annotators.imperfect import ImperfectTeacher, mean_reward
 from annotators.label_sets import Source, add_label_set, check_new_name, check_room, open_folder
-from annotators.labelling import explain, label_queries
-from annotators.questions import Question, choose_questions, recorded, stored_pairs, without_reason
-from annotators.reasons import ReasonAnnotator, SparseReasons, StoredReasons, reason_annotator
+from annotators.questions import Question, recorded, stored_pairs, without_reason
 from annotators.segments import Query, Segment, query_of
 from annotators.settings import IMPERFECT_TEACHERS, AnnotateSettings
-from annotators.teacher_journal import JournalledTeacher, journalled
-from annotators.teachers import EXACT_TEACHERS, Teacher
-from annotators.user_teacher import UserTeacher
-from data_cards.console import notice
-from data_cards.errors import PrefkitError
-from data_cards.manifest import LabelSetInfo
-from data_cards.reader import Dataset
+from annotators.teachers.exact import EXACT_TEACHERS
+from annotators.teachers.imperfect import ImperfectTeacher, mean_reward
+from annotators.teachers.journalled import JournalledTeacher, journalled
+from annotators.teachers.judgment import Teacher
+from annotators.teachers.labelling import explain, label_queries
+from annotators.teachers.reasons import ReasonAnnotator, SparseReasons, StoredReasons, reason_annotator
+from annotators.teachers.user import UserTeacher
+from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError
+from data_cards.format.manifest import LabelSetInfo
+from data_cards.store.reader import Dataset
 
 _BUILT_IN_ARRAYS = ("rewards", "reward_terms", "value_steps", "values")
 _Rows = dict[str, Question]

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from data_cards.plugins import module_digest
+from data_cards.base.plugins import module_digest
 
 _ASSIGNMENTS = ("STORE_DEREF", "STORE_GLOBAL", "STORE_ATTR")
 

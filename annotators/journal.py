@@ -11,9 +11,9 @@ from typing import Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
-from data_cards.errors import PrefkitError
-from data_cards.files import STATE_FOLDER, BusyError, locked, write_atomically
-from data_cards.writer import journal_path
+from data_cards.base.errors import PrefkitError
+from data_cards.base.files import STATE_FOLDER, BusyError, locked, write_atomically
+from data_cards.store.writer import journal_path
 
 Choice = Literal["a", "b", "tie", "skip"]
 

@@ -11,14 +11,15 @@ from pathlib import Path
 
 from annotators.journal import teacher_journal_path, unused_path
 from annotators.questions import Question, by_split, stored_pairs
-from data_cards.console import notice
-from data_cards.draft import Draft, check_editable, edit_dataset
-from data_cards.errors import PrefkitError
-from data_cards.files import check_writable, write_atomically
-from data_cards.manifest import LabelSetInfo
-from data_cards.names import DEFAULT_LABELS, check_label_name, label_config
-from data_cards.reader import Dataset, open_dataset
-from data_cards.writer import JOURNALS, journal_path
+from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError
+from data_cards.base.files import check_writable, write_atomically
+from data_cards.card.editing import edit_dataset
+from data_cards.format.folders import DEFAULT_LABELS, check_label_name, label_config
+from data_cards.format.manifest import LabelSetInfo
+from data_cards.store.draft import Draft, check_editable
+from data_cards.store.reader import Dataset, open_dataset
+from data_cards.store.writer import JOURNALS, journal_path
 
 Source = Dataset | str | os.PathLike[str]
 """A dataset, or its folder."""

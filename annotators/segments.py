@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from data_cards.errors import PrefkitError
-from data_cards.manifest import TaskInfo
-from data_cards.records import Episode, Floats, Pair
+from data_cards.base.errors import PrefkitError
+from data_cards.format.manifest import TaskInfo
+from data_cards.format.records import Episode, Floats, Pair
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_serializer, model_validator
 
 from annotators.fingerprints import callable_name
-from data_cards import limits
-from data_cards.errors import unknown_name
-from data_cards.names import DEFAULT_LABELS
-from data_cards.settings import Seed, Settings, TaskNames, flag
+from data_cards.base import limits
+from data_cards.base.errors import unknown_name
+from data_cards.base.settings import Seed, Settings, TaskNames, flag
+from data_cards.format.folders import DEFAULT_LABELS
 
 EXACT_TEACHER_NAMES = ("oracle", "regret", "policy-regret")
 IMPERFECT_TEACHERS: dict[str, dict[str, float]] = {

@@ -9,7 +9,7 @@ from statistics import fmean
 
 from annotators.segments import query_of
 from data_cards import open_dataset
-from data_cards.video import encode_video
+from data_cards.store.video import encode_video
 from datagen import MetaWorldRenderer
 
 PAIRS = 3

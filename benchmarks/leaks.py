@@ -12,7 +12,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 import data_cards
-from data_cards.records import Episode, Floats
+from data_cards.format.records import Episode, Floats
 
 PROBES: dict[str, Callable[[Episode, slice], Floats]] = {
     "actions": lambda episode, segment: episode.actions[segment].ravel(),

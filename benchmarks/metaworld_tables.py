@@ -21,8 +21,8 @@ import annotators
 import data_cards
 import datagen
 import trainer
-from trainer.settings import RunSettings
-from trainer.sharing import sharing
+from trainer.core.settings import RunSettings
+from trainer.core.sharing import sharing
 
 RESULTS = Path(__file__).resolve().parent / "results"
 SEEDS = (0, 1, 2)

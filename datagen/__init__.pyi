@@ -1,3 +1,4 @@
+from .custom import simulate as simulate
 from .doctor import Finding as Finding
 from .doctor import diagnose as diagnose
 from .maniskill.generate import generate_maniskill as generate_maniskill
@@ -6,3 +7,6 @@ from .metaworld.clips import MetaWorldRenderer as MetaWorldRenderer
 from .metaworld.env import MetaWorldEnv as MetaWorldEnv
 from .metaworld.generate import generate_metaworld as generate_metaworld
 from .metaworld.settings import MetaWorldSettings as MetaWorldSettings
+from .settings import SimulateSettings as SimulateSettings
+from .simulator import Simulator as Simulator
+from .simulators import load_simulator as load_simulator

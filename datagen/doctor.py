@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Literal
 
-from data_cards.errors import PrefkitError
+from data_cards.base.errors import PrefkitError
 from datagen.maniskill import requirements
-from datagen.maniskill.lavapipe import lavapipe_icd
-from datagen.maniskill.vulkan import installed_driver
+from datagen.maniskill.graphics.lavapipe import lavapipe_icd
+from datagen.maniskill.graphics.vulkan import installed_driver
 
 _LANGUAGE_MODEL = "google-t5/t5-small"
 _TRIAL_SECONDS = 60
@@ -76,7 +76,7 @@ def _maniskill() -> Finding:
         requirements.require_system_libraries()
     except PrefkitError as error:
         return Finding("ManiSkill", "problem", str(error))
-    if _try("from datagen.maniskill.planner import Planner; Planner()") is None:
+    if _try("from datagen.maniskill.planning.planner import Planner; Planner()") is None:
         fix = "Run: pip install --force-reinstall 'mplib==0.1.1' toppra 'numpy<2'"
         return Finding("ManiSkill", "problem", f"The motion planner does not start. {fix}")
     return Finding("ManiSkill", "ok", f"mani_skill {metadata.version('mani_skill')}; the planner starts")

@@ -14,8 +14,8 @@ import pytest
 import trainer
 from data_cards import PrefkitError, open_dataset
 from datagen import MetaWorldSettings, generate_metaworld
-from datagen.cluster import _work
-from datagen.executors import choose_pool
+from datagen.execution.cluster import _work
+from datagen.execution.executors import choose_pool
 
 SETTINGS = MetaWorldSettings(
     tasks="reach", episodes=108, eval_episodes=4, pairs=40, eval_pairs=4, episode_length=4, segment_length=4

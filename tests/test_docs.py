@@ -12,7 +12,8 @@ import httpx2
 import numpy as np
 import pytest
 
-from data_cards import limits, open_dataset, validate
+from data_cards import open_dataset, validate
+from data_cards.base import limits
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

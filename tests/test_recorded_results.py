@@ -49,7 +49,7 @@ def test_a_changed_default_outdates_a_table(monkeypatch):
 @pytest.mark.parametrize("words", LOSSES)
 def test_training_is_what_it_was_when_the_tables_were_recorded(words, command, monkeypatch):
     """A change to a constant, a loss or a choice made from the data shows here. Then make the tables again."""
-    monkeypatch.setattr("trainer.networks.has_fast_bfloat16", lambda device: False)
+    monkeypatch.setattr("trainer.core.networks.has_fast_bfloat16", lambda device: False)
     command("pref-train", *words.split(), "--data", FIXTURE, "--steps", 8, "--device", "cpu", "--out", "run")
     events = EventAccumulator("run").Reload()
     losses = [events.Scalars(tag)[-1].value for tag in events.Tags()["scalars"]]

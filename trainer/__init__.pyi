@@ -1,5 +1,5 @@
-from .evaluation import evaluate_policy as evaluate_policy
-from .evaluation import evaluate_reward as evaluate_reward
+from .core.settings import RunSettings as RunSettings
+from .policies.evaluation import evaluate_policy as evaluate_policy
 from .policies.model import Policy as Policy
 from .policies.model import load_policy as load_policy
 from .policies.settings import CPLSettings as CPLSettings
@@ -8,12 +8,13 @@ from .policies.settings import PIQLSettings as PIQLSettings
 from .policies.settings import PPLSettings as PPLSettings
 from .policies.settings import SFTSettings as SFTSettings
 from .publishing import push_run as push_run
-from .ranking import RankedPair as RankedPair
-from .ranking import rank_pairs as rank_pairs
 from .reproduction.run import reproduce as reproduce
+from .rewards.evaluation import evaluate_reward as evaluate_reward
 from .rewards.losses import RewardBatch as RewardBatch
 from .rewards.model import RewardModel as RewardModel
 from .rewards.model import load_reward as load_reward
+from .rewards.ranking import RankedPair as RankedPair
+from .rewards.ranking import rank_pairs as rank_pairs
 from .rewards.relabelling import LearnedReward as LearnedReward
 from .rewards.relabelling import relabel as relabel
 from .rewards.settings import BTMultiSettings as BTMultiSettings
@@ -21,7 +22,6 @@ from .rewards.settings import BTSettings as BTSettings
 from .rewards.settings import CustomRewardSettings as CustomRewardSettings
 from .rewards.settings import ReCouPLeSettings as ReCouPLeSettings
 from .rewards.settings import RFPSettings as RFPSettings
-from .runs import Run as Run
-from .runs import open_run as open_run
-from .settings import RunSettings as RunSettings
+from .runs.folder import Run as Run
+from .runs.folder import open_run as open_run
 from .training import train as train

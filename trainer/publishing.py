@@ -2,30 +2,20 @@
 
 import json
 import os
-from importlib import resources
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from data_cards.audit.tables import Table
+from data_cards.base.errors import PrefkitError
+from data_cards.base.files import locked, write_atomically, write_json
 from data_cards.card.header import license_id
-from data_cards.card.kept import CARD, Kept, compose, read_kept, set_aside
-from data_cards.card.markdown import render
-from data_cards.errors import PrefkitError
-from data_cards.files import locked, write_atomically, write_json
+from data_cards.card.kept import read_kept, set_aside
+from data_cards.format.folders import CARD
 from data_cards.hub.kept import hub_kept
 from data_cards.hub.repository import PushResult, Repository
-from trainer.policies import settings as policies
-from trainer.rewards import settings as rewards
-from trainer.runs import CONFIG, CURVES, METRICS, PROGRESS, WEIGHTS, Run, open_run, read_weights
-from trainer.settings import RunSettings
-
-_PICTURES = {CURVES: "Training curves", PROGRESS: "Success against the number of queries"}
-_PAPERS = {
-    "recouple": "Hwang, Korkmaz, Seita and Bıyık, ReCouPLe, ICLR 2026.",
-    "ppl": "Cho et al., *Policy-labeled Preference Learning: Is Preference Enough for RLHF?*, ICML 2025.",
-    "cpl": "Hejna et al., CPL, ICLR 2024.",
-}
+from trainer.methods import METHODS
+from trainer.runs.card import PICTURES, model_card
+from trainer.runs.folder import CONFIG, METRICS, WEIGHTS, open_run, read_weights
 
 
 def push_run(
@@ -52,13 +42,11 @@ def push_run(
         kept = read_kept(card := finished.path / CARD)
         if CARD in repository.files:
             kept = kept.or_else(hub_kept(repository, card))
-        set_aside(card, content := _model_card(finished, config, repo_id, kept, chosen))
+        set_aside(card, content := model_card(finished, config, repo_id, kept, chosen, *_described(config)))
         write_atomically(card, content)
         write_json(Path(staging, CONFIG), config)
-        files = {
-            name: file for name in (CARD, WEIGHTS, METRICS, *_PICTURES) if (file := finished.path / name).is_file()
-        }
-        return repository.push(files | {CONFIG: Path(staging, CONFIG)}, stale=_PICTURES)
+        files = {name: file for name in (CARD, WEIGHTS, METRICS, *PICTURES) if (file := finished.path / name).is_file()}
+        return repository.push(files | {CONFIG: Path(staging, CONFIG)}, stale=PICTURES)
 
 
 def _holds_a_run(repository: Repository) -> bool:
@@ -83,50 +71,9 @@ def _without_folder(name: str, value: Any) -> Any:
     return f"./{Path(value).name}" if name == "language_model" else Path(value).name
 
 
-def _command(config: dict[str, Any]) -> str | None:
-    """``None`` for a method of a later release."""
+def _described(config: dict[str, Any]) -> tuple[str | None, str | None]:
+    """The command that trains the run again, and its method's paper. A method of a later release has neither."""
+    if (method := METHODS.get(config["method"])) is None:
+        return None, None
     values = {k: tuple(v) if isinstance(v, list) else v for k, v in config["settings"].items() if k != "device"}
-    for kind in (*vars(policies).values(), *vars(rewards).values()):
-        if isinstance(kind, type) and issubclass(kind, RunSettings) and vars(kind).get("method") == config["method"]:
-            return kind.model_construct(None, **values).command(f"pref-train {kind.method}")
-    return None
-
-
-def _model_card(run: Run, config: dict[str, Any], repo_id: str, kept: Kept, license: str | None) -> bytes:
-    data = config["settings"]["data"] or ""
-    metadata = {"library_name": "prefkit", "pipeline_tag": "robotics", **kept.own_metadata}
-    metadata["tags"] = metadata.get("tags") or ["prefkit", "preference-learning"]
-    if "/" in data:
-        metadata["datasets"] = [data.partition("@")[0]]
-    if license:
-        metadata["license"] = license
-    body = render(
-        resources.files("trainer").joinpath("model_card.md.j2").read_text(encoding="utf-8"),
-        config=config,
-        settings=config["settings"],
-        settings_json=json.dumps(config["settings"], indent=2, ensure_ascii=False),
-        repo_id=repo_id,
-        results=_results(run.metrics),
-        versions=Table("", ("package", "version"), list(config["versions"].items())),
-        pictures={name: title for name, title in _PICTURES.items() if (run.path / name).is_file()},
-        metrics=run.metrics,
-        command=_command(config),
-        license=metadata.get("license"),
-        paper=_PAPERS.get(config["method"]),
-    )
-    return compose(metadata, body, kept)
-
-
-def _results(metrics: dict[str, Any]) -> Table:
-    if "accuracy" in metrics:
-        scores = [
-            (split, task, f"{accuracy:.3f}", metrics["pairs"][split][task], metrics["ties"][split][task])
-            for split, tasks in metrics["accuracy"].items()
-            for task, accuracy in tasks.items()
-        ]
-        return Table("", ("split", "task", "accuracy", "pairs", "ties left out"), scores)
-    rates = [
-        (task, f"{success:.3f}", "{:.2f}-{:.2f}".format(*metrics["interval"][task]), metrics["episodes"])
-        for task, success in metrics["success"].items()
-    ]
-    return Table("", ("task", "success", "95% interval", "new starts"), rates)
+    return method.settings.model_construct(None, **values).command(f"pref-train {config['method']}"), method.paper

@@ -1,59 +1,75 @@
 """The trainer's only door to the simulators. Every import of one is inside a function."""
 
+import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from data_cards.errors import PrefkitError
-from data_cards.files import write_atomically
-from data_cards.manifest import TaskInfo
-from data_cards.names import known_tasks
-from data_cards.reader import Dataset
-from trainer.policies.model import Policy
+from data_cards.base.errors import PrefkitError
+from data_cards.base.files import write_atomically
+from data_cards.format.records import Floats
+from data_cards.store.reader import Dataset
 
 if TYPE_CHECKING:
     from datagen.evaluation import Trial
-    from datagen.executors import Executor
-    from datagen.jobs import Job, Pool
-    from datagen.metaworld.online import Classroom, Logbook, RecordedEnv
+    from datagen.execution.executors import Executor
+    from datagen.execution.jobs import Job, Pool
+    from datagen.online import OnlineDataset, OnlineTask, RecordedEnv
 
-SIMULATORS = ("metaworld", "maniskill")
 Starts = Mapping[str, Sequence[int]]
 """The seeds of each task's episodes."""
+Actors = Mapping[str, Callable[[Floats], Floats]]
 
 
-class Simulator:
+class Rollouts:
     """Worker processes for one simulator. Get one from :func:`open_simulator`."""
 
-    def __init__(self, pool: "Pool") -> None:
-        self._pool = pool
+    def __init__(self, name: str, arguments: Mapping[str, Any], pool: "Pool") -> None:
+        self._name, self._arguments, self._pool = name, arguments, pool
 
-    def successes(self, policy: Policy, starts: Starts, *, quiet: bool = False) -> dict[str, int]:
-        """For each task, on how many of its starts the policy's mean action succeeds at any step."""
+    def successes(self, actors: Actors, starts: Starts, *, quiet: bool = False) -> dict[str, int]:
+        """For each task, on how many of its starts its actor succeeds at any step."""
         from datagen.evaluation import count_successes
 
-        return dict(zip(starts, count_successes(_trials(policy, starts), self._pool, quiet=quiet), strict=True))
+        return dict(zip(starts, count_successes(self._trials(actors, starts), self._pool, quiet=quiet), strict=True))
 
-    def film(self, policy: Policy, starts: Starts, path: Path) -> None:
+    def film(self, actors: Actors, starts: Starts, path: Path) -> None:
         from datagen.evaluation import film
 
-        write_atomically(path, film(_trials(policy, starts), self._pool))
+        write_atomically(path, film(self._trials(actors, starts), self._pool))
 
-    @contextmanager
-    def logbook(self, folder: Path, classroom: "Classroom", command: str) -> Iterator["Logbook"]:
-        from datagen.metaworld.online import open_logbook
+    def online_dataset(
+        self, folder: Path, online_task: "OnlineTask", command: str
+    ) -> AbstractContextManager["OnlineDataset"]:
+        from datagen.online import open_online_dataset
 
-        with open_logbook(folder, classroom, command, self._pool) as logbook:
-            yield logbook
+        return open_online_dataset(folder, online_task, command, self._pool)
+
+    def _trials(self, actors: Actors, starts: Starts) -> list["Trial"]:
+        from datagen.evaluation import Trial
+
+        return [Trial(self._name, task, actors[task], seeds, self._arguments) for task, seeds in starts.items()]
 
 
 @contextmanager
-def open_simulator(name: str) -> Iterator[Simulator]:
+def open_simulator(name: str, arguments: Mapping[str, Any]) -> Iterator[Rollouts]:
     from datagen.evaluation import evaluation_pool
 
-    with evaluation_pool(name) as pool:
-        yield Simulator(pool)
+    with evaluation_pool(name, arguments) as pool:
+        yield Rollouts(name, arguments, pool)
+
+
+def can_simulate(name: str) -> bool:
+    from datagen.simulators import is_simulator
+
+    return is_simulator(name)
+
+
+def example_command(labels: str | None, *, reasons: bool, videos: bool) -> tuple[str, str] | None:
+    from datagen import simulators
+
+    return simulators.example_command(labels, reasons=reasons, videos=videos)
 
 
 class Cluster:
@@ -65,73 +81,52 @@ class Cluster:
 
     def open_pool(self, *, one_at_a_time: bool = False) -> "Pool":
         """``one_at_a_time`` holds unless the user has chosen a number of workers."""
-        from datagen.executors import choose_pool
+        from datagen.execution.executors import choose_pool
+        from datagen.simulators import TABLE_PACKAGES
 
         where = dict(self._where)
         if one_at_a_time and where["workers"] is None:
             where["workers"] = 1
-        return choose_pool(**where, packages=("numpy", "torch", "transformers", "metaworld", "mujoco"))
+        return choose_pool(**where, packages=("numpy", "torch", "transformers", *TABLE_PACKAGES))
 
     def generate(self, simulator: str, settings: Mapping[str, Any], folder: Path) -> Dataset:
-        if simulator == "maniskill":
-            from datagen.maniskill.generate import generate_maniskill
-            from datagen.maniskill.settings import ManiSkillSettings
+        from datagen.simulators import BUILT_IN
 
-            return generate_maniskill(ManiSkillSettings(**settings), folder, **self._where)
-        from datagen.metaworld.generate import generate_metaworld
-        from datagen.metaworld.settings import MetaWorldSettings
-
-        return generate_metaworld(MetaWorldSettings(**settings), folder, **self._where)
+        kind, generate = map(pkgutil.resolve_name, (BUILT_IN[simulator].settings, BUILT_IN[simulator].generate))
+        return generate(kind(**settings), folder, **self._where)
 
 
 def default_settings(simulator: str) -> dict[str, Any]:
-    from datagen.maniskill.settings import ManiSkillSettings
-    from datagen.metaworld.settings import MetaWorldSettings
+    from datagen.simulators import BUILT_IN
 
-    return (ManiSkillSettings if simulator == "maniskill" else MetaWorldSettings)().model_dump(mode="json")
+    return pkgutil.resolve_name(BUILT_IN[simulator].settings)().model_dump(mode="json")
 
 
 def job(name: str, function: Callable[..., Any], arguments: tuple[Any, ...], gpus: int) -> "Job[Any]":
-    from datagen.jobs import Job
+    from datagen.execution.jobs import Job
 
     return Job(name, function, arguments, gpus)
 
 
-def require(name: str) -> None:
+def require(name: str, arguments: Mapping[str, Any]) -> None:
     """Refuse, before any training, a simulator that could not run here."""
-    if name in SIMULATORS:
-        try:
-            with open_simulator(name):
-                pass
-        except PrefkitError as error:
-            raise PrefkitError(f"{error}\nOr train without measuring success: add --eval-episodes 0.") from None
+    try:
+        with open_simulator(name, arguments):
+            pass
+    except PrefkitError as error:
+        raise PrefkitError(f"{error}\nOr train without measuring success: add --eval-episodes 0.") from None
 
 
-def online_task(names: Sequence[str] | None) -> tuple[str, TaskInfo]:
-    """The one Meta-World task that an online run learns."""
-    from datagen.metaworld.generate import task_info
-    from datagen.metaworld.tasks import INSTRUCTIONS
+def online_task(
+    tasks: Sequence[str] | None, teacher: str, segment_length: int, episode_length: int, seed: int
+) -> "OnlineTask":
+    """The one of ``tasks`` that an online run learns."""
+    from datagen.online import OnlineTask, one_task
 
-    if names is None or len(names) != 1:
-        raise PrefkitError("Online learning takes one Meta-World task. Name it, as in --tasks drawer-open.")
-    (task,) = known_tasks(names, INSTRUCTIONS)
-    return task, task_info(task)
+    return OnlineTask(one_task(tasks), teacher, segment_length, episode_length, seed)
 
 
-def classroom(task: str, teacher: str, segment_length: int, episode_length: int, seed: int) -> "Classroom":
-    from datagen.metaworld.online import Classroom
+def recorded_env(online_task: "OnlineTask") -> "RecordedEnv":
+    from datagen.online import RecordedEnv
 
-    return Classroom(task, teacher, segment_length, episode_length, seed)
-
-
-def recorded_env(classroom: "Classroom") -> "RecordedEnv":
-    from datagen.metaworld.online import RecordedEnv
-
-    return RecordedEnv(classroom)
-
-
-def _trials(policy: Policy, starts: Starts) -> list["Trial"]:
-    from datagen.evaluation import Trial
-
-    spec = policy.spec
-    return [Trial(spec.simulator, task, policy.actors[task], s, spec.simulator_settings) for task, s in starts.items()]
+    return RecordedEnv(online_task)

@@ -2,23 +2,20 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from data_cards.console import notice
-from data_cards.files import check_writable, writing
-from trainer.memory import explained_shortage, require_room
+from data_cards.base.console import notice
+from data_cards.base.files import check_writable, writing
+from trainer.core.memory import explained_shortage, require_room
+from trainer.core.settings import AnySettings, RunSettings
+from trainer.methods import method_of
 from trainer.policies.plan import plan_policy
-from trainer.policies.settings import PebbleSettings, PolicySettings, PPLSettings
 from trainer.rewards.plan import plan_reward
-from trainer.rewards.settings import RewardSettings
-from trainer.runs import METRICS, Run, check_current, choose_folder, open_run
-from trainer.settings import AnySettings, RunSettings
-from trainer.sources import Plan
+from trainer.runs.folder import METRICS, Run, check_current, choose_folder, open_run
+from trainer.runs.sources import Plan
 
 if TYPE_CHECKING:
     import torch
-
-_PEBBLE_NETWORKS = 9
 
 
 def train(settings: RunSettings, out: str | os.PathLike[str] | None = None, *, resume: bool = False) -> Run:
@@ -37,33 +34,21 @@ def train(settings: RunSettings, out: str | os.PathLike[str] | None = None, *, r
         return _train(settings, folder)
 
 
-def _train(settings: RunSettings, folder: Path) -> Run:
-    """Each branch checks what it can before it loads torch."""
-    if isinstance(settings, RewardSettings):
+def _train(settings: Any, folder: Path) -> Run:
+    """Whatever can be checked without torch is checked before that is loaded."""
+    method = method_of(settings)
+    if method.family == "reward":
         rewards = _announced(plan_reward(settings))
         from trainer.rewards.train import train_reward
 
-        return train_reward(rewards, folder, _device(settings))
-    if isinstance(settings, PebbleSettings):
-        require_room(settings.device, _PEBBLE_NETWORKS, settings.hidden_size, settings.batch_size)
-        from trainer.online.pebble import train_pebble
-
-        return train_pebble(settings, folder, _device(settings))
-    if isinstance(settings, PPLSettings) and settings.score:
-        from trainer.plugins import own_score
-
-        own_score(settings.score)  # Refused now, and not after cloning.
-    if isinstance(settings, PPLSettings) and settings.online:
-        require_room(settings.device, 1, settings.hidden_size, 2 * settings.batch_size * settings.segment_length)
-        from trainer.online.ppl import train_online_ppl
-
-        return train_online_ppl(settings, folder, _device(settings))
-    if isinstance(settings, PolicySettings):
+        return train_reward(rewards, method.load()(rewards.settings), folder, _device(settings.device))
+    if method.family == "policy":
         policies = _announced(plan_policy(settings))
         from trainer.policies.train import train_policy
 
-        return train_policy(policies, folder, _device(settings))
-    raise TypeError(f"{type(settings).__name__} is not the settings of a training method")
+        return train_policy(policies, method.load(), folder, _device(settings.device))
+    require_room(settings.device, 1, settings.hidden_size, settings.batch_size)
+    return method.load()(settings, folder, _device(settings.device))
 
 
 def _announced(plan: Plan[AnySettings]) -> Plan[AnySettings]:
@@ -72,7 +57,7 @@ def _announced(plan: Plan[AnySettings]) -> Plan[AnySettings]:
     return plan
 
 
-def _device(settings: RunSettings) -> "torch.device":
-    from trainer.devices import choose_device
+def _device(name: str) -> "torch.device":
+    from trainer.core.devices import choose_device
 
-    return choose_device(settings.device)
+    return choose_device(name)

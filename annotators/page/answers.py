@@ -6,10 +6,10 @@ from typing import Literal
 
 from annotators.journal import Entry, Header, Journal, open_journal, sole_writer
 from annotators.label_sets import check_new_name, check_room
-from data_cards.errors import PrefkitError
-from data_cards.names import check_label_name
-from data_cards.reader import Dataset, open_dataset
-from data_cards.writer import journal_path
+from data_cards.base.errors import PrefkitError
+from data_cards.format.folders import check_label_name
+from data_cards.store.reader import Dataset, open_dataset
+from data_cards.store.writer import journal_path
 
 
 class PersonHeader(Header):

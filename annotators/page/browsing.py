@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from annotators.page.asking import OutOfDateError, Side
 from annotators.page.clips import PAIRS_AHEAD, Clips
-from annotators.page.sitting import OutOfDateError, Side
 from annotators.questions import Question, stored_pairs
 from annotators.segments import Segment
-from data_cards.reader import Dataset
+from data_cards.store.reader import Dataset
 
 
 class Browser:

@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 
 from annotators.questions import Question
 from annotators.segments import Query, Segment, query_of
-from data_cards.errors import PrefkitError
-from data_cards.files import STATE_FOLDER
-from data_cards.reader import Dataset
-from data_cards.records import Episode
-from data_cards.seeding import derive_seed
-from data_cards.video import decode_video, encode_video
+from data_cards.base.errors import PrefkitError
+from data_cards.base.files import STATE_FOLDER
+from data_cards.base.seeding import derive_seed
+from data_cards.format.records import Episode
+from data_cards.store.reader import Dataset
+from data_cards.store.video import decode_video, encode_video
 
 Renderer = Callable[[Segment], NDArray[np.uint8]]
 """Draws a segment as RGB frames (T, H, W, 3). It is called from one thread, and so is its ``close``, if it has one."""
@@ -101,8 +101,8 @@ class Clips:
             return path.read_bytes()
         if self._render is None:
             raise PrefkitError(
-                "This dataset has no videos, and nothing to draw clips with. Generate ManiSkill data with --obs rgb; "
-                "from Python, pass a renderer such as render=datagen.MetaWorldRenderer()."
+                "This dataset has no videos, and nothing to draw clips with. "
+                "From Python, pass a function from a segment to its frames as render=."
             )
         clip = encode_video(self._render(segment))
         # Another person's page may be drawing the same clip. A full disk costs only the cache.

@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from annotators.files.cells import CHOICES
 from annotators.label_sets import edit_labels
 from annotators.page.answers import Answer, PersonJournal
 from annotators.questions import Question, answered, by_split, recorded, stored_pairs, without_reason
 from annotators.settings import LabelSettings
-from annotators.sheets.cells import CHOICES
-from data_cards.console import notice
-from data_cards.errors import PrefkitError
-from data_cards.manifest import LabelSetInfo, Manifest, read_manifest
-from data_cards.names import label_config
-from data_cards.reader import Dataset
-from data_cards.writer import journal_marks
+from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError
+from data_cards.format.folders import label_config
+from data_cards.format.manifest import LabelSetInfo, Manifest, read_manifest
+from data_cards.store.reader import Dataset
+from data_cards.store.writer import journal_marks
 
 _POLL_SECONDS = 0.5
 _PAUSE_SECONDS = 2.0

@@ -11,9 +11,9 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel
 
+from annotators.page.asking import OutOfDateError, PageChoice, QueryQueue, Side
 from annotators.page.browsing import Browser
-from annotators.page.sitting import OutOfDateError, PageChoice, Side, Sitting
-from data_cards.errors import PrefkitError
+from data_cards.base.errors import PrefkitError
 
 # Any port, since a tunnel may show the page on another one.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
@@ -35,7 +35,7 @@ class _Answer(_Undo):
     reason: str = ""
 
 
-def make_app(view: Sitting | Browser) -> FastAPI:
+def make_app(view: QueryQueue | Browser) -> FastAPI:
     """The application. For browsing it has no route that writes."""
     app = FastAPI(openapi_url=None)
     app.middleware("http")(_guard)
@@ -56,7 +56,7 @@ def make_app(view: Sitting | Browser) -> FastAPI:
     def clip(token: str, side: Side) -> Response:
         return Response(view.clip(token, side), media_type="video/mp4")
 
-    if isinstance(view, Sitting):
+    if isinstance(view, QueryQueue):
 
         @app.post("/api/answer")
         def answer(body: _Answer) -> dict[str, Any]:

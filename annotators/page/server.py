@@ -9,18 +9,18 @@ from contextlib import ExitStack, contextmanager
 
 import uvicorn
 
+from annotators.choosing import choose_questions
 from annotators.label_sets import Source, open_folder
 from annotators.page.answers import person_journal
+from annotators.page.asking import QueryQueue
 from annotators.page.browsing import Browser
 from annotators.page.clips import Renderer, open_clips
 from annotators.page.publishing import Publisher
 from annotators.page.routes import make_app
-from annotators.page.sitting import Sitting
-from annotators.questions import choose_questions
 from annotators.settings import LabelSettings
-from data_cards.errors import PrefkitError
-from data_cards.hub.ids import cached_hub_id
-from data_cards.reader import Dataset, open_dataset
+from data_cards.base.errors import PrefkitError
+from data_cards.base.hub_ids import cached_hub_id
+from data_cards.store.reader import Dataset, open_dataset
 
 _HOST = "127.0.0.1"
 _USUAL_PORTS = range(8765, 8865)
@@ -45,11 +45,11 @@ def labelling_page(
         listener = stack.enter_context(_listen(settings.port))
         publisher = Publisher(dataset, name, settings, journal)
         clips = stack.enter_context(open_clips(dataset, questions, render))
-        sitting = Sitting(name, settings, questions, journal, clips)
-        stack.enter_context(publisher.following(sitting.snapshot, sitting.finished))
-        if first := sitting.state()["question"]:
-            sitting.clip(first["token"], "left")  # If nothing can be drawn, say so now and not on the page.
-        yield stack.enter_context(_serve(sitting, listener))
+        queue = QueryQueue(name, settings, questions, journal, clips)
+        stack.enter_context(publisher.following(queue.snapshot, queue.finished))
+        if first := queue.state()["question"]:
+            queue.clip(first["token"], "left")  # If nothing can be drawn, say so now and not on the page.
+        yield stack.enter_context(_serve(queue, listener))
 
 
 @contextmanager
@@ -80,7 +80,7 @@ def _listen(port: int | None) -> socket.socket:
 
 
 @contextmanager
-def _serve(view: Sitting | Browser, listener: socket.socket) -> Iterator[str]:
+def _serve(view: QueryQueue | Browser, listener: socket.socket) -> Iterator[str]:
     """The socket already listens, so a request that comes before the server's thread is up just waits."""
     config = uvicorn.Config(make_app(view), log_config=None, access_log=False, timeout_graceful_shutdown=5, ws="none")
     server = uvicorn.Server(config)

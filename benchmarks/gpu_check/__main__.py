@@ -22,9 +22,9 @@ try:
     from measures import TOLERANCES, check_method
     from methods import METHODS
 
-    from data_cards.errors import PrefkitError, brief
-    from trainer import gpu
-    from trainer.devices import choose_device, has_fast_bfloat16
+    from data_cards.base.errors import PrefkitError, brief
+    from trainer.core import gpu
+    from trainer.core.devices import choose_device, has_fast_bfloat16
 except ModuleNotFoundError as error:
     sys.exit(
         f"error: this Python has no {error.name}. Install it; or where there is a network, run "

@@ -14,8 +14,9 @@ import torch
 from methods import start
 from torch import Tensor, nn
 
-from trainer import gpu
-from trainer.loop import Loop, Phase, new_optimizer, seeded, train_step
+from trainer.core import gpu
+from trainer.core.loop import Phase, new_optimizer, seeded, train_step
+from trainer.runs.curves import open_loop
 
 CPU = torch.device("cpu")
 TOLERANCES = {
@@ -72,11 +73,11 @@ def _check_phase(on_cpu: Phase, phase: Phase, reference: nn.Module, model: nn.Mo
     model.load_state_dict(first)
     row["loss_before"] = _loss_and_gradient(phase.module.eval(), phase.loss, uploaded)[0].item()
     with tempfile.TemporaryDirectory() as folder, redirect_stderr(io.StringIO()):
-        loop = Loop(Path(folder), model, 0, device)
+        loop = open_loop(Path(folder), model, 0, device)
         loop.fit(phase, repeat=0)
         loop.save()
         model.load_state_dict(first)
-        Loop(Path(folder), model, 0, device)
+        open_loop(Path(folder), model, 0, device)
     row["loss_after"] = _loss_and_gradient(phase.module.eval(), phase.loss, uploaded)[0].item()
     return row
 

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from data_cards.records import Episode, Pair
-from trainer.loop import Phase, seeded
+from data_cards.format.records import Episode, Pair
+from trainer.core.loop import Phase, seeded
+from trainer.methods import method_of
 from trainer.policies.experience import Experience, Preferences
-from trainer.policies.learners import Learner
 from trainer.policies.settings import CPLSettings, PIQLSettings, PolicySettings, PPLSettings, SFTSettings
 from trainer.rewards.model import RewardModel, RewardSpec
-from trainer.rewards.phases import reward_loss, reward_phases
+from trainer.rewards.phases import reward_phases
 from trainer.rewards.settings import (
     PIXEL_DEFAULTS,
     BTMultiSettings,
@@ -47,13 +47,13 @@ def start(name: str, device: torch.device) -> tuple[nn.Module, Iterator[Phase]]:
         if isinstance(settings, PolicySettings):
             experience = Experience(episodes, device, unit_free=True)
             preferences = Preferences(pairs, experience.steps, dense=settings.comparisons == "dense")
-            learner = Learner(experience, preferences, None, settings).to(device)
+            learner = method_of(settings).load()(experience, preferences, None, settings).to(device)
             return learner, learner.phases(_TASK)
         model = RewardModel(_spec(settings)).to(device)
         embeddings = (torch.randn(1, _EMBEDDING) + torch.randn(2, _EMBEDDING) / 2) / 10  # As alike as T5's are.
         # A flat frame is the same after any shift, and each device draws shifts of its own.
         frames = torch.randint(256, (len(episodes) * _STEPS, 1, 1, 3), dtype=torch.uint8).expand(-1, _FRAME, _FRAME, -1)
-    loss = reward_loss(settings)
+    loss = method_of(settings).load()(settings)
     return model, reward_phases(model, loss, episodes, pairs, _SENTENCES, embeddings, lambda *_: frames, settings)
 
 
@@ -66,7 +66,7 @@ def _spec(settings: RewardSettings) -> RewardSpec:
         language_model="",
         embedding_size=_EMBEDDING,
         instructions={_TASK: _SENTENCES[0]},
-        separate_tasks=[_TASK] if isinstance(settings, BTSettings) else None,
+        separate_tasks=[_TASK] if settings.model_for_each_task else None,
         observation_columns=[] if settings.inputs else None,
         frame_size=(_FRAME, _FRAME) if settings.inputs else None,
     )

@@ -9,10 +9,10 @@ from statistics import fmean
 
 import numpy as np
 
-from data_cards.files import write_atomically
+from data_cards.base.files import write_atomically
 from datagen import ManiSkillSettings
+from datagen.maniskill.graphics.vulkan import find_driver
 from datagen.maniskill.plan import PAIRS_PER_SHARD, Camera, plan_shards, run_shard
-from datagen.maniskill.vulkan import find_driver
 
 SIZE = 128
 
@@ -55,7 +55,7 @@ def ours(obs_mode: str) -> dict[str, float]:
 
 
 def _psnr(camera: Camera, states: np.ndarray) -> float:
-    from datagen.maniskill.rendering import shared_renderer
+    from datagen.maniskill.graphics.rendering import shared_renderer
 
     simple, full = (shared_renderer(camera.driver, SIZE, mesh).render(states, "red") for mesh in ("simplified", "full"))
     return float(10 * np.log10(255**2 / np.mean((simple.astype(float) - full) ** 2)))

@@ -41,7 +41,7 @@ def by_rows(whole: bool) -> dict[str, float]:
 def ours() -> dict[str, float]:
     """Checksums and the checks of every pair and array are included."""
     from data_cards import open_dataset
-    from trainer.steps import Steps
+    from trainer.core.steps import Steps
 
     def load() -> int:
         dataset = open_dataset(DATA)

@@ -6,7 +6,7 @@ import warnings
 import gymnasium
 from metaworld.policies import ENV_POLICY_MAP
 
-from data_cards.shards import encode_episodes
+from data_cards.store.shards import encode_episodes
 from datagen.metaworld.behavior import mixed_policies
 from datagen.metaworld.env import MetaWorldEnv
 from datagen.metaworld.reward_terms import TERM_NAMES

@@ -11,9 +11,9 @@ from torch.utils.data import DataLoader
 
 import trainer
 from data_cards import open_dataset
-from trainer import loop
+from trainer.core import loop
+from trainer.core.sentences import embed_sentences
 from trainer.rewards.losses import recouple_ic
-from trainer.sentences import embed_sentences
 
 DATA = "data/metaworld"
 WARM_UP, UPDATES = 3, 12
@@ -64,7 +64,7 @@ def ours(bfloat16: bool) -> dict[str, float]:
 
     settings = trainer.ReCouPLeSettings(data=DATA, hidden_size=512, batch_size=256, segment_samples=0, device="cpu")
     if not bfloat16:
-        mock.patch("trainer.networks.has_fast_bfloat16", lambda device: False).start()
+        mock.patch("trainer.core.networks.has_fast_bfloat16", lambda device: False).start()
     with tempfile.TemporaryDirectory() as folder, mock.patch.object(loop, "train_step", timed):
         try:
             trainer.train(settings, folder)

@@ -13,9 +13,9 @@ from data_cards.audit.design import Design
 from data_cards.audit.evidence import ACTION_SUMMARIES, Judged, SegmentFacts
 from data_cards.audit.probe import cross_validate, episode_folds, fit_probe
 from data_cards.audit.report import Cue, Reading
-from data_cards.manifest import TaskInfo
-from data_cards.records import Floats
-from data_cards.seeding import random_stream
+from data_cards.base.seeding import random_stream
+from data_cards.format.manifest import TaskInfo
+from data_cards.format.records import Floats
 
 PROBES = ("actions", "length", "first_observation", "policy")
 SHORTCUT = 0.6
@@ -91,7 +91,7 @@ def _reading(
         or abs(usual - accuracy.get("test_swapped", usual)) >= _SWAP_EFFECT * differing.mean() > 0
     ):
         return "confound"
-    if features.kind == "attribute" or design.color_swap:
+    if features.kind == "attribute" or design.facts.matched_pairs:
         return "leak" if score >= SCENE_LEAK else "shortcut"
     return "leak" if score >= BEHAVIOR_LEAK and _lower_bound(score, trials, 2) >= 0.85 else "shortcut"
 

@@ -11,11 +11,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from data_cards.audit.design import Design
-from data_cards.errors import PrefkitError
-from data_cards.manifest import TaskInfo
-from data_cards.reader import Dataset, pasteable
-from data_cards.records import Episode, Floats, Pair
-from data_cards.validation import check_pairs
+from data_cards.base.errors import PrefkitError
+from data_cards.format.manifest import TaskInfo
+from data_cards.format.records import Episode, Floats, Pair
+from data_cards.store.reader import Dataset, pasteable
+from data_cards.store.validation import check_pairs
 
 RUN_STEPS = 8
 """Two episodes overlap where this many consecutive steps are the same in both."""

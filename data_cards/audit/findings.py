@@ -102,7 +102,7 @@ def overlap_findings(overlap: Sequence[Overlap], design: Design) -> Iterator[Fin
             yield Finding("problem", "overlap", f"{message} Accuracy there partly measures memory.")
         elif row.shared_starts:
             message = f"Overlap. {row.shared_starts} {of} start from the same observation as one in train."
-            yield Finding("problem" if design.fresh_layouts else "warning", "overlap", message)
+            yield Finding("problem" if design.facts.fresh_layouts else "warning", "overlap", message)
         if row.split == "test_heldout":
             yield Finding("problem", "overlap", f"Overlap. {row.task} is in test_heldout, and also in train.")
 

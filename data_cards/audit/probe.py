@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from data_cards.records import Floats, Ints
+from data_cards.format.records import Floats, Ints
 
 FOLDS = 3
 _MIN_FIT = 6

@@ -10,8 +10,8 @@ from data_cards.audit.cues import PROBES, measure_cues
 from data_cards.audit.design import design_of
 from data_cards.audit.evidence import gather
 from data_cards.audit.report import Agreement, AuditReport, Balance, Cue, Overlap
-from data_cards.errors import unknown_name
-from data_cards.reader import Dataset, as_dataset
+from data_cards.base.errors import unknown_name
+from data_cards.store.reader import Dataset, as_dataset
 
 _LEVELS = ("problem", "warning", "note")
 

@@ -7,21 +7,21 @@ from statistics import fmean
 
 import pyarrow as pa
 
-from data_cards import schema
 from data_cards.audit.report import AuditReport
 from data_cards.audit.run import audit_dataset
 from data_cards.audit.tables import Table, audit_tables, percent
+from data_cards.base.console import number
 from data_cards.card import columns
 from data_cards.card.facts import Facts, gather_facts
 from data_cards.card.header import configs
 from data_cards.card.markdown import render
 from data_cards.card.pictures import add_pictures
-from data_cards.console import number
-from data_cards.draft import Draft
-from data_cards.manifest import LabelSetInfo, Manifest
-from data_cards.names import label_config
-from data_cards.reader import Dataset
-from data_cards.records import VALUE_HORIZON
+from data_cards.format import schema
+from data_cards.format.folders import label_config
+from data_cards.format.manifest import LabelSetInfo, Manifest
+from data_cards.format.records import VALUE_HORIZON
+from data_cards.store.draft import Draft
+from data_cards.store.reader import Dataset
 
 _ORIGINS = {"teacher": "a simulated teacher", "people": "the labelling page", "import": "imported"}
 _TEACHERS = {

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from data_cards.documents import check_yaml
+from data_cards.base.documents import check_yaml
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _GENERATED_CONFIGS = re.compile(

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from data_cards.manifest import TaskInfo
-from data_cards.reader import Dataset
-from data_cards.records import VALUE_HORIZON, Episode
+from data_cards.format.manifest import TaskInfo
+from data_cards.format.records import VALUE_HORIZON, Episode
+from data_cards.store.reader import Dataset
 
 
 @dataclass

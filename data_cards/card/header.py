@@ -3,10 +3,11 @@
 import hashlib
 from typing import Any
 
+from data_cards.base.errors import unknown_name
 from data_cards.card.kept import Kept
-from data_cards.errors import unknown_name
-from data_cards.manifest import Manifest
-from data_cards.names import DEFAULT_LABELS, SPLITS, label_config
+from data_cards.format.folders import DEFAULT_LABELS, SPLITS, label_config
+from data_cards.format.format1 import GENERATOR_TAGS
+from data_cards.format.manifest import Manifest
 
 LICENSES = (
     *("cc0-1.0", "cc-by-4.0", "cc-by-sa-4.0", "cc-by-nd-4.0", "cc-by-nc-4.0", "cc-by-nc-sa-4.0", "cc-by-nc-nd-4.0"),
@@ -14,7 +15,6 @@ LICENSES = (
     *("mit", "apache-2.0", "bsd-2-clause", "bsd-3-clause", "mpl-2.0", "gpl-3.0", "lgpl-3.0", "agpl-3.0", "unlicense"),
     "other",
 )
-_SIMULATORS = ("maniskill", "metaworld")
 _SIZES = ("n<1K", "1K<n<10K", "10K<n<100K", "100K<n<1M", "1M<n<10M", "10M<n<100M")
 
 
@@ -27,10 +27,10 @@ def license_id(name: str) -> str:
 
 def metadata(manifest: Manifest, kept: Kept) -> dict[str, Any]:
     """Keys and tags that the user added stay."""
-    own, generator = kept.own_metadata, manifest.generator.name
-    tags = ["prefkit", "preference-learning", "rlhf", *([generator] if generator in _SIMULATORS else [])]
+    own = kept.user_metadata
+    tags = ["prefkit", "preference-learning", "rlhf", *manifest.facts.tags]
     if isinstance(own.get("tags"), list):
-        typed = [tag for tag in own["tags"] if tag in tags or tag not in _SIMULATORS]
+        typed = [tag for tag in own["tags"] if tag in tags or tag not in GENERATOR_TAGS]
         tags = [tag for tag in tags if tag not in typed] + typed
     rows = sum(manifest.files[path].rows or 0 for path in manifest.shards(default_config(manifest)))
     return {

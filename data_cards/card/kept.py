@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from data_cards.base.console import notice
+from data_cards.base.documents import read_document
+from data_cards.base.errors import PrefkitError
+from data_cards.base.files import partial_name, writing
 from data_cards.card.entries import Entry, arrange, as_text, parse
-from data_cards.console import notice
-from data_cards.documents import read_document
-from data_cards.errors import PrefkitError
-from data_cards.files import partial_name, writing
 
-CARD = "README.md"
 START = "<!-- your text starts here: prefkit keeps what is between these two lines -->"
 END = "<!-- your text ends here -->"
 _SECTION = re.compile(rf"{START}(.*?){END}", re.DOTALL)
@@ -35,14 +34,14 @@ class Kept:
     """The YAML as it was typed."""
 
     @property
-    def own_metadata(self) -> dict[str, Any]:
+    def user_metadata(self) -> dict[str, Any]:
         return {key: value for key, value in self.metadata.items() if key not in _GENERATED_KEYS}
 
     def or_else(self, other: "Kept") -> "Kept":
         """These parts, and those of ``other`` wherever this card says nothing."""
-        added = other.own_metadata.keys() - self.metadata.keys()
+        added = other.user_metadata.keys() - self.metadata.keys()
         entries = self.entries + [entry for entry in other.entries if entry.key in added]
-        return Kept(self.section or other.section, other.own_metadata | self.metadata, self.edited, entries)
+        return Kept(self.section or other.section, other.user_metadata | self.metadata, self.edited, entries)
 
     def lost_in(self, other: "Kept") -> str:
         """Why ``other`` lacks something that the user typed in this card; or nothing."""

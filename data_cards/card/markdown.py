@@ -6,8 +6,8 @@ from typing import Any
 
 import jinja2
 
+from data_cards.base.console import printable
 from data_cards.card.kept import END, START
-from data_cards.console import printable
 
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 _SPECIAL = re.compile(r"[\\`*\[\]|#!~$<>&]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= |$)|:(?=//)")

@@ -7,12 +7,12 @@ from contextlib import suppress
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from data_cards.base.errors import PrefkitError
 from data_cards.card.facts import Facts
-from data_cards.draft import Draft
-from data_cards.errors import PrefkitError
-from data_cards.names import DEFAULT_LABELS, label_config
-from data_cards.reader import Dataset
-from data_cards.shards import EncodedFile
+from data_cards.format.folders import DEFAULT_LABELS, label_config
+from data_cards.store.draft import Draft
+from data_cards.store.reader import Dataset
+from data_cards.store.shards import EncodedFile
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from data_cards.base.console import printable
 from data_cards.card.facts import Facts
-from data_cards.console import printable
-from data_cards.reader import Dataset
-from data_cards.records import Episode, Floats, Pair
+from data_cards.format.records import Episode, Floats, Pair
+from data_cards.store.reader import Dataset
 
 _BLUE, _ORANGE = "#0072b2", "#e69f00"
 _PANELS, _ROWS, _DOTS, _SAMPLES = 4, 10, 150, 3

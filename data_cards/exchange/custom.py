@@ -10,18 +10,21 @@ from pathlib import Path
 
 import numpy as np
 
-from data_cards.errors import PrefkitError, unknown_name
+from data_cards.base.errors import PrefkitError, unknown_name
+from data_cards.base.names import task_name
+from data_cards.card.editing import create_dataset
 from data_cards.exchange.precision import warn_of_lost_columns
 from data_cards.exchange.storing import episode_files, numbered_task, pair_files
-from data_cards.invariants import episode_problems, pair_problems
-from data_cards.manifest import GeneratorInfo, LabelSetInfo, Manifest, PolicyInfo, TaskInfo, package_versions
-from data_cards.names import DEFAULT_LABELS, SPLITS, task_name
-from data_cards.reader import Dataset
-from data_cards.records import Episode, Pair
-from data_cards.schema import ARRAY_COLUMNS
-from data_cards.validation import segment_problems, task_problems
-from data_cards.video import video_problem
-from data_cards.writer import check_destination, create_dataset
+from data_cards.format.facts import GeneratorInfo
+from data_cards.format.folders import DEFAULT_LABELS, SPLITS
+from data_cards.format.invariants import episode_problems, pair_problems
+from data_cards.format.manifest import LabelSetInfo, Manifest, PolicyInfo, TaskInfo, package_versions
+from data_cards.format.records import Episode, Pair
+from data_cards.format.schema import ARRAY_COLUMNS
+from data_cards.store.reader import Dataset
+from data_cards.store.validation import segment_problems, task_problems
+from data_cards.store.video import video_problem
+from data_cards.store.writer import check_destination
 
 
 def write_dataset(
@@ -81,7 +84,7 @@ def write_dataset(
         annotators = sorted({str(pair.annotator) for group in labelled.values() for pair in group})
         manifest.label_sets[DEFAULT_LABELS] = LabelSetInfo(origin="import", annotator=", ".join(annotators))
     # A hash stands in for a generator's settings: it tells a repeated call from one with other data.
-    content = manifest.model_dump_json(exclude={"versions"}) + "".join(file.info().sha256 for file in files)
+    content = manifest.model_dump_json(exclude={"versions", "facts"}) + "".join(file.info().sha256 for file in files)
     manifest.generator.settings = {"content": hashlib.sha256(content.encode()).hexdigest()[:16]}
     with create_dataset(Path(out), manifest, overwrite=overwrite) as writer:
         if writer.complete:

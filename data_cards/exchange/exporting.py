@@ -9,16 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from data_cards import limits
-from data_cards.console import notice
-from data_cards.errors import PrefkitError
+from data_cards.base import limits
+from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError
+from data_cards.base.files import check_writable, refuse_existing, write_atomically
+from data_cards.base.spreadsheet import escape_cell
 from data_cards.exchange.npz import raised_limit
-from data_cards.files import check_writable, refuse_existing, write_atomically
-from data_cards.names import DEFAULT_LABELS
-from data_cards.reader import Dataset, as_dataset, pasteable
-from data_cards.records import Pair
-from data_cards.spreadsheet import escape_cell
-from data_cards.validation import check_pairs
+from data_cards.format.folders import DEFAULT_LABELS
+from data_cards.format.records import Pair
+from data_cards.store.reader import Dataset, as_dataset, pasteable
+from data_cards.store.validation import check_pairs
 
 _CSV_COLUMNS = (
     *("pair_id", "choice", "reason", "reason_key", "label", "split", "task", "instruction"),

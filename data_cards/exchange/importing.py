@@ -8,17 +8,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from data_cards.console import notice
-from data_cards.draft import Draft, edit_dataset
-from data_cards.errors import PrefkitError
+from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError
+from data_cards.card.editing import create_dataset, edit_dataset
 from data_cards.exchange.npz import PairFile, read_pair_file
-from data_cards.exchange.settings import ImportSettings
 from data_cards.exchange.storing import episode_files, numbered_task, pair_files
-from data_cards.manifest import MANIFEST, GeneratorInfo, LabelSetInfo, Manifest, PolicyInfo, package_versions
-from data_cards.names import DEFAULT_LABELS
-from data_cards.reader import Dataset
-from data_cards.records import Episode, Pair
-from data_cards.writer import check_destination, create_dataset
+from data_cards.format.facts import GeneratorInfo
+from data_cards.format.folders import DEFAULT_LABELS
+from data_cards.format.imports import ImportSettings
+from data_cards.format.manifest import MANIFEST, LabelSetInfo, Manifest, PolicyInfo, package_versions
+from data_cards.format.records import Episode, Pair
+from data_cards.store.draft import Draft
+from data_cards.store.reader import Dataset
+from data_cards.store.writer import check_destination
 
 _GENERATOR = "import"
 _POLICY = "unknown"

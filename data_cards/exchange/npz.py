@@ -12,13 +12,13 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from data_cards import limits
-from data_cards.console import notice
-from data_cards.errors import PrefkitError
+from data_cards.base import limits
+from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError
+from data_cards.base.lfs import refuse_lfs_pointer
 from data_cards.exchange.precision import warn_of_lost_columns
-from data_cards.exchange.settings import ImportSettings
-from data_cards.lfs import refuse_lfs_pointer
-from data_cards.records import Floats
+from data_cards.format.imports import ImportSettings
+from data_cards.format.records import Floats
 
 _REQUIRED = ("obs_1", "obs_2", "action_1", "action_2", "label")
 _REWARDS = ("reward_1", "reward_2")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from data_cards.console import notice
+from data_cards.base.console import notice
 
 _SAMPLE = 2_000_000
 """The numbers looked at, in episodes spread over the data."""

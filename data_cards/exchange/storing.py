@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from data_cards.manifest import TaskInfo
-from data_cards.names import DEFAULT_LABELS
-from data_cards.records import Episode, Pair
-from data_cards.schema import ARRAY_COLUMNS
-from data_cards.shards import EncodedFile, encode_episodes, encode_pairs, encode_videos
+from data_cards.format.folders import DEFAULT_LABELS
+from data_cards.format.manifest import TaskInfo
+from data_cards.format.records import Episode, Pair
+from data_cards.format.schema import ARRAY_COLUMNS
+from data_cards.store.shards import EncodedFile, encode_episodes, encode_pairs, encode_videos
 
 SHARD_BYTES = 32 << 20
 SHARD_PAIRS = 100_000

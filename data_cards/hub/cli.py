@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from data_cards.console import print_json
+from data_cards.base.console import print_json
 
 if TYPE_CHECKING:
     from data_cards.hub.repository import PushResult

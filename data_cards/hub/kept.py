@@ -3,8 +3,9 @@
 import filecmp
 from pathlib import Path
 
-from data_cards.card.kept import CARD, Kept, read_kept
-from data_cards.console import notice
+from data_cards.base.console import notice
+from data_cards.card.kept import Kept, read_kept
+from data_cards.format.folders import CARD
 from data_cards.hub.repository import Repository
 
 

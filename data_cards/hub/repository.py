@@ -11,10 +11,10 @@ from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperation
 from huggingface_hub.errors import RepositoryNotFoundError
 from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
-from data_cards.console import notice, progress
-from data_cards.errors import PrefkitError
-from data_cards.hub.errors import LOG_IN, explained, find_token
-from data_cards.hub.ids import check_repo_id
+from data_cards.base.console import notice, progress
+from data_cards.base.errors import PrefkitError
+from data_cards.base.hub_errors import LOG_IN, explained, find_token
+from data_cards.base.hub_ids import check_repo_id
 
 _BATCH = 16
 """Files sent together. The Hub keeps those that arrived, and does not ask for them again."""

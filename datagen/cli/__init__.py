@@ -1,11 +1,12 @@
 """The ``pref-gen`` command. Each subcommand parses, calls one Python function, and prints."""
 
-from data_cards.commands import Command, run
-from datagen.cli import annotate, audit, datasets, doctor, exchange, label, maniskill, metaworld, publishing
+from data_cards.base.commands import Command, run
+from datagen.cli import annotate, audit, datasets, doctor, exchange, label, maniskill, metaworld, publishing, simulate
 
 COMMANDS: dict[str, Command] = {
     "maniskill": maniskill.maniskill,
     "metaworld": metaworld.metaworld,
+    "simulate": simulate.simulate,
     "annotate": annotate.annotate,
     "label": label.label,
     "inspect": datasets.inspect,

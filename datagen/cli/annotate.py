@@ -9,11 +9,11 @@ import typer
 import annotators
 import data_cards
 from annotators.settings import AnnotateSettings
-from data_cards import limits
-from data_cards.commands import JsonFlag, with_settings
-from data_cards.console import print_json, print_table
-from data_cards.errors import PrefkitError
-from data_cards.settings import flag
+from data_cards.base import limits
+from data_cards.base.commands import JsonFlag, with_settings
+from data_cards.base.console import print_json, print_table
+from data_cards.base.errors import PrefkitError
+from data_cards.base.settings import flag
 from datagen.cli.options import Folder
 
 

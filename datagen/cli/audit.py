@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 import data_cards
-from data_cards.commands import JsonFlag
-from data_cards.console import print_json, print_table, printable
+from data_cards.base.commands import JsonFlag
+from data_cards.base.console import print_json, print_table, printable
 from datagen.cli.options import Folder
 
 Intended = Annotated[

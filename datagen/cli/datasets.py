@@ -1,9 +1,9 @@
 """``pref-gen inspect`` and ``pref-gen validate``."""
 
 import data_cards
-from data_cards.commands import JsonFlag
-from data_cards.console import notice, print_json, print_table
-from data_cards.errors import PrefkitError
+from data_cards.base.commands import JsonFlag
+from data_cards.base.console import notice, print_json, print_table
+from data_cards.base.errors import PrefkitError
 from datagen.cli.options import Folder
 
 _PROBLEMS_SHOWN = 20

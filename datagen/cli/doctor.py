@@ -3,9 +3,9 @@
 from dataclasses import asdict
 
 import datagen
-from data_cards.commands import JsonFlag
-from data_cards.console import print_json
-from data_cards.errors import PrefkitError
+from data_cards.base.commands import JsonFlag
+from data_cards.base.console import print_json
+from data_cards.base.errors import PrefkitError
 
 
 def doctor(json: JsonFlag = False) -> None:

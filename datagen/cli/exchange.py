@@ -6,10 +6,11 @@ from typing import Annotated
 import typer
 
 import data_cards
-from data_cards.commands import JsonFlag, with_settings
-from data_cards.console import print_json
-from data_cards.exchange.settings import ImportSettings
-from data_cards.names import DEFAULT_LABELS, task_names
+from data_cards.base.commands import JsonFlag, with_settings
+from data_cards.base.console import print_json
+from data_cards.base.names import task_names
+from data_cards.format.folders import DEFAULT_LABELS
+from data_cards.format.imports import ImportSettings
 from datagen.cli.datasets import print_summary
 from datagen.cli.options import Folder, Out, Overwrite
 

@@ -12,9 +12,9 @@ import annotators
 import data_cards
 import datagen
 from annotators.settings import LabelSettings
-from data_cards.commands import with_settings
-from data_cards.console import notice
-from data_cards.errors import PrefkitError
+from data_cards.base.commands import with_settings
+from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError
 from datagen.cli.annotate import print_label_set
 from datagen.cli.options import Folder
 
@@ -31,7 +31,8 @@ def label(
     if name is None and not browse:
         raise PrefkitError("Add --name to label, as in --name alice, or --browse to look through the pairs.")
     dataset = data_cards.open_dataset(folder if browse else Path(folder))
-    render = datagen.MetaWorldRenderer() if dataset.manifest.generator.name == "metaworld" else None
+    simulator = None if dataset.manifest.shards("videos") else dataset.manifest.facts.simulator
+    render = datagen.load_simulator(simulator.name, simulator.arguments) if simulator else None
     if name is not None and not browse:
         page = annotators.labelling_page(folder, name, settings, render=render)
     else:

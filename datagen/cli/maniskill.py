@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import datagen
-from data_cards.commands import Address, ExecutorFlag, JsonFlag, Workers, with_settings
+from data_cards.base.commands import Address, ExecutorFlag, JsonFlag, Workers, with_settings
 from datagen.cli.datasets import print_summary
 from datagen.cli.options import Out, Overwrite
 from datagen.maniskill.requirements import require_maniskill

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import datagen
-from data_cards.commands import Address, ExecutorFlag, JsonFlag, Workers, with_settings
+from data_cards.base.commands import Address, ExecutorFlag, JsonFlag, Workers, with_settings
 from datagen.cli.datasets import print_summary
 from datagen.cli.options import Out, Overwrite
 from datagen.metaworld.settings import MetaWorldSettings

@@ -1,8 +1,8 @@
 """``pref-gen card`` and ``pref-gen push``."""
 
 import data_cards
-from data_cards.commands import JsonFlag
-from data_cards.console import print_written
+from data_cards.base.commands import JsonFlag
+from data_cards.base.console import print_written
 from data_cards.hub.cli import DryRun, License, Public, RepoId, print_push
 from datagen.cli.audit import Intended
 from datagen.cli.options import Folder

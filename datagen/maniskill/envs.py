@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from data_cards.errors import PrefkitError
+from data_cards.base.errors import PrefkitError
 from datagen.maniskill import rules, tasks
+from datagen.maniskill.graphics.vulkan import find_driver
 from datagen.maniskill.layouts import Layout, draw_layout
 from datagen.maniskill.requirements import require_maniskill
-from datagen.maniskill.vulkan import find_driver
 
 require_maniskill()
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from data_cards.records import Floats
-from data_cards.seeding import random_stream
+from data_cards.base.seeding import random_stream
+from data_cards.format.records import Floats
 from datagen.maniskill.layouts import draw_layout
 from datagen.maniskill.observations import draw_slots, observe
-from datagen.maniskill.simulation import Simulator
+from datagen.maniskill.physics import Physics
 from datagen.maniskill.tasks import MAX_STEPS, TASKS, Task
 
 
@@ -17,13 +17,13 @@ def controller_successes(task: str, act: Callable[[Floats], Floats], seeds: Sequ
 
     It is given observations as a dataset stores them, in the task's usual colours.
     """
-    simulator = Simulator(TASKS[task])
-    return [_succeeds(simulator, TASKS[task], act, seed) for seed in seeds]
+    physics = Physics(TASKS[task])
+    return [_succeeds(physics, TASKS[task], act, seed) for seed in seeds]
 
 
-def _succeeds(simulator: Simulator, task: Task, act: Callable[[Floats], Floats], seed: int) -> bool:
+def _succeeds(physics: Physics, task: Task, act: Callable[[Floats], Floats], seed: int) -> bool:
     layout, slots = draw_layout(task, random_stream("evaluation", seed)), draw_slots(seed)
-    rollout = simulator.control(
+    rollout = physics.control(
         layout, lambda state: np.asarray(act(observe(state[None], layout, task.large_color, slots)[0])), MAX_STEPS
     )
     return bool(rollout.reward_terms[:, -1].any())

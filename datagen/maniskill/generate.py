@@ -1,28 +1,26 @@
 """``pref-gen maniskill``: the colour-swap benchmark, from layouts to a finished dataset."""
 
 import os
-from contextlib import ExitStack
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import replace
 
-from data_cards.console import notice
-from data_cards.manifest import LabelSetInfo, Manifest, PolicyInfo, TaskInfo
-from data_cards.names import DEFAULT_LABELS
-from data_cards.reader import Dataset
-from data_cards.shards import EncodedFile
-from data_cards.writer import check_destination, create_dataset
-from datagen.executors import Executor, choose_pool
-from datagen.jobs import Job, Pool
-from datagen.maniskill.observations import ACTION_FIELDS, OBSERVATION_FIELDS
+from data_cards.base.console import notice
+from data_cards.format.folders import DEFAULT_LABELS
+from data_cards.format.manifest import LabelSetInfo, Manifest, PolicyInfo
+from data_cards.store.reader import Dataset
+from data_cards.store.shards import EncodedFile, Shard
+from data_cards.store.writer import DatasetWriter
+from datagen.execution.executors import Executor
+from datagen.execution.jobs import Job, Pool
+from datagen.generate import Recipe, generate, new_manifest
+from datagen.maniskill.graphics.picture import pair_picture
+from datagen.maniskill.graphics.vulkan import find_driver
 from datagen.maniskill.pairs import ANNOTATOR, layout_pairs
-from datagen.maniskill.picture import pair_picture
-from datagen.maniskill.plan import POLICY, Camera, plan_shards, run_shard
-from datagen.maniskill.requirements import require_maniskill
+from datagen.maniskill.plan import POLICY, Camera, ShardPlan, plan_shards
 from datagen.maniskill.settings import ManiSkillSettings
-from datagen.maniskill.tasks import MAX_REWARD, REWARD_TERMS, SEGMENT_LENGTH, TASKS
-from datagen.maniskill.vulkan import find_driver
-from datagen.pipeline import new_manifest, simulate
+from datagen.maniskill.simulator import ManiSkill
+from datagen.maniskill.tasks import SEGMENT_LENGTH
 
-_PACKAGES = ("numpy", "pyarrow", "mani_skill", "sapien", "mplib", "av")
 _NOTES = [
     "The episode that handles the larger cube always wins. Both episodes of a pair succeed with their own "
     "cube, named by the attribute `target`; `rewards` always concern the larger one.",
@@ -46,25 +44,57 @@ def generate_maniskill(
 
     Where no Vulkan driver works, lavapipe is fetched into the user's cache, unless ``fetch_driver`` is false.
     """
-    require_maniskill()
-    check_destination(Path(out))
-    with ExitStack() as folder:
-        with choose_pool(executor, address, workers, _PACKAGES) as pool:
-            camera = _camera(settings, pool, fetch_driver) if settings.obs == "rgb" else None
-            writer = folder.enter_context(create_dataset(Path(out), _manifest(settings, camera), overwrite=overwrite))
-            if writer.complete:
-                return writer.dataset
-            plans = plan_shards(settings, camera)
-            simulate(writer, pool, (Job(plan.name, run_shard, (plan,)) for plan in plans), len(plans))
+    recipe = _Recipe(settings, fetch_driver)
+    return generate(recipe, out, workers=workers, overwrite=overwrite, executor=executor, address=address)
+
+
+class _Recipe(Recipe):
+    simulator: ManiSkill
+
+    def __init__(self, settings: ManiSkillSettings, fetch_driver: bool) -> None:
+        self.simulator, self._settings, self._fetch_driver = ManiSkill(), settings, fetch_driver
+        self._camera: Camera | None = None
+
+    def manifest(self, pool: Pool) -> Manifest:
+        settings = self._settings
+        if settings.obs == "rgb":
+            self._camera = _camera(settings, pool, self._fetch_driver)
+            settings = settings.model_copy(update={"robot_mesh": self._camera.mesh})
+        manifest = new_manifest("maniskill", settings, self.simulator)
+        manifest.notes = list(_NOTES)
+        if self._camera is not None:
+            manifest.versions["vulkan_device"] = self._camera.driver.device
+            manifest.notes.append(_FRAMES_NOTE)
+        manifest.policies[POLICY] = PolicyInfo(
+            description="mplib screw motions through waypoints that do not depend on a cube's size."
+        )
+        manifest.tasks = {name: self.simulator.tasks()[name] for name in settings.tasks}
+        return manifest
+
+    def shard_jobs(self, writer: DatasetWriter, pool: Pool) -> tuple[Iterator[Job[Shard]], int]:
+        plans = plan_shards(self._settings, self._camera)
+        return (Job(plan.name, _run_shard, (plan,)) for plan in plans), len(plans)
+
+    def finish(self, writer: DatasetWriter) -> None:
         dataset = writer.dataset
         writer.add_labels(
             DEFAULT_LABELS,
             LabelSetInfo(origin="teacher", annotator=ANNOTATOR, settings={"segment_length": SEGMENT_LENGTH}),
             [(split, list(layout_pairs(dataset.iter_episodes(split, arrays=())))) for split in dataset.splits],
         )
-        if camera is not None:
+        if self._camera is not None:
             writer.add_file(EncodedFile("assets/pairs.png", pair_picture(dataset)))
-        return writer.commit()
+
+
+def _run_shard(plan: ShardPlan) -> Shard:
+    """A worker's job. The simulator is imported here, so that only workers load it."""
+    if plan.camera is not None:
+        camera = plan.camera.on_this_machine()
+        camera.driver.activate()
+        plan = replace(plan, camera=camera)
+    from datagen.maniskill.shards import make_shard
+
+    return make_shard(plan)
 
 
 def _camera(settings: ManiSkillSettings, pool: Pool, fetch_driver: bool) -> Camera:
@@ -76,25 +106,3 @@ def _camera(settings: ManiSkillSettings, pool: Pool, fetch_driver: bool) -> Came
     where = "in software" if driver.software else "on the GPU"
     notice(f"Rendering {where} with {driver.device}, and the {mesh} robot mesh.")
     return Camera(driver, settings.image_size, mesh, on_cluster=not pool.shares_disk, fetch_driver=fetch_driver)
-
-
-def _manifest(settings: ManiSkillSettings, camera: Camera | None) -> Manifest:
-    if camera is not None:
-        settings = settings.model_copy(update={"robot_mesh": camera.mesh})
-    manifest = new_manifest("maniskill", settings, _PACKAGES)
-    manifest.notes = list(_NOTES)
-    if camera is not None:
-        manifest.versions["vulkan_device"] = camera.driver.device
-        manifest.notes.append(_FRAMES_NOTE)
-    manifest.policies[POLICY] = PolicyInfo(
-        description="mplib screw motions through waypoints that do not depend on a cube's size."
-    )
-    for name in settings.tasks:
-        manifest.tasks[name] = TaskInfo(
-            instruction=TASKS[name].instruction,
-            observation_fields=OBSERVATION_FIELDS,
-            action_fields=ACTION_FIELDS,
-            reward_terms=list(REWARD_TERMS),
-            max_reward=MAX_REWARD,
-        )
-    return manifest

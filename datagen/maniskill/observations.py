@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from data_cards.seeding import random_stream
+from data_cards.base.seeding import random_stream
 from datagen.maniskill.layouts import Layout
 from datagen.maniskill.tasks import HALF_SIZE, RGB, SIZES, Color, Size, other_color
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from data_cards.records import Episode, Pair
-from data_cards.seeding import random_stream
+from data_cards.base.seeding import random_stream
+from data_cards.format.records import Episode, Pair
 from datagen.maniskill.tasks import REASON, REASON_KEY, SEGMENT_LENGTH, TASKS
 
 ANNOTATOR = "larger-cube"

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from data_cards.errors import PrefkitError
-from data_cards.seeding import random_stream
-from data_cards.shards import Shard
+from data_cards.base.errors import PrefkitError
+from datagen.maniskill.confounds import COLOR
+from datagen.maniskill.graphics.vulkan import Driver, find_driver
 from datagen.maniskill.settings import ManiSkillSettings
-from datagen.maniskill.tasks import TASKS, Color, RobotMesh, Task, other_color
-from datagen.maniskill.vulkan import Driver, find_driver
+from datagen.maniskill.tasks import TASKS, Color, RobotMesh, Task
 
 POLICY = "planner"
 PAIRS_PER_SHARD = 25
@@ -60,7 +59,9 @@ def plan_shards(settings: ManiSkillSettings, camera: Camera | None) -> list[Shar
         first_index = len(plans)
         for task in (TASKS[name] for name in settings.tasks):
             training = split == "train"
-            colors = training_colors(task, settings) if training else (task.large_color,) * settings.eval_pairs
+            colors = (COLOR.usual(task),) * settings.eval_pairs
+            if training:
+                colors = COLOR.training_values(task, settings.pairs, settings.confound, settings.seed)
             for first in range(0, len(colors), PAIRS_PER_SHARD):
                 plan = ShardPlan(
                     task=task,
@@ -74,21 +75,3 @@ def plan_shards(settings: ManiSkillSettings, camera: Camera | None) -> list[Shar
                 )
                 plans.append(plan)
     return plans
-
-
-def training_colors(task: Task, settings: ManiSkillSettings) -> tuple[Color, ...]:
-    """The larger cube's colour in each training pair. A lower confound only recolours more pairs."""
-    ranks = random_stream("confound", settings.seed, task.name).permutation(settings.pairs)
-    usual = round(settings.confound * settings.pairs)
-    return tuple(task.large_color if rank < usual else other_color(task.large_color) for rank in ranks)
-
-
-def run_shard(plan: ShardPlan) -> Shard:
-    """A worker's job. The simulator is imported here, so that only workers load it."""
-    if plan.camera is not None:
-        camera = plan.camera.on_this_machine()
-        camera.driver.activate()
-        plan = replace(plan, camera=camera)
-    from datagen.maniskill.shards import make_shard
-
-    return make_shard(plan)

@@ -4,7 +4,7 @@ import ctypes
 import platform
 from importlib import metadata
 
-from data_cards.errors import PrefkitError
+from data_cards.base.errors import PrefkitError
 
 _EXTRA = ("mani_skill", "sapien", "mplib", "fast_simplification", "py-rattler")
 _INSTALL = "pip install '.[maniskill]'"

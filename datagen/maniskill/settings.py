@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from data_cards import limits
-from data_cards.names import known_tasks
-from data_cards.settings import Seed, Settings, TaskNames
+from data_cards.base import limits
+from data_cards.base.names import known_tasks
+from data_cards.base.settings import Seed, Settings, TaskNames
 from datagen.maniskill.tasks import TASKS
 
 

@@ -5,19 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from data_cards.errors import PrefkitError
-from data_cards.records import Episode
-from data_cards.seeding import derive_seed
-from data_cards.shards import EncodedFile, Shard, encode_episodes, encode_videos
-from data_cards.video import encode_video
+from data_cards.base.errors import PrefkitError
+from data_cards.base.seeding import derive_seed
+from data_cards.format.records import Episode
+from data_cards.store.shards import EncodedFile, Shard, encode_episodes, encode_videos
+from data_cards.store.video import encode_video
+from datagen.maniskill.confounds import COLOR
+from datagen.maniskill.graphics.rendering import shared_renderer
 from datagen.maniskill.layouts import Layout, draw_layout
 from datagen.maniskill.observations import draw_slots, observe
+from datagen.maniskill.physics import Physics, Rollout
 from datagen.maniskill.plan import POLICY, ShardPlan
-from datagen.maniskill.planner import PlanFailedError
-from datagen.maniskill.rendering import shared_renderer
-from datagen.maniskill.simulation import Rollout, Simulator
-from datagen.maniskill.solutions import plan_actions
-from datagen.maniskill.tasks import CONTROL_HZ, SIZES, Color, Size, Task, other_color
+from datagen.maniskill.planning.planner import PlanFailedError
+from datagen.maniskill.planning.solutions import plan_actions
+from datagen.maniskill.tasks import CONTROL_HZ, SIZES, Color, Size, Task
 
 MAX_DRAWS = 10
 """Layouts tried for one pair before giving up."""
@@ -32,16 +33,16 @@ class _Solved:
 
 def make_shard(plan: ShardPlan) -> Shard:
     """The episodes of ``plan``, two for each pair, with their videos and swapped twins."""
-    simulator = Simulator(plan.task)  # State survives a reset, so each shard gets its own scene.
+    physics = Physics(plan.task)  # State survives a reset, so each shard gets its own scene.
     counts: Counter[str] = Counter()
-    solved = [_solve(plan, simulator, plan.first_pair + offset, counts) for offset in range(len(plan.large_colors))]
+    solved = [_solve(plan, physics, plan.first_pair + offset, counts) for offset in range(len(plan.large_colors))]
     files = _files(plan, plan.split, solved, plan.large_colors)
     if plan.twins:
-        files += _files(plan, "test_swapped", solved, tuple(map(other_color, plan.large_colors)))
+        files += _files(plan, "test_swapped", solved, tuple(map(COLOR.swapped, plan.large_colors)))
     return Shard(files, counts)
 
 
-def _solve(plan: ShardPlan, simulator: Simulator, pair: int, counts: Counter[str]) -> _Solved:
+def _solve(plan: ShardPlan, physics: Physics, pair: int, counts: Counter[str]) -> _Solved:
     task = plan.task
     for draw in range(MAX_DRAWS):
         seed = derive_seed("maniskill", plan.seed, task.name, plan.split, pair, draw)
@@ -49,7 +50,7 @@ def _solve(plan: ShardPlan, simulator: Simulator, pair: int, counts: Counter[str
         counts[f"{task.name}_layouts_drawn"] += 1
         rollouts = {}
         for size in SIZES:
-            rollout = _attempt(task, simulator, layout, size)
+            rollout = _attempt(task, physics, layout, size)
             counts[f"{task.name}_{size}_cube_failures"] += rollout is None
             if rollout is not None:
                 rollouts[size] = rollout
@@ -61,9 +62,9 @@ def _solve(plan: ShardPlan, simulator: Simulator, pair: int, counts: Counter[str
     )
 
 
-def _attempt(task: Task, simulator: Simulator, layout: Layout, size: Size) -> Rollout | None:
+def _attempt(task: Task, physics: Physics, layout: Layout, size: Size) -> Rollout | None:
     try:
-        rollout = simulator.run(layout, plan_actions(task, layout, layout.places[size]))
+        rollout = physics.run(layout, plan_actions(task, layout, layout.places[size]))
     except PlanFailedError:
         return None
     return rollout if rollout.solved[size] else None
@@ -96,5 +97,5 @@ def _episode(task: Task, pair: _Solved, target: Size, large_color: Color) -> Epi
         rewards=rollout.reward_terms.sum(axis=1),
         reward_terms=rollout.reward_terms,
         sim_states=rollout.sim_states,
-        attributes={"large_color": large_color, "target": target},
+        attributes={COLOR.attribute: large_color, "target": target},
     )

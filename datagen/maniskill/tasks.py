@@ -25,7 +25,7 @@ TABLE_RGBA = (0.25, 0.23, 0.2, 1.0)
 CAMERA_EYE = (0.44, 0.0, 0.29)
 CAMERA_TARGET = (-0.02, 0.0, 0.05)
 CAMERA_FOV = 0.8
-SHADER_DIR = Path(__file__).parent / "shader"
+SHADER_DIR = Path(__file__).parent / "graphics" / "shader"
 CONTROL_HZ = 20
 MAX_STEPS = 200
 

@@ -1,34 +1,16 @@
 """Behaviour policies: Gaussians around Meta-World's scripted experts, made worse in different ways."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from metaworld.policies import ENV_POLICY_MAP
 
-from data_cards.records import Floats
-from data_cards.seeding import random_stream
+from data_cards.base.seeding import random_stream
 from datagen.metaworld.shortcuts import use_scalar_helpers
 from datagen.metaworld.tasks import ACTION_FIELDS, GOAL, HAND, OBJECT, sibling
-
-Controller = Callable[[Floats], Floats]
-Gaussian = Callable[[Floats], tuple[Floats, Floats | float]]
-"""Gives the mean and the standard deviation of the action to take in an observation."""
-
-
-class BehaviorPolicy(Protocol):
-    """A small, comparable description of a policy, which any worker can start."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def description(self) -> str: ...
-
-    def start(self, task: str, rng: np.random.Generator) -> Gaussian:
-        """The policy for one episode. Whatever it draws for that episode comes from ``rng``."""
+from datagen.policies import BehaviorPolicy, Gaussian
+from datagen.simulator import Controller
 
 
 @functools.cache

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from annotators.segments import Segment
-from data_cards.errors import PrefkitError
-from data_cards.records import Episode
+from data_cards.base.errors import PrefkitError
+from data_cards.format.records import Episode
 from datagen.metaworld.env import MetaWorldEnv
 from datagen.metaworld.tasks import GOAL
 

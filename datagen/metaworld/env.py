@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 
-from data_cards.format1 import STALE_RESET_TASKS
-from data_cards.names import known_tasks
-from data_cards.records import Floats
+from data_cards.base.names import known_tasks
+from data_cards.format.format1 import STALE_RESET_TASKS
+from data_cards.format.records import Floats
 from datagen.metaworld.shortcuts import apply_shortcuts
 from datagen.metaworld.tasks import ACTION_FIELDS, HORIZON, INSTRUCTIONS, OBSERVATION_FIELDS
 

@@ -2,37 +2,37 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
 
-from annotators.labelling import label_queries
-from annotators.pairing import all_segments, disjoint_queries, random_queries
-from annotators.reasons import reason_annotator
+from annotators.proposing import all_segments, disjoint_queries, random_queries
 from annotators.settings import ReasonSettings
-from annotators.teachers import EXACT_TEACHERS
-from data_cards.console import notice
-from data_cards.manifest import LabelSetInfo, PolicyInfo, TaskInfo
-from data_cards.names import DEFAULT_LABELS
-from data_cards.reader import Dataset
-from data_cards.records import Pair
-from data_cards.seeding import derive_seed, random_stream
-from data_cards.shards import Shard, encode_episodes
-from data_cards.writer import DatasetWriter, check_destination, create_dataset
-from datagen.executors import Executor, choose_pool
-from datagen.jobs import Job, Pool
-from datagen.metaworld import tasks
-from datagen.metaworld.behavior import BehaviorPolicy, BiasedExpert, mixed_policies
+from annotators.teachers.exact import EXACT_TEACHERS
+from annotators.teachers.labelling import label_queries
+from annotators.teachers.reasons import reason_annotator
+from data_cards.base.console import notice
+from data_cards.base.seeding import derive_seed, random_stream
+from data_cards.format.folders import DEFAULT_LABELS
+from data_cards.format.manifest import LabelSetInfo, Manifest, PolicyInfo
+from data_cards.format.records import Pair
+from data_cards.store.reader import Dataset
+from data_cards.store.shards import Shard, encode_episodes
+from data_cards.store.writer import DatasetWriter
+from datagen.execution.executors import Executor
+from datagen.execution.jobs import Job, Pool
+from datagen.generate import Recipe, generate, new_manifest
+from datagen.metaworld.behavior import BiasedExpert, mixed_policies
 from datagen.metaworld.calibration import calibrate
 from datagen.metaworld.env import shared_env
-from datagen.metaworld.reward_terms import TERM_NAMES
+from datagen.metaworld.resets import reset_fault, reset_version
 from datagen.metaworld.rollout import record_episode
 from datagen.metaworld.settings import DEFAULT_NOISE, SUCCESS_TARGETS, MetaWorldSettings
-from datagen.metaworld.staleness import code_versions, refuse_stale
-from datagen.metaworld.user_policy import UserPolicy
-from datagen.pipeline import new_manifest, simulate
+from datagen.metaworld.simulator import MetaWorld, task_info
+from datagen.metaworld.tasks import ACTION_FIELDS
+from datagen.policies import BehaviorPolicy, UserPolicy
 
-PACKAGES = ("numpy", "pyarrow", "metaworld", "mujoco")
+LOSER_WEIGHTS = {"expert": 0.1, "biased": 0.9}
+"""CPL's and PPL's λ, by what the winners are. A high one pushes a policy past them, away from the losers."""
 SHARD_EPISODES = 18
 _CALIBRATION_EPISODES = 250
 _LABEL_SETS = {DEFAULT_LABELS: "oracle", "regret": "regret", "policy-regret": "policy-regret"}
@@ -53,50 +53,48 @@ def generate_metaworld(
     address: str | None = None,
 ) -> Dataset:
     """Generate a Meta-World dataset in ``out``, or finish the one that an interrupted call began."""
-    pool = choose_pool(executor, address, workers, PACKAGES)
-    check_destination(Path(out))
-    _try_policies(settings)
-    manifest = new_manifest("metaworld", settings, PACKAGES)
-    root, all_tasks = Path(out).expanduser(), settings.train_tasks + settings.heldout_tasks
-    manifest.versions |= code_versions(all_tasks, settings.policy)
-    if not overwrite:
-        refuse_stale(root, manifest, all_tasks, settings.policy)
-    with create_dataset(root, manifest, overwrite=overwrite) as writer:
-        if writer.complete:
-            return writer.dataset
-        with pool:
-            policies = _policies(settings, writer, pool)
-            simulate(writer, pool, _shard_jobs(settings, policies), _shard_count(settings))
+    return generate(_Recipe(settings), out, workers=workers, overwrite=overwrite, executor=executor, address=address)
+
+
+class _Recipe(Recipe):
+    def __init__(self, settings: MetaWorldSettings) -> None:
+        self.simulator, self.plugins, self._settings = MetaWorld(settings.disturbance), settings.policy, settings
+        self._tasks = settings.train_tasks + settings.heldout_tasks
+
+    def manifest(self, pool: Pool) -> Manifest:
+        _try_policies(self._tasks, self.plugins)
+        manifest = new_manifest("metaworld", self._settings, self.simulator)
+        manifest.versions |= reset_version(self._tasks)
         manifest.notes += _NOTES
-        for task, group in policies.items():
-            manifest.tasks[task] = task_info(task)
-            manifest.policies |= {policy.name: _policy_info(policy) for policy in group}
+        manifest.tasks = {task: task_info(task) for task in self._tasks}
+        if behavior := self._settings.built_in_behavior:
+            manifest.facts.suggested["lambda_loser"] = LOSER_WEIGHTS["expert" if behavior == "mixed" else "biased"]
+        return manifest
+
+    def fault(self, versions: Mapping[str, str]) -> str | None:
+        return reset_fault(self._tasks, versions)
+
+    def shard_jobs(self, writer: DatasetWriter, pool: Pool) -> tuple[Iterator[Job[Shard]], int]:
+        policies = _policies(self._settings, writer, pool)
+        writer.manifest.policies = {each.name: _policy_info(each) for group in policies.values() for each in group}
+        return _shard_jobs(self._settings, policies), _shard_count(self._settings)
+
+    def finish(self, writer: DatasetWriter) -> None:
+        settings = self._settings
         for name, teacher in _LABEL_SETS.items():
             flags = settings.model_dump(include=set(ReasonSettings.model_fields)) if name == DEFAULT_LABELS else {}
             info = LabelSetInfo(
                 origin="teacher", annotator=teacher, settings=flags, dense=not settings.is_sparse("train")
             )
             writer.add_labels(name, info, _labelled(settings, writer.dataset, teacher))
-        return writer.commit()
 
 
-def task_info(task: str) -> TaskInfo:
-    return TaskInfo(
-        instruction=tasks.INSTRUCTIONS[task],
-        observation_fields=tasks.OBSERVATION_FIELDS,
-        action_fields=tasks.ACTION_FIELDS,
-        reward_terms=TERM_NAMES.get(task),
-        max_reward=tasks.MAX_REWARD,
-        value_discount=tasks.VALUE_DISCOUNT,
-    )
-
-
-def _try_policies(settings: MetaWorldSettings) -> None:
+def _try_policies(names: Sequence[str], references: Sequence[str]) -> None:
     """Have each of the user's policies act once in each task, before anything is written."""
-    for task in settings.train_tasks + settings.heldout_tasks:
-        for reference in settings.policy:
+    for task in names:
+        for reference in references:
             observation, _ = shared_env(task).reset(seed=0)
-            UserPolicy(reference).start(task, random_stream(0))(observation)
+            UserPolicy(reference, len(ACTION_FIELDS)).start(task, random_stream(0))(observation)
 
 
 def _policies(settings: MetaWorldSettings, writer: DatasetWriter, pool: Pool) -> dict[str, list[BehaviorPolicy]]:
@@ -110,7 +108,9 @@ def _policies(settings: MetaWorldSettings, writer: DatasetWriter, pool: Pool) ->
         for fields in writer.remember("calibration", lambda: [asdict(p) for p in _calibrated(settings, pool)]):
             policies[fields["name"].partition("/")[0]].append(BiasedExpert(**fields))
     for group in policies.values():
-        group += [UserPolicy(name, writer.manifest.versions.get(name)) for name in dict.fromkeys(settings.policy)]
+        group += (
+            UserPolicy(n, len(ACTION_FIELDS), writer.manifest.versions.get(n)) for n in dict.fromkeys(settings.policy)
+        )
     return policies
 
 
@@ -138,7 +138,7 @@ def _calibrated(settings: MetaWorldSettings, pool: Pool) -> list[BiasedExpert]:
 
 
 def _policy_info(policy: BehaviorPolicy) -> PolicyInfo:
-    settings = {key: value for key, value in vars(policy).items() if key not in ("name", "digest")}
+    settings = {key: value for key, value in vars(policy).items() if key not in ("name", "width", "digest")}
     return PolicyInfo(description=policy.description, settings=settings)
 
 

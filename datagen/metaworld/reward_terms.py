@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from data_cards.records import Floats
+from data_cards.format.records import Floats
 from datagen.metaworld.tasks import MAX_REWARD, OBJECT
 
 _GOAL_RADIUS = 0.05

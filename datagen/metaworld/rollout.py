@@ -1,18 +1,19 @@
 """Running policies in the simulator."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from data_cards.records import VALUE_HORIZON, Episode, Floats
-from data_cards.seeding import random_stream
-from datagen.metaworld.behavior import BehaviorPolicy, Controller, expert
+from data_cards.format.records import VALUE_HORIZON, Episode, Floats
+from datagen.metaworld.behavior import expert
 from datagen.metaworld.env import MetaWorldEnv, Snapshot
 from datagen.metaworld.reward_terms import TERM_NAMES, reward_terms
 from datagen.metaworld.tasks import ACTION_FIELDS, HORIZON, MAX_REWARD, VALUE_DISCOUNT
+from datagen.policies import BehaviorPolicy
+from datagen.rollout import policy_columns, sampler
+from datagen.simulator import Controller
 
 _SOLVED_VALUE = MAX_REWARD / (1 - VALUE_DISCOUNT)
 
@@ -71,37 +72,21 @@ class Recorder:
         )
 
 
-def _sampler(policy: BehaviorPolicy, task: str, seed: int) -> Callable[[Floats], tuple[Floats, Floats, Floats]]:
-    """A function from an observation to the policy's raw action, mean and standard deviation."""
-    act, noise = policy.start(task, random_stream(seed, "policy")), random_stream(seed, "noise")
-
-    def sample(observation: Floats) -> tuple[Floats, Floats, Floats]:
-        # Rounded to float32 first, so that the stored numbers are the very ones that were used.
-        mean, std = (np.full(len(ACTION_FIELDS), part, dtype=np.float32) for part in act(observation))
-        return mean + std * noise.standard_normal(len(ACTION_FIELDS), dtype=np.float32), mean, std
-
-    return sample
-
-
 def record_episode(
     env: MetaWorldEnv, policy: BehaviorPolicy, seed: int, length: int, value_spacing: int | None = None
 ) -> Episode:
     """Roll ``policy`` out for ``length`` steps, keeping the log-prob of each."""
-    recorder, sample = Recorder(env, seed, value_spacing), _sampler(policy, env.task, seed)
+    recorder, sample = Recorder(env, seed, value_spacing), sampler(policy, env.task, seed, len(ACTION_FIELDS))
     draws = []
     for _ in range(length):
         draws.append(sample(recorder.observations[-1]))
         recorder.step(draws[-1][0])
-    raw, means, stds = np.array(draws).transpose(1, 0, 2)
-    log_probs = _log_density(raw, means, stds).astype(np.float32)
-    return replace(
-        recorder.finish(policy.name), raw_actions=raw, policy_means=means, policy_stds=stds, log_probs=log_probs
-    )
+    return replace(recorder.finish(policy.name), **policy_columns(draws))
 
 
 def succeeds(env: MetaWorldEnv, policy: BehaviorPolicy, seed: int, length: int) -> bool:
     """Whether the episode that :func:`record_episode` would store is a success, without running past it."""
-    sample = _sampler(policy, env.task, seed)
+    sample = sampler(policy, env.task, seed, len(ACTION_FIELDS))
     return controller_succeeds(env, lambda observation: sample(observation)[0], seed, length)
 
 
@@ -134,9 +119,3 @@ def expert_value(env: MetaWorldEnv, snapshot: Snapshot, observation: Floats, act
             return value + VALUE_DISCOUNT**t * _SOLVED_VALUE
         value += VALUE_DISCOUNT**t * reward
     return value + VALUE_DISCOUNT**VALUE_HORIZON * reward / (1 - VALUE_DISCOUNT)
-
-
-def _log_density(samples: Floats, means: Floats, stds: Floats) -> Floats:
-    wide = stds.astype(np.float64)
-    z = (samples.astype(np.float64) - means) / wide
-    return (-0.5 * z**2 - np.log(wide * math.sqrt(2 * math.pi))).sum(axis=1)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from metaworld.utils import reward_utils
 
-from data_cards.records import Floats
+from data_cards.format.records import Floats
 
 
 class Rotation:

@@ -6,10 +6,10 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from annotators.settings import ReasonSettings
-from data_cards import limits
-from data_cards.errors import PrefkitError
-from data_cards.names import known_tasks
-from data_cards.settings import Seed, TaskNames, flag
+from data_cards.base import limits
+from data_cards.base.errors import PrefkitError
+from data_cards.base.names import known_tasks
+from data_cards.base.settings import Seed, TaskNames, flag
 from datagen.metaworld.tasks import HORIZON, INSTRUCTIONS, PAPER_HOLDOUT, PAPER_TASKS, TASKS_WITH_TERMS
 
 SUCCESS_TARGETS = {"homogeneous": (0.5,), "heterogeneous": (0.2, 0.5)}

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from data_cards.records import Floats
+from data_cards.format.records import Floats
 from datagen.metaworld import scalars
 
 _REWARD_METHODS = ("compute_reward", "evaluate_state", "_gripper_caging_reward")

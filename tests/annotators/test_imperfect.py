@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from annotators import AnnotateSettings, Segment
-from annotators.imperfect import ImperfectTeacher
+from annotators.teachers.imperfect import ImperfectTeacher
 from data_cards import Episode
-from data_cards.manifest import TaskInfo
+from data_cards.format.manifest import TaskInfo
 
 TASK = TaskInfo(instruction="go", observation_fields=["x"], action_fields=["u"])
 DRAWS = 4000

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from annotators.pairing import all_segments, disjoint_queries, neighbour_queries, random_queries
+from annotators.proposing import all_segments, disjoint_queries, neighbour_queries, random_queries
 from data_cards import Episode, PrefkitError
 
 

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from annotators.labelling import label_queries
-from annotators.reasons import reason_annotator
 from annotators.segments import Segment
 from annotators.settings import ReasonSettings
-from annotators.teachers import EXACT_TEACHERS
-from annotators.wordings import WORDINGS
+from annotators.teachers.exact import EXACT_TEACHERS
+from annotators.teachers.labelling import label_queries
+from annotators.teachers.reasons import reason_annotator
+from annotators.teachers.wordings import WORDINGS
 from data_cards import Episode
-from data_cards.manifest import TaskInfo
+from data_cards.format.manifest import TaskInfo
 from datagen.metaworld.reward_terms import TERM_NAMES
 
 KEYS = ["grasp", "lift", "success"]

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from annotators.regret import negative_policy_regret, negative_regret
 from annotators.segments import Segment
+from annotators.teachers.regret import negative_policy_regret, negative_regret
 from data_cards import PrefkitError
 
 

@@ -15,7 +15,7 @@ import pytest
 
 from annotators import AnnotateSettings, annotate, import_labels
 from data_cards import ImportSettings, PrefkitError, import_npz, open_dataset, validate
-from data_cards.plugins import code_digest
+from data_cards.base.plugins import code_digest
 
 TEACHER = """
 import os

@@ -5,8 +5,8 @@ from pydantic import Field
 
 import datagen.cli
 import trainer.cli
-from data_cards.commands import run, with_settings
-from data_cards.settings import Settings
+from data_cards.base.commands import run, with_settings
+from data_cards.base.settings import Settings
 
 COMMANDS = [("pref-gen", name) for name in datagen.cli.COMMANDS] + [("pref-train", n) for n in trainer.cli.COMMANDS]
 

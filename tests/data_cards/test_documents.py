@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from data_cards import PrefkitError, limits, open_dataset
+from data_cards import PrefkitError, open_dataset
+from data_cards.base import limits
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 

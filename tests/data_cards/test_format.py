@@ -11,10 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from data_cards import Episode, Pair, PrefkitError, open_dataset, schema, validate
-from data_cards.manifest import GeneratorInfo, LabelSetInfo, Manifest, TaskInfo
-from data_cards.shards import Shard, encode_episodes
-from data_cards.writer import create_dataset
+from data_cards import Episode, Pair, PrefkitError, open_dataset, validate
+from data_cards.card.editing import create_dataset
+from data_cards.format import schema
+from data_cards.format.facts import GeneratorInfo
+from data_cards.format.manifest import LabelSetInfo, Manifest, TaskInfo
+from data_cards.store.shards import Shard, encode_episodes
 
 
 def episode(seed, steps=5, width=3, rewarded=True):

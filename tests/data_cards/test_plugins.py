@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from data_cards.plugins import code_digest
+from data_cards.base.plugins import code_digest
 
 FILES = {
     "lab/__init__.py": "",

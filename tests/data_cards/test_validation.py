@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from data_cards import PrefkitError, audit_dataset, open_dataset, validate
-from data_cards.shards import EncodedFile
+from data_cards.store.shards import EncodedFile
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 PAIRS, EPISODES = "pairs/train-00000.parquet", "episodes/train-00000.parquet"

@@ -7,8 +7,8 @@ import av
 import numpy as np
 import pytest
 
-from data_cards.errors import PrefkitError
-from data_cards.video import decode_video, encode_video
+from data_cards.base.errors import PrefkitError
+from data_cards.store.video import decode_video, encode_video
 
 
 def moving_square(count=12):
@@ -29,7 +29,7 @@ def test_each_frame_comes_back_in_its_place_and_colour():
 def test_the_same_frames_give_the_same_bytes_whatever_new_memory_holds(tmp_path):
     blocks = np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8).repeat(8, 0).repeat(8, 1)
     np.save(tmp_path / "frames.npy", np.stack([np.roll(blocks, (step, -step), (0, 1)) for step in range(40)]))
-    script = "import numpy, data_cards.video as video; print(video.encode_video(numpy.load('frames.npy')))"
+    script = "import numpy, data_cards.store.video as video; print(video.encode_video(numpy.load('frames.npy')))"
     fillings = [os.environ | {"MALLOC_PERTURB_": str(byte)} for byte in (1, 255)]  # A setting of glibc's.
     assert len({subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=e) for e in fillings}) == 1
 

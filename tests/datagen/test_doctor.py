@@ -2,7 +2,7 @@ from importlib import metadata
 
 import pytest
 
-from data_cards.errors import PrefkitError
+from data_cards.base.errors import PrefkitError
 from datagen import diagnose, doctor
 from datagen.cli.doctor import doctor as command
 

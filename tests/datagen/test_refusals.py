@@ -10,13 +10,15 @@ from pathlib import Path
 
 import pytest
 
-from data_cards import PrefkitError, limits, open_dataset
+from data_cards import PrefkitError, open_dataset
+from data_cards.base import limits
 from datagen import ManiSkillSettings, MetaWorldSettings, generate_maniskill, generate_metaworld
-from datagen.jobs import Job
-from datagen.maniskill import generate, vulkan
+from datagen.execution.jobs import Job
+from datagen.execution.workers import WorkerPool
+from datagen.maniskill import generate
+from datagen.maniskill.graphics import vulkan
 from datagen.metaworld.reward_terms import TERM_NAMES
 from datagen.metaworld.tasks import INSTRUCTIONS, TASKS_WITH_TERMS
-from datagen.workers import WorkerPool
 
 ROOT = Path(__file__).resolve().parents[2]
 HUGE = 10**12

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from data_cards import PrefkitError
-from data_cards.names import check_label_name
+from data_cards.format.folders import check_label_name
 from datagen.evaluation import Trial, count_successes, evaluation_pool
-from datagen.jobs import Job
-from datagen.workers import ThisWorker, WorkerPool
+from datagen.execution.jobs import Job
+from datagen.execution.workers import ThisWorker, WorkerPool
 
 
 def test_results_come_back_in_order_and_workers_end_with_the_pool():

@@ -67,5 +67,5 @@ def robot(tmp_path, monkeypatch):
     from data_cards.card.kept import END, START
 
     monkeypatch.setattr("data_cards.card.body.dataset_body", lambda draft: f"{START}\n{END}")
-    monkeypatch.setattr("trainer.curves.plot", lambda *arguments: None)
+    monkeypatch.setattr("trainer.runs.curves.plot", lambda *arguments: None)
     return Robot(tmp_path)

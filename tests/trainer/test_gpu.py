@@ -13,14 +13,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import trainer
-from trainer import gpu, loop
+from trainer.core import gpu, loop
+from trainer.core.steps import Steps
 from trainer.policies import train as policies
-from trainer.policies.plan import plan_policy
 from trainer.rewards import phases
 from trainer.rewards import train as rewards
 from trainer.rewards.frames import Frames, ResidentFrames, framed_rows, seen_rows
-from trainer.rewards.plan import plan_reward
-from trainer.steps import Steps
 
 CPU, META, aten = torch.device("cpu"), torch.device("meta"), torch.ops.aten
 REWARD = {"steps": 2, "batch_size": 16, "hidden_size": 8}
@@ -78,10 +76,9 @@ def each_phase(request, tmp_path, monkeypatch):
         monkeypatch.setattr(loop.Loop, "fit", lambda self, phase: (names.append(phase.name), visit(phase)))
         monkeypatch.setattr(loop.Loop, "close", stop)
         settings = METHODS[method].model_copy(update={"data": str(data.root)})
-        is_policy = hasattr(settings, "cloning_steps")
-        plan, train = (plan_policy, policies.train_policy) if is_policy else (plan_reward, rewards.train_reward)
+        monkeypatch.setattr("trainer.core.devices.choose_device", lambda name: device)
         with suppress(TrainedError):
-            train(plan(settings), tmp_path / "run", device)
+            trainer.train(settings, tmp_path / "run")
         assert settings.method in names[-1]
 
     return run

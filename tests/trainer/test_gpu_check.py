@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from trainer.cli.methods import METHODS
+from trainer.methods import METHODS
 
 CHECK = Path(__file__).resolve().parents[2] / "benchmarks/gpu_check"
 ABSENT = "av datasets gymnasium huggingface_hub mani_skill metaworld mujoco sapien stable_baselines3 transformers"

@@ -5,7 +5,7 @@ from scipy import stats
 
 import trainer
 from data_cards import PrefkitError, open_dataset, validate
-from trainer import loop
+from trainer.core import loop
 from trainer.online import pebble
 
 SMALL = {"tasks": "reach", "rounds": 3, "queries": 20, "round_episodes": 3, "round_steps": 20, "eval_episodes": 1}

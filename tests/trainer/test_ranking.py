@@ -9,9 +9,9 @@ from scipy.stats import bernoulli
 import trainer
 from annotators import AnnotateSettings, annotate
 from data_cards import PrefkitError
-from data_cards.draft import edit_dataset
-from data_cards.manifest import LabelSetInfo
-from trainer.ranking import disagreement, uncertainty
+from data_cards.card.editing import edit_dataset
+from data_cards.format.manifest import LabelSetInfo
+from trainer.rewards.ranking import disagreement, uncertainty
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ import torch
 import trainer
 from annotators import AnnotateSettings, annotate
 from data_cards import PrefkitError, encode_video, write_dataset
-from trainer import loop
+from trainer.core import loop
 
 REWARD = ["--steps", 2, "--hidden-size", 4]
 POLICY = [*REWARD, "--cloning-steps", 2, "--eval-episodes", 0]

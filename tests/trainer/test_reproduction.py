@@ -11,13 +11,13 @@ import torch
 
 import trainer
 from data_cards import PrefkitError, open_dataset
-from trainer import loop
-from trainer.networks import MLP
+from trainer.core import loop
+from trainer.core.networks import MLP
+from trainer.core.sharing import sharing
 from trainer.policies.cloning import cloning_phase
 from trainer.policies.experience import Experience
 from trainer.reproduction.report import markdown_table
 from trainer.reproduction.run import TABLES, _chosen_rows
-from trainer.sharing import sharing
 
 HINGE = """
 def loss(batch):

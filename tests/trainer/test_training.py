@@ -16,7 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import trainer
 from data_cards import PrefkitError
-from trainer import loop
+from trainer.core import loop
 
 REWARD = {"steps": 120, "batch_size": 8, "hidden_size": 8}
 POLICY = {"steps": 120, "cloning_steps": 20, "batch_size": 4, "hidden_size": 8, "eval_episodes": 0}
@@ -75,7 +75,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(method, metaworld_data, 
 
 def test_a_run_killed_with_sigkill_resumes_to_the_same_weights(metaworld_data, tmp_path):
     settings = settings_of("ppl", metaworld_data.root, steps=400)
-    script = "import trainer.cli, trainer.loop; trainer.loop.CHECKPOINT_SECONDS = 0; trainer.cli.main()"
+    script = "import trainer.cli, trainer.core.loop; trainer.core.loop.CHECKPOINT_SECONDS = 0; trainer.cli.main()"
     process = subprocess.Popen([sys.executable, "-c", script, *shlex.split(settings.command("ppl"))], cwd=tmp_path)
     while not (tmp_path / "runs/ppl/checkpoint.safetensors").exists():
         assert process.poll() is None

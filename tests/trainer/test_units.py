@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trainer
-from trainer.networks import MLP
+from trainer.core.networks import MLP
+from trainer.core.scaling import REWARDS, TARGETS, unit_free_scaling
+from trainer.core.steps import segment_sums
 from trainer.policies.model import Actor
-from trainer.scaling import REWARDS, TARGETS, unit_free_scaling
-from trainer.steps import segment_sums
 
 POLICY = {"steps": 150, "cloning_steps": 150, "hidden_size": 16, "learning_rate": 3e-3}
 REWARD = {"steps": 250, "batch_size": 32, "hidden_size": 32, "segment_samples": 0}

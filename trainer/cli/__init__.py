@@ -1,14 +1,14 @@
 """The ``pref-train`` command. Each subcommand parses, calls one Python function, and prints."""
 
-from data_cards.commands import Command, run
-from trainer.cli.methods import METHODS
+from data_cards.base.commands import Command, run
+from trainer.cli import methods
 from trainer.cli.push import push
 from trainer.cli.rank import rank
 from trainer.cli.reproduce import reproduce
 from trainer.cli.using import evaluate, relabel
 
 COMMANDS: dict[str, Command] = {
-    **METHODS,
+    **methods.COMMANDS,
     "eval": evaluate,
     "relabel": relabel,
     "rank": rank,

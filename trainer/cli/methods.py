@@ -6,11 +6,10 @@ from typing import Annotated
 import typer
 
 import trainer
-from data_cards.commands import Command, JsonFlag, with_settings
+from data_cards.base.commands import Command, JsonFlag, with_settings
 from trainer.cli.results import print_metrics
-from trainer.policies import settings as policies
-from trainer.rewards import settings as rewards
-from trainer.settings import RunSettings
+from trainer.core.settings import RunSettings
+from trainer.methods import METHODS
 
 
 def _command(model: type[RunSettings]) -> Command:
@@ -27,18 +26,4 @@ def _command(model: type[RunSettings]) -> Command:
     return with_settings(model)(command)
 
 
-METHODS = {
-    model.method: _command(model)
-    for model in (
-        rewards.ReCouPLeSettings,
-        rewards.RFPSettings,
-        rewards.BTMultiSettings,
-        rewards.BTSettings,
-        rewards.CustomRewardSettings,
-        policies.PPLSettings,
-        policies.CPLSettings,
-        policies.SFTSettings,
-        policies.PIQLSettings,
-        policies.PebbleSettings,
-    )
-}
+COMMANDS = {name: _command(method.settings) for name, method in METHODS.items()}

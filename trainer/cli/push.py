@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import trainer
-from data_cards.commands import JsonFlag
+from data_cards.base.commands import JsonFlag
 from data_cards.hub.cli import DryRun, License, Public, RepoId, print_push
 
 

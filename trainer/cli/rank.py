@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 import typer
 
 import trainer
-from data_cards.commands import JsonFlag
-from data_cards.console import print_json, print_table
-from data_cards.names import DEFAULT_LABELS
+from data_cards.base.commands import JsonFlag
+from data_cards.base.console import print_json, print_table
+from data_cards.format.folders import DEFAULT_LABELS
 
 _SHOWN = 5
 

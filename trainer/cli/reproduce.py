@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 import trainer
-from data_cards import limits
-from data_cards.commands import Address, ExecutorFlag, JsonFlag, Workers
-from data_cards.console import notice, print_json
-from data_cards.settings import check_range
+from data_cards.base import limits
+from data_cards.base.commands import Address, ExecutorFlag, JsonFlag, Workers
+from data_cards.base.console import notice, print_json
+from data_cards.base.settings import check_range
 from trainer.reproduction.plans import table_folder
 
 _TABLES = "recouple-1, recouple-2, recouple-3, ppl, ppl-online or confound."

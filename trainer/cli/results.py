@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from data_cards.console import notice, print_json, print_table, printable
+from data_cards.base.console import notice, print_json, print_table, printable
 
 
 def print_metrics(run: Path, metrics: dict[str, Any], *, json: bool) -> None:

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 import trainer
-from data_cards.commands import JsonFlag
-from data_cards.console import notice, print_written
-from data_cards.errors import PrefkitError
+from data_cards.base.commands import JsonFlag
+from data_cards.base.console import notice, print_written
+from data_cards.base.errors import PrefkitError
 from trainer.cli.results import print_metrics
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder.")]

@@ -15,16 +15,17 @@ from stable_baselines3 import SAC
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from data_cards.records import Floats, Pair
+from data_cards.format.records import Floats, Pair
 from trainer import simulation
-from trainer.gpu import Batch
-from trainer.loop import Loop, Phase, save_tensors, seeded
-from trainer.networks import SquashedMLP
+from trainer.core.gpu import Batch
+from trainer.core.loop import Phase, save_tensors, seeded
+from trainer.core.networks import SquashedMLP
 from trainer.online.rounds import Rounds, centre_on
 from trainer.policies.experience import Experience, Preferences
 from trainer.policies.model import as_policy
 from trainer.policies.settings import PebbleSettings
-from trainer.runs import CHECKPOINT, WEIGHTS, Run, claim_folder, finish
+from trainer.runs.curves import open_loop
+from trainer.runs.folder import CHECKPOINT, WEIGHTS, Run, claim_folder, finish
 
 _ENSEMBLE = 3
 _REWARD_PAIRS = 32
@@ -34,7 +35,7 @@ _STD_STATES, _STD_SAMPLES = 256, 64
 
 def train_pebble(settings: PebbleSettings, folder: Path, device: torch.device) -> Run:
     rounds = Rounds(settings, settings.eval_episodes)
-    spec, env = rounds.spec(), simulation.recorded_env(rounds.classroom)
+    spec, env = rounds.spec(), simulation.recorded_env(rounds.online_task)
     observed, acted, hidden = len(spec.observation_fields), len(spec.action_fields), [settings.hidden_size] * 2
     round_length = settings.round_episodes * settings.episode_length
     with claim_folder(folder, settings, "policy", spec.model_dump(), {}), seeded(settings.seed, device):
@@ -67,12 +68,14 @@ def train_pebble(settings: PebbleSettings, folder: Path, device: torch.device) -
         )
         buffer: Any = sac.replay_buffer
         (folder / CHECKPOINT).unlink(missing_ok=True)
-        loop = Loop(folder, ensemble, settings.seed, device)
+        loop = open_loop(folder, ensemble, settings.seed, device)
         pairs: list[Pair] = []
-        with simulation.open_simulator(spec.simulator) as simulator:
+        with simulation.open_simulator(spec.simulator, spec.simulator_settings) as simulator:
             for number in range(settings.rounds):
                 sac.learn(round_length, reset_num_timesteps=False)
-                pairs += rounds.classroom.ask(env.episodes[-settings.round_episodes :], rounds.queries(number), number)
+                pairs += rounds.online_task.ask(
+                    env.episodes[-settings.round_episodes :], rounds.queries(number), number
+                )
                 loop.fit(_reward_phase(ensemble, Experience(env.episodes, device), pairs, settings), repeat=number)
                 held = slice(buffer.pos)
                 buffer.rewards[held] = learned_rewards(buffer.observations[held], buffer.actions[held])

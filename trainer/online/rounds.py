@@ -7,17 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from data_cards.console import notice
-from data_cards.errors import PrefkitError
-from data_cards.records import Floats
+from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError
+from data_cards.format.records import Floats
 from trainer import simulation
-from trainer.curves import plot
-from trainer.evaluation import start_seeds, success
-from trainer.fields import fields_of
-from trainer.networks import Standardize
+from trainer.core.fields import fields_of
+from trainer.core.networks import Standardize
+from trainer.policies.evaluation import start_seeds, success
 from trainer.policies.model import Policy, PolicySpec
 from trainer.policies.settings import OnlineSettings
-from trainer.runs import PROGRESS
+from trainer.runs.curves import plot
+from trainer.runs.folder import PROGRESS
 
 _CURVE_POINTS = 10
 _CURVE_EPISODES = 20
@@ -34,27 +34,27 @@ class Rounds(nn.Module):
         super().__init__()
         if settings.data or settings.labels:
             raise PrefkitError("An online run gathers its own data. Leave out --data and --labels.")
-        self.task, self.info = simulation.online_task(settings.tasks)
-        self.classroom = simulation.classroom(
-            self.task, settings.teacher, settings.segment_length, settings.episode_length, settings.seed
+        self.online_task = simulation.online_task(
+            settings.tasks, settings.teacher, settings.segment_length, settings.episode_length, settings.seed
         )
+        self.task, self.info = self.online_task.task, self.online_task.info
         self._settings, self._eval_episodes = settings, eval_episodes
         self.register_buffer("curve", torch.full((settings.rounds,), torch.nan, dtype=torch.float64))
 
     def spec(self) -> PolicySpec:
-        return PolicySpec(tasks=[self.task], simulator="metaworld", **fields_of(self.info))
+        return PolicySpec(tasks=[self.task], simulator=self.online_task.simulator, **fields_of(self.info))
 
     def queries(self, number: int) -> int:
         """The share of the budget that round ``number`` spends."""
         return self._asked(number + 1) - self._asked(number)
 
-    def measure(self, number: int, policy: Policy, simulator: simulation.Simulator) -> None:
+    def measure(self, number: int, policy: Policy, simulator: simulation.Rollouts) -> None:
         """After some of the rounds, add a point to the curve. Its starts are not those of the final evaluation."""
         rounds, episodes = self._settings.rounds, min(_CURVE_EPISODES, self._eval_episodes)
         due = (number + 1) * _CURVE_POINTS // rounds > number * _CURVE_POINTS // rounds
         if due and episodes and self.curve[number].isnan():
             starts = start_seeds(policy, "curve", self._settings.seed, episodes)
-            self.curve[number] = rate = simulator.successes(policy, starts, quiet=True)[self.task] / episodes
+            self.curve[number] = rate = simulator.successes(policy.actors, starts, quiet=True)[self.task] / episodes
             notice(f"Round {number + 1}/{rounds}: {self._asked(number + 1)} queries, success {rate:.2f}")
 
     def metrics(self, folder: Path, policy: Policy, trained: Sequence[nn.Module]) -> dict[str, Any]:

@@ -1,16 +1,14 @@
-"""Behaviour cloning: the start of every policy method, and the whole of SFT."""
+"""Behaviour cloning: the start of every policy method."""
 
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from data_cards.errors import PrefkitError
-from trainer.gpu import Batch
-from trainer.loop import Phase
-from trainer.networks import MLP
-from trainer.policies.experience import Experience, Preferences
-from trainer.policies.settings import SFTSettings
+from trainer.core.gpu import Batch
+from trainer.core.loop import Phase
+from trainer.core.networks import MLP
+from trainer.policies.experience import Experience
 
 _BATCH = 256
 _LEARNING_RATE = 3e-3
@@ -29,7 +27,7 @@ def squared_error(actor: nn.Module, observations: Tensor, samples: Tensor) -> Te
     return (actor(observations) - samples).square().sum(-1)
 
 
-def _loss(actor: nn.Module, observations: Tensor, samples: Tensor) -> Tensor:
+def cloning_loss(actor: nn.Module, observations: Tensor, samples: Tensor) -> Tensor:
     return squared_error(actor, observations, samples).mean()
 
 
@@ -42,20 +40,4 @@ def cloning_phase(name: str, actor: MLP, experience: Experience, steps: int, row
         return experience.at(chosen if rows is None else rows[chosen])
 
     identity = (steps, repr(actor), experience.unit_free) if rows is None else None
-    return Phase(name, actor, draw, partial(_loss, actor), steps, _LEARNING_RATE, identity=identity)
-
-
-def sft_phase(name: str, actor: MLP, experience: Experience, preferences: Preferences, settings: SFTSettings) -> Phase:
-    """Clone the winner of each pair that has one."""
-    decided = preferences.labels != 0.5
-    if not decided.any():
-        raise PrefkitError(f"Every pair of {name} is a tie, so there is no preferred segment. Choose other --labels.")
-    starts = torch.where(preferences.labels > 0.5, preferences.starts[:, 0], preferences.starts[:, 1])[decided]
-    lengths = preferences.lengths[decided]
-
-    def draw() -> Batch:
-        chosen = torch.randint(len(starts), (settings.batch_size,), device=starts.device)
-        offsets = torch.randint(2**30, chosen.shape, device=starts.device) % lengths[chosen]
-        return experience.at(starts[chosen] + offsets)
-
-    return Phase(name, actor, draw, partial(_loss, actor), settings.steps, settings.learning_rate)
+    return Phase(name, actor, draw, partial(cloning_loss, actor), steps, _LEARNING_RATE, identity=identity)

@@ -7,15 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from data_cards.errors import PrefkitError
-from trainer.gpu import Batch
-from trainer.loop import Phase
-from trainer.networks import MLP, predict
-from trainer.plugins import own_score
+from data_cards.base.errors import PrefkitError
+from trainer.core.gpu import Batch
+from trainer.core.loop import Phase
+from trainer.core.networks import MLP, predict
 from trainer.policies import scores
 from trainer.policies.actions import residual_stds
 from trainer.policies.cloning import cloning_phase, new_actor
+from trainer.policies.custom import load_score
 from trainer.policies.experience import Experience, Preferences
+from trainer.policies.learner import Learner, rounded
 from trainer.policies.settings import CPLSettings, PPLSettings
 
 
@@ -89,7 +90,9 @@ def contrastive_phase(
     """Train the mean of a Gaussian policy whose standard deviation is fixed at ``std``, or at one for each column."""
     score: scores.PolicyScore = scores.cpl_score
     if isinstance(settings, PPLSettings):
-        score = own_score(settings.score) if settings.score else partial(scores.ppl_score, lookahead=settings.lookahead)
+        score = (
+            load_score(settings.score) if settings.score else partial(scores.ppl_score, lookahead=settings.lookahead)
+        )
     # A log-density is 1 / 2σ² times as steep as a squared error. This makes one α mean the same in both forms.
     alpha = settings.alpha * (2 * float(np.square(std).mean()) if settings.likelihood == "gaussian" else 1)
     likelihood, stds = log_likelihood(settings), actor.standardize.mean.new_tensor(std)
@@ -106,3 +109,21 @@ def contrastive_phase(
         return preferences.loss(verdicts, alpha * (inside * score(log_policy, log_b)).sum(-1), pair_loss)
 
     return Phase(name, actor, draw, loss, settings.steps, settings.learning_rate)
+
+
+class ContrastiveLearner(Learner[CPLSettings]):
+    def __init__(
+        self, experience: Experience, preferences: Preferences | None, rewards: Tensor | None, settings: CPLSettings
+    ) -> None:
+        super().__init__(experience, preferences, rewards, settings)
+        self.policy_labels = PolicyLabels(experience, settings)
+        if settings.plugin:
+            load_score(settings.plugin)  # Refused now, and not after cloning.
+
+    def improve(self, task: str) -> Iterator[Phase]:
+        yield from self.policy_labels.phases()
+        experience, log_behavior, stds = self.experience, self.policy_labels.log_behavior(), self.stds()
+        if not (experience.has("policy_stds") or experience.has("log_probs")):
+            stds = stds.square().mean().sqrt()[None]  # A column that is easy to clone would outweigh the others.
+        name, preferences = f"{task} {self.settings.method}", self.require_preferences()
+        yield contrastive_phase(name, self.actor, rounded(stds), experience, preferences, log_behavior, self.settings)

@@ -6,11 +6,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from data_cards.records import Episode, Pair
-from data_cards.seeding import random_stream
+from data_cards.base.seeding import random_stream
+from data_cards.format.records import Episode, Pair
+from trainer.core.scaling import TARGETS, Strays
+from trainer.core.steps import Steps, every_row
 from trainer.policies.actions import SMALLEST_STD, ActionUnits
-from trainer.scaling import TARGETS, Strays
-from trainer.steps import Steps, every_row
 
 PairLoss = Callable[[Tensor, Tensor, Tensor], Tensor]
 """From the scores of a and b and the label, the loss of each comparison."""

@@ -4,6 +4,7 @@ Unlike the original, the policy starts from cloning, as every policy here does, 
 """
 
 import copy
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -11,14 +12,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from data_cards.records import Episode, Floats
-from trainer.gpu import Batch
-from trainer.loop import Phase
-from trainer.networks import MLP, predict
+from data_cards.format.records import Episode, Floats
+from trainer.core.gpu import Batch
+from trainer.core.loop import Phase
+from trainer.core.networks import MLP, predict
+from trainer.core.scaling import REWARDS
 from trainer.policies.cloning import squared_error
 from trainer.policies.experience import Experience, Preferences
+from trainer.policies.learner import Learner
 from trainer.policies.settings import PIQLSettings
-from trainer.scaling import REWARDS
 
 _REWARD_SPREAD = 0.1
 """At a spread of 1, the critics' noise drives the advantage weights, and the policy ends below its clone."""
@@ -49,7 +51,7 @@ def _scalar_network(inputs: Tensor, hidden_size: int, unit_free: bool) -> MLP:
     return network
 
 
-def reward_phase(name: str, critics: Critics, preferences: Preferences, settings: PIQLSettings) -> Phase:
+def reward_phase(name: str, critics: Critics, preferences: Preferences, steps: int, learning_rate: float) -> Phase:
     def bradley_terry(score_a: Tensor, score_b: Tensor, label: Tensor) -> Tensor:
         return binary_cross_entropy_with_logits(score_a - score_b, label, reduction="none")
 
@@ -60,14 +62,16 @@ def reward_phase(name: str, critics: Critics, preferences: Preferences, settings
     def loss(inputs: Tensor, inside: Tensor, verdicts: Tensor) -> Tensor:
         return preferences.loss(verdicts, (inside * critics.reward(inputs)[..., 0]).sum(-1), bradley_terry)
 
-    return Phase(name, critics.reward, draw, loss, settings.reward_steps, settings.learning_rate)
+    return Phase(name, critics.reward, draw, loss, steps, learning_rate)
 
 
-def iql_losses(q: Tensor, target_q: Tensor, v: Tensor, backup: Tensor, error: Tensor, settings: PIQLSettings) -> Tensor:
+def iql_losses(
+    q: Tensor, target_q: Tensor, v: Tensor, backup: Tensor, error: Tensor, expectile: float, temperature: float
+) -> Tensor:
     """The sum of IQL's three losses, from Q (2, N), its target (N,), V, r + γ V', and the policy's squared error."""
     advantage = target_q - v
-    value_loss = torch.where(advantage < 0, 1 - settings.expectile, settings.expectile) * advantage.square()
-    weight = (advantage.detach() / settings.temperature).exp().clamp(max=_LARGEST_WEIGHT)
+    value_loss = torch.where(advantage < 0, 1 - expectile, expectile) * advantage.square()
+    weight = (advantage.detach() / temperature).exp().clamp(max=_LARGEST_WEIGHT)
     return value_loss.mean() + (q - backup).square().mean() + (weight * error).mean()
 
 
@@ -97,7 +101,15 @@ def iql_phase(
             target_q = torch.minimum(*[network(inputs)[:, 0] for network in critics.target_q])
             backup = reward + discounts * critics.v(next_states)[:, 0]
         q = torch.stack([network(inputs)[:, 0] for network in critics.q])
-        return iql_losses(q, target_q, critics.v(states)[:, 0], backup, squared_error(actor, states, samples), settings)
+        return iql_losses(
+            q,
+            target_q,
+            critics.v(states)[:, 0],
+            backup,
+            squared_error(actor, states, samples),
+            settings.expectile,
+            settings.temperature,
+        )
 
     slow, fast = list(critics.target_q.parameters()), list(critics.q.parameters())
 
@@ -107,6 +119,23 @@ def iql_phase(
 
     trained = nn.ModuleList([actor, critics.q, critics.v])
     return Phase(name, trained, draw, loss, settings.steps, settings.learning_rate, after_step=follow)
+
+
+class IQLLearner(Learner[PIQLSettings]):
+    def __init__(
+        self, experience: Experience, preferences: Preferences | None, rewards: Tensor | None, settings: PIQLSettings
+    ) -> None:
+        super().__init__(experience, preferences, rewards, settings)
+        self.critics = Critics(experience, settings.hidden_size)
+
+    def improve(self, task: str) -> Iterator[Phase]:
+        settings = self.settings
+        if self.preferences is not None:
+            yield reward_phase(
+                f"{task} reward", self.critics, self.preferences, settings.reward_steps, settings.learning_rate
+            )
+        rewards = self.critics.fitted_rewards() if self.rewards is None else self.rewards
+        yield iql_phase(f"{task} {settings.method}", self.actor, self.critics, self.experience, rewards, settings)
 
 
 def _next_observations(episode: Episode) -> Floats:

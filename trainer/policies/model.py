@@ -4,17 +4,17 @@ import itertools
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from pydantic import Field
 
-from data_cards.errors import PrefkitError
-from data_cards.names import known_tasks
-from data_cards.records import Floats
-from trainer.fields import ModelFields
-from trainer.runs import open_run, read_weights
-from trainer.scaling import input_limit
+from data_cards.base.errors import PrefkitError
+from data_cards.base.names import known_tasks
+from data_cards.format.records import Floats
+from trainer.core.fields import ModelFields
+from trainer.core.scaling import input_limit
+from trainer.runs.folder import open_run, read_weights
 
 if TYPE_CHECKING:
     from torch import nn
@@ -29,8 +29,8 @@ class PolicySpec(ModelFields):
     column_stds: list[list[float]] | None = None
     """For each task, that of each action column."""
     simulator: str
-    """The generator of the training data."""
-    simulator_settings: dict[str, int | float] = Field(default_factory=dict)
+    """The training data's, if it names one."""
+    simulator_settings: dict[str, Any] = Field(default_factory=dict)
 
     def with_stds(self, column_stds: list[list[float]]) -> Self:
         varying = [[std for std in stds if std] or [0] for stds in column_stds]
@@ -40,7 +40,7 @@ class PolicySpec(ModelFields):
 
 @dataclass(frozen=True)
 class Actor:
-    """One task's mean action, from the state of a :class:`trainer.networks.MLP`."""
+    """One task's mean action, from the state of a :class:`trainer.core.networks.MLP`."""
 
     weights: Mapping[str, Floats]
     limit: float = input_limit(unit_free=False)
@@ -81,7 +81,7 @@ class Policy:
         return self.actors[task](observation)
 
     def gaussian(self, observation: Floats, task: str | None = None) -> tuple[Floats, float | Floats]:
-        """The mean and standard deviation, as ``pref-gen metaworld --policy`` takes them.
+        """The mean and standard deviation, as a generator's ``--policy`` takes them.
 
         That is one number, unless some column's is more than twice another's. Then it has one for each.
         """

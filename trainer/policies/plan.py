@@ -2,17 +2,18 @@
 
 from typing import Any
 
-from data_cards.console import notice
-from data_cards.errors import PrefkitError
-from data_cards.names import DEFAULT_LABELS, known_tasks
-from data_cards.reader import Dataset
-from data_cards.records import Pair
-from trainer.memory import require_room
-from trainer.needs import Needs, choose_dataset, has_column
-from trainer.policies.settings import CPLSettings, PIQLSettings, PolicySettings, PPLSettings
-from trainer.sources import Plan, lasting_name, tie_warnings, training_pairs, training_tasks
+from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError
+from data_cards.base.names import known_tasks
+from data_cards.format.records import Pair
+from data_cards.store.reader import Dataset
+from trainer.core.memory import require_room
+from trainer.policies.settings import TRUE_REWARD, CPLSettings, PIQLSettings, PolicySettings, PPLSettings
+from trainer.runs.choosing import choose_dataset, has_column, training_labels
+from trainer.runs.sources import Plan, lasting_name, suggested, tie_warnings, training_pairs, training_tasks
 
-TRUE_REWARD = "true"
+_CPL_LAMBDA = 0.5
+"""That of CPL's code."""
 
 
 def plan_policy(settings: PolicySettings) -> Plan[PolicySettings]:
@@ -22,32 +23,18 @@ def plan_policy(settings: PolicySettings) -> Plan[PolicySettings]:
     return Plan(dataset, settings, pairs, tie_warnings(pairs, settings.labels or ""))
 
 
-def given_reward(settings: PolicySettings) -> str | None:
-    return settings.reward if isinstance(settings, PIQLSettings) else None
-
-
-def _needs(settings: PolicySettings) -> Needs:
-    if reward := given_reward(settings):
-        return Needs(rewards=reward == TRUE_REWARD)
-    labels = (settings.labels,) if settings.labels else ("regret", DEFAULT_LABELS)
-    # PPL takes a named dataset that has no log-probs, but does not choose one.
-    wanted = ("true",) if settings.data else ("true", None)
-    return Needs(labels, log_probs=isinstance(settings, PPLSettings) and settings.policy_labels in wanted)
-
-
 def _resolve(settings: PolicySettings) -> tuple[Dataset, PolicySettings]:
     """Open the dataset, and fill in the settings that depend on it."""
-    needs = _needs(settings)
-    dataset, source = choose_dataset(settings.data, needs, settings.tasks)
+    dataset, source = choose_dataset(settings.data, settings.needs, settings.tasks)
     chosen: dict[str, Any] = {"data": source}
-    if reward := given_reward(settings):
+    if reward := settings.given_reward:
         if settings.labels or settings.shuffle_labels or settings.comparisons:
             raise PrefkitError("With --reward no preferences are read. Leave out the flags that choose them.")
         chosen["reward"] = reward if reward == TRUE_REWARD else lasting_name(reward)
         # A given reward needs no preferences, so a held-out task will do.
         chosen["tasks"] = known_tasks(settings.tasks or training_tasks(dataset, None), dataset.tasks())
         return dataset, settings.model_copy(update=chosen)
-    chosen["labels"] = needs.label_set(dataset)
+    chosen["labels"] = training_labels(settings.needs, dataset)
     chosen["tasks"] = training_tasks(dataset, settings.tasks, chosen["labels"])
     dense = dataset.manifest.label_sets[chosen["labels"]].dense
     if settings.comparisons == "dense" and not dense:
@@ -56,7 +43,7 @@ def _resolve(settings: PolicySettings) -> tuple[Dataset, PolicySettings]:
         )
     chosen["comparisons"] = settings.comparisons or ("dense" if dense else "sparse")
     if isinstance(settings, CPLSettings) and settings.lambda_loser is None:
-        chosen["lambda_loser"] = _usual_lambda(dataset)
+        chosen["lambda_loser"] = suggested(dataset, CPLSettings, "lambda_loser", _CPL_LAMBDA)
     if isinstance(settings, PPLSettings) and settings.policy_labels is None:
         chosen["policy_labels"] = "true" if has_column(dataset, "log_probs", chosen["tasks"]) else "deterministic"
         if chosen["policy_labels"] == "deterministic":
@@ -74,15 +61,3 @@ def _require_room(settings: PolicySettings, pairs: list[Pair]) -> None:
         rows *= 2 * max(pair.length for pair in pairs)
     networks = len(settings.tasks or ()) * (8 if isinstance(settings, PIQLSettings) else 2)
     require_room(settings.device, networks, settings.hidden_size, rows, comparisons)
-
-
-def _usual_lambda(dataset: Dataset) -> float:
-    """A high λ pushes the policy past the winners, away from the losers.
-
-    That helps where even the winners are biased, and harms where they are already experts.
-    """
-    generator = dataset.manifest.generator
-    behavior = generator.settings.get("behavior") or ("own" if generator.settings.get("policy") else "mixed")
-    if generator.name != "metaworld" or behavior == "own":
-        return 0.5
-    return 0.1 if behavior == "mixed" and not generator.settings.get("online") else 0.9

@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from data_cards import limits
-from data_cards.settings import TaskNames, flag
-from trainer.settings import BatchSize, HiddenSize, RunSettings, Starts, Updates
+from data_cards.base import limits
+from data_cards.base.settings import TaskNames, flag
+from data_cards.format.folders import DEFAULT_LABELS
+from trainer.core.needs import Needs
+from trainer.core.settings import BatchSize, HiddenSize, RunSettings, Starts, Updates
 
 ONLINE_DEFAULTS = {"lambda_loser": 0.8, "learning_rate": 3e-4, "batch_size": 32}
 """What online PPL takes in place of the offline defaults."""
+TRUE_REWARD = "true"
 
 
 class PolicySettings(RunSettings):
@@ -29,6 +33,17 @@ class PolicySettings(RunSettings):
         "[default: dense where the label set allows it]",
     )
     shuffle_labels: bool = Field(False, description="A control: deal the labels and scores out again at random.")
+
+    @property
+    def given_reward(self) -> str | None:
+        """What the policy learns from in place of preferences: a reward model's run, or the stored rewards."""
+        return None
+
+    @property
+    def needs(self) -> Needs:
+        if self.given_reward:
+            return Needs(rewards=self.given_reward == TRUE_REWARD)
+        return Needs((self.labels,) if self.labels else ("regret", DEFAULT_LABELS))
 
 
 class SFTSettings(PolicySettings):
@@ -48,8 +63,7 @@ class CPLSettings(PolicySettings):
         None,
         ge=0,
         le=1,
-        description="λ, the weight of the loser's score. "
-        "[default: 0.9 on data of --behavior homogeneous or heterogeneous, 0.1 on mixed, otherwise 0.5]",
+        description="λ, the weight of the loser's score. [default: what the dataset suggests, or 0.5]",
     )
     likelihood: Literal["gaussian", "squared"] = Field(
         "gaussian", description="log π and log b as true log-densities, or as minus the squared error."
@@ -110,6 +124,11 @@ class PPLSettings(OnlineSettings, CPLSettings):
     noise: float = Field(0.5, gt=0, description="Online: the standard deviation of the policy's actions.")
 
     @property
+    def needs(self) -> Needs:
+        """PPL takes a named dataset that has no log-probs, but does not choose one."""
+        return replace(super().needs, log_probs=self.policy_labels in (("true",) if self.data else ("true", None)))
+
+    @property
     def plugin(self) -> str | None:
         return self.score
 
@@ -148,6 +167,10 @@ class PIQLSettings(PolicySettings):
     temperature: float = Field(1 / 3, gt=0, description="The temperature of the advantage weights.")
     discount: float = Field(0.99, ge=0, lt=1, description="The discount.")
 
+    @property
+    def given_reward(self) -> str | None:
+        return self.reward
+
     @model_validator(mode="after")
     def _flags_have_an_effect(self) -> Self:
         if self.reward and self.reward_steps != PIQLSettings.model_fields["reward_steps"].default:
@@ -163,7 +186,7 @@ class PebbleSettings(OnlineSettings):
 
     method = "pebble"
     without_flags = ("data", "labels")
-    tasks: TaskNames | None = Field(None, description="The one Meta-World task to learn. [required]")
+    tasks: TaskNames | None = Field(None, description="The one task to learn. [required]")
     sac_steps: Updates = Field(800, description="Updates of SAC in a round.")
     batch_size: BatchSize = Field(256, description="Steps in an update of SAC.")
     learning_rate: float = Field(1e-3, gt=0, description="SAC's learning rate.")

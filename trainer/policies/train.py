@@ -2,51 +2,53 @@
 
 import itertools
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from data_cards.names import label_config
-from data_cards.reader import Dataset
-from data_cards.records import Pair
+from data_cards.format.folders import label_config
+from data_cards.format.records import Pair
+from data_cards.store.reader import Dataset
 from trainer import simulation
-from trainer.evaluation import success
-from trainer.fields import by_first_task, fields_of
-from trainer.gpu import data_device
-from trainer.loop import Loop, save_tensors, seeded
+from trainer.core.fields import by_first_task, fields_of
+from trainer.core.gpu import data_device
+from trainer.core.loop import save_tensors, seeded
+from trainer.core.scaling import clipped, report_strays
+from trainer.core.steps import held_bytes
+from trainer.policies.evaluation import success
 from trainer.policies.experience import Experience, Preferences, shuffle_labels
-from trainer.policies.learners import Learner
+from trainer.policies.learner import Learner
 from trainer.policies.model import PolicySpec, as_policy
-from trainer.policies.plan import TRUE_REWARD, given_reward
-from trainer.policies.settings import PolicySettings
+from trainer.policies.settings import TRUE_REWARD, PolicySettings
 from trainer.rewards.model import load_reward
-from trainer.runs import WEIGHTS, Run, claim_folder, finish, is_unit_free, weights_digest
-from trainer.scaling import clipped, report_strays
-from trainer.sources import Plan, file_hashes
-from trainer.steps import held_bytes
+from trainer.runs.curves import open_loop
+from trainer.runs.folder import WEIGHTS, Run, claim_folder, finish, is_unit_free, weights_digest
+from trainer.runs.sources import Plan, file_hashes
 
 _ARRAYS = ["observations", "rewards", "raw_actions", "policy_means", "policy_stds", "log_probs"]
-_SIMULATOR_SETTINGS = ("disturbance",)
 
 
-def train_policy(plan: Plan[PolicySettings], folder: Path, device: torch.device) -> Run:
+def train_policy(plan: Plan[PolicySettings], kind: type[Learner[Any]], folder: Path, device: torch.device) -> Run:
     dataset, settings, pairs = plan.dataset, plan.settings, plan.pairs
-    tasks, generator = settings.tasks or (), dataset.manifest.generator
-    if settings.eval_episodes:
-        simulation.require(generator.name)
+    tasks, simulator = settings.tasks or (), dataset.manifest.facts.simulator
+    if settings.eval_episodes and simulator:
+        simulation.require(simulator.name, simulator.arguments)
     spec = PolicySpec(
         tasks=list(tasks),
         **by_first_task({task: fields_of(dataset.manifest.tasks[task]) for task in tasks}),
         unit_free=is_unit_free(folder, dataset),
-        simulator=generator.name,
-        simulator_settings={key: generator.settings[key] for key in _SIMULATOR_SETTINGS if key in generator.settings},
+        simulator=simulator.name if simulator else "",
+        simulator_settings=simulator.arguments if simulator else {},
     )
-    learners = [_learner(dataset, task, [p for p in pairs if p.task == task], spec, settings, device) for task in tasks]
+    learners = [
+        _learner(kind, dataset, task, [p for p in pairs if p.task == task], spec, settings, device) for task in tasks
+    ]
     files = file_hashes(dataset, ["episodes", *([label_config(settings.labels)] if settings.labels else [])])
-    if (reward := given_reward(settings)) not in (None, TRUE_REWARD):
+    if (reward := settings.given_reward) not in (None, TRUE_REWARD):
         files["reward"] = weights_digest(reward)
     with claim_folder(folder, settings, "policy", spec.model_dump(), files):
-        loop = Loop(folder, nn.ModuleList(learners), settings.seed, device)
+        loop = open_loop(folder, nn.ModuleList(learners), settings.seed, device)
         for task, learner in zip(tasks, learners, strict=True):
             for phase in learner.phases(task):
                 loop.fit(phase)
@@ -62,8 +64,14 @@ def train_policy(plan: Plan[PolicySettings], folder: Path, device: torch.device)
 
 
 def _learner(
-    dataset: Dataset, task: str, pairs: list[Pair], spec: PolicySpec, settings: PolicySettings, device: torch.device
-) -> Learner:
+    kind: type[Learner[Any]],
+    dataset: Dataset,
+    task: str,
+    pairs: list[Pair],
+    spec: PolicySpec,
+    settings: PolicySettings,
+    device: torch.device,
+) -> Learner[Any]:
     split = next(split for split in dataset.splits if task in dataset.tasks(split))
     episodes = dataset.episodes(split, tasks=[task], arrays=_ARRAYS)
     experience = Experience(episodes, data_device(device, held_bytes(episodes)), unit_free=spec.unit_free)
@@ -73,10 +81,10 @@ def _learner(
     if pairs:
         pairs = shuffle_labels(pairs, settings.seed) if settings.shuffle_labels else pairs
         preferences = Preferences(pairs, experience.steps, dense=settings.comparisons == "dense")
-    elif reward := given_reward(settings):
+    elif reward := settings.given_reward:
         rewards = _rewards(reward, dataset, split, task, experience)
     with seeded(settings.seed, device):
-        return Learner(experience, preferences, rewards, settings).to(device)
+        return kind(experience, preferences, rewards, settings).to(device)
 
 
 def _rewards(reward: str, dataset: Dataset, split: str, task: str, experience: Experience) -> Tensor:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trainer.settings import RunSettings
+from trainer.core.settings import RunSettings
 
 GENERATOR_SEED = 1
 """Every default was chosen on data from seed 0, so none is reported on it."""

@@ -7,10 +7,10 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from data_cards.files import write_atomically
-from data_cards.manifest import MANIFEST
-from data_cards.reader import open_dataset
-from data_cards.summary import summarize
+from data_cards.base.files import write_atomically
+from data_cards.format.manifest import MANIFEST
+from data_cards.store.reader import open_dataset
+from data_cards.store.summary import summarize
 from trainer import simulation
 from trainer.policies.settings import ONLINE_DEFAULTS
 from trainer.reproduction.plans import Table

@@ -8,17 +8,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from data_cards import limits
-from data_cards.console import notice, progress
-from data_cards.draft import edit_dataset
-from data_cards.errors import PrefkitError, unknown_name
-from data_cards.files import STATE_FOLDER, locked, write_atomically, writing
-from data_cards.manifest import MANIFEST
-from data_cards.reader import Dataset, open_dataset
-from data_cards.settings import check_range
+from data_cards.base import limits
+from data_cards.base.console import notice, progress
+from data_cards.base.errors import PrefkitError, unknown_name
+from data_cards.base.files import STATE_FOLDER, locked, write_atomically, writing
+from data_cards.base.settings import check_range
+from data_cards.card.editing import edit_dataset
+from data_cards.format.manifest import MANIFEST
+from data_cards.store.reader import Dataset, open_dataset
 from trainer import simulation
-from trainer.devices import choose_device
-from trainer.plugins import own_loss, own_score
+from trainer.core.devices import choose_device
+from trainer.policies.custom import load_score
 from trainer.reproduction import ppl, recouple
 from trainer.reproduction.plans import DENSE_LABELS, GENERATOR_SEED, Data, Entry, table_folder
 from trainer.reproduction.report import write_report
@@ -32,6 +32,7 @@ from trainer.reproduction.trials import (
     train_elsewhere,
     train_here,
 )
+from trainer.rewards.custom import load_loss
 
 TABLES = recouple.TABLES | ppl.TABLES
 
@@ -60,7 +61,7 @@ def reproduce(
         check_range("--seeds", seeds, 1, limits.TABLE_SEEDS)
     rows, losses = ([given] if isinstance(given, str) else list(dict.fromkeys(given)) for given in (rows, losses))
     for loss in losses:
-        (own_score if table in ppl.TABLES else own_loss)(loss)
+        (load_score if table in ppl.TABLES else load_loss)(loss)
     cluster = simulation.Cluster(executor, address, workers)
     if cluster.is_local:
         device = str(choose_device(device))

@@ -14,18 +14,18 @@ from pathlib import Path
 
 import torch
 
-from data_cards.errors import PrefkitError
-from data_cards.files import STATE_FOLDER, write_atomically, write_json
-from data_cards.manifest import MANIFEST
-from data_cards.plugins import code_digest
-from data_cards.reader import Dataset, open_dataset
-from trainer.devices import choose_device, has_fast_bfloat16
+from data_cards.base.errors import PrefkitError
+from data_cards.base.files import STATE_FOLDER, write_atomically, write_json
+from data_cards.base.plugins import code_digest
+from data_cards.format.manifest import MANIFEST
+from data_cards.store.reader import Dataset, open_dataset
+from trainer.core.devices import choose_device, has_fast_bfloat16
+from trainer.core.settings import RunSettings
+from trainer.core.sharing import sharing
 from trainer.policies.settings import ONLINE_DEFAULTS
 from trainer.reproduction.plans import GENERATOR_SEED, Entry
 from trainer.rewards.settings import PIXEL_DEFAULTS
-from trainer.runs import CHECKPOINT, CONFIG, METRICS, Run, changed_file, open_run
-from trainer.settings import RunSettings
-from trainer.sharing import sharing
+from trainer.runs.folder import CHECKPOINT, CONFIG, METRICS, Run, changed_file, open_run
 from trainer.training import train
 
 HARDWARE, _LOG = "hardware.txt", "log.txt"

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from data_cards.console import notice
-from data_cards.errors import PrefkitError
-from data_cards.reader import Dataset
+from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError
+from data_cards.store.reader import Dataset
 from trainer.rewards.model import RewardModel
 
 

@@ -6,16 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from data_cards.records import Pair
-from data_cards.seeding import random_stream
-from trainer.gpu import Batch
+from data_cards.base.seeding import random_stream
+from data_cards.format.records import Pair
+from trainer.core.gpu import Batch
+from trainer.core.steps import Steps, every_row, sampled_rows
 from trainer.rewards.frames import Frames, ResidentFrames, framed_rows
 from trainer.rewards.losses import RewardBatch, RewardLoss
 from trainer.rewards.model import Encoder
 from trainer.rewards.pixels import random_shifts
 from trainer.rewards.plan import is_explained
-from trainer.rewards.settings import RewardSettings
-from trainer.steps import Steps, every_row, sampled_rows
 
 
 def random_directions(embeddings: Tensor, sentences: Sequence[str], seed: int) -> Tensor:
@@ -47,14 +46,14 @@ class PairSampler:
         named = [(row[pair.instruction], row.get(pair.reason or "", row[pair.instruction])) for pair in pairs]
         self._sentences = torch.tensor(named, device=steps.device)
 
-    def draw(self, settings: RewardSettings) -> Batch:
-        """The arguments of :func:`batch_loss` that follow its first two."""
-        chosen = torch.randint(len(self._labels), (settings.batch_size,), device=self._labels.device)
+    def draw(self, count: int, samples: int) -> Batch:
+        """The last arguments of :func:`batch_loss`, for ``count`` pairs and ``samples`` steps a segment, or all."""
+        chosen = torch.randint(len(self._labels), (count,), device=self._labels.device)
         starts, lengths = self._starts[chosen], self._lengths[chosen]
         if self._frames is not None:
-            rows, weights = framed_rows(starts, lengths, self._longest, settings.segment_samples)
-        elif 0 < settings.segment_samples < self._longest:
-            rows, weights = sampled_rows(starts, lengths, settings.segment_samples)
+            rows, weights = framed_rows(starts, lengths, self._longest, samples)
+        elif 0 < samples < self._longest:
+            rows, weights = sampled_rows(starts, lengths, samples)
         else:
             rows, weights = every_row(starts, lengths, self._longest)
         sentences = self._embeddings[self._sentences[chosen]]

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 import data_cards
-from data_cards.errors import PrefkitError
-from data_cards.reader import Dataset
-from data_cards.records import Episode, Pair
-from trainer.sharing import shared
-from trainer.steps import Steps
+from data_cards.base.errors import PrefkitError
+from data_cards.format.records import Episode, Pair
+from data_cards.store.reader import Dataset
+from trainer.core.sharing import shared
+from trainer.core.steps import Steps
 
 FRAME_STRIDE = 8
 """A segment is seen through every 8th frame, since neighbouring frames are nearly alike."""

@@ -1,11 +1,10 @@
 """What a reward model sees of a step: any of its frame, its state and its action."""
 
 import data_cards
-from data_cards.errors import PrefkitError
-from data_cards.reader import Dataset
+from data_cards.base.errors import PrefkitError
+from data_cards.store.reader import Dataset
 from trainer.rewards.settings import Input
 
-_FINGERS = "finger_"
 _SMALLEST_FRAME = 32
 
 
@@ -40,8 +39,6 @@ def frame_size(dataset: Dataset) -> tuple[int, int]:
 
 
 def _finger_columns(dataset: Dataset, task: str) -> list[int]:
-    """In the colour-swap benchmark the fingers measure the cube, so they are an input of their own."""
-    if dataset.manifest.generator.name != "maniskill":
-        return []
-    fields = dataset.manifest.tasks[task].observation_fields
-    return [column for column, name in enumerate(fields) if name.startswith(_FINGERS)]
+    """The fields that give the label away, as fingers that measure a cube do, are an input of their own."""
+    fields, leaking = dataset.manifest.tasks[task].observation_fields, dataset.manifest.facts.leaking_fields
+    return [column for column, name in enumerate(fields) if name in leaking]

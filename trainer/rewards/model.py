@@ -9,18 +9,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from data_cards.errors import PrefkitError
-from data_cards.names import task_name
-from data_cards.reader import Dataset
-from data_cards.records import Floats, Pair
-from trainer.fields import ModelFields
-from trainer.networks import MLP
+from data_cards.base.errors import PrefkitError
+from data_cards.base.names import task_name
+from data_cards.format.records import Floats, Pair
+from data_cards.store.reader import Dataset
+from trainer.core.fields import ModelFields
+from trainer.core.networks import MLP
+from trainer.core.sentences import check_readable, embed_sentences
+from trainer.core.steps import Steps, segment_sums
 from trainer.rewards.frames import Frames, framed_rows
 from trainer.rewards.inputs import frame_size
 from trainer.rewards.pixels import FEATURES, FrameEncoder
-from trainer.runs import open_run, read_weights
-from trainer.sentences import check_readable, embed_sentences
-from trainer.steps import Steps, segment_sums
+from trainer.runs.folder import open_run, read_weights
 
 _STEP_SCALE = 1 / 16
 """Keeps the first sums over a segment near the range where the Bradley-Terry loss has a slope."""

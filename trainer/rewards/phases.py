@@ -6,18 +6,16 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from data_cards.errors import PrefkitError
-from data_cards.records import Episode, Pair
-from trainer.gpu import data_device
-from trainer.loop import Phase
-from trainer.plugins import own_loss
+from data_cards.format.records import Episode, Pair
+from trainer.core.gpu import data_device
+from trainer.core.loop import Phase
+from trainer.core.scaling import report_strays
+from trainer.core.steps import Steps, held_bytes
 from trainer.rewards import losses
 from trainer.rewards.batches import PairSampler, batch_loss
 from trainer.rewards.frames import Frames, ResidentFrames, seen_rows
 from trainer.rewards.model import Encoder, RewardModel
-from trainer.rewards.settings import CustomRewardSettings, ReCouPLeSettings, RewardSettings, RFPSettings
-from trainer.scaling import report_strays
-from trainer.steps import Steps, held_bytes
+from trainer.rewards.settings import RewardSettings
 
 FrameSource = Callable[[Steps, int | None], Frames | Tensor]
 """From steps and the bytes that a cache may take, the frame of each row."""
@@ -37,22 +35,22 @@ def reward_phases(
 
     def phase(encoder: Encoder, task: str) -> Phase:
         spec = model.spec.of(task)
-        own_episodes, own_pairs = (
+        task_episodes, task_pairs = (
             [e for e in episodes if task in ("", e.task)],
             [p for p in pairs if task in ("", p.task)],
         )
-        steps, frames = _hold(own_episodes, own_pairs, spec.frame_size, frames_of, model.task_embeddings.device)
+        steps, frames = _hold(task_episodes, task_pairs, spec.frame_size, frames_of, model.task_embeddings.device)
         encoder.standardize(inputs := spec.inputs(steps))
         if spec.unit_free:
             names = [
                 spec.observation_fields[column] for column in spec.columns
             ] + spec.action_fields * spec.sees_actions
             report_strays(inputs.cpu().numpy(), names, task or "the training data")
-        sampler = PairSampler(own_pairs, steps, inputs, sentences, embeddings.to(steps.device), frames)
+        sampler = PairSampler(task_pairs, steps, inputs, sentences, embeddings.to(steps.device), frames)
         return Phase(
             f"{settings.method} {task}".strip(),
             encoder,
-            partial(sampler.draw, settings),
+            partial(sampler.draw, settings.batch_size, settings.segment_samples),
             partial(batch_loss, encoder, loss),
             settings.steps,
             settings.learning_rate,
@@ -60,22 +58,6 @@ def reward_phases(
         )
 
     return map(phase, model.encoders, model.spec.separate_tasks or [""])  # type: ignore[arg-type]
-
-
-def reward_loss(settings: RewardSettings) -> losses.RewardLoss:
-    match settings:
-        case ReCouPLeSettings():
-            weights = settings.model_dump(include={"alpha", "lambda_constraint", "lambda_ratio"})
-            if settings.variant == "ec":
-                return partial(losses.recouple_ec, **weights)
-            return partial(losses.recouple_ic, **weights, printed=settings.printed_ic)
-        case RFPSettings():
-            return partial(losses.rfp, lambda_reason=settings.lambda_reason)
-        case CustomRewardSettings():
-            if settings.loss is None:
-                raise PrefkitError("--loss is required. Name your function as module:callable.")
-            return own_loss(settings.loss)
-    return losses.bt
 
 
 def _hold(

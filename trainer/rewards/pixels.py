@@ -10,7 +10,7 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
-from trainer.devices import has_fast_bfloat16
+from trainer.core.devices import has_fast_bfloat16
 
 FEATURES = 50
 _CHANNELS = 32

@@ -3,23 +3,21 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from data_cards.errors import PrefkitError
-from data_cards.names import DEFAULT_LABELS
-from data_cards.reader import Dataset
-from data_cards.records import Pair
-from data_cards.seeding import random_stream
-from trainer.memory import require_room
-from trainer.needs import Needs, choose_dataset
+from data_cards.base.errors import PrefkitError
+from data_cards.base.seeding import random_stream
+from data_cards.format.folders import DEFAULT_LABELS
+from data_cards.format.records import Pair
+from data_cards.store.reader import Dataset
+from trainer.core.memory import require_room
 from trainer.rewards.inputs import choose_inputs
 from trainer.rewards.settings import (
     PIXEL_DEFAULTS,
-    BTSettings,
     ReasonedSettings,
     ReCouPLeSettings,
     RewardSettings,
-    RFPSettings,
 )
-from trainer.sources import Plan, tie_warnings, training_pairs, training_tasks
+from trainer.runs.choosing import choose_dataset
+from trainer.runs.sources import Plan, suggested, tie_warnings, training_pairs, training_tasks
 
 
 def plan_reward(settings: RewardSettings) -> Plan[RewardSettings]:
@@ -31,7 +29,7 @@ def plan_reward(settings: RewardSettings) -> Plan[RewardSettings]:
     require_decided(dataset, settings.eval_labels, set(dataset.tasks("train")) - set(tasks))
     longest = max(pair.length for pair in pairs)
     steps = 1 if "pixels" in (settings.inputs or ()) else min(settings.segment_samples or longest, longest)
-    networks = len(tasks) if isinstance(settings, BTSettings) else 1
+    networks = len(tasks) if settings.model_for_each_task else 1
     require_room(settings.device, networks, settings.hidden_size, 2 * settings.batch_size * steps)
     return Plan(dataset, settings, pairs, warnings)
 
@@ -67,12 +65,7 @@ def shuffle_reasons(pairs: Sequence[Pair], seed: int) -> list[Pair]:
 def _resolve(settings: RewardSettings) -> tuple[Dataset, RewardSettings]:
     """Open the dataset, and fill in the settings that depend on it."""
     labels = settings.labels or DEFAULT_LABELS
-    needs = Needs(
-        (labels,),
-        reasons=isinstance(settings, ReCouPLeSettings | RFPSettings),
-        videos="pixels" in (settings.inputs or ()),
-    )
-    dataset, source = choose_dataset(settings.data, needs, settings.tasks)
+    dataset, source = choose_dataset(settings.data, settings.needs, settings.tasks)
     inputs = choose_inputs(dataset, settings.inputs)
     chosen: dict[str, object] = {
         "inputs": inputs,
@@ -86,7 +79,7 @@ def _resolve(settings: RewardSettings) -> tuple[Dataset, RewardSettings]:
     elif settings.pooling != "max":
         raise PrefkitError("--pooling has no effect without pixels. Leave it out, or add pixels to --inputs.")
     if isinstance(settings, ReCouPLeSettings):
-        chosen["variant"] = settings.variant or ("ec" if dataset.manifest.generator.name == "maniskill" else "ic")
+        chosen["variant"] = settings.variant or suggested(dataset, ReCouPLeSettings, "variant", "ic")
         if settings.printed_ic and chosen["variant"] != "ic":
             raise PrefkitError("--printed-ic has no effect on the ec variant. Add --variant ic.")
     return dataset, settings.model_copy(update=chosen)

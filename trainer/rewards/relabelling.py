@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from data_cards.errors import PrefkitError
-from data_cards.files import check_writable, refuse_existing, write_atomically
-from data_cards.names import known_tasks
-from data_cards.reader import Dataset, as_dataset
-from data_cards.records import Floats
+from data_cards.base.errors import PrefkitError
+from data_cards.base.files import check_writable, refuse_existing, write_atomically
+from data_cards.base.names import known_tasks
+from data_cards.format.records import Floats
+from data_cards.store.reader import Dataset, as_dataset
 from trainer.rewards.model import RewardModel, load_reward
-from trainer.runs import open_run, own_dataset
+from trainer.runs.folder import open_run, training_dataset
 
 _SCHEMA = pa.schema(
     {"episode_id": pa.string(), "split": pa.string(), "task": pa.string(), "rewards": pa.list_(pa.float32())}
@@ -40,7 +40,7 @@ def relabel(
     if not overwrite:
         refuse_existing(path)
     check_writable(path.parent)
-    model, dataset = load_reward(run), as_dataset(data) if data else own_dataset(finished)
+    model, dataset = load_reward(run), as_dataset(data) if data else training_dataset(finished)
     wanted = list(filter(model.covers, dataset.tasks())) if tasks is None else known_tasks(tasks, dataset.tasks())
     rows = [
         {"episode_id": episode, "split": split, "task": task, "rewards": rewards}

@@ -1,14 +1,15 @@
 """The settings of each reward method."""
 
 from collections.abc import Collection
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import BeforeValidator, Field
 
-from data_cards.errors import unknown_name
-from data_cards.names import DEFAULT_LABELS
-from data_cards.settings import flag
-from trainer.settings import BatchSize, HiddenSize, RunSettings, Updates
+from data_cards.base.errors import unknown_name
+from data_cards.base.settings import flag
+from data_cards.format.folders import DEFAULT_LABELS
+from trainer.core.needs import Needs
+from trainer.core.settings import BatchSize, HiddenSize, RunSettings, Updates
 
 Input = Literal["pixels", "state", "fingers", "actions"]
 PIXEL_DEFAULTS = {
@@ -31,6 +32,9 @@ def _parse_inputs(given: Any) -> tuple[str, ...]:
 class RewardSettings(RunSettings):
     """What all reward methods share, so that they differ in their loss alone."""
 
+    needs_reasons: ClassVar[bool] = False
+    model_for_each_task: ClassVar[bool] = False
+
     eval_labels: str = Field(DEFAULT_LABELS, description="The label set that accuracy is scored against.")
     inputs: Annotated[tuple[Input, ...], BeforeValidator(_parse_inputs)] | None = Field(
         None,
@@ -51,6 +55,12 @@ class RewardSettings(RunSettings):
     )
     language_model: str = Field("google-t5/t5-small", description="The frozen text encoder: a Hub id or a folder.")
 
+    @property
+    def needs(self) -> Needs:
+        return Needs(
+            (self.labels or DEFAULT_LABELS,), reasons=self.needs_reasons, videos="pixels" in (self.inputs or ())
+        )
+
     def _other_defaults(self) -> Collection[str]:
         return PIXEL_DEFAULTS if self.inputs is None or "pixels" in self.inputs else ()
 
@@ -59,6 +69,7 @@ class BTSettings(RewardSettings):
     """Bradley-Terry, with one model for each task."""
 
     method = "bt"
+    model_for_each_task = True
 
 
 class BTMultiSettings(RewardSettings):
@@ -78,6 +89,7 @@ class RFPSettings(ReasonedSettings):
     """Bradley-Terry on the task's reward, and on the score of each pair's reason."""
 
     method = "rfp"
+    needs_reasons = True
     lambda_reason: float = Field(2.0, ge=0, description="The weight of the reason's term.")
 
 
@@ -85,8 +97,9 @@ class ReCouPLeSettings(ReasonedSettings):
     """Make the part of the reward that lies along each pair's reason explain the preference."""
 
     method = "recouple"
+    needs_reasons = True
     variant: Literal["ec", "ic"] | None = Field(
-        None, description="The equality or the inequality constraint. [default: ec on ManiSkill, otherwise ic]"
+        None, description="The equality or the inequality constraint. [default: what the dataset suggests, or ic]"
     )
     alpha: float = Field(0.2, ge=0, le=1, description="The share of the reward that may lie along the reason.")
     lambda_constraint: float = Field(1.0, ge=0, description="The weight of the equality or inequality term.")

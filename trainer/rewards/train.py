@@ -6,31 +6,32 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from data_cards.errors import PrefkitError
-from data_cards.names import DEFAULT_LABELS, label_config
-from trainer.fields import by_first_task, fields_of
-from trainer.loop import Loop, save_tensors, seeded
+from data_cards.base.errors import PrefkitError
+from data_cards.format.folders import DEFAULT_LABELS, label_config
+from trainer.core.fields import by_first_task, fields_of
+from trainer.core.loop import save_tensors, seeded
+from trainer.core.sentences import check_readable, embed_sentences
 from trainer.rewards.accuracy import accuracy, unscored_tasks
 from trainer.rewards.batches import random_directions
 from trainer.rewards.frames import Frames
 from trainer.rewards.inputs import frame_size, observation_columns
+from trainer.rewards.losses import RewardLoss
 from trainer.rewards.model import RewardModel, RewardSpec
-from trainer.rewards.phases import reward_loss, reward_phases
+from trainer.rewards.phases import reward_phases
 from trainer.rewards.plan import is_explained
 from trainer.rewards.settings import (
-    BTSettings,
     ReasonedSettings,
     RewardSettings,
 )
-from trainer.runs import WEIGHTS, Run, claim_folder, finish, is_unit_free
-from trainer.sentences import check_readable, embed_sentences
-from trainer.sources import Plan, file_hashes
+from trainer.runs.curves import open_loop
+from trainer.runs.folder import WEIGHTS, Run, claim_folder, finish, is_unit_free
+from trainer.runs.sources import Plan, file_hashes
 
 
-def train_reward(plan: Plan[RewardSettings], folder: Path, device: torch.device) -> Run:
+def train_reward(plan: Plan[RewardSettings], loss: RewardLoss, folder: Path, device: torch.device) -> Run:
     dataset, settings, pairs = plan.dataset, plan.settings, plan.pairs
     tasks, labels, inputs = settings.tasks or (), settings.labels or DEFAULT_LABELS, settings.inputs or ()
-    loss, separate = reward_loss(settings), isinstance(settings, BTSettings)
+    separate = settings.model_for_each_task
     size = frame_size(dataset) if "pixels" in inputs else None
 
     instructions = {task: info.instruction for task, info in dataset.manifest.tasks.items()}
@@ -78,7 +79,7 @@ def train_reward(plan: Plan[RewardSettings], folder: Path, device: torch.device)
     phases = itertools.chain([next(phases)], phases)  # Damaged data is refused before the folder is made.
     read = ["episodes", label_config(labels), label_config(settings.eval_labels), *["videos"] * (size is not None)]
     with claim_folder(folder, settings, "reward", spec.model_dump(), file_hashes(dataset, read)):
-        loop = Loop(folder, model, settings.seed, device)
+        loop = open_loop(folder, model, settings.seed, device)
         for phase in phases:
             loop.fit(phase)
         loop.close()

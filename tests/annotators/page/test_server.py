@@ -15,9 +15,9 @@ from annotators import AnnotateSettings, LabelSettings, annotate, browsing_page,
 from annotators.page.clips import StoredVideos
 from annotators.segments import Segment
 from data_cards import PrefkitError, open_dataset, validate
-from data_cards.draft import edit_dataset
-from data_cards.shards import encode_videos
-from data_cards.video import decode_video, encode_video
+from data_cards.card.editing import edit_dataset
+from data_cards.store.shards import encode_videos
+from data_cards.store.video import decode_video, encode_video
 
 
 class Client:

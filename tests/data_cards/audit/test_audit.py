@@ -10,8 +10,8 @@ from scipy import optimize, stats
 from data_cards import PrefkitError, audit_dataset, update_card
 from data_cards.audit.findings import _fair_chance
 from data_cards.audit.probe import episode_folds, fit_probe
-from data_cards.draft import edit_dataset
-from data_cards.manifest import LabelSetInfo
+from data_cards.card.editing import edit_dataset
+from data_cards.format.manifest import LabelSetInfo
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 

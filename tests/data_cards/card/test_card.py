@@ -11,13 +11,14 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from PIL import Image
 
-from data_cards import PrefkitError, TaskInfo, open_dataset, schema, update_card, validate
+from data_cards import PrefkitError, TaskInfo, open_dataset, update_card, validate
 from data_cards.card import markdown
+from data_cards.card.editing import edit_dataset
 from data_cards.card.kept import END, START
-from data_cards.draft import edit_dataset
-from data_cards.manifest import LabelSetInfo
-from data_cards.shards import EncodedFile
-from data_cards.video import decode_video, encode_video
+from data_cards.format import schema
+from data_cards.format.manifest import LabelSetInfo
+from data_cards.store.shards import EncodedFile
+from data_cards.store.video import decode_video, encode_video
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 

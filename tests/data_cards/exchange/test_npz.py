@@ -247,7 +247,7 @@ def test_whatever_is_exported_imports_again(toy, command, follow, tmp_path, leng
 
 
 def test_an_export_past_the_limit_says_how_to_import_it(toy, command, follow, monkeypatch, tmp_path):
-    monkeypatch.setattr("data_cards.limits.PAIR_BYTES", 10**9)
+    monkeypatch.setattr("data_cards.base.limits.PAIR_BYTES", 10**9)
     command("pref-gen", "export", toy.write().root, "--out", "in.npz")
     advice = command.notices
     assert "past the limit of 4 GB" in command(*IMPORT, fails=True)

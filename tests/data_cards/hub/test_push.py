@@ -10,11 +10,11 @@ import pytest
 from huggingface_hub import constants
 
 from data_cards import PrefkitError, open_dataset, push_dataset, validate
+from data_cards.base.hub_ids import parse_hub_id
+from data_cards.card.editing import edit_dataset
 from data_cards.card.kept import END
-from data_cards.draft import edit_dataset
-from data_cards.hub.ids import parse_hub_id
-from data_cards.manifest import LabelSetInfo
-from data_cards.writer import journal_marks, journal_path
+from data_cards.format.manifest import LabelSetInfo
+from data_cards.store.writer import journal_marks, journal_path
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 NAME = "alice/toy"

@@ -1,6 +1,6 @@
 import pytest
 
-from datagen.maniskill.vulkan import find_driver
+from datagen.maniskill.graphics.vulkan import find_driver
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from datagen.maniskill.evaluation import controller_successes
+from datagen.maniskill.graphics.rendering import Renderer
 from datagen.maniskill.layouts import Layout, Place, draw_layout
 from datagen.maniskill.observations import OBSERVATION_FIELDS
-from datagen.maniskill.rendering import Renderer
-from datagen.maniskill.simulation import Simulator
-from datagen.maniskill.solutions import plan_actions
+from datagen.maniskill.physics import Physics
+from datagen.maniskill.planning.solutions import plan_actions
 from datagen.maniskill.tasks import SIZES, TASKS
 
 each_task = pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
@@ -25,7 +25,7 @@ def psnr(a, b):
 def test_direct_stepping_matches_the_registered_environment(task):
     layout = draw_layout(task, np.random.default_rng(0))
     actions = plan_actions(task, layout, layout.places["large"])
-    rollout = Simulator(task).run(layout, actions)
+    rollout = Physics(task).run(layout, actions)
     env = gym.make(task.env_id, control_mode="pd_joint_pos", reward_mode="dense", render_backend="none")
     _, info = env.reset(options={"layout": layout})
     assert not info["success"]
@@ -37,10 +37,10 @@ def test_direct_stepping_matches_the_registered_environment(task):
 
 @each_task
 def test_a_solution_solves_its_own_cube_and_only_the_larger_one_earns_success(task):
-    simulator, rng = Simulator(task), np.random.default_rng(1)
+    physics, rng = Physics(task), np.random.default_rng(1)
     for layout in (draw_layout(task, rng) for _ in range(3)):
         for size in SIZES:
-            rollout = simulator.run(layout, plan_actions(task, layout, layout.places[size]))
+            rollout = physics.run(layout, plan_actions(task, layout, layout.places[size]))
             assert rollout.solved == {"large": size == "large", "small": size == "small"}
             assert (rollout.reward_terms[-1, -1] > 0) == (size == "large")
             assert len(rollout.actions) > 64
@@ -74,7 +74,7 @@ def test_a_seed_decides_the_layout():
 def test_stored_poses_are_drawn_as_the_environment_draws_them(driver):
     task = TASKS["push"]
     layout = draw_layout(task, np.random.default_rng(4))
-    states = Simulator(task).run(layout, plan_actions(task, layout, layout.places["large"])).sim_states[::8]
+    states = Physics(task).run(layout, plan_actions(task, layout, layout.places["large"])).sim_states[::8]
     full = Renderer(driver, 128, "full").render(states, "red")
     env = gym.make(task.env_id, obs_mode="rgb", swap_colors=True)
     seen = env.reset(options={"layout": layout})[0]["sensor_data"]["base_camera"]["rgb"][0].numpy()

@@ -6,13 +6,13 @@ import pytest
 from filelock import FileLock
 
 import data_cards
-from data_cards.errors import PrefkitError
-from data_cards.video import decode_video
+from data_cards.base.errors import PrefkitError
+from data_cards.store.video import decode_video
 from datagen import ManiSkillSettings, generate_maniskill
 from datagen.maniskill import shards
+from datagen.maniskill.graphics.rendering import shared_renderer
 from datagen.maniskill.plan import plan_shards, training_colors
-from datagen.maniskill.planner import PlanFailedError
-from datagen.maniskill.rendering import shared_renderer
+from datagen.maniskill.planning.planner import PlanFailedError
 from datagen.maniskill.tasks import TASKS
 
 SETTINGS = ManiSkillSettings(tasks="pick,push", swap_colors=True, pairs=2, eval_pairs=2, confound=0.5, image_size=64)

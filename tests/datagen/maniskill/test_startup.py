@@ -6,9 +6,10 @@ from importlib import metadata
 
 import pytest
 
-from data_cards.errors import PrefkitError
+from data_cards.base.errors import PrefkitError
 from datagen import ManiSkillSettings, generate_maniskill
-from datagen.maniskill import lavapipe, requirements, vulkan
+from datagen.maniskill import requirements
+from datagen.maniskill.graphics import lavapipe, vulkan
 
 
 def pretend_installed(monkeypatch, **versions):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from data_cards import PrefkitError, open_dataset
-from data_cards.writer import DatasetWriter
+from data_cards.store.writer import DatasetWriter
 from datagen import MetaWorldSettings, generate_metaworld
 from datagen.metaworld import generate
 

@@ -10,8 +10,8 @@ from metaworld.policies import ENV_POLICY_MAP
 from metaworld.utils import reward_utils
 from scipy import stats
 
-from data_cards.format1 import STALE_RESET_TASKS
-from data_cards.invariants import episode_problems
+from data_cards.format.format1 import STALE_RESET_TASKS
+from data_cards.format.invariants import episode_problems
 from datagen import MetaWorldEnv
 from datagen.metaworld import scalars
 from datagen.metaworld.behavior import BiasedExpert, expert, mixed_policies

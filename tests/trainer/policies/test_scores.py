@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from trainer import CPLSettings, PIQLSettings, PPLSettings
+from trainer import CPLSettings, PPLSettings
 from trainer.policies import scores
 from trainer.policies.cloning import new_actor
 from trainer.policies.contrastive import PolicyLabels, contrastive_phase, log_likelihood
@@ -134,4 +134,4 @@ def test_iql_losses_match_their_formulas():
     critic = np.mean((q1 - backup) ** 2 + (q2 - backup) ** 2) / 2
     policy = np.mean(np.minimum(np.exp(3 * (target - v)), 100) * error)
     tensors = map(torch.tensor, (np.stack([q1, q2]), target, v, backup, error))
-    assert iql_losses(*tensors, PIQLSettings()).item() == pytest.approx(value + critic + policy)
+    assert iql_losses(*tensors, 0.7, 1 / 3).item() == pytest.approx(value + critic + policy)

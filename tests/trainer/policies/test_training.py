@@ -9,13 +9,14 @@ from scipy import stats
 
 import trainer
 from data_cards import Episode, Pair, PrefkitError
-from data_cards.manifest import GeneratorInfo, LabelSetInfo, Manifest, TaskInfo
-from data_cards.shards import encode_episodes
-from data_cards.video import decode_video
-from data_cards.writer import create_dataset
+from data_cards.card.editing import create_dataset
+from data_cards.format.facts import GeneratorInfo
+from data_cards.format.manifest import LabelSetInfo, Manifest, TaskInfo
+from data_cards.store.shards import encode_episodes
+from data_cards.store.video import decode_video
 from datagen import MetaWorldEnv
-from trainer.evaluation import start_seeds, wilson_interval
 from trainer.policies.contrastive import PolicyLabels
+from trainer.policies.evaluation import start_seeds, wilson_interval
 from trainer.policies.experience import Experience
 
 

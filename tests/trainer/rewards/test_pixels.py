@@ -13,18 +13,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trainer
-from data_cards.errors import PrefkitError
-from data_cards.seeding import random_stream
-from data_cards.video import decode_video
+from data_cards.base.errors import PrefkitError
+from data_cards.base.seeding import random_stream
+from data_cards.store.video import decode_video
 from datagen.maniskill.layouts import draw_layout
-from datagen.maniskill.solutions import plan_actions
+from datagen.maniskill.planning.solutions import plan_actions
 from datagen.maniskill.tasks import TASKS
-from trainer.evaluation import start_seeds, success
+from trainer.core.steps import Steps
+from trainer.policies.evaluation import start_seeds, success
 from trainer.rewards import frames as frames_module
 from trainer.rewards.batches import random_directions
 from trainer.rewards.frames import Frames, framed_rows
 from trainer.rewards.pixels import random_shifts
-from trainer.steps import Steps
 
 QUICK = {"steps": 2, "batch_size": 2, "hidden_size": 32, "tasks": "pick"}
 

@@ -11,9 +11,9 @@ from gymnasium.utils.env_checker import check_env
 import trainer
 from data_cards import PrefkitError, open_dataset
 from datagen import MetaWorldEnv
+from trainer.core.sentences import _load, embed_sentences
+from trainer.core.steps import every_row, sampled_rows
 from trainer.rewards.plan import shuffle_reasons
-from trainer.sentences import _load, embed_sentences
-from trainer.steps import every_row, sampled_rows
 
 T5 = "google-t5/t5-small"
 

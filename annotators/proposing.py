@@ -1,0 +1,67 @@
+"""Choosing which segments to compare. Sides are fixed before anything is judged, so none favours the winner."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from annotators.segments import Query, Segment
+from data_cards.base.errors import PrefkitError
+from data_cards.format.manifest import TaskInfo
+from data_cards.format.records import Episode
+
+
+def all_segments(episodes: Sequence[Episode], task: TaskInfo, length: int, spacing: int) -> list[Segment]:
+    """Every segment of ``length`` steps that starts on a multiple of ``spacing``."""
+    return [
+        Segment(episode, task, start, length)
+        for episode in episodes
+        for start in range(0, len(episode) - length + 1, spacing)
+    ]
+
+
+def random_queries(segments: Sequence[Segment], count: int, rng: np.random.Generator) -> list[Query]:
+    """``count`` distinct pairs of segments from different episodes, using the segments about equally often."""
+    _, episode, sizes = np.unique([s.episode.episode_id for s in segments], return_inverse=True, return_counts=True)
+    possible = (len(segments) ** 2 - int((sizes**2).sum())) // 2
+    if count > possible:
+        raise PrefkitError(f"These segments make only {possible} pairs, not {count}. Ask for more episodes.")
+    chosen: dict[frozenset[int], Query] = {}
+    while len(chosen) < count:
+        order = rng.permutation(len(segments)).tolist()
+        for a, b in zip(order[::2], order[1::2], strict=False):
+            if episode[a] != episode[b] and len(chosen) < count:
+                chosen.setdefault(frozenset((a, b)), (segments[a], segments[b]))
+    return list(chosen.values())
+
+
+def disjoint_queries(segments: Sequence[Segment], count: int, rng: np.random.Generator) -> list[Query]:
+    """``count`` pairs of segments from different episodes, with each segment in one pair at most."""
+    queries: list[Query] = []
+    waiting: list[Segment] = []  # All of one episode.
+    for segment in (segments[index] for index in rng.permutation(len(segments))):
+        if waiting and waiting[-1].episode is not segment.episode:
+            queries.append((waiting.pop(), segment))
+        else:
+            waiting.append(segment)
+        if len(queries) == count:
+            return queries
+    raise PrefkitError(f"These segments make only {len(queries)} disjoint pairs, not {count}. Ask for more episodes.")
+
+
+def neighbour_queries(segments: Sequence[Segment], count: int, fields: Sequence[int]) -> list[Query]:
+    """``count`` pairs that start alike in the observation ``fields``, from different episodes.
+
+    Each segment meets its nearest neighbour, then its second nearest, and so on. An answer is then about the actions
+    rather than the states, and no region holds only losers. From such a region a contrastive loss would push a policy
+    away without limit.
+    """
+    starts = np.array([segment.episode.observations[segment.start, fields] for segment in segments])
+    distances = np.linalg.norm(starts[:, None] - starts, axis=-1)
+    chosen: dict[frozenset[int], Query] = {}
+    for neighbours in distances.argsort(axis=1, kind="stable").T:
+        for a, b in sorted(enumerate(neighbours.tolist()), key=lambda pair: distances[pair]):
+            if segments[a].episode is not segments[b].episode:
+                chosen.setdefault(frozenset((a, b)), (segments[a], segments[b]))
+            if len(chosen) == count:
+                return list(chosen.values())
+    raise PrefkitError(f"These segments make only {len(chosen)} pairs, not {count}. Ask for more episodes.")

@@ -1,0 +1,27 @@
+"""What a teacher is, and what it answers."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+
+from annotators.segments import Segment
+
+
+@dataclass(frozen=True)
+class Judgment:
+    label: float
+    """The probability that a is preferred."""
+    score_a: float | None = None
+    score_b: float | None = None
+    reason: str | None = None
+    """Why the winner won, where the teacher can say so itself."""
+
+
+def choice_of(label: float) -> Literal["a", "b", "tie"]:
+    return "tie" if label == 0.5 else "a" if label > 0.5 else "b"
+
+
+class Teacher(Protocol):
+    def __call__(self, a: Segment, b: Segment, rng: np.random.Generator) -> Judgment | None:
+        """Judge a pair, or return ``None`` to skip it. All randomness comes from ``rng``."""

@@ -1,0 +1,56 @@
+"""Scores that measure a segment against what the expert would have earned from the same states.
+
+Success is absorbing: from the step that reaches it, every reward counts as the task's maximum.
+"""
+
+import numpy as np
+
+from annotators.segments import Segment
+from data_cards.base.errors import PrefkitError
+from data_cards.format.records import Floats
+
+_DECIMALS = 6
+"""Scores are rounded, so that two solved segments tie instead of differing by rounding error."""
+
+
+def negative_regret(segment: Segment) -> float:
+    """CPL's model of the judge: Σ γᵗ r + γᴴ V(end) − V(start)."""
+    rewards, values, discount = _ingredients(segment)
+    earned = rewards[segment.start : segment.stop] @ discount ** np.arange(segment.length)
+    return round(float(earned + discount**segment.length * values[segment.stop] - values[segment.start]), _DECIMALS)
+
+
+def negative_policy_regret(segment: Segment) -> float:
+    """PPL's model of the judge, Q^b − V*: the mean of G_t − V(s_t) over the segment's measured steps.
+
+    G_t is the episode's own discounted return from t, with its last reward continued past the cut.
+    """
+    rewards, values, discount = _ingredients(segment)
+    gaps = []
+    for step in (step for step in values if segment.start <= step < segment.stop):
+        left = len(rewards) - step
+        tail = discount**left * rewards[-1] / (1 - discount)
+        gaps.append(rewards[step:] @ discount ** np.arange(left) + tail - values[step])
+    return round(float(np.mean(gaps)), _DECIMALS)
+
+
+def _ingredients(segment: Segment) -> tuple[Floats, dict[int, float], float]:
+    """The episode's absorbing rewards, the expert's value by step, and the discount."""
+    episode, task = segment.episode, segment.task_info
+    if episode.rewards is None or episode.values is None or episode.value_steps is None:
+        raise PrefkitError(
+            f"The episodes of {episode.task} have no expert values, which regret needs. "
+            "Use a teacher of returns, such as oracle, or data that has them."
+        )
+    if task.max_reward is None or task.value_discount is None:
+        raise PrefkitError(f"The manifest gives no max_reward or value_discount for {episode.task}; regret needs both.")
+    values = dict(zip(episode.value_steps.tolist(), episode.values.tolist(), strict=True))
+    if segment.start not in values or segment.stop not in values:
+        raise PrefkitError(
+            f"Regret needs segments that start and end where values were measured ({list(values)}), "
+            f"not steps {segment.start} to {segment.stop}."
+        )
+    rewards = episode.rewards.astype(np.float64)
+    if episode.success_step is not None:
+        rewards[episode.success_step :] = task.max_reward
+    return rewards, values, task.value_discount

@@ -1,0 +1,78 @@
+"""Settings that check themselves. Each field is also a command-line flag of the same name."""
+
+import shlex
+from collections.abc import Collection
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from data_cards.base import limits
+from data_cards.base.errors import PrefkitError, unknown_name
+from data_cards.base.names import task_names
+
+
+def _parse_tasks(names: Any) -> tuple[str, ...]:
+    if not (tasks := task_names(names)):
+        raise ValueError("should name at least one task")
+    return tasks
+
+
+TaskNames = Annotated[tuple[str, ...], BeforeValidator(_parse_tasks)]
+"""A comma-separated flag. A ``list[str]`` field is a repeatable flag instead."""
+Seed = Annotated[int, Field(ge=0, le=limits.SEED)]
+
+
+def flag(field: str) -> str:
+    return "--" + field.replace("_", "-")
+
+
+def check_range(name: str, value: int, least: int, limit: int) -> None:
+    """For a flag that is no field of any settings."""
+    if not least <= value <= limit:
+        rule = f"should be at least {least}" if value < least else f"has a limit of {limit:,}"
+        raise PrefkitError(f"{name} {rule}, not {value}.")
+
+
+class Settings(BaseModel):
+    """Frozen settings whose mistakes raise :class:`PrefkitError`, naming the flag."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    without_flags: ClassVar[tuple[str, ...]] = ()
+    """Inherited fields that a command does not offer."""
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            message = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            if not first["loc"]:
+                raise PrefkitError(message) from None
+            name = str(first["loc"][0])
+            if first["type"] == "extra_forbidden":
+                raise unknown_name("setting", name, type(self).model_fields) from None
+            if first["type"] == "missing":
+                raise PrefkitError(f"{flag(name)} is required.") from None
+            if first["type"] == "less_than_equal" and first["ctx"]["le"] > 1:
+                message = f"has a limit of {first['ctx']['le']:,}"
+            raise PrefkitError(f"{flag(name)} {message}, not {first['input']!r}.") from None
+
+    def _other_defaults(self) -> Collection[str]:
+        """The fields whose default may be another one here, so that giving the usual one makes a difference."""
+        return ()
+
+    def command(self, program: str) -> str:
+        """The shell command that gives these settings to ``program``. Defaults are left out."""
+        words: list[str] = []
+        for name, field in type(self).model_fields.items():
+            value = getattr(self, name)
+            given = value is not None and name in self.model_fields_set and name in self._other_defaults()
+            if value == field.get_default(call_default_factory=True) and not given:
+                continue
+            if isinstance(value, bool):
+                words.append(flag(name if value else f"no_{name}"))
+            elif isinstance(value, list):
+                words += [word for item in value for word in (flag(name), str(item))]
+            else:
+                words += [flag(name), ",".join(map(str, value)) if isinstance(value, tuple) else str(value)]
+        return " ".join([program, *map(shlex.quote, words)])

@@ -1,0 +1,134 @@
+"""``manifest.json``: how a dataset was made, and the checksum of each of its files."""
+
+import re
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError, field_validator
+
+from data_cards.base.documents import parse_json, read_json
+from data_cards.base.errors import PrefkitError
+from data_cards.base.files import json_bytes, write_atomically
+from data_cards.format.facts import Facts, GeneratorInfo, Record
+from data_cards.format.format1 import implied_facts
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+SAFE_PATH = re.compile(r"[\w-]+/\w[\w.-]*", re.ASCII)
+
+
+class TaskInfo(Record):
+    instruction: str
+    observation_fields: list[str]
+    """One name for each column of ``observations``."""
+    action_fields: list[str]
+    reward_terms: list[str] | None = None
+    max_reward: float | None = None
+    """What each step is worth once the task is solved, in ``values`` and in regret."""
+    value_discount: float | None = None
+    """The discount of ``values``."""
+
+
+class PolicyInfo(Record):
+    description: str
+    settings: dict[str, Any] = Field(default_factory=dict)
+
+
+class LabelSetInfo(Record):
+    origin: Literal["teacher", "people", "import"]
+    annotator: str
+    settings: dict[str, Any] = Field(default_factory=dict)
+    dense: bool = False
+    """Whether any two segments of a task may be compared by their scores, beyond the stored pairs."""
+
+    @property
+    def remakeable(self) -> bool:
+        """Only a built-in teacher's labels are. A user's own, ``module:callable``, may be gone, or cost money.
+
+        A set that took rows from another is remakeable only if that one was. Where this was not recorded, the other
+        may have been replaced since, unless it is the default set.
+        """
+        assumed = set(self.sources) <= {"pairs"}
+        return self.origin == "teacher" and ":" not in self.annotator and self.settings.get("from_remakeable", assumed)
+
+    @property
+    def sources(self) -> list[str]:
+        """The label sets whose labels or reasons were copied into this one."""
+        settings = self.settings
+        copied = settings.get("reasons") == "keep" or (settings.get("reasons_only") and not settings.get("teacher"))
+        return [name for name in (settings.get("extend"), copied and settings.get("labels")) if name]
+
+
+class FileInfo(Record):
+    sha256: str
+    size: int
+    rows: int | None = None
+    tasks: list[str] | None = None
+    """The tasks that have rows in the file, where known."""
+
+
+class Manifest(Record):
+    format_version: int = FORMAT_VERSION
+    generator: GeneratorInfo
+    facts: Facts = Field(default_factory=Facts)
+    versions: dict[str, str] = Field(default_factory=dict)
+    license: str | None = None
+    notes: list[str] = Field(default_factory=list)
+    """Limits and upstream licences that the card must state, as plain sentences."""
+    intended: list[str] = Field(default_factory=list)
+    """Attributes and probes that are meant to predict the label, which the audit calls no leak."""
+    tasks: dict[str, TaskInfo] = Field(default_factory=dict)
+    policies: dict[str, PolicyInfo] = Field(default_factory=dict)
+    label_sets: dict[str, LabelSetInfo] = Field(default_factory=dict)
+    files: dict[str, FileInfo] = Field(default_factory=dict)
+
+    @field_validator("files")
+    @classmethod
+    def _paths_stay_inside(cls, files: dict[str, FileInfo]) -> dict[str, FileInfo]:
+        for path in files:
+            if not SAFE_PATH.fullmatch(path):
+                raise ValueError(f"the path {path!r} is not a FOLDER/FILE inside the dataset")
+        return files
+
+    def shards(self, config: str, split: str | None = None) -> list[str]:
+        """The Parquet files of one folder, such as ``episodes``, in row order."""
+        prefix = f"{config}/" if split is None else f"{config}/{split}-"
+        return sorted(path for path in self.files if path.startswith(prefix) and path.endswith(".parquet"))
+
+    def save(self, root: Path) -> None:
+        self.files = dict(sorted(self.files.items()))
+        try:
+            parse_json(content := json_bytes(self.model_dump(mode="json")))
+        except ValueError as error:
+            raise PrefkitError(f"The manifest of {root} could not be read again: {error}. Split the dataset.") from None
+        write_atomically(root / MANIFEST, content)
+
+
+def read_manifest(root: Path) -> Manifest:
+    path = root / MANIFEST
+    fix = "Restore it from a copy, or make the dataset again in another folder."
+    raw = read_json(path, fix)
+    version = raw.get("format_version")
+    if not isinstance(version, int) or version < 1:
+        raise PrefkitError(f"{path} is not a prefkit manifest: it has no format_version. Choose another folder.")
+    if version > FORMAT_VERSION:
+        raise PrefkitError(
+            f"{root} has format_version {version}, and this prefkit reads up to {FORMAT_VERSION}. "
+            "Install a newer prefkit from its source."
+        )
+    try:
+        manifest = Manifest.model_validate(raw)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise PrefkitError(f"{path} is damaged at {where}: {first['msg']}. {fix}") from None
+    if "facts" not in raw:
+        manifest.facts = implied_facts(manifest.generator.name, manifest.generator.settings)
+    return manifest
+
+
+def package_versions(packages: Iterable[str]) -> dict[str, str]:
+    """The installed versions of prefkit and ``packages``."""
+    return {name: metadata.version(name) for name in ("prefkit", *packages)}

@@ -1,0 +1,126 @@
+"""The two kinds of row in a dataset: episodes, and pairs of segments that point into them."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data_cards.base.documents import TOO_DEEP, parse_json
+from data_cards.base.errors import PrefkitError
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+VALUE_HORIZON = 200
+"""The steps that the expert is given to succeed from a restored state, in an episode's ``values``."""
+
+
+def _plain(value: object) -> object:
+    if not isinstance(value, np.ndarray | np.generic):
+        raise PrefkitError(f"An episode's facts must be JSON values, not {type(value).__name__}. Convert {value!r}.")
+    return value.tolist()
+
+
+def _as_stored(name: str, value: object) -> Any:
+    try:
+        return None if value is None else parse_json(json.dumps(value, default=_plain))
+    except (RecursionError, TypeError, ValueError) as error:
+        cause = TOO_DEEP if isinstance(error, RecursionError) else error
+        raise PrefkitError(f"Cannot store an episode's {name}: {cause}.") from None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Episode:
+    """One rollout of T steps. Action t is taken in observation t and earns reward t.
+
+    Arrays are stored as float32. Whatever was not recorded is ``None``.
+    """
+
+    task: str
+    policy: str
+    observations: Floats
+    """(T + 1, D), or (T, D) where the final observation is unknown."""
+    actions: Floats
+    """(T, A), as the simulator received them."""
+    seed: int | None = None
+    success: bool | None = None
+    success_step: int | None = None
+    """The first step whose action reached success."""
+    terminated: bool | None = None
+    """False where the episode was cut off."""
+    rewards: Floats | None = None
+    """(T,)"""
+    reward_terms: Floats | None = None
+    """(T, K) weighted terms that sum to ``rewards``."""
+    raw_actions: Floats | None = None
+    """(T, A) the behaviour policy's Gaussian samples, before clipping."""
+    policy_means: Floats | None = None
+    policy_stds: Floats | None = None
+    log_probs: Floats | None = None
+    """(T,) the log-density of ``raw_actions``."""
+    value_steps: Ints | None = None
+    values: Floats | None = None
+    """The expert's value at each of ``value_steps``."""
+    sim_states: Floats | None = None
+    """(T + 1, S) what a renderer needs to draw each observation."""
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """Facts of the scene, as JSON values."""
+    episode_id: str = ""
+    """Derived from the content when left empty."""
+
+    def __post_init__(self) -> None:
+        if not self.episode_id:
+            # NumPy's scalars and arrays become the plain values that will be read back.
+            for name in ("seed", "success", "success_step", "terminated", "attributes"):
+                object.__setattr__(self, name, _as_stored(name, getattr(self, name)))
+            object.__setattr__(self, "episode_id", self.content_id())
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def content_id(self) -> str:
+        """A hash of what happened, so that old labels never match new data."""
+        facts = [self.task, self.policy, self.seed, self.attributes]
+        digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
+        for array in (self.observations, self.actions, self.rewards):
+            if array is not None:
+                digest.update(np.ascontiguousarray(array, dtype="<f4").tobytes())
+        return digest.hexdigest()[:20]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Pair:
+    """A judgment of steps ``[start, start + length)`` of two episodes."""
+
+    task: str
+    instruction: str
+    episode_a: str
+    start_a: int
+    episode_b: str
+    start_b: int
+    length: int
+    label: float
+    """The probability that **a** is preferred: 1, 0, or 0.5 for a tie."""
+    score_a: float | None = None
+    score_b: float | None = None
+    reason: str | None = None
+    reason_key: str | None = None
+    annotator: str
+    pair_id: str = ""
+    """Derived from the two segments when left empty, so it is the same in every label set."""
+
+    def __post_init__(self) -> None:
+        if not self.pair_id:
+            object.__setattr__(self, "pair_id", self.content_id())
+
+    @property
+    def choice(self) -> Literal["a", "b", "tie"]:
+        return "tie" if self.label == 0.5 else "a" if self.label > 0.5 else "b"
+
+    def content_id(self) -> str:
+        """A hash of the segments, in order: a choice of "a" can never land on a mirrored pair."""
+        text = f"{self.episode_a}:{self.start_a}|{self.episode_b}:{self.start_b}|{self.length}"
+        # The letter stops a spreadsheet from reading an id such as 123e45 as a number.
+        return "p" + hashlib.sha256(text.encode()).hexdigest()[:19]

@@ -1,0 +1,164 @@
+"""The Arrow schemas of format 1, and conversion between records and tables."""
+
+import json
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from data_cards.base.documents import parse_json
+from data_cards.format.records import Episode, Pair
+
+_VECTOR = pa.list_(pa.float32())
+_MATRIX = pa.list_(_VECTOR)
+
+PAIRS = pa.schema(
+    {
+        "pair_id": pa.string(),
+        "task": pa.string(),
+        "instruction": pa.string(),
+        "episode_a": pa.string(),
+        "start_a": pa.int32(),
+        "episode_b": pa.string(),
+        "start_b": pa.int32(),
+        "length": pa.int32(),
+        "label": pa.float64(),
+        "score_a": pa.float64(),
+        "score_b": pa.float64(),
+        "reason": pa.string(),
+        "reason_key": pa.string(),
+        "annotator": pa.string(),
+    }
+)
+EPISODES = pa.schema(
+    {
+        "episode_id": pa.string(),
+        "task": pa.string(),
+        "policy": pa.string(),
+        "seed": pa.int64(),
+        "success": pa.bool_(),
+        "success_step": pa.int32(),
+        "terminated": pa.bool_(),
+        "observations": _MATRIX,
+        "actions": _MATRIX,
+        "rewards": _VECTOR,
+        "reward_terms": _MATRIX,
+        "raw_actions": _MATRIX,
+        "policy_means": _MATRIX,
+        "policy_stds": _MATRIX,
+        "log_probs": _VECTOR,
+        "value_steps": pa.list_(pa.int32()),
+        "values": _VECTOR,
+        "sim_states": _MATRIX,
+        "attributes": pa.string(),
+    }
+)
+ARRAY_COLUMNS = tuple(column.name for column in EPISODES if pa.types.is_list(column.type))
+
+_VIDEO_FEATURES = {
+    "episode_id": {"dtype": "string", "_type": "Value"},
+    "video": {"_type": "Video", "decode": False},
+}
+VIDEOS = pa.schema(
+    {"episode_id": pa.string(), "video": pa.struct({"bytes": pa.binary(), "path": pa.string()})},
+    # With decoding off, `load_dataset` reads rows without torchcodec.
+    metadata={"huggingface": json.dumps({"info": {"features": _VIDEO_FEATURES}})},
+)
+
+
+def schema_of(config: str) -> pa.Schema:
+    """The schema of the files in a dataset's folder ``config``."""
+    return {"episodes": EPISODES, "videos": VIDEOS}.get(config, PAIRS)
+
+
+def pairs_to_table(pairs: Sequence[Pair]) -> pa.Table:
+    return pa.table({name: [getattr(pair, name) for pair in pairs] for name in PAIRS.names}, schema=PAIRS)
+
+
+def table_to_pairs(table: pa.Table) -> list[Pair]:
+    """Filled a column at a time, which is several times quicker than calling ``Pair`` for each row."""
+    pairs = [object.__new__(Pair) for _ in range(len(table))]
+    for name in PAIRS.names:
+        column = table[name]
+        exact = pa.types.is_string(column.type) or not column.null_count  # NumPy makes a null number NaN.
+        values = column.to_numpy().tolist() if exact else column.to_pylist()
+        deque(map(getattr(Pair, name).__set__, pairs, values), maxlen=0)
+    return [pair if pair.pair_id else replace(pair) for pair in pairs]
+
+
+def videos_to_table(videos: Mapping[str, bytes]) -> pa.Table:
+    files = [{"bytes": mp4, "path": f"{episode_id}.mp4"} for episode_id, mp4 in videos.items()]
+    return pa.table({"episode_id": list(videos), "video": files}, schema=VIDEOS)
+
+
+def episodes_to_table(episodes: Sequence[Episode]) -> pa.Table:
+    columns: dict[str, Any] = {}
+    for column in EPISODES:
+        values = [getattr(episode, column.name) for episode in episodes]
+        if column.name == "attributes":
+            values = [json.dumps(value, sort_keys=True) for value in values]
+        columns[column.name] = _list_array(values, column.type) if column.name in ARRAY_COLUMNS else values
+    return pa.table(columns, schema=EPISODES)
+
+
+def table_to_episodes(table: pa.Table) -> list[Episode]:
+    """Episodes whose arrays are read-only views of the table's buffers. Absent columns are ``None``."""
+    columns: dict[str, list[Any]] = {"observations": [None] * len(table)}
+    for name in set(table.column_names) & set(EPISODES.names):
+        column = table[name]
+        columns[name] = (
+            [v for part in column.chunks for v in _views(part)] if name in ARRAY_COLUMNS else column.to_pylist()
+        )
+    columns["attributes"] = [_attributes(text) for text in columns["attributes"]]
+    return [Episode(**dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
+
+
+def _attributes(text: str | None) -> dict[str, Any]:
+    try:
+        if not isinstance(found := parse_json(text or "{}"), dict):
+            raise ValueError("it is not a JSON object")
+    except ValueError as error:
+        raise ValueError(f"an episode's attributes cannot be read, as {error}") from None
+    return found
+
+
+def _offsets(lengths: Any) -> pa.Array:
+    return pa.array(np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32))
+
+
+def _list_array(arrays: Sequence[NDArray[Any] | None], kind: pa.DataType) -> pa.Array:
+    present = [np.asarray(array) for array in arrays if array is not None]
+    if not present:
+        return pa.nulls(len(arrays), kind)
+    dtype = np.int32 if kind.value_type == pa.int32() else np.float32
+    values = pa.array(np.concatenate([array.ravel() for array in present]).astype(dtype))
+    if kind == _MATRIX:
+        widths = np.repeat([array.shape[1] for array in present], [len(array) for array in present])
+        values = pa.ListArray.from_arrays(_offsets(widths), values)
+    lengths = [0 if array is None else len(array) for array in arrays]
+    return pa.ListArray.from_arrays(_offsets(lengths), values, mask=pa.array([a is None for a in arrays]))
+
+
+def _views(column: pa.ListArray) -> list[NDArray[Any] | None]:
+    offsets = column.offsets.to_numpy().tolist()
+    missing = column.is_null().to_pylist()
+    nested = pa.types.is_list(column.type.value_type)
+    row_offsets = column.values.offsets.to_numpy() if nested else None
+    flat = (column.values.values if nested else column.values).to_numpy(zero_copy_only=False)
+    widths = np.diff([] if row_offsets is None else row_offsets)
+    uniform = (widths == widths[:1]).all()
+    views: list[NDArray[Any] | None] = []
+    for start, stop, null in zip(offsets[:-1], offsets[1:], missing, strict=True):
+        if null:
+            views.append(None)
+        elif row_offsets is None:
+            views.append(flat[start:stop])
+        else:
+            if start == stop or (not uniform and np.ptp(widths[start:stop])):
+                raise ValueError("an episode holds an empty matrix, or rows of unequal width")
+            views.append(flat[row_offsets[start] : row_offsets[stop]].reshape(stop - start, -1))
+    return views

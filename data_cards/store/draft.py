@@ -1,0 +1,138 @@
+"""Changing a dataset. New files become part of it only when the manifest is written, last."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Protocol
+
+from data_cards.base.errors import PrefkitError
+from data_cards.base.files import STATE_FOLDER, BusyError, check_writable, locked, staged, write_atomically
+from data_cards.base.hub_ids import cached_hub_id
+from data_cards.format.folders import CARD, check_label_name, label_config
+from data_cards.format.manifest import LabelSetInfo, Manifest
+from data_cards.format.records import Pair
+from data_cards.store import progress
+from data_cards.store.reader import Dataset, open_local
+from data_cards.store.shards import EncodedFile, encode_pairs
+
+PairBatches = Iterable[tuple[str, Sequence[Pair]]]
+"""Pairs with the name of their split. Each batch becomes one shard."""
+_WAIT_SECONDS = 300
+
+
+class Cards(Protocol):
+    """What writes a dataset's card."""
+
+    def next_card(self, draft: "Draft") -> bytes:
+        """The card of a draft that is about to be committed, to which it may add pictures."""
+
+    def mark_unfinished(self, root: Path) -> None:
+        """Write a card that names no shard."""
+
+
+class Draft:
+    """A manifest being changed, and the files that it will list."""
+
+    def __init__(self, root: Path, manifest: Manifest, cards: Cards) -> None:
+        self.root, self._cards = root, cards
+        self.manifest = manifest
+        self._replaced: list[str] = []
+
+    @property
+    def dataset(self) -> Dataset:
+        """The dataset as it stands, with whatever has been added so far."""
+        return Dataset(self.root, self.manifest)
+
+    def add_file(self, file: EncodedFile) -> None:
+        progress.claim(self.root, file.path)
+        write_atomically(self.root / file.path, file.content)
+        self.manifest.files[file.path] = file.info()
+
+    def remove_file(self, path: str) -> None:
+        """Take a file out of the manifest. It stays on disk until the commit."""
+        progress.claim(self.root, path)
+        self._replaced.append(path)
+        del self.manifest.files[path]
+
+    def next_index(self, config: str, split: str) -> int:
+        """The lowest shard number in a folder and split that is above all those in use."""
+        prefix = f"{config}/{split}-"
+        paths = itertools.chain(self.manifest.files, self._replaced)
+        return 1 + max((int(Path(p).stem.rpartition("-")[2]) for p in paths if p.startswith(prefix)), default=-1)
+
+    def add_labels(self, name: str, info: LabelSetInfo, batches: PairBatches, *, replace: bool = False) -> None:
+        """Add a label set. With ``replace``, the old shards stay on disk until the new ones are committed."""
+        check_label_name(name)
+        if name in self.manifest.label_sets and not replace:
+            raise PrefkitError(f"{self.root} already has a label set {name!r}. Choose another name.")
+        for path in self.manifest.shards(label_config(name)):
+            self.remove_file(path)
+        self.manifest.label_sets[name] = info
+        for split, pairs in batches:
+            if pairs:
+                self.add_file(encode_pairs(name, split, self.next_index(label_config(name), split), pairs))
+        if not self.manifest.shards(label_config(name)):
+            raise PrefkitError(f"The label set {name!r} would hold no pairs, so it was not written.")
+
+    def commit(self) -> Dataset:
+        """Write the manifest, then the card, and then delete what neither lists.
+
+        So the card, by which ``load_dataset`` goes, only ever names files that a manifest has committed.
+        """
+        progress.begin(self.root)
+        with staged(self.root / CARD, self._cards.next_card(self)):
+            self.manifest.save(self.root)
+        progress.remove_claimed(self.root, keep=set(self.manifest.files))
+        progress.forget(self.root)
+        return self.dataset
+
+
+def finish_interrupted(dataset: Dataset, cards: Cards) -> None:
+    """After a writer was killed, bring the card level with the manifest and delete what was never committed."""
+    if progress.interrupted(dataset.root):
+        Draft(dataset.root, dataset.manifest, cards).commit()
+
+
+def check_editable(root: Path) -> None:
+    """Refuse a dataset that is read-only, on a full disk, or in the Hub's cache. Call this before any costly work."""
+    if hub_id := cached_hub_id(root):
+        name, _, commit = hub_id.partition("@")
+        raise PrefkitError(
+            f"A dataset on the Hub cannot be changed in place. Copy it to a folder first: "
+            f"hf download {name} --repo-type dataset --revision {commit} --local-dir data/{name.partition('/')[2]}"
+        )
+    check_writable(root)
+    check_writable(root / STATE_FOLDER)
+
+
+@contextmanager
+def open_draft(root: Path, cards: Cards) -> Iterator[Draft]:
+    """Change a finished dataset under its lock. Nothing is committed if the block raises."""
+    check_editable(root)
+    with locked(root, wait=_WAIT_SECONDS):
+        finish_interrupted(before := open_local(root), cards)
+        draft = Draft(root, before.manifest.model_copy(deep=True), cards)
+        try:
+            yield draft
+            draft.commit()
+        except BaseException:
+            with suppress(PrefkitError):
+                if open_local(root).manifest == before.manifest:
+                    progress.remove_claimed(root, keep=set(before.manifest.files))
+                    progress.forget(root)
+            raise
+
+
+@contextmanager
+def held_still(root: Path) -> Iterator[Dataset]:
+    """The dataset, which no writer changes meanwhile. One that cannot be written to needs no lock."""
+    with ExitStack() as stack:
+        try:
+            if not cached_hub_id(root):
+                stack.enter_context(locked(root, wait=_WAIT_SECONDS))
+        except BusyError:
+            raise
+        except PrefkitError:
+            pass
+        yield open_local(root)

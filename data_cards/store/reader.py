@@ -1,0 +1,210 @@
+"""Reading a dataset. Every file is checked against the manifest as it is read."""
+
+import hashlib
+import os
+import shlex
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from data_cards.base.errors import PrefkitError, unknown_name
+from data_cards.base.hub_ids import parse_hub_id
+from data_cards.base.lfs import refuse_lfs_pointer
+from data_cards.base.names import known_tasks
+from data_cards.format import schema
+from data_cards.format.folders import DEFAULT_LABELS, SPLITS, label_config
+from data_cards.format.manifest import MANIFEST, Manifest, read_manifest
+from data_cards.format.records import Episode, Pair
+from data_cards.store.progress import PLAN
+from data_cards.store.repair import repair_advice
+
+_READERS = 8
+_Map = Callable[..., Iterable[pa.Table]]
+
+
+class Dataset:
+    """A dataset on disk. Get one from :func:`open_dataset`."""
+
+    def __init__(self, root: Path, manifest: Manifest) -> None:
+        self.root = root
+        self.manifest = manifest
+
+    def __repr__(self) -> str:
+        return f"Dataset({str(self.root)!r})"
+
+    @property
+    def splits(self) -> list[str]:
+        return [split for split in SPLITS if self.manifest.shards("episodes", split)]
+
+    @property
+    def label_sets(self) -> list[str]:
+        return list(self.manifest.label_sets)
+
+    def tasks(self, split: str | None = None) -> list[str]:
+        """The tasks that have episodes in ``split``, or in any split."""
+        if split is not None and split not in SPLITS:
+            raise unknown_name("split", split, self.splits)
+        files = [self.manifest.files[path] for path in self.manifest.shards("episodes", split)]
+        return [task for task in self.manifest.tasks if any(task in (file.tasks or ()) for file in files)]
+
+    def label_set(self, labels: str) -> str:
+        """The name of an existing label set, given that name or its folder's."""
+        name = labels.removeprefix("pairs_")
+        if name not in self.manifest.label_sets:
+            raise unknown_name("label set", labels, self.label_sets)
+        return name
+
+    def pairs(
+        self, split: str = "train", labels: str = DEFAULT_LABELS, *, tasks: Collection[str] | None = None
+    ) -> list[Pair]:
+        """The pairs of one split and label set; none where the set does not cover the split."""
+        config = label_config(self.label_set(labels))
+        return [pair for _, table in self._tables(config, split, tasks) for pair in schema.table_to_pairs(table)]
+
+    def episodes(
+        self,
+        split: str = "train",
+        *,
+        tasks: Collection[str] | None = None,
+        arrays: Collection[str] | None = None,
+    ) -> list[Episode]:
+        """The episodes of one split, their arrays being read-only views of Arrow buffers.
+
+        ``arrays`` names the array columns to load beside ``actions``. The others are ``None``.
+        """
+        return list(self._episodes(split, tasks, arrays, _in_threads))
+
+    def iter_episodes(
+        self,
+        split: str = "train",
+        *,
+        tasks: Collection[str] | None = None,
+        arrays: Collection[str] | None = None,
+    ) -> Iterator[Episode]:
+        """As :meth:`episodes`, reading one shard at a time."""
+        return self._episodes(split, tasks, arrays, map)
+
+    def _episodes(
+        self, split: str, tasks: Collection[str] | None, arrays: Collection[str] | None, each: _Map
+    ) -> Iterator[Episode]:
+        for name in set(arrays or ()) - set(schema.ARRAY_COLUMNS):
+            raise unknown_name("array column", name, schema.ARRAY_COLUMNS)
+        skipped = set() if arrays is None else set(schema.ARRAY_COLUMNS) - {"actions", *arrays}
+        columns = [name for name in schema.EPISODES.names if name not in skipped]
+        for path, table in self._tables("episodes", split, tasks, columns, each):
+            try:
+                episodes = schema.table_to_episodes(table)
+            except ValueError as error:
+                raise PrefkitError(f"{self.root / path} is damaged: {error}. {self._fix(path)}") from None
+            yield from episodes
+
+    def iter_videos(self, split: str = "train") -> Iterator[tuple[str, bytes]]:
+        """Each episode's id and MP4, one shard at a time; nothing where there are no pixels."""
+        for _, table in self._tables("videos", split, None):
+            for episode_id, video in zip(table["episode_id"].to_pylist(), table["video"], strict=True):
+                yield episode_id, video["bytes"].as_py()
+
+    def read_file(self, path: str) -> bytes:
+        """The content of a file in the manifest, after checking its size and checksum."""
+        info, file = self.manifest.files[path], self.root / path
+        try:
+            with file.open("rb") as stream:
+                content = stream.read(max(min(os.fstat(stream.fileno()).st_size, info.size + 1), 0))
+        except OSError as error:
+            self._refuse_changed(path)
+            state = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error.strerror})"
+            raise PrefkitError(f"{file} {state}. {self._fix(path)}") from None
+        if hashlib.sha256(content).hexdigest() == info.sha256:
+            return content
+        self._refuse_changed(path)
+        refuse_lfs_pointer(file)
+        if len(content) < info.size:
+            raise PrefkitError(f"{file} is truncated: it has {len(content)} of {info.size} bytes. {self._fix(path)}")
+        raise PrefkitError(f"{file} was altered: its checksum is not the manifest's. {self._fix(path)}")
+
+    def read_table(self, path: str, columns: list[str] | None = None) -> pa.Table:
+        """One shard as an Arrow table, after checking its checksum and its columns."""
+        try:
+            # Arrow's own threads may release Python's bytes while the interpreter exits, which aborts the process.
+            file = pq.ParquetFile(pa.BufferReader(self.read_file(path)), pre_buffer=False)
+            found = {field.name: field.type for field in file.schema_arrow}
+            for column in schema.schema_of(path.partition("/")[0]):
+                if found.get(column.name) != column.type:
+                    raise PrefkitError(
+                        f"{self.root / path} has no column {column.name} of {column.type}. {self._fix(path)}"
+                    )
+            return file.read(columns, use_threads=False)
+        except (pa.ArrowException, OSError) as error:
+            raise PrefkitError(f"{self.root / path} is not valid Parquet ({error}). {self._fix(path)}") from None
+
+    def _refuse_changed(self, path: str) -> None:
+        """A file that a writer has replaced since the dataset was opened is not damaged."""
+        if (self.root / MANIFEST).is_file():
+            changed = read_manifest(self.root).files.get(path) != self.manifest.files[path]
+        else:
+            changed = (self.root / PLAN).is_file()
+        if changed:
+            raise PrefkitError(f"{self.root} changed while it was being read. Run this again.") from None
+
+    def _fix(self, path: str) -> str:
+        return repair_advice(self.root, self.manifest, path)
+
+    def _tables(
+        self, config: str, split: str, tasks: Collection[str] | None, columns: list[str] | None = None, each: _Map = map
+    ) -> Iterator[tuple[str, pa.Table]]:
+        if split not in self.splits:
+            raise unknown_name("split", split, self.splits)
+        wanted = None if tasks is None else set(known_tasks(tasks, self.manifest.tasks))
+        files = self.manifest.files
+        held = {path: set(files[path].tasks or self.manifest.tasks) for path in self.manifest.shards(config, split)}
+        paths = [path for path, names in held.items() if wanted is None or names & wanted]
+        for path, table in zip(paths, each(partial(self.read_table, columns=columns), paths), strict=True):
+            if wanted is None or held[path] <= wanted:
+                yield path, table
+            else:
+                yield path, table.filter(pc.is_in(table["task"], pa.array(sorted(wanted))))
+
+
+def _in_threads(read: Callable[[str], pa.Table], paths: list[str]) -> list[pa.Table]:
+    """Checksums and Parquet's decoding release the interpreter's lock, so shards are read side by side."""
+    with ThreadPoolExecutor(min(pa.cpu_count(), _READERS)) as readers:
+        return list(readers.map(read, paths))
+
+
+def open_dataset(source: str | os.PathLike[str]) -> Dataset:
+    """Open the dataset in a folder, or on the Hub as ``user/name[@revision]``.
+
+    A ``Path`` is always a folder. So is a string whose first part is a folder here, or is ``data`` or ``runs``,
+    unless it has a revision: ``user/name@main`` then reaches the Hub.
+    """
+    if isinstance(source, str) and (hub_id := parse_hub_id(source)):
+        from data_cards.store.download import download_dataset
+
+        root = download_dataset(*hub_id)
+    else:
+        root = Path(source).expanduser()
+    if (root / MANIFEST).is_file():
+        return Dataset(root, read_manifest(root))
+    if (root / PLAN).is_file():
+        raise PrefkitError(f"{root} is unfinished. Run the pref-gen command that began it again to finish it.")
+    state = f"has no {MANIFEST}" if root.exists() else "does not exist"
+    raise PrefkitError(f"There is no dataset at {root}: it {state}. Check the path, or make one with pref-gen.")
+
+
+def pasteable(command: str, dataset: Dataset) -> str:
+    """A subcommand of ``pref-gen`` on ``dataset``, in backticks, for a message."""
+    return f"`pref-gen {command} {shlex.quote(str(dataset.root))}`"
+
+
+def as_dataset(source: Dataset | str | os.PathLike[str]) -> Dataset:
+    return source if isinstance(source, Dataset) else open_dataset(source)
+
+
+def open_local(source: Dataset | str | os.PathLike[str]) -> Dataset:
+    """The dataset as it now stands on disk. A string is never a Hub id here."""
+    return open_dataset(source.root if isinstance(source, Dataset) else Path(source))

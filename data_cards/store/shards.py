@@ -1,0 +1,74 @@
+"""Records encoded as the bytes of a dataset's files, so that any process or machine can make them."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from data_cards.base.errors import PrefkitError, unknown_name
+from data_cards.format import schema
+from data_cards.format.folders import SPLITS, label_config
+from data_cards.format.invariants import episode_problems, pair_problems
+from data_cards.format.manifest import FileInfo
+from data_cards.format.records import Episode, Pair
+
+ROW_GROUP_BYTES = 32 << 20
+"""The Hub's viewer reads whole row groups, so they are sized by bytes."""
+
+
+@dataclass(frozen=True)
+class EncodedFile:
+    path: str
+    """Relative to the dataset's folder."""
+    content: bytes
+    rows: int | None = None
+    tasks: list[str] | None = None
+
+    def info(self) -> FileInfo:
+        digest = hashlib.sha256(self.content).hexdigest()
+        return FileInfo(sha256=digest, size=len(self.content), rows=self.rows, tasks=self.tasks)
+
+
+@dataclass(frozen=True)
+class Shard:
+    """The files that one unit of work made, and the events that it tallied."""
+
+    files: Sequence[EncodedFile]
+    counts: Mapping[str, int] = field(default_factory=dict)
+
+
+def encode_episodes(split: str, index: int, episodes: Sequence[Episode]) -> EncodedFile:
+    for episode in episodes:
+        for problem in episode_problems(episode):
+            raise PrefkitError(f"Cannot store an episode of {episode.task} by {episode.policy}: {problem}.")
+    return _encode("episodes", split, index, schema.episodes_to_table(episodes))
+
+
+def encode_pairs(labels: str, split: str, index: int, pairs: Sequence[Pair]) -> EncodedFile:
+    for pair in pairs:
+        for problem in pair_problems(pair):
+            raise PrefkitError(f"Cannot store pair {pair.pair_id}: {problem}.")
+    return _encode(label_config(labels), split, index, schema.pairs_to_table(pairs))
+
+
+def encode_videos(split: str, index: int, videos: Mapping[str, bytes]) -> EncodedFile:
+    """``videos`` maps an episode's id to an MP4 whose frame t is observation t."""
+    return _encode("videos", split, index, schema.videos_to_table(videos))
+
+
+def _encode(config: str, split: str, index: int, table: pa.Table) -> EncodedFile:
+    if split not in SPLITS:
+        raise unknown_name("split", split, SPLITS)
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        table,
+        sink,
+        compression="zstd",
+        use_dictionary=config != "episodes",
+        write_page_index=True,
+        row_group_size=max(1, len(table) * ROW_GROUP_BYTES // max(table.nbytes, ROW_GROUP_BYTES)),
+    )
+    tasks = table["task"].unique().to_pylist() if "task" in table.column_names else None
+    return EncodedFile(f"{config}/{split}-{index:05d}.parquet", sink.getvalue().to_pybytes(), len(table), tasks)

@@ -1,0 +1,101 @@
+"""Frames to MP4 bytes and back. Frame ``t`` of an episode's video is its observation ``t``."""
+
+import io
+import re
+from collections.abc import Sequence
+from fractions import Fraction
+from numbers import Real
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+from numpy.typing import NDArray
+
+from data_cards.base import limits
+from data_cards.base.errors import PrefkitError
+
+
+def encode_video(frames: NDArray[np.uint8], *, fps: float = 20) -> bytes:
+    """Encode RGB frames (T, H, W, 3) as H.264 in yuv420p, which browsers play.
+
+    The same frames give the same bytes. An odd side is stored one pixel longer, which ``decode_video`` crops again.
+    """
+    frames = np.asarray(frames)
+    if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[3] != 3 or not frames.size:
+        raise PrefkitError(f"A video needs uint8 frames of shape (T, H, W, 3), not {frames.dtype} {frames.shape}.")
+    if not (isinstance(fps, Real) and 0.01 <= fps <= limits.FPS):
+        raise PrefkitError(f"fps should be a number from 0.01 to the limit of {limits.FPS}, not {fps!r}.")
+    try:
+        return _encode(frames, Fraction(float(fps)).limit_denominator(1001))
+    except av.FFmpegError as error:
+        raise PrefkitError(f"H.264 cannot store frames of shape {frames.shape} ({error}). Scale them down.") from None
+
+
+def _encode(frames: NDArray[np.uint8], rate: Fraction) -> bytes:
+    height, width = frames.shape[1:3]
+    padding = ((0, height % 2), (0, width % 2), (0, 0))
+    buffer = io.BytesIO()
+    with av.open(buffer, "w", format="mp4") as container:
+        if odd := height % 2 or width % 2:
+            container.metadata["comment"] = f"padded from {width}x{height}"
+        stream = container.add_stream("libx264", rate=rate)
+        stream.width, stream.height, stream.pix_fmt = width + width % 2, height + height % 2, "yuv420p"
+        # Shards must be reproducible. x264's output depends on its thread count, and unless it is told to be
+        # cpu-independent, its AVX-512 rate control depends on what the heap held before.
+        stream.codec_context.thread_count = 1
+        stream.options = {
+            "crf": "18",
+            "preset": "veryfast",
+            "tune": "fastdecode",
+            "x264-params": "cpu-independent=1",
+        }
+        converter = VideoReformatter()
+        for index, pixels in enumerate(frames):
+            even = np.pad(pixels, padding, mode="edge") if odd else pixels
+            rgb = av.VideoFrame.from_ndarray(np.ascontiguousarray(even), format="rgb24")
+            frame = converter.reformat(rgb, format="yuv420p", threads=1)
+            frame.pts = index
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return buffer.getvalue()
+
+
+def video_problem(video: bytes, steps: int) -> str | None:
+    """What keeps ``video`` from showing an episode of ``steps`` steps. Frames are counted, not decoded."""
+    try:
+        with av.open(io.BytesIO(video), "r", format="mp4") as container:
+            count = sum(packet.size > 0 for packet in container.demux(container.streams.video[0]))
+    except (av.FFmpegError, IndexError, TypeError):
+        return "its video is not the bytes of an MP4"
+    return None if count in (steps, steps + 1) else f"its video has {count} frames for {steps} steps"
+
+
+def decode_video(video: bytes, steps: Sequence[int] | None = None) -> NDArray[np.uint8]:
+    """Decode MP4 bytes to RGB frames (T, H, W, 3): all of them, or those at ``steps``, in order."""
+    wanted = None if steps is None else {int(step) for step in steps}
+    if wanted is not None and (not wanted or min(wanted) < 0):
+        raise PrefkitError(f"Ask for one or more frames, counted from 0, not {sorted(wanted)}.")
+    frames: dict[int, NDArray[np.uint8]] = {}
+    count = 0
+    try:
+        with av.open(io.BytesIO(video), "r", format="mp4") as container:
+            stream = container.streams.video[0]
+            stream.codec_context.thread_count = 1
+            size = re.fullmatch(r"padded from (\d{1,5})x(\d{1,5})", container.metadata.get("comment", ""))
+            converter = VideoReformatter()
+            for count, frame in enumerate(container.decode(stream), start=1):
+                if wanted is None or count - 1 in wanted:
+                    rgb = converter.reformat(frame, format="rgb24", threads=1)
+                    width, height = map(int, size.groups()) if size else (frame.width, frame.height)
+                    if {frame.width - width, frame.height - height} - {0, 1}:  # Rescaled since by another tool.
+                        width, height = frame.width, frame.height
+                    frames[count - 1] = np.asarray(rgb.to_ndarray(), dtype=np.uint8)[:height, :width]
+                if wanted is not None and len(frames) == len(wanted):
+                    break
+    except (av.FFmpegError, IndexError) as error:
+        raise PrefkitError(f"A video cannot be decoded ({error}). Validate its dataset.") from error
+    if not frames or (wanted is not None and len(frames) < len(wanted)):
+        raise PrefkitError(
+            f"A video ends after {count} frames, before frame {max(wanted or {0})}. Validate its dataset."
+        )
+    return np.stack([frames[int(step)] for step in (frames if steps is None else steps)])

@@ -1,0 +1,205 @@
+"""Making a new dataset, shard by shard, so that an interrupted command can be run again to finish."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from data_cards.base.console import notice
+from data_cards.base.documents import read_json
+from data_cards.base.errors import PrefkitError
+from data_cards.base.files import STATE_FOLDER, locked, write_json, writing
+from data_cards.format.facts import GeneratorInfo
+from data_cards.format.manifest import MANIFEST, FileInfo, Manifest, read_manifest
+from data_cards.store import progress
+from data_cards.store.draft import Cards, Draft, check_editable, finish_interrupted
+from data_cards.store.progress import PLAN, read_record, record_path
+from data_cards.store.reader import Dataset
+from data_cards.store.shards import EncodedFile, Shard
+
+JOURNALS = "journals"
+"""The folder, inside a dataset, where people's answers are kept as they are given."""
+
+
+def journal_path(root: Path, name: str) -> Path:
+    return root / JOURNALS / f"{name}.jsonl"
+
+
+def journal_marks(path: Path) -> list[str]:
+    """A hash of each entry, after the header. Entries have times, so two copies that went apart share no later one."""
+    lines = path.read_bytes().splitlines() if path.exists() else []
+    return [hashlib.sha256(line.strip()).hexdigest()[:16] for line in lines[1:] if line.strip()]
+
+
+class DatasetWriter(Draft):
+    """A new dataset. Each file is recorded before it is written, so prefkit can tell its own from a user's."""
+
+    def __init__(self, root: Path, manifest: Manifest, cards: Cards, *, complete: bool = False) -> None:
+        super().__init__(root, manifest, cards)
+        self.complete = complete
+        """Whether the folder already holds this very dataset, so that nothing is left to do."""
+        self._counts: Counter[str] = Counter()
+
+    def add_file(self, file: EncodedFile) -> None:
+        if (self.root / file.path).exists() and not record_path(self.root, "files", file.path).exists():
+            raise PrefkitError(f"{self.root / file.path} was not written by prefkit. Move it, and run this again.")
+        super().add_file(file)
+
+    def add_shard(self, name: str, shard: Shard) -> None:
+        for file in shard.files:
+            self.add_file(file)
+        files = {file.path: self.manifest.files[file.path].model_dump() for file in shard.files}
+        write_json(record_path(self.root, "shards", name), {"files": files, "counts": dict(shard.counts)})
+        self._counts.update(shard.counts)
+
+    def reuse_shard(self, name: str) -> bool:
+        """Take over a shard that an earlier attempt finished. False if it has to be made."""
+        try:
+            done = read_record(record_path(self.root, "shards", name))
+            files = {path: FileInfo(**info) for path, info in done["files"].items()}
+            counts = {event: int(count) for event, count in done["counts"].items()}
+            _check_files(Dataset(self.root, Manifest(generator=self.manifest.generator, files=files)))
+        except (AttributeError, LookupError, TypeError, ValueError, PrefkitError):
+            return False
+        self.manifest.files.update(files)
+        self._counts.update(counts)
+        return True
+
+    def remember(self, name: str, compute: Callable[[], Any]) -> Any:
+        """The JSON value of ``compute()``, which is called only once across attempts."""
+        record = record_path(self.root, "values", name)
+        with suppress(LookupError):
+            return read_record(record)
+        write_json(record, compute())
+        return read_record(record)
+
+    def commit(self) -> Dataset:
+        self.manifest.generator.counts = dict(sorted(self._counts.items()))
+        return super().commit()
+
+
+@contextmanager
+def open_writer(root: Path, manifest: Manifest, cards: Cards, *, overwrite: bool = False) -> Iterator[DatasetWriter]:
+    """Lock ``root`` and yield a writer for the dataset that ``manifest.generator`` describes.
+
+    The caller adds files and calls ``commit``, unless the writer is already ``complete``.
+    """
+    check_destination(root := root.expanduser())
+    plan = {"generator": manifest.generator.name, "versions": manifest.versions}
+    plan |= manifest.generator.model_dump(mode="json")["settings"]
+    with ExitStack() as stack:
+        stack.enter_context(locked(root))
+        if (root / MANIFEST).exists():
+            old = read_manifest(root)
+            if not overwrite:
+                stored = {"generator": old.generator.name} | old.generator.settings
+                # The same command also agrees on any setting that a later release added, which is at its default.
+                same_command = old.generator.command is not None and old.generator.command == manifest.generator.command
+                assumed = plan if same_command else {"versions": manifest.versions}
+                _refuse_other_settings(root, "a dataset", assumed | stored, plan)
+                finish_interrupted(Dataset(root, old), cards)
+                _check_files(Dataset(root, old))
+                notice(f"{root} already holds this dataset. pref-gen makes it again with --overwrite.")
+                yield DatasetWriter(root, old, cards, complete=True)
+                return
+            if _holds_irreplaceable_labels(root, old):
+                _move_aside(root)
+                stack.enter_context(locked(root, wait=2))  # A writer that was waiting looks in, and leaves.
+                if (root / MANIFEST).exists() or (root / PLAN).exists():
+                    raise PrefkitError(f"Another prefkit command has begun a dataset in {root}. Choose another --out.")
+            else:
+                _remove_dataset(root, old, plan, cards)
+        elif (root / PLAN).exists() and (begun := _read_plan(root, overwrite)) != plan:
+            if not overwrite:
+                _refuse_other_settings(root, "an unfinished dataset", begun, plan)
+            progress.remove_claimed(root, keep=set())
+            progress.forget(root)
+        write_json(root / PLAN, plan)
+        cards.mark_unfinished(root)
+        yield DatasetWriter(root, manifest, cards)
+
+
+def made_with(root: Path, generator: GeneratorInfo) -> dict[str, str] | None:
+    """The versions of the dataset in ``root``, finished or not, if it has the settings of ``generator``."""
+    stored: dict[str, Any]
+    if (root / MANIFEST).exists():
+        old = read_manifest(root)
+        stored = {"generator": old.generator.name, "versions": old.versions} | old.generator.settings
+    else:
+        stored = _read_plan(root, overwrite=True) if (root / PLAN).exists() else {}
+    wanted = {"generator": generator.name} | generator.model_dump(mode="json")["settings"]
+    return stored.get("versions") if all(stored.get(key, value) == value for key, value in wanted.items()) else None
+
+
+def check_destination(root: Path) -> None:
+    """Refuse a folder that cannot take a dataset. Call this before any costly work."""
+    root = root.expanduser()
+    with writing(f"to {root}"):
+        _refuse_foreign(root)
+    check_editable(root)
+
+
+def _read_plan(root: Path, overwrite: bool) -> dict[str, Any]:
+    try:
+        return read_json(root / PLAN, "Add --overwrite to start the unfinished dataset again.")
+    except PrefkitError:
+        if overwrite:
+            return {}
+        raise
+
+
+def _check_files(dataset: Dataset) -> None:
+    for path in dataset.manifest.files:
+        dataset.read_file(path)
+
+
+def _refuse_foreign(root: Path) -> None:
+    if root.exists() and not root.is_dir():
+        raise PrefkitError(f"{root} is a file. Choose a new or empty folder for --out.")
+    if (root / MANIFEST).exists():
+        read_manifest(root)
+    elif root.is_dir() and not (root / PLAN).exists():
+        others = sorted(path.name for path in root.iterdir() if path.name != STATE_FOLDER)
+        if others:
+            raise PrefkitError(
+                f"{root} holds something other than a prefkit dataset ({', '.join(others[:3])}). "
+                "Choose a new or empty folder for --out."
+            )
+
+
+def _refuse_other_settings(root: Path, what: str, old: dict[str, Any], new: dict[str, Any]) -> None:
+    changed = [f"{key} {old.get(key)}, not {new.get(key)}" for key in old | new if old.get(key) != new.get(key)]
+    if changed:
+        raise PrefkitError(
+            f"{root} holds {what} made with other settings ({'; '.join(changed[:3])}). "
+            "Choose another --out, or add --overwrite to replace it."
+        )
+
+
+def _holds_irreplaceable_labels(root: Path, manifest: Manifest) -> bool:
+    return any((root / JOURNALS).glob("*")) or not all(s.remakeable for s in manifest.label_sets.values())
+
+
+def _move_aside(root: Path) -> None:
+    root, number = root.resolve(), 1
+    if Path.cwd().is_relative_to(root):
+        raise PrefkitError(f"{root} holds labels to keep, so it has to be moved aside. Run this from outside it.")
+    while (aside := root.with_name(f"{root.name}.kept-{number}")).exists():
+        number += 1
+    with writing(aside):
+        root.rename(aside)
+    notice(f"{root} held labels that cannot be made again, so it was moved whole to {aside}.")
+
+
+def _remove_dataset(root: Path, manifest: Manifest, plan: dict[str, Any], cards: Cards) -> None:
+    """Delete the files that the manifest lists, once nothing names them. What the user wrote in the card stays."""
+    progress.forget_work(root)
+    for path in manifest.files:
+        progress.claim(root, path)
+    write_json(root / PLAN, plan)  # Marks the folder as ours while it has no manifest.
+    cards.mark_unfinished(root)
+    with writing(root / MANIFEST):
+        (root / MANIFEST).unlink()
+    progress.remove_claimed(root, keep=set())

@@ -1,0 +1,1 @@
+"""Running jobs: in this machine's worker processes, or on a Ray cluster."""

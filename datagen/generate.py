@@ -1,0 +1,111 @@
+"""The one pipeline by which every simulator's datasets are made, shard by shard and resumably."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from importlib import metadata
+from itertools import islice
+from pathlib import Path
+
+from data_cards.base.console import notice, progress
+from data_cards.base.errors import PrefkitError
+from data_cards.base.plugins import code_digest
+from data_cards.base.settings import Settings
+from data_cards.card.editing import create_dataset
+from data_cards.format.facts import GeneratorInfo
+from data_cards.format.manifest import Manifest, package_versions
+from data_cards.store.reader import Dataset
+from data_cards.store.shards import Shard
+from data_cards.store.writer import DatasetWriter, check_destination
+from datagen.execution.executors import Executor, choose_pool
+from datagen.execution.jobs import Job, Pool
+from datagen.simulator import Simulator
+from datagen.staleness import refuse_stale
+
+_JOBS_AT_ONCE = 20_000
+"""The largest datasets have millions, which would fill the memory before the first one ran."""
+
+
+class Recipe(ABC):
+    """What one generator makes of its simulator: a manifest, shards of episodes, and then labels."""
+
+    simulator: Simulator
+    plugins: Sequence[str] = ()
+    """The user's code that the episodes depend on, each as ``module:name``."""
+
+    @abstractmethod
+    def manifest(self, pool: Pool) -> Manifest:
+        """So far without files. Whatever can be refused is refused here, before anything is written."""
+
+    def fault(self, versions: Mapping[str, str]) -> str | None:
+        """What is wrong with the episodes that an earlier prefkit made with ``versions``, if anything."""
+        return None
+
+    @abstractmethod
+    def shard_jobs(self, writer: DatasetWriter, pool: Pool) -> tuple[Iterator[Job[Shard]], int]:
+        """The jobs, and their number."""
+
+    @abstractmethod
+    def finish(self, writer: DatasetWriter) -> None:
+        """Add what follows from the episodes."""
+
+
+def generate(
+    recipe: Recipe,
+    out: str | os.PathLike[str],
+    *,
+    workers: int | None,
+    overwrite: bool,
+    executor: Executor,
+    address: str | None,
+) -> Dataset:
+    """Make the recipe's dataset in ``out``, or finish the one that an interrupted call began."""
+    root = Path(out).expanduser()
+    recipe.simulator.require()
+    pool = choose_pool(executor, address, workers, _packages(recipe.simulator))
+    check_destination(root)
+    with ExitStack() as folder:
+        with pool:
+            manifest = recipe.manifest(pool)
+            manifest.versions |= {reference: code_digest(reference) for reference in recipe.plugins}
+            if not overwrite:
+                refuse_stale(root, manifest, recipe.plugins, recipe.fault)
+            writer = folder.enter_context(create_dataset(root, manifest, overwrite=overwrite))
+            if writer.complete:
+                return writer.dataset
+            _simulate(writer, pool, *recipe.shard_jobs(writer, pool))
+        recipe.finish(writer)
+        return writer.commit()
+
+
+def new_manifest(generator: str, settings: Settings, simulator: Simulator) -> Manifest:
+    """The manifest, so far without files, of ``pref-gen GENERATOR`` run with ``settings``."""
+    info = GeneratorInfo(
+        name=generator,
+        command=settings.command(f"pref-gen {generator}"),
+        settings=settings.model_dump(mode="json"),
+    )
+    return Manifest(generator=info, facts=simulator.facts(), versions=package_versions(_packages(simulator)))
+
+
+def _packages(simulator: Simulator) -> tuple[str, ...]:
+    for name in simulator.packages:
+        if not any(metadata.distributions(name=name)):
+            raise PrefkitError(f"{type(simulator).__name__} names the package {name}, which is not installed.")
+    return "numpy", "pyarrow", *simulator.packages
+
+
+def _simulate(writer: DatasetWriter, pool: Pool, jobs: Iterator[Job[Shard]], count: int) -> None:
+    """Run those of the ``count`` ``jobs`` that no earlier attempt finished, and store their shards."""
+    reused = 0
+    with progress("Simulating shards", count) as advance:
+        while batch := list(islice(jobs, _JOBS_AT_ONCE)):
+            remaining = [job for job in batch if not writer.reuse_shard(job.name)]
+            if done := len(batch) - len(remaining):
+                reused += done
+                notice(f"Resuming: {reused} of {count} shards are already made.")
+                advance(done)
+            for job, shard in pool.run(remaining):
+                writer.add_shard(job.name, shard)
+                advance(1)

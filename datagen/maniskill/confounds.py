@@ -1,0 +1,44 @@
+"""Cues that are tied to the larger cube in training, and that a swapped twin gives to the smaller one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from data_cards.base.seeding import random_stream
+from datagen.maniskill.tasks import Color, Size, Task
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Confound(Generic[Value]):
+    """A property of which each cube has one of two ``values``."""
+
+    attribute: str
+    """The episode's attribute that holds the larger cube's value."""
+    cue: str
+    """The audit's name for the handled cube's value."""
+    description: str
+    values: tuple[Value, Value]
+    usual: Callable[[Task], Value]
+    """The larger cube's value in a task's training and validation."""
+
+    def swapped(self, value: Value) -> Value:
+        return self.values[1 - self.values.index(value)]
+
+    def of_cube(self, large: Value, size: Size) -> Value:
+        return large if size == "large" else self.swapped(large)
+
+    def training_values(self, task: Task, pairs: int, strength: float, seed: int) -> tuple[Value, ...]:
+        """The larger cube's value in each training pair. A lower ``strength`` only swaps more of the same pairs."""
+        ranks, usual = random_stream("confound", seed, task.name).permutation(pairs), self.usual(task)
+        return tuple(usual if rank < round(strength * pairs) else self.swapped(usual) for rank in ranks)
+
+
+COLOR = Confound[Color](
+    "large_color",
+    "target_color",
+    "the colour of the cube that an episode handles",
+    ("red", "blue"),
+    lambda task: task.large_color,
+)

@@ -1,0 +1,1 @@
+"""Drawing stored poses, and finding a Vulkan driver to draw them with."""

@@ -1,0 +1,115 @@
+"""SAPIEN's frames, drawn from stored poses. A swapped twin is the same poses in other colours."""
+
+import warnings
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from datagen.maniskill import tasks
+from datagen.maniskill.graphics.meshes import simplify
+from datagen.maniskill.graphics.vulkan import Driver
+from datagen.maniskill.robot import panda_urdf
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")  # SAPIEN announces the Vulkan loader that it ships with
+    import sapien
+
+
+# Triangles kept of each mesh file. The camera sees the hand closely, and the arm from afar.
+_TRIANGLES = {"hand": 800, "finger": 200, "link7": 1000, "link6": 1000, "link5": 800}
+_FAR_TRIANGLES = 200
+
+
+class Renderer:
+    """The scene of ``envs`` as its sensor camera sees it, with nothing simulated."""
+
+    def __init__(self, driver: Driver, image_size: int, mesh: tasks.RobotMesh) -> None:
+        driver.activate()
+        sapien.render.set_camera_shader_dir(str(tasks.SHADER_DIR))
+        sapien.render.set_picture_format("Color", "r8g8b8a8unorm")
+        self._scene = scene = sapien.Scene()
+        self._robot = self._add_robot(mesh)
+        self._materials = [sapien.render.RenderMaterial() for _ in tasks.SIZES]
+        self._cubes = [
+            self._add_box((tasks.HALF_SIZE[size],) * 3, material)
+            for size, material in zip(tasks.SIZES, self._materials, strict=True)
+        ]
+        table = sapien.render.RenderMaterial(base_color=tasks.TABLE_RGBA)
+        self._add_box(tasks.TABLE_HALF_SIZE, table).pose = sapien.Pose(tasks.TABLE_CENTER)
+        self._camera = scene.add_camera("base", image_size, image_size, tasks.CAMERA_FOV, 0.01, 10)
+        self._camera.entity.pose = _camera_pose()
+        self._image_size = image_size
+
+    def render(self, sim_states: NDArray[np.float32], large_color: tasks.Color) -> NDArray[np.uint8]:
+        """Frames (T, size, size, 3) of ``sim_states`` (T, 23).
+
+        A state is the 9 joint positions, the larger cube's pose and the smaller cube's.
+        """
+        colors = (large_color, tasks.other_color(large_color))
+        for material, color in zip(self._materials, colors, strict=True):
+            material.base_color = (*tasks.RGB[color], 1)
+        frames = np.empty((len(sim_states), self._image_size, self._image_size, 3), np.uint8)
+        for frame, state in zip(frames, sim_states, strict=True):
+            self._robot.qpos = state[:9]
+            for cube, pose in zip(self._cubes, state[9:].reshape(2, 7), strict=True):
+                cube.pose = sapien.Pose(pose[:3], pose[3:])
+            self._scene.update_render()
+            self._camera.take_picture()
+            frame[:] = self._camera.get_picture("Color")[..., :3]
+        return frames
+
+    def _add_box(self, half_size: tuple[float, ...], material: Any) -> Any:
+        body = sapien.render.RenderBodyComponent()
+        body.attach(sapien.render.RenderShapeBox(half_size, material))
+        entity = sapien.Entity().add_component(body)
+        self._scene.add_entity(entity)
+        return entity
+
+    def _add_robot(self, mesh: tasks.RobotMesh) -> Any:
+        loader = self._scene.create_urdf_loader()
+        builder = loader.load_file_as_articulation_builder(str(panda_urdf()))
+        visuals = {}
+        for link in builder.link_builders:
+            link.collision_records = []
+            if mesh == "simplified":
+                visuals[link.name], link.visual_records = link.visual_records, []
+        builder.set_initial_pose(sapien.Pose(tasks.ROBOT_POSITION))
+        robot = builder.build(fix_root_link=True)
+        for link in robot.links:
+            for visual in visuals.get(link.name, ()):
+                link.entity.add_component(_simplified_body(visual.filename, visual.pose))
+        return robot
+
+
+@cache
+def shared_renderer(driver: Driver, image_size: int, mesh: tasks.RobotMesh) -> Renderer:
+    """This process's renderer. Building one costs more than an episode, and it keeps no state."""
+    return Renderer(driver, image_size, mesh)
+
+
+def _simplified_body(filename: str, pose: Any) -> Any:
+    parts = sapien.render.RenderShapeTriangleMesh(filename).parts
+    share = _TRIANGLES.get(Path(filename).stem, _FAR_TRIANGLES) / sum(len(part.triangles) for part in parts)
+    body = sapien.render.RenderBodyComponent()
+    for part in parts:
+        count = round(share * len(part.triangles))
+        if count < 4:  # An indicator lamp, smaller than a pixel.
+            continue
+        vertices, triangles, normals = simplify(part.vertices, part.triangles, count)
+        uvs = np.zeros_like(vertices[:, :2])
+        shape = sapien.render.RenderShapeTriangleMesh(vertices, triangles, normals, uvs, part.material)
+        shape.local_pose = pose
+        body.attach(shape)
+    return body
+
+
+def _camera_pose() -> Any:
+    forward = np.subtract(tasks.CAMERA_TARGET, tasks.CAMERA_EYE)
+    left = np.cross((0, 0, 1), forward)
+    axes = np.column_stack([forward, left, np.cross(forward, left)])
+    matrix = np.eye(4)
+    matrix[:3, :3], matrix[:3, 3] = axes / np.linalg.norm(axes, axis=0), tasks.CAMERA_EYE
+    return sapien.Pose(matrix)

@@ -1,0 +1,99 @@
+"""Finding a Vulkan driver that SAPIEN accepts. Drivers are tried in a child: a bad one crashes."""
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+
+from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError
+from datagen.maniskill.graphics.lavapipe import fetch_lavapipe, lavapipe_icd
+
+_PROBE = """
+import sapien
+scene = sapien.Scene([sapien.render.RenderSystem()])
+sapien.render.RenderMaterial()
+print("device:" + scene.render_system.device.name)
+"""
+_PROBE_SECONDS = 120
+_SOFTWARE_DEVICES = ("llvmpipe", "swiftshader")
+
+
+@dataclass(frozen=True)
+class Driver:
+    """A Vulkan device that works. ``icd`` is its manifest, or None for the system's own choice."""
+
+    device: str
+    icd: str | None
+
+    @property
+    def software(self) -> bool:
+        """Whether it renders on the CPU."""
+        return self.device.lower().startswith(_SOFTWARE_DEVICES)
+
+    def activate(self) -> None:
+        """Make this process use the driver. Call it before any scene is made: SAPIEN looks only once."""
+        os.environ.update(_variables(self.icd))
+
+
+def installed_driver() -> Driver | None:
+    """The system's driver if it works, else the lavapipe fetched earlier, else None."""
+    driver = _probe(None)
+    if driver is None and lavapipe_icd().is_file():
+        driver = _probe(str(lavapipe_icd()))
+    return driver
+
+
+@cache
+def find_driver(fetch: bool = True) -> Driver:
+    """A driver that works, fetching lavapipe into the user's cache if there is none.
+
+    ``fetch=False``, or ``PREFKIT_FETCH_DRIVER=0`` in the environment, declines the download.
+    """
+    driver = installed_driver()
+    if driver is not None:
+        return driver
+    folder = lavapipe_icd().parent
+    if not lavapipe_icd().is_file():
+        if not fetch or os.environ.get("PREFKIT_FETCH_DRIVER") == "0":
+            raise PrefkitError(
+                "No Vulkan driver works here, and fetching one was declined. Drop "
+                "--no-fetch-driver and PREFKIT_FETCH_DRIVER=0, or install Mesa 24.3 or later "
+                "(mesa-vulkan-drivers), or use --obs state, which needs no driver."
+            )
+        notice(
+            f"No Vulkan driver works here. Fetching lavapipe, a software one, from conda-forge "
+            f"into {folder} (80 MB, once; --no-fetch-driver declines).",
+        )
+        driver = _probe(str(fetch_lavapipe()))
+    if driver is None:
+        raise PrefkitError(
+            f"The Vulkan driver in {folder} does not start. Delete that folder to fetch it "
+            "again, or use --obs state, which needs no driver."
+        )
+    return driver
+
+
+def _variables(icd: str | None) -> dict[str, str]:
+    # Episodes are spread over processes, so lavapipe's own threads would only compete with them.
+    variables = {"LP_NUM_THREADS": os.environ.get("LP_NUM_THREADS", "0")}
+    if icd is not None:
+        variables |= {"VK_ICD_FILENAMES": icd, "VK_DRIVER_FILES": icd}
+    return variables
+
+
+def _probe(icd: str | None) -> Driver | None:
+    try:
+        child = subprocess.run(
+            [sys.executable, "-P", "-c", _PROBE],
+            env=os.environ | _variables(icd),
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_PROBE_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        return None
+    _, found, device = child.stdout.rpartition("device:")
+    return Driver(device.strip(), icd) if found and child.returncode == 0 else None

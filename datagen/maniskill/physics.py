@@ -1,0 +1,103 @@
+"""Running planned actions in a task's environment, and recording the poses."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from data_cards.format.records import Floats
+from datagen.maniskill import envs, rules
+from datagen.maniskill.layouts import Layout
+from datagen.maniskill.observations import split_states
+from datagen.maniskill.tasks import HALF_SIZE, SIZES, Size, Task
+
+_FINGER_RANGE = (-0.01, 0.04)  # what the gripper actions -1 and 1 stand for
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """T actions and the T + 1 states around them."""
+
+    actions: NDArray[np.float32]
+    states: NDArray[np.float32]
+    """(T + 1, 39), which ``observations.split_states`` takes apart."""
+    reward_terms: NDArray[np.float32]
+    """(T, 4), always about the larger cube, as the environment pays them."""
+    solved: dict[Size, bool]
+    """Whether each cube passes the task's success test in the last state."""
+
+    @property
+    def sim_states(self) -> NDArray[np.float32]:
+        """(T + 1, 23), as ``Renderer.render`` takes them."""
+        qpos, _, _, cubes = split_states(self.states)
+        return np.hstack([qpos, *cubes.values()])
+
+
+class Physics:
+    """A fresh environment, stepped through PhysX itself.
+
+    ``env.step`` spends most of its time wrapping single numbers in tensors. Here rewards and
+    success are computed once, for the whole episode, by the same rules.
+    """
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._env: Any = gym.make(
+            task.env_id,
+            obs_mode="none",
+            control_mode="pd_joint_pos",
+            sim_backend="cpu",
+            render_backend="none",
+        ).unwrapped
+        assert isinstance(self._env, envs.LargerCubeEnv)
+
+    def run(self, layout: Layout, actions: NDArray[np.float32]) -> Rollout:
+        """Reset to ``layout`` and take ``actions`` (T, 8)."""
+        planned = iter(actions)
+        return self.control(layout, lambda state: next(planned), len(actions))
+
+    def control(self, layout: Layout, act: Callable[[NDArray[np.float32]], Floats], steps: int) -> Rollout:
+        """Reset to ``layout`` and take ``steps`` actions, each chosen from a row of ``Rollout.states``."""
+        env = self._env
+        env.reset(options={"layout": layout})
+        robot, tcp = env.agent.robot._objs[0], env.agent.tcp._objs[0]
+        bodies = [tcp, *(env.cubes[size]._bodies[0] for size in SIZES)]
+        joints, step = robot.active_joints, env.scene.px.step
+        substeps = env.sim_freq // env.control_freq
+
+        def read() -> NDArray[np.float32]:
+            poses = [body.entity_pose for body in bodies]
+            return np.concatenate([robot.qpos, robot.qvel, *(part for pose in poses for part in (pose.p, pose.q))])
+
+        states, actions = [read()], []
+        for _ in range(steps):
+            actions.append(act(states[-1]))
+            *arm, gripper = actions[-1].tolist()
+            finger = np.interp(gripper, (-1, 1), _FINGER_RANGE)
+            for joint, target in zip(joints, (*arm, finger, finger), strict=True):
+                joint.set_drive_target(target)
+            for _ in range(substeps):
+                step()
+            states.append(read())
+        return self._judge(layout, np.array(actions, dtype=np.float32), np.array(states, dtype=np.float32))
+
+    def _judge(self, layout: Layout, actions: NDArray[np.float32], states: NDArray[np.float32]) -> Rollout:
+        qpos, qvel, tcp, poses = split_states(states)
+        situations = {
+            size: rules.Situation(
+                qpos=torch.from_numpy(qpos[1:]),
+                qvel=torch.from_numpy(qvel[1:]),
+                tcp=torch.from_numpy(tcp[1:, :3]),
+                goal=torch.tensor(layout.goal, dtype=torch.float32),
+                cube=torch.from_numpy(poses[size][1:, :3]),
+                half_size=HALF_SIZE[size],
+            )
+            for size in SIZES
+        }
+        terms = rules.reward_terms(self._task, situations["large"]).numpy()
+        solved = {size: bool(rules.is_success(self._task, now)[-1]) for size, now in situations.items()}
+        return Rollout(actions, states, terms, solved)

@@ -1,0 +1,1 @@
+"""Motion plans for the Panda. Only this package touches mplib."""

@@ -1,0 +1,70 @@
+"""Meta-World as a :class:`Simulator`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from annotators.segments import Segment
+from data_cards.format.facts import Facts, SimulatorInfo
+from data_cards.format.manifest import TaskInfo
+from datagen.metaworld import tasks
+from datagen.metaworld.clips import MetaWorldRenderer
+from datagen.metaworld.env import MetaWorldEnv, shared_env
+from datagen.metaworld.reward_terms import TERM_NAMES
+from datagen.metaworld.rollout import controller_succeeds, record_controller
+from datagen.simulator import Controller, Frames, Simulator
+
+_FILM_STRIDE = 4
+"""Meta-World runs at 80 steps a second, so every fourth makes a film of 20 frames a second in real time."""
+
+
+class MetaWorld(Simulator):
+    horizon = tasks.HORIZON
+    packages = ("metaworld", "mujoco")
+
+    def __init__(self, disturbance: float = 0.0) -> None:
+        self._disturbance, self._renderer = float(disturbance), MetaWorldRenderer()
+
+    def tasks(self) -> Mapping[str, TaskInfo]:
+        return {task: task_info(task) for task in tasks.INSTRUCTIONS}
+
+    def make_env(self, task: str) -> MetaWorldEnv:
+        return MetaWorldEnv(task, disturbance=self._disturbance)
+
+    def facts(self) -> Facts:
+        return Facts(
+            simulator=SimulatorInfo(name="metaworld", title="Meta-World", arguments={"disturbance": self._disturbance}),
+            known_units=True,
+            fresh_layouts=True,
+            tags=["metaworld"],
+            licenses=["Meta-World and its assets are under the MIT licence, and MuJoCo under Apache-2.0."],
+            citations=["Simulator: McLean et al., Meta-World+: An Improved, Standardized, RL Benchmark, NeurIPS 2025."],
+        )
+
+    def successes(self, task: str, act: Controller, seeds: Sequence[int]) -> list[bool]:
+        return [controller_succeeds(shared_env(task, self._disturbance), act, seed) for seed in seeds]
+
+    def film(self, task: str, act: Controller, seed: int) -> tuple[Frames, bool]:
+        episode = record_controller(shared_env(task, self._disturbance), act, seed)
+        shown = np.asarray(episode.sim_states)[::-_FILM_STRIDE][::-1]
+        frames = self.draw(Segment(replace(episode, sim_states=shown), task_info(task), 0, len(shown) - 1))
+        return frames, bool(episode.success)
+
+    def draw(self, segment: Segment) -> Frames:
+        return self._renderer(segment)
+
+    def close(self) -> None:
+        self._renderer.close()
+        super().close()
+
+
+def task_info(task: str) -> TaskInfo:
+    return TaskInfo(
+        instruction=tasks.INSTRUCTIONS[task],
+        observation_fields=tasks.OBSERVATION_FIELDS,
+        action_fields=tasks.ACTION_FIELDS,
+        reward_terms=TERM_NAMES.get(task),
+        max_reward=tasks.MAX_REWARD,
+        value_discount=tasks.VALUE_DISCOUNT,
+    )

@@ -1,0 +1,118 @@
+"""What prefkit asks of a simulator. The defaults need only a Gymnasium environment."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+from numpy.typing import NDArray
+
+from annotators.segments import Segment
+from data_cards.base.errors import PrefkitError
+from data_cards.format.facts import Facts
+from data_cards.format.manifest import TaskInfo
+from data_cards.format.records import Floats
+
+Controller = Callable[[Floats], Floats]
+Frames = NDArray[np.uint8]
+"""RGB, (T, H, W, 3)."""
+Env = gymnasium.Env[Floats, Floats]
+
+
+class Simulator(ABC):
+    """A family of tasks. Give it ``tasks`` and ``make_env``, and name it as ``module:Class``."""
+
+    horizon: ClassVar[int] = 1000
+    """The most steps that a learned policy is given, unless the environment ends its episode sooner."""
+    packages: ClassVar[tuple[str, ...]] = ()
+    """Installed packages whose versions decide the episodes. A dataset records them."""
+    shares_process: ClassVar[bool] = True
+    """Whether it may run in a worker that also trains."""
+
+    @abstractmethod
+    def tasks(self) -> Mapping[str, str | TaskInfo]:
+        """Each task's instruction, or a ``TaskInfo`` that also names its columns."""
+
+    @abstractmethod
+    def make_env(self, task: str) -> Env:
+        """An environment of flat ``Box`` spaces, whose episode follows from ``reset(seed=...)`` and its actions.
+
+        Each step's ``info`` holds ``success``. For clips and films, ``render`` gives an RGB frame.
+        """
+
+    def facts(self) -> Facts:
+        """What its datasets say about themselves, such as licences."""
+        return Facts()
+
+    def require(self) -> None:  # noqa: B027
+        """Raise :class:`PrefkitError`, with the fix, unless it can run on this machine."""
+
+    def successes(self, task: str, act: Controller, seeds: Sequence[int]) -> list[bool]:
+        """Whether ``act`` succeeds at any step, from the start of each seed."""
+        return [self._play(task, act, seed, lambda: None) for seed in seeds]
+
+    def film(self, task: str, act: Controller, seed: int) -> tuple[Frames, bool]:
+        """The episode that ``successes`` judges, and its outcome."""
+        frames: list[NDArray[np.uint8]] = []
+        success = self._play(task, act, seed, lambda: frames.append(self._frame(task)))
+        return np.stack(frames), success
+
+    def draw(self, segment: Segment) -> Frames:
+        """A stored segment's ``length + 1`` observations. By default its episode is played again."""
+        episode, env, frames = segment.episode, self.env(segment.task), []
+        observation, _ = env.reset(seed=episode.seed)
+        for step in range(segment.stop + 1):
+            if not np.allclose(observation, episode.observations[step], rtol=1e-3, atol=1e-4):
+                raise PrefkitError(
+                    f"{type(self).__name__} does not repeat step {step} of a stored episode of {segment.task}, so its "
+                    "clip would mislead. Use the code that made the dataset, or give the class a draw of its own."
+                )
+            if step >= segment.start:
+                frames.append(self._frame(segment.task))
+            if step < segment.stop:
+                observation = env.step(episode.actions[step].copy())[0]
+        return np.stack(frames)
+
+    def __call__(self, segment: Segment) -> Frames:
+        """So that it can be the ``render`` of a labelling page."""
+        return self.draw(segment)
+
+    def close(self) -> None:
+        """Free what was made, from the thread that drew."""
+        while self._envs:
+            self._envs.popitem()[1].close()
+
+    def env(self, task: str) -> Env:
+        """This object's one environment for ``task``."""
+        if task not in self._envs:
+            self._envs[task] = self.make_env(task)
+        return self._envs[task]
+
+    @functools.cached_property
+    def _envs(self) -> dict[str, Env]:
+        return {}
+
+    def _play(self, task: str, act: Controller, seed: int, watch: Callable[[], None]) -> bool:
+        env = self.env(task)
+        observation, _ = env.reset(seed=seed)
+        watch()
+        for _ in range(self.horizon):
+            observation, _, terminated, truncated, info = env.step(clipped(env, act(observation)))
+            watch()
+            if info["success"] or terminated or truncated:
+                break
+        return bool(info["success"])
+
+    def _frame(self, task: str) -> NDArray[np.uint8]:
+        frame = np.array(self.env(task).render())
+        if frame.dtype != np.uint8 or frame.shape[2:] != (3,):
+            raise PrefkitError(f"The render method of {task}'s environment should give a uint8 frame (H, W, 3).")
+        return frame
+
+
+def clipped(env: Env, action: Floats) -> Floats:
+    """``action`` as the environment receives it, and a dataset stores it."""
+    space: Any = env.action_space
+    return np.clip(action, space.low, space.high).astype(np.float32)

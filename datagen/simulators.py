@@ -1,0 +1,64 @@
+"""The one registry of simulators and of their generators. Importing it loads none of them."""
+
+import inspect
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from data_cards.base.errors import PrefkitError, unknown_name
+from data_cards.base.plugins import load_callable
+from datagen.simulator import Simulator
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    """Each part is named as ``module:name``."""
+
+    simulator: str
+    settings: str
+    generate: str
+
+
+BUILT_IN = {
+    "metaworld": BuiltIn(
+        "datagen.metaworld.simulator:MetaWorld",
+        "datagen.metaworld.settings:MetaWorldSettings",
+        "datagen.metaworld.generate:generate_metaworld",
+    ),
+    "maniskill": BuiltIn(
+        "datagen.maniskill.simulator:ManiSkill",
+        "datagen.maniskill.settings:ManiSkillSettings",
+        "datagen.maniskill.generate:generate_maniskill",
+    ),
+}
+TABLE_PACKAGES = ("metaworld", "mujoco")
+"""What a cluster's node needs to evaluate a table's policies."""
+
+
+def is_simulator(name: str) -> bool:
+    return name in BUILT_IN or ":" in name
+
+
+def load_simulator(name: str, arguments: Mapping[str, Any] | None = None) -> Simulator:
+    """A built-in simulator, or a user's own. A dataset may name anything, so nothing else is ever called."""
+    if not is_simulator(name):
+        raise PrefkitError(f"{unknown_name('simulator', name, BUILT_IN)} Name your own as module:Class.")
+    kind = pkgutil.resolve_name(BUILT_IN[name].simulator) if name in BUILT_IN else load_callable(name)
+    if not (isinstance(kind, type) and issubclass(kind, Simulator)):
+        raise PrefkitError(f"{name} is not a subclass of datagen.Simulator. Make it one.")
+    if inspect.isabstract(kind):
+        raise PrefkitError(f"The simulator {name} lacks {' and '.join(sorted(kind.__abstractmethods__))}. Add that.")
+    try:
+        return kind(**arguments or {})
+    except Exception as error:
+        raise PrefkitError(f"The simulator {name} cannot be made: {type(error).__name__}: {error}") from None
+
+
+def example_command(labels: str | None, *, reasons: bool, videos: bool) -> tuple[str, str] | None:
+    """The generator and its flags that make a dataset with these, if one does."""
+    if labels not in (None, "pairs", *(() if reasons or videos else ("regret", "policy-regret"))):
+        return None
+    return (
+        ("maniskill", " --tasks pick,push --swap-colors") if videos else ("metaworld", " --reasons softmax" * reasons)
+    )

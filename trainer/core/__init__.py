@@ -1,0 +1,1 @@
+"""What every method trains with: the loop, devices, networks and scaling."""

@@ -1,0 +1,83 @@
+"""Sentence embeddings from a frozen language model."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError, brief
+
+MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_BATCH = 64
+
+
+def embed_sentences(sentences: Sequence[str], language_model: str) -> Tensor:
+    """(N, E): the masked mean of the encoder's last states. Each distinct sentence is embedded once."""
+    tokenizer, encoder = _load(language_model)
+    distinct = {sentence: row for row, sentence in enumerate(sorted(set(sentences)))}
+    texts, blocks = list(distinct), []
+    with torch.no_grad():
+        for first in range(0, len(texts), _BATCH):
+            tokens = tokenizer(texts[first : first + _BATCH], padding=True, truncation=True, return_tensors="pt")
+            mask = tokens["attention_mask"]
+            states = encoder(input_ids=tokens["input_ids"], attention_mask=mask).last_hidden_state.float()
+            blocks.append((states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))
+    return torch.cat(blocks)[[distinct[sentence] for sentence in sentences]]
+
+
+def check_readable(sentences: Iterable[str], language_model: str, *, tolerated: int = 1) -> None:
+    """Refuse sentences that the encoder could not tell apart, as T5 cannot any two in Chinese.
+
+    Those are two that differ only in what it drops, or more than ``tolerated`` of which it drops most.
+    """
+    tokenizer, _ = _load(language_model)
+    fix = "" if language_model == MULTILINGUAL_MODEL else f", or train with --language-model {MULTILINGUAL_MODEL}"
+    read: dict[tuple[int, ...], str] = {}
+    unread = []
+    for text in {" ".join(text.casefold().split()): text for text in sentences}.values():
+        ids = tokenizer(text, truncation=True)["input_ids"]
+        unknown, cut = tokenizer.unk_token_id in ids, len(ids) >= tokenizer.model_max_length
+        if (unknown or cut) and (other := read.setdefault(tuple(ids), text)) != text:
+            cause = f"Make them differ in their first {len(ids)} tokens" if cut else "Use words that it knows" + fix
+            raise PrefkitError(f"{language_model} cannot tell {other!r:.60} from {text!r:.60}. {cause}.")
+        if unknown and not cut and 2 * _letters(tokenizer.decode(ids, skip_special_tokens=True)) < _letters(text):
+            unread.append(text)
+    if unread:
+        message = f"{language_model} cannot read {' or '.join(f'{text!r:.60}' for text in unread[:2])}."
+        if len(unread) > tolerated:
+            raise PrefkitError(f"{message} Use words that it knows{fix}.")
+        notice(f"warning: {message} It will stand for itself, with no meaning. Reword it{fix}.")
+
+
+def _letters(text: str) -> int:
+    return sum(map(str.isalnum, text))
+
+
+@functools.lru_cache(maxsize=1)
+def _load(name: str) -> tuple[Any, Any]:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    failure: Exception | None = None
+    # The cache is tried first, so that a machine without a network does not wait for one.
+    for cached in (True, False):
+        try:
+            with torch.random.fork_rng(devices=[]):
+                encoder = transformers.AutoModelForTextEncoding.from_pretrained(
+                    name, use_safetensors=True, local_files_only=cached
+                )
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, local_files_only=cached)
+            if tokenizer("open the door")["input_ids"] == tokenizer("move the ball")["input_ids"]:
+                raise ValueError("its tokenizer has no vocabulary")  # What transformers builds when files are missing.
+        except Exception as error:  # The Hub client and transformers raise many unrelated types.
+            failure = error
+        else:
+            return tokenizer, encoder.eval()
+    raise PrefkitError(
+        f"Cannot load the language model {name}: {brief(failure)}\n"
+        "Check its name and the network, or download it elsewhere and give its folder to --language-model."
+    )

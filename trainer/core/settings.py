@@ -1,0 +1,53 @@
+"""What every training run is told."""
+
+import os
+from typing import Annotated, ClassVar, TypeVar
+
+from pydantic import Field
+
+from data_cards.base import limits
+from data_cards.base.settings import Seed, Settings, TaskNames
+from trainer.core.needs import Needs
+
+Updates = Annotated[int, Field(ge=1, le=limits.UPDATES)]
+BatchSize = Annotated[int, Field(ge=1, le=limits.BATCH_SIZE)]
+HiddenSize = Annotated[int, Field(ge=1, le=limits.HIDDEN_SIZE)]
+Starts = Annotated[int, Field(ge=0, le=limits.EPISODES)]
+
+
+class RunSettings(Settings):
+    """A field left as ``None`` is chosen from the dataset, and the choice is kept in the run's ``config.json``."""
+
+    method: ClassVar[str]
+
+    data: str | None = Field(
+        None, description="A dataset's folder or Hub id. [default: the newest that suits, in data/]"
+    )
+    labels: str | None = Field(
+        None, description="The label set to train on. [default: pairs; for a policy, regret where there is one]"
+    )
+    tasks: TaskNames | None = Field(
+        None, description="Tasks to train on, separated by commas. [default: all in the train split]"
+    )
+    seed: Seed = Field(0, description="Seeds the weights, the batches and the evaluation.")
+    device: str = Field("auto", description="auto, cpu, cuda or cuda:N.")
+
+    def __init__(self, **values: object) -> None:
+        super().__init__(**{k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in values.items()})
+
+    @property
+    def needs(self) -> Needs:
+        return Needs()
+
+    @property
+    def plugin(self) -> str | None:
+        """The user's own function that this run trains with, as ``module:callable``."""
+        return None
+
+    @property
+    def unused_fields(self) -> set[str]:
+        """Fields that play no part in this run, and so are not stored with it."""
+        return set()
+
+
+AnySettings = TypeVar("AnySettings", bound=RunSettings)

@@ -1,0 +1,85 @@
+"""Episodes laid end to end, so that a segment is a range of rows and a batch is one indexing operation."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from data_cards.base.errors import PrefkitError
+from data_cards.format.invariants import pair_problems
+from data_cards.format.records import Episode, Floats, Pair
+
+_FIX = "Run pref-gen validate to see all that is wrong with the dataset."
+
+
+def held_bytes(episodes: Sequence[Episode]) -> int:
+    """About what a method holds of ``episodes``: up to three copies of their observations and actions."""
+    return 3 * sum(e.actions.nbytes + getattr(e.observations, "nbytes", 0) for e in episodes)
+
+
+class Steps:
+    """The steps of ``episodes``, one row each, on ``device``."""
+
+    def __init__(self, episodes: Sequence[Episode], device: torch.device) -> None:
+        self.episodes, self.device = episodes, device
+        ends = np.cumsum([len(episode) for episode in episodes]).tolist()
+        self.rows = {e.episode_id: range(end - len(e), end) for e, end in zip(episodes, ends, strict=True)}
+
+    def column(self, name: str, of: Callable[[Episode], Floats | None] | None = None) -> Tensor:
+        """The episodes' array ``name``, or whatever ``of`` gives for each, without any final observation."""
+        arrays = []
+        for episode in self.episodes:
+            array = of(episode) if of else getattr(episode, name)
+            if array is None:
+                raise PrefkitError(f"Episode {episode.episode_id} has no {name}. Choose a method that needs none.")
+            if len(array) not in (len(episode), len(episode) + (name == "observations")):
+                raise PrefkitError(
+                    f"Episode {episode.episode_id} has {len(array)} {name} for {len(episode)} actions. {_FIX}"
+                )
+            if not np.isfinite(array).all():
+                raise PrefkitError(f"The {name} of episode {episode.episode_id} hold NaN or infinity. {_FIX}")
+            arrays.append(array[: len(episode)])
+        if len({array.shape[1:] for array in arrays}) > 1:
+            raise PrefkitError(f"These episodes' {name} differ in width. Choose tasks that agree with --tasks.")
+        return torch.from_numpy(np.concatenate(arrays, dtype=np.float32)).to(self.device)
+
+    def segments(self, pairs: Sequence[Pair]) -> tuple[Tensor, Tensor]:
+        """The first rows (N, 2) of segments a and b, and their length (N,)."""
+        starts = []
+        for pair in pairs:
+            for problem in pair_problems(pair):
+                raise PrefkitError(f"Pair {pair.pair_id} is damaged: {problem}. {_FIX}")
+            for episode, start in ((pair.episode_a, pair.start_a), (pair.episode_b, pair.start_b)):
+                rows = self.rows.get(episode, ())
+                if start + pair.length > len(rows):
+                    raise PrefkitError(f"Pair {pair.pair_id} points outside episode {episode}. {_FIX}")
+                starts.append(rows[start])
+        lengths = torch.tensor([pair.length for pair in pairs], dtype=torch.long, device=self.device)
+        return torch.from_numpy(np.array(starts, dtype=np.int64)).to(self.device).view(-1, 2), lengths
+
+
+def every_row(starts: Tensor, lengths: Tensor, longest: int) -> tuple[Tensor, Tensor]:
+    """The rows (B, 2, longest) of B pairs, and weights (B, 1, longest) that are 0 past a segment's end."""
+    offsets = torch.arange(longest, device=starts.device)
+    inside = offsets < lengths[:, None, None]
+    return starts[..., None] + offsets * inside, inside.float()
+
+
+def sampled_rows(starts: Tensor, lengths: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """One random row from each ``count``-th part of each segment, weighted to estimate the sum over all rows."""
+    span = lengths[:, None, None]
+    places = torch.arange(count, device=starts.device) + torch.rand(*starts.shape, count, device=starts.device)
+    offsets = (places * span / count).long().minimum(span - 1)
+    return starts[..., None] + offsets, (span / count).expand(-1, 1, count)
+
+
+def segment_sums(values: Tensor, starts: Tensor, lengths: Tensor) -> Tensor:
+    """(B, 2) the sum of ``values`` (N,) over each segment of B pairs, in float64.
+
+    Each is summed on its own. In a running sum, one huge value would drown all that follow it.
+    """
+    first, stop = starts.flatten().numpy(), (starts + lengths[:, None]).flatten().numpy()
+    order, sums = first.argsort(), np.empty(len(first))  # The gaps are summed too, and in order they are short.
+    sums[order] = np.add.reduceat(np.append(values.double().numpy(), 0), np.c_[first, stop][order].ravel())[::2]
+    return torch.from_numpy(sums).view(-1, 2)

@@ -1,0 +1,77 @@
+"""Measuring a policy's success in its simulator."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from data_cards.base import limits
+from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError
+from data_cards.base.files import check_writable
+from data_cards.base.seeding import derive_seed
+from data_cards.base.settings import check_range
+from trainer import simulation
+from trainer.policies.model import Policy, load_policy
+
+_Z = 1.959964
+_FILMED = 3
+
+
+def evaluate_policy(
+    run: str | os.PathLike[str], *, episodes: int = 200, seed: int = 0, video: str | os.PathLike[str] | None = None
+) -> dict[str, Any]:
+    """Success on starts that neither the data nor the run's own evaluation used, with 95% intervals.
+
+    With ``video``, the first few of those episodes of each task are written to that MP4 file.
+    """
+    check_range("--episodes", episodes, 1, limits.EPISODES)
+    if video is not None:
+        check_writable(Path(video).expanduser().parent)
+    policy = load_policy(run)
+    if not simulation.can_simulate(policy.spec.simulator):
+        raise PrefkitError(
+            f"{run} was trained on data that names no simulator. "
+            "Roll trainer.load_policy(run) out in your own environment."
+        )
+    with simulation.open_simulator(policy.spec.simulator, policy.spec.simulator_settings) as simulator:
+        if video is not None:
+            simulator.film(
+                policy.actors, start_seeds(policy, "eval", seed, min(episodes, _FILMED)), Path(video).expanduser()
+            )
+        return _summary(simulator.successes(policy.actors, start_seeds(policy, "eval", seed, episodes)), episodes)
+
+
+def success(policy: Policy, episodes: int, seed: int, cloned: Policy | None = None) -> dict[str, Any]:
+    """The metrics of a training run. ``cloned`` is measured on the same starts as ``policy``."""
+    if episodes and not simulation.can_simulate(policy.spec.simulator):
+        notice("Success was not measured, since the data names no simulator.")
+        episodes = 0
+    if not episodes:
+        return _summary({}, 0)
+    starts = start_seeds(policy, "run", seed, episodes)
+    with simulation.open_simulator(policy.spec.simulator, policy.spec.simulator_settings) as simulator:
+        metrics = _summary(simulator.successes(policy.actors, starts), episodes)
+        if cloned:
+            metrics["cloning_success"] = _summary(simulator.successes(cloned.actors, starts), episodes)["success"]
+    return metrics
+
+
+def wilson_interval(wins: int, trials: int) -> tuple[float, float]:
+    """The 95% score interval of a proportion."""
+    centre = (wins + _Z**2 / 2) / (trials + _Z**2)
+    radius = _Z * math.sqrt(wins * (trials - wins) / trials + _Z**2 / 4) / (trials + _Z**2)
+    return max(centre - radius, 0.0), min(centre + radius, 1.0)
+
+
+def start_seeds(policy: Policy, purpose: str, seed: int, episodes: int) -> dict[str, list[int]]:
+    """Each task's episode seeds. Every ``purpose`` has its own, and no dataset has any of them."""
+    return {task: [derive_seed("start", purpose, seed, task, n) for n in range(episodes)] for task in policy.spec.tasks}
+
+
+def _summary(wins: dict[str, int], episodes: int) -> dict[str, Any]:
+    return {
+        "success": {task: count / episodes for task, count in wins.items()},
+        "interval": {task: wilson_interval(count, episodes) for task, count in wins.items()},
+        "episodes": episodes,
+    }

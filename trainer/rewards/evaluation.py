@@ -1,0 +1,30 @@
+"""Measuring a finished reward model's accuracy on a dataset."""
+
+import os
+from typing import Any
+
+from data_cards.base.errors import PrefkitError
+from data_cards.format.folders import DEFAULT_LABELS
+from data_cards.store.reader import Dataset, as_dataset
+from trainer.rewards.accuracy import accuracy, unscored_tasks
+from trainer.rewards.model import load_reward
+from trainer.rewards.plan import require_decided
+from trainer.runs.folder import open_run, training_dataset
+
+
+def evaluate_reward(
+    run: str | os.PathLike[str], *, data: Dataset | str | os.PathLike[str] | None = None, eval_labels: str | None = None
+) -> dict[str, Any]:
+    """Accuracy on every split and task of ``data``; by default, on those of the run's own metrics."""
+
+    finished = open_run(run, "reward")
+    settings = finished.config["settings"]
+    dataset = as_dataset(data) if data else training_dataset(finished)
+    labels = eval_labels or (DEFAULT_LABELS if data else settings["eval_labels"])
+    model = load_reward(run)
+    skip = {task for task in dataset.tasks() if not model.covers(task)}
+    if skip == set(dataset.tasks()):
+        raise PrefkitError(f"{run} has no model for the tasks of {dataset.root}. Choose other data, or train bt-multi.")
+    skip |= set() if data else unscored_tasks(model, dataset, settings["tasks"])
+    require_decided(dataset, labels, skip)
+    return accuracy(model, dataset, labels, skip)

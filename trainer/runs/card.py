@@ -1,0 +1,60 @@
+"""A run's model card."""
+
+import json
+from importlib import resources
+from typing import Any
+
+from data_cards.audit.tables import Table
+from data_cards.card.kept import Kept, compose
+from data_cards.card.markdown import render
+from trainer.runs.folder import CURVES, PROGRESS, Run
+
+PICTURES = {CURVES: "Training curves", PROGRESS: "Success against the number of queries"}
+
+
+def model_card(
+    run: Run,
+    config: dict[str, Any],
+    repo_id: str,
+    kept: Kept,
+    license: str | None,
+    command: str | None,
+    paper: str | None,
+) -> bytes:
+    data = config["settings"]["data"] or ""
+    metadata = {"library_name": "prefkit", "pipeline_tag": "robotics", **kept.user_metadata}
+    metadata["tags"] = metadata.get("tags") or ["prefkit", "preference-learning"]
+    if "/" in data:
+        metadata["datasets"] = [data.partition("@")[0]]
+    if license:
+        metadata["license"] = license
+    body = render(
+        resources.files(__package__).joinpath("model_card.md.j2").read_text(encoding="utf-8"),
+        config=config,
+        settings=config["settings"],
+        settings_json=json.dumps(config["settings"], indent=2, ensure_ascii=False),
+        repo_id=repo_id,
+        results=_results(run.metrics),
+        versions=Table("", ("package", "version"), list(config["versions"].items())),
+        pictures={name: title for name, title in PICTURES.items() if (run.path / name).is_file()},
+        metrics=run.metrics,
+        command=command,
+        license=metadata.get("license"),
+        paper=paper,
+    )
+    return compose(metadata, body, kept)
+
+
+def _results(metrics: dict[str, Any]) -> Table:
+    if "accuracy" in metrics:
+        scores = [
+            (split, task, f"{accuracy:.3f}", metrics["pairs"][split][task], metrics["ties"][split][task])
+            for split, tasks in metrics["accuracy"].items()
+            for task, accuracy in tasks.items()
+        ]
+        return Table("", ("split", "task", "accuracy", "pairs", "ties left out"), scores)
+    rates = [
+        (task, f"{success:.3f}", "{:.2f}-{:.2f}".format(*metrics["interval"][task]), metrics["episodes"])
+        for task, success in metrics["success"].items()
+    ]
+    return Table("", ("task", "success", "95% interval", "new starts"), rates)
