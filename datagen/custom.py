@@ -1,8 +1,10 @@
 """``pref-gen simulate``: a dataset from a user's own simulator, labelled by its returns."""
 
 import os
+import traceback
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import gymnasium
@@ -65,11 +67,13 @@ class _Rollouts(Recipe):
         settings, simulator = self._settings, self.simulator
         manifest = new_manifest("simulate", settings, simulator)
         manifest.facts.simulator = SimulatorInfo(name=settings.simulator, title=type(simulator).__name__)
-        offered = simulator.tasks()
-        for task in known_tasks(settings.tasks or offered, offered):
-            policies = self._policies(task)
-            manifest.tasks[task] = _tried(simulator, task, offered[task], policies)
-            manifest.policies |= {policy.name: PolicyInfo(description=policy.description) for policy in policies}
+        with _users_code(settings.simulator):
+            if not isinstance(offered := simulator.tasks(), Mapping):
+                raise PrefkitError(f"The tasks of {settings.simulator} should map each task to its instruction.")
+            for task in known_tasks(settings.tasks or offered, offered):
+                policies = self._policies(task)
+                manifest.tasks[task] = _tried(simulator, task, offered[task], policies)
+                manifest.policies |= {policy.name: PolicyInfo(description=policy.description) for policy in policies}
         return manifest
 
     def shard_jobs(self, writer: DatasetWriter, pool: Pool) -> tuple[Iterator[Job[Shard]], int]:
@@ -113,6 +117,19 @@ class _Rollouts(Recipe):
         return label_queries(queries, EXACT_TEACHERS["oracle"], annotator="oracle", seed=seed)
 
 
+@contextmanager
+def _users_code(name: str) -> Iterator[None]:
+    try:
+        yield
+    except PrefkitError:
+        raise
+    except Exception as error:
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        raise PrefkitError(
+            f"The simulator {name} failed at {last.filename}, line {last.lineno}: {type(error).__name__}: {error}"
+        ) from error
+
+
 def _tried(simulator: Simulator, task: str, given: str | TaskInfo, policies: Sequence[BehaviorPolicy]) -> TaskInfo:
     """The task's entry in the manifest, once each policy has taken a few steps in it, twice over."""
     for policy in policies:
@@ -143,6 +160,7 @@ def _simulate_shard(
     episodes: list[Episode] = []
     for turn, policy in ((number // len(policies), policies[number % len(policies)]) for number in numbers):
         start = derive_seed(seed, split, task, policy.name, turn)
-        episodes.append(record_episode(simulator.env(task), task, policy, start, simulator.horizon))
+        with _users_code(name):
+            episodes.append(record_episode(simulator.env(task), task, policy, start, simulator.horizon))
     simulator.close()
     return Shard([encode_episodes(split, index, episodes)])

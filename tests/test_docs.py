@@ -24,6 +24,7 @@ ONLINE = "--rounds 1 --round-episodes 2 --round-steps 2 --queries 4 --episode-le
 SMALL = {
     r"pref-gen metaworld": "--episodes 4 --eval-episodes 2 --pairs 20 --eval-pairs 2 --episode-length 4 "
     "--segment-length 2 --workers 1",
+    r"pref-gen simulate": "--episodes 4 --eval-episodes 2 --pairs 20 --eval-pairs 2 --workers 1",
     r"pref-gen annotate .*--budget": "--budget 10",
     r"pref-gen maniskill": "--pairs 1 --eval-pairs 1 --image-size 32 --workers 1",
     r"pref-train (recouple|bt|custom)": "--steps 2",
@@ -51,6 +52,12 @@ def test_every_limit_is_stated():
     page = (ROOT / "docs/limits.md").read_text()
     stated = {float(number.replace(",", "")) for number in re.findall(r"(?<= )\d[\d,]*(?:\.\d+|e-\d+)?(?=[ ,])", page)}
     assert stated == {value for name, value in vars(limits).items() if name.isupper()}
+
+
+def test_the_architecture_names_files_that_exist_and_each_once():
+    files = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    assert len(set(files)) == len(files) > 20
+    assert [file for file in files if not (ROOT / file).is_file()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -103,7 +110,7 @@ def test_commands_and_python_run_at_small_sizes(manual, command, tmp_path, monke
         if page == "README":
             bring_files(tmp_path)
     made = {folder.name: open_dataset(folder) for folder in (tmp_path / "data").iterdir()}
-    assert set(made) == {"metaworld", "maniskill", "door", "learned", "walker", "wipe"}
+    assert set(made) == {"metaworld", "maniskill", "door", "learned", "walker", "wipe", "dot"}
     assert not [problem for dataset in made.values() for problem in validate(dataset)]
     assert {"gentle", "crowd", "second"} < set(made["metaworld"].label_sets)
     assert (tmp_path / "runs/custom/metrics.json").exists()

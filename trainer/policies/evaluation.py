@@ -1,6 +1,5 @@
 """Measuring a policy's success in its simulator."""
 
-import math
 import os
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,6 @@ from data_cards.base.settings import check_range
 from trainer import simulation
 from trainer.policies.model import Policy, load_policy
 
-_Z = 1.959964
 _FILMED = 3
 
 
@@ -59,9 +57,10 @@ def success(policy: Policy, episodes: int, seed: int, cloned: Policy | None = No
 
 def wilson_interval(wins: int, trials: int) -> tuple[float, float]:
     """The 95% score interval of a proportion."""
-    centre = (wins + _Z**2 / 2) / (trials + _Z**2)
-    radius = _Z * math.sqrt(wins * (trials - wins) / trials + _Z**2 / 4) / (trials + _Z**2)
-    return max(centre - radius, 0.0), min(centre + radius, 1.0)
+    from scipy.stats import binomtest  # It takes a second to load.
+
+    low, high = binomtest(wins, trials).proportion_ci(method="wilson")
+    return float(low), float(high)
 
 
 def start_seeds(policy: Policy, purpose: str, seed: int, episodes: int) -> dict[str, list[int]]:

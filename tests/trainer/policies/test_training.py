@@ -96,9 +96,11 @@ def test_damaged_log_probs_are_refused(log_probs, message):
 
 
 @pytest.mark.parametrize(("wins", "trials"), [(0, 10), (7, 10), (200, 200), (31, 97)])
-def test_the_interval_is_scipys(wins, trials):
-    expected = stats.binomtest(wins, trials).proportion_ci(method="wilson")
-    assert wilson_interval(wins, trials) == pytest.approx(tuple(expected), abs=1e-6)
+def test_the_intervals_ends_are_196_standard_errors_from_the_share(wins, trials):
+    low, high = wilson_interval(wins, trials)
+    assert low < high
+    for end in (low, high):
+        assert abs(end - wins / trials) == pytest.approx(1.959964 * np.sqrt(end * (1 - end) / trials), abs=1e-6)
 
 
 def test_success_is_counted_on_new_starts_and_can_be_filmed(cli, tmp_path):

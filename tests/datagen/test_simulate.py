@@ -1,0 +1,157 @@
+"""The manual's toy simulator, in a module of its own, gets all that a built-in one does."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import httpx2
+import numpy as np
+import pytest
+from scipy import stats
+
+import annotators
+import datagen
+import trainer
+from data_cards import PrefkitError, audit_dataset, decode_video, open_dataset, validate
+from data_cards.format.format1 import implied_facts
+from data_cards.store.writer import DatasetWriter
+
+SIZES = {"episodes": 60, "eval_episodes": 20, "pairs": 1000, "eval_pairs": 100, "segment_length": 4}
+
+
+@pytest.fixture
+def write(manual, tmp_path, monkeypatch):
+    """Writes the manual's module, with any replacements, and gives settings that name it."""
+    (code,) = [block for _, block in manual["extending"] if block.startswith("# dot.py")]
+    assert len(code.splitlines()) < 60
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def run(old="", new="", **changes):
+        assert old in code
+        sys.modules.pop("dot", None)
+        (tmp_path / "dot.py").write_text(code.replace(old, new))
+        return datagen.SimulateSettings(simulator="dot:Dot", **SIZES | changes)
+
+    yield run
+    sys.modules.pop("dot", None)
+
+
+def test_from_generation_to_a_policys_success(write, command):
+    dataset = datagen.simulate(write(), "data/dot", workers=1)
+    assert validate(dataset) == []
+    assert audit_dataset(dataset).passed
+    assert "# Dot preferences: centre" in (dataset.root / "README.md").read_text()
+    episodes = {episode.episode_id: episode for episode in dataset.episodes()}
+    for episode in episodes.values():
+        np.testing.assert_allclose(episode.log_probs, stats.norm.logpdf(episode.raw_actions).sum(1), rtol=1e-5)
+        np.testing.assert_allclose(episode.rewards, -np.linalg.norm(episode.observations[1:], axis=1), atol=1e-6)
+    for pair in dataset.pairs()[:50]:
+        a, b = episodes[pair.episode_a].rewards[pair.start_a :], episodes[pair.episode_b].rewards[pair.start_b :]
+        assert pair.label == (a[:4].sum() > b[:4].sum())
+
+    sizes = "--steps 600 --cloning-steps 50 --reward-steps 200 --hidden-size 32 --eval-episodes 40 --temperature 0.03"
+    result = json.loads(command("pref-train", "piql", *sizes.split(), "--discount", 0.9, "--json"))
+    assert result["success"]["centre"] > result["cloning_success"]["centre"] + 0.4
+    filmed = json.loads(command("pref-train", "eval", "runs/piql", "--episodes", 1, "--video", "--json"))
+    red, green, _ = decode_video(Path("runs/piql/video.mp4").read_bytes())[-1, 0, 0].tolist()
+    assert (green > red) == filmed["success"]["centre"]
+
+    facts = dataset.manifest.facts.simulator
+    with annotators.browsing_page(
+        dataset, annotators.LabelSettings(port=0), render=datagen.load_simulator(facts.name)
+    ) as address:
+        token = httpx2.get(f"{address}api/state", trust_env=False).json()["question"]["token"]
+        frames = decode_video(httpx2.get(f"{address}clips/{token}/left.mp4", trust_env=False).content)
+    (pair,) = [pair for pair in dataset.pairs() if pair.pair_id == token]
+    places = [np.argwhere(frame[..., 0] > 160).mean(0)[::-1] for frame in frames]
+    np.testing.assert_allclose(places, 28 * episodes[pair.episode_a].observations[pair.start_a :][:5] + 31, atol=1.5)
+
+    Path("dot.py").unlink()
+    del sys.modules["dot"]
+    with pytest.raises(PrefkitError, match=r"(?s)Cannot load dot:Dot.*--eval-episodes 0"):
+        trainer.train(trainer.SFTSettings(data=dataset.root))
+
+
+def test_an_interrupted_dataset_resumes_unless_its_simulator_was_edited(write, monkeypatch, capsys):
+    monkeypatch.setattr("data_cards.card.body.add_pictures", lambda draft, facts: {})
+    whole, add = datagen.simulate(write(), "whole", workers=2), DatasetWriter.add_shard
+
+    def stop_after_one(writer, name, shard):
+        add(writer, name, shard)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(DatasetWriter, "add_shard", stop_after_one)
+        datagen.simulate(write(), "parts", workers=1)
+    with pytest.raises(PrefkitError, match="dot:Dot before its code was edited"):
+        datagen.simulate(write("action / 10", "action / 5"), "parts")
+    assert datagen.simulate(write(), "parts", workers=1).manifest.files == whole.manifest.files
+    assert "Resuming: 1 of 4 shards" in capsys.readouterr().err
+
+
+def test_a_users_policy_acts_and_episodes_may_end_early(write, monkeypatch):
+    monkeypatch.setattr("data_cards.card.body.add_pictures", lambda draft, facts: {})
+    Path("homing.py").write_text("def act(observation):\n    return -3 * observation, 0.1")
+    settings = write("False, False", "distance < 0.15, False", policy=["homing:act", "random"], pairs=50, eval_pairs=5)
+    dataset = datagen.simulate(settings, "data", workers=1)
+    assert validate(dataset) == []
+    homing = [episode for episode in dataset.episodes() if episode.policy == "homing:act"]
+    assert len(homing) == 30
+    assert all(episode.terminated and episode.success_step == len(episode) - 1 < 39 for episode in homing)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("def make_env", "def other", "lacks make_env"),
+        ("(datagen.Simulator)", "", "not a subclass of datagen.Simulator"),
+        ('{"success": distance < 0.15}', "{}", "lacks success"),
+        ("self.np_random", "np.random", "does not follow from reset"),
+        ("action_space = gymnasium.spaces.Box(-1, 1, (2,))", "action_space = gymnasium.spaces.Discrete(3)", "flat Box"),
+        ("-distance,", "np.nan,", "rewards holds NaN"),
+        ("action / 10", "action / missing", "NameError"),
+        ('{"centre": "move the dot to the middle"}', '["centre"]', "should map each task"),
+        ("horizon = 40", "packages = ('absent',)", "absent, which is not installed"),
+    ],
+)
+def test_an_unsound_simulator_is_refused_before_any_work(old, new, message, write, tmp_path):
+    with pytest.raises(PrefkitError, match=message):
+        datagen.simulate(write(old, new), "data")
+    assert not (tmp_path / "data").exists()
+
+
+def test_a_clip_that_would_show_another_episode_is_refused(write, monkeypatch):
+    monkeypatch.setattr("data_cards.card.body.add_pictures", lambda draft, facts: {})
+    dataset = datagen.simulate(write(episodes=2, eval_episodes=2, pairs=1, eval_pairs=1), "data", workers=1)
+    write("action / 10", "action / 5")
+    with pytest.raises(PrefkitError, match="does not repeat step 1"):
+        datagen.load_simulator("dot:Dot").draw(
+            annotators.Segment(dataset.episodes()[0], dataset.manifest.tasks["centre"], 0, 4)
+        )
+
+
+def test_a_dataset_cannot_name_a_function_to_be_called(tmp_path):
+    with pytest.raises(PrefkitError, match="not a subclass"):
+        datagen.load_simulator("os:mkdir", {"path": str(tmp_path / "made")})
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize("name", ["metaworld_data", "maniskill_data"])
+def test_an_older_dataset_gets_the_facts_that_its_generator_now_writes(name, request):
+    manifest = open_dataset(request.getfixturevalue(name).root).manifest
+    assert implied_facts(manifest.generator.name, manifest.generator.settings) == manifest.facts
+
+
+def test_only_the_generators_the_tables_and_format_1_name_a_simulator():
+    root = Path(datagen.__file__).parents[1]
+    sources = [
+        p
+        for name in ("data_cards", "annotators", "trainer")
+        for p in (root / name).rglob("*")
+        if p.suffix in (".py", ".j2", ".js")
+    ]
+    naming = {path for path in sources if re.search("(?i)mani_?skill|meta-?world", path.read_text())}
+    assert {path.name for path in naming if path.parent.name != "reproduction"} == {"format1.py"}
