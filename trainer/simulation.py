@@ -130,3 +130,17 @@ def recorded_env(online_task: "OnlineTask") -> "RecordedEnv":
     from datagen.online import RecordedEnv
 
     return RecordedEnv(online_task)
+
+
+def annotate(folder: Path, name: str, settings: Mapping[str, Any]) -> None:
+    """Give a dataset the label set ``name``, in place of any that a teacher has made under that name."""
+    from annotators import annotation
+    from annotators.settings import AnnotateSettings
+
+    annotation.annotate(folder, name, AnnotateSettings(**settings), overwrite=True)
+
+
+def annotate_defaults() -> dict[str, Any]:
+    from annotators.settings import IMPERFECT_TEACHERS, AnnotateSettings
+
+    return AnnotateSettings().model_dump(mode="json") | IMPERFECT_TEACHERS

@@ -12,14 +12,17 @@ from data_cards.base.console import notice, print_json
 from data_cards.base.settings import check_range
 from trainer.reproduction.plans import table_folder
 
-_TABLES = "recouple-1, recouple-2, recouple-3, ppl, ppl-online or confound."
+_TABLES = (
+    "recouple-1, recouple-2, recouple-3, confound, teachers, queries, heldout-policy, "
+    "ppl, ppl-online, policy-labels or offline."
+)
 
 
 def reproduce(
     table: Annotated[str, typer.Argument(metavar="TABLE", help=_TABLES)],
     out: Annotated[Path, typer.Option(help="The folder for datasets, runs and reports.")] = Path("runs/reproduce"),
     quick: Annotated[bool, typer.Option("--quick", help="A tiny version in OUT/quick, to try the command.")] = False,
-    seeds: Annotated[int | None, typer.Option(help="How many training seeds. [default: the table's 3 or 5]")] = None,
+    seeds: Annotated[int | None, typer.Option(help="How many training seeds. [default: the table's own]")] = None,
     row: Annotated[list[str] | None, typer.Option(help="Make only rows with these words. Repeatable.")] = None,
     loss: Annotated[
         list[str] | None, typer.Option(help="Add your reward loss or policy score, as module:callable. Repeatable.")

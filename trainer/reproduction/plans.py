@@ -28,13 +28,39 @@ DENSE_LABELS = "regret-dense"
 
 
 @dataclass(frozen=True)
+class Labels:
+    """A label set that a teacher adds to a run's dataset."""
+
+    name: str
+    settings: Mapping[str, Any]
+    """Those of ``pref-gen annotate``."""
+    for_each_seed: bool = False
+    """Whether each training seed draws a set of its own, ``NAME-SEED``. One that is ranked must."""
+    extends: "Labels | None" = None
+    ranked_by: "Entry | None" = None
+    """A reward model, trained first with the same seed. The pairs that it is least sure of are asked about."""
+
+    def name_for(self, seed: int) -> str:
+        return f"{self.name}-{seed}" if self.for_each_seed else self.name
+
+    def settings_for(self, seed: int) -> dict[str, Any]:
+        extend = {"extend": self.extends.name_for(seed)} if self.extends else {}
+        return {**self.settings, **extend, **({"seed": seed} if self.for_each_seed else {})}
+
+
+@dataclass(frozen=True)
 class Entry:
     """A run that is made once for each seed, and the figures that its metrics give, by column."""
 
     row: str
     data: Data | None
     settings: RunSettings
-    figures: Callable[[Metrics], dict[str, float]]
+    figures: Callable[[Metrics], dict[str, float]] = lambda metrics: {}
+    """A run that only serves another has none."""
+    labels: Labels | None = None
+    """Its ``--labels``, where the dataset is not generated with them."""
+    reward: "Entry | None" = None
+    """Its ``--reward``: a reward model, trained first with the same seed."""
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ def _bars(report: Mapping[str, Any]) -> Figure:
         axes.set_title(column)
     for axes in panels[len(columns) :]:
         axes.set_visible(False)
-    panels[0].set_yticks(range(len(rows)), rows)
+    panels[0].set_yticks(range(len(rows)), [row.replace("`", "") for row in rows])
     panels[0].invert_yaxis()
     figure.suptitle(f"{report['title']}: {report['measure']}")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)

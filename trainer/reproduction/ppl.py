@@ -1,8 +1,9 @@
-"""The PPL slides' offline table, and their online comparison."""
+"""The PPL slides' offline table, two smaller relatives of it, and their online comparison."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
 from trainer.policies.settings import (
@@ -20,19 +21,38 @@ _DENSE_PAIRS = 1250
 """Their 2,500 segments are all compared with each other."""
 _LAMBDAS: dict[str, dict[str, Any]] = {"bin-picking": {"lambda_loser": 0.5}}
 """Grasping fails at the usual λ."""
+_CONDITIONS: dict[str, dict[str, Any]] = {
+    "equal noise": {},
+    "unequal noise": {"noise": "0.5,0.15"},
+    "random transitions": {"disturbance": 0.5},
+}
+_QUICK_DATA = {"pairs": 40, "segment_length": 32, "episode_length": 96}
+
+
+def policy_sizes(quick: bool) -> dict[str, Any]:
+    return {"steps": 30, "cloning_steps": 100, "eval_episodes": 2} if quick else {"eval_episodes": 50}
+
+
+def _success(column: str, task: str, metrics: Metrics) -> dict[str, float]:
+    return {column: 100 * metrics["success"][task]}
 
 
 def _experience(task: str, behavior: str, quick: bool) -> Data:
     """Its pairs are the sparse comparisons, and some of their segments the dense ones, so both share episodes."""
     # Policies are measured in the simulator, so a token validation split will do.
     settings = {"tasks": task, "behavior": behavior, "comparisons": "sparse", "eval_episodes": 2, "eval_pairs": 4}
-    small = {"pairs": 40, "segment_length": 32, "episode_length": 96} if quick else {}
+    small = _QUICK_DATA if quick else {}
     return Data(f"{task}-{behavior}", "metaworld", settings | small, dense_pairs=20 if quick else _DENSE_PAIRS)
 
 
-def _methods(task: str, quick: bool, scores: Sequence[str], labels: str) -> dict[str, PolicySettings]:
-    sizes: dict[str, Any] = {"steps": 30, "cloning_steps": 100, "eval_episodes": 2} if quick else {"eval_episodes": 50}
-    shared: dict[str, Any] = {"labels": labels, "eval_cloning": False, **sizes}
+def _heterogeneous(task: str, condition: str, quick: bool) -> Data:
+    settings = {"tasks": task, "behavior": "heterogeneous", "eval_episodes": 4, "eval_pairs": 20}
+    small = _QUICK_DATA | {"episodes": 8} if quick else {}
+    return Data(f"{task}-{condition.replace(' ', '-')}", "metaworld", settings | _CONDITIONS[condition] | small)
+
+
+def _methods(task: str, quick: bool, scores: Sequence[str], labels: str | None) -> dict[str, PolicySettings]:
+    shared: dict[str, Any] = {"labels": labels, "eval_cloning": False, **policy_sizes(quick)}
     contrastive = shared | _LAMBDAS.get(task, {})
     return {
         "SFT": SFTSettings(**shared),
@@ -47,16 +67,27 @@ def _methods(task: str, quick: bool, scores: Sequence[str], labels: str) -> dict
 
 def _offline(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
     """A row for each dataset, since data is most of the cost, and so one row can be made in minutes."""
-
-    def figures(method: str, task: str, metrics: Metrics) -> dict[str, float]:
-        return {method: 100 * metrics["success"][task]}
-
     for behavior in ("homogeneous", "heterogeneous"):
         for comparisons, labels in (("dense", DENSE_LABELS), ("sparse", "regret")):
             for task in ("drawer-open",) if quick else _TASKS:
                 row, data = f"{behavior.capitalize()} {comparisons}: {task}", _experience(task, behavior, quick)
                 for method, settings in _methods(task, quick, scores, labels).items():
-                    yield Entry(row, data, settings, partial(figures, method, task))
+                    yield Entry(row, data, settings, partial(_success, method, task))
+
+
+def _by_task(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
+    for task in ("drawer-open",) if quick else _TASKS:
+        data, methods = _heterogeneous(task, "equal noise", quick), _methods(task, quick, scores, None)
+        for method in ("SFT", "PPL", "PPL, labels shuffled", *scores):
+            yield Entry(method, data, methods[method], partial(_success, task, task))
+
+
+def _policy_labels(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
+    tasks = ("drawer-open",) if quick else ("button-press", "drawer-open")
+    for task, condition, labels in product(tasks, _CONDITIONS, ("regret", "policy-regret")):
+        data, methods = _heterogeneous(task, condition, quick), _methods(task, quick, scores, labels)
+        for method in ("CPL", "PPL", "PPL, pseudo-labels", *scores):
+            yield Entry(f"{task}, {condition}, `{labels}`", data, methods[method], partial(_success, method, task))
 
 
 def _by_dataset(published: Mapping[str, Sequence[float]]) -> dict[str, dict[str, float]]:
@@ -113,6 +144,23 @@ TABLES = {
         paper=_by_dataset(_TABLE_2),
         note="Seeds vary the training and its 50 test starts, on one dataset a row. On bin-picking, CPL and PPL take "
         "λ 0.5 for 0.9; SFT and P-IQL have no setting by task. In dense rows, SFT clones the stored pairs' winners.",
+    ),
+    "offline": Table(
+        "SFT and PPL on heterogeneous dense data",
+        "success in percent",
+        decimals=0,
+        seeds=3,
+        entries=_by_task,
+        note="Seeds vary the training and its test starts, on one dataset a task. On bin-picking, PPL takes λ 0.5 "
+        "for 0.9; SFT has no setting by task.",
+    ),
+    "policy-labels": Table(
+        "Do policy labels help?",
+        "success in percent",
+        decimals=0,
+        seeds=3,
+        entries=_policy_labels,
+        note="Seeds vary the training and its test starts, on one dataset for each task and condition.",
     ),
     # An online run makes its own data from its seed, and the defaults were chosen on seeds below 4.
     "ppl-online": Table(

@@ -18,27 +18,30 @@ from trainer.rewards.settings import (
 _TWO, _FOUR = ("pick", "push"), ("pick", "push", "place", "pull")
 _CONFOUNDS = (0.5, 0.8, 0.95, 1.0)
 _QUICK_TRAINING: dict[str, Any] = {"steps": 30, "batch_size": 8}
-_Methods = dict[str, tuple[type[RewardSettings], dict[str, Any]]]
+Methods = dict[str, tuple[type[RewardSettings], dict[str, Any]]]
 
-_BASELINES: _Methods = {"BT": (BTSettings, {}), "BT-Multi": (BTMultiSettings, {}), "RFP": (RFPSettings, {})}
-_BOTH_ALPHAS: _Methods = {
+_BASELINES: Methods = {"BT": (BTSettings, {}), "BT-Multi": (BTMultiSettings, {}), "RFP": (RFPSettings, {})}
+_BOTH_ALPHAS: Methods = {
     f"ReCouPLe-{variant.upper()}, α {alpha}": (ReCouPLeSettings, {"variant": variant, "alpha": alpha})
     for variant in ("ec", "ic")
     for alpha in (0.2, 0.4)
 }
-_EC: _Methods = {"ReCouPLe-EC": (ReCouPLeSettings, {"variant": "ec"})}
-_RANDOM_REASON: _Methods = {"EC, random reason": (ReCouPLeSettings, {"variant": "ec", "random_reasons": True})}
-_FLATTENED: _Methods = {
+_EC: Methods = {"ReCouPLe-EC": (ReCouPLeSettings, {"variant": "ec"})}
+_RANDOM_REASON: Methods = {"EC, random reason": (ReCouPLeSettings, {"variant": "ec", "random_reasons": True})}
+_FLATTENED: Methods = {
     "BT-Multi, flattened": (BTMultiSettings, {"pooling": "flatten"}),
     "RFP, flattened": (RFPSettings, {"pooling": "flatten"}),
     "EC, flattened": (ReCouPLeSettings, {"variant": "ec", "pooling": "flatten"}),
 }
 
 
-def _rows(methods: _Methods, quick: bool, losses: Sequence[str], **shared: Any) -> Iterator[tuple[str, RewardSettings]]:
-    own: _Methods = {loss: (CustomRewardSettings, {"loss": loss}) for loss in losses}
+def reward_settings(
+    methods: Methods, quick: bool, losses: Sequence[str], **shared: Any
+) -> Iterator[tuple[str, RewardSettings]]:
+    """Each of ``methods`` and then of the user's ``losses``, with its name."""
+    own: Methods = {loss: (CustomRewardSettings, {"loss": loss}) for loss in losses}
     for row, (kind, given) in (methods | own).items():
-        yield row, kind(**given, **shared, **_QUICK_TRAINING if quick else {})
+        yield row, kind(**given, **shared | (_QUICK_TRAINING if quick else {}))
 
 
 def _cubes(quick: bool, confound: float = 1.0) -> Data:
@@ -53,12 +56,12 @@ def _swap_columns(tasks: Sequence[str]) -> list[str]:
     return [*tasks, *(f"{task}, swapped" for task in tasks)]
 
 
-def _color_swap(tasks: Sequence[str], controls: _Methods, quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
+def _color_swap(tasks: Sequence[str], controls: Methods, quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
     def figures(metrics: Metrics) -> dict[str, float]:
         values = [metrics["accuracy"][split][task] for split in ("validation", "test_swapped") for task in tasks]
         return dict(zip(_swap_columns(tasks), values, strict=True))
 
-    for row, settings in _rows(_BASELINES | _BOTH_ALPHAS | controls, quick, losses, tasks=tasks):
+    for row, settings in reward_settings(_BASELINES | _BOTH_ALPHAS | controls, quick, losses, tasks=tasks):
         yield Entry(row, _cubes(quick), settings, figures)
 
 
@@ -67,8 +70,13 @@ def _confound(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
         return {str(confound): fmean(metrics["accuracy"]["test_swapped"].values())}
 
     for confound in (0.5, 1.0) if quick else _CONFOUNDS:
-        for row, settings in _rows(_BASELINES | _EC, quick, losses, tasks=_TWO):
+        for row, settings in reward_settings(_BASELINES | _EC, quick, losses, tasks=_TWO):
             yield Entry(row, _cubes(quick, confound), settings, partial(figures, confound))
+
+
+def transfer_data(quick: bool) -> Data:
+    sizes = {"episodes": 6, "eval_episodes": 3, "pairs": 60, "eval_pairs": 16, "segment_length": 32}
+    return Data("transfer", "metaworld", {"reasons": "softmax", **(sizes | {"episode_length": 96} if quick else {})})
 
 
 def _transfer(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
@@ -76,14 +84,12 @@ def _transfer(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
         held_out = metrics["accuracy"].get("test_heldout", {})  # Single-task BT has no model for it.
         return metrics["accuracy"]["validation"] | {f"{task}, held out": value for task, value in held_out.items()}
 
-    sizes = {"episodes": 6, "eval_episodes": 3, "pairs": 60, "eval_pairs": 16, "segment_length": 32}
-    data = Data("transfer", "metaworld", {"reasons": "softmax", **(sizes | {"episode_length": 96} if quick else {})})
-    ours: _Methods = {
+    ours: Methods = {
         "ReCouPLe-IC": (ReCouPLeSettings, {"variant": "ic"}),
         "IC, reasons shuffled": (ReCouPLeSettings, {"variant": "ic", "shuffle_reasons": True}),
     }
-    for row, settings in _rows(_BASELINES | _EC | ours, quick, losses):
-        yield Entry(row, data, settings, figures)
+    for row, settings in reward_settings(_BASELINES | _EC | ours, quick, losses):
+        yield Entry(row, transfer_data(quick), settings, figures)
 
 
 # Hwang, Korkmaz, Seita and Bıyık, "Causally Robust Preference Learning with Reasons", Tables I to III.

@@ -28,7 +28,8 @@ def write_report(root: Path, name: str, table: Table, trials: Sequence[Trial], c
         if run := trial.finished():
             figures = {column: round(value, 6) for column, value in trial.entry.figures(run.metrics).items()}
             made = {"command": trial.command, "hardware": (run.path / HARDWARE).read_text()}
-            runs.append({"row": trial.entry.row, "seed": trial.seed, "figures": figures} | made)
+            before = {"preparation": trial.preparation} if trial.preparation else {}
+            runs.append({"row": trial.entry.row, "seed": trial.seed, "figures": figures} | before | made)
             folders.add(trial.data)
             for package, version in run.config["versions"].items():
                 versions[package].add(version)
@@ -37,7 +38,7 @@ def write_report(root: Path, name: str, table: Table, trials: Sequence[Trial], c
         "measure": table.measure,
         "decimals": table.decimals,
         "command": command,
-        "missing_runs": len(trials) - len(runs),
+        "missing_runs": len({trial.command for trial in trials} - {run["command"] for run in runs}),
         "versions": {package: sorted(found) for package, found in versions.items()},
         "defaults": defaults(trials),
         "datasets": [_dataset(folder) for folder in sorted(filter(None, folders)) if (folder / MANIFEST).exists()],
@@ -51,8 +52,11 @@ def write_report(root: Path, name: str, table: Table, trials: Sequence[Trial], c
 
 
 def defaults(trials: Sequence[Trial]) -> dict[str, dict[str, Any]]:
-    """What a command leaves unsaid: the defaults of each method and generator that ``trials`` use."""
-    found = {kind.method: kind().model_dump(mode="json") for kind in {type(trial.entry.settings) for trial in trials}}
+    """What a command leaves unsaid: the defaults of each method, generator and teacher that ``trials`` use."""
+    kinds = {type(each.entry.settings) for trial in trials for each in (trial, *trial.earlier)}
+    found = {kind.method: kind().model_dump(mode="json") for kind in kinds}
+    if any(trial.entry.labels for trial in trials):
+        found["annotate"] = simulation.annotate_defaults()
     found |= {
         name: simulation.default_settings(name) for name in {t.entry.data.simulator for t in trials if t.entry.data}
     }

@@ -1,4 +1,4 @@
-"""Making a table: the datasets that it lacks, then the runs, then the report."""
+"""Making a table: the datasets that it lacks, then the runs and their label sets, then the report."""
 
 import hashlib
 import itertools
@@ -19,7 +19,8 @@ from data_cards.store.reader import Dataset, open_dataset
 from trainer import simulation
 from trainer.core.devices import choose_device
 from trainer.policies.custom import load_score
-from trainer.reproduction import ppl, recouple
+from trainer.reproduction import ppl, recouple, transfer
+from trainer.reproduction.labelling import add_labels
 from trainer.reproduction.plans import DENSE_LABELS, GENERATOR_SEED, Data, Entry, table_folder
 from trainer.reproduction.report import write_report
 from trainer.reproduction.trials import (
@@ -27,14 +28,16 @@ from trainer.reproduction.trials import (
     Trial,
     dataset_files,
     prefkit_digest,
+    reward_files,
     run_code,
+    stages,
     store,
     train_elsewhere,
     train_here,
 )
 from trainer.rewards.custom import load_loss
 
-TABLES = recouple.TABLES | ppl.TABLES
+TABLES = recouple.TABLES | transfer.TABLES | ppl.TABLES
 
 
 def reproduce(
@@ -53,7 +56,7 @@ def reproduce(
     """Make ``table`` in ``out``, or finish it, and return what its JSON file holds.
 
     ``rows`` limits the work to the rows that are so named, or else have words that start so. Each of ``losses``, as
-    ``module:callable``, adds a method: a reward loss in a table of reward models, or a policy score in one of policies.
+    ``module:callable``, adds a method: a reward loss where reward models are compared, or else a policy score.
     """
     if table not in TABLES:
         raise unknown_name("table", table, TABLES)
@@ -71,16 +74,19 @@ def reproduce(
     entries = list(plan.entries(quick, losses))
     wanted = _chosen_rows(entries, rows)
     count = seeds or (1 if quick else plan.seeds)
-    codes = [(entry, run_code(entry.settings)) for entry in entries]
-    trials = [Trial(entry, plan.first_seed + number, root, code) for entry, code in codes for number in range(count)]
+    codes = {plugin: run_code(plugin) for plugin in (None, *losses)}
+    trials = [Trial(entry, plan.first_seed + number, root, codes) for entry in entries for number in range(count)]
     words = [table, *["--quick"] * quick, *(["--seeds", str(seeds)] if seeds else [])]
     words += [word for loss in losses for word in ("--loss", loss)]
     with locked(root), writing(f"to {root}"):
-        due = [trial for trial in trials if trial.entry.row in wanted and not trial.finished()]
-        for folder, data in {trial.data: trial.entry.data for trial in due}.items():
+        due = stages(trial for trial in trials if trial.entry.row in wanted)
+        for folder, data in {trial.data: trial.entry.data for stage in due for trial in stage}.items():
             if folder and data:
                 _generate(data, folder, cluster)
-        _train(due, "cpu" if device == "auto" else device, cluster)
+        labelled: set[tuple[Path, str]] = set()
+        for stage in due:
+            add_labels(stage, labelled)
+            _train(stage, "cpu" if device == "auto" else device, cluster)
         return write_report(root, table, plan, trials, f"pref-train reproduce {shlex.join(words)}")
 
 
@@ -88,12 +94,16 @@ def _chosen_rows(entries: Sequence[Entry], starts: Sequence[str]) -> set[str]:
     names = list(dict.fromkeys(entry.row for entry in entries))
     chosen = set() if starts else set(names)
     for start in starts:
-        folded = start.strip().casefold()
-        exact = {name for name in names if name.casefold() == folded}
-        if not (matches := exact or {name for name in names if f" {folded}" in f" {name.casefold()}"}):
+        folded = _plain(start)
+        exact = {name for name in names if _plain(name) == folded}
+        if not (matches := exact or {name for name in names if f" {folded}" in f" {_plain(name)}"}):
             raise PrefkitError(f"No row of this table has a word that starts {start!r}. Its rows: {'; '.join(names)}.")
         chosen |= matches
     return chosen
+
+
+def _plain(row: str) -> str:
+    return row.replace("`", "").strip().casefold()
 
 
 def _generate(data: Data, folder: Path, cluster: simulation.Cluster) -> None:
@@ -147,7 +157,7 @@ def _train(trials: Sequence[Trial], device: str, cluster: simulation.Cluster) ->
                 job = simulation.job(f"`{trial.command}`", train_here, (*given, trial.folder), gpus)
             else:
                 files = sent[trial.data] if trial.data else {}
-                job = simulation.job(f"`{trial.command}`", train_elsewhere, (*given, files), gpus)
+                job = simulation.job(f"`{trial.command}`", train_elsewhere, (*given, files, reward_files(trial)), gpus)
             jobs[job.name] = job, trial
         for job, result in pool.run([job for job, _ in jobs.values()]):
             if not pool.shares_disk:

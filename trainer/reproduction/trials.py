@@ -6,10 +6,11 @@ import io
 import json
 import platform
 import re
+import shlex
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import redirect_stderr
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -17,18 +18,19 @@ import torch
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import STATE_FOLDER, write_atomically, write_json
 from data_cards.base.plugins import code_digest
+from data_cards.base.settings import flag
 from data_cards.format.manifest import MANIFEST
 from data_cards.store.reader import Dataset, open_dataset
 from trainer.core.devices import choose_device, has_fast_bfloat16
 from trainer.core.settings import RunSettings
 from trainer.core.sharing import sharing
 from trainer.policies.settings import ONLINE_DEFAULTS
-from trainer.reproduction.plans import GENERATOR_SEED, Entry
+from trainer.reproduction.plans import GENERATOR_SEED, Entry, Labels
 from trainer.rewards.settings import PIXEL_DEFAULTS
-from trainer.runs.folder import CHECKPOINT, CONFIG, METRICS, Run, changed_file, open_run
+from trainer.runs.folder import CHECKPOINT, CONFIG, METRICS, WEIGHTS, Run, changed_file, open_run, weights_digest
 from trainer.training import train
 
-HARDWARE, _LOG = "hardware.txt", "log.txt"
+HARDWARE, ORDER, _LOG = "hardware.txt", "order.csv", "log.txt"
 PACKAGES = ("data_cards", "annotators", "datagen", "trainer")
 _CODE = (".py", ".vert", ".frag")
 Files = Mapping[str, bytes]
@@ -41,40 +43,110 @@ class Trial:
     entry: Entry
     seed: int
     root: Path
-    code: str
-    """What :func:`run_code` gave when the table was begun."""
+    codes: Mapping[str | None, str]
+    """What :func:`run_code` gave for each plug-in, and for none, when the table was begun."""
+
+    @property
+    def code(self) -> str:
+        return self.codes[self.entry.settings.plugin]
 
     @property
     def data(self) -> Path | None:
         return None if self.entry.data is None else self.root / "data" / self.entry.data.name
 
+    def of(self, entry: Entry) -> "Trial":
+        return replace(self, entry=entry)
+
+    @property
+    def reward(self) -> "Trial | None":
+        return self.of(self.entry.reward) if self.entry.reward else None
+
+    @property
+    def label_sets(self) -> list[Labels]:
+        """Its own comes last, after those that it extends."""
+        sets: list[Labels] = []
+        while labels := sets[0].extends if sets else self.entry.labels:
+            sets.insert(0, labels)
+        return sets
+
+    @property
+    def earlier(self) -> list["Trial"]:
+        """The runs whose results it takes."""
+        entries = [*(labels.ranked_by for labels in self.label_sets), self.entry.reward]
+        return [self.of(entry) for entry in entries if entry]
+
     @property
     def command(self) -> str:
-        """What trains it when typed in ``root``."""
-        data = None if self.data is None else str(self.data.relative_to(self.root))
-        settings = self.entry.settings.model_copy(update={"data": data, "seed": self.seed})
+        """What trains it when typed in ``root``, after its ``preparation``."""
+        settings = self._settings(self._typed_data, self.reward._typed_folder if self.reward else None)
         return settings.command(f"pref-train {settings.method}")
 
     @property
+    def preparation(self) -> list[str]:
+        """The commands that make its label sets and earlier runs, given the dataset as generated."""
+        commands = []
+        for trial in self.earlier:
+            commands += [*trial.preparation, f"{trial.command} --out {trial._typed_folder}"]
+        for labels in self.label_sets:
+            flags = {"name": labels.name_for(self.seed)} | labels.settings_for(self.seed)
+            if labels.ranked_by:
+                ranker = self.of(labels.ranked_by)._typed_folder
+                flags["order"] = f"{ranker}/{ORDER}"
+                commands.append(f"pref-train rank {ranker} --out {flags['order']}")
+            words = (word for name, value in flags.items() for word in (flag(name), str(value)))
+            commands.append(f"pref-gen annotate {self._typed_data} {shlex.join(words)}")
+        return list(dict.fromkeys(commands))
+
+    @property
     def folder(self) -> Path:
-        """Tables that ask for the same run share it. Other code, data or settings make another run."""
+        """Tables that ask for the same run share it. Other code, data, settings or earlier runs make another run."""
         made = [self.command, self.entry.settings.model_dump(mode="json"), self.entry.data, self.code]
+        made += [*self.preparation, *(trial.folder.name for trial in self.earlier)]
         digest = hashlib.sha256(repr([*made, GENERATOR_SEED, PIXEL_DEFAULTS, ONLINE_DEFAULTS]).encode())
         source = "online" if self.entry.data is None else self.entry.data.name
         return self.root / "runs" / f"{source}-{self.entry.settings.method}-{self.seed}-{digest.hexdigest()[:8]}"
 
     def settings(self, device: str) -> RunSettings:
         data = None if self.data is None else str(self.data.resolve())
-        return self.entry.settings.model_copy(update={"data": data, "seed": self.seed, "device": device})
+        reward = str(self.reward.folder.resolve()) if self.reward else None
+        return self._settings(data, reward).model_copy(update={"device": device})
 
     def finished(self) -> Run | None:
-        """Its run, if that is whole. One that read other data than is now in ``root`` is an error."""
+        """Its run, if that is whole. One that read other data or another reward than is now in ``root`` is an error."""
         if not ((self.folder / HARDWARE).exists() and (self.folder / METRICS).exists()):
             return None
         run = open_run(self.folder)
         if self.data is not None and (self.data / MANIFEST).exists() and changed_file(run, open_dataset(self.data)):
             raise PrefkitError(f"{self.data} has changed since {run.path} was trained. Delete that run.")
+        if (reward := self.reward and self.reward.finished()) and weights_digest(reward) != run.config["files"][
+            "reward"
+        ]:
+            raise PrefkitError(f"{reward} has changed since {run.path} was trained on it. Delete {run.path}.")
         return run
+
+    def _settings(self, data: str | None, reward: str | None) -> RunSettings:
+        labels = {"labels": self.entry.labels.name_for(self.seed)} if self.entry.labels else {}
+        given = {"data": data, "seed": self.seed, **labels, **({"reward": reward} if reward else {})}
+        return self.entry.settings.model_copy(update=given)
+
+    @property
+    def _typed_data(self) -> str | None:
+        return None if self.data is None else str(self.data.relative_to(self.root))
+
+    @property
+    def _typed_folder(self) -> str:
+        """Unlike ``folder``, it stays the same when the code is edited, so that commands can be compared."""
+        return "runs/" + re.sub(r"[^\w.]+", "-", self.command.removeprefix("pref-train ")).strip("-")
+
+
+def stages(trials: Iterable[Trial]) -> list[list[Trial]]:
+    """The unfinished ones of ``trials`` and of what they need, each once, in groups that can be trained in turn."""
+    due = {trial.folder: trial for trial in trials if not trial.finished()}
+    if not due:
+        return []
+    before = stages(earlier for trial in due.values() for earlier in trial.earlier)
+    planned = {trial.folder for stage in before for trial in stage}
+    return [*before, [trial for folder, trial in due.items() if folder not in planned]]
 
 
 @functools.cache
@@ -85,16 +157,16 @@ def prefkit_digest(packages: tuple[str, ...] = PACKAGES) -> str:
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:16]
 
 
-def run_code(settings: RunSettings) -> str:
+def run_code(plugin: str | None) -> str:
     """A hash of the code that trains a run: prefkit's, and that of the user's loss or score."""
-    return prefkit_digest() + (code_digest(settings.plugin) if settings.plugin else "")
+    return prefkit_digest() + (code_digest(plugin) if plugin else "")
 
 
 def train_here(command: str, settings: RunSettings, code: str, dataset: str, folder: Path) -> None:
     """A worker's job. ``dataset`` is equal for runs whose data is."""
     log = io.StringIO()
     try:
-        if run_code(settings) != code:
+        if run_code(settings.plugin) != code:
             raise PrefkitError("The code was edited meanwhile, or a node has another copy of it. Run this again.")
         with sharing(dataset), redirect_stderr(log):
             train(settings, folder, resume=True)
@@ -104,13 +176,16 @@ def train_here(command: str, settings: RunSettings, code: str, dataset: str, fol
     write_atomically(folder / HARDWARE, _hardware(choose_device(settings.device)).encode())
 
 
-def train_elsewhere(command: str, settings: RunSettings, code: str, dataset: str, data: Files) -> Files:
-    """The job of a worker that shares no disk with us: the dataset's files in, and the run's files out."""
+def train_elsewhere(command: str, settings: RunSettings, code: str, dataset: str, data: Files, reward: Files) -> Files:
+    """The job of a worker that shares no disk with us: the dataset's and reward's files in, and the run's files out."""
     with tempfile.TemporaryDirectory() as name:
-        root, folder = Path(name, "data"), Path(name, "run")
-        for path, content in data.items():
-            write_atomically(root / path, content)
-        train_here(command, settings.model_copy(update={"data": str(root)} if data else {}), code, dataset, folder)
+        folder = Path(name, "run")
+        for setting, files in (("data", data), ("reward", reward)):
+            for path, content in files.items():
+                write_atomically(Path(name, setting, path), content)
+            if files:
+                settings = settings.model_copy(update={setting: str(Path(name, setting))})
+        train_here(command, settings, code, dataset, folder)
         kept = (path for path in folder.rglob("*") if path.is_file() and STATE_FOLDER not in path.parts)
         return {str(path.relative_to(folder)): path.read_bytes() for path in kept}
 
@@ -120,10 +195,16 @@ def dataset_files(dataset: Dataset) -> Files:
     return files | {MANIFEST: (dataset.root / MANIFEST).read_bytes()}
 
 
+def reward_files(trial: Trial) -> Files:
+    return (
+        {name: (trial.reward.folder / name).read_bytes() for name in (CONFIG, WEIGHTS, METRICS)} if trial.reward else {}
+    )
+
+
 def store(trial: Trial, files: Files) -> None:
     """Write a run that was trained elsewhere, as if it had been trained here."""
     config = json.loads(files[CONFIG])
-    config["settings"]["data"] = trial.settings("auto").data
+    config["settings"] |= trial.settings("auto").model_dump(include={"data", "reward"})
     (trial.folder / CHECKPOINT).unlink(missing_ok=True)
     write_json(trial.folder / CONFIG, config)
     for path in sorted(files.keys() - {CONFIG}, key=lambda path: (path == HARDWARE, path == METRICS)):
