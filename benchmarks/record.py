@@ -17,34 +17,41 @@ from trainer.reproduction.trials import Trial
 RESULTS = Path(__file__).resolve().parent / "results"
 
 
+def _key(run: report.Report) -> tuple[str, str]:
+    return run["row"], run["command"]
+
+
 def merged(name: str, kept: report.Report, new: report.Report) -> dict[str, Any]:
     """``kept`` with those rows of ``new`` that are finished. Every run must be one that the table asks for today."""
     table = TABLES[name]
     seeds = range(table.first_seed, table.first_seed + table.seeds)
-    trials = [Trial(entry, seed, Path(), "") for entry in table.entries(False, ()) for seed in seeds]
-    planned = {trial.command: trial for trial in trials}
-    if strange := [run["command"] for run in [*kept["runs"], *new["runs"]] if run["command"] not in planned]:
-        raise ValueError(f"`{strange[0]}` is not a run of the full table {name}.")
+    trials = [Trial(entry, seed, Path(), {}) for entry in table.entries(False, ()) for seed in seeds]
+    planned = {(trial.entry.row, trial.command): trial for trial in trials}  # One run can serve two rows.
+    for run in [*kept["runs"], *new["runs"]]:
+        trial = planned.get(_key(run))
+        if trial is None or run.get("preparation", trial.preparation) != trial.preparation:
+            raise ValueError(f"`{run['command']}` is not a run of the full table {name}.")
     today = report.defaults(trials)
     for source in (kept, new):
         for owner, values in source["defaults"].items() if source["runs"] else ():
             for field in [field for field, value in values.items() if today.get(owner, {}).get(field) != value]:
                 raise ValueError(f"The default of {field} ({owner}) has changed. Make the whole table {name} again.")
-    made = {run["command"] for run in new["runs"]}
-    unfinished = {trial.entry.row for command, trial in planned.items() if command not in made}
-    added = {run["command"]: run for run in new["runs"] if run["row"] not in unfinished}
-    staying = {run["command"]: run for run in kept["runs"] if run["command"] not in added}
+    unfinished = {row for row, _ in planned.keys() - map(_key, new["runs"])}
+    added = {_key(run): run for run in new["runs"] if run["row"] not in unfinished}
+    staying = {_key(run): run for run in kept["runs"] if _key(run) not in added}
+    if staying and not kept["defaults"]:
+        raise ValueError(f"The recorded rows' defaults are unknown, so none can stay. Make the whole table {name}.")
     datasets: dict[str, Any] = {}
-    for source, commands in ((kept, staying), (new, added)):
-        folders = {str(planned[command].data) for command in commands}
+    for source, keys in ((kept, staying), (new, added)):
+        folders = {str(planned[key].data) for key in keys}
         for data in source["datasets"]:
             if data["folder"] in folders and datasets.setdefault(data["folder"], data) != data:
                 raise ValueError(f"{data['folder']} is not the recorded rows' dataset. Make all its rows again.")
     found = staying | added
-    runs = [found[command] for command in planned if command in found]
+    runs = [found[key] for key in planned if key in found]
     versions = {key: sorted({*kept["versions"].get(key, ()), *values}) for key, values in new["versions"].items()}
     return dict(new) | {
-        "missing_runs": len(planned) - len(runs),
+        "missing_runs": len({trial.command for trial in trials} - {run["command"] for run in runs}),
         "versions": versions,
         "datasets": [datasets[folder] for folder in sorted(datasets)],
         "cells": report.cells(runs, table.paper),

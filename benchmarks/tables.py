@@ -6,67 +6,15 @@ python benchmarks/tables.py
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any
 
 from trainer.reproduction import report
-from trainer.reproduction.run import TABLES as PAPERS
+from trainer.reproduction.run import TABLES
 
 HERE = Path(__file__).resolve().parent
 _MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
-
-Runs = list[dict[str, Any]]
-Figures = Iterator[tuple[str, str, float]]
-"""Row, column and value. Values that share a cell are those of different seeds."""
-
-
-def accuracy_by_method(runs: Runs) -> Figures:
-    for run in runs:
-        for split, name in (("validation", "validation"), ("test_heldout", "held out")):
-            yield run["row"], f"{run['column']}, {name}", fmean(run["accuracy"][split].values())
-
-
-def success(runs: Runs) -> Figures:
-    for run in runs:
-        yield run["row"], run["column"] or "Success", 100 * fmean(run["success"].values())
-    for run in runs:
-        if "cloning_success" in run:
-            yield "Plain cloning", run["column"] or "Success", 100 * fmean(run["cloning_success"].values())
-
-
-def success_and_task_mean(runs: Runs) -> Figures:
-    """Each seed's mean over the columns comes last."""
-    cells: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for row, column, value in success(runs):
-        cells[row][column].append(value)
-        yield row, column, value
-    for row, columns in cells.items():
-        yield from ((row, "Mean", fmean(seed)) for seed in zip(*columns.values(), strict=True))
-
-
-TABLES: dict[str, tuple[Callable[[Runs], Figures], int]] = {
-    "teachers": (accuracy_by_method, 3),
-    "queries": (accuracy_by_method, 3),
-    "offline": (success_and_task_mean, 0),
-    "policy-labels": (success, 0),
-    "heldout-policy": (success, 0),
-}
-
-
-def from_runs(name: str, runs: Runs) -> str:
-    figures, decimals = TABLES[name]
-    cells: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for row, column, value in figures(runs):
-        cells[row, column].append(value)
-    rows, columns = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
-
-    def text(values: list[float]) -> str:
-        spread = f" ± {stdev(values):.{decimals}f}" if len(set(values)) > 1 else ""
-        return f"{fmean(values):,.{decimals}f}{spread}" if values else ""
-
-    return report.layout(["", *columns], [[row, *(text(cells[row, column]) for column in columns)] for row in rows])
 
 
 def speed(cases: dict[str, Any]) -> str:
@@ -120,12 +68,12 @@ SUMMARIES = {"ppl-means": "ppl"}
 
 def markdown(name: str) -> str:
     results = json.loads((HERE / "results" / f"{SUMMARIES.get(name, name)}.json").read_text(encoding="utf-8"))
-    if name in PAPERS:
-        whole = all(len(cell["seeds"]) == PAPERS[name].seeds for cell in results["cells"])
-        if not whole or results["cells"] != report.cells(results["runs"], PAPERS[name].paper):
-            raise ValueError(f"A cell of {name}.json lacks a seed, or is not that of its runs")
-        return report.markdown_table(results)
-    return OTHERS[name](results) if name in OTHERS else from_runs(name, results["runs"])
+    if name in OTHERS:
+        return OTHERS[name](results)
+    whole = all(len(cell["seeds"]) == TABLES[name].seeds for cell in results["cells"])
+    if not whole or results["cells"] != report.cells(results["runs"], TABLES[name].paper):
+        raise ValueError(f"A cell of {name}.json lacks a seed, or is not that of its runs")
+    return report.markdown_table(results)
 
 
 def refreshed(page: str) -> str:

@@ -10,7 +10,9 @@ import pytest
 import torch
 
 import trainer
+from annotators import AnnotateSettings, annotate
 from data_cards import PrefkitError, open_dataset
+from datagen.execution.jobs import Pool
 from trainer.core import loop
 from trainer.core.networks import MLP
 from trainer.core.sharing import sharing
@@ -18,6 +20,7 @@ from trainer.policies.cloning import cloning_phase
 from trainer.policies.experience import Experience
 from trainer.reproduction.report import markdown_table
 from trainer.reproduction.run import TABLES, _chosen_rows
+from trainer.reproduction.trials import Trial, stages
 
 HINGE = """
 def loss(batch):
@@ -109,6 +112,101 @@ def test_dense_and_sparse_cells_share_episodes_and_a_users_score_joins_them(tmp_
     assert made["dense", "my_score:score"] == made["dense", "deterministic"]
 
 
+class InProcess(Pool):
+    """Spares a worker's imports. Without ``shares_disk``, files travel as they do on a cluster."""
+
+    shares_disk = True
+
+    def __exit__(self, *exception):
+        pass
+
+    def run(self, jobs):
+        return ((job, job.function(*job.arguments)) for job in jobs)
+
+
+@pytest.fixture(scope="module")
+def transfer_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("tables")
+
+
+@pytest.fixture
+def make(transfer_folder, monkeypatch):
+    """Quick tables that share one folder, and so their dataset."""
+    monkeypatch.setattr("trainer.simulation.Cluster.open_pool", lambda self, **_: InProcess())
+    return lambda table, **given: trainer.reproduce(table, transfer_folder, quick=True, workers=1, **given)
+
+
+def typed(run, root, command, folder):
+    """The weights that a run's commands give in ``folder``, on a copy of its dataset."""
+    shutil.copytree(root / "data", folder / "data")
+    for line in [*run["preparation"], f"{run['command']} --out typed"]:
+        command(*shlex.split(line), *["--overwrite"] * line.startswith("pref-gen"))
+    return weights(folder / "typed")
+
+
+def test_a_teachers_row_trains_on_its_own_labels_whatever_had_their_name(make, transfer_folder):
+    root = transfer_folder / "quick"
+    make("teachers", rows="oracle, reasons on 10")
+    annotate(root / "data/transfer", "mistake-explained", AnnotateSettings(teacher="oracle"))
+    report = make("teachers", rows="mistake")
+    assert (len(report["runs"]), report["missing_runs"]) == (3, 15)
+    data = open_dataset(root / "data/transfer")
+    assert data.manifest.label_sets["mistake-explained"].annotator == "mistake"
+    assert 0 < np.mean([bool(pair.reason) for pair in data.pairs(labels="oracle-10")]) < 0.25
+    assert make("teachers", rows="mistake") == report
+
+    annotate(data, "oracle-10", AnnotateSettings(teacher="oracle"), overwrite=True)
+    with pytest.raises(PrefkitError, match="has changed since"):
+        make("teachers", rows="mistake")
+
+
+def test_queries_ask_what_the_first_model_is_least_sure_of(make, transfer_folder, command, tmp_path):
+    root = transfer_folder / "quick"
+    make("queries", rows="random, then 30")
+    assert not list(root.glob("runs/*/order.csv")), "a row that was not asked for had its ranker trained"
+    report = make("queries")
+    assert (len(report["runs"]), report["missing_runs"]) == (4, 0)
+    runs = {run.config["settings"]["labels"]: run for run in map(trainer.open_run, root.glob("runs/*-bt-multi-*"))}
+    data = open_dataset(root / "data/transfer")
+    first, ranked, random = (
+        {pair.pair_id for pair in data.pairs(labels=f"{name}-0")} for name in ("first", "ranked-bt-multi", "random")
+    )
+    order = [pair.pair_id for pair in trainer.rank_pairs(runs["first-0"]) if pair.pair_id not in first]
+    assert ranked == first | set(order[:30]) != random
+    assert (len(first & random), len(random)) == (30, 60)
+    assert typed(report["runs"][-1], root, command, tmp_path) == weights(runs["ranked-bt-multi-0"].path)
+
+
+def test_a_policy_gets_its_reward_on_a_worker_that_shares_no_disk(
+    make, transfer_folder, command, tmp_path, monkeypatch
+):
+    root = transfer_folder / "quick"
+    monkeypatch.setattr(InProcess, "shares_disk", False)
+    report = make("heldout-policy", rows=["BT-Multi", "cloning"])
+    assert [run["row"] for run in report["runs"]] == ["BT-Multi", "The true reward", "Plain cloning"]
+    assert report["missing_runs"] == 1
+    (policy,) = [run for run in map(trainer.open_run, root.glob("runs/*-piql-*")) if "reward" in run.config["files"]]
+    reward = trainer.open_run(policy.config["settings"]["reward"])
+    assert (reward.path.parent, reward.config["method"]) == (root / "runs", "bt-multi")
+    assert typed(report["runs"][0], root, command, tmp_path) == weights(policy.path)
+
+    (reward.path / "model.safetensors").write_bytes(b"trained anew")
+    with pytest.raises(PrefkitError, match=f"Delete {policy.path}"):
+        make("heldout-policy", rows="BT-Multi")
+
+
+@pytest.mark.parametrize(("table", "sizes"), [("queries", [4, 8]), ("heldout-policy", [4, 5]), ("offline", [5])])
+def test_runs_are_trained_once_and_after_those_they_need_and_an_edited_loss_outdates_them(table, sizes, tmp_path):
+    entries = list(TABLES[table].entries(True, ["one:loss", "two:loss"]))
+    codes = dict.fromkeys([None, "one:loss", "two:loss"], "")
+    trials = [Trial(entry, 0, tmp_path, codes) for entry in entries]
+    assert [len({trial.command for trial in stage}) for stage in stages(trials)] == sizes
+    assert [len(stage) for stage in stages(trials)] == sizes
+    for trial in trials:
+        edited = Trial(trial.entry, 0, tmp_path, codes | {"one:loss": "edited"})
+        assert (edited.folder != trial.folder) == ("one:loss" in " ".join([*trial.preparation, trial.command]))
+
+
 def test_shared_cloning_and_frames_change_no_weight(metaworld_data, maniskill_data, tmp_path, monkeypatch):
     policy = {"data": metaworld_data.root, "steps": 5, "cloning_steps": 60, "eval_episodes": 0}
     pixels = {"data": maniskill_data.root, "steps": 2, "batch_size": 4}
@@ -148,7 +246,14 @@ def test_every_figure_of_a_paper_has_a_cell(name, rows, columns):
 
 @pytest.mark.parametrize(
     ("table", "given", "count"),
-    [("ppl", ["door-open"], 4), ("ppl", [" Sparse", "dense: door"], 14), ("recouple-1", ["bt"], 1), ("ppl", [], 24)],
+    [
+        ("ppl", ["door-open"], 4),
+        ("ppl", [" Sparse", "dense: door"], 14),
+        ("recouple-1", ["bt"], 1),
+        ("ppl", [], 24),
+        ("teachers", ["oracle"], 1),
+        ("policy-labels", ["regret"], 6),
+    ],
 )
 def test_rows_are_chosen_by_their_name_or_else_by_words(table, given, count):
     assert len(_chosen_rows(list(TABLES[table].entries(False, [])), given)) == count
@@ -162,6 +267,7 @@ def test_rows_are_chosen_by_their_name_or_else_by_words(table, given, count):
         ("ppl", {"rows": ["CPL"]}, "Its rows: Homogeneous dense: bin-picking; "),
         ("ppl", {"losses": ["trainer.rewards.losses:bt"]}, "A policy score takes log_policy"),
         ("confound", {"losses": ["builtins:repr"]}, "returns a scalar tensor, but builtins:repr gave a str"),
+        ("offline", {"losses": ["trainer.rewards.losses:bt"]}, "A policy score takes log_policy"),
         ("confound", {"losses": ["absent:loss"]}, "Cannot load absent:loss"),
         ("confound", {"device": "gpu"}, "Unknown device"),
         ("confound", {"workers": 0}, "--workers should be at least 1"),
