@@ -18,6 +18,7 @@ from trainer.core.networks import MLP
 from trainer.core.sharing import sharing
 from trainer.policies.cloning import cloning_phase
 from trainer.policies.experience import Experience
+from trainer.reproduction.plans import Data
 from trainer.reproduction.report import markdown_table
 from trainer.reproduction.run import TABLES, _chosen_rows
 from trainer.reproduction.trials import Trial, stages
@@ -131,7 +132,19 @@ def transfer_folder(tmp_path_factory):
 
 @pytest.fixture
 def make(transfer_folder, monkeypatch):
-    """Quick tables that share one folder, and so their dataset."""
+    """Quick tables that share one folder, and so one dataset, which is smaller yet than the quick one."""
+    sizes = {
+        "episodes": 4,
+        "eval_episodes": 2,
+        "pairs": 45,
+        "eval_pairs": 4,
+        "segment_length": 16,
+        "episode_length": 48,
+    }
+    data = Data(
+        "transfer", "metaworld", {"reasons": "softmax", "tasks": "pick-place,push-wall", "holdout": "push"} | sizes
+    )
+    monkeypatch.setattr("trainer.reproduction.transfer.transfer_data", lambda quick: data)
     monkeypatch.setattr("trainer.simulation.Cluster.open_pool", lambda self, **_: InProcess())
     return lambda table, **given: trainer.reproduce(table, transfer_folder, quick=True, workers=1, **given)
 
