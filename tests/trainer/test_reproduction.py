@@ -167,6 +167,9 @@ def test_a_teachers_row_trains_on_its_own_labels_whatever_had_their_name(make, t
     assert data.manifest.label_sets["mistake-explained"].annotator == "mistake"
     assert 0 < np.mean([bool(pair.reason) for pair in data.pairs(labels="oracle-10")]) < 0.25
     assert make("teachers", rows="mistake") == report
+    more = make("teachers", rows="oracle, reasons on 10", seeds=2)
+    assert [run for run in more["runs"] if run["seed"] == 0] == report["runs"] != more["runs"]
+    assert open_dataset(data.root).manifest == data.manifest, "a current label set was made again"
 
     annotate(data, "oracle-10", AnnotateSettings(teacher="oracle"), overwrite=True)
     with pytest.raises(PrefkitError, match="has changed since"):

@@ -83,9 +83,10 @@ def reproduce(
         for folder, data in {trial.data: trial.entry.data for stage in due for trial in stage}.items():
             if folder and data:
                 _generate(data, folder, cluster)
-        labelled: set[tuple[Path, str]] = set()
         for stage in due:
-            add_labels(stage, labelled)
+            for trial in stage:
+                if trial.data:
+                    add_labels(trial, trial.data)
             _train(stage, "cpu" if device == "auto" else device, cluster)
         return write_report(root, table, plan, trials, f"pref-train reproduce {shlex.join(words)}")
 

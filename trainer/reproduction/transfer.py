@@ -54,10 +54,10 @@ def _heldout_policy(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
         return {"Success": 100 * metrics[measure]["push"]}
 
     data = transfer_data(quick)
-    learned = PIQLSettings(tasks="push", eval_cloning=False, **policy_sizes(quick))
+    learned = PIQLSettings(tasks=("push",), eval_cloning=False, **policy_sizes(quick))
     for method, settings in reward_settings(_METHODS, quick, losses):
         yield Entry(method, data, learned, partial(figures, "success"), reward=Entry(method, data, settings))
-    true = PIQLSettings(tasks="push", reward=TRUE_REWARD, **policy_sizes(quick))
+    true = PIQLSettings(tasks=("push",), reward=TRUE_REWARD, **policy_sizes(quick))
     yield Entry("The true reward", data, true, partial(figures, "success"))
     yield Entry("Plain cloning", data, true, partial(figures, "cloning_success"))
 
