@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from annotators.settings import QuestionSettings
+from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import Pair
-from data_cards.store.reader import Dataset
+from data_cards.store.reader import Dataset, missing_labels
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,8 @@ class Question:
 
 def stored_pairs(dataset: Dataset, labels: str | None = None) -> dict[str, Question]:
     """The pairs of one label set, or of all of them, by id and in stored order."""
+    if not dataset.label_sets:
+        raise missing_labels(dataset, labels or DEFAULT_LABELS)
     found: dict[str, Question] = {}
     for name in dataset.label_sets if labels is None else [labels]:
         for split in dataset.splits:
@@ -44,7 +47,7 @@ def file_checksum(path: Path) -> str:
 
 def answered(question: Question, annotator: str, label: float, reason: str | None) -> Question:
     """The same segments with someone's answer, and nothing of the judgment that was stored with them."""
-    pair = replace(question.pair, score_a=None, score_b=None, reason_key=None)
+    pair = replace(question.pair, score_a=None, score_b=None, reason_key=None, votes=None)
     return Question(question.split, replace(pair, label=label, reason=reason, annotator=annotator))
 
 

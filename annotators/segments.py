@@ -55,7 +55,5 @@ Query = tuple[Segment, Segment]
 
 def query_of(pair: Pair, episodes: Mapping[str, Episode], task: TaskInfo) -> Query:
     """The segments that a stored pair points at."""
-    return (
-        Segment(episodes[pair.episode_a], task, pair.start_a, pair.length),
-        Segment(episodes[pair.episode_b], task, pair.start_b, pair.length),
-    )
+    a, b = (Segment(episodes[name], task, start, length) for name, start, length in pair.spans)
+    return a, b

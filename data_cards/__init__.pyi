@@ -5,12 +5,14 @@ from .card.editing import update_card as update_card
 from .exchange.custom import write_dataset as write_dataset
 from .exchange.exporting import export_pairs as export_pairs
 from .exchange.importing import import_npz as import_npz
+from .format.facts import ActionSpace as ActionSpace
 from .format.facts import Facts as Facts
 from .format.imports import ImportSettings as ImportSettings
 from .format.manifest import Manifest as Manifest
 from .format.manifest import TaskInfo as TaskInfo
 from .format.records import Episode as Episode
 from .format.records import Pair as Pair
+from .format.records import Query as Query
 from .hub.push import push_dataset as push_dataset
 from .hub.repository import PushResult as PushResult
 from .store.reader import Dataset as Dataset

@@ -25,11 +25,13 @@ from data_cards.store.video import decode_video, encode_video
 Renderer = Callable[[Segment], NDArray[np.uint8]]
 """Draws a segment as RGB frames (T, H, W, 3). It is called from one thread, and so is its ``close``, if it has one."""
 PAIRS_AHEAD = 20
+_FPS = 20
+"""That of drawn clips, whose renderer may leave steps out, and of videos where the dataset names no frame rate."""
 _ARRAYS = ("observations", "sim_states", "rewards", "reward_terms")
 
 
 class StoredVideos:
-    """The renderer of a dataset that has pixels: it cuts clips from the episodes' videos."""
+    """The renderer of a dataset that has pixels: it cuts clips from the first camera's videos."""
 
     def __init__(self, dataset: Dataset, splits: Iterable[str]) -> None:
         self._videos = {episode_id: mp4 for split in splits for episode_id, mp4 in dataset.iter_videos(split)}
@@ -43,7 +45,10 @@ class StoredVideos:
 class Clips:
     """The segments of some questions, and their clips. Get one from :func:`open_clips`."""
 
-    def __init__(self, dataset: Dataset, episodes: dict[str, Episode], render: Renderer | None, cache: Path) -> None:
+    def __init__(
+        self, dataset: Dataset, episodes: dict[str, Episode], render: Renderer | None, cache: Path, fps: float = _FPS
+    ) -> None:
+        self._fps = fps
         self._tasks, self._episodes, self._render, self._cache = dataset.manifest.tasks, episodes, render, cache
         self._changed = threading.Condition()
         self._awaited: deque[tuple[Segment, Future[bytes]]] = deque()
@@ -104,7 +109,7 @@ class Clips:
                 "This dataset has no videos, and nothing to draw clips with. "
                 "From Python, pass a function from a segment to its frames as render=."
             )
-        clip = encode_video(self._render(segment))
+        clip = encode_video(self._render(segment), fps=self._fps)
         # Another person's page may be drawing the same clip. A full disk costs only the cache.
         with suppress(OSError):
             partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}.partial")
@@ -127,16 +132,18 @@ def open_clips(
     splits, tasks = {question.split for question in questions}, {question.pair.task for question in questions}
     episodes = {e.episode_id: e for split in splits for e in dataset.iter_episodes(split, tasks=tasks, arrays=_ARRAYS)}
     videos = [dataset.manifest.files[path].sha256 for path in dataset.manifest.shards("videos")]
+    fps: float = _FPS
     if render is None and videos:
-        render = StoredVideos(dataset, splits)
+        render, fps = StoredVideos(dataset, splits), dataset.manifest.facts.fps or _FPS
     drawn_by = getattr(render, "__qualname__", type(render).__qualname__)
-    cache = dataset.root / STATE_FOLDER / "clips" / f"{derive_seed(metadata.version('prefkit'), drawn_by, *videos):x}"
+    key = derive_seed(metadata.version("prefkit"), drawn_by, f"{fps:g}", *videos)
+    cache = dataset.root / STATE_FOLDER / "clips" / f"{key:x}"
     with ExitStack() as stack:
         if keep:
             with suppress(OSError):
                 cache.mkdir(parents=True, exist_ok=True)
         if not os.access(cache, os.W_OK):
             cache = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="prefkit-clips-")))
-        clips = Clips(dataset, episodes, render, cache)
+        clips = Clips(dataset, episodes, render, cache, fps)
         stack.callback(clips.close)
         yield clips

@@ -18,7 +18,10 @@ class ImperfectTeacher:
     """
 
     mean_reward: float
-    """The task's mean reward per step. Thresholds are shares of this times the segment's length."""
+    """The task's mean reward per step. Thresholds are shares of this times a segment's length.
+
+    For a skip that is each segment's own length, and for a tie the mean of the two.
+    """
     beta: float | None = None
     """Rationality of a Bradley–Terry draw. With ``None``, the higher score wins."""
     discount: float = 1.0
@@ -28,13 +31,14 @@ class ImperfectTeacher:
 
     def __call__(self, a: Segment, b: Segment, rng: np.random.Generator) -> Judgment | None:
         return_a, return_b = segment_return(a), segment_return(b)
-        average = self.mean_reward * a.length
+        average_a, average_b = self.mean_reward * a.length, self.mean_reward * b.length
         # As in B-Pref, a threshold that is not above zero skips nothing.
-        if (threshold := (self.skip_threshold or 0) * average) > 0 and max(return_a, return_b) <= threshold:
+        share = self.skip_threshold or 0
+        if share * self.mean_reward > 0 and return_a <= share * average_a and return_b <= share * average_b:
             return None
         score_a, score_b = self._score(a), self._score(b)
         # Where rewards are costs the average is negative, and its size is still the scale of a difference.
-        if abs(return_a - return_b) < self.equal_threshold * abs(average):
+        if abs(return_a - return_b) < self.equal_threshold * abs(average_a + average_b) / 2:
             return Judgment(0.5, score_a, score_b)
         noise, slip = rng.logistic(), rng.random()
         if self.beta is not None:

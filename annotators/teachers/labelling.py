@@ -46,6 +46,7 @@ def unjudged(a: Segment, b: Segment, annotator: str) -> Pair:
         episode_b=b.episode.episode_id,
         start_b=b.start,
         length=a.length,
+        length_b=b.length,
         label=0.5,
         annotator=annotator,
     )

@@ -56,16 +56,15 @@ class StoredReasons:
     """Repeats the reason of a stored pair, as long as its winner is still the winner."""
 
     def __init__(self, pairs: Iterable[Pair]) -> None:
-        self._reasons: dict[tuple[tuple[str, int], tuple[str, int], int], Reason] = {}
+        self._reasons: dict[tuple[tuple[str, int, int], ...], Reason] = {}
         for pair in pairs:
             if pair.reason and pair.label != 0.5:
-                a, b = (pair.episode_a, pair.start_a), (pair.episode_b, pair.start_b)
-                winner, loser = (a, b) if pair.label > 0.5 else (b, a)
-                self._reasons[winner, loser, pair.length] = Reason(pair.reason, pair.reason_key)
+                self._reasons[pair.spans if pair.label > 0.5 else pair.spans[::-1]] = Reason(
+                    pair.reason, pair.reason_key
+                )
 
     def __call__(self, winner: Segment, loser: Segment, rng: np.random.Generator) -> Reason | None:
-        key = (winner.episode.episode_id, winner.start), (loser.episode.episode_id, loser.start), winner.length
-        return self._reasons.get(key)
+        return self._reasons.get(tuple((s.episode.episode_id, s.start, s.length) for s in (winner, loser)))
 
 
 @dataclass(frozen=True)

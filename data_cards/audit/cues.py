@@ -53,7 +53,7 @@ def measure_cues(
     home, *others = decided
     episodes = [(winner.episode.episode_id, loser.episode.episode_id) for winner, loser in decided[home]]
     folds, distinct = episode_folds(episodes), len({name for both in episodes for name in both})
-    for features in _all_features(segments, info):
+    for features in _all_features(segments, info, design):
         margins = {split: features.values[w] - features.values[x] for split, (w, x) in rows.items()}
         hits = cross_validate(margins[home], folds)
         accuracy, strongest = {}, None
@@ -101,12 +101,14 @@ def _lower_bound(share: float, trials: float, z: float) -> float:
     return (share * trials + z**2 / 2 - z * math.sqrt(trials * share * (1 - share) + z**2 / 4)) / (trials + z**2)
 
 
-def _all_features(segments: Sequence[SegmentFacts], info: TaskInfo) -> Iterator[_Features]:
+def _all_features(segments: Sequence[SegmentFacts], info: TaskInfo, design: Design) -> Iterator[_Features]:
     for name in sorted({name for segment in segments for name in segment.episode.scene}):
         yield _Features("attribute", name, *_encode(name, [segment.episode.scene.get(name) for segment in segments]))
-    summaries = [f"{summary} of {field}" for summary in ACTION_SUMMARIES for field in info.action_fields]
+    fields = design.action_names(info.action_fields)
+    summaries = [f"{summary} of {field}" for summary in ACTION_SUMMARIES for field in fields]
     yield _Features("probe", "actions", summaries, np.array([segment.actions for segment in segments]))
-    yield _Features("probe", "length", ["steps"], np.array([[s.episode.steps] for s in segments], dtype=float))
+    lengths = np.array([[segment.episode.steps, segment.steps] for segment in segments], dtype=float)
+    yield _Features("probe", "length", ["steps", "the segment's steps"], lengths)
     observations = np.array([segment.first_observation for segment in segments], dtype=float)
     yield _Features("probe", "first_observation", info.observation_fields, observations)
     yield _Features("probe", "policy", *_encode("policy", [segment.episode.policy for segment in segments]))

@@ -1,11 +1,16 @@
 """What a generator built into its data on purpose, which the audit must not mistake for a fault."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from data_cards.format.facts import Facts
 from data_cards.format.manifest import Manifest
+from data_cards.format.records import Floats
+
+_MAX_ACTIONS = 256
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,18 @@ class Design:
         if confound is None or (value := confound.value(attributes)) is None:
             return attributes
         return {**attributes, confound.cue: value}
+
+    def action_names(self, fields: Sequence[str]) -> Sequence[str]:
+        """The columns of ``action_values``."""
+        return [f"{fields[0]} = {action}" for action in self._discrete] or fields
+
+    def action_values(self, actions: Floats) -> Floats:
+        """Discrete actions become a column each, since their numbers have no order."""
+        return (actions[:, :1] == np.array(self._discrete)).astype(np.float32) if self._discrete else actions
+
+    @property
+    def _discrete(self) -> range:
+        return range(min(self.facts.discrete_actions or 0, _MAX_ACTIONS))
 
     def reason_amounts(self, attributes: Mapping[str, Any]) -> dict[str, float]:
         """How much an episode has of each reason that is no reward term."""

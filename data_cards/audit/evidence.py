@@ -37,6 +37,7 @@ class EpisodeFacts:
 @dataclass(frozen=True, slots=True, eq=False)
 class SegmentFacts:
     episode: EpisodeFacts
+    steps: int
     content: bytes
     """A hash of the observations and actions, which is the same for copies under other ids."""
     actions: Floats
@@ -69,8 +70,8 @@ def gather(dataset: Dataset, task: str, split: str, design: Design) -> Evidence:
     for group in pairs.values():
         check_pairs(dataset, group, index)
         for pair in group:
-            spans[pair.episode_a].add((pair.start_a, pair.length))
-            spans[pair.episode_b].add((pair.start_b, pair.length))
+            for name, first, length in pair.spans:
+                spans[name].add((first, length))
     episodes, segments = [], {}
     for episode in dataset.iter_episodes(split, tasks=[task], arrays=["observations", "reward_terms"]):
         steps = np.hstack([episode.observations[: len(episode)], episode.actions])
@@ -84,17 +85,18 @@ def gather(dataset: Dataset, task: str, split: str, design: Design) -> Evidence:
         for first, length in spans.get(episode.episode_id, ()):
             span = slice(first, first + length)
             amounts = design.reason_amounts(scene) | _term_totals(episode, dataset.manifest.tasks[task], span)
-            summary, observation = _summary(episode.actions[span]), episode.observations[first].copy()
+            summary, observation = (
+                _summary(design.action_values(episode.actions[span])),
+                episode.observations[first].copy(),
+            )
             segments[facts.episode_id, first, length] = SegmentFacts(
-                facts, _digest(steps[span]), summary, observation, amounts
+                facts, length, _digest(steps[span]), summary, observation, amounts
             )
     return Evidence(episodes, {labels: _judged(group, segments) for labels, group in pairs.items()})
 
 
 def _judged(pairs: Sequence[Pair], segments: Mapping[tuple[str, int, int], SegmentFacts]) -> list[Judged]:
-    return [
-        Judged(p, segments[p.episode_a, p.start_a, p.length], segments[p.episode_b, p.start_b, p.length]) for p in pairs
-    ]
+    return [Judged(pair, *map(segments.__getitem__, pair.spans)) for pair in pairs]
 
 
 def _digest(array: Floats) -> bytes:

@@ -14,7 +14,7 @@ _FALSE_ALARM = 0.005
 _SIDE_MARGIN = 0.05
 _PROBE_WORDS = {
     "actions": "The actions alone predict",
-    "length": "The episode's length alone predicts",
+    "length": "Length alone predicts",
     "first_observation": "A segment's first observation alone predicts",
     "policy": "Which policy acted predicts",
 }

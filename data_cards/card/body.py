@@ -13,11 +13,10 @@ from data_cards.audit.tables import Table, audit_tables, percent
 from data_cards.base.console import number
 from data_cards.card import columns
 from data_cards.card.facts import Facts, gather_facts
-from data_cards.card.header import configs
 from data_cards.card.markdown import render
 from data_cards.card.pictures import add_pictures
 from data_cards.format import schema
-from data_cards.format.folders import label_config
+from data_cards.format.folders import QUERIES
 from data_cards.format.manifest import LabelSetInfo, Manifest
 from data_cards.format.records import VALUE_HORIZON
 from data_cards.store.draft import Draft
@@ -48,12 +47,13 @@ def dataset_body(draft: Draft) -> str:
         tasks=dataset.tasks(),
         episodes=_rows(manifest, "episodes"),
         megabytes=sum(f.size for path, f in manifest.files.items() if path.endswith(".parquet")) / 1e6,
-        configs=[config["config_name"] for config in configs(manifest)],
+        configs=manifest.configs(),
         teachers={info.annotator for info in manifest.label_sets.values() if info.origin == "teacher"},
         pictures=add_pictures(draft, facts),
         audit=audit,
         audit_tables=audit_tables(audit),
         splits=_splits(dataset),
+        recording=_recording(dataset),
         task_table=_tasks(dataset),
         label_sets=_label_sets(manifest, audit),
         policies=_policies(manifest, facts),
@@ -72,13 +72,29 @@ def _rows(manifest: Manifest, config: str, split: str | None = None) -> int:
 
 
 def _splits(dataset: Dataset) -> Table:
-    names = [
-        *map(label_config, dataset.label_sets),
-        "episodes",
-        *(["videos"] * bool(dataset.manifest.shards("videos"))),
-    ]
+    names = dataset.manifest.configs()
     rows = [(s, columns.SPLITS[s], *(f"{_rows(dataset.manifest, n, s):,}" for n in names)) for s in dataset.splits]
     return Table("", ("split", "purpose", *names), rows)
+
+
+def _recording(dataset: Dataset) -> Table:
+    facts, cameras = dataset.manifest.facts, dataset.manifest.camera_configs()
+    space = facts.action_space
+    actions = space and space.kind
+    if space and space.kind == "box":
+        actions = f"continuous, from {_bounds(space.low, '-inf')} to {_bounds(space.high, 'inf')}"
+    rows = {
+        "steps in a second": facts.fps and f"{facts.fps:g}",
+        "cameras": facts.cameras and ", ".join(f"{name} in `{config}`" for name, config in cameras.items()),
+        "actions": f"discrete, from 0 to {facts.discrete_actions - 1}" if facts.discrete_actions else actions,
+        "`log_probs`": facts.log_prob_kind,
+    }
+    return Table("", ("fact", "value"), [row for row in rows.items() if row[1]])
+
+
+def _bounds(bounds: list[float | None] | None, unbounded: str) -> str:
+    shown = [unbounded if bound is None else f"{bound:g}" for bound in bounds or ()]
+    return shown[0] if len(set(shown)) == 1 else f"({', '.join(shown)})"
 
 
 def _tasks(dataset: Dataset) -> Table:
@@ -104,7 +120,8 @@ def _label_sets(manifest: Manifest, audit: AuditReport) -> Table:
 
 def _source(info: LabelSetInfo) -> str:
     """Who judged, where the labels, the reasons and the rows of an earlier set may each be someone else's."""
-    origin = "the author's own teacher" if info.origin == "teacher" and ":" in info.annotator else _ORIGINS[info.origin]
+    own = info.origin == "teacher" and ":" in info.annotator
+    origin = "the author's own teacher" if own else _ORIGINS.get(info.origin, info.origin)
     settings, who = info.settings, f"{info.annotator} ({origin})"
     if settings.get("reasons_only") and "teacher" not in settings:
         explainer = who if "journal" in settings else f"the rule {settings.get('reasons')}"
@@ -141,10 +158,12 @@ def _experts(facts: Facts) -> Table:
 
 
 def _columns(manifest: Manifest) -> Iterator[Table]:
-    parts: list[tuple[str, pa.Schema, Mapping[str, str]]] = [
-        ("pairs, and every other label set", schema.PAIRS, columns.PAIRS),
-        ("episodes, where what was not recorded is null", schema.EPISODES, columns.EPISODES),
-    ]
+    parts: list[tuple[str, pa.Schema, Mapping[str, str]]] = []
+    if manifest.label_sets:
+        parts.append(("pairs, and every other label set", schema.PAIRS, columns.PAIRS))
+    if manifest.shards(QUERIES):
+        parts.append(("queries, which are pairs without a judgment", schema.QUERIES, columns.PAIRS))
+    parts.append(("episodes, where what was not recorded is null", schema.EPISODES, columns.EPISODES))
     if manifest.shards("videos"):
         parts.append(("videos", schema.VIDEOS, columns.VIDEOS))
     for title, stored, meanings in parts:

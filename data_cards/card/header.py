@@ -5,7 +5,7 @@ from typing import Any
 
 from data_cards.base.errors import unknown_name
 from data_cards.card.kept import Kept
-from data_cards.format.folders import DEFAULT_LABELS, SPLITS, label_config
+from data_cards.format.folders import SPLITS
 from data_cards.format.format1 import GENERATOR_TAGS
 from data_cards.format.manifest import Manifest
 
@@ -32,7 +32,7 @@ def metadata(manifest: Manifest, kept: Kept) -> dict[str, Any]:
     if isinstance(own.get("tags"), list):
         typed = [tag for tag in own["tags"] if tag in tags or tag not in GENERATOR_TAGS]
         tags = [tag for tag in tags if tag not in typed] + typed
-    rows = sum(manifest.files[path].rows or 0 for path in manifest.shards(default_config(manifest)))
+    rows = sum(manifest.files[path].rows or 0 for path in manifest.shards(manifest.default_config()))
     return {
         "task_categories": ["robotics", "reinforcement-learning"],
         **own,
@@ -43,19 +43,13 @@ def metadata(manifest: Manifest, kept: Kept) -> dict[str, Any]:
     }
 
 
-def default_config(manifest: Manifest) -> str:
-    names = [DEFAULT_LABELS, *map(label_config, manifest.label_sets)]
-    return next((name for name in names if manifest.shards(name)), "episodes")
-
-
 def configs(manifest: Manifest) -> list[dict[str, Any]]:
     """Files are listed by name, so that one which the manifest does not list is never loaded."""
-    found, default = [], default_config(manifest)
-    for name in (*map(label_config, manifest.label_sets), "episodes", "videos"):
-        if paths := manifest.shards(name):
-            # `load_dataset` caches by this YAML, so a hash of the content keeps it from serving stale rows.
-            digest = hashlib.sha256("".join(manifest.files[path].sha256 for path in paths).encode()).hexdigest()
-            files = [{"split": s, "path": shards} for s in SPLITS if (shards := manifest.shards(name, s))]
-            config = {"config_name": name, "description": f"content {digest[:16]}", "data_files": files}
-            found.append(config | ({"default": True} if name == default else {}))
+    found, default = [], manifest.default_config()
+    for name in manifest.configs():
+        # `load_dataset` caches by this YAML, so a hash of the content keeps it from serving stale rows.
+        digest = hashlib.sha256("".join(manifest.files[path].sha256 for path in manifest.shards(name)).encode())
+        files = [{"split": s, "path": shards} for s in SPLITS if (shards := manifest.shards(name, s))]
+        config = {"config_name": name, "description": f"content {digest.hexdigest()[:16]}", "data_files": files}
+        found.append(config | ({"default": True} if name == default else {}))
     return found

@@ -97,8 +97,8 @@ def samples_figure(dataset: Dataset, labels: str) -> Figure:
     figure.subplots_adjust(left=0.09, right=0.98, top=0.8, bottom=0.14, wspace=0.38, hspace=0.3)
     legend = {"winner": Line2D([], [], color=_BLUE), "loser": Line2D([], [], color=_ORANGE)}
     for pair, column in zip(pairs, figure.subplots(2, len(pairs), squeeze=False).T, strict=True):
-        sides = [(episodes[pair.episode_a], pair.start_a), (episodes[pair.episode_b], pair.start_b)]
-        segments = [_columns(dataset, *side, pair.length) for side in (sides if pair.label >= 0.5 else sides[::-1])]
+        sides = [(episodes[name], start, length) for name, start, length in pair.spans]
+        segments = [_columns(dataset, *side) for side in (sides if pair.label >= 0.5 else sides[::-1])]
         if all(f"hand_{axis}" in segments[0] for axis in "xyz"):
             legend |= _draw_paths(column, segments)
         else:
@@ -116,6 +116,8 @@ def _caption(pair: Pair) -> str:
     if pair.score_a is not None and pair.score_b is not None:
         scores = (pair.score_a, pair.score_b) if pair.label >= 0.5 else (pair.score_b, pair.score_a)
         lines.append("score {:.4g} against {:.4g}".format(*scores))
+    if pair.label not in (0, 0.5, 1):
+        lines.append(f"wins with probability {max(pair.label, 1 - pair.label):.3g}")
     verdict = "a tie" if pair.label == 0.5 else f'"{_short(pair.reason, 80)}"' if pair.reason else ""
     return "\n".join([*lines, *textwrap.wrap(verdict, 32, max_lines=2)])
 

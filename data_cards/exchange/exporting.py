@@ -17,6 +17,7 @@ from data_cards.base.spreadsheet import escape_cell
 from data_cards.exchange.npz import raised_limit
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import Pair
+from data_cards.format.schema import rare_columns
 from data_cards.store.reader import Dataset, as_dataset, pasteable
 from data_cards.store.validation import check_pairs
 
@@ -62,10 +63,12 @@ def export_pairs(
 def _csv(pairs: Mapping[str, Sequence[Pair]]) -> bytes:
     text = io.StringIO(newline="")
     writer = csv.writer(text)
-    writer.writerow([*_CSV_COLUMNS, "exported_label"])  # By that, an edit to choice is told from one to label.
+    columns = [*_CSV_COLUMNS, *sorted({name for group in pairs.values() for name in rare_columns(group)})]
+    writer.writerow([*columns, "exported_label"])  # By that, an edit to choice is told from one to label.
     for split, group in pairs.items():
         for pair in group:
-            cells = (split if name == "split" else getattr(pair, name) for name in (*_CSV_COLUMNS, "label"))
+            special = {"split": split, "length_b": pair.lengths[1], "votes": list(pair.votes) if pair.votes else None}
+            cells = (special[name] if name in special else getattr(pair, name) for name in (*columns, "label"))
             writer.writerow(escape_cell(cell) if isinstance(cell, str) else cell for cell in cells)
     return text.getvalue().encode("utf-8-sig")  # Without the byte-order mark, Excel does not read UTF-8.
 
@@ -76,7 +79,7 @@ def _npz(dataset: Dataset, split: str, pairs: Sequence[Pair]) -> bytes:
             f"An .npz file holds one task, and {split} has {', '.join(tasks)}. "
             f"Choose one with --tasks {shlex.quote(tasks[0])}."
         )
-    if len(lengths := {pair.length for pair in pairs}) > 1:
+    if len(lengths := {length for pair in pairs for length in pair.lengths}) > 1:
         raise PrefkitError(
             f"An .npz file holds segments of one length, and these have {min(lengths)} to {max(lengths)} steps. "
             "Export a .csv instead."

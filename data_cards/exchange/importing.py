@@ -19,7 +19,8 @@ from data_cards.format.imports import ImportSettings
 from data_cards.format.manifest import MANIFEST, LabelSetInfo, Manifest, PolicyInfo, package_versions
 from data_cards.format.records import Episode, Pair
 from data_cards.store.draft import Draft
-from data_cards.store.reader import Dataset
+from data_cards.store.progress import interrupted
+from data_cards.store.reader import Dataset, open_dataset
 from data_cards.store.writer import check_destination
 
 _GENERATOR = "import"
@@ -56,6 +57,8 @@ def import_npz(
     record = {"file": path.name, "sha256": digest, **settings.model_dump(mode="json", exclude=unused)}
     job = _Import(settings, arrays, record, settings.command(f"pref-gen import {shlex.quote(path.name)} --out DIR"))
     if (root / MANIFEST).exists() and not overwrite:
+        if not interrupted(root) and not _is_new(held := open_dataset(root), job):
+            return held  # Untouched, so an older format stays as it is.
         with edit_dataset(root) as draft:
             if _is_new(draft.dataset, job):
                 _add(draft, job)
@@ -107,12 +110,12 @@ def _add(draft: Draft, job: _Import) -> None:
     manifest.tasks.setdefault(settings.task, numbered_task(instruction, episodes[0]))
     for file in episode_files(split, episodes, draft.next_index("episodes", split)):
         draft.add_file(file)
-    for file in pair_files(split, pairs, draft.next_index(DEFAULT_LABELS, split)):
+    for file in pair_files({split: pairs}, draft.next_index(DEFAULT_LABELS, split)):
         draft.add_file(file)
     if job.record not in (imports := manifest.generator.settings["imports"]):
         imports.append(job.record)
     annotators = ", ".join(dict.fromkeys(record["annotator"] for record in imports))
-    manifest.label_sets[DEFAULT_LABELS] = LabelSetInfo(origin="import", annotator=annotators)
+    manifest.label_sets.setdefault(DEFAULT_LABELS, LabelSetInfo(origin="import", annotator="")).annotator = annotators
     manifest.generator.command = " && ".join(filter(None, [manifest.generator.command, job.command]))
 
 

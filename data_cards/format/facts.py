@@ -1,14 +1,34 @@
 """What a dataset says about itself, so that nothing that reads it has to know who made it."""
 
+import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from data_cards.base import limits
+from data_cards.base.errors import PrefkitError
+from data_cards.format.folders import PLAIN_NAME
+
+LOG_PROB_KINDS = ("gaussian", "squashed", "categorical")
+ACTION_KINDS = ("box", "discrete")
 
 
 class Record(BaseModel):
     # Keys added by a later release survive an update made by this one.
     model_config = ConfigDict(extra="allow")
+
+
+class _Checked(Record):
+    """A record that users fill in, and whose faults are therefore a :class:`PrefkitError`."""
+
+    def __init__(self, /, **fields: Any) -> None:
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, (type(self).__name__, *first["loc"])))
+            raise PrefkitError(f"{where}: {first['msg'].removeprefix('Value error, ')}.") from None
 
 
 class GeneratorInfo(Record):
@@ -46,9 +66,46 @@ class ConfoundInfo(Record):
         return self.values.get(" ".join(str(attributes.get(name)) for name in self.sources))
 
 
-class Facts(Record):
+class ActionSpace(_Checked):
+    """``ActionSpace(kind="box", low=[-2], high=[2])``, or ``ActionSpace(kind="discrete", n=3)``."""
+
+    kind: str
+    low: list[float | None] | None = None
+    """A box's bound for each column of ``actions``. An infinite one is ``None``."""
+    high: list[float | None] | None = None
+    n: int | None = Field(None, ge=1)
+    """A discrete action is one of 0 to n - 1."""
+
+    @field_validator("low", "high")
+    @classmethod
+    def _as_json(cls, bounds: list[float | None] | None) -> list[float | None] | None:
+        if any(math.isnan(bound or 0) for bound in bounds or ()):
+            raise ValueError("a bound is NaN")
+        return bounds and [None if math.isinf(bound or 0) else bound for bound in bounds]
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.kind == "discrete" and (self.n is None or self.low or self.high):
+            raise ValueError("a discrete space has n, and no bounds")
+        if self.kind == "box":
+            if not self.low or not self.high or len(self.low) != len(self.high) or self.n:
+                raise ValueError("a box has low and high of one length, and no n")
+            if any(a is not None and b is not None and a > b for a, b in zip(self.low, self.high, strict=True)):
+                raise ValueError("low is above high")
+        return self
+
+
+class Facts(_Checked):
     simulator: SimulatorInfo | None = None
     """``None`` for recordings."""
+    fps: float | None = Field(None, ge=0.01, le=limits.FPS)
+    """Steps in a second, and so frames of a video."""
+    cameras: list[str] = Field(default_factory=list)
+    """The first one's videos are in ``videos/``, and the others' in ``videos_NAME/``."""
+    action_space: ActionSpace | None = None
+    """That of every task. ``None`` is continuous, with unknown bounds."""
+    log_prob_kind: str | None = None
+    """The distribution behind ``log_probs``: one of ``LOG_PROB_KINDS``. ``None`` is read as gaussian."""
     known_units: bool = False
     """Whether observations are in metres and radians, and actions range over about ±1."""
     fresh_layouts: bool = False
@@ -73,3 +130,16 @@ class Facts(Record):
     frames_license: str | None = None
     """A warning that holds where there are videos."""
     citations: list[str] = Field(default_factory=list)
+
+    @field_validator("cameras")
+    @classmethod
+    def _plain_names(cls, cameras: list[str]) -> list[str]:
+        for camera in cameras:
+            if not PLAIN_NAME.fullmatch(camera) or cameras.count(camera) > 1:
+                raise ValueError(f"{camera!r} is repeated, or is not up to 64 lower-case letters, digits, '-' and '_'")
+        return cameras
+
+    @property
+    def discrete_actions(self) -> int | None:
+        """How many actions there are, where they are discrete."""
+        return self.action_space.n if self.action_space and self.action_space.kind == "discrete" else None

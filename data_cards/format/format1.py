@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from data_cards.base.hub_ids import cached_hub_id
-from data_cards.format.facts import ConfoundInfo, Facts, GeneratorInfo, SimulatorInfo
+from data_cards.format.facts import ActionSpace, ConfoundInfo, Facts, GeneratorInfo, SimulatorInfo
 from data_cards.format.records import Episode
 
 GENERATOR_TAGS = ("maniskill", "metaworld")
@@ -34,6 +34,9 @@ def implied_facts(generator: str, settings: Mapping[str, Any]) -> Facts:
     loser_weight = 0.1 if behavior == "mixed" and not settings.get("online") else 0.9
     return Facts(
         simulator=SimulatorInfo(name=generator, title="Meta-World", arguments=_subset(settings, "disturbance")),
+        fps=80,
+        action_space=ActionSpace(kind="box", low=[-1] * 4, high=[1] * 4),
+        log_prob_kind="gaussian",
         known_units=True,
         fresh_layouts=True,
         suggested={} if behavior == "own" else {"lambda_loser": loser_weight},
@@ -50,6 +53,12 @@ def _subset(settings: Mapping[str, Any], name: str) -> dict[str, Any]:
 def _colour_swap_facts() -> Facts:
     return Facts(
         simulator=SimulatorInfo(name="maniskill", title="ManiSkill"),
+        fps=20,
+        action_space=ActionSpace(
+            kind="box",
+            low=[-2.8973, -1.7628, -2.8973, -3.0718, -2.8973, -0.0175, -2.8973, -1],
+            high=[2.8973, 1.7628, 2.8973, -0.0698, 2.8973, 3.7525, 2.8973, 1],
+        ),
         known_units=True,
         fresh_layouts=True,
         failures_redrawn=True,

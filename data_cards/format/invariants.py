@@ -2,21 +2,25 @@
 
 import math
 from collections.abc import Iterator
+from numbers import Real
 from operator import attrgetter
 
 import numpy as np
 
-from data_cards.format.records import Episode, Floats, Pair
+from data_cards.format.facts import Facts
+from data_cards.format.records import Episode, Floats, Pair, Query
 from data_cards.format.schema import ARRAY_COLUMNS
 
 _EPSILON = float(np.finfo(np.float32).eps)
+_TANH_FLOOR = 1e-6
 _POLICY_COLUMNS = ("raw_actions", "policy_means", "policy_stds")
 
-_REQUIRED = ("task", "instruction", "episode_a", "start_a", "episode_b", "start_b", "length", "label")
+_REQUIRED = ("task", "instruction", "episode_a", "start_a", "episode_b", "start_b", "length")
 _required_values = attrgetter(*_REQUIRED)
 
 
-def episode_problems(episode: Episode) -> Iterator[str]:
+def episode_problems(episode: Episode, facts: Facts | None = None) -> Iterator[str]:
+    """Without ``facts``, actions are taken to be continuous and log-probs Gaussian."""
     if problems := list(_shape_problems(episode)):
         yield from problems
         return
@@ -32,17 +36,47 @@ def episode_problems(episode: Episode) -> Iterator[str]:
     steps = episode.value_steps
     if steps is not None and ((steps < 0) | (steps > len(episode)) | (np.diff(steps, prepend=-1) <= 0)).any():
         yield "value_steps do not rise within the episode"
-    raw, means, stds = episode.raw_actions, episode.policy_means, episode.policy_stds
-    if stds is not None and (stds <= 0).any():
+    kind = (facts and facts.log_prob_kind) or "gaussian"
+    if facts is not None:
+        yield from _action_problems(episode, facts, kind)
+    if episode.policy_stds is not None and (episode.policy_stds <= 0).any():
         yield "policy_stds are not all positive"
-    elif raw is not None and means is not None and stds is not None and episode.log_probs is not None:
-        wide, stds = raw.astype(np.float64), stds.astype(np.float64)
-        z = (wide - means) / stds
-        density = (-0.5 * z**2 - np.log(stds * math.sqrt(2 * math.pi))).sum(1)
-        rounding = _EPSILON * np.maximum(np.abs(wide), np.abs(means)) / stds  # Of z, where actions are far from 0.
-        slack = 1e-3 * (1 + np.abs(episode.log_probs)) + (rounding * (np.abs(z) + rounding)).sum(1)
-        if not (np.abs(density - episode.log_probs) <= slack).all():
-            yield "log_probs are not the log-density of raw_actions under policy_means and policy_stds"
+    elif kind in ("gaussian", "squashed") and not _log_probs_agree(episode, squashed=kind == "squashed"):
+        sample = "tanh(raw_actions)" if kind == "squashed" else "raw_actions"
+        yield f"log_probs are not the log-density of {sample} under policy_means and policy_stds"
+
+
+def _action_problems(episode: Episode, facts: Facts, kind: str) -> Iterator[str]:
+    actions, space, count = episode.actions, facts.action_space, facts.discrete_actions
+    if count and (actions.shape[1] != 1 or ((actions < 0) | (actions >= count) | (actions % 1 != 0)).any()):
+        yield f"its discrete actions are not one column of whole numbers from 0 to {count - 1}"
+    if space and space.kind == "box" and actions.shape[1] != len(space.low or ()):
+        yield f"actions has {actions.shape[1]} columns, and the action space {len(space.low or ())}"
+    if episode.log_probs is None:
+        return
+    if kind in ("gaussian", "squashed") and count:
+        yield "its actions are discrete, so log_prob_kind should be categorical"
+    elif kind == "categorical" and (space is None or space.kind == "box"):
+        yield "its log_probs are categorical, so action_space should be discrete"
+    elif kind == "categorical" and (episode.log_probs > 1e-6).any():
+        yield "its categorical log_probs are not all 0 or less"
+
+
+def _log_probs_agree(episode: Episode, *, squashed: bool) -> bool:
+    raw, means, stds, stored = episode.raw_actions, episode.policy_means, episode.policy_stds, episode.log_probs
+    if raw is None or means is None or stds is None or stored is None:
+        return True
+    wide, stds = raw.astype(np.float64), stds.astype(np.float64)
+    z = (wide - means) / stds
+    least = most = (-0.5 * z**2 - np.log(stds * math.sqrt(2 * math.pi))).sum(1)
+    rounding = _EPSILON * np.maximum(np.abs(wide), np.abs(means)) / stds  # Of z, where actions are far from 0.
+    slack = 1e-3 * (1 + np.abs(stored)) + (rounding * (np.abs(z) + rounding)).sum(1)
+    if squashed:  # Where tanh is flat, libraries put a floor under its slope, and lose digits.
+        log_slope = 2 * (math.log(2) - np.logaddexp(wide, -wide))
+        floored = np.exp(log_slope) + _TANH_FLOOR
+        least, most = least - np.log(floored).sum(1), most - log_slope.sum(1)
+        slack += (2 * _EPSILON / floored).sum(1)
+    return bool(((least - slack <= stored) & (stored <= most + slack)).all())
 
 
 def _sum_to(terms: Floats, rewards: Floats) -> bool:
@@ -77,15 +111,26 @@ def _shape_problems(episode: Episode) -> Iterator[str]:
         yield "values and value_steps differ in length"
 
 
-def pair_problems(pair: Pair) -> Iterator[str]:
+def pair_problems(pair: Query) -> Iterator[str]:
+    """Those of a query, or of a pair with its judgment."""
     if None in _required_values(pair):
         yield f"it has no {', '.join(name for name in _REQUIRED if getattr(pair, name) is None)}"
         return
-    if not 0 <= pair.label <= 1:
-        yield f"its label {pair.label} is outside 0-1"
-    if not all(isinstance(number, int | np.integer) for number in (pair.start_a, pair.start_b, pair.length)):
+    if not all(isinstance(number, int | np.integer) for number in (pair.start_a, pair.start_b, *pair.lengths)):
         yield "its starts and length are not all integers"
-    elif pair.length < 1 or pair.start_a < 0 or pair.start_b < 0:
+    elif min(pair.lengths) < 1 or pair.start_a < 0 or pair.start_b < 0:
         yield "it has a negative start or an empty segment"
+    if not isinstance(pair, Pair):
+        return
+    if pair.label is None:
+        yield "it has no label"
+    elif not 0 <= pair.label <= 1:
+        yield f"its label {pair.label} is outside 0-1"
     if not (math.isfinite(pair.score_a or 0) and math.isfinite(pair.score_b or 0)):
         yield "a score is NaN or infinite"
+    if pair.votes is not None and not _are_probabilities(pair.votes):
+        yield "its votes are not a list of numbers from 0 to 1"
+
+
+def _are_probabilities(votes: object) -> bool:
+    return isinstance(votes, tuple | list | np.ndarray) and all(isinstance(v, Real) and 0 <= v <= 1 for v in votes)

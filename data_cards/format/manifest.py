@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field, ValidationError, field_validator
 
@@ -12,9 +12,10 @@ from data_cards.base.documents import parse_json, read_json
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import json_bytes, write_atomically
 from data_cards.format.facts import Facts, GeneratorInfo, Record
+from data_cards.format.folders import DEFAULT_LABELS, QUERIES, SPLITS, label_config, video_configs
 from data_cards.format.format1 import implied_facts
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 SAFE_PATH = re.compile(r"[\w-]+/\w[\w.-]*", re.ASCII)
 
@@ -37,7 +38,8 @@ class PolicyInfo(Record):
 
 
 class LabelSetInfo(Record):
-    origin: Literal["teacher", "people", "import"]
+    origin: str
+    """``teacher``, ``people`` or ``import``. Any other is kept, and its labels are never taken to be remakeable."""
     annotator: str
     settings: dict[str, Any] = Field(default_factory=dict)
     dense: bool = False
@@ -97,7 +99,23 @@ class Manifest(Record):
         prefix = f"{config}/" if split is None else f"{config}/{split}-"
         return sorted(path for path in self.files if path.startswith(prefix) and path.endswith(".parquet"))
 
+    def camera_configs(self) -> dict[str, str]:
+        """Each camera's folder. Where the facts name none, that of ``videos/`` is called ``main``."""
+        return video_configs(self.facts.cameras or ["main"]) if self.shards("videos") else {}
+
+    def configs(self) -> list[str]:
+        """The folders that have shards, with any that this release does not know last."""
+        known = [*map(label_config, self.label_sets), QUERIES, "episodes", *self.camera_configs().values()]
+        names = dict.fromkeys([*known, *sorted(path.partition("/")[0] for path in self.files)])
+        return [name for name in names if any(self.shards(name, split) for split in SPLITS)]
+
+    def default_config(self) -> str:
+        names = [DEFAULT_LABELS, *map(label_config, self.label_sets)]
+        return next((name for name in names if self.shards(name)), "episodes")
+
     def save(self, root: Path) -> None:
+        """Write it in the present format, with the facts that an older one left unsaid."""
+        self.format_version = FORMAT_VERSION
         self.files = dict(sorted(self.files.items()))
         try:
             parse_json(content := json_bytes(self.model_dump(mode="json")))
@@ -116,7 +134,7 @@ def read_manifest(root: Path) -> Manifest:
     if version > FORMAT_VERSION:
         raise PrefkitError(
             f"{root} has format_version {version}, and this prefkit reads up to {FORMAT_VERSION}. "
-            "Install a newer prefkit from its source."
+            f"Install a newer prefkit, one that reads format {version}, from its source."
         )
     try:
         manifest = Manifest.model_validate(raw)
@@ -124,7 +142,9 @@ def read_manifest(root: Path) -> Manifest:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
         raise PrefkitError(f"{path} is damaged at {where}: {first['msg']}. {fix}") from None
-    if "facts" not in raw:
+    except PrefkitError as error:
+        raise PrefkitError(f"{path} is damaged at {error} {fix}") from None
+    if version == 1 and "facts" not in raw:
         manifest.facts = implied_facts(manifest.generator.name, manifest.generator.settings)
     return manifest
 

@@ -1,4 +1,4 @@
-"""The two kinds of row in a dataset: episodes, and pairs of segments that point into them."""
+"""The rows of a dataset: episodes, queries that point into two of them, and pairs, which are judged queries."""
 
 import hashlib
 import json
@@ -43,7 +43,7 @@ class Episode:
     observations: Floats
     """(T + 1, D), or (T, D) where the final observation is unknown."""
     actions: Floats
-    """(T, A), as the simulator received them."""
+    """(T, A), as the simulator received them. A discrete action is its number, in (T, 1)."""
     seed: int | None = None
     success: bool | None = None
     success_step: int | None = None
@@ -55,11 +55,11 @@ class Episode:
     reward_terms: Floats | None = None
     """(T, K) weighted terms that sum to ``rewards``."""
     raw_actions: Floats | None = None
-    """(T, A) the behaviour policy's Gaussian samples, before clipping."""
+    """(T, A) the behaviour policy's Gaussian samples, before clipping or squashing."""
     policy_means: Floats | None = None
     policy_stds: Floats | None = None
     log_probs: Floats | None = None
-    """(T,) the log-density of ``raw_actions``."""
+    """(T,) of each action, under the distribution that ``Facts.log_prob_kind`` names."""
     value_steps: Ints | None = None
     values: Floats | None = None
     """The expert's value at each of ``value_steps``."""
@@ -91,8 +91,8 @@ class Episode:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Pair:
-    """A judgment of steps ``[start, start + length)`` of two episodes."""
+class Query:
+    """Two segments to compare: steps ``[start, start + length)`` of two episodes."""
 
     task: str
     instruction: str
@@ -101,26 +101,51 @@ class Pair:
     episode_b: str
     start_b: int
     length: int
+    length_b: int | None = None
+    """The steps of segment b, where they are not ``length``."""
+    pair_id: str = ""
+    """Derived from the two segments when left empty, so it is the same in every label set."""
+
+    def __post_init__(self) -> None:
+        if self.length_b == self.length:
+            object.__setattr__(self, "length_b", None)
+        if not self.pair_id:
+            object.__setattr__(self, "pair_id", self.content_id())
+
+    @property
+    def lengths(self) -> tuple[int, int]:
+        """The steps of segments a and b."""
+        return self.length, self.length if self.length_b is None else self.length_b
+
+    @property
+    def spans(self) -> tuple[tuple[str, int, int], tuple[str, int, int]]:
+        """The episode, start and length of segments a and b."""
+        a, b = self.lengths
+        return (self.episode_a, self.start_a, a), (self.episode_b, self.start_b, b)
+
+    def content_id(self) -> str:
+        """A hash of the segments, in order: a choice of "a" can never land on a mirrored pair."""
+        text = f"{self.episode_a}:{self.start_a}|{self.episode_b}:{self.start_b}|{self.length}"
+        if self.length_b not in (None, self.length):
+            text += f"|{self.length_b}"
+        # The letter stops a spreadsheet from reading an id such as 123e45 as a number.
+        return "p" + hashlib.sha256(text.encode()).hexdigest()[:19]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Pair(Query):
+    """A judgment of two segments."""
+
     label: float
-    """The probability that **a** is preferred: 1, 0, or 0.5 for a tie."""
+    """The probability that **a** is preferred, from 0 to 1. A tie is 0.5."""
     score_a: float | None = None
     score_b: float | None = None
     reason: str | None = None
     reason_key: str | None = None
     annotator: str
-    pair_id: str = ""
-    """Derived from the two segments when left empty, so it is the same in every label set."""
-
-    def __post_init__(self) -> None:
-        if not self.pair_id:
-            object.__setattr__(self, "pair_id", self.content_id())
+    votes: tuple[float, ...] | None = None
+    """The labels that were merged into ``label``."""
 
     @property
     def choice(self) -> Literal["a", "b", "tie"]:
         return "tie" if self.label == 0.5 else "a" if self.label > 0.5 else "b"
-
-    def content_id(self) -> str:
-        """A hash of the segments, in order: a choice of "a" can never land on a mirrored pair."""
-        text = f"{self.episode_a}:{self.start_a}|{self.episode_b}:{self.start_b}|{self.length}"
-        # The letter stops a spreadsheet from reading an id such as 123e45 as a number.
-        return "p" + hashlib.sha256(text.encode()).hexdigest()[:19]

@@ -1,20 +1,22 @@
-"""The Arrow schemas of format 1, and conversion between records and tables."""
+"""The Arrow schemas of the format, and conversion between records and tables."""
 
 import json
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from data_cards.base.documents import parse_json
-from data_cards.format.records import Episode, Pair
+from data_cards.format import folders
+from data_cards.format.records import Episode, Pair, Query
 
 _VECTOR = pa.list_(pa.float32())
 _MATRIX = pa.list_(_VECTOR)
+_Row = TypeVar("_Row", bound=Query)
 
 PAIRS = pa.schema(
     {
@@ -32,8 +34,11 @@ PAIRS = pa.schema(
         "reason": pa.string(),
         "reason_key": pa.string(),
         "annotator": pa.string(),
+        "length_b": pa.int32(),
+        "votes": pa.list_(pa.float64()),
     }
 )
+QUERIES = pa.schema(column for column in PAIRS if column.name in Query.__dataclass_fields__)
 EPISODES = pa.schema(
     {
         "episode_id": pa.string(),
@@ -70,24 +75,52 @@ VIDEOS = pa.schema(
 )
 
 
+REQUIRED = {*QUERIES.names, *VIDEOS.names, "label", "annotator", "policy", "observations", "actions"} - {"length_b"}
+"""Any other column may be missing from a file, and is then null."""
+RARE = ("length_b", "votes")
+"""Written only to a folder in which some row has them, so that other data has the same bytes as in format 1."""
+
+
 def schema_of(config: str) -> pa.Schema:
-    """The schema of the files in a dataset's folder ``config``."""
-    return {"episodes": EPISODES, "videos": VIDEOS}.get(config, PAIRS)
+    """The schema of the files in a dataset's folder ``config``. That of an unknown folder is empty."""
+    families = {folders.DEFAULT_LABELS: PAIRS, "videos": VIDEOS}
+    single = {"episodes": EPISODES, folders.QUERIES: QUERIES}
+    return single.get(config) or families.get(config.partition("_")[0], pa.schema([]))
 
 
-def pairs_to_table(pairs: Sequence[Pair]) -> pa.Table:
-    return pa.table({name: [getattr(pair, name) for pair in pairs] for name in PAIRS.names}, schema=PAIRS)
+def rare_columns(rows: Collection[Query]) -> set[str]:
+    """Those of ``RARE`` that ``rows`` use."""
+    return {name for name in RARE if any(getattr(row, name, None) is not None for row in rows)}
+
+
+def pairs_to_table(pairs: Sequence[Query], rare: Collection[str] = RARE, columns: pa.Schema = PAIRS) -> pa.Table:
+    kept = pa.schema(column for column in columns if column.name not in RARE or column.name in rare)
+    return pa.table({name: [getattr(pair, name) for pair in pairs] for name in kept.names}, schema=kept)
 
 
 def table_to_pairs(table: pa.Table) -> list[Pair]:
-    """Filled a column at a time, which is several times quicker than calling ``Pair`` for each row."""
-    pairs = [object.__new__(Pair) for _ in range(len(table))]
-    for name in PAIRS.names:
-        column = table[name]
-        exact = pa.types.is_string(column.type) or not column.null_count  # NumPy makes a null number NaN.
-        values = column.to_numpy().tolist() if exact else column.to_pylist()
-        deque(map(getattr(Pair, name).__set__, pairs, values), maxlen=0)
-    return [pair if pair.pair_id else replace(pair) for pair in pairs]
+    return _table_to_rows(table, Pair)
+
+
+def table_to_queries(table: pa.Table) -> list[Query]:
+    return _table_to_rows(table, Query)
+
+
+def _table_to_rows(table: pa.Table, kind: type[_Row]) -> list[_Row]:
+    """Filled a column at a time, which is several times quicker than calling ``kind`` for each row."""
+    rows = [object.__new__(kind) for _ in range(len(table))]
+    for name in kind.__dataclass_fields__:
+        deque(map(getattr(kind, name).__set__, rows, _values(table[name])), maxlen=0)
+    return [row if row.pair_id and row.length_b != row.length else replace(row) for row in rows]
+
+
+def _values(column: pa.ChunkedArray) -> list[Any]:
+    if column.null_count == len(column):
+        return [None] * len(column)
+    if pa.types.is_list(column.type):
+        return [None if values is None else tuple(values) for values in column.to_pylist()]
+    exact = pa.types.is_string(column.type) or not column.null_count  # NumPy makes a null number NaN.
+    return column.to_numpy().tolist() if exact else column.to_pylist()
 
 
 def videos_to_table(videos: Mapping[str, bytes]) -> pa.Table:

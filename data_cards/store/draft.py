@@ -12,6 +12,7 @@ from data_cards.base.hub_ids import cached_hub_id
 from data_cards.format.folders import CARD, check_label_name, label_config
 from data_cards.format.manifest import LabelSetInfo, Manifest
 from data_cards.format.records import Pair
+from data_cards.format.schema import rare_columns
 from data_cards.store import progress
 from data_cards.store.reader import Dataset, open_local
 from data_cards.store.shards import EncodedFile, encode_pairs
@@ -69,9 +70,11 @@ class Draft:
         for path in self.manifest.shards(label_config(name)):
             self.remove_file(path)
         self.manifest.label_sets[name] = info
+        batches = list(batches)
+        rare = {column for _, pairs in batches for column in rare_columns(pairs)}
         for split, pairs in batches:
             if pairs:
-                self.add_file(encode_pairs(name, split, self.next_index(label_config(name), split), pairs))
+                self.add_file(encode_pairs(name, split, self.next_index(label_config(name), split), pairs, rare))
         if not self.manifest.shards(label_config(name)):
             raise PrefkitError(f"The label set {name!r} would hold no pairs, so it was not written.")
 

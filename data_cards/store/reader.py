@@ -7,21 +7,25 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from data_cards.base.errors import PrefkitError, unknown_name
+from data_cards.base.errors import PrefkitError, brief, unknown_name
 from data_cards.base.hub_ids import parse_hub_id
 from data_cards.base.lfs import refuse_lfs_pointer
 from data_cards.base.names import known_tasks
 from data_cards.format import schema
-from data_cards.format.folders import DEFAULT_LABELS, SPLITS, label_config
+from data_cards.format.folders import DEFAULT_LABELS, QUERIES, SPLITS, label_config
 from data_cards.format.manifest import MANIFEST, Manifest, read_manifest
-from data_cards.format.records import Episode, Pair
+from data_cards.format.records import Episode, Pair, Query
 from data_cards.store.progress import PLAN
 from data_cards.store.repair import repair_advice
+
+if TYPE_CHECKING:
+    import datasets
 
 _READERS = 8
 _Map = Callable[..., Iterable[pa.Table]]
@@ -45,6 +49,11 @@ class Dataset:
     def label_sets(self) -> list[str]:
         return list(self.manifest.label_sets)
 
+    @property
+    def cameras(self) -> list[str]:
+        """The cameras that have videos. The first is the one used wherever none is named."""
+        return list(self.manifest.camera_configs())
+
     def tasks(self, split: str | None = None) -> list[str]:
         """The tasks that have episodes in ``split``, or in any split."""
         if split is not None and split not in SPLITS:
@@ -56,7 +65,7 @@ class Dataset:
         """The name of an existing label set, given that name or its folder's."""
         name = labels.removeprefix("pairs_")
         if name not in self.manifest.label_sets:
-            raise unknown_name("label set", labels, self.label_sets)
+            raise missing_labels(self, labels)
         return name
 
     def pairs(
@@ -65,6 +74,10 @@ class Dataset:
         """The pairs of one split and label set; none where the set does not cover the split."""
         config = label_config(self.label_set(labels))
         return [pair for _, table in self._tables(config, split, tasks) for pair in schema.table_to_pairs(table)]
+
+    def queries(self, split: str = "train", *, tasks: Collection[str] | None = None) -> list[Query]:
+        """The pairs of one split that are stored without a judgment."""
+        return [query for _, table in self._tables(QUERIES, split, tasks) for query in schema.table_to_queries(table)]
 
     def episodes(
         self,
@@ -103,11 +116,40 @@ class Dataset:
                 raise PrefkitError(f"{self.root / path} is damaged: {error}. {self._fix(path)}") from None
             yield from episodes
 
-    def iter_videos(self, split: str = "train") -> Iterator[tuple[str, bytes]]:
+    def iter_videos(self, split: str = "train", camera: str | None = None) -> Iterator[tuple[str, bytes]]:
         """Each episode's id and MP4, one shard at a time; nothing where there are no pixels."""
-        for _, table in self._tables("videos", split, None):
+        if camera is not None and camera not in self.cameras:
+            raise unknown_name("camera", camera, self.cameras)
+        config = "videos" if camera is None else self.manifest.camera_configs()[camera]
+        for _, table in self._tables(config, split, None):
             for episode_id, video in zip(table["episode_id"].to_pylist(), table["video"], strict=True):
                 yield episode_id, video["bytes"].as_py()
+
+    def to_datasets(self, config: str | None = None) -> "datasets.DatasetDict":
+        """One folder, by split and in memory: a label set such as ``pairs_regret``, ``episodes`` or ``queries``.
+
+        The default is that of ``load_dataset``. Unlike there, files are checked, and no optional column is missing.
+        """
+        import datasets
+
+        manifest, config = self.manifest, config or self.manifest.default_config()
+        if config not in manifest.configs():
+            raise unknown_name("config", config, manifest.configs())
+        tables = {path: self.read_table(path) for split in SPLITS for path in manifest.shards(config, split)}
+        try:
+            empty = pa.unify_schemas([table.schema for table in tables.values()]).empty_table()
+        except pa.ArrowException as error:
+            raise PrefkitError(f"The files of {self.root / config} disagree on a column ({brief(error)}).") from None
+        if schema.schema_of(config) is schema.VIDEOS:
+            empty = empty.replace_schema_metadata(schema.VIDEOS.metadata)
+        splits = datasets.DatasetDict()
+        for split in SPLITS:
+            if paths := manifest.shards(config, split):
+                table = pa.concat_tables([empty, *map(tables.get, paths)], promote_options="default")
+                # Given no fingerprint, `datasets` would hash every row.
+                digest = hashlib.sha256("".join(manifest.files[path].sha256 for path in paths).encode()).hexdigest()
+                splits[split] = datasets.Dataset(table, split=datasets.NamedSplit(split), fingerprint=digest[:16])
+        return splits
 
     def read_file(self, path: str) -> bytes:
         """The content of a file in the manifest, after checking its size and checksum."""
@@ -128,17 +170,27 @@ class Dataset:
         raise PrefkitError(f"{file} was altered: its checksum is not the manifest's. {self._fix(path)}")
 
     def read_table(self, path: str, columns: list[str] | None = None) -> pa.Table:
-        """One shard as an Arrow table, after checking its checksum and its columns."""
+        """One shard as an Arrow table, after checking its checksum and its columns.
+
+        A missing optional column is filled with nulls, and a column that this release does not know is kept.
+        """
         try:
             # Arrow's own threads may release Python's bytes while the interpreter exits, which aborts the process.
             file = pq.ParquetFile(pa.BufferReader(self.read_file(path)), pre_buffer=False)
             found = {field.name: field.type for field in file.schema_arrow}
+            missing = {}
             for column in schema.schema_of(path.partition("/")[0]):
-                if found.get(column.name) != column.type:
+                if column.name not in schema.REQUIRED and found.get(column.name, pa.null()) == pa.null():
+                    missing[column.name] = column
+                elif found.get(column.name) != column.type:
                     raise PrefkitError(
                         f"{self.root / path} has no column {column.name} of {column.type}. {self._fix(path)}"
                     )
-            return file.read(columns, use_threads=False)
+            wanted = list(found | missing) if columns is None else columns
+            table = file.read([name for name in wanted if name not in missing], use_threads=False)
+            for column in (missing[name] for name in wanted if name in missing):
+                table = table.append_column(column, pa.nulls(len(table), column.type))
+            return table
         except (pa.ArrowException, OSError) as error:
             raise PrefkitError(f"{self.root / path} is not valid Parquet ({error}). {self._fix(path)}") from None
 
@@ -194,6 +246,16 @@ def open_dataset(source: str | os.PathLike[str]) -> Dataset:
         raise PrefkitError(f"{root} is unfinished. Run the pref-gen command that began it again to finish it.")
     state = f"has no {MANIFEST}" if root.exists() else "does not exist"
     raise PrefkitError(f"There is no dataset at {root}: it {state}. Check the path, or make one with pref-gen.")
+
+
+def missing_labels(dataset: Dataset, labels: str) -> PrefkitError:
+    """The error for a label set that ``dataset`` does not have."""
+    if dataset.label_sets:
+        return unknown_name("label set", labels, dataset.label_sets)
+    held = "episodes and unjudged queries" if dataset.manifest.shards(QUERIES) else "episodes alone"
+    return PrefkitError(
+        f"{dataset.root} has {held}, and this needs labelled pairs. Give some to write_dataset as pairs=."
+    )
 
 
 def pasteable(command: str, dataset: Dataset) -> str:

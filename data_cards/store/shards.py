@@ -1,7 +1,7 @@
 """Records encoded as the bytes of a dataset's files, so that any process or machine can make them."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -9,10 +9,11 @@ import pyarrow.parquet as pq
 
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.format import schema
-from data_cards.format.folders import SPLITS, label_config
+from data_cards.format.facts import Facts
+from data_cards.format.folders import QUERIES, SPLITS, label_config
 from data_cards.format.invariants import episode_problems, pair_problems
 from data_cards.format.manifest import FileInfo
-from data_cards.format.records import Episode, Pair
+from data_cards.format.records import Episode, Pair, Query
 
 ROW_GROUP_BYTES = 32 << 20
 """The Hub's viewer reads whole row groups, so they are sized by bytes."""
@@ -39,23 +40,32 @@ class Shard:
     counts: Mapping[str, int] = field(default_factory=dict)
 
 
-def encode_episodes(split: str, index: int, episodes: Sequence[Episode]) -> EncodedFile:
+def encode_episodes(split: str, index: int, episodes: Sequence[Episode], facts: Facts | None = None) -> EncodedFile:
     for episode in episodes:
-        for problem in episode_problems(episode):
+        for problem in episode_problems(episode, facts):
             raise PrefkitError(f"Cannot store an episode of {episode.task} by {episode.policy}: {problem}.")
     return _encode("episodes", split, index, schema.episodes_to_table(episodes))
 
 
-def encode_pairs(labels: str, split: str, index: int, pairs: Sequence[Pair]) -> EncodedFile:
+def encode_pairs(labels: str, split: str, index: int, pairs: Sequence[Pair], rare: Collection[str] = ()) -> EncodedFile:
+    """``rare`` are the ``rare_columns`` of the whole label set, as ``load_dataset`` needs its shards to agree."""
+    return _encode(label_config(labels), split, index, _pair_table(pairs, rare, schema.PAIRS))
+
+
+def encode_queries(split: str, index: int, queries: Sequence[Query], rare: Collection[str] = ()) -> EncodedFile:
+    return _encode(QUERIES, split, index, _pair_table(queries, rare, schema.QUERIES))
+
+
+def encode_videos(split: str, index: int, videos: Mapping[str, bytes], config: str = "videos") -> EncodedFile:
+    """``videos`` maps an episode's id to an MP4 whose frame t is observation t. ``config`` is their camera's."""
+    return _encode(config, split, index, schema.videos_to_table(videos))
+
+
+def _pair_table(pairs: Sequence[Query], rare: Collection[str], columns: pa.Schema) -> pa.Table:
     for pair in pairs:
         for problem in pair_problems(pair):
             raise PrefkitError(f"Cannot store pair {pair.pair_id}: {problem}.")
-    return _encode(label_config(labels), split, index, schema.pairs_to_table(pairs))
-
-
-def encode_videos(split: str, index: int, videos: Mapping[str, bytes]) -> EncodedFile:
-    """``videos`` maps an episode's id to an MP4 whose frame t is observation t."""
-    return _encode("videos", split, index, schema.videos_to_table(videos))
+    return schema.pairs_to_table(pairs, {*rare, *schema.rare_columns(pairs)}, columns)
 
 
 def _encode(config: str, split: str, index: int, table: pa.Table) -> EncodedFile:

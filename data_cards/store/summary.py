@@ -9,7 +9,7 @@ from data_cards.store.reader import Dataset, as_dataset
 
 
 def summarize(source: Dataset | str | os.PathLike[str]) -> dict[str, Any]:
-    """Episodes by split, task and policy, and pairs by label set, split and task, as JSON values."""
+    """Episodes by split, task and policy, pairs by label set, split and task, and queries, as JSON values."""
     dataset = as_dataset(source)
     return {
         "generator": dataset.manifest.generator.name,
@@ -22,6 +22,13 @@ def summarize(source: Dataset | str | os.PathLike[str]) -> dict[str, Any]:
             for split in dataset.splits
             for row in _pair_rows(dataset, labels, split)
         ],
+        "queries": [
+            {"split": split, "task": task, "queries": count}
+            for split in dataset.splits
+            for task, count in Counter(query.task for query in dataset.queries(split)).items()
+        ],
+        "cameras": dataset.cameras,
+        "fps": dataset.manifest.facts.fps,
     }
 
 

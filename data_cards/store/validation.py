@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 
 from data_cards.base.errors import PrefkitError
 from data_cards.format import schema
-from data_cards.format.folders import SPLITS, label_config
+from data_cards.format.folders import QUERIES, SPLITS, label_config, video_configs
 from data_cards.format.format1 import first_observation_problems
 from data_cards.format.invariants import episode_problems, pair_problems
 from data_cards.format.manifest import TaskInfo
-from data_cards.format.records import Episode, Pair
+from data_cards.format.records import Episode, Query
 from data_cards.store.reader import Dataset, as_dataset, pasteable
 
 EpisodeIndex = dict[str, tuple[str, int]]
@@ -37,11 +37,20 @@ def _file_problems(dataset: Dataset) -> Iterator[str]:
         try:
             if not path.endswith(".parquet"):
                 dataset.read_file(path)
-            elif (rows := dataset.read_table(path, []).num_rows) != info.rows:
-                yield f"{path} has {rows} rows, and the manifest says {info.rows}."
+                continue
+            config = path.partition("/")[0]
+            table = dataset.read_table(path, ["task"] if "task" in schema.schema_of(config).names else [])
+            if len(table) != info.rows:
+                yield f"{path} has {len(table)} rows, and the manifest says {info.rows}."
+            # A reader passes over a file by its tasks, so a wrong list would hide rows.
+            elif table.num_columns and (info.tasks or config == "episodes"):
+                held = set(table["task"].unique().to_pylist()) & set(dataset.manifest.tasks)
+                for task in sorted(held - set(info.tasks or ())):
+                    yield f"{path} has rows of {task}, which the manifest does not list among that file's tasks."
         except PrefkitError as error:
             yield str(error)
-    for config in ("episodes", *map(label_config, dataset.label_sets)):
+    cameras = video_configs(dataset.manifest.facts.cameras).values()
+    for config in ("episodes", *map(label_config, dataset.label_sets), *cameras):
         if not dataset.manifest.shards(config):
             yield f"The manifest lists no files in {config}/."
 
@@ -57,7 +66,7 @@ def _record_problems(dataset: Dataset) -> Iterator[str]:
                 yield f"{path}: {error}."
                 continue
             for episode in episodes:
-                problems = list(episode_problems(episode))
+                problems = list(episode_problems(episode, manifest.facts))
                 problems = problems or list(task_problems(episode, manifest.tasks.get(episode.task)))
                 if episode.episode_id in index:
                     problems.append("it appears twice")
@@ -65,13 +74,14 @@ def _record_problems(dataset: Dataset) -> Iterator[str]:
                     problems.append("it is also in train")
                 yield from (f"{path}, episode {episode.episode_id}: {problem}." for problem in problems)
                 index[episode.episode_id] = (episode.task, 0 if episode.actions is None else len(episode))
-        if manifest.shards("videos"):
-            yield from _video_problems(dataset, split, index)
-    for labels in dataset.label_sets:
+        for camera in dataset.cameras:
+            yield from _video_problems(dataset, split, camera, index)
+    for config in (*map(label_config, dataset.label_sets), QUERIES):
+        read = schema.table_to_queries if config == QUERIES else schema.table_to_pairs
         for split in SPLITS:
             seen: set[str] = set()
-            for path in manifest.shards(label_config(labels), split):
-                for pair in schema.table_to_pairs(dataset.read_table(path)):
+            for path in manifest.shards(config, split):
+                for pair in read(dataset.read_table(path)):
                     problems = list(pair_problems(pair)) or list(segment_problems(pair, indexes.get(split, {})))
                     if pair.task in manifest.tasks and pair.instruction != manifest.tasks[pair.task].instruction:
                         problems.append("its instruction is not its task's")
@@ -81,16 +91,16 @@ def _record_problems(dataset: Dataset) -> Iterator[str]:
                     yield from (f"{path}, pair {pair.pair_id}: {problem}." for problem in problems)
 
 
-def _video_problems(dataset: Dataset, split: str, index: EpisodeIndex) -> Iterator[str]:
+def _video_problems(dataset: Dataset, split: str, camera: str, index: EpisodeIndex) -> Iterator[str]:
     from data_cards.store.video import video_problem
 
-    found = set()
-    for name, video in dataset.iter_videos(split):
+    found, where = set(), f"{split} (camera {camera})" if dataset.manifest.facts.cameras else split
+    for name, video in dataset.iter_videos(split, camera):
         found.add(name)
         if name in index and (problem := video_problem(video, index[name][1])):
-            yield f"Episode {name} of {split}: {problem}."
+            yield f"Episode {name} of {where}: {problem}."
     if found != set(index):
-        yield f"The videos of {split} are not those of its episodes."
+        yield f"The videos of {where} are not those of its episodes."
 
 
 def task_problems(episode: Episode, task: TaskInfo | None) -> Iterator[str]:
@@ -110,22 +120,22 @@ def task_problems(episode: Episode, task: TaskInfo | None) -> Iterator[str]:
             yield f"{column} has {array.shape[1]} columns, and the manifest names {len(names)}"
 
 
-def segment_problems(pair: Pair, episodes: EpisodeIndex) -> Iterator[str]:
+def segment_problems(pair: Query, episodes: EpisodeIndex) -> Iterator[str]:
     """What is wrong with the way ``pair`` points into its split's episodes."""
-    for side, episode_id, start in (("a", pair.episode_a, pair.start_a), ("b", pair.episode_b, pair.start_b)):
+    for side, (episode_id, start, length) in zip("ab", pair.spans, strict=True):
         if episode_id not in episodes:
             yield f"episode_{side} {episode_id} is not in its split"
             continue
         task, steps = episodes[episode_id]
         if task != pair.task:
             yield f"episode_{side} is of {task}, not {pair.task}"
-        if start + pair.length > steps:
-            yield f"segment {side} ends at step {start + pair.length}, outside its episode of {steps} steps"
+        if start + length > steps:
+            yield f"segment {side} ends at step {start + length}, outside its episode of {steps} steps"
     if pair.pair_id != pair.content_id():
         yield "its id does not match its segments"
 
 
-def check_pairs(dataset: Dataset, pairs: Iterable[Pair], episodes: EpisodeIndex) -> None:
+def check_pairs(dataset: Dataset, pairs: Iterable[Query], episodes: EpisodeIndex) -> None:
     """Raise at the first pair that is unsound, or that points outside ``episodes``."""
     for pair in pairs:
         for problem in list(pair_problems(pair)) or segment_problems(pair, episodes):

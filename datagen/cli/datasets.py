@@ -34,6 +34,10 @@ def print_summary(dataset: "data_cards.Dataset", *, json: bool, episodes: bool =
         print_json({"path": str(dataset.root), **summary})
         return
     tables = {"Pairs": ["labels", "split", "task", "pairs", "a_wins", "b_wins", "ties", "reasons"]}
+    if not summary["pairs"]:
+        tables, episodes = {}, True
+    if summary["queries"]:
+        tables["Queries"] = ["split", "task", "queries"]
     if episodes:
         tables["Episodes"] = ["split", "task", "policy", "episodes", "success", "mean_return"]
     for title, header in tables.items():

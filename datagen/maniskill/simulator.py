@@ -7,12 +7,12 @@ import gymnasium
 
 from annotators.segments import Segment
 from data_cards.base.errors import PrefkitError
-from data_cards.format.facts import ConfoundInfo, Facts, SimulatorInfo
+from data_cards.format.facts import ActionSpace, ConfoundInfo, Facts, SimulatorInfo
 from data_cards.format.manifest import TaskInfo
 from datagen.maniskill.confounds import COLOR
 from datagen.maniskill.observations import ACTION_FIELDS, OBSERVATION_FIELDS
 from datagen.maniskill.requirements import require_maniskill
-from datagen.maniskill.tasks import MAX_REWARD, MAX_STEPS, REASON_KEY, REWARD_TERMS, SIZES, TASKS
+from datagen.maniskill.tasks import CONTROL_HZ, MAX_REWARD, MAX_STEPS, REASON_KEY, REWARD_TERMS, SIZES, TASKS
 from datagen.simulator import Controller, Env, Frames, Simulator
 
 
@@ -40,6 +40,12 @@ class ManiSkill(Simulator):
         handled: dict[str, str] = {f"{cue} {size}": COLOR.of_cube(cue, size) for cue in COLOR.values for size in SIZES}
         return Facts(
             simulator=SimulatorInfo(name="maniskill", title="ManiSkill"),
+            fps=CONTROL_HZ,
+            action_space=ActionSpace(  # The Panda's joint limits, and then its gripper.
+                kind="box",
+                low=[-2.8973, -1.7628, -2.8973, -3.0718, -2.8973, -0.0175, -2.8973, -1],
+                high=[2.8973, 1.7628, 2.8973, -0.0698, 2.8973, 3.7525, 2.8973, 1],
+            ),
             known_units=True,
             fresh_layouts=True,
             failures_redrawn=True,

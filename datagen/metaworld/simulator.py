@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from annotators.segments import Segment
-from data_cards.format.facts import Facts, SimulatorInfo
+from data_cards.format.facts import ActionSpace, Facts, SimulatorInfo
 from data_cards.format.manifest import TaskInfo
 from datagen.metaworld import tasks
 from datagen.metaworld.clips import MetaWorldRenderer
@@ -35,6 +35,9 @@ class MetaWorld(Simulator):
     def facts(self) -> Facts:
         return Facts(
             simulator=SimulatorInfo(name="metaworld", title="Meta-World", arguments={"disturbance": self._disturbance}),
+            fps=80,
+            action_space=ActionSpace(kind="box", low=[-1] * 4, high=[1] * 4),
+            log_prob_kind="gaussian",
             known_units=True,
             fresh_layouts=True,
             tags=["metaworld"],

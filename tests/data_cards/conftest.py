@@ -1,12 +1,17 @@
 """A toy robot whose data a test can shape, to plant a fault or to leave it clean."""
 
+import hashlib
+import json
 import re
 import resource
 import shlex
+import struct
 from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from data_cards import Episode, Pair, write_dataset
@@ -57,6 +62,99 @@ class Toy:
 @pytest.fixture
 def toy(tmp_path):
     return Toy(tmp_path)
+
+
+class Foreign:
+    """Another tool's dataset, written from docs/format.md with pyarrow and json alone.
+
+    It leaves out what is optional, and has a column, a folder, fields and an origin of its own.
+    """
+
+    def __init__(self, root):
+        self.root, self.files = root, {}
+        self.episodes = [self.episode(steps) for steps in (3, 5, 4)]
+        a, b, c = (episode["episode_id"] for episode in self.episodes)
+        judged = {"annotator": "panel", "seconds": 1.5}
+        self.pairs = [
+            self.query(a, b, 3, 5) | judged | {"label": 0.25, "votes": [0.0, 0.5]},
+            self.query(b, c, 2, 2) | judged | {"label": 1.0, "votes": None},
+        ]
+        self.queries = [self.query(c, a, 4, 3)]
+        matrix = pa.list_(pa.list_(pa.float32()))
+        numbers = dict.fromkeys(("start_a", "start_b", "length", "length_b"), pa.int32())
+        self.write("episodes", self.episodes, {"observations": matrix, "actions": matrix})
+        self.write("pairs", self.pairs, numbers)
+        self.write("queries", self.queries, numbers)
+        self.write("depth", [{"episode_id": a, "metres": 2.0}], {})
+        task = {"instruction": "wipe it", "observation_fields": ["x"], "action_fields": ["dx"], "robot": "arm"}
+        manifest = {
+            "format_version": 2,
+            "generator": {"name": "another tool"},
+            "facts": {"fps": 10, "action_space": {"kind": "box", "low": [None], "high": [9]}, "gravity": 9.8},
+            "tasks": {"wipe": task},
+            "label_sets": {"pairs": {"origin": "<b>jury</b>", "annotator": "panel", "fee": 3}},
+            "files": self.files,
+            "funding": {"grant": 7},
+        }
+        (root / "manifest.json").write_text(json.dumps(manifest))
+
+    @staticmethod
+    def unknown(manifest):
+        labels, file = manifest["label_sets"]["pairs"], manifest["files"]["depth/train-00000.parquet"]
+        task = manifest["tasks"]["wipe"]
+        return (
+            manifest["funding"],
+            manifest["facts"]["gravity"],
+            task["robot"],
+            labels["origin"],
+            labels["fee"],
+            file["by"],
+        )
+
+    def episode(self, steps):
+        observations, actions = [[steps + t / 2] for t in range(steps + 1)], [[t / 4] for t in range(steps)]
+        content = b'["wipe", "t\\u00e9l\\u00e9op", null, {"a": [1, 2.5], "b": true}]'
+        content += b"".join(struct.pack("<f", value) for (value,) in observations + actions)
+        return {
+            "episode_id": hashlib.sha256(content).hexdigest()[:20],
+            "task": "wipe",
+            "policy": "téléop",
+            "observations": observations,
+            "actions": actions,
+            "attributes": '{"b":true,"a":[1,2.5]}',
+            "rewards": None,
+            "operator": "kim",
+        }
+
+    def query(self, a, b, length, length_b):
+        text = f"{a}:0|{b}:0|{length}" + (f"|{length_b}" if length_b != length else "")
+        row = {
+            "pair_id": "p" + hashlib.sha256(text.encode()).hexdigest()[:19],
+            "task": "wipe",
+            "instruction": "wipe it",
+        }
+        return row | {
+            "episode_a": a,
+            "start_a": 0,
+            "episode_b": b,
+            "start_b": 0,
+            "length": length,
+            "length_b": length_b,
+        }
+
+    def write(self, folder, rows, types):
+        (path := self.root / folder / "train-00000.parquet").parent.mkdir(parents=True)
+        pq.write_table(
+            pa.table({name: pa.array([row[name] for row in rows], types.get(name)) for name in rows[0]}), path
+        )
+        content = path.read_bytes()
+        entry = {"sha256": hashlib.sha256(content).hexdigest(), "size": len(content), "rows": len(rows)}
+        self.files[f"{folder}/{path.name}"] = entry | {"tasks": ["wipe"], "by": "tool"}
+
+
+@pytest.fixture
+def foreign(tmp_path):
+    return Foreign(tmp_path / "foreign")
 
 
 @pytest.fixture

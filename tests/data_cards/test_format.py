@@ -114,9 +114,9 @@ def test_numpy_facts_are_stored_as_plain_values():
 def test_a_newer_format_is_refused_by_name(tmp_path):
     write(tmp_path)
     manifest = tmp_path / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 3}))
     for attempt in (lambda: open_dataset(tmp_path), lambda: write(tmp_path, overwrite=True)):
-        with pytest.raises(PrefkitError, match="format_version 2"):
+        with pytest.raises(PrefkitError, match=r"format_version 3.*reads format 3"):
             attempt()
 
 

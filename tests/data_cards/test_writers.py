@@ -1,6 +1,7 @@
 """Writers that meet each other, are killed, or run out of space."""
 
 import itertools
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -109,6 +110,19 @@ def test_a_killed_edit_never_shows_and_the_next_writer_clears_up(toy, kills):
         assert set(contents(killed)) == {*draft.dataset.manifest.files, "manifest.json", "README.md"}
         assert all(path in (killed / "README.md").read_text() for path in draft.manifest.shards("pairs_rule"))
     assert seen == {(2, 2), (3, 2), (3, 3)}  # By the manifest, and by the card.
+
+
+def test_a_killed_upgrade_leaves_the_old_manifest_or_the_new_one(kills, tmp_path):
+    root = shutil.copytree(Path(__file__).parents[1] / "fixtures/format-1/dataset", tmp_path / "old")
+    old = (root / "manifest.json").read_bytes()
+    copies = kills(root, lambda: relabel(root, 2))
+    new = (root / "manifest.json").read_bytes()
+    assert {(killed / "manifest.json").read_bytes() for killed in copies} == {old, new}
+    assert not [problem for killed in copies for problem in validate(killed)]
+    before, after = json.loads(old), json.loads(new)
+    assert (before["format_version"], after["format_version"], "facts" in before) == (1, 2, False)
+    assert (after["facts"]["fps"], after["facts"]["action_space"]["high"]) == (80, [1, 1, 1, 1])
+    assert all(after["files"][path] == file for path, file in before["files"].items() if path.endswith(".parquet"))
 
 
 def test_a_killed_overwrite_never_loads_half_made_and_is_finished_by_a_second_run(toy, kills):

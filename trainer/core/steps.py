@@ -45,33 +45,41 @@ class Steps:
         return torch.from_numpy(np.concatenate(arrays, dtype=np.float32)).to(self.device)
 
     def segments(self, pairs: Sequence[Pair]) -> tuple[Tensor, Tensor]:
-        """The first rows (N, 2) of segments a and b, and their length (N,)."""
+        """The first rows (N, 2) of segments a and b, and their lengths: (N, 2), or (N,) where no pair's two differ."""
         starts = []
         for pair in pairs:
             for problem in pair_problems(pair):
                 raise PrefkitError(f"Pair {pair.pair_id} is damaged: {problem}. {_FIX}")
-            for episode, start in ((pair.episode_a, pair.start_a), (pair.episode_b, pair.start_b)):
+            for episode, start, length in pair.spans:
                 rows = self.rows.get(episode, ())
-                if start + pair.length > len(rows):
+                if start + length > len(rows):
                     raise PrefkitError(f"Pair {pair.pair_id} points outside episode {episode}. {_FIX}")
                 starts.append(rows[start])
-        lengths = torch.tensor([pair.length for pair in pairs], dtype=torch.long, device=self.device)
+        unequal = any(pair.length_b for pair in pairs)
+        lengths = torch.tensor(
+            [pair.lengths if unequal else pair.length for pair in pairs], dtype=torch.long, device=self.device
+        )
         return torch.from_numpy(np.array(starts, dtype=np.int64)).to(self.device).view(-1, 2), lengths
 
 
+def by_side(lengths: Tensor) -> Tensor:
+    """The lengths that ``Steps.segments`` gives, as (B, 1) or (B, 2)."""
+    return lengths[:, None] if lengths.ndim == 1 else lengths
+
+
 def every_row(starts: Tensor, lengths: Tensor, longest: int) -> tuple[Tensor, Tensor]:
-    """The rows (B, 2, longest) of B pairs, and weights (B, 1, longest) that are 0 past a segment's end."""
+    """The rows (B, 2, longest) of B pairs, and weights (B, 1 or 2, longest) that are 0 past a segment's end."""
     offsets = torch.arange(longest, device=starts.device)
-    inside = offsets < lengths[:, None, None]
+    inside = offsets < by_side(lengths)[..., None]
     return starts[..., None] + offsets * inside, inside.float()
 
 
 def sampled_rows(starts: Tensor, lengths: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """One random row from each ``count``-th part of each segment, weighted to estimate the sum over all rows."""
-    span = lengths[:, None, None]
+    span = by_side(lengths)[..., None]
     places = torch.arange(count, device=starts.device) + torch.rand(*starts.shape, count, device=starts.device)
     offsets = (places * span / count).long().minimum(span - 1)
-    return starts[..., None] + offsets, (span / count).expand(-1, 1, count)
+    return starts[..., None] + offsets, (span / count).expand(-1, -1, count)
 
 
 def segment_sums(values: Tensor, starts: Tensor, lengths: Tensor) -> Tensor:
@@ -79,7 +87,7 @@ def segment_sums(values: Tensor, starts: Tensor, lengths: Tensor) -> Tensor:
 
     Each is summed on its own. In a running sum, one huge value would drown all that follow it.
     """
-    first, stop = starts.flatten().numpy(), (starts + lengths[:, None]).flatten().numpy()
+    first, stop = starts.flatten().numpy(), (starts + by_side(lengths)).flatten().numpy()
     order, sums = first.argsort(), np.empty(len(first))  # The gaps are summed too, and in order they are short.
     sums[order] = np.add.reduceat(np.append(values.double().numpy(), 0), np.c_[first, stop][order].ravel())[::2]
     return torch.from_numpy(sums).view(-1, 2)

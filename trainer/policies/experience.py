@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from data_cards.base.errors import PrefkitError
 from data_cards.base.seeding import random_stream
 from data_cards.format.records import Episode, Pair
 from trainer.core.scaling import TARGETS, Strays
@@ -64,6 +65,8 @@ class Preferences:
 
     def __init__(self, pairs: Sequence[Pair], steps: Steps, *, dense: bool) -> None:
         self.starts, self.lengths = steps.segments(pairs)
+        if self.lengths.ndim > 1:
+            raise PrefkitError("A policy cannot learn from a pair whose segments differ in length.")
         self.longest = max(pair.length for pair in pairs)
         self.labels = torch.tensor([pair.label for pair in pairs], device=steps.device)
         self._ranks = None

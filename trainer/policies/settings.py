@@ -42,8 +42,8 @@ class PolicySettings(RunSettings):
     @property
     def needs(self) -> Needs:
         if self.given_reward:
-            return Needs(rewards=self.given_reward == TRUE_REWARD)
-        return Needs((self.labels,) if self.labels else ("regret", DEFAULT_LABELS))
+            return Needs(rewards=self.given_reward == TRUE_REWARD, gaussian=True)
+        return Needs((self.labels,) if self.labels else ("regret", DEFAULT_LABELS), gaussian=True, equal_lengths=True)
 
 
 class SFTSettings(PolicySettings):

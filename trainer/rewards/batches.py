@@ -39,7 +39,7 @@ class PairSampler:
         row = {sentence: index for index, sentence in enumerate(sentences)}
         self._inputs, self._embeddings, self._frames = inputs, embeddings, frames
         self._starts, self._lengths = steps.segments(pairs)
-        self._longest = max(pair.length for pair in pairs)
+        self._longest = max(max(pair.lengths) for pair in pairs)
         self._labels = torch.tensor([pair.label for pair in pairs], device=steps.device)
         self._explained = torch.tensor([is_explained(pair) for pair in pairs], device=steps.device)
         # Where there is no reason the task stands in, so that the unused branch of a loss stays finite.

@@ -15,7 +15,7 @@ from data_cards.base.errors import PrefkitError
 from data_cards.format.records import Episode, Pair
 from data_cards.store.reader import Dataset
 from trainer.core.sharing import shared
-from trainer.core.steps import Steps
+from trainer.core.steps import Steps, by_side
 
 FRAME_STRIDE = 8
 """A segment is seen through every 8th frame, since neighbouring frames are nearly alike."""
@@ -113,12 +113,12 @@ def framed_rows(starts: Tensor, lengths: Tensor, longest: int, samples: int = 0)
 
     These are the middle of each ``FRAME_STRIDE`` steps: all of them, or ``samples`` drawn evenly over the segment.
     """
-    span = lengths[:, None, None]
+    span = by_side(lengths)[..., None]
     counts = (span // FRAME_STRIDE).clamp(min=1)
     most = max(longest // FRAME_STRIDE, 1)
     if 0 < samples < most:
         parts = torch.arange(samples, device=starts.device) + torch.rand(*starts.shape, samples, device=starts.device)
-        places, weights = (parts * counts / samples).long(), (span / samples).expand(-1, 1, samples)
+        places, weights = (parts * counts / samples).long(), (span / samples).expand(-1, -1, samples)
     else:
         places = torch.arange(most, device=starts.device)
         weights = (places < counts) * span / counts

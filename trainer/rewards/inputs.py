@@ -1,6 +1,7 @@
 """What a reward model sees of a step: any of its frame, its state and its action."""
 
 import data_cards
+from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.store.reader import Dataset
 from trainer.rewards.settings import Input
@@ -10,6 +11,8 @@ _SMALLEST_FRAME = 32
 
 def choose_inputs(dataset: Dataset, given: tuple[Input, ...] | None) -> tuple[Input, ...]:
     """``given``, checked against the dataset; by default pixels where it has them, else state, and actions."""
+    if len(dataset.cameras) > 1 and (given is None or "pixels" in given):
+        notice(f"Of the cameras {', '.join(dataset.cameras)}, the model sees only the first.")
     if given is None:
         return ("pixels" if dataset.manifest.shards("videos") else "state", "actions")
     if "fingers" in given and not any(_finger_columns(dataset, task) for task in dataset.manifest.tasks):

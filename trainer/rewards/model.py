@@ -85,7 +85,7 @@ class Encoder(nn.Module):
             self.body.standardize.fit(inputs)
 
     def forward(self, inputs: Tensor, weights: Tensor, frames: Tensor | None = None) -> Tensor:
-        """(B, 2, E) from the inputs (B, 2, T, I) of each step, its weight (B, 1, T) in the sum, and its frame."""
+        """(B, 2, E) from the inputs (B, 2, T, I) of each step, its weight (B, 1 or 2, T) in the sum, and frame."""
         pairs = max(_CACHED_ROWS // math.prod(inputs.shape[1:-1]), 1)
         if frames is None and inputs.is_cpu and len(inputs) > pairs:
             blocks = zip(inputs.split(pairs), weights.split(pairs), strict=True)

@@ -27,7 +27,7 @@ def plan_reward(settings: RewardSettings) -> Plan[RewardSettings]:
     if all(pair.label == 0.5 for pair in pairs):
         raise PrefkitError(f"{warnings[0]} Choose other --labels, or add a label set that has winners.")
     require_decided(dataset, settings.eval_labels, set(dataset.tasks("train")) - set(tasks))
-    longest = max(pair.length for pair in pairs)
+    longest = max(max(pair.lengths) for pair in pairs)
     steps = 1 if "pixels" in (settings.inputs or ()) else min(settings.segment_samples or longest, longest)
     networks = len(tasks) if settings.model_for_each_task else 1
     require_room(settings.device, networks, settings.hidden_size, 2 * settings.batch_size * steps)

@@ -6,10 +6,11 @@ from collections.abc import Collection
 from pathlib import Path
 
 from data_cards.base.console import notice
-from data_cards.base.errors import PrefkitError, unknown_name
+from data_cards.base.errors import PrefkitError
 from data_cards.base.hub_ids import cached_hub_id
+from data_cards.format.facts import Facts
 from data_cards.format.manifest import MANIFEST
-from data_cards.store.reader import Dataset, open_dataset
+from data_cards.store.reader import Dataset, missing_labels, open_dataset
 from trainer import simulation
 from trainer.core.needs import Needs
 from trainer.runs.sources import lasting_name
@@ -27,7 +28,14 @@ def _lack(needs: Needs, dataset: Dataset, tasks: Collection[str] | None = None) 
     if "train" not in dataset.splits and (needs.labels or tasks is None):
         return f"{root} has no train split. Add one, or choose another dataset."
     if needs.labels and labels is None:
-        return str(unknown_name("label set", needs.labels[-1], dataset.label_sets))
+        return str(missing_labels(dataset, needs.labels[-1]))
+    if needs.gaussian and (other := _not_gaussian(dataset.manifest.facts)):
+        return f"{root} has {other}, and this method fits a Gaussian policy. A reward model, such as bt, takes them."
+    if needs.equal_lengths and labels and any(pair.length_b for pair in dataset.pairs("train", labels, tasks=tasks)):
+        return (
+            f"The label set {labels!r} of {root} has pairs whose segments differ in length, which this method cannot "
+            "compare. Train bt on them, and then piql with that run as --reward."
+        )
     if needs.videos and not dataset.manifest.shards("videos"):
         return f"A pixel model needs videos, and {root} has none. Train with --inputs state,actions."
     if needs.reasons and labels and not _has_reasons(dataset, labels, tasks):
@@ -39,6 +47,12 @@ def _lack(needs: Needs, dataset: Dataset, tasks: Collection[str] | None = None) 
     if needs.log_probs and not has_column(dataset, "log_probs", tasks):
         return f"{root} has episodes without log-probs. Use --policy-labels estimated or deterministic."
     return None
+
+
+def _not_gaussian(facts: Facts) -> str | None:
+    if facts.action_space and facts.action_space.kind != "box":
+        return f"{facts.action_space.kind} actions"
+    return None if facts.log_prob_kind in (None, "gaussian") else f"the actions of a {facts.log_prob_kind} policy"
 
 
 def has_column(dataset: Dataset, column: str, tasks: Collection[str] | None = None) -> bool:

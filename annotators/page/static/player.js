@@ -15,7 +15,8 @@ export class Player {
     this.#videos = videos;
     const tick = (now) => {
       if (this.#playing && !this.#paused) this.#keepInStep(now);
-      timeline.value = videos[0].currentTime / videos[0].duration || 0;
+      const longer = videos[1].duration > videos[0].duration ? videos[1] : videos[0];
+      timeline.value = longer.currentTime / longer.duration || 0;
       requestAnimationFrame(tick);
     };
     requestAnimationFrame(tick);

@@ -31,6 +31,27 @@ def add_labels(root, name, count=4, origin="people", reason=None, entries=(), **
         draft.add_labels(name, info, [("train", pairs)], replace=True)
 
 
+@pytest.mark.parametrize("labelled_on_the_hub", [False, True])
+def test_what_prefkit_does_not_know_is_pushed_as_it_is(hub, foreign, tmp_path, labelled_on_the_hub):
+    root, written = foreign.root, json.loads((foreign.root / "manifest.json").read_text())
+    if labelled_on_the_hub:
+        add_labels(other := shutil.copytree(root, tmp_path / "other"), "bob")
+        push_dataset(other, NAME)
+    push_dataset(root, NAME)
+    files = hub.repo(NAME).files
+    pushed = json.loads(files["manifest.json"])
+    assert foreign.unknown(pushed) == foreign.unknown(written)
+    assert ("bob" in pushed["label_sets"]) == labelled_on_the_hub
+    assert all(files[path] == (root / path).read_bytes() for path in written["files"])
+    assert b"config_name: depth" in files["README.md"]
+
+
+def test_episodes_alone_are_pushed(hub, toy):
+    dataset = toy.write(pairs=[], tasks={"reach": "reach"})
+    push_dataset(dataset.root, NAME)
+    assert set(hub.repo(NAME).files) == {*dataset.manifest.files, "manifest.json", "README.md", ".gitattributes"}
+
+
 def test_only_the_manifests_files_go_up_and_privately(hub, toy):
     dataset = toy.write()
     for stray in (".env", "journals/bob.jsonl", "pairs/train-00099.parquet"):

@@ -1,0 +1,95 @@
+"""Unequal lengths, soft labels and discrete actions: a reward model takes them, and a policy says what it cannot."""
+
+import numpy as np
+import pytest
+import torch
+
+import trainer
+from data_cards import ActionSpace, Episode, Facts, Pair, PrefkitError, write_dataset
+from trainer.core.steps import Steps, every_row, sampled_rows, segment_sums
+from trainer.rewards.frames import framed_rows
+
+WORTH = np.array([0.0, 0.5, -0.5])
+"""Of each discrete action. No line through the actions' numbers gives it."""
+DISCRETE = Facts(action_space=ActionSpace(kind="discrete", n=3))
+
+
+@pytest.fixture(autouse=True)
+def short_card(monkeypatch):
+    monkeypatch.setattr("data_cards.card.body.add_pictures", lambda draft, facts: {})
+
+
+def games(count):
+    """Whole episodes, of which b is the longer, labelled with Bradley-Terry's probability."""
+    rng, episodes, pairs = np.random.default_rng(0), [], []
+    for seed in range(count):
+        actions = [rng.integers(3, size=(steps, 1)) for steps in (rng.integers(1, 4), rng.integers(4, 20))]
+        a, b = (
+            Episode(
+                task="play",
+                policy="p",
+                seed=seed,
+                observations=np.zeros((len(x), 1)),
+                actions=x,
+                rewards=WORTH[x[:, 0]],
+            )
+            for x in actions
+        )
+        sides = {"episode_a": a.episode_id, "start_a": 0, "episode_b": b.episode_id, "start_b": 0}
+        label = 1 / (1 + np.exp(b.rewards.sum() - a.rewards.sum()))
+        pairs.append(
+            Pair(task="play", instruction="win", **sides, length=len(a), length_b=len(b), label=label, annotator="t")
+        )
+        episodes += [a, b]
+    return episodes, pairs
+
+
+def test_each_side_is_summed_over_its_own_length():
+    episodes, pairs = games(6)
+    steps = Steps(episodes, torch.device("cpu"))
+    values, (starts, lengths) = steps.column("rewards"), steps.segments(pairs)
+    exact = np.reshape([episode.rewards.sum() for episode in episodes], (6, 2))
+    np.testing.assert_allclose(segment_sums(values, starts, lengths), exact)
+    rows, weights = every_row(starts, lengths, 19)
+    np.testing.assert_allclose((values[rows] * weights).sum(-1), exact)
+    owner = np.repeat(np.arange(12), list(map(len, episodes)))
+    for rows, weights in (
+        sampled_rows(starts, lengths, 4),
+        framed_rows(starts, lengths, 19),
+        framed_rows(starts, lengths, 19, 1),
+    ):
+        assert (owner[rows] == np.arange(12).reshape(6, 2, 1)).all()
+        np.testing.assert_allclose(weights.sum(-1).flatten(), list(map(len, episodes)), rtol=1e-6)
+
+
+def test_a_reward_model_recovers_the_worth_of_discrete_actions_from_soft_unequal_pairs(tmp_path):
+    episodes, pairs = games(80)
+    dataset = write_dataset(tmp_path / "data", {"train": episodes}, pairs, facts=DISCRETE)
+    settings = trainer.BTSettings(
+        data=str(dataset.root), steps=600, hidden_size=32, learning_rate=3e-3, segment_samples=0, device="cpu"
+    )
+    model = trainer.load_reward(trainer.train(settings, tmp_path / "run"))
+    np.testing.assert_allclose(model.rewards(np.zeros((3, 1)), np.arange(3)[:, None], "play"), WORTH, atol=0.05)
+    totals = np.reshape([model.rewards(e.observations, e.actions, "play").sum() for e in episodes], (-1, 2))
+    np.testing.assert_allclose(model.logits(dataset, pairs), totals[:, 0] - totals[:, 1], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("facts", "labelled", "methods", "message"),
+    [
+        (None, False, "BT ReCouPLe SFT CPL PPL PIQL", "has episodes alone, and this needs labelled pairs"),
+        (None, True, "SFT CPL PPL PIQL", "has pairs whose segments differ in length"),
+        (DISCRETE, True, "SFT CPL PPL PIQL", "has discrete actions"),
+        (Facts(log_prob_kind="squashed"), True, "SFT CPL PPL PIQL", "has the actions of a squashed policy"),
+    ],
+)
+def test_a_method_refuses_by_name_what_it_cannot_take(tmp_path, facts, labelled, methods, message):
+    episodes, pairs = games(2)
+    data = str(
+        write_dataset(tmp_path / "d", {"train": episodes}, pairs * labelled, tasks={"play": "win"}, facts=facts).root
+    )
+    every = [getattr(trainer, f"{method}Settings")(data=data) for method in methods.split()]
+    for settings in every + [trainer.PIQLSettings(data=data, reward="true")] * bool(facts):
+        with pytest.raises(PrefkitError, match=message):
+            trainer.train(settings, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
