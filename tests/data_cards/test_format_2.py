@@ -17,9 +17,12 @@ import data_cards
 from data_cards import ActionSpace, Facts, PrefkitError, Query, audit_dataset, export_pairs, open_dataset, validate
 from data_cards.card.editing import edit_dataset
 from data_cards.card.plots import samples_figure
+from data_cards.format.format1 import implied_facts
 from data_cards.format.invariants import episode_problems
 from data_cards.format.manifest import LabelSetInfo
 from data_cards.store.shards import encode_queries, encode_videos
+from datagen.maniskill.simulator import ManiSkill
+from datagen.metaworld.simulator import MetaWorld
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 TASKS = {"reach": "reach the goal"}
@@ -192,6 +195,16 @@ def test_bad_input_is_named_and_nothing_is_written(toy, options, message):
     with pytest.raises(PrefkitError, match=message):
         toy.write({"train": episodes}, **options(toy, episodes))
     assert not (toy.folder / "toy").exists()
+
+
+def test_the_generators_state_the_facts_of_their_environments():
+    env = pytest.importorskip("metaworld.envs").SawyerReachEnvV3()
+    facts = MetaWorld().facts()
+    assert (facts.fps, facts.log_prob_kind) == (pytest.approx(1 / env.dt), "gaussian")
+    assert facts.action_space == ActionSpace(kind="box", low=env.action_space.low, high=env.action_space.high)
+    shared = {"fps", "action_space", "log_prob_kind"}
+    for name, simulator in (("metaworld", MetaWorld()), ("maniskill", ManiSkill())):
+        assert simulator.facts().model_dump(include=shared) == implied_facts(name, {}).model_dump(include=shared)
 
 
 def test_a_call_that_format_1_could_store_still_finds_its_dataset(toy):
