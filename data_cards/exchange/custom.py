@@ -130,7 +130,7 @@ def _checked_facts(given: Facts | None, videos: object, cameras: Mapping[str, ob
     names = list(cameras or given.cameras[: videos is not None])
     if given.cameras not in ([], names):
         raise PrefkitError(f"facts names the cameras {given.cameras}. Give their videos as cameras=, in that order.")
-    facts = Facts(**given.model_dump() | {"cameras": names})
+    facts = Facts.model_validate(given.model_dump() | {"cameras": names})
     for name in facts.model_extra or ():
         raise unknown_name("fact", name, Facts.model_fields)
     if facts.log_prob_kind not in (None, *LOG_PROB_KINDS):

@@ -73,7 +73,7 @@ class ActionSpace(_Checked):
     low: list[float | None] | None = None
     """A box's bound for each column of ``actions``. An infinite one is ``None``."""
     high: list[float | None] | None = None
-    n: int | None = Field(None, ge=1)
+    n: int | None = Field(default=None, ge=1)
     """A discrete action is one of 0 to n - 1."""
 
     @field_validator("low", "high")
@@ -98,7 +98,7 @@ class ActionSpace(_Checked):
 class Facts(_Checked):
     simulator: SimulatorInfo | None = None
     """``None`` for recordings."""
-    fps: float | None = Field(None, ge=0.01, le=limits.FPS)
+    fps: float | None = Field(default=None, ge=0.01, le=limits.FPS)
     """Steps in a second, and so frames of a video."""
     cameras: list[str] = Field(default_factory=list)
     """The first one's videos are in ``videos/``, and the others' in ``videos_NAME/``."""

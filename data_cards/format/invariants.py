@@ -133,4 +133,6 @@ def pair_problems(pair: Query) -> Iterator[str]:
 
 
 def _are_probabilities(votes: object) -> bool:
-    return isinstance(votes, tuple | list | np.ndarray) and all(isinstance(v, Real) and 0 <= v <= 1 for v in votes)
+    return isinstance(votes, tuple | list | np.ndarray) and all(
+        isinstance(v, Real) and 0 <= float(v) <= 1 for v in votes
+    )
