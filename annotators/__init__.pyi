@@ -6,3 +6,5 @@ from .segments import Segment as Segment
 from .settings import AnnotateSettings as AnnotateSettings
 from .settings import LabelSettings as LabelSettings
 from .teachers.judgment import Judgment as Judgment
+from .teachers.teacher import Comparison as Comparison
+from .teachers.teacher import Teacher as Teacher

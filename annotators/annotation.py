@@ -1,4 +1,4 @@
-"""``pref-gen annotate --teacher``: a new label set from a simulated teacher, with no simulation."""
+"""``pref-gen annotate --teacher``: a new label set from a teacher, simulated or a user's own."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -6,6 +6,7 @@ from itertools import groupby
 
 from annotators.choosing import choose_questions
 from annotators.fingerprints import loadable
+from annotators.frames import Renderer, StoredVideos, no_frames
 from annotators.label_sets import Source, add_label_set, check_new_name, check_room, open_folder
 from annotators.questions import Question, recorded, stored_pairs, without_reason
 from annotators.segments import Query, Segment, query_of
@@ -13,8 +14,8 @@ from annotators.settings import IMPERFECT_TEACHERS, AnnotateSettings
 from annotators.teachers.exact import EXACT_TEACHERS
 from annotators.teachers.imperfect import ImperfectTeacher, mean_reward
 from annotators.teachers.journalled import JournalledTeacher, journalled
-from annotators.teachers.judgment import Teacher
-from annotators.teachers.labelling import explain, label_queries
+from annotators.teachers.judgment import Rule
+from annotators.teachers.labelling import ask, explain, pair_by_pair
 from annotators.teachers.reasons import ReasonAnnotator, SparseReasons, StoredReasons, reason_annotator
 from annotators.teachers.user import UserTeacher
 from data_cards.base.console import notice
@@ -27,7 +28,13 @@ _Rows = dict[str, Question]
 
 
 def annotate(
-    source: Source, name: str, settings: AnnotateSettings, *, overwrite: bool = False, keep_answers: bool = False
+    source: Source,
+    name: str,
+    settings: AnnotateSettings,
+    *,
+    overwrite: bool = False,
+    keep_answers: bool = False,
+    render: Renderer | None = None,
 ) -> Dataset:
     """Add the label set ``name`` to the dataset in ``source``, and return the dataset.
 
@@ -36,6 +43,7 @@ def annotate(
 
     The answers of your own teacher are saved as they arrive, and the same call again asks only for the rest.
     If the teacher was edited in between, ``keep_answers`` goes on all the same, and ``overwrite`` asks again.
+    ``render`` draws a segment for a teacher that asks for frames, in place of the dataset's videos.
     """
     if settings.teacher is None and not settings.reasons_only:
         names = ", ".join([*EXACT_TEACHERS, *IMPERFECT_TEACHERS])
@@ -52,6 +60,9 @@ def annotate(
     reasons = _reasons(dataset, settings, stored, questions)
     with ExitStack() as stack:
         teacher = None
+        render = render or (StoredVideos(dataset, dataset.splits) if dataset.manifest.shards("videos") else no_frames)
+        if close := getattr(render, "close", None):
+            stack.callback(close)
         if own is not None:
             flags = {"overwrite": overwrite, "keep_answers": keep_answers}
             teacher = stack.enter_context(journalled(dataset, name, UserTeacher(own), settings.seed, **flags))
@@ -59,7 +70,7 @@ def annotate(
             labelled = stored
             if settings.teacher is not None:
                 unanswered = (q for pair_id, q in stored.items() if pair_id not in earlier)
-                labelled = _judged(dataset, unanswered, settings, teacher, None)
+                labelled = _judged(dataset, unanswered, settings, teacher, None, render)
             rows = {pair_id: without_reason(row) for pair_id, row in labelled.items()} | earlier
             bare = (rows[q.pair.pair_id] for q in questions if q.pair.pair_id in rows)
             asked = _within_budget([q for q in bare if q.pair.label != 0.5 and not q.pair.reason], settings.budget)
@@ -68,7 +79,7 @@ def annotate(
                     rows[question.pair.pair_id] = Question(split, explain(question.pair, query, reasons, settings.seed))
         else:
             asked = _within_budget([q for q in questions if q.pair.pair_id not in earlier], settings.budget)
-            answers = _judged(dataset, asked, settings, teacher, reasons)
+            answers = _judged(dataset, asked, settings, teacher, reasons, render)
             if not answers:
                 stack.close()  # The run is over, so the next one asks again.
                 raise PrefkitError(f"The teacher skipped all {len(asked)} pairs, so no label set was written.")
@@ -108,19 +119,20 @@ def _judged(
     dataset: Dataset,
     questions: Iterable[Question],
     settings: AnnotateSettings,
-    own: Teacher | None,
+    own: JournalledTeacher | None,
     reasons: ReasonAnnotator | None,
+    render: Renderer,
 ) -> _Rows:
     name = settings.teacher_name
     rows: _Rows = {}
     for split, task, group in _grouped(dataset, questions, None if own else _BUILT_IN_ARRAYS):
-        teacher = own or EXACT_TEACHERS.get(name) or _imperfect(dataset, task, settings)
-        pairs = label_queries((ab for _, ab in group), teacher, annotator=name, reasons=reasons, seed=settings.seed)
+        judge = own.judge if own else pair_by_pair(EXACT_TEACHERS.get(name) or _imperfect(dataset, task, settings))
+        pairs = ask([ab for _, ab in group], judge, annotator=name, reasons=reasons, seed=settings.seed, render=render)
         rows |= {pair.pair_id: Question(split, pair) for pair in pairs}
     return rows
 
 
-def _imperfect(dataset: Dataset, task: str, settings: AnnotateSettings) -> Teacher:
+def _imperfect(dataset: Dataset, task: str, settings: AnnotateSettings) -> Rule:
     # A task has one threshold in all splits: that of its training episodes, or of its own split if it is held out.
     split = next(split for split in dataset.splits if task in dataset.tasks(split))
     episodes = dataset.episodes(split, tasks=[task], arrays=["rewards"])

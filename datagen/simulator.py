@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
+from annotators.frames import Frames
 from annotators.segments import Segment
 from data_cards.base.errors import PrefkitError
 from data_cards.format.facts import Facts
@@ -16,8 +17,6 @@ from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import Floats
 
 Controller = Callable[[Floats], Floats]
-Frames = NDArray[np.uint8]
-"""RGB, (T, H, W, 3)."""
 Env = gymnasium.Env[Floats, Floats]
 
 

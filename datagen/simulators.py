@@ -1,13 +1,17 @@
 """The one registry of simulators and of their generators. Importing it loads none of them."""
 
+import functools
 import inspect
 import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from annotators.frames import Frames
+from annotators.segments import Segment
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.plugins import load_callable
+from data_cards.store.reader import Dataset
 from datagen.simulator import Simulator
 
 
@@ -53,6 +57,28 @@ def load_simulator(name: str, arguments: Mapping[str, Any] | None = None) -> Sim
         return kind(**arguments or {})
     except Exception as error:
         raise PrefkitError(f"The simulator {name} cannot be made: {type(error).__name__}: {error}") from None
+
+
+class Redrawing:
+    """Draws a dataset's segments with its simulator, which is loaded only if one is asked for."""
+
+    def __init__(self, name: str, arguments: Mapping[str, Any]) -> None:
+        self._load = functools.partial(load_simulator, name, arguments)
+        self._simulator: Simulator | None = None
+
+    def __call__(self, segment: Segment) -> Frames:
+        self._simulator = self._simulator or self._load()
+        return self._simulator.draw(segment)
+
+    def close(self) -> None:
+        if self._simulator is not None:
+            self._simulator.close()
+
+
+def redrawing(dataset: Dataset) -> Redrawing | None:
+    """``None`` where the dataset has videos of its own, or no simulator."""
+    simulator = None if dataset.manifest.shards("videos") else dataset.manifest.facts.simulator
+    return Redrawing(simulator.name, simulator.arguments) if simulator else None
 
 
 def example_command(labels: str | None, *, reasons: bool, videos: bool) -> tuple[str, str] | None:

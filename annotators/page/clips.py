@@ -4,15 +4,13 @@ import os
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
+from annotators.frames import Frames, Renderer, StoredVideos, no_frames
 from annotators.questions import Question
 from annotators.segments import Query, Segment, query_of
 from data_cards.base.errors import PrefkitError
@@ -20,33 +18,26 @@ from data_cards.base.files import STATE_FOLDER
 from data_cards.base.seeding import derive_seed
 from data_cards.format.records import Episode
 from data_cards.store.reader import Dataset
-from data_cards.store.video import decode_video, encode_video
+from data_cards.store.video import encode_video
 
-Renderer = Callable[[Segment], NDArray[np.uint8]]
-"""Draws a segment as RGB frames (T, H, W, 3). It is called from one thread, and so is its ``close``, if it has one."""
 PAIRS_AHEAD = 20
 _FPS = 20
 """That of drawn clips, whose renderer may leave steps out, and of videos where the dataset names no frame rate."""
 _ARRAYS = ("observations", "sim_states", "rewards", "reward_terms")
 
 
-class StoredVideos:
-    """The renderer of a dataset that has pixels: it cuts clips from the first camera's videos."""
+class _Enlarged(StoredVideos):
+    """Doubled, since H.264 stores colour at half the resolution, and a cube is only a few pixels wide."""
 
-    def __init__(self, dataset: Dataset, splits: Iterable[str]) -> None:
-        self._videos = {episode_id: mp4 for split in splits for episode_id, mp4 in dataset.iter_videos(split)}
-
-    def __call__(self, segment: Segment) -> NDArray[np.uint8]:
-        frames = decode_video(self._videos[segment.episode.episode_id])[segment.start : segment.stop + 1]
-        # Doubled, since H.264 stores colour at half the resolution, and a cube is only a few pixels wide.
-        return frames.repeat(2, axis=1).repeat(2, axis=2)
+    def __call__(self, segment: Segment) -> Frames:
+        return super().__call__(segment).repeat(2, axis=1).repeat(2, axis=2)
 
 
 class Clips:
     """The segments of some questions, and their clips. Get one from :func:`open_clips`."""
 
     def __init__(
-        self, dataset: Dataset, episodes: dict[str, Episode], render: Renderer | None, cache: Path, fps: float = _FPS
+        self, dataset: Dataset, episodes: dict[str, Episode], render: Renderer, cache: Path, fps: float = _FPS
     ) -> None:
         self._fps = fps
         self._tasks, self._episodes, self._render, self._cache = dataset.manifest.tasks, episodes, render, cache
@@ -104,11 +95,6 @@ class Clips:
         path = self._path(segment)
         if path.exists():
             return path.read_bytes()
-        if self._render is None:
-            raise PrefkitError(
-                "This dataset has no videos, and nothing to draw clips with. "
-                "From Python, pass a function from a segment to its frames as render=."
-            )
         clip = encode_video(self._render(segment), fps=self._fps)
         # Another person's page may be drawing the same clip. A full disk costs only the cache.
         with suppress(OSError):
@@ -134,7 +120,7 @@ def open_clips(
     videos = [dataset.manifest.files[path].sha256 for path in dataset.manifest.shards("videos")]
     fps: float = _FPS
     if render is None and videos:
-        render, fps = StoredVideos(dataset, splits), dataset.manifest.facts.fps or _FPS
+        render, fps = _Enlarged(dataset, splits), dataset.manifest.facts.fps or _FPS
     drawn_by = getattr(render, "__qualname__", type(render).__qualname__)
     key = derive_seed(metadata.version("prefkit"), drawn_by, f"{fps:g}", *videos)
     cache = dataset.root / STATE_FOLDER / "clips" / f"{key:x}"
@@ -144,6 +130,6 @@ def open_clips(
                 cache.mkdir(parents=True, exist_ok=True)
         if not os.access(cache, os.W_OK):
             cache = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="prefkit-clips-")))
-        clips = Clips(dataset, episodes, render, cache, fps)
+        clips = Clips(dataset, episodes, render or no_frames, cache, fps)
         stack.callback(clips.close)
         yield clips

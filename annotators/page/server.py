@@ -10,11 +10,12 @@ from contextlib import ExitStack, contextmanager
 import uvicorn
 
 from annotators.choosing import choose_questions
+from annotators.frames import Renderer
 from annotators.label_sets import Source, open_folder
 from annotators.page.answers import person_journal
 from annotators.page.asking import QueryQueue
 from annotators.page.browsing import Browser
-from annotators.page.clips import Renderer, open_clips
+from annotators.page.clips import open_clips
 from annotators.page.publishing import Publisher
 from annotators.page.routes import make_app
 from annotators.settings import LabelSettings

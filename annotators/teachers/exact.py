@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from annotators.segments import Segment
-from annotators.teachers.judgment import Judgment, Teacher
+from annotators.teachers.judgment import Judgment, Rule
 from annotators.teachers.regret import negative_policy_regret, negative_regret
 
 
@@ -25,7 +25,7 @@ def segment_return(segment: Segment) -> float:
     return float(segment.rewards.sum())
 
 
-EXACT_TEACHERS: dict[str, Teacher] = {
+EXACT_TEACHERS: dict[str, Rule] = {
     "oracle": ScoreTeacher(segment_return),
     "regret": ScoreTeacher(negative_regret),
     "policy-regret": ScoreTeacher(negative_policy_regret),

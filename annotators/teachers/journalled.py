@@ -2,17 +2,15 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import numpy as np
-
 from annotators.journal import Entry, Header, Journal, open_journal, sole_writer, teacher_journal_path, unused_path
 from annotators.label_sets import check_new_name
-from annotators.segments import Segment
 from annotators.teachers.judgment import Judgment, choice_of
 from annotators.teachers.labelling import unjudged
+from annotators.teachers.teacher import Comparison
 from annotators.teachers.user import UserTeacher
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
@@ -41,16 +39,22 @@ class JournalledTeacher:
         self._digests: Counter[str] = Counter()
         self.gave_reasons = False
 
-    def __call__(self, a: Segment, b: Segment, rng: np.random.Generator) -> Judgment | None:
-        pair_id = unjudged(a, b, self._teacher.name).pair_id
-        if pair_id not in self._journal.answers:
-            given = self._teacher(a, b, rng)
+    def judge(self, comparisons: Sequence[Comparison]) -> Iterator[Judgment | None]:
+        ids = [unjudged(each.a, each.b, self._teacher.name).pair_id for each in comparisons]
+        new = {
+            pair_id: each
+            for pair_id, each in zip(ids, comparisons, strict=True)
+            if pair_id not in self._journal.answers
+        }
+        for pair_id, given in zip(new, self._teacher.judge(list(new.values())), strict=True):
             said = {"choice": "skip"} if given is None else {"choice": choice_of(given.label), **vars(given)}
             self._journal.append(_Answer.model_validate(said | {"pair_id": pair_id, "code_digest": self._teacher.code}))
-        answer = self._journal.answers[pair_id]
-        self._digests[answer.code_digest] += 1
-        self.gave_reasons |= bool(answer.reason) and answer.choice != "tie"
-        return None if answer.label is None else Judgment(answer.label, answer.score_a, answer.score_b, answer.reason)
+        for answer in map(self._journal.answers.__getitem__, ids):
+            self._digests[answer.code_digest] += 1
+            self.gave_reasons |= bool(answer.reason) and answer.choice != "tie"
+            yield (
+                None if answer.label is None else Judgment(answer.label, answer.score_a, answer.score_b, answer.reason)
+            )
 
     @property
     def record(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What a teacher is, and what it answers."""
+"""What a teacher answers, and the simplest form that one takes."""
 
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -22,6 +22,8 @@ def choice_of(label: float) -> Literal["a", "b", "tie"]:
     return "tie" if label == 0.5 else "a" if label > 0.5 else "b"
 
 
-class Teacher(Protocol):
+class Rule(Protocol):
+    """A teacher as a function of one pair."""
+
     def __call__(self, a: Segment, b: Segment, rng: np.random.Generator) -> Judgment | None:
         """Judge a pair, or return ``None`` to skip it. All randomness comes from ``rng``."""

@@ -1,38 +1,57 @@
 """Turning queries into labelled pairs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+from annotators.frames import Renderer, no_frames
 from annotators.segments import Query, Segment
-from annotators.teachers.judgment import Teacher
+from annotators.teachers.judgment import Judgment, Rule
 from annotators.teachers.reasons import ReasonAnnotator
+from annotators.teachers.teacher import Comparison
+from data_cards.base import limits
 from data_cards.base.seeding import random_stream
 from data_cards.format.records import Pair
 
+Judge = Callable[[Sequence[Comparison]], Iterable[Judgment | None]]
+"""A teacher's ``judge``, whose answers are known to be sound."""
+
+
+def pair_by_pair(rule: Rule) -> Judge:
+    return lambda comparisons: (rule(each.a, each.b, each.rng) for each in comparisons)
+
 
 def label_queries(
-    queries: Iterable[Query],
-    teacher: Teacher,
+    queries: Iterable[Query], rule: Rule, *, annotator: str, reasons: ReasonAnnotator | None = None, seed: int = 0
+) -> list[Pair]:
+    """:func:`ask`, for a teacher that is a function of one pair."""
+    return ask(list(queries), pair_by_pair(rule), annotator=annotator, reasons=reasons, seed=seed)
+
+
+def ask(
+    queries: Sequence[Query],
+    judge: Judge,
     *,
     annotator: str,
-    reasons: ReasonAnnotator | None = None,
-    seed: int = 0,
+    reasons: ReasonAnnotator | None,
+    seed: int,
+    render: Renderer = no_frames,
 ) -> list[Pair]:
-    """Ask ``teacher`` about each query. A skipped query has no pair, and a tie has no reason.
+    """Ask ``judge`` about each query. A skipped query has no pair, and a tie has no reason.
 
     Each pair has its own random streams, so its label and reason depend on nothing else that is asked.
     """
     pairs = []
-    for a, b in queries:
-        pair = unjudged(a, b, annotator)
-        judgment = teacher(a, b, random_stream(seed, "label", pair.pair_id))
-        if judgment is None:
-            continue
-        pair = replace(pair, label=judgment.label, score_a=judgment.score_a, score_b=judgment.score_b)
-        if judgment.reason and judgment.label != 0.5:
-            pairs.append(replace(pair, reason=judgment.reason))
-        else:
-            pairs.append(pair if reasons is None else explain(pair, (a, b), reasons, seed))
+    for start in range(0, len(queries), limits.TEACHER_BATCH):
+        block = [(unjudged(a, b, annotator), a, b) for a, b in queries[start : start + limits.TEACHER_BATCH]]
+        asked = [Comparison(a, b, random_stream(seed, "label", pair.pair_id), render) for pair, a, b in block]
+        for (pair, a, b), judgment in zip(block, judge(asked), strict=True):
+            if judgment is None:
+                continue
+            judged = replace(pair, label=judgment.label, score_a=judgment.score_a, score_b=judgment.score_b)
+            if judgment.reason and judgment.label != 0.5:
+                pairs.append(replace(judged, reason=judgment.reason))
+            else:
+                pairs.append(judged if reasons is None else explain(judged, (a, b), reasons, seed))
     return pairs
 
 

@@ -1,40 +1,80 @@
-"""A user's own teacher, a callable or one named as ``module:callable``."""
+"""A user's own teacher, a callable or a :class:`Teacher`, given itself or named as ``module:name``."""
 
+import inspect
 import math
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from annotators.fingerprints import callable_digest, callable_name
-from annotators.segments import Segment
+from annotators.fingerprints import callable_digest, callable_name, loadable
 from annotators.teachers.judgment import Judgment
+from annotators.teachers.teacher import Comparison, Teacher
+from data_cards.base import limits
 from data_cards.base.errors import PrefkitError
 from data_cards.base.plugins import code_digest, load_callable
 
 
 class UserTeacher:
-    """Calls ``callable(a, b, rng)`` and checks what comes back: a label, a :class:`Judgment`, or ``None``."""
+    """Asks a :class:`Teacher` in its batches, or calls ``callable(a, b, rng)``, and checks what comes back."""
 
     def __init__(self, teacher: str | Callable[..., Any]) -> None:
-        if isinstance(teacher, str):
-            self._judge, self.name, self.code = load_callable(teacher), teacher, code_digest(teacher, runs_here=True)
-        else:
-            self._judge, self.name, self.code = teacher, callable_name(teacher), callable_digest(teacher)
+        self.name = teacher if isinstance(teacher, str) else callable_name(teacher)
+        found = load_callable(teacher) if isinstance(teacher, str) else teacher
+        self._judge = self._made(found) if isinstance(found, type) and issubclass(found, Teacher) else found
+        by_name = isinstance(teacher, str) or (found is not self._judge and loadable(found))
+        self.code = code_digest(self.name, runs_here=True) if by_name else callable_digest(self._judge)
+        self._batch_size = self._judge.batch_size if isinstance(self._judge, Teacher) else 1
+        if not (isinstance(self._batch_size, int) and 1 <= self._batch_size <= limits.TEACHER_BATCH):
+            raise PrefkitError(
+                f"The teacher {self.name} has a batch_size of {self._batch_size!r:.40}. "
+                f"Give a whole number from 1 to {limits.TEACHER_BATCH:,}."
+            )
 
-    def __call__(self, a: Segment, b: Segment, rng: np.random.Generator) -> Judgment | None:
+    def judge(self, comparisons: Sequence[Comparison]) -> Iterator[Judgment | None]:
+        """A batch is asked for only when the answers before it have been taken."""
+        for start in range(0, len(comparisons), self._batch_size):
+            batch = comparisons[start : start + self._batch_size]
+            answers = self._answers(batch)
+            if len(answers) != len(batch):  # None of them can be trusted to be beside its own pair.
+                raise PrefkitError(
+                    f"The teacher {self.name} gave {len(answers)} answers to {len(batch)} comparisons. "
+                    "Give one for each, in order, with None to skip."
+                )
+            yield from map(self._checked, answers)
+
+    def _made(self, kind: type[Teacher]) -> Teacher:
+        if inspect.isabstract(kind):
+            raise PrefkitError(
+                f"The teacher {self.name} lacks {' and '.join(sorted(kind.__abstractmethods__))}. Add that."
+            )
         try:
-            answer = self._judge(a, b, rng)
+            return kind()
+        except Exception as error:
+            raise PrefkitError(f"The teacher {self.name} cannot be made: {type(error).__name__}: {error}") from None
+
+    def _answers(self, batch: Sequence[Comparison]) -> list[Any]:
+        try:
+            if isinstance(self._judge, Teacher):
+                return list(self._judge.judge(batch))
+            return [self._judge(batch[0].a, batch[0].b, batch[0].rng)]
         except PrefkitError:
             raise
         except Exception as error:
             line = "".join(f", at line {frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)[1:2])
+            usage = (
+                "Its judge is given a list of comparisons, and returns a list of answers."
+                if isinstance(self._judge, Teacher)
+                else "It is called as teacher(a, b, rng), with two segments and a NumPy generator."
+            )
             raise PrefkitError(
-                f"The teacher {self.name} failed on a pair of {a.task}{line}: {type(error).__name__}: {error}. "
-                "It is called as teacher(a, b, rng), with two segments and a NumPy generator."
+                f"The teacher {self.name} failed on a pair of {batch[0].a.task}{line}: "
+                f"{type(error).__name__}: {error}. {usage}"
             ) from error
+
+    def _checked(self, answer: Any) -> Judgment | None:
         if answer is None:
             return None
         judgment = answer if isinstance(answer, Judgment) else Judgment(answer)

@@ -55,3 +55,5 @@ SHEET_ROW = 2_000_000
 """Characters in one row of either, which is also all that limits a reason there."""
 BUDGET = 1_000_000_000
 """Questions, in ``--budget``."""
+TEACHER_BATCH = 4096
+"""Comparisons that a teacher is asked at a time."""

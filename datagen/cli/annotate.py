@@ -47,7 +47,13 @@ def annotate(
     if file is None:
         if for_file:
             raise PrefkitError(f"{flag(min(for_file))} is for a file of labels, given with --from. Leave it out.")
-        dataset = annotators.annotate(folder, name, settings, overwrite=overwrite, keep_answers=keep_answers)
+        from annotators.label_sets import open_folder
+        from datagen.simulators import redrawing
+
+        found = open_folder(folder)
+        dataset = annotators.annotate(
+            found, name, settings, overwrite=overwrite, keep_answers=keep_answers, render=redrawing(found)
+        )
     elif given := [*settings.model_fields_set, *["overwrite"] * overwrite, *["keep_answers"] * keep_answers]:
         raise PrefkitError(f"{flag(min(given))} does not go with --from. Leave one of them out.")
     else:

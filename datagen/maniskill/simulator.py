@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium
 
+from annotators.frames import Frames
 from annotators.segments import Segment
 from data_cards.base.errors import PrefkitError
 from data_cards.format.facts import ActionSpace, ConfoundInfo, Facts, SimulatorInfo
@@ -13,7 +14,7 @@ from datagen.maniskill.confounds import COLOR
 from datagen.maniskill.observations import ACTION_FIELDS, OBSERVATION_FIELDS
 from datagen.maniskill.requirements import require_maniskill
 from datagen.maniskill.tasks import CONTROL_HZ, MAX_REWARD, MAX_STEPS, REASON_KEY, REWARD_TERMS, SIZES, TASKS
-from datagen.simulator import Controller, Env, Frames, Simulator
+from datagen.simulator import Controller, Env, Simulator
 
 
 class ManiSkill(Simulator):

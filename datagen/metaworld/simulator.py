@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from annotators.frames import Frames
 from annotators.segments import Segment
 from data_cards.format.facts import ActionSpace, Facts, SimulatorInfo
 from data_cards.format.manifest import TaskInfo
@@ -13,7 +14,7 @@ from datagen.metaworld.clips import MetaWorldRenderer
 from datagen.metaworld.env import MetaWorldEnv, shared_env
 from datagen.metaworld.reward_terms import TERM_NAMES
 from datagen.metaworld.rollout import controller_succeeds, record_controller
-from datagen.simulator import Controller, Frames, Simulator
+from datagen.simulator import Controller, Simulator
 
 _FILM_STRIDE = 4
 """Meta-World runs at 80 steps a second, so every fourth makes a film of 20 frames a second in real time."""

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from annotators import AnnotateSettings, LabelSettings, annotate, browsing_page, labelling_page
-from annotators.page.clips import StoredVideos
+from annotators.frames import StoredVideos
 from annotators.segments import Segment
 from data_cards import PrefkitError, open_dataset, validate
 from data_cards.card.editing import edit_dataset
