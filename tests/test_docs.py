@@ -110,9 +110,9 @@ def test_commands_and_python_run_at_small_sizes(manual, command, tmp_path, monke
         if page == "README":
             bring_files(tmp_path)
     made = {folder.name: open_dataset(folder) for folder in (tmp_path / "data").iterdir()}
-    assert set(made) == {"metaworld", "maniskill", "door", "learned", "walker", "wipe", "dot"}
+    assert set(made) == {"metaworld", "maniskill", "door", "learned", "walker", "wipe", "pour", "dot"}
     assert not [problem for dataset in made.values() for problem in validate(dataset)]
-    assert {"gentle", "crowd", "second"} < set(made["metaworld"].label_sets)
+    assert {"gentle", "still", "crowd", "second"} < set(made["metaworld"].label_sets)
     assert (tmp_path / "runs/custom/metrics.json").exists()
     assert (tmp_path / "runs/ppl/video.mp4").exists()
     assert "| hinge:loss |" in (tmp_path / "runs/reproduce/quick/recouple-3.md").read_text()

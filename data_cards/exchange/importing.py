@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,12 @@ from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.card.editing import create_dataset, edit_dataset
 from data_cards.exchange.npz import PairFile, read_pair_file
+from data_cards.exchange.source import EpisodeSource, Recording
 from data_cards.exchange.storing import episode_files, numbered_task, pair_files
 from data_cards.format.facts import GeneratorInfo
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.imports import ImportSettings
-from data_cards.format.manifest import MANIFEST, LabelSetInfo, Manifest, PolicyInfo, package_versions
+from data_cards.format.manifest import MANIFEST, LabelSetInfo, Manifest, PolicyInfo, TaskInfo, package_versions
 from data_cards.format.records import Episode, Pair
 from data_cards.store.draft import Draft
 from data_cards.store.progress import interrupted
@@ -106,17 +107,32 @@ def _add(draft: Draft, job: _Import) -> None:
         if "train" in (split, other)
         for episode in draft.dataset.iter_episodes(other, tasks=[settings.task], arrays=())
     }
-    episodes, pairs = _records(job, instruction, elsewhere)
-    manifest.tasks.setdefault(settings.task, numbered_task(instruction, episodes[0]))
-    for file in episode_files(split, episodes, draft.next_index("episodes", split)):
+    source = _PairFileSource(job, instruction, elsewhere)
+    manifest.tasks.setdefault(settings.task, source.tasks()[settings.task])
+    for file in episode_files(source.recordings(), draft.next_index("episodes", split)):
         draft.add_file(file)
-    for file in pair_files({split: pairs}, draft.next_index(DEFAULT_LABELS, split)):
+    for file in pair_files({split: source.pairs()}, draft.next_index(DEFAULT_LABELS, split)):
         draft.add_file(file)
     if job.record not in (imports := manifest.generator.settings["imports"]):
         imports.append(job.record)
     annotators = ", ".join(dict.fromkeys(record["annotator"] for record in imports))
     manifest.label_sets.setdefault(DEFAULT_LABELS, LabelSetInfo(origin="import", annotator="")).annotator = annotators
     manifest.generator.command = " && ".join(filter(None, [manifest.generator.command, job.command]))
+
+
+class _PairFileSource(EpisodeSource):
+    def __init__(self, job: _Import, instruction: str, elsewhere: Collection[str]) -> None:
+        self._settings, self._instruction = job.settings, instruction
+        self._episodes, self._pairs = _records(job, instruction, elsewhere)
+
+    def tasks(self) -> dict[str, TaskInfo]:
+        return {self._settings.task: numbered_task(self._instruction, self._episodes[0])}
+
+    def recordings(self) -> Iterator[Recording]:
+        return (Recording(episode, self._settings.split) for episode in self._episodes)
+
+    def pairs(self) -> list[Pair]:
+        return self._pairs
 
 
 def _records(job: _Import, instruction: str, elsewhere: Collection[str]) -> tuple[list[Episode], list[Pair]]:

@@ -1,32 +1,33 @@
-"""What both ways of bringing data in share: records cut into shards, and a task with unnamed columns."""
+"""What all ways of bringing data in share: records cut into shards, and a task with unnamed columns."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import hashlib
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
+from data_cards.exchange.source import Recording
 from data_cards.format.facts import Facts
 from data_cards.format.folders import DEFAULT_LABELS
-from data_cards.format.manifest import TaskInfo
+from data_cards.format.manifest import FileInfo, Manifest, TaskInfo
 from data_cards.format.records import Episode, Pair, Query
 from data_cards.format.schema import ARRAY_COLUMNS, rare_columns
 from data_cards.store.shards import EncodedFile, encode_episodes, encode_pairs, encode_queries, encode_videos
 
 SHARD_BYTES = 32 << 20
 SHARD_PAIRS = 100_000
-_Videos = Mapping[str, Mapping[str, bytes]]
-"""For each camera's folder, the MP4 of each episode."""
 
 
 def episode_files(
-    split: str,
-    episodes: Sequence[Episode],
-    first_index: int = 0,
-    videos: _Videos | None = None,
-    facts: Facts | None = None,
+    recordings: Iterable[Recording], first_index: int = 0, facts: Facts | None = None
 ) -> Iterator[EncodedFile]:
-    for index, batch in enumerate(_batches(episodes, videos or {}), first_index):
-        yield encode_episodes(split, index, batch, facts)
-        for config, clips in (videos or {}).items():
-            yield encode_videos(split, index, {e.episode_id: clips[e.episode_id] for e in batch}, config)
+    """Shards of sound recordings, each as soon as it is full. Their videos are keyed by the camera's folder."""
+    indexes: defaultdict[str, Iterator[int]] = defaultdict(lambda: itertools.count(first_index))
+    for batch in _batches(recordings):
+        split, index = batch[0].split, next(indexes[batch[0].split])
+        yield encode_episodes(split, index, [recording.episode for recording in batch], facts)
+        for config in batch[0].videos:
+            yield encode_videos(split, index, {r.episode.episode_id: r.videos[config] for r in batch}, config)
 
 
 def pair_files(splits: Mapping[str, Sequence[Pair]], first_index: int = 0) -> Iterator[EncodedFile]:
@@ -57,12 +58,26 @@ def numbered_task(instruction: str, episode: Episode) -> TaskInfo:
     )
 
 
-def _batches(episodes: Sequence[Episode], videos: _Videos) -> Iterator[Sequence[Episode]]:
-    start = size = 0
-    for stop, episode in enumerate(episodes, 1):
-        arrays = (getattr(episode, name) for name in ARRAY_COLUMNS)
-        size += sum(4 * array.size for array in arrays if array is not None)
-        size += sum(len(clips[episode.episode_id]) for clips in videos.values())
-        if size >= SHARD_BYTES or stop == len(episodes):
-            yield episodes[start:stop]
-            start, size = stop, 0
+def content_hash(manifest: Manifest, files: Iterable[FileInfo]) -> str:
+    """It stands in for a generator's settings, and tells a repeated call from one with other data.
+
+    A call that format 1 could store has the hash that it had then.
+    """
+    content = manifest.model_copy(update={"format_version": 1}).model_dump_json(exclude={"versions", "facts"})
+    content += "".join(file.sha256 for file in files)
+    if manifest.facts != Facts():
+        content += manifest.facts.model_dump_json(exclude_defaults=True)
+    return hashlib.sha256(content.encode()).hexdigest()[:16]
+
+
+def _batches(recordings: Iterable[Recording]) -> Iterator[list[Recording]]:
+    waiting: dict[str, list[Recording]] = {}
+    sizes: Counter[str] = Counter()
+    for recording in recordings:
+        split, arrays = recording.split, (getattr(recording.episode, name) for name in ARRAY_COLUMNS)
+        waiting.setdefault(split, []).append(recording)
+        sizes[split] += sum(4 * a.size for a in arrays if a is not None) + sum(map(len, recording.videos.values()))
+        if sizes[split] >= SHARD_BYTES:
+            del sizes[split]
+            yield waiting.pop(split)
+    yield from waiting.values()

@@ -11,6 +11,7 @@ from data_cards.format.imports import ImportSettings
 from data_cards.format.manifest import Manifest
 
 _RESTORE = "Restore the file from a copy"
+_WRITERS = {"custom": "write_dataset", "episodes": "import_episodes"}
 
 
 def repair_advice(root: Path, manifest: Manifest, path: str) -> str:
@@ -22,8 +23,8 @@ def repair_advice(root: Path, manifest: Manifest, path: str) -> str:
         return f"Fetch it again: {shlex.join(words)}"
     if path.startswith("assets/card-"):
         return f"Draw it again: pref-gen card {out}"
-    if generator.name == "custom":
-        return f"{_RESTORE}, or call write_dataset again with overwrite=True."
+    if function := _WRITERS.get(generator.name):
+        return f"{_RESTORE}, or call {function} again with overwrite=True."
     with suppress(LookupError, TypeError, ValueError, PrefkitError):  # The manifest may be anyone's.
         if generator.name == "import":
             commands = [_import_command(record, out) for record in generator.settings["imports"]]
