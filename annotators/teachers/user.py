@@ -23,8 +23,9 @@ class UserTeacher:
     def __init__(self, teacher: str | Callable[..., Any]) -> None:
         self.name = teacher if isinstance(teacher, str) else callable_name(teacher)
         found = load_callable(teacher) if isinstance(teacher, str) else teacher
-        self._judge = self._made(found) if isinstance(found, type) and issubclass(found, Teacher) else found
-        by_name = isinstance(teacher, str) or (found is not self._judge and loadable(found))
+        is_class = isinstance(found, type) and issubclass(found, Teacher)
+        self._judge: Callable[..., Any] = self._made(found) if is_class else found
+        by_name = isinstance(teacher, str) or (is_class and loadable(found))
         self.code = code_digest(self.name, runs_here=True) if by_name else callable_digest(self._judge)
         self._batch_size = self._judge.batch_size if isinstance(self._judge, Teacher) else 1
         if not (isinstance(self._batch_size, int) and 1 <= self._batch_size <= limits.TEACHER_BATCH):
@@ -45,7 +46,7 @@ class UserTeacher:
                 )
             yield from map(self._checked, answers)
 
-    def _made(self, kind: type[Teacher]) -> Teacher:
+    def _made(self, kind: Any) -> Any:
         if inspect.isabstract(kind):
             raise PrefkitError(
                 f"The teacher {self.name} lacks {' and '.join(sorted(kind.__abstractmethods__))}. Add that."
