@@ -9,7 +9,7 @@ from annotators.fingerprints import loadable
 from annotators.frames import Renderer, StoredVideos, no_frames
 from annotators.label_sets import Source, add_label_set, check_new_name, check_room, open_folder
 from annotators.questions import Question, recorded, stored_pairs, without_reason
-from annotators.segments import Query, Segment, query_of
+from annotators.segments import Segment, Segments, query_of
 from annotators.settings import IMPERFECT_TEACHERS, AnnotateSettings
 from annotators.teachers.exact import EXACT_TEACHERS
 from annotators.teachers.imperfect import ImperfectTeacher, mean_reward
@@ -145,7 +145,7 @@ def _imperfect(dataset: Dataset, task: str, settings: AnnotateSettings) -> Rule:
 
 def _grouped(
     dataset: Dataset, questions: Iterable[Question], arrays: tuple[str, ...] | None
-) -> Iterator[tuple[str, str, list[tuple[Question, Query]]]]:
+) -> Iterator[tuple[str, str, list[tuple[Question, Segments]]]]:
     """Questions with their segments, one split and task at a time, so that few episodes are in memory."""
 
     def place(question: Question) -> tuple[str, str]:

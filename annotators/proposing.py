@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from annotators.segments import Query, Segment
+from annotators.segments import Segment, Segments
 from data_cards.base.errors import PrefkitError
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import Episode
@@ -19,13 +19,13 @@ def all_segments(episodes: Sequence[Episode], task: TaskInfo, length: int, spaci
     ]
 
 
-def random_queries(segments: Sequence[Segment], count: int, rng: np.random.Generator) -> list[Query]:
+def random_queries(segments: Sequence[Segment], count: int, rng: np.random.Generator) -> list[Segments]:
     """``count`` distinct pairs of segments from different episodes, using the segments about equally often."""
     _, episode, sizes = np.unique([s.episode.episode_id for s in segments], return_inverse=True, return_counts=True)
     possible = (len(segments) ** 2 - int((sizes**2).sum())) // 2
     if count > possible:
         raise PrefkitError(f"These segments make only {possible} pairs, not {count}. Ask for more episodes.")
-    chosen: dict[frozenset[int], Query] = {}
+    chosen: dict[frozenset[int], Segments] = {}
     while len(chosen) < count:
         order = rng.permutation(len(segments)).tolist()
         for a, b in zip(order[::2], order[1::2], strict=False):
@@ -34,9 +34,9 @@ def random_queries(segments: Sequence[Segment], count: int, rng: np.random.Gener
     return list(chosen.values())
 
 
-def disjoint_queries(segments: Sequence[Segment], count: int, rng: np.random.Generator) -> list[Query]:
+def disjoint_queries(segments: Sequence[Segment], count: int, rng: np.random.Generator) -> list[Segments]:
     """``count`` pairs of segments from different episodes, with each segment in one pair at most."""
-    queries: list[Query] = []
+    queries: list[Segments] = []
     waiting: list[Segment] = []  # All of one episode.
     for segment in (segments[index] for index in rng.permutation(len(segments))):
         if waiting and waiting[-1].episode is not segment.episode:
@@ -48,7 +48,7 @@ def disjoint_queries(segments: Sequence[Segment], count: int, rng: np.random.Gen
     raise PrefkitError(f"These segments make only {len(queries)} disjoint pairs, not {count}. Ask for more episodes.")
 
 
-def neighbour_queries(segments: Sequence[Segment], count: int, fields: Sequence[int]) -> list[Query]:
+def neighbour_queries(segments: Sequence[Segment], count: int, fields: Sequence[int]) -> list[Segments]:
     """``count`` pairs that start alike in the observation ``fields``, from different episodes.
 
     Each segment meets its nearest neighbour, then its second nearest, and so on. An answer is then about the actions
@@ -57,7 +57,7 @@ def neighbour_queries(segments: Sequence[Segment], count: int, fields: Sequence[
     """
     starts = np.array([segment.episode.observations[segment.start, fields] for segment in segments])
     distances = np.linalg.norm(starts[:, None] - starts, axis=-1)
-    chosen: dict[frozenset[int], Query] = {}
+    chosen: dict[frozenset[int], Segments] = {}
     for neighbours in distances.argsort(axis=1, kind="stable").T:
         for a, b in sorted(enumerate(neighbours.tolist()), key=lambda pair: distances[pair]):
             if segments[a].episode is not segments[b].episode:

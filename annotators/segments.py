@@ -49,11 +49,11 @@ class Segment:
         return self.episode.reward_terms[self.start : self.stop].sum(axis=0, dtype=np.float64)
 
 
-Query = tuple[Segment, Segment]
+Segments = tuple[Segment, Segment]
 """Segments a and b, not yet judged."""
 
 
-def query_of(pair: Pair, episodes: Mapping[str, Episode], task: TaskInfo) -> Query:
+def query_of(pair: Pair, episodes: Mapping[str, Episode], task: TaskInfo) -> Segments:
     """The segments that a stored pair points at."""
     a, b = (Segment(episodes[name], task, start, length) for name, start, length in pair.spans)
     return a, b

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from annotators.frames import Frames, Renderer, StoredVideos, no_frames
 from annotators.questions import Question
-from annotators.segments import Query, Segment, query_of
+from annotators.segments import Segment, Segments, query_of
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import STATE_FOLDER
 from data_cards.base.seeding import derive_seed
@@ -48,7 +48,7 @@ class Clips:
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
-    def segments(self, question: Question) -> Query:
+    def segments(self, question: Question) -> Segments:
         return query_of(question.pair, self._episodes, self._tasks[question.pair.task])
 
     def prepare(self, questions: Iterable[Question]) -> None:

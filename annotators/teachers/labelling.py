@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from annotators.frames import Renderer, no_frames
-from annotators.segments import Query, Segment
+from annotators.segments import Segment, Segments
 from annotators.teachers.judgment import Judgment, Rule
 from annotators.teachers.reasons import ReasonAnnotator
 from annotators.teachers.teacher import Comparison
@@ -21,14 +21,14 @@ def pair_by_pair(rule: Rule) -> Judge:
 
 
 def label_queries(
-    queries: Iterable[Query], rule: Rule, *, annotator: str, reasons: ReasonAnnotator | None = None, seed: int = 0
+    queries: Iterable[Segments], rule: Rule, *, annotator: str, reasons: ReasonAnnotator | None = None, seed: int = 0
 ) -> list[Pair]:
     """:func:`ask`, for a teacher that is a function of one pair."""
     return ask(list(queries), pair_by_pair(rule), annotator=annotator, reasons=reasons, seed=seed)
 
 
 def ask(
-    queries: Sequence[Query],
+    queries: Sequence[Segments],
     judge: Judge,
     *,
     annotator: str,
@@ -71,7 +71,7 @@ def unjudged(a: Segment, b: Segment, annotator: str) -> Pair:
     )
 
 
-def explain(pair: Pair, query: Query, reasons: ReasonAnnotator, seed: int) -> Pair:
+def explain(pair: Pair, query: Segments, reasons: ReasonAnnotator, seed: int) -> Pair:
     """``pair`` with a reason for its own label, mistaken or not. A tie is returned as it is."""
     if pair.label == 0.5:
         return pair

@@ -60,8 +60,8 @@ class LargerCubeEnv(BaseEnv):
             if "failed to find a rendering device" not in str(error):
                 raise
             raise PrefkitError(
-                "An earlier scene in this process made SAPIEN look for Vulkan drivers before one was chosen. "
-                "Make an environment that renders before any that does not."
+                "An earlier scene in this process made SAPIEN look for Vulkan drivers before one was chosen, "
+                "or drew with OpenGL. Make an environment that renders before any other."
             ) from error
 
     @property

@@ -1,5 +1,7 @@
 """The real environments, planner and renderer. ManiSkill's own ``step`` and camera are the oracles."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import gymnasium as gym
@@ -8,6 +10,7 @@ import pytest
 
 from datagen.maniskill.evaluation import controller_successes
 from datagen.maniskill.graphics.rendering import Renderer
+from datagen.maniskill.graphics.vulkan import find_driver
 from datagen.maniskill.layouts import Layout, Place, draw_layout
 from datagen.maniskill.observations import OBSERVATION_FIELDS
 from datagen.maniskill.physics import Physics
@@ -71,7 +74,13 @@ def test_a_seed_decides_the_layout():
     assert not np.array_equal(first, other)
 
 
-def test_stored_poses_are_drawn_as_the_environment_draws_them(driver):
+def test_stored_poses_are_drawn_as_the_environment_draws_them():
+    """In a new process, since lavapipe does not load beside the system's OpenGL, which another test may have used."""
+    subprocess.run([sys.executable, "-P", __file__], check=True)
+
+
+def compare_drawings(driver):
+    driver.activate()
     task = TASKS["push"]
     layout = draw_layout(task, np.random.default_rng(4))
     states = Physics(task).run(layout, plan_actions(task, layout, layout.places["large"])).sim_states[::8]
@@ -98,3 +107,7 @@ def test_a_controller_that_reads_its_observations_succeeds_with_the_larger_cube_
         return queue.pop(0) if len(queue) > 1 else queue[0]
 
     assert controller_successes("push", act, [0]) == [size == "large"]
+
+
+if __name__ == "__main__":
+    compare_drawings(find_driver())
