@@ -67,9 +67,12 @@ def _made_of(function: Callable[..., Any]) -> tuple[object, ...]:
         values = _unassigned({**own, **used.nonlocals}, [function])
         return function.__code__, function.__defaults__, *(function.__kwdefaults__ or {}).items(), *values
     owner, call = (function.__self__, function.__func__) if isinstance(function, MethodType) else (function, None)
-    methods = {name: method for name, method in vars(type(owner)).items() if isinstance(method, FunctionType)}
+    kinds = [kind for kind in type(owner).__mro__ if kind.__module__ == type(owner).__module__]
+    members = {name: member for kind in reversed(kinds) for name, member in vars(kind).items()}
+    methods = {name: method for name, method in members.items() if isinstance(method, FunctionType)}
+    shared = {name: member for name, member in members.items() if name not in methods and not name.startswith("__")}
     running = [method for name, method in methods.items() if not name.endswith("init__")]
-    return call, *running, *_unassigned(getattr(owner, "__dict__", {}), running)
+    return call, *running, *_unassigned({**shared, **getattr(owner, "__dict__", {})}, running)
 
 
 def _unassigned(values: Mapping[str, object], functions: Iterable[FunctionType]) -> list[tuple[str, object]]:

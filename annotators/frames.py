@@ -24,7 +24,9 @@ class StoredVideos:
         self._dataset, self._splits = dataset, list(splits)
 
     def __call__(self, segment: Segment) -> Frames:
-        return decode_video(self._videos[segment.episode.episode_id])[segment.start : segment.stop + 1]
+        """``length + 1`` frames. Where the video lacks the final observation, its last frame is held."""
+        frames = decode_video(self._videos[segment.episode.episode_id])
+        return frames.take(np.arange(segment.start, segment.stop + 1), axis=0, mode="clip")
 
     @functools.cached_property
     def _videos(self) -> dict[str, bytes]:

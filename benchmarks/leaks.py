@@ -46,7 +46,7 @@ def leaks(dataset: data_cards.Dataset, task: str) -> dict[str, float]:
     return {
         name: probe(
             np.array([seen(episodes[p.episode_a], slice(p.start_a, p.start_a + p.length)) for p in pairs]),
-            np.array([seen(episodes[p.episode_b], slice(p.start_b, p.start_b + p.length)) for p in pairs]),
+            np.array([seen(episodes[p.episode_b], slice(p.start_b, p.start_b + p.lengths[1])) for p in pairs]),
             np.array([pair.label for pair in pairs]),
         )
         for name, seen in PROBES.items()

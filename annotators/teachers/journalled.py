@@ -46,15 +46,21 @@ class JournalledTeacher:
             for pair_id, each in zip(ids, comparisons, strict=True)
             if pair_id not in self._journal.answers
         }
-        for pair_id, given in zip(new, self._teacher.judge(list(new.values())), strict=True):
-            said = {"choice": "skip"} if given is None else {"choice": choice_of(given.label), **vars(given)}
-            self._journal.append(_Answer.model_validate(said | {"pair_id": pair_id, "code_digest": self._teacher.code}))
-        for answer in map(self._journal.answers.__getitem__, ids):
+        waiting, batches = iter(new), self._teacher.batches(list(new.values()))
+        for pair_id in ids:
+            if pair_id not in self._journal.answers:
+                for given in next(batches):
+                    self._save(next(waiting), given)
+            answer = self._journal.answers[pair_id]
             self._digests[answer.code_digest] += 1
             self.gave_reasons |= bool(answer.reason) and answer.choice != "tie"
             yield (
                 None if answer.label is None else Judgment(answer.label, answer.score_a, answer.score_b, answer.reason)
             )
+
+    def _save(self, pair_id: str, given: Judgment | None) -> None:
+        said = {"choice": "skip"} if given is None else {"choice": choice_of(given.label), **vars(given)}
+        self._journal.append(_Answer.model_validate(said | {"pair_id": pair_id, "code_digest": self._teacher.code}))
 
     @property
     def record(self) -> dict[str, Any]:

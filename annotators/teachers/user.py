@@ -3,7 +3,7 @@
 import inspect
 import math
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from numbers import Real
 from typing import Any
 
@@ -34,17 +34,17 @@ class UserTeacher:
                 f"Give a whole number from 1 to {limits.TEACHER_BATCH:,}."
             )
 
-    def judge(self, comparisons: Sequence[Comparison]) -> Iterator[Judgment | None]:
-        """A batch is asked for only when the answers before it have been taken."""
+    def batches(self, comparisons: Sequence[Comparison]) -> Iterator[list[Judgment | None]]:
+        """The answers, a batch at a time. Each is asked for only when the one before it has been taken."""
         for start in range(0, len(comparisons), self._batch_size):
-            batch = comparisons[start : start + self._batch_size]
+            batch = tuple(comparisons[start : start + self._batch_size])  # So that it cannot be sorted in place.
             answers = self._answers(batch)
             if len(answers) != len(batch):  # None of them can be trusted to be beside its own pair.
                 raise PrefkitError(
                     f"The teacher {self.name} gave {len(answers)} answers to {len(batch)} comparisons. "
                     "Give one for each, in order, with None to skip."
                 )
-            yield from map(self._checked, answers)
+            yield [self._checked(answer) for answer in answers]
 
     def _made(self, kind: Any) -> Any:
         if inspect.isabstract(kind):
@@ -59,14 +59,17 @@ class UserTeacher:
     def _answers(self, batch: Sequence[Comparison]) -> list[Any]:
         try:
             if isinstance(self._judge, Teacher):
-                return list(self._judge.judge(batch))
+                answers = self._judge.judge(batch)
+                if isinstance(answers, Mapping | Set):
+                    raise TypeError(f"a {type(answers).__name__} does not list answers in order")
+                return list(answers)
             return [self._judge(batch[0].a, batch[0].b, batch[0].rng)]
         except PrefkitError:
             raise
         except Exception as error:
             line = "".join(f", at line {frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)[1:2])
             usage = (
-                "Its judge is given a list of comparisons, and returns a list of answers."
+                "Its judge is given a tuple of comparisons, and returns a list of answers in the same order."
                 if isinstance(self._judge, Teacher)
                 else "It is called as teacher(a, b, rng), with two segments and a NumPy generator."
             )

@@ -149,3 +149,8 @@ class Pair(Query):
     @property
     def choice(self) -> Literal["a", "b", "tie"]:
         return "tie" if self.label == 0.5 else "a" if self.label > 0.5 else "b"
+
+
+# ``astuple`` and ``asdict`` follow this order, and programs rely on where format 1's fields stand in it.
+for _name in ("pair_id", "length_b", "votes"):
+    Pair.__dataclass_fields__[_name] = Pair.__dataclass_fields__.pop(_name)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from annotators import AnnotateSettings, Judgment, Teacher, annotate
+from annotators.fingerprints import callable_digest
 from data_cards import Episode, Pair, PrefkitError, encode_video, open_dataset, write_dataset
 
 
@@ -33,7 +34,7 @@ class Brightness(Teacher):
 def write(tmp_path):
     """Fifty pairs of five steps. Frame t of episode i is grey, at the level 20 i + 10 t."""
 
-    def run(videos=False):
+    def run(videos=False, frames=11):
         episodes = [
             Episode(task="t", policy="p", observations=np.full((11, 1), i), actions=np.zeros((10, 1))) for i in range(6)
         ]
@@ -55,7 +56,8 @@ def write(tmp_path):
             for a, i, b, j in spans
         ]
         films = {
-            name: encode_video(np.tile(grey[:, None, None, None], (1, 16, 16, 3))) for name, grey in levels.items()
+            name: encode_video(np.tile(grey[:frames, None, None, None], (1, 16, 16, 3)))
+            for name, grey in levels.items()
         }
         return write_dataset(tmp_path / "data", {"train": episodes}, pairs, videos=films if videos else None), levels
 
@@ -77,10 +79,18 @@ def test_the_size_of_a_batch_changes_no_answer(write, size, sizes):
     assert teacher.log["sizes"] == sizes
 
 
-def test_a_batch_that_lacks_an_answer_is_dropped_whole_and_asked_again(write):
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda given: given[1:], "gave 15 answers to 16 comparisons"),
+        (lambda given: [*given[:-1], 7], "returned 7"),
+        (lambda given: dict(enumerate(given)), "a dict does not list answers in order"),
+    ],
+)
+def test_a_faulty_batch_is_dropped_whole_and_asked_again(write, spoil, cause):
     dataset, _ = write()
-    teacher = Batched(spoil=lambda sizes, given: given[1:] if len(sizes) == 3 else given)
-    with pytest.raises(PrefkitError, match=r"(?s)gave 15 answers to 16 comparisons.*Its 32 answers so far are saved"):
+    teacher = Batched(spoil=lambda sizes, given: spoil(given) if len(sizes) == 3 else given)
+    with pytest.raises(PrefkitError, match=rf"(?s){cause}.*Its 32 answers so far are saved"):
         annotate(dataset, "batched", AnnotateSettings(teacher=teacher))
     annotate(dataset, "batched", AnnotateSettings(teacher=teacher))
     annotate(dataset, "single", AnnotateSettings(teacher=by_chance))
@@ -124,3 +134,40 @@ def test_a_teacher_that_lacks_a_part_is_refused_before_any_work(write, tmp_path,
     with pytest.raises(PrefkitError, match=cause):
         annotate(dataset, "mine", AnnotateSettings(teacher="partial_teacher:Mine"))
     assert not (dataset.root / "journals").exists()
+
+
+def test_a_teacher_cannot_reorder_what_it_is_asked(write):
+    class Sorting(Teacher):
+        def judge(self, comparisons):
+            comparisons.sort(key=lambda each: each.a.start)
+            return [1] * len(comparisons)
+
+    with pytest.raises(PrefkitError, match="in the same order"):
+        annotate(write()[0], "sorted", AnnotateSettings(teacher=Sorting))
+
+
+def test_a_video_without_its_final_observation_gives_as_many_frames(write):
+    class Counting(Teacher):
+        def judge(self, comparisons):
+            return [Judgment(1, *map(len, each.frames())) for each in comparisons]
+
+    pairs = annotate(write(True, frames=10)[0], "seen", AnnotateSettings(teacher=Counting)).pairs("train", "seen")
+    assert {(pair.score_a, pair.score_b) for pair in pairs} == {(6, 6)} and 5 in {pair.start_b for pair in pairs}
+
+
+def test_reasons_that_cannot_be_given_are_refused_after_the_first_batch(write):
+    teacher = Batched(4, lambda sizes, given: [1] * len(given))
+    with pytest.raises(PrefkitError, match="no reward terms"):
+        annotate(write()[0], "explained", AnnotateSettings(teacher=teacher, reasons="softmax"))
+    assert teacher.log["sizes"] == [4]
+
+
+def test_an_edit_in_a_notebook_changes_the_digest():
+    code = "class Base(Teacher):\n def judge(self, c): return [1]\nclass Mine(Base):\n prompt = 'safer'"
+
+    def digest(text):
+        exec(text, cell := {"__name__": "notebook", "Teacher": Teacher})
+        return callable_digest(cell["Mine"]())
+
+    edits = [code, code.replace("safer", "faster"), code.replace("[1]", "[0]")]
+    assert len(set(map(digest, edits))) == 3 and digest(code) == digest(code)

@@ -1,6 +1,8 @@
 """Calls as the release's manual shows them, where a signature says too little: plug-ins, and what comes back."""
 
+import copy
 import csv
+import dataclasses
 import sys
 from pathlib import Path
 
@@ -129,3 +131,10 @@ def test_a_users_episodes_and_files(stored, holds):
     np.testing.assert_allclose(data_cards.decode_video(data_cards.encode_video(frames)), frames, atol=3)
     with pytest.raises(data_cards.PrefkitError):
         data_cards.open_dataset(Path("absent"))
+
+
+def test_the_fields_of_a_pair_stand_where_they_stood():
+    names = "task instruction episode_a start_a episode_b start_b length label score_a score_b reason reason_key"
+    given = {name: name for name in [*names.split(), "annotator", "pair_id"]}
+    pair = data_cards.Pair(**given)
+    assert dataclasses.astuple(copy.deepcopy(pair))[:14] == tuple(given)
