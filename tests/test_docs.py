@@ -17,8 +17,8 @@ from data_cards.base import limits
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FIRST = ["README", "generating", "annotating", "training"]
-"""These make what the other pages use."""
+FIRST = ["README", "generating", "annotating", "training", "results"]
+"""These make what the other pages use or add to."""
 POLICY = "--steps 2 --cloning-steps 2 --eval-episodes 0"
 ONLINE = "--rounds 1 --round-episodes 2 --round-steps 2 --queries 4 --episode-length 64 --eval-episodes 0"
 SMALL = {
