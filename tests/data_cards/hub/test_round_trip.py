@@ -108,11 +108,11 @@ def test_a_local_text_encoder_is_published_by_name_alone(metaworld_data, languag
 
 def test_a_pixel_models_command_spells_out_a_state_models_defaults():
     from trainer import BTSettings
-    from trainer.publishing import _command
+    from trainer.publishing import _described
 
     for inputs, spelled in (("pixels", True), ("state", False)):
         settings = BTSettings(inputs=inputs).model_dump(mode="json")
-        assert (f"--steps {settings['steps']}" in _command({"method": "bt", "settings": settings})) == spelled
+        assert (f"--steps {settings['steps']}" in _described({"method": "bt", "settings": settings})[0]) == spelled
 
 
 def test_an_online_runs_card_tells_its_budget_and_its_command(hub, no_plots, tmp_path):

@@ -11,8 +11,7 @@ import pytest
 
 from data_cards import PrefkitError, open_dataset
 from data_cards.store.writer import DatasetWriter
-from datagen import MetaWorldSettings, generate_metaworld
-from datagen.metaworld import generate
+from datagen import MetaWorldSettings, generate, generate_metaworld
 
 FORMAT_1 = Path(__file__).resolve().parents[2] / "fixtures" / "format-1"
 TINY = {"episodes": 2, "eval_episodes": 2, "pairs": 2, "eval_pairs": 1, "segment_length": 2, "episode_length": 4}
@@ -66,8 +65,8 @@ def test_an_edited_policy_is_neither_mixed_in_nor_passed_off(
 
 
 def test_a_policy_edited_before_a_worker_loads_it_is_refused(write_policy, monkeypatch):
-    simulate = generate.simulate
-    monkeypatch.setattr(generate, "simulate", lambda *arguments: (write_policy(0.25), simulate(*arguments)))
+    simulate = generate._simulate
+    monkeypatch.setattr(generate, "_simulate", lambda *arguments: (write_policy(0.25), simulate(*arguments)))
     with pytest.raises(PrefkitError, match="other code for steady:act"):
         generate_metaworld(SETTINGS, "my data", workers=1)
 
