@@ -13,14 +13,14 @@ CHECK = Path(__file__).resolve().parents[2] / "benchmarks/gpu_check"
 ABSENT = "av datasets gymnasium huggingface_hub mani_skill metaworld mujoco sapien stable_baselines3 transformers"
 PLAIN_MACHINE = f"import sys; sys.modules.update(dict.fromkeys({ABSENT.split()}))"
 WRONG_GRADIENT = """
-import trainer.gpu
-trainer.gpu.compiled = lambda loss, *_: lambda *batch: 2 * (value := loss(*batch)) - value.detach()
+import trainer.core.gpu
+trainer.core.gpu.compiled = lambda loss, *_: lambda *batch: 2 * (value := loss(*batch)) - value.detach()
 """
 
 
 def check(tmp_path, *words, before=""):
     script = f"{PLAIN_MACHINE}\n{before}\nimport runpy; runpy.run_path({str(CHECK)!r}, run_name='__main__')"
-    command = [sys.executable, "-c", script, "--device", "cpu", "--steps", "8", *words]
+    command = [sys.executable, "-c", script, "--device", "cpu", "--steps", "20", *words]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (tmp_path / "runs/gpu-check.json").exists(), result.stderr
     return result, json.loads((tmp_path / "runs/gpu-check.json").read_text())

@@ -10,8 +10,9 @@ from data_cards.base.errors import PrefkitError
 from data_cards.store.video import decode_video
 from datagen import ManiSkillSettings, generate_maniskill
 from datagen.maniskill import shards
+from datagen.maniskill.confounds import COLOR
 from datagen.maniskill.graphics.rendering import shared_renderer
-from datagen.maniskill.plan import plan_shards, training_colors
+from datagen.maniskill.plan import plan_shards
 from datagen.maniskill.planning.planner import PlanFailedError
 from datagen.maniskill.tasks import TASKS
 
@@ -102,10 +103,7 @@ def test_a_tasks_rows_depend_neither_on_other_tasks_nor_on_rendering(dataset):
 
 
 def test_confound_is_an_exact_share_and_lowering_it_only_recolours_more():
-    usual = [
-        np.array(training_colors(TASKS["push"], ManiSkillSettings(pairs=40, confound=share))) == "blue"
-        for share in (0, 0.5, 0.9, 1)
-    ]
+    usual = [np.array(COLOR.training_values(TASKS["push"], 40, share, seed=0)) == "blue" for share in (0, 0.5, 0.9, 1)]
     assert [mask.sum() for mask in usual] == [0, 20, 36, 40]
     assert (usual[1] <= usual[2]).all()
 
