@@ -1,4 +1,4 @@
-"""Naming a Python callable, and telling whether it is still the one that gave some answers."""
+"""Telling whether a Python callable is still the one that gave some answers."""
 
 import dis
 import functools
@@ -13,17 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from data_cards.base.plugins import module_digest
+from data_cards.base.plugins import callable_name, module_digest
 
 _ASSIGNMENTS = ("STORE_DEREF", "STORE_GLOBAL", "STORE_ATTR")
-
-
-def callable_name(function: Callable[..., Any]) -> str:
-    """``module:qualified.name``. That of a lambda, a closure or an object cannot be loaded again."""
-    while isinstance(function, functools.partial):
-        function = function.func
-    named = function if hasattr(function, "__qualname__") else type(function)
-    return f"{named.__module__}:{named.__qualname__}"
 
 
 def loadable(function: Callable[..., Any]) -> bool:

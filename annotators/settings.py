@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_serializer, model_validator
 
-from annotators.fingerprints import callable_name
 from data_cards.base import limits
 from data_cards.base.errors import unknown_name
+from data_cards.base.plugins import callable_name
 from data_cards.base.settings import Seed, Settings, TaskNames, flag
 from data_cards.format.folders import DEFAULT_LABELS
 

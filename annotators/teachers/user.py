@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from annotators.fingerprints import callable_digest, callable_name, loadable
+from annotators.fingerprints import callable_digest, loadable
 from annotators.teachers.judgment import Judgment
 from annotators.teachers.teacher import Comparison, Teacher
 from data_cards.base import limits
 from data_cards.base.errors import PrefkitError
-from data_cards.base.plugins import code_digest, load_callable
+from data_cards.base.plugins import callable_name, code_digest, load_callable
 
 
 class UserTeacher:

@@ -11,8 +11,9 @@ import numpy as np
 
 from data_cards.base.files import write_atomically
 from datagen import ManiSkillSettings
+from datagen.maniskill.generate import run_shard
 from datagen.maniskill.graphics.vulkan import find_driver
-from datagen.maniskill.plan import PAIRS_PER_SHARD, Camera, plan_shards, run_shard
+from datagen.maniskill.plan import PAIRS_PER_SHARD, Camera, plan_shards
 
 SIZE = 128
 

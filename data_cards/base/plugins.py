@@ -36,6 +36,14 @@ def load_callable(reference: str) -> Callable[..., Any]:
     return found
 
 
+def callable_name(function: Callable[..., Any]) -> str:
+    """``module:qualified.name``. That of a lambda, a closure or an object cannot be loaded again."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    named = function if hasattr(function, "__qualname__") else type(function)
+    return f"{named.__module__}:{named.__qualname__}"
+
+
 def code_digest(reference: str, *, runs_here: bool = False) -> str:
     """A hash of the code behind ``module:callable``, which tells whether it was edited.
 

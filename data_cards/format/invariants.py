@@ -16,6 +16,7 @@ _TANH_FLOOR = 1e-6
 _POLICY_COLUMNS = ("raw_actions", "policy_means", "policy_stds")
 
 _REQUIRED = ("task", "instruction", "episode_a", "start_a", "episode_b", "start_b", "length")
+_INTEGERS = [(int, np.integer)] * 4
 _required_values = attrgetter(*_REQUIRED)
 
 
@@ -116,9 +117,10 @@ def pair_problems(pair: Query) -> Iterator[str]:
     if None in _required_values(pair):
         yield f"it has no {', '.join(name for name in _REQUIRED if getattr(pair, name) is None)}"
         return
-    if not all(isinstance(number, int | np.integer) for number in (pair.start_a, pair.start_b, *pair.lengths)):
+    numbers = start_a, start_b, length_a, length_b = pair.start_a, pair.start_b, *pair.lengths
+    if not all(map(isinstance, numbers, _INTEGERS)):
         yield "its starts and length are not all integers"
-    elif min(pair.lengths) < 1 or pair.start_a < 0 or pair.start_b < 0:
+    elif length_a < 1 or length_b < 1 or start_a < 0 or start_b < 0:
         yield "it has a negative start or an empty segment"
     if not isinstance(pair, Pair):
         return

@@ -73,7 +73,7 @@ class _Recipe(Recipe):
 
     def shard_jobs(self, writer: DatasetWriter, pool: Pool) -> tuple[Iterator[Job[Shard]], int]:
         plans = plan_shards(self._settings, self._camera)
-        return (Job(plan.name, _run_shard, (plan,)) for plan in plans), len(plans)
+        return (Job(plan.name, run_shard, (plan,)) for plan in plans), len(plans)
 
     def finish(self, writer: DatasetWriter) -> None:
         dataset = writer.dataset
@@ -86,7 +86,7 @@ class _Recipe(Recipe):
             writer.add_file(EncodedFile("assets/pairs.png", pair_picture(dataset)))
 
 
-def _run_shard(plan: ShardPlan) -> Shard:
+def run_shard(plan: ShardPlan) -> Shard:
     """A worker's job. The simulator is imported here, so that only workers load it."""
     if plan.camera is not None:
         camera = plan.camera.on_this_machine()
