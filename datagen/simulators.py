@@ -1,7 +1,6 @@
 """The one registry of simulators and of their generators. Importing it loads none of them."""
 
 import functools
-import inspect
 import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any
 from annotators.frames import Frames
 from annotators.segments import Segment
 from data_cards.base.errors import PrefkitError, unknown_name
-from data_cards.base.plugins import load_callable
+from data_cards.base.plugins import construct, load_callable
 from data_cards.store.reader import Dataset
 from datagen.simulator import Simulator
 
@@ -51,12 +50,8 @@ def load_simulator(name: str, arguments: Mapping[str, Any] | None = None) -> Sim
     kind = pkgutil.resolve_name(BUILT_IN[name].simulator) if name in BUILT_IN else load_callable(name)
     if not (isinstance(kind, type) and issubclass(kind, Simulator)):
         raise PrefkitError(f"{name} is not a subclass of datagen.Simulator. Make it one.")
-    if inspect.isabstract(kind):
-        raise PrefkitError(f"The simulator {name} lacks {' and '.join(sorted(kind.__abstractmethods__))}. Add that.")
-    try:
-        return kind(**arguments or {})
-    except Exception as error:
-        raise PrefkitError(f"The simulator {name} cannot be made: {type(error).__name__}: {error}") from None
+    simulator: Simulator = construct(kind, f"simulator {name}", arguments)
+    return simulator
 
 
 class Redrawing:

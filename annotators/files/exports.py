@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from annotators.files.cells import number
 from annotators.files.table import Row
 from annotators.questions import stored_pairs
-from annotators.teachers.judgment import choice_of
 from data_cards.base.errors import PrefkitError
-from data_cards.format.records import Pair
+from data_cards.format.records import Pair, choice_of
 from data_cards.store.reader import Dataset
 
 _ROUNDING = 1e-6

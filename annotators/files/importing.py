@@ -16,13 +16,12 @@ from annotators.files.problems import Problems, refuse, some_lines
 from annotators.files.table import Row, Table, keyword
 from annotators.label_sets import Source, add_label_set, check_new_name, import_command, open_folder
 from annotators.questions import answered, file_checksum, stored_pairs
-from annotators.teachers.judgment import choice_of
 from annotators.teachers.reasons import typed_reason
 from data_cards.base import limits
 from data_cards.base.console import notice, printable
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.format.manifest import LabelSetInfo
-from data_cards.format.records import Pair
+from data_cards.format.records import Pair, choice_of
 from data_cards.format.schema import PAIRS
 from data_cards.store.reader import Dataset
 

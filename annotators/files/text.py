@@ -1,7 +1,6 @@
 """A file's text, within the limits on its size."""
 
 import codecs
-import math
 import re
 from pathlib import Path
 
@@ -32,7 +31,7 @@ def read_text(path: Path, encoding: str | None, max_gb: float | None) -> str:
     except OSError as error:
         raise PrefkitError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     if (size := max(size, len(content))) > allowed * 1e9:
-        more = f"If it is the right file, add --max-gb {math.ceil(size / 1e8) / 10:g}"
+        more = f"If it is the right file, add {limits.raised_limit(size)}"
         fix = "Give --order only the rows to ask about" if max_gb is None else more
         raise PrefkitError(f"{path} has {size / 1e9:.3g} GB, and the limit is {allowed:g} GB. {fix}.")
     text = _decode(path, content, encoding)

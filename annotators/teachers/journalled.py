@@ -8,12 +8,13 @@ from typing import Any
 
 from annotators.journal import Entry, Header, Journal, open_journal, sole_writer, teacher_journal_path, unused_path
 from annotators.label_sets import check_new_name
-from annotators.teachers.judgment import Judgment, choice_of
+from annotators.teachers.judgment import Judgment
 from annotators.teachers.labelling import unjudged
 from annotators.teachers.teacher import Comparison
 from annotators.teachers.user import UserTeacher
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
+from data_cards.format.records import choice_of
 from data_cards.store.reader import Dataset, open_dataset
 
 

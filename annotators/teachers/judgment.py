@@ -1,7 +1,7 @@
 """What a teacher answers, and the simplest form that one takes."""
 
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -16,10 +16,6 @@ class Judgment:
     score_b: float | None = None
     reason: str | None = None
     """Why the winner won, where the teacher can say so itself."""
-
-
-def choice_of(label: float) -> Literal["a", "b", "tie"]:
-    return "tie" if label == 0.5 else "a" if label > 0.5 else "b"
 
 
 class Rule(Protocol):

@@ -1,6 +1,5 @@
 """A user's own teacher, a callable or a :class:`Teacher`, given itself or named as ``module:name``."""
 
-import inspect
 import math
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
@@ -14,7 +13,7 @@ from annotators.teachers.judgment import Judgment
 from annotators.teachers.teacher import Comparison, Teacher
 from data_cards.base import limits
 from data_cards.base.errors import PrefkitError
-from data_cards.base.plugins import callable_name, code_digest, load_callable
+from data_cards.base.plugins import callable_name, code_digest, construct, load_callable
 
 
 class UserTeacher:
@@ -24,7 +23,7 @@ class UserTeacher:
         self.name = teacher if isinstance(teacher, str) else callable_name(teacher)
         found = load_callable(teacher) if isinstance(teacher, str) else teacher
         is_class = isinstance(found, type) and issubclass(found, Teacher)
-        self._judge: Callable[..., Any] = self._made(found) if is_class else found
+        self._judge: Callable[..., Any] = construct(found, f"teacher {self.name}") if is_class else found
         by_name = isinstance(teacher, str) or (is_class and loadable(found))
         self.code = code_digest(self.name, runs_here=True) if by_name else callable_digest(self._judge)
         self._batch_size = self._judge.batch_size if isinstance(self._judge, Teacher) else 1
@@ -45,16 +44,6 @@ class UserTeacher:
                     "Give one for each, in order, with None to skip."
                 )
             yield [self._checked(answer) for answer in answers]
-
-    def _made(self, kind: Any) -> Any:
-        if inspect.isabstract(kind):
-            raise PrefkitError(
-                f"The teacher {self.name} lacks {' and '.join(sorted(kind.__abstractmethods__))}. Add that."
-            )
-        try:
-            return kind()
-        except Exception as error:
-            raise PrefkitError(f"The teacher {self.name} cannot be made: {type(error).__name__}: {error}") from None
 
     def _answers(self, batch: Sequence[Comparison]) -> list[Any]:
         try:

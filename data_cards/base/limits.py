@@ -3,6 +3,8 @@
 ``docs/limits.md`` lists them.
 """
 
+import math
+
 UNPACKED_GB = 4.0
 """An imported file, at the size of its float32 arrays. ``--max-gb`` moves it."""
 
@@ -57,3 +59,8 @@ BUDGET = 1_000_000_000
 """Questions, in ``--budget``."""
 TEACHER_BATCH = 4096
 """Comparisons that a teacher is asked at a time."""
+
+
+def raised_limit(size: int) -> str:
+    """The flag that lets in a file which counts as ``size`` bytes."""
+    return f"--max-gb {math.ceil(size / 1e8) / 10:g}"

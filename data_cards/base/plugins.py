@@ -5,8 +5,9 @@ import functools
 import hashlib
 import importlib
 import importlib.util
+import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,21 @@ def load_callable(reference: str) -> Callable[..., Any]:
     if not callable(found):
         raise PrefkitError(f"{reference} is a {type(found).__name__}, which cannot be called. Name a function.")
     return found
+
+
+def require_whole(kind: Any, what: str) -> None:
+    """Refuse a class that lacks a part of its seam. ``what`` names it, as in ``teacher my:Judge``."""
+    if inspect.isabstract(kind):
+        raise PrefkitError(f"The {what} lacks {' and '.join(sorted(kind.__abstractmethods__))}. Add that.")
+
+
+def construct(kind: Any, what: str, arguments: Mapping[str, Any] | None = None) -> Any:
+    """An object of a user's class, or a message that names why there is none."""
+    require_whole(kind, what)
+    try:
+        return kind(**arguments or {})
+    except Exception as error:
+        raise PrefkitError(f"The {what} cannot be made: {type(error).__name__}: {error}") from None
 
 
 def callable_name(function: Callable[..., Any]) -> str:

@@ -9,10 +9,10 @@ from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.card.editing import create_dataset
 from data_cards.exchange import checks
 from data_cards.exchange.source import Recording
-from data_cards.exchange.storing import content_hash, episode_files, pair_files, query_files
+from data_cards.exchange.storing import content_hash, episode_files, given_labels, pair_files, query_files
 from data_cards.format.facts import Facts, GeneratorInfo
 from data_cards.format.folders import DEFAULT_LABELS, SPLITS, video_configs
-from data_cards.format.manifest import LabelSetInfo, Manifest, PolicyInfo, TaskInfo, package_versions
+from data_cards.format.manifest import Manifest, PolicyInfo, TaskInfo, package_versions
 from data_cards.format.records import Episode, Pair, Query
 from data_cards.store.reader import Dataset
 from data_cards.store.writer import check_destination
@@ -93,8 +93,7 @@ def write_dataset(
     files = [file for _, split_recordings in splits for file in episode_files(split_recordings, facts=facts)]
     files += [*pair_files(labelled), *query_files(unjudged)]
     if labelled:
-        annotators = sorted({str(pair.annotator) for group in labelled.values() for pair in group})
-        manifest.label_sets[DEFAULT_LABELS] = LabelSetInfo(origin="import", annotator=", ".join(annotators))
+        manifest.label_sets[DEFAULT_LABELS] = given_labels(itertools.chain(*labelled.values()))
     manifest.generator.settings = {"content": content_hash(manifest, [file.info() for file in files])}
     with create_dataset(Path(out), manifest, overwrite=overwrite) as writer:
         if writer.complete:

@@ -14,7 +14,6 @@ from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import check_writable, refuse_existing, write_atomically
 from data_cards.base.spreadsheet import escape_cell
-from data_cards.exchange.npz import raised_limit
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import Pair
 from data_cards.format.schema import rare_columns
@@ -101,5 +100,5 @@ def _npz(dataset: Dataset, split: str, pairs: Sequence[Pair]) -> bytes:
     content = io.BytesIO()
     np.savez(content, **arrays, label=narrow if (narrow == label).all() else label)
     if (size := content.tell() + len(pairs) * limits.PAIR_BYTES) > limits.UNPACKED_GB * 1e9:
-        notice(f"This file is past the limit of pref-gen import. To import it, add {raised_limit(size)}.")
+        notice(f"This file is past the limit of pref-gen import. To import it, add {limits.raised_limit(size)}.")
     return content.getvalue()

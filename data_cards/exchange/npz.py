@@ -50,7 +50,7 @@ def read_pair_file(path: Path, settings: ImportSettings) -> PairFile:
             if size > settings.max_gb * 1e9:
                 raise PrefkitError(
                     f"{path} would unpack to {size / 1e9:.3g} GB, as {shapes['label'][0]:,} pairs of float32, past "
-                    f"the limit of {settings.max_gb:g} GB. If you have the memory, add {raised_limit(size)}."
+                    f"the limit of {settings.max_gb:g} GB. If you have the memory, add {limits.raised_limit(size)}."
                 )
             arrays = {key: _numbers(path, archive, key, members[key]) for key in keys}
     except MemoryError:
@@ -69,11 +69,6 @@ def read_pair_file(path: Path, settings: ImportSettings) -> PairFile:
         rewards=(arrays["reward_1"], arrays["reward_2"]) if "reward_1" in arrays else None,
         second_wins=_labels(path, arrays["label"], settings),
     )
-
-
-def raised_limit(size: int) -> str:
-    """The flag that lets in a file which counts as ``size`` bytes."""
-    return f"--max-gb {math.ceil(size / 1e8) / 10:g}"
 
 
 def _shape(path: Path, archive: zipfile.ZipFile, key: str, member: zipfile.ZipInfo) -> _Shape:

@@ -9,7 +9,7 @@ from functools import partial
 from data_cards.exchange.source import Recording
 from data_cards.format.facts import Facts
 from data_cards.format.folders import DEFAULT_LABELS
-from data_cards.format.manifest import FileInfo, Manifest, TaskInfo
+from data_cards.format.manifest import FileInfo, LabelSetInfo, Manifest, TaskInfo
 from data_cards.format.records import Episode, Pair, Query
 from data_cards.format.schema import ARRAY_COLUMNS, rare_columns
 from data_cards.store.shards import EncodedFile, encode_episodes, encode_pairs, encode_queries, encode_videos
@@ -45,6 +45,11 @@ def _row_files(
     for split, rows in splits.items():
         for index, start in enumerate(range(0, len(rows), SHARD_PAIRS), first_index):
             yield encode(split, index, rows[start : start + SHARD_PAIRS], rare)
+
+
+def given_labels(pairs: Iterable[Pair]) -> LabelSetInfo:
+    """The manifest's entry for labels that came with a user's episodes."""
+    return LabelSetInfo(origin="import", annotator=", ".join(sorted({str(pair.annotator) for pair in pairs})))
 
 
 def numbered_task(instruction: str, episode: Episode) -> TaskInfo:

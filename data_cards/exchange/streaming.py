@@ -1,7 +1,6 @@
 """Writing a dataset from an :class:`EpisodeSource`, with a shard of each split in memory at a time."""
 
 import copy
-import inspect
 import itertools
 import os
 import tempfile
@@ -11,13 +10,14 @@ from pathlib import Path
 
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.files import writing
+from data_cards.base.plugins import require_whole
 from data_cards.card.editing import create_dataset
 from data_cards.exchange import checks
 from data_cards.exchange.source import EpisodeSource, Recording
-from data_cards.exchange.storing import content_hash, episode_files, pair_files
+from data_cards.exchange.storing import content_hash, episode_files, given_labels, pair_files
 from data_cards.format.facts import Facts, GeneratorInfo
 from data_cards.format.folders import DEFAULT_LABELS, video_configs
-from data_cards.format.manifest import LabelSetInfo, Manifest, PolicyInfo, TaskInfo, package_versions
+from data_cards.format.manifest import Manifest, PolicyInfo, TaskInfo, package_versions
 from data_cards.format.records import Episode, Pair
 from data_cards.store.reader import Dataset
 from data_cards.store.shards import EncodedFile
@@ -67,10 +67,7 @@ def _made(source: object) -> EpisodeSource:
     kind = source if isinstance(source, type) else type(source)
     if not issubclass(kind, EpisodeSource):
         raise PrefkitError(f"{kind.__name__} is not a subclass of data_cards.EpisodeSource. Make it one.")
-    if inspect.isabstract(kind):
-        raise PrefkitError(
-            f"The source {kind.__name__} lacks {' and '.join(sorted(kind.__abstractmethods__))}. Add that."
-        )
+    require_whole(kind, f"source {kind.__name__}")
     return source if isinstance(source, EpisodeSource) else kind()
 
 
@@ -85,8 +82,7 @@ def _files(source: EpisodeSource, manifest: Manifest) -> Iterator[EncodedFile]:
     if labelled := checks.by_split(source.pairs(), Pair, homes):
         pairs = list(itertools.chain(*labelled.values()))
         checks.check_instructions(pairs, manifest.tasks)
-        annotators = ", ".join(sorted({str(pair.annotator) for pair in pairs}))
-        manifest.label_sets[DEFAULT_LABELS] = LabelSetInfo(origin="import", annotator=annotators)
+        manifest.label_sets[DEFAULT_LABELS] = given_labels(pairs)
         yield from pair_files({split: list(map(checks.plain, group)) for split, group in labelled.items()})
 
 

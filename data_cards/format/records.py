@@ -132,6 +132,10 @@ class Query:
         return "p" + hashlib.sha256(text.encode()).hexdigest()[:19]
 
 
+def choice_of(label: float) -> Literal["a", "b", "tie"]:
+    return "tie" if label == 0.5 else "a" if label > 0.5 else "b"
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Pair(Query):
     """A judgment of two segments."""
@@ -148,7 +152,7 @@ class Pair(Query):
 
     @property
     def choice(self) -> Literal["a", "b", "tie"]:
-        return "tie" if self.label == 0.5 else "a" if self.label > 0.5 else "b"
+        return choice_of(self.label)
 
 
 # ``astuple`` and ``asdict`` follow this order, and programs rely on where format 1's fields stand in it.
