@@ -117,8 +117,9 @@ def pair_problems(pair: Query) -> Iterator[str]:
     if None in _required_values(pair):
         yield f"it has no {', '.join(name for name in _REQUIRED if getattr(pair, name) is None)}"
         return
-    numbers = start_a, start_b, length_a, length_b = pair.start_a, pair.start_b, *pair.lengths
-    if not all(map(isinstance, numbers, _INTEGERS)):
+    start_a, start_b, (length_a, length_b) = pair.start_a, pair.start_b, pair.lengths
+    plain = type(start_a) is type(start_b) is type(length_a) is type(length_b) is int  # The usual case, and quick.
+    if not (plain or all(map(isinstance, (start_a, start_b, length_a, length_b), _INTEGERS))):
         yield "its starts and length are not all integers"
     elif length_a < 1 or length_b < 1 or start_a < 0 or start_b < 0:
         yield "it has a negative start or an empty segment"

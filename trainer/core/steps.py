@@ -46,20 +46,20 @@ class Steps:
 
     def segments(self, pairs: Sequence[Pair]) -> tuple[Tensor, Tensor]:
         """The first rows (N, 2) of segments a and b, and their lengths: (N, 2), or (N,) where no pair's two differ."""
-        starts = []
+        places: list[int] = []
         for pair in pairs:
             for problem in pair_problems(pair):
                 raise PrefkitError(f"Pair {pair.pair_id} is damaged: {problem}. {_FIX}")
-            for episode, start, length in pair.spans:
-                rows = self.rows.get(episode, ())
-                if start + length > len(rows):
-                    raise PrefkitError(f"Pair {pair.pair_id} points outside episode {episode}. {_FIX}")
-                starts.append(rows[start])
-        unequal = any(pair.length_b for pair in pairs)
-        lengths = torch.tensor(
-            [pair.lengths if unequal else pair.length for pair in pairs], dtype=torch.long, device=self.device
-        )
-        return torch.from_numpy(np.array(starts, dtype=np.int64)).to(self.device).view(-1, 2), lengths
+            a, b = self.rows.get(pair.episode_a, ()), self.rows.get(pair.episode_b, ())
+            length_a, length_b = pair.length, pair.length_b or pair.length
+            if (outside_a := pair.start_a + length_a > len(a)) or pair.start_b + length_b > len(b):
+                episode = pair.episode_a if outside_a else pair.episode_b
+                raise PrefkitError(f"Pair {pair.pair_id} points outside episode {episode}. {_FIX}")
+            places += a[pair.start_a], b[pair.start_b], length_a, length_b
+        starts, lengths = np.array(places, dtype=np.int64).reshape(-1, 2, 2).transpose(1, 0, 2)
+        if (lengths[:, 0] == lengths[:, 1]).all():
+            lengths = lengths[:, 0]
+        return torch.from_numpy(starts.copy()).to(self.device), torch.from_numpy(lengths.copy()).to(self.device)
 
 
 def by_side(lengths: Tensor) -> Tensor:

@@ -11,7 +11,6 @@ from data_cards.store.video import decode_video
 from datagen import ManiSkillSettings, generate_maniskill
 from datagen.maniskill import shards
 from datagen.maniskill.confounds import COLOR
-from datagen.maniskill.graphics.rendering import shared_renderer
 from datagen.maniskill.plan import plan_shards
 from datagen.maniskill.planning.planner import PlanFailedError
 from datagen.maniskill.tasks import TASKS
@@ -81,13 +80,13 @@ def test_videos_show_each_observation_in_the_stated_colours(dataset):
     assert sorted(e.attributes["large_color"] for e in dataset.episodes(tasks=["pick"])) == ["blue"] * 2 + ["red"] * 2
 
 
-def test_frame_t_shows_state_t_in_an_episode_and_in_its_twin(dataset, driver):
-    renderer = shared_renderer(driver, 64, dataset.manifest.generator.settings["robot_mesh"])
+def test_frame_t_shows_state_t_in_an_episode_and_in_its_twin(dataset, drawn_elsewhere):
+    mesh = dataset.manifest.generator.settings["robot_mesh"]
     usual, twin = (dataset.episodes(split)[0] for split in ("validation", "test_swapped"))
     np.testing.assert_array_equal(usual.sim_states, twin.sim_states)
     for split, episode in (("validation", usual), ("test_swapped", twin)):
         stored = decode_video(dict(dataset.iter_videos(split))[episode.episode_id]).astype(float)
-        drawn = renderer.render(usual.sim_states, episode.attributes["large_color"])
+        drawn = drawn_elsewhere(64, mesh, usual.sim_states, episode.attributes["large_color"])
         errors = [np.square(stored[1:-1] - drawn[shift : len(drawn) - 2 + shift]).mean() for shift in range(3)]
         assert errors[1] < min(errors[0], errors[2])
 
