@@ -10,8 +10,9 @@ from annotators.frames import Renderer, StoredVideos, no_frames
 from annotators.label_sets import Source, add_label_set, check_new_name, check_room, open_folder
 from annotators.questions import Question, recorded, stored_pairs, without_reason
 from annotators.segments import Segment, Segments, query_of
-from annotators.settings import IMPERFECT_TEACHERS, AnnotateSettings
-from annotators.teachers.exact import EXACT_TEACHERS
+from annotators.settings import EXACT_TEACHER_NAMES, IMPERFECT_TEACHERS, AnnotateSettings
+from annotators.teachers.advantage import Experts, NearnessToExpert
+from annotators.teachers.exact import EXACT_TEACHERS, ScoreTeacher
 from annotators.teachers.imperfect import ImperfectTeacher, mean_reward
 from annotators.teachers.journalled import JournalledTeacher, journalled
 from annotators.teachers.judgment import Rule
@@ -35,6 +36,7 @@ def annotate(
     overwrite: bool = False,
     keep_answers: bool = False,
     render: Renderer | None = None,
+    experts: Experts | None = None,
 ) -> Dataset:
     """Add the label set ``name`` to the dataset in ``source``, and return the dataset.
 
@@ -44,9 +46,10 @@ def annotate(
     The answers of your own teacher are saved as they arrive, and the same call again asks only for the rest.
     If the teacher was edited in between, ``keep_answers`` goes on all the same, and ``overwrite`` asks again.
     ``render`` draws a segment for a teacher that asks for frames, in place of the dataset's videos.
+    ``experts`` gives the ``advantage`` teacher each task's expert, as ``datagen.experts_of(dataset)`` does.
     """
     if settings.teacher is None and not settings.reasons_only:
-        names = ", ".join([*EXACT_TEACHERS, *IMPERFECT_TEACHERS])
+        names = ", ".join([*EXACT_TEACHER_NAMES, *IMPERFECT_TEACHERS])
         raise PrefkitError(f"Say who labels: --from FILE, or --teacher with one of {names}.")
     own = settings.teacher if ":" in settings.teacher_name else None
     if keep_answers and own is None:
@@ -70,7 +73,7 @@ def annotate(
             labelled = stored
             if settings.teacher is not None:
                 unanswered = (q for pair_id, q in stored.items() if pair_id not in earlier)
-                labelled = _judged(dataset, unanswered, settings, teacher, None, render)
+                labelled = _judged(dataset, unanswered, settings, teacher, None, render, experts)
             rows = {pair_id: without_reason(row) for pair_id, row in labelled.items()} | earlier
             bare = (rows[q.pair.pair_id] for q in questions if q.pair.pair_id in rows)
             asked = _within_budget([q for q in bare if q.pair.label != 0.5 and not q.pair.reason], settings.budget)
@@ -79,7 +82,7 @@ def annotate(
                     rows[question.pair.pair_id] = Question(split, explain(question.pair, query, reasons, settings.seed))
         else:
             asked = _within_budget([q for q in questions if q.pair.pair_id not in earlier], settings.budget)
-            answers = _judged(dataset, asked, settings, teacher, reasons, render)
+            answers = _judged(dataset, asked, settings, teacher, reasons, render, experts)
             if not answers:
                 stack.close()  # The run is over, so the next one asks again.
                 raise PrefkitError(f"The teacher skipped all {len(asked)} pairs, so no label set was written.")
@@ -122,14 +125,24 @@ def _judged(
     own: JournalledTeacher | None,
     reasons: ReasonAnnotator | None,
     render: Renderer,
+    experts: Experts | None,
 ) -> _Rows:
     name = settings.teacher_name
     rows: _Rows = {}
-    for split, task, group in _grouped(dataset, questions, None if own else _BUILT_IN_ARRAYS):
-        judge = own.judge if own else pair_by_pair(EXACT_TEACHERS.get(name) or _imperfect(dataset, task, settings))
+    arrays = (*_BUILT_IN_ARRAYS, "observations") if name == "advantage" else _BUILT_IN_ARRAYS
+    for split, task, group in _grouped(dataset, questions, None if own else arrays):
+        judge = own.judge if own else pair_by_pair(_built_in(dataset, task, settings, experts))
         pairs = ask([ab for _, ab in group], judge, annotator=name, reasons=reasons, seed=settings.seed, render=render)
         rows |= {pair.pair_id: Question(split, pair) for pair in pairs}
     return rows
+
+
+def _built_in(dataset: Dataset, task: str, settings: AnnotateSettings, experts: Experts | None) -> Rule:
+    if settings.teacher_name != "advantage":
+        return EXACT_TEACHERS.get(settings.teacher_name) or _imperfect(dataset, task, settings)
+    if experts is None:
+        raise PrefkitError("The advantage teacher needs an expert. Give annotate experts=datagen.experts_of(dataset).")
+    return ScoreTeacher(NearnessToExpert(experts(task)))
 
 
 def _imperfect(dataset: Dataset, task: str, settings: AnnotateSettings) -> Rule:
@@ -160,7 +173,7 @@ def _info(dataset: Dataset, name: str, settings: AnnotateSettings) -> LabelSetIn
     sets, teacher = dataset.manifest.label_sets, settings.teacher_name
     source = sets[dataset.label_set(settings.labels)]
     # Comparing any two segments by their scores would undo a teacher's mistakes, and overspend a budget.
-    exact = not teacher or teacher in EXACT_TEACHERS
+    exact = not teacher or teacher in EXACT_TEACHER_NAMES
     complete = settings.reasons_only or not (settings.budget or settings.order)
     info = LabelSetInfo(
         origin="teacher" if teacher else source.origin,

@@ -12,7 +12,7 @@ from data_cards.base.plugins import callable_name
 from data_cards.base.settings import Seed, Settings, TaskNames, flag
 from data_cards.format.folders import DEFAULT_LABELS
 
-EXACT_TEACHER_NAMES = ("oracle", "regret", "policy-regret")
+EXACT_TEACHER_NAMES = ("oracle", "regret", "policy-regret", "advantage")
 IMPERFECT_TEACHERS: dict[str, dict[str, float]] = {
     "noisy": {"beta": 1.0},
     "myopic": {"discount": 0.9},

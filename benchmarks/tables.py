@@ -46,6 +46,14 @@ def leaks(results: dict[str, Any]) -> str:
     return report.layout(["", *probes], rows)
 
 
+def value_noise(tasks: dict[str, Any]) -> str:
+    rows = [
+        [task, *(f"{found[retries][key]:.1%}" for key in ("reversed", "impossible") for retries in ("0", "2"))]
+        for task, found in tasks.items()
+    ]
+    return report.layout(["", "Reversed, no retries", "2 retries", "Impossible, no retries", "2 retries"], rows)
+
+
 def task_means(results: dict[str, Any]) -> str:
     """Rows named ``KIND: TASK`` become one for each kind. The spread is that of each seed's mean over the tasks."""
     ours: dict[tuple[str, int, str], list[float]] = defaultdict(list)
@@ -61,7 +69,7 @@ def task_means(results: dict[str, Any]) -> str:
     return report.markdown_table(results | {"cells": report.cells(runs, paper)})
 
 
-OTHERS = {"speed": speed, "leaks": leaks, "ppl-means": task_means}
+OTHERS = {"speed": speed, "leaks": leaks, "value-noise": value_noise, "ppl-means": task_means}
 SUMMARIES = {"ppl-means": "ppl"}
 """Tables with no file of their own, and the one that each is made from."""
 

@@ -9,4 +9,5 @@ from .metaworld.generate import generate_metaworld as generate_metaworld
 from .metaworld.settings import MetaWorldSettings as MetaWorldSettings
 from .settings import SimulateSettings as SimulateSettings
 from .simulator import Simulator as Simulator
+from .simulators import experts_of as experts_of
 from .simulators import load_simulator as load_simulator

@@ -52,6 +52,12 @@ class Simulator(ABC):
         """Whether ``act`` succeeds at any step, from the start of each seed."""
         return [self._play(task, act, seed, lambda: None) for seed in seeds]
 
+    def expert(self, task: str) -> Controller:
+        """The best action for an observation, as the environment receives it. The ``advantage`` teacher needs it."""
+        raise PrefkitError(
+            f"{type(self).__name__} has no expert for the advantage teacher to read. Use --teacher oracle."
+        )
+
     def film(self, task: str, act: Controller, seed: int) -> tuple[Frames, bool]:
         """The episode that ``successes`` judges, and its outcome."""
         frames: list[NDArray[np.uint8]] = []

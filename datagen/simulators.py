@@ -8,10 +8,11 @@ from typing import Any
 
 from annotators.frames import Frames
 from annotators.segments import Segment
+from annotators.teachers.advantage import Experts
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.plugins import construct, load_callable
 from data_cards.store.reader import Dataset
-from datagen.simulator import Simulator
+from datagen.simulator import Controller, Simulator
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,20 @@ def redrawing(dataset: Dataset) -> Redrawing | None:
     """``None`` where the dataset has videos of its own, or no simulator."""
     simulator = None if dataset.manifest.shards("videos") else dataset.manifest.facts.simulator
     return Redrawing(simulator.name, simulator.arguments) if simulator else None
+
+
+def experts_of(dataset: Dataset) -> Experts:
+    """The experts of the dataset's simulator, which is loaded only if one is asked for."""
+
+    def expert(task: str) -> Controller:
+        if (simulator := dataset.manifest.facts.simulator) is None:
+            raise PrefkitError(
+                f"{dataset.root} names no simulator, so there is no expert for the advantage teacher to read. "
+                "Choose another --teacher."
+            )
+        return load_simulator(simulator.name, simulator.arguments).expert(task)
+
+    return expert
 
 
 def example_command(labels: str | None, *, reasons: bool, videos: bool) -> tuple[str, str] | None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import write_atomically
 from data_cards.format.records import Floats
-from data_cards.store.reader import Dataset
+from data_cards.store.reader import Dataset, open_dataset
 
 if TYPE_CHECKING:
     from datagen.evaluation import Trial
@@ -136,8 +136,10 @@ def annotate(folder: Path, name: str, settings: Mapping[str, Any]) -> None:
     """Give a dataset the label set ``name``, in place of any that a teacher has made under that name."""
     from annotators import annotation
     from annotators.settings import AnnotateSettings
+    from datagen.simulators import experts_of
 
-    annotation.annotate(folder, name, AnnotateSettings(**settings), overwrite=True)
+    dataset = open_dataset(folder)
+    annotation.annotate(dataset, name, AnnotateSettings(**settings), overwrite=True, experts=experts_of(dataset))
 
 
 def annotate_defaults() -> dict[str, Any]:

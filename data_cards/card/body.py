@@ -15,6 +15,7 @@ from data_cards.card import columns
 from data_cards.card.facts import Facts, gather_facts
 from data_cards.card.markdown import render
 from data_cards.card.pictures import add_pictures
+from data_cards.card.regret import regret_noise
 from data_cards.format import schema
 from data_cards.format.folders import QUERIES
 from data_cards.format.manifest import LabelSetInfo, Manifest
@@ -27,6 +28,7 @@ _TEACHERS = {
     "oracle": "The higher return wins.",
     "regret": "The lower regret against the expert's value wins.",
     "policy-regret": "The lower regret of the policy that acted wins.",
+    "advantage": "The segment whose actions are nearer the expert's wins. No real judge could know this.",
     "noisy": "A Bradley-Terry draw on the returns.",
     "myopic": "The higher return wins, with late steps weighing most.",
     "mistake": "The higher return wins, but some labels are flipped.",
@@ -58,6 +60,7 @@ def dataset_body(draft: Draft) -> str:
         label_sets=_label_sets(manifest, audit),
         policies=_policies(manifest, facts),
         experts=_experts(facts),
+        regret_noise=_regret_noise(dataset, facts),
         expert_steps=VALUE_HORIZON,
         commands=[command for info in manifest.label_sets.values() if (command := info.settings.get("command"))],
         counts=Table("", ("event", "count"), list(manifest.generator.counts.items())),
@@ -155,6 +158,14 @@ def _experts(facts: Facts) -> Table:
         for task, r in facts.experts.items()
     ]
     return Table("", ("task", "unsolved states measured", "expert failed, at least", "value under half"), rows)
+
+
+def _regret_noise(dataset: Dataset, facts: Facts) -> Table:
+    rows = [
+        (r.labels, r.task, f"{r.impossible:.1%}", r.measured_twice, None if r.reversed is None else f"{r.reversed:.1%}")
+        for r in regret_noise(dataset, facts.measured_twice)
+    ]
+    return Table("", ("label set", "task", "impossible scores", "segments measured twice", "labels reversed"), rows)
 
 
 def _columns(manifest: Manifest) -> Iterator[Table]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from data_cards.card.regret import has_second_values
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import VALUE_HORIZON, Episode
 from data_cards.store.reader import Dataset
@@ -32,11 +33,14 @@ class Facts:
     """By task and policy."""
     experts: dict[str, ExpertRecord]
     """By task."""
+    measured_twice: dict[str, Episode]
+    """The episodes that have second values, by id."""
 
 
 def gather_facts(dataset: Dataset) -> Facts:
     policies: dict[tuple[str, str], PolicyRecord] = defaultdict(PolicyRecord)
     experts: dict[str, ExpertRecord] = defaultdict(ExpertRecord)
+    twice = {}
     for split in dataset.splits:
         if split == "test_swapped" and "validation" in dataset.splits:
             continue  # Twins would count the same rollouts twice.
@@ -48,7 +52,9 @@ def gather_facts(dataset: Dataset) -> Facts:
             if episode.rewards is not None:
                 record.returns.append(float(episode.rewards.sum(dtype=float)))
             _count_values(experts[episode.task], episode, dataset.manifest.tasks[episode.task])
-    return Facts(dict(policies), {task: record for task, record in experts.items() if record.states})
+            if has_second_values(episode):
+                twice[episode.episode_id] = episode
+    return Facts(dict(policies), {task: record for task, record in experts.items() if record.states}, twice)
 
 
 def _count_values(record: ExpertRecord, episode: Episode, task: TaskInfo) -> None:

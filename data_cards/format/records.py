@@ -13,6 +13,8 @@ from data_cards.base.errors import PrefkitError
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
+SECOND_VALUES = "second_values"
+"""The attribute of an episode that holds another estimate of its ``values``, from rollouts of its own."""
 VALUE_HORIZON = 200
 """The steps that the expert is given to succeed from a restored state, in an episode's ``values``."""
 

@@ -38,7 +38,7 @@ _CALIBRATION_EPISODES = 250
 _LABEL_SETS = {DEFAULT_LABELS: "oracle", "regret": "regret", "policy-regret": "policy-regret"}
 _NOTES = [
     "The simulator and its scripted experts are Meta-World's (MIT licence).",
-    "Values come from one rollout of a scripted expert, which can itself fail, above all after an object is dropped. "
+    "Values come from rolling out a scripted expert, which can itself fail, above all after an object is dropped. "
     "Regret is then measured against that failure.",
 ]
 
@@ -164,9 +164,11 @@ def _simulate_shard(
     settings: MetaWorldSettings, split: str, index: int, task: str, group: Sequence[BehaviorPolicy], numbers: range
 ) -> Shard:
     env, episodes = shared_env(task, settings.disturbance), []
+    length, spacing = settings.episode_length, settings.value_spacing(split)
+    twice = split == "validation" and numbers.start == 0 and settings.value_retries > 0
     for turn, i in (divmod(number, len(group)) for number in numbers):
         seed = _episode_seed(settings, split, task, group[i].name, turn)
-        episodes.append(record_episode(env, group[i], seed, settings.episode_length, settings.value_spacing(split)))
+        episodes.append(record_episode(env, group[i], seed, length, spacing, settings.value_retries, twice=twice))
     return Shard([encode_episodes(split, index, episodes)])
 
 

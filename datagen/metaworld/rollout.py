@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from data_cards.format.records import VALUE_HORIZON, Episode, Floats
+from data_cards.format.records import SECOND_VALUES, Episode, Floats
 from datagen.metaworld.behavior import expert
-from datagen.metaworld.env import MetaWorldEnv, Snapshot
+from datagen.metaworld.env import MetaWorldEnv
 from datagen.metaworld.reward_terms import TERM_NAMES, reward_terms
-from datagen.metaworld.tasks import ACTION_FIELDS, HORIZON, MAX_REWARD, VALUE_DISCOUNT
+from datagen.metaworld.tasks import ACTION_FIELDS, HORIZON
+from datagen.metaworld.values import SOLVED_VALUE, expert_value, jittered
 from datagen.policies import BehaviorPolicy
 from datagen.rollout import policy_columns, sampler
 from datagen.simulator import Controller
-
-_SOLVED_VALUE = MAX_REWARD / (1 - VALUE_DISCOUNT)
 
 
 class Recorder:
@@ -47,13 +46,11 @@ class Recorder:
             self._snapshots[len(self._actions)] = env.snapshot()
         return result
 
-    def finish(self, policy: str) -> Episode:
+    def finish(self, policy: str, retries: int = 0, *, twice: bool = False) -> Episode:
         """The episode. Measuring its values moves the simulator, so it can take no further step."""
-        env, solved = self._env, math.inf if self._success_step is None else self._success_step
-        values = [
-            _SOLVED_VALUE if t > solved else expert_value(env, snapshot, self.observations[t], expert(env.task))
-            for t, snapshot in self._snapshots.items()
-        ]
+        env = self._env
+        values = self._values(expert(env.task), retries)
+        second = {SECOND_VALUES: self._values(jittered(expert(env.task), self._seed), retries)} if twice else {}
         return Episode(
             task=env.task,
             policy=policy,
@@ -68,20 +65,34 @@ class Recorder:
             value_steps=np.array(list(self._snapshots), dtype=np.int32) if values else None,
             values=np.array(values, dtype=np.float32) if values else None,
             sim_states=np.array(self._sim_states, dtype=np.float32),
-            attributes=self._layout,
+            attributes=self._layout | second,
         )
+
+    def _values(self, act: Controller, retries: int) -> list[float]:
+        solved = math.inf if self._success_step is None else self._success_step
+        return [
+            SOLVED_VALUE if t > solved else expert_value(self._env, snapshot, self.observations[t], act, retries)
+            for t, snapshot in self._snapshots.items()
+        ]
 
 
 def record_episode(
-    env: MetaWorldEnv, policy: BehaviorPolicy, seed: int, length: int, value_spacing: int | None = None
+    env: MetaWorldEnv,
+    policy: BehaviorPolicy,
+    seed: int,
+    length: int,
+    value_spacing: int | None = None,
+    retries: int = 0,
+    *,
+    twice: bool = False,
 ) -> Episode:
-    """Roll ``policy`` out for ``length`` steps, keeping the log-prob of each."""
+    """Roll ``policy`` out for ``length`` steps, keeping the log-prob of each. ``twice`` adds second values."""
     recorder, sample = Recorder(env, seed, value_spacing), sampler(policy, env.task, seed, len(ACTION_FIELDS))
     draws = []
     for _ in range(length):
         draws.append(sample(recorder.observations[-1]))
         recorder.step(draws[-1][0])
-    return replace(recorder.finish(policy.name), **policy_columns(draws))
+    return replace(recorder.finish(policy.name, retries, twice=twice), **policy_columns(draws))
 
 
 def succeeds(env: MetaWorldEnv, policy: BehaviorPolicy, seed: int, length: int) -> bool:
@@ -107,15 +118,3 @@ def record_controller(env: MetaWorldEnv, act: Controller, seed: int) -> Episode:
         if recorder.step(act(recorder.observations[-1]))[4]["success"]:
             break
     return recorder.finish("learned")
-
-
-def expert_value(env: MetaWorldEnv, snapshot: Snapshot, observation: Floats, act: Controller) -> float:
-    """The discounted return of ``act`` from a state. Success is absorbing; otherwise the last reward continues."""
-    env.restore(snapshot)
-    value = reward = 0.0
-    for t in range(VALUE_HORIZON):
-        observation, reward, _, _, info = env.step(act(observation))
-        if info["success"]:
-            return value + VALUE_DISCOUNT**t * _SOLVED_VALUE
-        value += VALUE_DISCOUNT**t * reward
-    return value + VALUE_DISCOUNT**VALUE_HORIZON * reward / (1 - VALUE_DISCOUNT)

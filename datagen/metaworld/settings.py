@@ -65,6 +65,13 @@ class MetaWorldSettings(ReasonSettings):
     disturbance: float = Field(
         0.0, ge=0, le=limits.NOISE, description="Noise added to each movement, unseen in the stored action."
     )
+    value_retries: int = Field(
+        2,
+        ge=0,
+        le=2,
+        exclude_if=lambda retries: not retries,  # A dataset whose settings lack this was made with none.
+        description="Further tries, after backing off, where the expert fails from a state whose value is measured.",
+    )
     seed: Seed = Field(0, description="The same seed gives the same rows.")
 
     @property

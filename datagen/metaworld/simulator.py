@@ -10,6 +10,7 @@ from annotators.segments import Segment
 from data_cards.format.facts import ActionSpace, Facts, SimulatorInfo
 from data_cards.format.manifest import TaskInfo
 from datagen.metaworld import tasks
+from datagen.metaworld.behavior import expert
 from datagen.metaworld.clips import MetaWorldRenderer
 from datagen.metaworld.env import MetaWorldEnv, shared_env
 from datagen.metaworld.reward_terms import TERM_NAMES
@@ -48,6 +49,9 @@ class MetaWorld(Simulator):
 
     def successes(self, task: str, act: Controller, seeds: Sequence[int]) -> list[bool]:
         return [controller_succeeds(shared_env(task, self._disturbance), act, seed) for seed in seeds]
+
+    def expert(self, task: str) -> Controller:
+        return expert(task)
 
     def film(self, task: str, act: Controller, seed: int) -> tuple[Frames, bool]:
         episode = record_controller(shared_env(task, self._disturbance), act, seed)

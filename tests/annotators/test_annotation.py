@@ -36,7 +36,7 @@ def order(oracle, tmp_path):
 
 
 def test_exact_teachers_repeat_the_generator(add, metaworld_data, metaworld_copy):
-    assert tuple(EXACT_TEACHERS) == EXACT_TEACHER_NAMES
+    assert (*EXACT_TEACHERS, "advantage") == EXACT_TEACHER_NAMES
     assert list(add("o", teacher="oracle", reasons="softmax").values()) == metaworld_data.pairs()
     for teacher in ("regret", "policy-regret"):
         assert list(add(f"my-{teacher}", teacher=teacher).values()) == metaworld_data.pairs(labels=teacher)

@@ -10,6 +10,8 @@ from trainer.core.settings import RunSettings
 
 GENERATOR_SEED = 1
 """Every default was chosen on data from seed 0, so none is reported on it."""
+ONE_ROLLOUT = {"value_retries": 0}
+"""The values of Meta-World data on which a table was recorded with this setting."""
 Metrics = Mapping[str, Any]
 
 

@@ -14,7 +14,7 @@ from trainer.policies.settings import (
     PPLSettings,
     SFTSettings,
 )
-from trainer.reproduction.plans import DENSE_LABELS, Data, Entry, Metrics, Table
+from trainer.reproduction.plans import DENSE_LABELS, ONE_ROLLOUT, Data, Entry, Metrics, Table
 
 _TASKS = ("bin-picking", "button-press", "door-open", "drawer-open", "plate-slide", "sweep-into")
 _DENSE_PAIRS = 1250
@@ -41,12 +41,12 @@ def _experience(task: str, behavior: str, quick: bool) -> Data:
     """Its pairs are the sparse comparisons, and some of their segments the dense ones, so both share episodes."""
     # Policies are measured in the simulator, so a token validation split will do.
     settings = {"tasks": task, "behavior": behavior, "comparisons": "sparse", "eval_episodes": 2, "eval_pairs": 4}
-    small = _QUICK_DATA if quick else {}
+    small = ONE_ROLLOUT | (_QUICK_DATA if quick else {})
     return Data(f"{task}-{behavior}", "metaworld", settings | small, dense_pairs=20 if quick else _DENSE_PAIRS)
 
 
 def _heterogeneous(task: str, condition: str, quick: bool) -> Data:
-    settings = {"tasks": task, "behavior": "heterogeneous", "eval_episodes": 4, "eval_pairs": 20}
+    settings = {"tasks": task, "behavior": "heterogeneous", "eval_episodes": 4, "eval_pairs": 20, **ONE_ROLLOUT}
     small = _QUICK_DATA | {"episodes": 8} if quick else {}
     return Data(f"{task}-{condition.replace(' ', '-')}", "metaworld", settings | _CONDITIONS[condition] | small)
 

@@ -5,7 +5,7 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
-from trainer.reproduction.plans import Data, Entry, Metrics, Table, by_column
+from trainer.reproduction.plans import ONE_ROLLOUT, Data, Entry, Metrics, Table, by_column
 from trainer.rewards.settings import (
     BTMultiSettings,
     BTSettings,
@@ -76,7 +76,8 @@ def _confound(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
 
 def transfer_data(quick: bool) -> Data:
     sizes = {"episodes": 6, "eval_episodes": 3, "pairs": 60, "eval_pairs": 16, "segment_length": 32}
-    return Data("transfer", "metaworld", {"reasons": "softmax", **(sizes | {"episode_length": 96} if quick else {})})
+    small = sizes | {"episode_length": 96} if quick else {}
+    return Data("transfer", "metaworld", {"reasons": "softmax", **ONE_ROLLOUT, **small})
 
 
 def _transfer(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
