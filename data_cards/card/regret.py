@@ -44,8 +44,9 @@ def regret_noise(dataset: Dataset, twice: Mapping[str, Episode]) -> Iterator[Reg
 
 def has_second_values(episode: Episode) -> bool:
     second = episode.attributes.get(SECOND_VALUES)
-    numbers = isinstance(second, list) and all(isinstance(value, int | float) for value in second)
-    return numbers and episode.values is not None and np.shape(second) == episode.values.shape
+    if not isinstance(second, list) or episode.values is None:
+        return False
+    return all(isinstance(value, int | float) for value in second) and (len(second),) == episode.values.shape
 
 
 def reversed_share(first: Sequence[float], second: Sequence[float]) -> float | None:
