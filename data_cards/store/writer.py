@@ -121,14 +121,17 @@ def open_writer(root: Path, manifest: Manifest, cards: Cards, *, overwrite: bool
         yield DatasetWriter(root, manifest, cards)
 
 
-def made_with(root: Path, generator: GeneratorInfo) -> dict[str, str] | None:
-    """The versions of the dataset in ``root``, finished or not, if it has the settings of ``generator``."""
-    stored: dict[str, Any]
+def stored_plan(root: Path) -> dict[str, Any]:
+    """The ``generator``, ``versions`` and settings of the dataset in ``root``, finished or not. Empty without one."""
     if (root / MANIFEST).exists():
         old = read_manifest(root)
-        stored = {"generator": old.generator.name, "versions": old.versions} | old.generator.settings
-    else:
-        stored = _read_plan(root, overwrite=True) if (root / PLAN).exists() else {}
+        return {"generator": old.generator.name, "versions": old.versions} | old.generator.settings
+    return _read_plan(root, overwrite=True) if (root / PLAN).exists() else {}
+
+
+def made_with(root: Path, generator: GeneratorInfo) -> dict[str, str] | None:
+    """The versions of the dataset in ``root``, finished or not, if it has the settings of ``generator``."""
+    stored = stored_plan(root)
     wanted = {"generator": generator.name} | generator.model_dump(mode="json")["settings"]
     return stored.get("versions") if all(stored.get(key, value) == value for key, value in wanted.items()) else None
 

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 
 from annotators.proposing import all_segments, disjoint_queries, random_queries
 from annotators.settings import ReasonSettings
@@ -17,7 +18,7 @@ from data_cards.format.manifest import LabelSetInfo, Manifest, PolicyInfo
 from data_cards.format.records import Pair
 from data_cards.store.reader import Dataset
 from data_cards.store.shards import Shard, encode_episodes
-from data_cards.store.writer import DatasetWriter
+from data_cards.store.writer import DatasetWriter, check_destination, stored_plan
 from datagen.execution.executors import Executor
 from datagen.execution.jobs import Job, Pool
 from datagen.generate import Recipe, generate, new_manifest
@@ -53,6 +54,11 @@ def generate_metaworld(
     address: str | None = None,
 ) -> Dataset:
     """Generate a Meta-World dataset in ``out``, or finish the one that an interrupted call began."""
+    if not overwrite and "value_retries" not in settings.model_fields_set:
+        check_destination(root := Path(out).expanduser())
+        if (stored := stored_plan(root)).get("generator") == "metaworld" and "value_retries" not in stored:
+            notice(f"{root} has values without retries, so this takes --value-retries 0.")
+            settings = settings.model_copy(update={"value_retries": 0})
     return generate(_Recipe(settings), out, workers=workers, overwrite=overwrite, executor=executor, address=address)
 
 

@@ -74,6 +74,9 @@ class MetaWorldSettings(ReasonSettings):
     )
     seed: Seed = Field(0, description="The same seed gives the same rows.")
 
+    def _other_defaults(self) -> tuple[str, ...]:
+        return ("value_retries",)  # Left out, it is 0 in a folder that was begun with none.
+
     @property
     def train_tasks(self) -> tuple[str, ...]:
         return self.tasks or PAPER_TASKS

@@ -80,4 +80,6 @@ def test_a_dataset_that_records_no_code_goes_on_with_a_warning(write_policy, com
         command(*SAME)
         assert outcome in command.notices
         assert "does not record the code of steady:act" in command.notices
+        assert "takes --value-retries 0" in command.notices
     assert stds(folder) == {0.5}
+    assert "value_retries None, not 2" in command(*SAME, "--value-retries", 2, fails=True)
