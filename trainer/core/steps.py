@@ -44,6 +44,10 @@ class Steps:
             raise PrefkitError(f"These episodes' {name} differ in width. Choose tasks that agree with --tasks.")
         return torch.from_numpy(np.concatenate(arrays, dtype=np.float32)).to(self.device)
 
+    def episode_numbers(self, rows: Tensor) -> Tensor:
+        """The place in ``episodes`` of the one that each of ``rows`` belongs to."""
+        return torch.bucketize(rows, rows.new_tensor([each.stop for each in self.rows.values()]), right=True)
+
     def segments(self, pairs: Sequence[Pair]) -> tuple[Tensor, Tensor]:
         """The first rows (N, 2) of segments a and b, and their lengths: (N, 2), or (N,) where no pair's two differ."""
         places: list[int] = []

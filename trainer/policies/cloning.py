@@ -12,6 +12,7 @@ from trainer.policies.experience import Experience
 
 _BATCH = 256
 _LEARNING_RATE = 3e-3
+_REFITTING_RATE = 2e-3
 
 
 def new_actor(experience: Experience, hidden_size: int) -> MLP:
@@ -41,3 +42,13 @@ def cloning_phase(name: str, actor: MLP, experience: Experience, steps: int, row
 
     identity = (steps, repr(actor), experience.unit_free) if rows is None else None
     return Phase(name, actor, draw, partial(cloning_loss, actor), steps, _LEARNING_RATE, identity=identity)
+
+
+def weighted_cloning_phase(name: str, actor: MLP, experience: Experience, steps: int, weights: Tensor) -> Phase:
+    """Fit a clone further, drawing each step in proportion to its weight in ``weights`` (N,)."""
+    ends = (weights.double() / weights.double().sum()).cumsum(0)[:-1]
+
+    def draw() -> Batch:
+        return experience.at(torch.searchsorted(ends, torch.rand(_BATCH, dtype=ends.dtype, device=ends.device)))
+
+    return Phase(name, actor, draw, partial(cloning_loss, actor), steps, _REFITTING_RATE)

@@ -20,13 +20,20 @@ PairLoss = Callable[[Tensor, Tensor, Tensor], Tensor]
 class Experience:
     """The steps of one task's episodes, with actions and their densities in the units that are learned."""
 
-    def __init__(self, episodes: Sequence[Episode], device: torch.device, *, unit_free: bool = False) -> None:
+    def __init__(
+        self,
+        episodes: Sequence[Episode],
+        device: torch.device,
+        *,
+        unit_free: bool = False,
+        units: ActionUnits | None = None,
+    ) -> None:
         self.steps, self.unit_free = Steps(episodes, device), unit_free
         self.clipped: dict[str, int] = {}
         """How many stray values each of the columns that were read had."""
         self.observations = self.steps.column("observations")
         samples = self.steps.column("actions", lambda e: e.actions if e.raw_actions is None else e.raw_actions)
-        self.units = ActionUnits.of(samples, unit_free=unit_free)
+        self.units = units or ActionUnits.of(samples, unit_free=unit_free)
         self.actions = self.learned(self.steps.column("actions"))
         self.samples = self.learned(samples)
         """The actions before clipping, where known. Likelihoods are of these, as the stored log-probs are."""
@@ -73,6 +80,13 @@ class Preferences:
         if dense and all(pair.score_a is not None and pair.score_b is not None for pair in pairs):
             scores = torch.tensor([(pair.score_a, pair.score_b) for pair in pairs], dtype=torch.float64)
             self._ranks = scores.unique(return_inverse=True)[1].to(steps.device)
+
+    def win_rates(self) -> Tensor:
+        """(N, 2) each side's label; or when dense, the share of all segments that it beats, with ties as halves."""
+        if self._ranks is None:
+            return torch.stack([self.labels, 1 - self.labels], 1).double()
+        counts = self._ranks.flatten().bincount().double()
+        return ((counts.cumsum(0) - counts / 2) / counts.sum())[self._ranks]
 
     def draw(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
         """Of ``count`` random pairs, the rows and weights that ``every_row`` gives, and the verdicts for ``loss``."""
