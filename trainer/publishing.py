@@ -15,7 +15,7 @@ from data_cards.hub.kept import hub_kept
 from data_cards.hub.repository import PushResult, Repository
 from trainer.methods import METHODS
 from trainer.runs.card import PICTURES, model_card
-from trainer.runs.folder import CONFIG, METRICS, WEIGHTS, open_run, read_weights
+from trainer.runs.folder import CLONE, CONFIG, METRICS, WEIGHTS, open_run, read_weights
 
 
 def push_run(
@@ -45,8 +45,9 @@ def push_run(
         set_aside(card, content := model_card(finished, config, repo_id, kept, chosen, *_described(config)))
         write_atomically(card, content)
         write_json(Path(staging, CONFIG), config)
-        files = {name: file for name in (CARD, WEIGHTS, METRICS, *PICTURES) if (file := finished.path / name).is_file()}
-        return repository.push(files | {CONFIG: Path(staging, CONFIG)}, stale=PICTURES)
+        names = CARD, WEIGHTS, CLONE, METRICS, *PICTURES
+        files = {name: file for name in names if (file := finished.path / name).is_file()}
+        return repository.push(files | {CONFIG: Path(staging, CONFIG)}, stale=(CLONE, *PICTURES))
 
 
 def _holds_a_run(repository: Repository) -> bool:

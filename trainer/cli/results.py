@@ -6,7 +6,7 @@ from typing import Any
 from data_cards.base.console import notice, print_json, print_table, printable
 
 
-def print_metrics(run: Path, metrics: dict[str, Any], *, json: bool) -> None:
+def print_metrics(run: Path, metrics: dict[str, Any], *, json: bool, of_clone: bool = False) -> None:
     if json:
         print_json({"run": str(run), **metrics})
     elif "accuracy" in metrics:
@@ -23,7 +23,8 @@ def print_metrics(run: Path, metrics: dict[str, Any], *, json: bool) -> None:
             for task, success in metrics["success"].items()
         ]
         header = ["task", "success", "95% interval", *(["plain cloning"] if cloning else [])]
-        print_table(f"Success of {run}, over {metrics['episodes']} new starts", header, rows)
+        subject = f"the clone in {run}" if of_clone else run
+        print_table(f"Success of {subject}, over {metrics['episodes']} new starts", header, rows)
     else:
         print(f"Trained {run}. It was not evaluated in a simulator.")
     for warning in metrics.get("warnings", ()):

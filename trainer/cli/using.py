@@ -22,21 +22,22 @@ def evaluate(
     episodes: Annotated[int | None, typer.Option(help="A policy's new starts for each task. [default: 200]")] = None,
     seed: Annotated[int | None, typer.Option(help="Chooses those starts. [default: 0]")] = None,
     video: Annotated[bool, typer.Option("--video", help="Film the first few of them, as RUN/video.mp4.")] = False,
+    clone: Annotated[bool, typer.Option("--clone", help="Measure the plain clone that a policy began as.")] = False,
     json: JsonFlag = False,
 ) -> None:
     """Measure a policy's success on unseen starts, or a reward model's accuracy on a dataset."""
     if trainer.open_run(run).config["kind"] == "reward":
-        if video or episodes is not None or seed is not None:
-            raise PrefkitError(f"{run} holds a reward model. --episodes, --seed and --video are for a policy.")
+        if video or clone or episodes is not None or seed is not None:
+            raise PrefkitError(f"{run} holds a reward model. --episodes, --seed, --video and --clone are for a policy.")
         metrics = trainer.evaluate_reward(run, data=data, eval_labels=eval_labels)
     else:
         if data or eval_labels:
             raise PrefkitError(f"{run} holds a policy, which is measured in its simulator. Leave out the data flags.")
         given = {name: value for name, value in (("episodes", episodes), ("seed", seed)) if value is not None}
-        metrics = trainer.evaluate_policy(run, video=run / "video.mp4" if video else None, **given)
+        metrics = trainer.evaluate_policy(run, video=run / "video.mp4" if video else None, clone=clone, **given)
         if video:
             notice(f"Wrote {run / 'video.mp4'}.")
-    print_metrics(run, metrics, json=json)
+    print_metrics(run, metrics, json=json, of_clone=clone)
 
 
 def relabel(

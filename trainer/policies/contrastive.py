@@ -13,6 +13,7 @@ from trainer.core.loop import Phase
 from trainer.core.networks import MLP, predict
 from trainer.policies import scores
 from trainer.policies.actions import residual_stds
+from trainer.policies.centred import anchor_phase, centred_phase
 from trainer.policies.cloning import cloning_phase, new_actor
 from trainer.policies.custom import load_score
 from trainer.policies.experience import Experience, Preferences
@@ -33,6 +34,10 @@ class PolicyLabels(nn.Module):
                 self._rows.setdefault(episode.policy, []).extend(experience.steps.rows[episode.episode_id])
         self.clones = nn.ModuleList(new_actor(experience, settings.hidden_size) for _ in self._rows)
         self._stored = self._read() if self._source == "true" else None
+
+    @property
+    def are_known(self) -> bool:
+        return self._source != "deterministic"
 
     def phases(self) -> Iterator[Phase]:
         """The cloning of each behaviour policy, where log-probs are to be estimated."""
@@ -117,11 +122,35 @@ class ContrastiveLearner(Learner[CPLSettings]):
     ) -> None:
         super().__init__(experience, preferences, rewards, settings)
         self.policy_labels = PolicyLabels(experience, settings)
+        if settings.is_centred:
+            self.anchor = new_actor(experience, settings.hidden_size)
+            self.register_buffer("anchored", torch.tensor(False))
         if settings.plugin:
             load_score(settings.plugin)  # Refused now, and not after cloning.
 
+    @property
+    def may_fall_back(self) -> bool:
+        return self.settings.is_centred and self.settings.fall_back
+
     def improve(self, task: str) -> Iterator[Phase]:
         yield from self.policy_labels.phases()
+        yield from self._centred(task) if self.settings.is_centred else self._published(task)
+
+    def _centred(self, task: str) -> Iterator[Phase]:
+        experience, preferences, settings = self.experience, self.require_preferences(), self.settings
+        yield anchor_phase(f"{task} anchor", self.actor, experience, preferences, settings.cloning_steps)
+        if not (anchored := self.get_buffer("anchored")):  # A resumed actor has moved on since.
+            self.anchor.load_state_dict(self.actor.state_dict())
+            anchored.fill_(True)
+        if self.policy_labels.are_known:
+            log_behavior = self.policy_labels.log_behavior()
+        else:
+            means = predict(self.clone, experience.observations)
+            log_behavior = scores.log_density(experience.samples, means, residual_stds(experience.samples, means))
+        name = f"{task} {settings.method}"
+        yield centred_phase(name, self.actor, self.anchor, self.stds(), experience, preferences, log_behavior, settings)
+
+    def _published(self, task: str) -> Iterator[Phase]:
         experience, log_behavior, stds = self.experience, self.policy_labels.log_behavior(), self.stds()
         if not (experience.has("policy_stds") or experience.has("log_probs")):
             stds = stds.square().mean().sqrt()[None]  # A column that is easy to clone would outweigh the others.

@@ -17,16 +17,22 @@ _FILMED = 3
 
 
 def evaluate_policy(
-    run: str | os.PathLike[str], *, episodes: int = 200, seed: int = 0, video: str | os.PathLike[str] | None = None
+    run: str | os.PathLike[str],
+    *,
+    episodes: int = 200,
+    seed: int = 0,
+    video: str | os.PathLike[str] | None = None,
+    clone: bool = False,
 ) -> dict[str, Any]:
     """Success on starts that neither the data nor the run's own evaluation used, with 95% intervals.
 
     With ``video``, the first few of those episodes of each task are written to that MP4 file.
+    With ``clone``, the run's plain clone is measured in its policy's place.
     """
     check_range("--episodes", episodes, 1, limits.EPISODES)
     if video is not None:
         check_writable(Path(video).expanduser().parent)
-    policy = load_policy(run)
+    policy = load_policy(run, clone=clone)
     if not simulation.can_simulate(policy.spec.simulator):
         raise PrefkitError(
             f"{run} was trained on data that names no simulator. "

@@ -30,6 +30,11 @@ class Learner(nn.Module, ABC, Generic[MethodSettings]):
         self.actor = new_actor(experience, settings.hidden_size)
         self.register_buffer("started", torch.tensor(False))
 
+    @property
+    def may_fall_back(self) -> bool:
+        """Whether the clone is kept in the actor's place where the labels teach nothing."""
+        return False
+
     def require_preferences(self) -> Preferences:
         if self.preferences is None:
             raise TypeError(f"{self.settings.method} learns from preferences, and was given none")

@@ -14,7 +14,7 @@ from data_cards.base.names import known_tasks
 from data_cards.format.records import Floats
 from trainer.core.fields import ModelFields
 from trainer.core.scaling import input_limit
-from trainer.runs.folder import open_run, read_weights
+from trainer.runs.folder import CLONE, WEIGHTS, open_run, read_weights
 
 if TYPE_CHECKING:
     from torch import nn
@@ -103,7 +103,9 @@ def as_policy(spec: PolicySpec, actors: Iterable["nn.Module"]) -> Policy:
     )
 
 
-def load_policy(run: str | os.PathLike[str]) -> Policy:
-    """The policy in a run's folder."""
+def load_policy(run: str | os.PathLike[str], *, clone: bool = False) -> Policy:
+    """The policy in a run's folder; or with ``clone``, the plain clone that it started from."""
     finished = open_run(run, "policy")
-    return Policy(PolicySpec(**finished.config["model"]), read_weights(finished))
+    if clone and "diagnostics" not in finished.metrics:
+        raise PrefkitError(f"{run} has no clone: it was trained online, or by a prefkit that kept none.")
+    return Policy(PolicySpec(**finished.config["model"]), read_weights(finished, CLONE if clone else WEIGHTS))

@@ -42,8 +42,10 @@ def _resolve(settings: PolicySettings) -> tuple[Dataset, PolicySettings]:
             f"The label set {chosen['labels']!r} holds for its own pairs only. Use --comparisons sparse."
         )
     chosen["comparisons"] = settings.comparisons or ("dense" if dense else "sparse")
-    if isinstance(settings, CPLSettings) and settings.lambda_loser is None:
-        chosen["lambda_loser"] = suggested(dataset, CPLSettings, "lambda_loser", _CPL_LAMBDA)
+    if isinstance(settings, CPLSettings):
+        settings = settings.resolved()
+        if not settings.is_centred and settings.lambda_loser is None:
+            chosen["lambda_loser"] = suggested(dataset, CPLSettings, "lambda_loser", _CPL_LAMBDA)
     if isinstance(settings, PPLSettings) and settings.policy_labels is None:
         chosen["policy_labels"] = "true" if has_column(dataset, "log_probs", chosen["tasks"]) else "deterministic"
         if chosen["policy_labels"] == "deterministic":
@@ -59,5 +61,5 @@ def _require_room(settings: PolicySettings, pairs: list[Pair]) -> None:
     if isinstance(settings, CPLSettings):
         comparisons = 2 * rows**2 if settings.comparisons == "dense" else 0
         rows *= 2 * max(pair.length for pair in pairs)
-    networks = len(settings.tasks or ()) * (8 if isinstance(settings, PIQLSettings) else 2)
+    networks = len(settings.tasks or ()) * (8 if isinstance(settings, PIQLSettings) else 3)
     require_room(settings.device, networks, settings.hidden_size, rows, comparisons)

@@ -15,6 +15,10 @@ from trainer.core.settings import BatchSize, HiddenSize, RunSettings, Starts, Up
 
 ONLINE_DEFAULTS = {"lambda_loser": 0.8, "learning_rate": 3e-4, "batch_size": 32}
 """What online PPL takes in place of the offline defaults."""
+CENTRED_DEFAULTS = {"alpha": 0.03, "steps": 600}
+"""What the centred objective takes in place of the published one's defaults."""
+_CENTRED_ONLY = ("move_penalty", "fall_back")
+_PUBLISHED_ONLY = ("lambda_loser", "likelihood", "score", "online")
 TRUE_REWARD = "true"
 
 
@@ -58,16 +62,61 @@ class CPLSettings(PolicySettings):
 
     method = "cpl"
     batch_size: BatchSize = Field(16, description="Pairs in an update.")
+    objective: Literal["centred", "published"] | None = Field(
+        None,
+        description="prefkit's own objective, which stays near the data, or the paper's. Centred, the defaults become "
+        + ", ".join(f"{flag(name)} {value}" for name, value in CENTRED_DEFAULTS.items())
+        + ". [default: centred, unless a flag of the published one is given]",
+    )
     alpha: float = Field(0.1, gt=0, description="The temperature α, on the scale of a squared action error.")
     lambda_loser: float | None = Field(
         None,
         ge=0,
         le=1,
-        description="λ, the weight of the loser's score. [default: what the dataset suggests, or 0.5]",
+        description="Published: λ, the weight of the loser's score. [default: what the dataset suggests, or 0.5]",
     )
     likelihood: Literal["gaussian", "squared"] = Field(
-        "gaussian", description="log π and log b as true log-densities, or as minus the squared error."
+        "gaussian", description="Published: log π and log b as true log-densities, or as minus the squared error."
     )
+    move_penalty: float = Field(0.3, gt=0, description="Centred: β, the price of the squared move from the anchor.")
+    fall_back: bool = Field(
+        True, description="Centred: keep the clone where labels are all ties, or at chance on validation pairs."
+    )
+
+    @property
+    def is_centred(self) -> bool:
+        return self.objective == "centred" or (self.objective is None and not self._changed(_PUBLISHED_ONLY))
+
+    @property
+    def unused_fields(self) -> set[str]:
+        return set() if self.is_centred else set(_CENTRED_ONLY)
+
+    def resolved(self) -> Self:
+        """With the objective named, and that objective's defaults."""
+        if not self.is_centred:
+            return self.model_copy(update={"objective": "published"})
+        defaults = {name: value for name, value in CENTRED_DEFAULTS.items() if name not in self.model_fields_set}
+        return self.model_copy(update=defaults | {"objective": "centred"})
+
+    def _changed(self, names: Collection[str]) -> list[str]:
+        fields = type(self).model_fields
+        return [name for name in names if name in fields and getattr(self, name) != fields[name].default]
+
+    def _other_defaults(self) -> Collection[str]:
+        return CENTRED_DEFAULTS if self.is_centred else ()
+
+    @model_validator(mode="after")
+    def _flags_suit_the_objective(self) -> Self:
+        published = self._changed(_PUBLISHED_ONLY)
+        if self.is_centred and published:
+            raise ValueError(f"{flag(published[0])} belongs to the published objective. Leave out --objective centred.")
+        if not self.is_centred and (centred := self._changed(_CENTRED_ONLY)):
+            cause = flag(published[0]) if published else "--objective"
+            raise ValueError(
+                f"{flag(centred[0])} belongs to the centred objective, and {cause} chooses the published one. "
+                "Leave one of them out."
+            )
+        return self
 
 
 class OnlineSettings(RunSettings):
@@ -111,7 +160,7 @@ class PPLSettings(OnlineSettings, CPLSettings):
     lookahead: int = Field(
         12, ge=1, le=limits.BATCH_SIZE, description="L, the steps over which the divergence is averaged."
     )
-    score: str | None = Field(None, description="Your own score of each step in place of PPL's, as module:callable.")
+    score: str | None = Field(None, description="Published: your own score of each step, as module:callable.")
     online: bool = Field(
         False,
         description="Learn one task from scratch, asking a teacher about the policy's rollouts. The defaults become "
@@ -135,11 +184,12 @@ class PPLSettings(OnlineSettings, CPLSettings):
     @property
     def unused_fields(self) -> set[str]:
         if self.online:
-            return {"steps", "cloning_steps", "shuffle_labels", "comparisons", "eval_cloning"}
-        return {"noise", "window", *OnlineSettings.model_fields} - set(RunSettings.model_fields)
+            offline = {"steps", "cloning_steps", "shuffle_labels", "comparisons", "eval_cloning", "objective"}
+            return super().unused_fields | offline
+        return super().unused_fields | {"noise", "window", *OnlineSettings.model_fields} - set(RunSettings.model_fields)
 
     def _other_defaults(self) -> Collection[str]:
-        return ONLINE_DEFAULTS if self.online else ()
+        return ONLINE_DEFAULTS if self.online else super()._other_defaults()
 
     @model_validator(mode="after")
     def _flags_have_an_effect(self) -> Self:

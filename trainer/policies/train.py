@@ -1,6 +1,7 @@
 """Training a policy for each task from a dataset."""
 
 import itertools
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,16 @@ from trainer.core.gpu import data_device
 from trainer.core.loop import save_tensors, seeded
 from trainer.core.scaling import clipped, report_strays
 from trainer.core.steps import held_bytes
+from trainer.policies.diagnostics import Diagnostics, Validation, diagnose
 from trainer.policies.evaluation import success
 from trainer.policies.experience import Experience, Preferences, shuffle_labels
 from trainer.policies.learner import Learner
 from trainer.policies.model import PolicySpec, as_policy
 from trainer.policies.settings import TRUE_REWARD, PolicySettings
+from trainer.policies.verdicts import policy_warnings
 from trainer.rewards.model import load_reward
 from trainer.runs.curves import open_loop
-from trainer.runs.folder import WEIGHTS, Run, claim_folder, finish, is_unit_free, weights_digest
+from trainer.runs.folder import CLONE, WEIGHTS, Run, claim_folder, finish, is_unit_free, weights_digest
 from trainer.runs.sources import Plan, file_hashes
 
 _ARRAYS = ["observations", "rewards", "raw_actions", "policy_means", "policy_stds", "log_probs"]
@@ -54,12 +57,21 @@ def train_policy(plan: Plan[PolicySettings], kind: type[Learner[Any]], folder: P
                 loop.fit(phase)
         loop.close()
         spec = spec.with_stds([learner.stored_stds() for learner in learners])
-        actors = [learner.export(learner.actor) for learner in learners]
+        by_task = dict(zip(tasks, learners, strict=True))
+        found = {task: _diagnose(each, dataset, task) for task, each in by_task.items()}
+        fell_back = [
+            task for task, each in by_task.items() if each.may_fall_back and _taught_nothing(each, found[task])
+        ]
+        actors = [each.export(each.clone if task in fell_back else each.actor) for task, each in by_task.items()]
+        clones = [each.export(each.clone) for each in learners]
         save_tensors(folder / WEIGHTS, nn.ModuleList(actors).state_dict())
-        cloned = as_policy(spec, (each.export(each.clone) for each in learners)) if settings.eval_cloning else None
+        save_tensors(folder / CLONE, nn.ModuleList(clones).state_dict())
+        cloned = as_policy(spec, clones) if settings.eval_cloning else None
         metrics = success(as_policy(spec, actors), settings.eval_episodes, settings.seed, cloned)
-        strays = (clipped(each.experience.clipped, task) for task, each in zip(tasks, learners, strict=True))
-        warnings = [*plan.warnings, *itertools.chain(*strays)]
+        metrics["diagnostics"] = {task: asdict(found[task]) | {"fell_back": task in fell_back} for task in tasks}
+        strays = (clipped(each.experience.clipped, task) for task, each in by_task.items())
+        verdicts = (policy_warnings(task, found[task], metrics, fell_back=task in fell_back) for task in tasks)
+        warnings = [*plan.warnings, *itertools.chain(*strays, *verdicts)]
         return finish(folder, metrics | ({"warnings": warnings} if warnings else {}), spec.model_dump())
 
 
@@ -85,6 +97,20 @@ def _learner(
         rewards = _rewards(reward, dataset, split, task, experience)
     with seeded(settings.seed, device):
         return kind(experience, preferences, rewards, settings).to(device)
+
+
+def _diagnose(learner: Learner[Any], dataset: Dataset, task: str) -> Diagnostics:
+    experience, labels, validation = learner.experience, learner.settings.labels, None
+    pairs = dataset.pairs("validation", labels, tasks=[task]) if labels and "validation" in dataset.splits else []
+    if pairs := [pair for pair in pairs if pair.label != 0.5 and pair.length_b in (None, pair.length)]:
+        episodes = dataset.episodes("validation", tasks=[task], arrays=["observations", "raw_actions"])
+        held = Experience(episodes, experience.steps.device, unit_free=experience.unit_free, units=experience.units)
+        validation = Validation(held, Preferences(pairs, held.steps, dense=False))
+    return diagnose(learner.actor, learner.clone, learner.stds(), experience, learner.preferences, validation)
+
+
+def _taught_nothing(learner: Learner[Any], found: Diagnostics) -> bool:
+    return bool(found.at_chance or (learner.require_preferences().labels == 0.5).all())
 
 
 def _rewards(reward: str, dataset: Dataset, split: str, task: str, experience: Experience) -> Tensor:

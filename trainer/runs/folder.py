@@ -26,6 +26,7 @@ from trainer.runs.sources import lasting_name
 RUN_FORMAT_VERSION = 1
 RUNS_FOLDER = Path("runs")
 CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.json"
+CLONE = "clone.safetensors"
 CHECKPOINT, CURVES, PROGRESS = "checkpoint.safetensors", "curves.png", "success.png"
 
 Kind = Literal["reward", "policy"]
@@ -78,16 +79,16 @@ def changed_file(run: Run, dataset: Dataset) -> str | None:
     return None
 
 
-def read_weights(run: Run) -> dict[str, Any]:
-    """The final weights, as NumPy arrays."""
+def read_weights(run: Run, name: str = WEIGHTS) -> dict[str, Any]:
+    """The final weights, or those in the file ``name``, as NumPy arrays."""
     from safetensors import SafetensorError
     from safetensors.numpy import load_file
 
-    refuse_lfs_pointer(run.path / WEIGHTS)
+    refuse_lfs_pointer(run.path / name)
     try:
-        return load_file(run.path / WEIGHTS)
+        return load_file(run.path / name)
     except (OSError, SafetensorError) as error:
-        raise PrefkitError(f"{run.path / WEIGHTS} is missing or damaged ({error}). Train the model again.") from None
+        raise PrefkitError(f"{run.path / name} is missing or damaged ({error}). Train the model again.") from None
 
 
 def weights_digest(run: str | os.PathLike[str]) -> str:

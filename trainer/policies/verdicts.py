@@ -1,0 +1,30 @@
+"""Saying when a policy's training went wrong."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from trainer.policies.diagnostics import Diagnostics
+
+_CLONE = "The clone is kept too: trainer.load_policy(run, clone=True), or pref-train eval with --clone."
+
+
+def policy_warnings(task: str, found: Diagnostics, metrics: Mapping[str, Any], *, fell_back: bool) -> Iterator[str]:
+    """Measured success, where ``metrics`` has it for the policy and its clone, overrules the size of the move."""
+    if found.at_chance:
+        yield (
+            f"The labels of {task} are no better than chance on its {found.validation_pairs} validation pairs: the "
+            f"policy agrees with {found.validation_accuracy:.0%}, and a linear model with {found.probe_accuracy:.0%}."
+        )
+    if fell_back:
+        yield f"The run holds the plain clone as the policy of {task}. With --no-fall-back, a run keeps what it learned."
+    elif task in metrics.get("cloning_success", ()):
+        if (success := metrics["success"][task]) < (cloning := metrics["cloning_success"][task]):
+            yield (
+                f"The policy of {task} ended below its clone: {success:.0%} against {cloning:.0%} on the same "
+                f"{metrics['episodes']} starts. {_CLONE}"
+            )
+    elif found.has_drifted:
+        yield (
+            f"The policy of {task} has left its data, and may be worse than its clone: it moved {found.move:.1f} "
+            f"times as far as the stored actions lie from the clone's. {_CLONE}"
+        )
