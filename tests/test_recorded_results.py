@@ -26,8 +26,10 @@ LOSSES = {
     "recouple": [0.53034],
     "recouple --variant ec": [0.44499],
     f"sft {POLICY}": [0.81022, 0.1562],
-    f"cpl {POLICY}": [0.81022, 0.69819],
-    f"ppl {POLICY}": [0.81022, 0.69803],
+    f"cpl --objective published {POLICY}": [0.81022, 0.69819],
+    f"ppl --objective published {POLICY}": [0.81022, 0.69803],
+    f"cpl {POLICY}": [],
+    f"ppl {POLICY}": [],
     f"piql --reward-steps 8 {POLICY}": [0.81022, 0.53727, 0.36299],
 }
 
@@ -69,7 +71,7 @@ def test_offline_has_three_methods_on_six_datasets_like_those_of_policy_labels()
     assert dataset_commands(trials) == {f"data/{t}-equal-noise": like.replace("button-press", t) for t in tasks}
     expected = []
     for task in tasks:
-        tuned = ["--lambda-loser", "0.5"] if task == "bin-picking" else []
+        tuned = ["--objective", "published", *(["--lambda-loser", "0.5"] if task == "bin-picking" else [])]
         for method, flags in (("sft", []), ("ppl", tuned), ("ppl", [*tuned, "--shuffle-labels"])):
             start = f"pref-train {method} --data data/{task}-equal-noise --eval-episodes 50 --no-eval-cloning".split()
             expected += [sorted(start + flags + seed) for seed in ([], ["--seed", "1"], ["--seed", "2"])]

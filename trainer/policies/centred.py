@@ -1,10 +1,11 @@
 """The centred objective: prefkit's own form of CPL and PPL, which does not drift away from the data.
 
-The published score, Σ log π, holds the term −|μ − μ₀|² for the move from a starting policy μ₀. It lowers a loser's score
-by *any* move in the loser's states, so the policy is paid to leave the data. Here the score keeps only the part that is
-linear in the move, (a − μ₀)·(μ − μ₀), which needs no λ, and the move is paid for in winners and losers alike.
+The published score, Σ log π, holds the term −|μ − μ₀|² for the move from a starting policy μ₀. It lowers a loser's
+score by *any* move in the loser's states, so the policy is paid to leave the data. Here the score keeps only the part
+that is linear in the move, (a − μ₀)·(μ − μ₀), which needs no λ, and the move is paid for in winners and losers alike.
 
-That move is small, so it matters where it starts. μ₀ is the *anchor*: a clone in which episodes count by how often they won.
+That move is small, so it matters where it starts. μ₀ is the *anchor*: a clone in which episodes count by how often
+they won.
 """
 
 from functools import partial

@@ -16,7 +16,7 @@ def policy_warnings(task: str, found: Diagnostics, metrics: Mapping[str, Any], *
             f"policy agrees with {found.validation_accuracy:.0%}, and a linear model with {found.probe_accuracy:.0%}."
         )
     if fell_back:
-        yield f"The run holds the plain clone as the policy of {task}. With --no-fall-back, a run keeps what it learned."
+        yield f"The run holds the plain clone as the policy of {task}. --no-fall-back would keep what it learned."
     elif task in metrics.get("cloning_success", ()):
         if (success := metrics["success"][task]) < (cloning := metrics["cloning_success"][task]):
             yield (

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from data_cards.base.console import notice
 from data_cards.base.files import STATE_FOLDER, write_atomically
+from data_cards.card.editing import edit_dataset
 from data_cards.format.folders import label_config
 from data_cards.store.reader import open_dataset
 from trainer import simulation
@@ -27,6 +28,17 @@ def add_labels(trial: Trial, data: Path) -> None:
             settings["order"] = ranker / ORDER
         simulation.annotate(data, name, settings)
         write_atomically(stamp, _recipe(trial, labels, data))
+
+
+def add_dense_labels(data: Path, labels: str, count: int) -> None:
+    """Make ``LABELS-dense``: an exact teacher's first ``count`` training pairs, and its validation pairs."""
+    dataset, name = open_dataset(data), f"{labels}-dense"
+    sets = dataset.manifest.label_sets
+    info = sets[labels].model_copy(update={"dense": True, "settings": {f"first_pairs_of_{labels}": count}})
+    if sets.get(name) != info:
+        pairs = [("train", dataset.pairs("train", labels)[:count]), ("validation", dataset.pairs("validation", labels))]
+        with edit_dataset(data) as draft:
+            draft.add_labels(name, info, pairs, replace=True)
 
 
 def _recipe(trial: Trial, labels: Labels, data: Path) -> bytes:

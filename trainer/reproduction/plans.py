@@ -24,6 +24,9 @@ class Data:
     settings: Mapping[str, Any]
     dense_pairs: int = 0
     """How many of its ``regret`` pairs also make the label set ``DENSE_LABELS``."""
+    seed: int = GENERATOR_SEED
+    teachers: tuple[str, ...] = ()
+    """Further teachers that label all of its pairs. Each gets a dense set too, ``TEACHER-dense``."""
 
 
 DENSE_LABELS = "regret-dense"

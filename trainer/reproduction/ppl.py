@@ -16,7 +16,7 @@ from trainer.policies.settings import (
 )
 from trainer.reproduction.plans import DENSE_LABELS, ONE_ROLLOUT, Data, Entry, Metrics, Table
 
-_TASKS = ("bin-picking", "button-press", "door-open", "drawer-open", "plate-slide", "sweep-into")
+TASKS = ("bin-picking", "button-press", "door-open", "drawer-open", "plate-slide", "sweep-into")
 _DENSE_PAIRS = 1250
 """Their 2,500 segments are all compared with each other."""
 _LAMBDAS: dict[str, dict[str, Any]] = {"bin-picking": {"lambda_loser": 0.5}}
@@ -33,11 +33,15 @@ def policy_sizes(quick: bool) -> dict[str, Any]:
     return {"steps": 30, "cloning_steps": 100, "eval_episodes": 2} if quick else {"eval_episodes": 50}
 
 
-def _success(column: str, task: str, metrics: Metrics) -> dict[str, float]:
+def published(task: str) -> dict[str, Any]:
+    return {"objective": "published", **_LAMBDAS.get(task, {})}
+
+
+def success_of(column: str, task: str, metrics: Metrics) -> dict[str, float]:
     return {column: 100 * metrics["success"][task]}
 
 
-def _experience(task: str, behavior: str, quick: bool) -> Data:
+def experience(task: str, behavior: str, quick: bool) -> Data:
     """Its pairs are the sparse comparisons, and some of their segments the dense ones, so both share episodes."""
     # Policies are measured in the simulator, so a token validation split will do.
     settings = {"tasks": task, "behavior": behavior, "comparisons": "sparse", "eval_episodes": 2, "eval_pairs": 4}
@@ -53,7 +57,7 @@ def _heterogeneous(task: str, condition: str, quick: bool) -> Data:
 
 def _methods(task: str, quick: bool, scores: Sequence[str], labels: str | None) -> dict[str, PolicySettings]:
     shared: dict[str, Any] = {"labels": labels, "eval_cloning": False, **policy_sizes(quick)}
-    contrastive = shared | _LAMBDAS.get(task, {})
+    contrastive = shared | published(task)
     return {
         "SFT": SFTSettings(**shared),
         "P-IQL": PIQLSettings(**shared, reward_steps=30) if quick else PIQLSettings(**shared),
@@ -69,17 +73,17 @@ def _offline(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
     """A row for each dataset, since data is most of the cost, and so one row can be made in minutes."""
     for behavior in ("homogeneous", "heterogeneous"):
         for comparisons, labels in (("dense", DENSE_LABELS), ("sparse", "regret")):
-            for task in ("drawer-open",) if quick else _TASKS:
-                row, data = f"{behavior.capitalize()} {comparisons}: {task}", _experience(task, behavior, quick)
+            for task in ("drawer-open",) if quick else TASKS:
+                row, data = f"{behavior.capitalize()} {comparisons}: {task}", experience(task, behavior, quick)
                 for method, settings in _methods(task, quick, scores, labels).items():
-                    yield Entry(row, data, settings, partial(_success, method, task))
+                    yield Entry(row, data, settings, partial(success_of, method, task))
 
 
 def _by_task(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
-    for task in ("drawer-open",) if quick else _TASKS:
+    for task in ("drawer-open",) if quick else TASKS:
         data, methods = _heterogeneous(task, "equal noise", quick), _methods(task, quick, scores, None)
         for method in ("SFT", "PPL", "PPL, labels shuffled", *scores):
-            yield Entry(method, data, methods[method], partial(_success, task, task))
+            yield Entry(method, data, methods[method], partial(success_of, task, task))
 
 
 def _policy_labels(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
@@ -87,7 +91,7 @@ def _policy_labels(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
     for task, condition, labels in product(tasks, _CONDITIONS, ("regret", "policy-regret")):
         data, methods = _heterogeneous(task, condition, quick), _methods(task, quick, scores, labels)
         for method in ("CPL", "PPL", "PPL, pseudo-labels", *scores):
-            yield Entry(f"{task}, {condition}, `{labels}`", data, methods[method], partial(_success, method, task))
+            yield Entry(f"{task}, {condition}, `{labels}`", data, methods[method], partial(success_of, method, task))
 
 
 def _by_dataset(published: Mapping[str, Sequence[float]]) -> dict[str, dict[str, float]]:
@@ -95,7 +99,7 @@ def _by_dataset(published: Mapping[str, Sequence[float]]) -> dict[str, dict[str,
     rows: dict[str, dict[str, float]] = defaultdict(dict)
     for name, figures in published.items():
         kind, method = name.split(": ")
-        for task, figure in zip(_TASKS, figures, strict=True):
+        for task, figure in zip(TASKS, figures, strict=True):
             rows[f"{kind}: {task}"][method] = figure
     return dict(rows)
 

@@ -12,7 +12,7 @@ from data_cards.format.manifest import MANIFEST
 from data_cards.store.reader import open_dataset
 from data_cards.store.summary import summarize
 from trainer import simulation
-from trainer.policies.settings import ONLINE_DEFAULTS
+from trainer.policies.settings import CENTRED_DEFAULTS, ONLINE_DEFAULTS
 from trainer.reproduction.plans import Table
 from trainer.reproduction.plots import plot_report
 from trainer.reproduction.trials import HARDWARE, Trial
@@ -27,7 +27,9 @@ def write_report(root: Path, name: str, table: Table, trials: Sequence[Trial], c
     for trial in trials:
         if run := trial.finished():
             figures = {column: round(value, 6) for column, value in trial.entry.figures(run.metrics).items()}
-            made = {"command": trial.command, "hardware": (run.path / HARDWARE).read_text()}
+            made: dict[str, Any] = {"command": trial.command, "hardware": (run.path / HARDWARE).read_text()}
+            if "diagnostics" in run.metrics:
+                made["diagnostics"] = run.metrics["diagnostics"]
             before = {"preparation": trial.preparation} if trial.preparation else {}
             runs.append({"row": trial.entry.row, "seed": trial.seed, "figures": figures} | before | made)
             folders.add(trial.data)
@@ -60,7 +62,8 @@ def defaults(trials: Sequence[Trial]) -> dict[str, dict[str, Any]]:
     found |= {
         name: simulation.default_settings(name) for name in {t.entry.data.simulator for t in trials if t.entry.data}
     }
-    return dict(sorted(found.items())) | {"with pixels": PIXEL_DEFAULTS, "online": ONLINE_DEFAULTS}
+    others = {"with pixels": PIXEL_DEFAULTS, "online": ONLINE_DEFAULTS, "centred": CENTRED_DEFAULTS}
+    return dict(sorted(found.items())) | others
 
 
 def cells(runs: Sequence[Report], paper: Mapping[str, Mapping[str, float]]) -> list[dict[str, Any]]:

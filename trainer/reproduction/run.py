@@ -13,15 +13,14 @@ from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.files import STATE_FOLDER, locked, write_atomically, writing
 from data_cards.base.settings import check_range
-from data_cards.card.editing import edit_dataset
 from data_cards.format.manifest import MANIFEST
 from data_cards.store.reader import Dataset, open_dataset
 from trainer import simulation
 from trainer.core.devices import choose_device
 from trainer.policies.custom import load_score
-from trainer.reproduction import ppl, recouple, transfer
-from trainer.reproduction.labelling import add_labels
-from trainer.reproduction.plans import DENSE_LABELS, GENERATOR_SEED, Data, Entry, table_folder
+from trainer.reproduction import centred, ppl, recouple, transfer
+from trainer.reproduction.labelling import add_dense_labels, add_labels
+from trainer.reproduction.plans import Data, Entry, table_folder
 from trainer.reproduction.report import write_report
 from trainer.reproduction.trials import (
     PACKAGES,
@@ -37,7 +36,7 @@ from trainer.reproduction.trials import (
 )
 from trainer.rewards.custom import load_loss
 
-TABLES = recouple.TABLES | transfer.TABLES | ppl.TABLES
+TABLES = recouple.TABLES | transfer.TABLES | ppl.TABLES | centred.TABLES
 
 
 def reproduce(
@@ -64,7 +63,7 @@ def reproduce(
         check_range("--seeds", seeds, 1, limits.TABLE_SEEDS)
     rows, losses = ([given] if isinstance(given, str) else list(dict.fromkeys(given)) for given in (rows, losses))
     for loss in losses:
-        (load_score if table in ppl.TABLES else load_loss)(loss)
+        (load_score if table in ppl.TABLES | centred.TABLES else load_loss)(loss)
     cluster = simulation.Cluster(executor, address, workers)
     if cluster.is_local:
         device = str(choose_device(device))
@@ -119,19 +118,16 @@ def _generate(data: Data, folder: Path, cluster: simulation.Cluster) -> None:
         notice(f"{folder} was made by other code than this, so it is made again. The old one is now {aside}.")
     write_atomically(stamp, code)
     dataset = _dataset(data, folder, cluster)
-    if not data.dense_pairs:
-        return
-    sets = dataset.manifest.label_sets
-    info = sets["regret"].model_copy(update={"dense": True, "settings": {"first_pairs_of_regret": data.dense_pairs}})
-    if sets.get(DENSE_LABELS) != info:
-        pairs = dataset.pairs("train", "regret")[: data.dense_pairs]
-        with edit_dataset(folder) as draft:
-            draft.add_labels(DENSE_LABELS, info, [("train", pairs)], replace=True)
+    for teacher in data.teachers:
+        if teacher not in dataset.manifest.label_sets:
+            simulation.annotate(folder, teacher, {"teacher": teacher})
+    for labels in ("regret", *data.teachers) if data.dense_pairs else ():
+        add_dense_labels(folder, labels, data.dense_pairs)
 
 
 def _dataset(data: Data, folder: Path, cluster: simulation.Cluster) -> Dataset:
     try:
-        return cluster.generate(data.simulator, {**data.settings, "seed": GENERATOR_SEED}, folder)
+        return cluster.generate(data.simulator, {**data.settings, "seed": data.seed}, folder)
     except PrefkitError as error:
         if "--overwrite" not in str(error):
             raise

@@ -25,7 +25,7 @@ from trainer.core.devices import choose_device, has_fast_bfloat16
 from trainer.core.settings import RunSettings
 from trainer.core.sharing import sharing
 from trainer.policies.settings import ONLINE_DEFAULTS
-from trainer.reproduction.plans import GENERATOR_SEED, Entry, Labels
+from trainer.reproduction.plans import Entry, Labels
 from trainer.rewards.settings import PIXEL_DEFAULTS
 from trainer.runs.folder import CHECKPOINT, CONFIG, METRICS, WEIGHTS, Run, changed_file, open_run, weights_digest
 from trainer.training import train
@@ -102,7 +102,7 @@ class Trial:
         """Tables that ask for the same run share it. Other code, data, settings or earlier runs make another run."""
         made = [self.command, self.entry.settings.model_dump(mode="json"), self.entry.data, self.code]
         made += [*self.preparation, *(trial.folder.name for trial in self.earlier)]
-        digest = hashlib.sha256(repr([*made, GENERATOR_SEED, PIXEL_DEFAULTS, ONLINE_DEFAULTS]).encode())
+        digest = hashlib.sha256(repr([*made, PIXEL_DEFAULTS, ONLINE_DEFAULTS]).encode())
         source = "online" if self.entry.data is None else self.entry.data.name
         return self.root / "runs" / f"{source}-{self.entry.settings.method}-{self.seed}-{digest.hexdigest()[:8]}"
 

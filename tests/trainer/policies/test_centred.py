@@ -1,0 +1,108 @@
+"""The centred objective, and how it is chosen."""
+
+import itertools
+import shlex
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy import special, stats
+
+import trainer
+from data_cards import PrefkitError
+from trainer.core.networks import predict
+from trainer.policies.centred import centred_phase, episode_weights
+from trainer.policies.cloning import new_actor
+from trainer.policies.experience import Experience, Preferences
+
+CPU = torch.device("cpu")
+SMALL = {"cloning_steps": 200, "hidden_size": 16, "device": "cpu"}
+POINTS = np.random.default_rng(0).uniform(-1, 1, (200, 3))
+
+
+@pytest.mark.parametrize("kind", [trainer.CPLSettings, trainer.PPLSettings])
+def test_the_loss_is_the_documented_formula(kind, robot):
+    dataset, settings = robot.write(), kind(batch_size=3, alpha=0.2, move_penalty=0.7)
+    pair, experience = dataset.pairs()[0], Experience(dataset.episodes(), CPU)
+    torch.manual_seed(0)
+    actor, anchor, std = new_actor(experience, 4), new_actor(experience, 4), 0.4
+    preferences, log_b = Preferences([pair], experience.steps, dense=False), experience.log_probs()
+    phase = centred_phase("", actor, anchor, torch.full((2,), std), experience, preferences, log_b, settings)
+
+    totals, moves = [], []
+    for episode in (pair.episode_a, pair.episode_b):
+        rows = list(experience.steps.rows[episode])
+        start, end = (predict(network, experience.observations[rows]).numpy() for network in (anchor, actor))
+        actions = experience.samples[rows].numpy()
+        ratio = np.minimum(1, stats.norm.pdf(actions, start, std).prod(1) / np.exp(log_b[rows].numpy()))
+        weights = 1 + np.arange(len(rows)) / 12 if kind is trainer.PPLSettings else 2
+        totals.append(0.2 * (weights * ratio * 2 * ((actions - start) * (end - start)).sum(1)).sum())
+        moves.append(np.square(end - start).sum(1).mean())
+    expected = -special.log_expit((totals[0] - totals[1]) * (2 * pair.label - 1)) + 0.7 * np.mean(moves)
+    assert abs(totals[0] - totals[1]) > 0.01
+    assert phase.loss(*phase.draw()).item() == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("dense", [False, True])
+def test_an_episode_counts_by_the_fourth_power_of_its_win_rate(dense, robot):
+    dataset = robot.write()
+    experience = Experience(episodes := dataset.episodes(), CPU)
+    returns = {episode.episode_id: float(episode.rewards.sum()) for episode in episodes}
+    pairs = [replace(p, score_a=returns[p.episode_a], score_b=returns[p.episode_b]) for p in dataset.pairs()[:60]]
+    sides = [side for pair in pairs for side in (pair.episode_a, pair.episode_b)]
+    wins = [win for pair in pairs for win in (pair.label, 1 - pair.label)]
+    if dense:
+        wins = (stats.rankdata([returns[side] for side in sides]) - 0.5) / len(sides)
+    own = [[win for side, win in zip(sides, wins, strict=True) if side == name] for name in returns]
+    found = episode_weights(experience, Preferences(pairs, experience.steps, dense=dense))
+    assert found.tolist() == pytest.approx(np.repeat([np.mean([0.5, *each]) ** 4 for each in own], 12))
+
+
+@pytest.mark.parametrize("kind", [trainer.CPLSettings, trainer.PPLSettings])
+def test_it_removes_the_clones_bias_and_shuffled_labels_leave_that(kind, robot, tmp_path):
+    data = robot.write().root
+    ours = trainer.train(kind(data=data, steps=150, **SMALL), tmp_path / "ours")
+    control = kind(data=data, steps=150, shuffle_labels=True, fall_back=False, **SMALL)
+    policies = trainer.load_policy(ours), trainer.load_policy(ours, clone=True)
+    bias = [
+        (policy(POINTS) - robot.best(POINTS)).mean()
+        for policy in (*policies, trainer.load_policy(trainer.train(control, tmp_path / "control")))
+    ]
+    assert bias == pytest.approx([0, 0.2, 0.2], abs=0.09)
+    assert "warnings" not in ours.metrics
+
+
+@pytest.mark.parametrize(
+    ("given", "stored"),
+    [
+        ({}, ("centred", 0.03, 600, None)),
+        ({"alpha": 0.1, "steps": 1500}, ("centred", 0.1, 1500, None)),
+        ({"objective": "published"}, ("published", 0.1, 1500, 0.5)),
+        ({"lambda_loser": 0.7}, ("published", 0.1, 1500, 0.7)),
+        ({"likelihood": "squared"}, ("published", 0.1, 1500, 0.5)),
+    ],
+)
+def test_a_flag_of_the_published_objective_chooses_it_and_the_command_says_the_same(given, stored, robot):
+    from trainer.policies.plan import plan_policy
+
+    asked = trainer.PPLSettings(data=robot.write().root, **given)
+    words = shlex.split(asked.command(""))
+    typed = {name[2:].replace("-", "_"): value for name, value in itertools.pairwise(words) if name.startswith("--")}
+    for settings in (asked, trainer.PPLSettings(**typed)):
+        chosen = plan_policy(settings).settings
+        assert (chosen.objective, chosen.alpha, chosen.steps, chosen.lambda_loser) == stored
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"objective": "centred", "lambda_loser": 0.5}, "--lambda-loser belongs to the published"),
+        ({"objective": "centred", "online": True}, "--online belongs to the published"),
+        ({"objective": "published", "move_penalty": 1}, "--move-penalty belongs to the centred"),
+        ({"score": "mine:score", "fall_back": False}, "--score chooses the published"),
+    ],
+)
+def test_flags_of_both_objectives_are_refused(given, message):
+    with pytest.raises(PrefkitError, match=message):
+        trainer.PPLSettings(**given)
