@@ -70,7 +70,7 @@ def test_it_removes_the_clones_bias_and_shuffled_labels_leave_that(kind, robot, 
         for policy in (*policies, trainer.load_policy(trainer.train(control, tmp_path / "control")))
     ]
     assert bias == pytest.approx([0, 0.2, 0.2], abs=0.09)
-    assert "warnings" not in ours.metrics
+    assert ours.metrics["diagnostics"]["follow"]["at_chance"] is False
 
 
 @pytest.mark.parametrize(
