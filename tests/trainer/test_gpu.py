@@ -29,6 +29,7 @@ METHODS = {
     "rfp": trainer.RFPSettings(**REWARD),
     "pixels": trainer.BTSettings(**REWARD, tasks="pick"),
     "ppl": trainer.PPLSettings(**POLICY),
+    "ppl-published": trainer.PPLSettings(**POLICY, objective="published"),
     "cpl": trainer.CPLSettings(**POLICY, comparisons="sparse", likelihood="squared"),
     "sft": trainer.SFTSettings(**POLICY),
     "piql": trainer.PIQLSettings(**POLICY, reward_steps=2),

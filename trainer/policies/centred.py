@@ -29,7 +29,7 @@ def episode_weights(experience: Experience, preferences: Preferences) -> Tensor:
     """(N,) a power of the win rate of each step's episode. One more comparison, a tie, is counted for every episode."""
     lengths = torch.tensor([len(episode) for episode in experience.steps.episodes])
     episodes = experience.steps.episode_numbers(preferences.starts.flatten()).cpu()
-    wins = episodes.bincount(preferences.win_rates().flatten().cpu(), len(lengths))
+    wins = episodes.bincount(preferences.win_rates().flatten(), len(lengths))
     rates = (wins + 0.5) / (episodes.bincount(minlength=len(lengths)) + 1)
     return (rates**_WIN_RATE_POWER).repeat_interleave(lengths).to(experience.steps.device)
 

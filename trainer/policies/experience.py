@@ -82,11 +82,12 @@ class Preferences:
             self._ranks = scores.unique(return_inverse=True)[1].to(steps.device)
 
     def win_rates(self) -> Tensor:
-        """(N, 2) each side's label; or when dense, the share of all segments that it beats, with ties as halves."""
+        """(N, 2) on the CPU: each side's label; or when dense, the share of segments that it beats, ties as halves."""
         if self._ranks is None:
-            return torch.stack([self.labels, 1 - self.labels], 1).double()
-        counts = self._ranks.flatten().bincount().double()
-        return ((counts.cumsum(0) - counts / 2) / counts.sum())[self._ranks]
+            return torch.stack([self.labels, 1 - self.labels], 1).cpu().double()
+        ranks = self._ranks.cpu()
+        counts = ranks.flatten().bincount().double()
+        return ((counts.cumsum(0) - counts / 2) / counts.sum())[ranks]
 
     def draw(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
         """Of ``count`` random pairs, the rows and weights that ``every_row`` gives, and the verdicts for ``loss``."""
