@@ -24,7 +24,7 @@ install: .venv/installed
 demo: install
 	mkdir -p $(DEMO)
 	cd $(DEMO) && "$(BIN)/pref-gen" metaworld --reasons softmax --tasks pick-place,push-wall --holdout push \
-		--episodes 36 --eval-episodes 18 --pairs 1000 --eval-pairs 200 --episode-length 160
+		--episodes 108 --eval-episodes 18 --pairs 1000 --eval-pairs 200 --episode-length 160
 	cd $(DEMO) && "$(BIN)/pref-train" recouple --data data/metaworld --steps 1000 --out recouple --resume
 	cd $(DEMO) && "$(BIN)/pref-train" ppl --data data/metaworld --eval-episodes 30 --out ppl --resume
 ifneq ($(MANISKILL),)

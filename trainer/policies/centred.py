@@ -23,6 +23,8 @@ from trainer.policies.settings import CPLSettings, PPLSettings
 
 _WIN_RATE_POWER = 4
 """An episode that wins 80% of the time counts 16 times as much as one that wins 40%."""
+_AMPLE_EPISODES = 400
+"""With fewer, the move can fit single episodes' noise, so its price rises as that of a fixed prior would."""
 
 
 def episode_weights(experience: Experience, preferences: Preferences) -> Tensor:
@@ -58,6 +60,7 @@ def centred_phase(
     if isinstance(settings, PPLSettings):
         score, scale = partial(scores.ppl_score, lookahead=settings.lookahead), settings.alpha
     pair_loss = partial(scores.preference_loss, lambda_loser=1)
+    price = settings.move_penalty * max(1, _AMPLE_EPISODES / len(experience.steps.episodes))
 
     def draw() -> Batch:
         rows, inside, verdicts = preferences.draw(settings.batch_size)
@@ -68,6 +71,6 @@ def centred_phase(
         gain = 2 * (residuals * move).sum(-1)
         # log b is the same before and after the move, so it drops out of the score's change.
         contrast = preferences.loss(verdicts, scale * (inside * score(gain, torch.zeros_like(gain))).sum(-1), pair_loss)
-        return contrast + settings.move_penalty * (inside * move.square().sum(-1)).mean() / inside.mean()
+        return contrast + price * (inside * move.square().sum(-1)).mean() / inside.mean()
 
     return Phase(name, actor, draw, loss, settings.steps, settings.learning_rate)

@@ -78,7 +78,9 @@ class CPLSettings(PolicySettings):
     likelihood: Literal["gaussian", "squared"] = Field(
         "gaussian", description="Published: log π and log b as true log-densities, or as minus the squared error."
     )
-    move_penalty: float = Field(0.1, gt=0, description="Centred: β, the price of the squared move from the anchor.")
+    move_penalty: float = Field(
+        0.1, gt=0, description="Centred: β, the price of the squared move from the anchor. It rises with few episodes."
+    )
     fall_back: bool = Field(
         True, description="Centred: keep the clone where labels are all ties, or at chance on validation pairs."
     )

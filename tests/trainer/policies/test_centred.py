@@ -39,7 +39,7 @@ def test_the_loss_is_the_documented_formula(kind, robot):
         weights = 1 + np.arange(len(rows)) / 12 if kind is trainer.PPLSettings else 2
         totals.append(0.2 * (weights * ratio * 2 * ((actions - start) * (end - start)).sum(1)).sum())
         moves.append(np.square(end - start).sum(1).mean())
-    expected = -special.log_expit((totals[0] - totals[1]) * (2 * pair.label - 1)) + 0.7 * np.mean(moves)
+    expected = -special.log_expit((totals[0] - totals[1]) * (2 * pair.label - 1)) + 0.7 * 400 / 40 * np.mean(moves)
     assert abs(totals[0] - totals[1]) > 0.01
     assert phase.loss(*phase.draw()).item() == pytest.approx(expected, rel=1e-4)
 
@@ -62,8 +62,9 @@ def test_an_episode_counts_by_the_fourth_power_of_its_win_rate(dense, robot):
 @pytest.mark.parametrize("kind", [trainer.CPLSettings, trainer.PPLSettings])
 def test_it_removes_the_clones_bias_and_shuffled_labels_leave_that(kind, robot, tmp_path):
     data = robot.write().root
-    ours = trainer.train(kind(data=data, steps=150, **SMALL), tmp_path / "ours")
-    control = kind(data=data, steps=150, shuffle_labels=True, fall_back=False, **SMALL)
+    shared = {"data": data, "steps": 150, "move_penalty": 0.02, **SMALL}
+    ours = trainer.train(kind(**shared), tmp_path / "ours")
+    control = kind(**shared, shuffle_labels=True, fall_back=False)
     policies = trainer.load_policy(ours), trainer.load_policy(ours, clone=True)
     bias = [
         (policy(POINTS) - robot.best(POINTS)).mean()
