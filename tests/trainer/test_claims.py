@@ -35,17 +35,21 @@ def test_a_reward_transfers_to_a_held_out_task(tmp_path):
     assert trained["accuracy"]["test_heldout"]["push"] > max(0.72, untrained["accuracy"]["test_heldout"]["push"] + 0.1)
 
 
-def test_ppl_beats_its_clone_and_shuffled_labels(tmp_path):
-    sizes = {"episodes": 60, "eval_episodes": 2, "pairs": 1000, "eval_pairs": 1}
-    settings = datagen.MetaWorldSettings(tasks="button-press", behavior="homogeneous", **sizes)
+@pytest.mark.parametrize(
+    ("objective", "steps", "task", "behavior", "episodes"),
+    [("published", 800, "button-press", "homogeneous", 60), ("centred", 600, "drawer-open", "heterogeneous", 90)],
+)
+def test_ppl_beats_its_clone_and_shuffled_labels(objective, steps, task, behavior, episodes, tmp_path):
+    sizes = {"episodes": episodes, "eval_episodes": 2, "pairs": 1000, "eval_pairs": 1}
+    settings = datagen.MetaWorldSettings(tasks=task, behavior=behavior, **sizes)
     shared = {"data": datagen.generate_metaworld(settings, tmp_path / "data", workers=1).root}
-    shared |= {"steps": 800, "cloning_steps": 800, "eval_episodes": 20}
+    shared |= {"objective": objective, "steps": steps, "cloning_steps": 800, "eval_episodes": 20}
     ours = trainer.train(trainer.PPLSettings(**shared), tmp_path / "ours").metrics
     control = trainer.train(
         trainer.PPLSettings(**shared, shuffle_labels=True, eval_cloning=False), tmp_path / "control"
     )
-    others = ours["cloning_success"]["button-press"], control.metrics["success"]["button-press"]
-    assert ours["success"]["button-press"] >= max(others) + 0.2
+    others = ours["cloning_success"][task], control.metrics["success"][task]
+    assert ours["success"][task] >= max(others) + 0.2
 
 
 def mean_reward(task, act, steps):
