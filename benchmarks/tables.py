@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from trainer.policies.diagnostics import FAR
 from trainer.reproduction import report
 from trainer.reproduction.run import TABLES
 
@@ -69,8 +70,31 @@ def task_means(results: dict[str, Any]) -> str:
     return report.markdown_table(results | {"cells": report.cells(runs, paper)})
 
 
-OTHERS = {"speed": speed, "leaks": leaks, "value-noise": value_noise, "ppl-means": task_means}
-SUMMARIES = {"ppl-means": "ppl"}
+def warnings(results: dict[str, Any]) -> str:
+    """How often each warning that needs no simulator is given where it is due, and where it is not."""
+    clones = {
+        (run["row"], run["seed"]): run["figures"]["Cloning"] for run in results["runs"] if "Cloning" in run["figures"]
+    }
+    given: dict[tuple[str, bool], list[bool]] = defaultdict(list)
+    for run in results["runs"]:
+        ((column, success),) = (item for item in run["figures"].items() if item[0] != "Cloning")
+        (found,) = run["diagnostics"].values()
+        given["chance", "shuffled" in column].append(bool(found["at_chance"]))
+        if "shuffled" not in column:
+            given["drift", success < clones[run["row"], run["seed"]]].append(found["move"] > FAR)
+    names = {
+        "chance": ["At chance", "The labels are shuffled"],
+        "drift": ["Left its data", "The labels are real, and success is below the clone's"],
+    }
+    rows = [
+        [*words, *(f"{sum(given[key, due])} of {len(given[key, due])}" for due in (True, False))]
+        for key, words in names.items()
+    ]
+    return report.layout(["Warning", "Due when", "Given where due", "Given where not"], rows)
+
+
+OTHERS = {"speed": speed, "leaks": leaks, "value-noise": value_noise, "ppl-means": task_means, "warnings": warnings}
+SUMMARIES = {"ppl-means": "ppl", "warnings": "centred"}
 """Tables with no file of their own, and the one that each is made from."""
 
 

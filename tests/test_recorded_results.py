@@ -179,6 +179,21 @@ def test_rows_that_share_a_dataset_cannot_come_from_two_versions_of_it():
         merged("recouple-3", whole, other | {"runs": whole["runs"][:3]})
 
 
+def test_a_warning_is_counted_where_it_is_due_and_where_it_is_not():
+    found = [
+        ({"Cloning": 50, "PPL": 40}, 1.5, False),
+        ({"CPL": 30}, 0.5, None),
+        ({"Other": 50}, 1.5, True),
+        ({"Labels shuffled": 10}, 1.5, True),
+    ]
+    runs = [
+        {"row": "door", "seed": 0, "figures": figures, "diagnostics": {"door": {"move": move, "at_chance": chance}}}
+        for figures, move, chance in found
+    ]
+    lines = runpy.run_path(str(BENCHMARKS / "tables.py"))["warnings"]({"runs": runs}).splitlines()
+    assert [line.strip("| ").split(" | ")[2:] for line in lines[2:]] == [["1 of 1", "1 of 3"], ["1 of 2", "1 of 1"]]
+
+
 def test_means_over_tasks_spread_over_seeds_and_not_over_tasks():
     success = {"Dense: door": (10, 30), "Dense: drawer": (90, 90), "Sparse: door": (0, 0), "Sparse: drawer": (40, 40)}
     runs = [
