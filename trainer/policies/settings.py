@@ -79,7 +79,7 @@ class CPLSettings(PolicySettings):
         "gaussian", description="Published: log π and log b as true log-densities, or as minus the squared error."
     )
     move_penalty: float = Field(
-        0.1, gt=0, description="Centred: β, the price of the squared move from the anchor. It rises with few episodes."
+        0.3, gt=0, description="Centred: β, the price of the squared move from the anchor. It rises with few episodes."
     )
     fall_back: bool = Field(
         True, description="Centred: keep the clone where labels are all ties, or at chance on validation pairs."
