@@ -37,10 +37,10 @@ def test_a_reward_transfers_to_a_held_out_task(tmp_path):
 
 @pytest.mark.parametrize(
     ("objective", "steps", "task", "behavior", "episodes"),
-    [("published", 800, "button-press", "homogeneous", 60), ("centred", 600, "drawer-open", "heterogeneous", 90)],
+    [("published", 800, "button-press", "homogeneous", 60), ("centred", 600, "drawer-open", "heterogeneous", 200)],
 )
 def test_ppl_beats_its_clone_and_shuffled_labels(objective, steps, task, behavior, episodes, tmp_path):
-    sizes = {"episodes": episodes, "eval_episodes": 2, "pairs": 1000, "eval_pairs": 1}
+    sizes = {"episodes": episodes, "eval_episodes": 2, "pairs": 1000, "eval_pairs": 1, "value_retries": 0}
     settings = datagen.MetaWorldSettings(tasks=task, behavior=behavior, **sizes)
     shared = {"data": datagen.generate_metaworld(settings, tmp_path / "data", workers=1).root}
     shared |= {"objective": objective, "steps": steps, "cloning_steps": 800, "eval_episodes": 20}
