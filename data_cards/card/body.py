@@ -18,6 +18,7 @@ from data_cards.card.pictures import add_pictures
 from data_cards.card.regret import regret_noise
 from data_cards.format import schema
 from data_cards.format.folders import QUERIES
+from data_cards.format.format1 import remaking_command
 from data_cards.format.manifest import LabelSetInfo, Manifest
 from data_cards.format.records import VALUE_HORIZON
 from data_cards.store.draft import Draft
@@ -46,6 +47,7 @@ def dataset_body(draft: Draft) -> str:
         resources.files(__package__).joinpath("dataset.md.j2").read_text(encoding="utf-8"),
         manifest=manifest,
         generator=manifest.generator,
+        command=remaking_command(manifest.generator),
         tasks=dataset.tasks(),
         episodes=_rows(manifest, "episodes"),
         megabytes=sum(f.size for path, f in manifest.files.items() if path.endswith(".parquet")) / 1e6,

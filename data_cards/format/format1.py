@@ -84,6 +84,14 @@ def _colour_swap_facts() -> Facts:
     )
 
 
+def remaking_command(generator: GeneratorInfo) -> str | None:
+    """The stored command, with any flag that it now needs to give the same rows."""
+    command, settings = generator.command, generator.settings
+    if command and generator.name == "metaworld" and not settings.get("online") and "value_retries" not in settings:
+        return command if " --value-retries " in command else f"{command} --value-retries 0"
+    return command
+
+
 def stale_tasks(tasks: Iterable[str], versions: Mapping[str, str]) -> list[str]:
     """Those of ``tasks`` whose episodes start wrongly in a Meta-World dataset made with ``versions``."""
     return [] if RESET_VERSION in versions else [task for task in tasks if task in STALE_RESET_TASKS]
@@ -119,4 +127,4 @@ def _remedy(root: Path, generator: GeneratorInfo) -> str:
         return f"Train again, in a new run: {generator.command}"
     root = Path("data", generator.name) if cached_hub_id(root) else root.resolve()
     out = next(path for n in itertools.count(2) if not (path := root.with_name(f"{root.name}-{n}")).exists())
-    return f"Make sound data in a new one: {generator.command} --out {shlex.quote(str(out))}"
+    return f"Make sound data in a new one: {remaking_command(generator)} --out {shlex.quote(str(out))}"

@@ -33,6 +33,11 @@ def _as_stored(name: str, value: object) -> Any:
         raise PrefkitError(f"Cannot store an episode's {name}: {cause}.") from None
 
 
+def _without_values(attributes: Any) -> Any:
+    """Values are estimated afterwards, and a better estimate must not part an episode from its labels."""
+    return {k: v for k, v in attributes.items() if k != SECOND_VALUES} if isinstance(attributes, dict) else attributes
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Episode:
     """One rollout of T steps. Action t is taken in observation t and earns reward t.
@@ -84,7 +89,7 @@ class Episode:
 
     def content_id(self) -> str:
         """A hash of what happened, so that old labels never match new data."""
-        facts = [self.task, self.policy, self.seed, self.attributes]
+        facts = [self.task, self.policy, self.seed, _without_values(self.attributes)]
         digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
         for array in (self.observations, self.actions, self.rewards):
             if array is not None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from data_cards.base.errors import PrefkitError
 from data_cards.base.hub_ids import cached_hub_id
+from data_cards.format.format1 import remaking_command
 from data_cards.format.imports import ImportSettings
 from data_cards.format.manifest import Manifest
 
@@ -30,7 +31,7 @@ def repair_advice(root: Path, manifest: Manifest, path: str) -> str:
             commands = [_import_command(record, out) for record in generator.settings["imports"]]
             again = " && ".join([f"{commands[0]} --overwrite", *commands[1:]])
             return f"{_RESTORE}; or, in the folder of the original files, import them again: {again}"
-        if (words := shlex.split(generator.command or ""))[:2] == ["pref-gen", generator.name]:
+        if (words := shlex.split(remaking_command(generator) or ""))[:2] == ["pref-gen", generator.name]:
             return f"{_RESTORE}, or generate the dataset again: {shlex.join(words)} --out {out} --overwrite"
     return f"{_RESTORE}."
 

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from statistics import fmean
 from typing import Any
 
+from data_cards.format.format1 import remaking_command
 from data_cards.store.reader import Dataset, as_dataset
 
 
@@ -13,7 +14,7 @@ def summarize(source: Dataset | str | os.PathLike[str]) -> dict[str, Any]:
     dataset = as_dataset(source)
     return {
         "generator": dataset.manifest.generator.name,
-        "command": dataset.manifest.generator.command,
+        "command": remaking_command(dataset.manifest.generator),
         "bytes": sum(file.size for file in dataset.manifest.files.values()),
         "episodes": [row for split in dataset.splits for row in _episode_rows(dataset, split)],
         "pairs": [

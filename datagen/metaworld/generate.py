@@ -70,6 +70,8 @@ class _Recipe(Recipe):
     def manifest(self, pool: Pool) -> Manifest:
         _try_policies(self._tasks, self.plugins)
         manifest = new_manifest("metaworld", self._settings, self.simulator)
+        if not self._settings.value_retries:
+            del manifest.generator.settings["value_retries"]  # As in format 1, whose datasets can so be resumed.
         manifest.versions |= reset_version(self._tasks)
         manifest.notes += _NOTES
         manifest.tasks = {task: task_info(task) for task in self._tasks}

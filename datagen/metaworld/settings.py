@@ -69,7 +69,6 @@ class MetaWorldSettings(ReasonSettings):
         2,
         ge=0,
         le=2,
-        exclude_if=lambda retries: not retries,  # A dataset whose settings lack this was made with none.
         description="Further tries, after backing off, where the expert fails from a state whose value is measured.",
     )
     seed: Seed = Field(0, description="The same seed gives the same rows.")

@@ -9,7 +9,7 @@ from metaworld.policies import ENV_POLICY_MAP
 
 from annotators.segments import Segment
 from annotators.teachers.regret import negative_policy_regret, negative_regret
-from datagen import MetaWorldEnv
+from datagen import MetaWorldEnv, MetaWorldSettings
 from datagen.metaworld.behavior import BiasedExpert
 from datagen.metaworld.env import shared_env
 from datagen.metaworld.rollout import record_episode
@@ -60,3 +60,14 @@ def test_the_card_gives_the_noise_that_labelling_again_with_the_second_values_sh
         impossible = np.mean([value > 0 for value in first.values()])
         assert f"| {labels} | {task} | {impossible:.1%} | {len(second)} | {shares[-1]:.1%} |" in card
     assert any(shares)
+
+
+def test_no_retries_survive_a_round_trip_of_the_settings():
+    assert MetaWorldSettings(**MetaWorldSettings(value_retries=0).model_dump()).value_retries == 0
+
+
+def test_second_values_leave_an_episode_its_id(metaworld_data):
+    episode = metaworld_data.episodes("validation")[0]
+    attributes = dict(episode.attributes)
+    del attributes["second_values"]
+    assert replace(episode, attributes=attributes, episode_id="").episode_id == episode.episode_id
