@@ -77,4 +77,7 @@ def _described(config: dict[str, Any]) -> tuple[str | None, str | None]:
     if (method := METHODS.get(config["method"])) is None:
         return None, None
     values = {k: tuple(v) if isinstance(v, list) else v for k, v in config["settings"].items() if k != "device"}
-    return method.settings.model_construct(None, **values).command(f"pref-train {config['method']}"), method.paper
+    command = method.settings.model_construct(None, **values).command(f"pref-train {config['method']}")
+    if values.get("objective") == "centred":
+        return command, f"prefkit's centred objective, which is not the published loss. It adapts {method.paper}"
+    return command, method.paper

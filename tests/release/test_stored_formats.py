@@ -103,3 +103,21 @@ def test_a_finished_run_is_left_as_it_is(name, kind, stored):
     weights = Path(name, "model.safetensors").read_bytes()
     run = trainer.train(getattr(trainer, f"{kind}Settings")(), name, resume=True)
     assert (run.metrics, Path(name, "model.safetensors").read_bytes()) == (trainer.open_run(name).metrics, weights)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("cpl", trainer.CPLSettings), ("online", trainer.PPLSettings)])
+def test_a_run_that_names_no_objective_has_the_published_one(name, kind, stored):
+    given = {"online": True} if name == "online" else {}
+    assert trainer.train(kind(objective="published", **given), name, resume=True).metrics
+    with pytest.raises(data_cards.PrefkitError, match="--objective published, not centred"):
+        trainer.train(kind(objective="centred"), name, resume=True)
+
+
+def test_the_command_that_remakes_meta_world_data_takes_no_retries(stored, command):
+    dataset = data_cards.open_dataset("dataset")
+    again = f"{dataset.manifest.generator.command} --value-retries 0"
+    assert data_cards.summarize(dataset)["command"] == again
+    command("pref-gen", "card", "dataset")
+    assert f"{again}\n" in Path("dataset/README.md").read_text()
+    Path("dataset", next(path for path in dataset.manifest.files if path.startswith("episodes"))).write_bytes(b"")
+    assert any(f"{again} --out" in problem for problem in data_cards.validate("dataset"))

@@ -1,7 +1,7 @@
 """What every training run is told."""
 
 import os
-from typing import Annotated, ClassVar, TypeVar
+from typing import Annotated, ClassVar, Self, TypeVar
 
 from pydantic import Field
 
@@ -48,6 +48,10 @@ class RunSettings(Settings):
     def unused_fields(self) -> set[str]:
         """Fields that play no part in this run, and so are not stored with it."""
         return set()
+
+    def resolved(self) -> Self:
+        """With whatever follows from the other fields filled in."""
+        return self
 
 
 AnySettings = TypeVar("AnySettings", bound=RunSettings)

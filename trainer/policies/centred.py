@@ -40,6 +40,11 @@ def anchor_phase(name: str, actor: MLP, experience: Experience, preferences: Pre
     return weighted_cloning_phase(name, actor, experience, steps, episode_weights(experience, preferences))
 
 
+def relevance(means: Tensor, stds: Tensor, experience: Experience, log_behavior: Tensor) -> Tensor:
+    """(N,) ρ. An action that the anchor would hardly take says little about a small move from its ``means``."""
+    return (scores.log_density(experience.samples, means, stds) - log_behavior).clamp(max=0).exp()
+
+
 def centred_phase(
     name: str,
     actor: MLP,
@@ -52,9 +57,7 @@ def centred_phase(
 ) -> Phase:
     """Move ``actor`` from ``anchor``, a Gaussian of ``stds`` (A,), toward winners' actions and away from losers'."""
     means = predict(anchor, experience.observations)
-    # An action that the anchor would hardly take says little about a small move from it, however large its residual.
-    relevance = (scores.log_density(experience.samples, means, stds) - log_behavior).clamp(max=0).exp()
-    residuals = relevance[:, None] * (experience.samples - means)
+    residuals = relevance(means, stds, experience, log_behavior)[:, None] * (experience.samples - means)
     score: scores.PolicyScore = scores.cpl_score
     scale = 2 * settings.alpha
     if isinstance(settings, PPLSettings):

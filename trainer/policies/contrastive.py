@@ -13,7 +13,7 @@ from trainer.core.loop import Phase
 from trainer.core.networks import MLP, predict
 from trainer.policies import scores
 from trainer.policies.actions import residual_stds
-from trainer.policies.centred import anchor_phase, centred_phase
+from trainer.policies.centred import anchor_phase, centred_phase, relevance
 from trainer.policies.cloning import cloning_phase, new_actor
 from trainer.policies.custom import load_score
 from trainer.policies.experience import Experience, Preferences
@@ -147,8 +147,9 @@ class ContrastiveLearner(Learner[CPLSettings]):
         else:
             means = predict(self.clone, experience.observations)
             log_behavior = scores.log_density(experience.samples, means, residual_stds(experience.samples, means))
-        name = f"{task} {settings.method}"
-        yield centred_phase(name, self.actor, self.anchor, self.stds(), experience, preferences, log_behavior, settings)
+        name, stds, anchors = f"{task} {settings.method}", self.stds(), predict(self.anchor, experience.observations)
+        self.relevance = float(relevance(anchors, stds, experience, log_behavior).mean())
+        yield centred_phase(name, self.actor, self.anchor, stds, experience, preferences, log_behavior, settings)
 
     def _published(self, task: str) -> Iterator[Phase]:
         experience, log_behavior, stds = self.experience, self.policy_labels.log_behavior(), self.stds()

@@ -18,6 +18,8 @@ FEWEST_PAIRS, FEWEST_EPISODES = 50, 10
 """With fewer validation pairs that have a winner, or episodes in them, chance cannot be told from skill."""
 FAR = 1.0
 """A move larger than the clone's own error has left the data."""
+LEAST_RELEVANCE = 0.05
+"""Below this mean ρ, the centred objective has set nearly every step aside."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Diagnostics:
     """How often a linear model of the training labels picks the winner."""
     at_chance: bool | None = None
     """Whether neither accuracy is clearly above a half, where there are pairs enough to tell."""
+    relevance: float | None = None
+    """The centred objective's mean ρ."""
 
     @property
     def has_drifted(self) -> bool:

@@ -29,6 +29,8 @@ class Learner(nn.Module, ABC, Generic[MethodSettings]):
         """Plain cloning: the baseline, and where ``actor`` starts."""
         self.actor = new_actor(experience, settings.hidden_size)
         self.register_buffer("started", torch.tensor(False))
+        self.relevance: float | None = None
+        """The mean weight of a step, once a method that discounts some has begun."""
 
     @property
     def may_fall_back(self) -> bool:

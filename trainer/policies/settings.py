@@ -66,7 +66,7 @@ class CPLSettings(PolicySettings):
         None,
         description="prefkit's own objective, which stays near the data, or the paper's. Centred, the defaults become "
         + ", ".join(f"{flag(name)} {value}" for name, value in CENTRED_DEFAULTS.items())
-        + ". [default: centred, unless a flag of the published one is given]",
+        + ". [default: centred, unless a setting of the published one is changed]",
     )
     alpha: float = Field(0.1, gt=0, description="The temperature α, on the scale of a squared action error.")
     lambda_loser: float | None = Field(
@@ -76,7 +76,9 @@ class CPLSettings(PolicySettings):
         description="Published: λ, the weight of the loser's score. [default: what the dataset suggests, or 0.5]",
     )
     likelihood: Literal["gaussian", "squared"] = Field(
-        "gaussian", description="Published: log π and log b as true log-densities, or as minus the squared error."
+        "gaussian",
+        description="log π and log b as true log-densities, in either objective; or as minus the squared error, "
+        "which chooses the published one.",
     )
     move_penalty: float = Field(
         0.3, gt=0, description="Centred: β, the price of the squared move from the anchor. It rises with few episodes."
@@ -195,7 +197,7 @@ class PPLSettings(OnlineSettings, CPLSettings):
 
     @model_validator(mode="after")
     def _flags_have_an_effect(self) -> Self:
-        for name in sorted(self.unused_fields):
+        for name in sorted(self.unused_fields - {"objective"}):  # Online, it can only be the published one.
             if getattr(self, name) != type(self).model_fields[name].default:
                 raise ValueError(f"{flag(name)} has no effect {'with' if self.online else 'without'} --online.")
         if self.score and self.lookahead != PPLSettings.model_fields["lookahead"].default:

@@ -1,7 +1,7 @@
 """Training a policy for each task from a dataset."""
 
 import itertools
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -106,7 +106,8 @@ def _diagnose(learner: Learner[Any], dataset: Dataset, task: str) -> Diagnostics
         episodes = dataset.episodes("validation", tasks=[task], arrays=["observations", "raw_actions"])
         held = Experience(episodes, experience.steps.device, unit_free=experience.unit_free, units=experience.units)
         validation = Validation(held, Preferences(pairs, held.steps, dense=False))
-    return diagnose(learner.actor, learner.clone, learner.stds(), experience, learner.preferences, validation)
+    found = diagnose(learner.actor, learner.clone, learner.stds(), experience, learner.preferences, validation)
+    return replace(found, relevance=learner.relevance)
 
 
 def _taught_nothing(learner: Learner[Any], found: Diagnostics) -> bool:

@@ -3,13 +3,19 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from trainer.policies.diagnostics import Diagnostics
+from trainer.policies.diagnostics import LEAST_RELEVANCE, Diagnostics
 
 _CLONE = "The clone is kept too: trainer.load_policy(run, clone=True), or pref-train eval with --clone."
 
 
 def policy_warnings(task: str, found: Diagnostics, metrics: Mapping[str, Any], *, fell_back: bool) -> Iterator[str]:
     """Measured success, where ``metrics`` has it for the policy and its clone, overrules the size of the move."""
+    if found.relevance is not None and found.relevance < LEAST_RELEVANCE:
+        yield (
+            f"The centred objective gave the steps of {task} a mean weight of {found.relevance:.1%}, so it learned "
+            "little beyond a clone weighted by wins: the actions have too little noise for how far they lie from "
+            "that clone's. Try --objective published."
+        )
     if found.at_chance:
         yield (
             f"The labels of {task} are no better than chance on its {found.validation_pairs} validation pairs: the "

@@ -132,7 +132,7 @@ def choose_folder(settings: AnySettings, out: str | os.PathLike[str] | None, res
         raise PrefkitError(f"{folder} holds a run of {config['method']}, not {settings.method}. Choose another --out.")
     stored = type(settings)(**config["settings"] | {"device": settings.device})
     for name in settings.model_fields_set:
-        given, own = getattr(settings, name), getattr(stored, name)
+        given, own = getattr(settings, name), getattr(stored.resolved(), name)
         if given is not None and not _means_the_same(name, given, own):
             raise PrefkitError(
                 f"{folder} was started with {flag(name)} {own}, not {given}. "

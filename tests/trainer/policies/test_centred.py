@@ -107,3 +107,22 @@ def test_a_flag_of_the_published_objective_chooses_it_and_the_command_says_the_s
 def test_flags_of_both_objectives_are_refused(given, message):
     with pytest.raises(PrefkitError, match=message):
         trainer.PPLSettings(**given)
+
+
+@pytest.mark.parametrize("kind", [trainer.CPLSettings, trainer.PPLSettings])
+@pytest.mark.parametrize(("std", "warned"), [(0.2, False), (0.01, True)])
+def test_actions_with_too_little_noise_draw_a_warning(kind, std, warned, robot, tmp_path):
+    # Shuffled, neither behaviour policy wins, and so the anchor lies between them.
+    run = trainer.train(kind(data=robot.write(std=std).root, steps=5, shuffle_labels=True, **SMALL), tmp_path / "run")
+    assert (run.metrics["diagnostics"]["follow"]["relevance"] < 0.05) == warned
+    assert any("too little noise" in warning for warning in run.metrics.get("warnings", ())) == warned
+
+
+@pytest.mark.parametrize("objective", ["centred", "published"])
+def test_the_model_card_does_not_credit_the_paper_with_the_centred_objective(objective, robot, tmp_path):
+    from trainer.publishing import _described
+
+    settings = trainer.CPLSettings(data=robot.write().root, objective=objective, steps=5, **SMALL)
+    _, credit = _described(trainer.train(settings, tmp_path / "run").config)
+    assert "Hejna" in credit
+    assert ("not the published loss" in credit) == (objective == "centred")
