@@ -46,7 +46,6 @@ def dataset_body(draft: Draft) -> str:
     return render(
         resources.files(__package__).joinpath("dataset.md.j2").read_text(encoding="utf-8"),
         manifest=manifest,
-        generator=manifest.generator,
         command=remaking_command(manifest.generator),
         tasks=dataset.tasks(),
         episodes=_rows(manifest, "episodes"),

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from trainer.core.gpu import Batch
 from trainer.core.loop import Phase
-from trainer.core.networks import MLP, predict
+from trainer.core.networks import MLP
 from trainer.policies import scores
 from trainer.policies.cloning import weighted_cloning_phase
 from trainer.policies.experience import Experience, Preferences
@@ -48,16 +48,17 @@ def relevance(means: Tensor, stds: Tensor, experience: Experience, log_behavior:
 def centred_phase(
     name: str,
     actor: MLP,
-    anchor: MLP,
-    stds: Tensor,
+    means: Tensor,
+    weights: Tensor,
     experience: Experience,
     preferences: Preferences,
-    log_behavior: Tensor,
     settings: CPLSettings,
 ) -> Phase:
-    """Move ``actor`` from ``anchor``, a Gaussian of ``stds`` (A,), toward winners' actions and away from losers'."""
-    means = predict(anchor, experience.observations)
-    residuals = relevance(means, stds, experience, log_behavior)[:, None] * (experience.samples - means)
+    """Move ``actor`` from the anchor's ``means`` (N, A) toward winners' actions and away from losers'.
+
+    ``weights`` (N,) is each step's :func:`relevance`.
+    """
+    residuals = weights[:, None] * (experience.samples - means)
     score: scores.PolicyScore = scores.cpl_score
     scale = 2 * settings.alpha
     if isinstance(settings, PPLSettings):

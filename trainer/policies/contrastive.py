@@ -147,9 +147,11 @@ class ContrastiveLearner(Learner[CPLSettings]):
         else:
             means = predict(self.clone, experience.observations)
             log_behavior = scores.log_density(experience.samples, means, residual_stds(experience.samples, means))
-        name, stds, anchors = f"{task} {settings.method}", self.stds(), predict(self.anchor, experience.observations)
-        self.relevance = float(relevance(anchors, stds, experience, log_behavior).mean())
-        yield centred_phase(name, self.actor, self.anchor, stds, experience, preferences, log_behavior, settings)
+        anchors = predict(self.anchor, experience.observations)
+        weights = relevance(anchors, self.stds(), experience, log_behavior)
+        self.relevance = float(weights.mean())
+        name = f"{task} {settings.method}"
+        yield centred_phase(name, self.actor, anchors, weights, experience, preferences, settings)
 
     def _published(self, task: str) -> Iterator[Phase]:
         experience, log_behavior, stds = self.experience, self.policy_labels.log_behavior(), self.stds()

@@ -12,7 +12,7 @@ from scipy import special, stats
 import trainer
 from data_cards import PrefkitError
 from trainer.core.networks import predict
-from trainer.policies.centred import centred_phase, episode_weights
+from trainer.policies.centred import centred_phase, episode_weights, relevance
 from trainer.policies.cloning import new_actor
 from trainer.policies.experience import Experience, Preferences
 
@@ -28,7 +28,9 @@ def test_the_loss_is_the_documented_formula(kind, robot):
     torch.manual_seed(0)
     actor, anchor, std = new_actor(experience, 4), new_actor(experience, 4), 0.4
     preferences, log_b = Preferences([pair], experience.steps, dense=False), experience.log_probs()
-    phase = centred_phase("", actor, anchor, torch.full((2,), std), experience, preferences, log_b, settings)
+    means = predict(anchor, experience.observations)
+    rho = relevance(means, torch.full((2,), std), experience, log_b)
+    phase = centred_phase("", actor, means, rho, experience, preferences, settings)
 
     totals, moves = [], []
     for episode in (pair.episode_a, pair.episode_b):
