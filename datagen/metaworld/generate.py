@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from annotators.proposing import all_segments, disjoint_queries, random_queries
 from annotators.settings import ReasonSettings
@@ -23,10 +24,11 @@ from datagen.execution.executors import Executor
 from datagen.execution.jobs import Job, Pool
 from datagen.generate import Recipe, generate, new_manifest
 from datagen.metaworld.behavior import BiasedExpert, mixed_policies
-from datagen.metaworld.calibration import calibrate
+from datagen.metaworld.calibration import Goal, calibrate
 from datagen.metaworld.env import shared_env
 from datagen.metaworld.resets import reset_fault, reset_version
 from datagen.metaworld.rollout import record_episode
+from datagen.metaworld.sac import SACCheckpoint, sac_checkpoints
 from datagen.metaworld.settings import DEFAULT_NOISE, SUCCESS_TARGETS, MetaWorldSettings
 from datagen.metaworld.simulator import MetaWorld, task_info
 from datagen.metaworld.tasks import ACTION_FIELDS
@@ -37,6 +39,8 @@ LOSER_WEIGHTS = {"expert": 0.1, "biased": 0.9}
 SHARD_EPISODES = 18
 _CALIBRATION_EPISODES = 250
 _LABEL_SETS = {DEFAULT_LABELS: "oracle", "regret": "regret", "policy-regret": "policy-regret"}
+_UNLISTED = ("name", "width", "digest", "origin", "layers")
+"""The fields of a policy that are no setting of it."""
 _NOTES = [
     "The simulator and its scripted experts are Meta-World's (MIT licence).",
     "Values come from rolling out a scripted expert, which can itself fail, above all after an object is dropped. "
@@ -113,8 +117,9 @@ def _policies(settings: MetaWorldSettings, writer: DatasetWriter, pool: Pool) ->
             mixed = mixed_policies(task, derive_seed(settings.seed, task, "field"))
             group += [replace(policy, name=f"{task}/{policy.name}") for policy in mixed]  # type: ignore[type-var]
     elif settings.built_in_behavior:
+        kind = SACCheckpoint if settings.behavior == "sac" else BiasedExpert
         for fields in writer.remember("calibration", lambda: [asdict(p) for p in _calibrated(settings, pool)]):
-            policies[fields["name"].partition("/")[0]].append(BiasedExpert(**fields))
+            policies[fields["name"].partition("/")[0]].append(kind(**fields))
     for group in policies.values():
         group += (
             UserPolicy(n, len(ACTION_FIELDS), writer.manifest.versions.get(n)) for n in dict.fromkeys(settings.policy)
@@ -122,31 +127,38 @@ def _policies(settings: MetaWorldSettings, writer: DatasetWriter, pool: Pool) ->
     return policies
 
 
-def _calibrated(settings: MetaWorldSettings, pool: Pool) -> list[BiasedExpert]:
-    targets = SUCCESS_TARGETS[settings.behavior or ""]
-    noises = (settings.noise or (DEFAULT_NOISE,)) * len(targets)
-    jobs, wanted = [], []
-    for split, task in settings.split_tasks():
-        if split == "validation":
-            continue
-        for target, noise in zip(targets, noises, strict=False):
-            name = f"{task}/success-{target * 100:.0f}"
-            count = min(-(-settings.episode_count(split) // len(targets)), _CALIBRATION_EPISODES)
-            seeds = [_episode_seed(settings, split, task, name, turn) for turn in range(count)]
-            policy = BiasedExpert(name, noise, field_seed=derive_seed(settings.seed, name, "field"))
-            arguments = (task, settings.disturbance, policy, target, seeds, settings.episode_length)
-            jobs.append(Job(f"the calibration of {name}", calibrate, arguments))
-            wanted.append(target)
-    notice(f"Calibrating {len(jobs)} behaviour {'policy' if len(jobs) == 1 else 'policies'}.")
-    found = pool.map(jobs)
-    for (policy, rate), target in zip(found, wanted, strict=True):
-        if abs(rate - target) > 0.1:
+def _calibrated(settings: MetaWorldSettings, pool: Pool) -> list[BiasedExpert | SACCheckpoint]:
+    goals = {task: _goals(settings, split, task) for split, task in settings.split_tasks() if split != "validation"}
+    wanted, length = [goal for group in goals.values() for goal in group], settings.episode_length
+    jobs: list[Job[Any]] = []
+    for task, group in goals.items():
+        if settings.behavior == "sac":
+            arguments = (task, settings.disturbance, group, length, derive_seed(settings.seed, task, "sac"))
+            jobs.append(Job(f"the training of SAC on {task}", sac_checkpoints, arguments))
+        else:
+            for goal in group:
+                biasing = (task, settings.disturbance, goal, length, derive_seed(settings.seed, goal.name, "field"))
+                jobs.append(Job(f"the calibration of {goal.name}", calibrate, biasing))
+    notice(f"Calibrating {len(wanted)} behaviour {'policy' if len(wanted) == 1 else 'policies'}.")
+    found = [each for done in pool.map(jobs) for each in (done if settings.behavior == "sac" else [done])]
+    for (policy, rate), goal in zip(found, wanted, strict=True):
+        if abs(rate - goal.success) > 0.1:
             notice(f"warning: the nearest that {policy.name} came to its target is {rate:.0%} success.")
     return [policy for policy, _ in found]
 
 
+def _goals(settings: MetaWorldSettings, split: str, task: str) -> list[Goal]:
+    targets, goals = SUCCESS_TARGETS[settings.behavior or ""], []
+    count = min(-(-settings.episode_count(split) // len(targets)), _CALIBRATION_EPISODES)
+    for target, noise in zip(targets, (settings.noise or (DEFAULT_NOISE,)) * len(targets), strict=False):
+        name = f"{task}/success-{target * 100:.0f}"
+        seeds = tuple(_episode_seed(settings, split, task, name, turn) for turn in range(count))
+        goals.append(Goal(name, noise, target, seeds))
+    return goals
+
+
 def _policy_info(policy: BehaviorPolicy) -> PolicyInfo:
-    settings = {key: value for key, value in vars(policy).items() if key not in ("name", "width", "digest")}
+    settings = {key: value for key, value in vars(policy).items() if key not in _UNLISTED}
     return PolicyInfo(description=policy.description, settings=settings)
 
 

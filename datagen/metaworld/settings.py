@@ -12,7 +12,7 @@ from data_cards.base.names import known_tasks
 from data_cards.base.settings import Seed, TaskNames, flag
 from datagen.metaworld.tasks import HORIZON, INSTRUCTIONS, PAPER_HOLDOUT, PAPER_TASKS, TASKS_WITH_TERMS
 
-SUCCESS_TARGETS = {"homogeneous": (0.5,), "heterogeneous": (0.2, 0.5)}
+SUCCESS_TARGETS = {"homogeneous": (0.5,), "heterogeneous": (0.2, 0.5), "far-apart": (0.1, 0.8), "sac": (0.2, 0.5)}
 DEFAULT_NOISE = 0.3
 _MIXED_EPISODES = 270
 _DENSE_SEGMENTS = 2500
@@ -53,9 +53,10 @@ class MetaWorldSettings(ReasonSettings):
     comparisons: Literal["dense", "sparse"] = Field(
         "dense", description="Whether a training segment is in many pairs, or in one."
     )
-    behavior: Literal["mixed", "homogeneous", "heterogeneous"] | None = Field(
+    behavior: Literal["mixed", "homogeneous", "heterogeneous", "far-apart", "sac"] | None = Field(
         None,
-        description="Policies from expert to random; one with 50% success; or one with 20% and one with 50%. "
+        description="Policies from expert to random; one with 50% success; one with 20% and one with 50%; "
+        "one with 10% and one with 80%; or checkpoints of SAC at 20% and 50%. "
         "[default: mixed, or none beside --policy]",
     )
     policy: list[str] = Field(default_factory=list, description="Your own policy, as module:callable. Repeatable.")
@@ -170,9 +171,9 @@ class MetaWorldSettings(ReasonSettings):
         if self.noise is not None:
             fitting = [name for name, targets in SUCCESS_TARGETS.items() if len(self.noise) in (1, len(targets))]
             if not fitting:
-                raise ValueError("--noise takes one value, or one for each of the 2 heterogeneous policies.")
+                raise ValueError("--noise takes one value, or one for each of 2 policies.")
             if self.behavior not in fitting:
                 raise ValueError(
-                    f"--noise gives a value for each calibrated policy. Add --behavior {' or '.join(fitting)}."
+                    f"--noise gives a value for each calibrated policy. Add --behavior {' or '.join(fitting[:2])}."
                 )
         return self

@@ -14,7 +14,7 @@ from trainer.reproduction.plans import table_folder
 
 _TABLES = (
     "recouple-1, recouple-2, recouple-3, confound, teachers, queries, heldout-policy, "
-    "ppl, centred, ppl-online, policy-labels or offline."
+    "ppl, centred, ppl-online, policy-labels, policy-gaps or offline."
 )
 
 

@@ -16,7 +16,7 @@ from trainer.policies.actions import residual_stds
 from trainer.policies.centred import anchor_phase, centred_phase, relevance
 from trainer.policies.cloning import cloning_phase, new_actor
 from trainer.policies.custom import load_score
-from trainer.policies.experience import Experience, Preferences
+from trainer.policies.experience import Experience, Preferences, shuffle_episodes
 from trainer.policies.learner import Learner, rounded
 from trainer.policies.settings import CPLSettings, PPLSettings
 
@@ -33,7 +33,9 @@ class PolicyLabels(nn.Module):
             for episode in experience.steps.episodes:
                 self._rows.setdefault(episode.policy, []).extend(experience.steps.rows[episode.episode_id])
         self.clones = nn.ModuleList(new_actor(experience, settings.hidden_size) for _ in self._rows)
-        self._stored = self._read() if self._source == "true" else None
+        self._stored = self._read() if self._source in ("true", "shuffled") else None
+        if self._stored is not None and self._source == "shuffled":
+            self._stored = shuffle_episodes(self._stored, experience.steps, settings.seed)
 
     @property
     def are_known(self) -> bool:
@@ -64,7 +66,7 @@ class PolicyLabels(nn.Module):
         for name in needed:
             if not experience.has(name):
                 raise PrefkitError(
-                    f"--policy-labels true needs {name}, and episodes of {steps.episodes[0].task} have none. "
+                    f"--policy-labels {self._source} needs {name}, and episodes of {steps.episodes[0].task} have none. "
                     "Use --policy-labels estimated or deterministic."
                 )
         try:

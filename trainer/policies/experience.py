@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -111,3 +112,11 @@ def shuffle_labels(pairs: Sequence[Pair], seed: int) -> list[Pair]:
         replace(pair, label=source.label, score_a=source.score_a, score_b=source.score_b)
         for pair, source in zip(pairs, sources, strict=True)
     ]
+
+
+def shuffle_episodes(values: Tensor, steps: Steps, seed: int) -> Tensor:
+    """``values`` (N,), with each episode given those of a random one, repeated or cut to its own length."""
+    rows = list(steps.rows.values())
+    sources = random_stream(seed, "shuffle episodes").permutation(len(rows))
+    taken = [np.resize(rows[source], len(own)) for own, source in zip(rows, sources, strict=True)]
+    return values[torch.from_numpy(np.concatenate(taken)).to(values.device)]

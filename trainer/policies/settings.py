@@ -156,10 +156,10 @@ class PPLSettings(OnlineSettings, CPLSettings):
     """Policy-labeled preference learning: score a segment by its regret, given the policy that made it."""
 
     method = "ppl"
-    policy_labels: Literal["true", "deterministic", "estimated"] | None = Field(
+    policy_labels: Literal["true", "deterministic", "estimated", "shuffled"] | None = Field(
         None,
-        description="The stored log-probs, none, or those of a clone of each behaviour policy. "
-        "[default: true, or deterministic for data without log-probs]",
+        description="The stored log-probs, none, those of a clone of each behaviour policy, or as a control those of "
+        "another episode. [default: true, or deterministic for data without log-probs]",
     )
     lookahead: int = Field(
         12, ge=1, le=limits.BATCH_SIZE, description="L, the steps over which the divergence is averaged."
@@ -179,7 +179,8 @@ class PPLSettings(OnlineSettings, CPLSettings):
     @property
     def needs(self) -> Needs:
         """PPL takes a named dataset that has no log-probs, but does not choose one."""
-        return replace(super().needs, log_probs=self.policy_labels in (("true",) if self.data else ("true", None)))
+        stored = ("true", "shuffled")
+        return replace(super().needs, log_probs=self.policy_labels in (*stored, *([] if self.data else [None])))
 
     @property
     def plugin(self) -> str | None:
@@ -202,7 +203,7 @@ class PPLSettings(OnlineSettings, CPLSettings):
                 raise ValueError(f"{flag(name)} has no effect {'with' if self.online else 'without'} --online.")
         if self.score and self.lookahead != PPLSettings.model_fields["lookahead"].default:
             raise ValueError("--lookahead is part of PPL's score, which --score replaces. Leave it out.")
-        if self.online and self.policy_labels == "estimated":
+        if self.online and self.policy_labels in ("estimated", "shuffled"):
             raise ValueError("An online run knows its own log-probs. Use --policy-labels true or deterministic.")
         return self
 

@@ -7,8 +7,8 @@ from itertools import product
 from typing import Any
 
 from trainer.policies.settings import CPLSettings, PPLSettings
-from trainer.reproduction.plans import Data, Entry, Metrics, Table
-from trainer.reproduction.ppl import TASKS, experience, policy_sizes, published, success_of
+from trainer.reproduction.plans import Data, Entry, Table
+from trainer.reproduction.ppl import TASKS, beside_clone, experience, policy_sizes, published, success_of
 
 _UNTUNED = ("coffee-push", "faucet-close", "hammer", "window-open")
 _SEED = 2
@@ -23,13 +23,11 @@ def _as_today(data: Data, quick: bool, **changes: Any) -> Data:
     return replace(data, name=f"{data.name}-{_SEED}", settings=settings, seed=_SEED, teachers=("advantage",))
 
 
-def _with_clone(task: str, metrics: Metrics) -> dict[str, float]:
-    return {"Cloning": 100 * metrics["cloning_success"][task]} | success_of("PPL, centred", task, metrics)
-
-
 def _row(row: str, task: str, data: Data, dense: bool, quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
     labels, ideal = (f"{teacher}-dense" if dense else teacher for teacher in ("regret", "advantage"))
-    yield Entry(row, data, PPLSettings(labels=labels, **policy_sizes(quick)), partial(_with_clone, task))
+    yield Entry(
+        row, data, PPLSettings(labels=labels, **policy_sizes(quick)), partial(beside_clone, "PPL, centred", task)
+    )
     sizes: dict[str, Any] = {"eval_cloning": False, **policy_sizes(quick)}
     methods = {
         "CPL, centred": CPLSettings(labels=labels, **sizes),

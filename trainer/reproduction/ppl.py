@@ -26,7 +26,7 @@ _CONDITIONS: dict[str, dict[str, Any]] = {
     "unequal noise": {"noise": "0.5,0.15"},
     "random transitions": {"disturbance": 0.5},
 }
-_QUICK_DATA = {"pairs": 40, "segment_length": 32, "episode_length": 96}
+QUICK_DATA = {"pairs": 40, "segment_length": 32, "episode_length": 96}
 
 
 def policy_sizes(quick: bool) -> dict[str, Any]:
@@ -41,17 +41,21 @@ def success_of(column: str, task: str, metrics: Metrics) -> dict[str, float]:
     return {column: 100 * metrics["success"][task]}
 
 
+def beside_clone(column: str, task: str, metrics: Metrics) -> dict[str, float]:
+    return {"Cloning": 100 * metrics["cloning_success"][task]} | success_of(column, task, metrics)
+
+
 def experience(task: str, behavior: str, quick: bool) -> Data:
     """Its pairs are the sparse comparisons, and some of their segments the dense ones, so both share episodes."""
     # Policies are measured in the simulator, so a token validation split will do.
     settings = {"tasks": task, "behavior": behavior, "comparisons": "sparse", "eval_episodes": 2, "eval_pairs": 4}
-    small = ONE_ROLLOUT | (_QUICK_DATA if quick else {})
+    small = ONE_ROLLOUT | (QUICK_DATA if quick else {})
     return Data(f"{task}-{behavior}", "metaworld", settings | small, dense_pairs=20 if quick else _DENSE_PAIRS)
 
 
 def _heterogeneous(task: str, condition: str, quick: bool) -> Data:
     settings = {"tasks": task, "behavior": "heterogeneous", "eval_episodes": 4, "eval_pairs": 20, **ONE_ROLLOUT}
-    small = _QUICK_DATA | {"episodes": 8} if quick else {}
+    small = QUICK_DATA | {"episodes": 8} if quick else {}
     return Data(f"{task}-{condition.replace(' ', '-')}", "metaworld", settings | _CONDITIONS[condition] | small)
 
 

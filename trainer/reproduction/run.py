@@ -18,7 +18,7 @@ from data_cards.store.reader import Dataset, open_dataset
 from trainer import simulation
 from trainer.core.devices import choose_device
 from trainer.policies.custom import load_score
-from trainer.reproduction import centred, ppl, recouple, transfer
+from trainer.reproduction import centred, policy_gaps, ppl, recouple, transfer
 from trainer.reproduction.labelling import add_dense_labels, add_labels
 from trainer.reproduction.plans import Data, Entry, table_folder
 from trainer.reproduction.report import write_report
@@ -36,7 +36,8 @@ from trainer.reproduction.trials import (
 )
 from trainer.rewards.custom import load_loss
 
-TABLES = recouple.TABLES | transfer.TABLES | ppl.TABLES | centred.TABLES
+_POLICY_TABLES = ppl.TABLES | centred.TABLES | policy_gaps.TABLES
+TABLES = recouple.TABLES | transfer.TABLES | _POLICY_TABLES
 
 
 def reproduce(
@@ -63,7 +64,7 @@ def reproduce(
         check_range("--seeds", seeds, 1, limits.TABLE_SEEDS)
     rows, losses = ([given] if isinstance(given, str) else list(dict.fromkeys(given)) for given in (rows, losses))
     for loss in losses:
-        (load_score if table in ppl.TABLES | centred.TABLES else load_loss)(loss)
+        (load_score if table in _POLICY_TABLES else load_loss)(loss)
     cluster = simulation.Cluster(executor, address, workers)
     if cluster.is_local:
         device = str(choose_device(device))

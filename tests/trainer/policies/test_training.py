@@ -125,3 +125,15 @@ def test_success_is_counted_on_new_starts_and_can_be_filmed(cli, tmp_path):
     result = json.loads(cli("pref-train", "eval", "runs/sft", "--episodes", 1, "--video", "--json").stdout)
     red, green, _ = decode_video((run.path / "video.mp4").read_bytes())[-1, 0, 0].tolist()
     assert (green > red) == (result["success"]["reach"] == 1)
+
+
+def test_shuffled_log_probs_are_those_of_other_whole_episodes():
+    experience = Experience(toy_episodes(), torch.device("cpu"))
+    true, shuffled = (
+        PolicyLabels(experience, trainer.PPLSettings(policy_labels=kind)).log_behavior().view(-1, 16).tolist()
+        for kind in ("true", "shuffled")
+    )
+    assert sorted(true) == sorted(shuffled)
+    sources = [experience.steps.episodes[true.index(row)] for row in shuffled]
+    crossed = [own.policy != source.policy for own, source in zip(experience.steps.episodes, sources, strict=True)]
+    assert 0.25 < np.mean(crossed) < 0.75
