@@ -5,6 +5,7 @@ from .page.server import labelling_page as labelling_page
 from .segments import Segment as Segment
 from .settings import AnnotateSettings as AnnotateSettings
 from .settings import LabelSettings as LabelSettings
+from .teachers.aspects import Aspect as Aspect
 from .teachers.judgment import Judgment as Judgment
 from .teachers.teacher import Comparison as Comparison
 from .teachers.teacher import Teacher as Teacher

@@ -1,5 +1,6 @@
 """``pref-gen annotate --teacher``: a new label set from a teacher, simulated or a user's own."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import groupby
@@ -10,14 +11,16 @@ from annotators.frames import Renderer, StoredVideos, no_frames
 from annotators.label_sets import Source, add_label_set, check_new_name, check_room, open_folder
 from annotators.questions import Question, recorded, stored_pairs, without_reason
 from annotators.segments import Segment, Segments, query_of
-from annotators.settings import EXACT_TEACHER_NAMES, IMPERFECT_TEACHERS, AnnotateSettings
+from annotators.settings import EXACT_TEACHER_NAMES, TEACHER_NAMES, AnnotateSettings
 from annotators.teachers.advantage import Experts, NearnessToExpert
+from annotators.teachers.aspects import Aspect
 from annotators.teachers.exact import EXACT_TEACHERS, ScoreTeacher
 from annotators.teachers.imperfect import ImperfectTeacher, mean_reward
 from annotators.teachers.journalled import JournalledTeacher, journalled
 from annotators.teachers.judgment import Rule
-from annotators.teachers.labelling import ask, explain, pair_by_pair
+from annotators.teachers.labelling import ask, explain, label_queries, pair_by_pair
 from annotators.teachers.reasons import ReasonAnnotator, SparseReasons, StoredReasons, reason_annotator
+from annotators.teachers.tastes import MoreAspects, Tastes, choose_aspects, spreads_of, whole_episodes
 from annotators.teachers.user import UserTeacher
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
@@ -37,6 +40,7 @@ def annotate(
     keep_answers: bool = False,
     render: Renderer | None = None,
     experts: Experts | None = None,
+    more_aspects: MoreAspects | None = None,
 ) -> Dataset:
     """Add the label set ``name`` to the dataset in ``source``, and return the dataset.
 
@@ -47,10 +51,10 @@ def annotate(
     If the teacher was edited in between, ``keep_answers`` goes on all the same, and ``overwrite`` asks again.
     ``render`` draws a segment for a teacher that asks for frames, in place of the dataset's videos.
     ``experts`` gives the ``advantage`` teacher each task's expert, as ``datagen.experts_of(dataset)`` does.
+    ``more_aspects`` gives the ``aspects`` teacher a simulator's own, as ``datagen.aspects_of(dataset)`` does.
     """
     if settings.teacher is None and not settings.reasons_only:
-        names = ", ".join([*EXACT_TEACHER_NAMES, *IMPERFECT_TEACHERS])
-        raise PrefkitError(f"Say who labels: --from FILE, or --teacher with one of {names}.")
+        raise PrefkitError(f"Say who labels: --from FILE, or --teacher with one of {', '.join(TEACHER_NAMES)}.")
     own = settings.teacher if ":" in settings.teacher_name else None
     if keep_answers and own is None:
         raise PrefkitError("--keep-answers is for a teacher of your own. Leave it out.")
@@ -61,6 +65,9 @@ def annotate(
     earlier = stored_pairs(dataset, settings.extend) if settings.extend else {}
     questions = choose_questions(dataset, settings, usual_split="train" if settings.budget else None)
     reasons = _reasons(dataset, settings, stored, questions)
+    aspects = []
+    if settings.teacher == "aspects":
+        aspects = choose_aspects(dataset, sorted({q.pair.task for q in questions}), settings.aspects, more_aspects)
     with ExitStack() as stack:
         teacher = None
         render = render or (StoredVideos(dataset, dataset.splits) if dataset.manifest.shards("videos") else no_frames)
@@ -82,7 +89,10 @@ def annotate(
                     rows[question.pair.pair_id] = Question(split, explain(question.pair, query, reasons, settings.seed))
         else:
             asked = _within_budget([q for q in questions if q.pair.pair_id not in earlier], settings.budget)
-            answers = _judged(dataset, asked, settings, teacher, reasons, render, experts)
+            if aspects:
+                answers = _judged_to_taste(dataset, asked, settings, aspects, stored)
+            else:
+                answers = _judged(dataset, asked, settings, teacher, reasons, render, experts)
             if not answers:
                 stack.close()  # The run is over, so the next one asks again.
                 raise PrefkitError(f"The teacher skipped all {len(asked)} pairs, so no label set was written.")
@@ -90,6 +100,8 @@ def annotate(
                 notice(f"The teacher skipped {len(asked) - len(answers)} of {len(asked)} pairs.")
             rows = earlier | answers
         info = _info(dataset, name, settings)
+        if aspects:
+            info.settings["aspects"] = list(settings.aspects or (aspect.name for aspect in aspects))
         if teacher is not None:
             info.settings |= teacher.record
         if givers := _reason_givers(settings, teacher, earlier):
@@ -133,6 +145,21 @@ def _judged(
     for split, task, group in _grouped(dataset, questions, None if own else arrays):
         judge = own.judge if own else pair_by_pair(_built_in(dataset, task, settings, experts))
         pairs = ask([ab for _, ab in group], judge, annotator=name, reasons=reasons, seed=settings.seed, render=render)
+        rows |= {pair.pair_id: Question(split, pair) for pair in pairs}
+    return rows
+
+
+def _judged_to_taste(
+    dataset: Dataset, questions: Iterable[Question], settings: AnnotateSettings, aspects: list[Aspect], stored: _Rows
+) -> _Rows:
+    lengths = {question.pair.task: question.pair.length for question in reversed(stored.values())}
+    spreads = functools.cache(lambda task: spreads_of(aspects, whole_episodes(dataset, task), lengths[task]))
+    temperature = settings.reason_temperature if settings.reasons == "softmax" else 0
+    rows: _Rows = {}
+    for split, task, group in _grouped(dataset, questions, None):
+        judge = Tastes(aspects, spreads(task), settings.seed, split == "train", temperature)
+        reasons = None if settings.reasons == "none" else SparseReasons(judge.explain, settings.reason_fraction)
+        pairs = label_queries((ab for _, ab in group), judge, annotator="aspects", reasons=reasons, seed=settings.seed)
         rows |= {pair.pair_id: Question(split, pair) for pair in pairs}
     return rows
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_serializer, model_validator
+from pydantic import BeforeValidator, Field, field_serializer, model_validator
 
 from data_cards.base import limits
 from data_cards.base.errors import unknown_name
@@ -21,7 +21,15 @@ IMPERFECT_TEACHERS: dict[str, dict[str, float]] = {
     "equal": {"equal_threshold": 0.1},
 }
 """B-Pref's teachers. Each is the oracle with one flaw."""
+TEACHER_NAMES = (*EXACT_TEACHER_NAMES, *IMPERFECT_TEACHERS, "aspects")
 _FLAWS = [name for flaws in IMPERFECT_TEACHERS.values() for name in flaws]
+
+
+def _parse_aspects(given: Any) -> tuple[str, ...]:
+    names = (str(name).strip() for name in (given.split(",") if isinstance(given, str) else given))
+    if not (aspects := tuple(dict.fromkeys(name if ":" in name else name.lower() for name in names if name))):
+        raise ValueError("should name at least one aspect")
+    return aspects
 
 
 class ReasonSettings(Settings):
@@ -62,12 +70,18 @@ class AnnotateSettings(QuestionSettings, ReasonSettings):
 
     teacher: str | Callable[..., Any] | None = Field(
         default=None,
-        description=f"{', '.join([*EXACT_TEACHER_NAMES, *IMPERFECT_TEACHERS])}, or your own as module:callable. "
+        description=f"{', '.join(TEACHER_NAMES)}, or your own as module:callable. "
         "Needed, unless there is --from or --reasons-only.",
     )
     reasons: Literal["softmax", "argmax", "keep", "none"] = Field(  # type: ignore[assignment]
         default="none",
-        description="How the reward term behind each preference is chosen; keep copies those of --labels.",
+        description="How the reward term behind each preference is chosen; keep copies those of --labels. "
+        "[aspects: softmax]",
+    )
+    aspects: Annotated[tuple[str, ...], BeforeValidator(_parse_aspects)] | None = Field(
+        default=None,
+        description="What the aspects teacher weighs, separated by commas: progress, smooth, effort, speed, height, "
+        "direct, a simulator's, or your own as module:name. [default: all that the dataset allows]",
     )
     beta: float | None = Field(default=None, ge=0, description="Rationality of the Bradley-Terry draw. [noisy: 1]")
     discount: float | None = Field(
@@ -88,6 +102,14 @@ class AnnotateSettings(QuestionSettings, ReasonSettings):
         default=None, description="Start from this label set's rows, and ask only what it leaves open."
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _aspects_come_with_reasons(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {"reasons": "softmax"} | given if given.get("teacher") == "aspects" else given
+
+    def _other_defaults(self) -> tuple[str, ...]:
+        return ("reasons",) if self.teacher == "aspects" else ()
+
     @property
     def teacher_name(self) -> str:
         """Empty where there is no teacher. That of a user's own has a colon."""
@@ -105,13 +127,19 @@ class AnnotateSettings(QuestionSettings, ReasonSettings):
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
-        names = [*EXACT_TEACHER_NAMES, *IMPERFECT_TEACHERS]
-        if isinstance(self.teacher, str) and ":" not in self.teacher and self.teacher not in names:
-            raise ValueError(f"{unknown_name('teacher', self.teacher, names)} Name your own as module:callable.")
+        if isinstance(self.teacher, str) and ":" not in self.teacher and self.teacher not in TEACHER_NAMES:
+            raise ValueError(
+                f"{unknown_name('teacher', self.teacher, TEACHER_NAMES)} Name your own as module:callable."
+            )
         if self.flaws and self.teacher_name not in IMPERFECT_TEACHERS:
             flaw = next(iter(self.flaws))
             owner = next(name for name, flaws in IMPERFECT_TEACHERS.items() if flaw in flaws)
             raise ValueError(f"{flag(flaw)} is for the built-in imperfect teachers, such as {owner}. Leave it out.")
+        if self.aspects and self.teacher != "aspects":
+            raise ValueError("--aspects is for --teacher aspects. Leave it out.")
+        if self.teacher == "aspects" and (self.reasons_only or self.reasons == "keep"):
+            given = "--reasons-only" if self.reasons_only else "--reasons keep"
+            raise ValueError(f"The aspects teacher explains its own labels, as it gives them. Leave out {given}.")
         if self.reasons_only and self.reasons == "none":
             raise ValueError("--reasons-only needs a rule for the reasons. Add --reasons softmax, argmax or keep.")
         return self

@@ -9,5 +9,6 @@ from .metaworld.generate import generate_metaworld as generate_metaworld
 from .metaworld.settings import MetaWorldSettings as MetaWorldSettings
 from .settings import SimulateSettings as SimulateSettings
 from .simulator import Simulator as Simulator
+from .simulators import aspects_of as aspects_of
 from .simulators import experts_of as experts_of
 from .simulators import load_simulator as load_simulator

@@ -84,7 +84,7 @@ def new_manifest(generator: str, settings: Settings, simulator: Simulator) -> Ma
     info = GeneratorInfo(
         name=generator,
         command=settings.command(f"pref-gen {generator}"),
-        settings=settings.model_dump(mode="json"),
+        settings=settings.stored(),
     )
     return Manifest(generator=info, facts=simulator.facts(), versions=package_versions(_packages(simulator)))
 

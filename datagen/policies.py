@@ -56,6 +56,18 @@ class RandomPolicy:
 
 
 @dataclass(frozen=True)
+class FixedPolicy:
+    """A controller, with no noise that a float32 action could show."""
+
+    act: Callable[[Floats], Floats]
+    name: str = "learned"
+    description: str = "A learned policy's mean action."
+
+    def start(self, task: str, rng: np.random.Generator) -> Gaussian:
+        return lambda observation: (self.act(observation), 1 / _LARGEST)
+
+
+@dataclass(frozen=True)
 class UserPolicy:
     """Calls ``callable(observation) -> (mean, std)``, adding ``task=`` if it has that parameter."""
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from annotators.frames import Frames
 from annotators.segments import Segment
+from annotators.teachers.aspects import Aspect
 from data_cards.base.errors import PrefkitError
 from data_cards.format.facts import Facts
 from data_cards.format.manifest import TaskInfo
@@ -57,6 +58,10 @@ class Simulator(ABC):
         raise PrefkitError(
             f"{type(self).__name__} has no expert for the advantage teacher to read. Use --teacher oracle."
         )
+
+    def aspects(self) -> Sequence[Aspect]:
+        """What the ``aspects`` teacher can measure of its episodes, beside what it measures of any."""
+        return ()
 
     def film(self, task: str, act: Controller, seed: int) -> tuple[Frames, bool]:
         """The episode that ``successes`` judges, and its outcome."""

@@ -9,6 +9,7 @@ from typing import Any
 from annotators.frames import Frames
 from annotators.segments import Segment
 from annotators.teachers.advantage import Experts
+from annotators.teachers.tastes import MoreAspects
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.plugins import construct, load_callable
 from data_cards.store.reader import Dataset
@@ -89,6 +90,12 @@ def experts_of(dataset: Dataset) -> Experts:
         return load_simulator(simulator.name, simulator.arguments).expert(task)
 
     return expert
+
+
+def aspects_of(dataset: Dataset) -> MoreAspects:
+    """The aspects of the dataset's simulator, which is loaded only if they are asked for."""
+    simulator = dataset.manifest.facts.simulator
+    return lambda: load_simulator(simulator.name, simulator.arguments).aspects() if simulator else ()
 
 
 def example_command(labels: str | None, *, reasons: bool, videos: bool) -> tuple[str, str] | None:

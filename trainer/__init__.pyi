@@ -17,6 +17,8 @@ from .rewards.ranking import RankedPair as RankedPair
 from .rewards.ranking import rank_pairs as rank_pairs
 from .rewards.relabelling import LearnedReward as LearnedReward
 from .rewards.relabelling import relabel as relabel
+from .rewards.scoring import ScoredEpisode as ScoredEpisode
+from .rewards.scoring import score_episodes as score_episodes
 from .rewards.settings import BTMultiSettings as BTMultiSettings
 from .rewards.settings import BTSettings as BTSettings
 from .rewards.settings import CustomRewardSettings as CustomRewardSettings

@@ -2,16 +2,17 @@
 
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import write_atomically
-from data_cards.format.records import Floats
+from data_cards.format.records import Episode, Floats
 from data_cards.store.reader import Dataset, open_dataset
 
 if TYPE_CHECKING:
+    from annotators.teachers.aspects import Aspect
     from datagen.evaluation import Trial
     from datagen.execution.executors import Executor
     from datagen.execution.jobs import Job, Pool
@@ -136,13 +137,49 @@ def annotate(folder: Path, name: str, settings: Mapping[str, Any]) -> None:
     """Give a dataset the label set ``name``, in place of any that a teacher has made under that name."""
     from annotators import annotation
     from annotators.settings import AnnotateSettings
-    from datagen.simulators import experts_of
+    from datagen.simulators import aspects_of, experts_of
 
     dataset = open_dataset(folder)
-    annotation.annotate(dataset, name, AnnotateSettings(**settings), overwrite=True, experts=experts_of(dataset))
+    annotation.annotate(
+        dataset,
+        name,
+        AnnotateSettings(**settings),
+        overwrite=True,
+        experts=experts_of(dataset),
+        more_aspects=aspects_of(dataset),
+    )
 
 
 def annotate_defaults() -> dict[str, Any]:
     from annotators.settings import IMPERFECT_TEACHERS, AnnotateSettings
 
     return AnnotateSettings().model_dump(mode="json") | IMPERFECT_TEACHERS
+
+
+def aspects(dataset: Dataset, labels: str) -> list["Aspect"]:
+    """Those that a label set of the aspects teacher weighs."""
+    from annotators.teachers.tastes import choose_aspects
+    from datagen.simulators import aspects_of
+
+    names = dataset.manifest.label_sets[labels].settings["aspects"]
+    return choose_aspects(dataset, dataset.tasks(), names, aspects_of(dataset))
+
+
+def amount(aspect: "Aspect", dataset: Dataset, episode: Episode, start: int = 0, length: int | None = None) -> float:
+    """How much of it the episode has, or a segment of that."""
+    from annotators.segments import Segment
+
+    return aspect(Segment(episode, dataset.manifest.tasks[episode.task], start, length or len(episode)))
+
+
+def play(dataset: Dataset, task: str, act: Callable[[Floats], Floats], seeds: Sequence[int]) -> list[Episode]:
+    """Episodes of ``act`` as long as the dataset's, in a simulator whose observations are the stored ones."""
+    from datagen.policies import FixedPolicy
+    from datagen.rollout import record_episode
+    from datagen.simulators import load_simulator
+
+    if (info := dataset.manifest.facts.simulator) is None:
+        raise PrefkitError(f"{dataset.root} names no simulator to roll a policy out in.")
+    steps = max(map(len, dataset.iter_episodes(tasks=[task], arrays=())))
+    with closing(load_simulator(info.name, info.arguments)) as simulator:
+        return [record_episode(simulator.env(task), task, FixedPolicy(act), seed, steps) for seed in seeds]

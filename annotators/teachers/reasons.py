@@ -12,7 +12,7 @@ from annotators.segments import Segment
 from annotators.settings import ReasonSettings
 from annotators.teachers.wordings import WORDINGS
 from data_cards.base.errors import PrefkitError
-from data_cards.format.records import Floats, Pair
+from data_cards.format.records import REMAINDER, Floats, Pair
 
 MAX_REASON_LENGTH = 500
 """The most characters in a reason that is typed on the page."""
@@ -101,7 +101,8 @@ def typed_reason(text: str, longest: int | None = MAX_REASON_LENGTH) -> str | No
 
 
 def _advantages(winner: Segment, loser: Segment) -> Floats:
-    return winner.term_totals - loser.term_totals
+    advantages = winner.term_totals - loser.term_totals
+    return advantages[:-1] if (winner.task_info.reward_terms or [])[-1:] == [REMAINDER] else advantages
 
 
 def _worded(segment: Segment, term: int, rng: np.random.Generator) -> Reason:

@@ -81,5 +81,21 @@ WORDINGS: dict[str, tuple[str, ...]] = {
         "it finishes the job",
         "it delivers the object to the target position",
     ),
+    "hand_progress": (
+        "it brings the gripper closer to the goal",
+        "the hand is nearer to the target",
+        "the gripper makes more progress toward the goal",
+        "it closes the gap between the hand and the goal",
+        "it keeps the gripper heading for the target",
+        "the hand is further along the way to the goal",
+    ),
+    "hand_success": (
+        "it gets the gripper to the goal",
+        "the hand is at the target",
+        "it keeps the gripper on the goal for longer",
+        "the gripper arrives at the target position",
+        "the hand ends up where it should be",
+        "it puts the hand right on the goal",
+    ),
 }
 WORDINGS["goal"] = WORDINGS["goal_progress"]  # Another name for the same term.

@@ -64,3 +64,7 @@ TEACHER_BATCH = 4096
 def raised_limit(size: int) -> str:
     """The flag that lets in a file which counts as ``size`` bytes."""
     return f"--max-gb {math.ceil(size / 1e8) / 10:g}"
+
+
+KNOWN_REASONS = 2_000
+"""The commonest training sentences that a reward model keeps, for reading new ones."""

@@ -39,6 +39,8 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
     without_flags: ClassVar[tuple[str, ...]] = ()
     """Inherited fields that a command does not offer."""
+    stored_if_changed: ClassVar[tuple[str, ...]] = ()
+    """Fields that a dataset leaves out at their defaults, so that one begun before they existed can be finished."""
 
     def __init__(self, **values: Any) -> None:
         try:
@@ -60,6 +62,12 @@ class Settings(BaseModel):
     def _other_defaults(self) -> Collection[str]:
         """The fields whose default may be another one here, so that giving the usual one makes a difference."""
         return ()
+
+    def stored(self) -> dict[str, Any]:
+        """As a dataset's manifest holds them."""
+        fields = type(self).model_fields
+        usual = {name for name in self.stored_if_changed if getattr(self, name) == fields[name].default}
+        return self.model_dump(mode="json", exclude=usual)
 
     def command(self, program: str) -> str:
         """The shell command that gives these settings to ``program``. Defaults are left out."""

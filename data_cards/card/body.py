@@ -35,7 +35,10 @@ _TEACHERS = {
     "mistake": "The higher return wins, but some labels are flipped.",
     "skip": "The higher return wins; pairs with two low returns are left out.",
     "equal": "The higher return wins; close returns tie.",
+    "aspects": "Each pair is judged under a random taste in the aspects. Its reason is one in which the winner is "
+    "ahead, in model-written words, of which a quarter never occur in train.",
     "larger-cube": "The episode that handles the larger cube wins.",
+    "stated-cause": "The episode that handles the larger cube wins, or the red one, as the pair's reason says.",
 }
 
 

@@ -3,7 +3,7 @@
 SPLITS = {
     "train": "For fitting.",
     "validation": "Other episodes of the training tasks.",
-    "test_swapped": "Validation's pairs, with the colours exchanged and nothing else.",
+    "test_swapped": "Validation's pairs, with the confounding cue exchanged and nothing else.",
     "test_heldout": "Tasks that train does not have.",
 }
 PAIRS = {

@@ -53,7 +53,8 @@ class LabelSetInfo(Record):
         may have been replaced since, unless it is the default set.
         """
         assumed = set(self.sources) <= {"pairs"}
-        return self.origin == "teacher" and ":" not in self.annotator and self.settings.get("from_remakeable", assumed)
+        own = ":" in f"{self.annotator} {self.settings.get('aspects')}"
+        return self.origin == "teacher" and not own and self.settings.get("from_remakeable", assumed)
 
     @property
     def sources(self) -> list[str]:

@@ -48,7 +48,7 @@ def annotate(
         if for_file:
             raise PrefkitError(f"{flag(min(for_file))} is for a file of labels, given with --from. Leave it out.")
         from annotators.label_sets import open_folder
-        from datagen.simulators import experts_of, redrawing
+        from datagen.simulators import aspects_of, experts_of, redrawing
 
         found = open_folder(folder)
         dataset = annotators.annotate(
@@ -59,6 +59,7 @@ def annotate(
             keep_answers=keep_answers,
             render=redrawing(found),
             experts=experts_of(found),
+            more_aspects=aspects_of(found),
         )
     elif given := [*settings.model_fields_set, *["overwrite"] * overwrite, *["keep_answers"] * keep_answers]:
         raise PrefkitError(f"{flag(min(given))} does not go with --from. Leave one of them out.")

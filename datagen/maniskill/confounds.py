@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from data_cards.base.seeding import random_stream
-from datagen.maniskill.tasks import Color, Size, Task
+from datagen.maniskill.tasks import Color, Cue, Shape, Side, Size, Task
 
 Value = TypeVar("Value")
 
@@ -29,9 +29,9 @@ class Confound(Generic[Value]):
     def of_cube(self, large: Value, size: Size) -> Value:
         return large if size == "large" else self.swapped(large)
 
-    def training_values(self, task: Task, pairs: int, strength: float, seed: int) -> tuple[Value, ...]:
-        """The larger cube's value in each training pair. A lower ``strength`` only swaps more of the same pairs."""
-        ranks, usual = random_stream("confound", seed, task.name).permutation(pairs), self.usual(task)
+    def dealt(self, usual: Value, pairs: int, strength: float, *key: int | str) -> tuple[Value, ...]:
+        """The larger cube's value in each pair. A lower ``strength`` only swaps more of the same pairs."""
+        ranks = random_stream("confound", *key).permutation(pairs)
         return tuple(usual if rank < round(strength * pairs) else self.swapped(usual) for rank in ranks)
 
 
@@ -42,3 +42,18 @@ COLOR = Confound[Color](
     ("red", "blue"),
     lambda task: task.large_color,
 )
+POSITION = Confound[Side](
+    "large_side",
+    "target_side",
+    "the side of the robot on which an episode's cube stands",
+    ("left", "right"),
+    lambda task: "left" if task.large_color == "red" else "right",
+)
+SHAPE = Confound[Shape](
+    "large_shape",
+    "target_shape",
+    "the shape of the block that an episode handles",
+    ("round", "square"),
+    lambda task: "round" if task.large_color == "red" else "square",
+)
+CONFOUNDS: dict[Cue, Confound[Any]] = {"color": COLOR, "position": POSITION, "shape": SHAPE}

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from data_cards.base.console import notice
 from data_cards.format.folders import DEFAULT_LABELS
@@ -15,7 +15,7 @@ from datagen.execution.jobs import Job, Pool
 from datagen.generate import Recipe, generate, new_manifest
 from datagen.maniskill.graphics.picture import pair_picture
 from datagen.maniskill.graphics.vulkan import find_driver
-from datagen.maniskill.pairs import ANNOTATOR, layout_pairs
+from datagen.maniskill.pairs import annotator_of, layout_pairs
 from datagen.maniskill.plan import POLICY, Camera, ShardPlan, plan_shards
 from datagen.maniskill.settings import ManiSkillSettings
 from datagen.maniskill.simulator import ManiSkill
@@ -27,6 +27,12 @@ _NOTES = [
     "The finger joints in `observations` measure a held cube, and `rewards` name the winner. A reward "
     "model that is given either can pass the colour swap without looking at the scene.",
 ]
+_TWINS_NOTE = (
+    "This is one of two twin datasets, which differ in `--cause`. Outside the anchor tasks, their training and "
+    "validation pairs differ only in their reasons, and their labels in `test_swapped` are opposite. In an anchor task "
+    "a coin decides whether a pair goes by size or by colour. `rewards` always concern the larger cube."
+)
+_SHAPE_NOTE = "A round block is drawn as a cylinder and simulated as a cube, so that a twin has the very same motion."
 _FRAMES_NOTE = "The frames show ManiSkill's robot model, and ManiSkill puts its assets under CC BY-NC 4.0."
 
 
@@ -52,7 +58,11 @@ class _Recipe(Recipe):
     simulator: ManiSkill
 
     def __init__(self, settings: ManiSkillSettings, fetch_driver: bool) -> None:
-        self.simulator, self._settings, self._fetch_driver = ManiSkill(), settings, fetch_driver
+        self.simulator, self._settings, self._fetch_driver = (
+            ManiSkill(**asdict(settings.variant)),
+            settings,
+            fetch_driver,
+        )
         self._camera: Camera | None = None
 
     def manifest(self, pool: Pool) -> Manifest:
@@ -61,14 +71,15 @@ class _Recipe(Recipe):
             self._camera = _camera(settings, pool, self._fetch_driver)
             settings = settings.model_copy(update={"robot_mesh": self._camera.mesh})
         manifest = new_manifest("maniskill", settings, self.simulator)
-        manifest.notes = list(_NOTES)
+        manifest.notes = [_TWINS_NOTE, _NOTES[1]] if settings.cause else list(_NOTES)
+        manifest.notes += [_SHAPE_NOTE] * (settings.cue == "shape")
         if self._camera is not None:
             manifest.versions["vulkan_device"] = self._camera.driver.device
             manifest.notes.append(_FRAMES_NOTE)
         manifest.policies[POLICY] = PolicyInfo(
             description="mplib screw motions through waypoints that do not depend on a cube's size."
         )
-        manifest.tasks = {name: self.simulator.tasks()[name] for name in settings.tasks}
+        manifest.tasks = {name: self.simulator.tasks()[name] for name in settings.all_tasks}
         return manifest
 
     def shard_jobs(self, writer: DatasetWriter, pool: Pool) -> tuple[Iterator[Job[Shard]], int]:
@@ -76,11 +87,13 @@ class _Recipe(Recipe):
         return (Job(plan.name, run_shard, (plan,)) for plan in plans), len(plans)
 
     def finish(self, writer: DatasetWriter) -> None:
-        dataset = writer.dataset
+        dataset, variant = writer.dataset, self._settings.variant
         writer.add_labels(
             DEFAULT_LABELS,
-            LabelSetInfo(origin="teacher", annotator=ANNOTATOR, settings={"segment_length": SEGMENT_LENGTH}),
-            [(split, list(layout_pairs(dataset.iter_episodes(split, arrays=())))) for split in dataset.splits],
+            LabelSetInfo(
+                origin="teacher", annotator=annotator_of(variant), settings={"segment_length": SEGMENT_LENGTH}
+            ),
+            [(split, list(layout_pairs(dataset.iter_episodes(split, arrays=()), variant))) for split in dataset.splits],
         )
         if self._camera is not None:
             writer.add_file(EncodedFile("assets/pairs.png", pair_picture(dataset)))

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from data_cards.base.errors import PrefkitError
-from datagen.maniskill.confounds import COLOR
 from datagen.maniskill.graphics.vulkan import Driver, find_driver
 from datagen.maniskill.settings import ManiSkillSettings
-from datagen.maniskill.tasks import TASKS, Color, RobotMesh, Task
+from datagen.maniskill.tasks import TASKS, RobotMesh, Task
+from datagen.maniskill.variants import Variant
 
 POLICY = "planner"
 PAIRS_PER_SHARD = 25
@@ -42,14 +42,15 @@ class ShardPlan:
     index: int
     seed: int
     first_pair: int
-    large_colors: tuple[Color, ...]
-    """The larger cube's colour in each of the shard's pairs."""
+    variant: Variant
+    values: tuple[str, ...]
+    """The larger cube's value of the cue in each of the shard's pairs."""
     twins: bool
     camera: Camera | None
 
     @property
     def name(self) -> str:
-        last = self.first_pair + len(self.large_colors) - 1
+        last = self.first_pair + len(self.values) - 1
         return f"{self.task.name} {self.split} pairs {self.first_pair}-{last}"
 
 
@@ -57,21 +58,26 @@ def plan_shards(settings: ManiSkillSettings, camera: Camera | None) -> list[Shar
     plans: list[ShardPlan] = []
     for split in ("validation", "train"):
         first_index = len(plans)
-        for task in (TASKS[name] for name in settings.tasks):
-            training = split == "train"
-            colors = (COLOR.usual(task),) * settings.eval_pairs
-            if training:
-                colors = COLOR.training_values(task, settings.pairs, settings.confound, settings.seed)
-            for first in range(0, len(colors), PAIRS_PER_SHARD):
+        for task in (TASKS[name] for name in settings.all_tasks):
+            values = _values(settings, task, split)
+            for first in range(0, len(values), PAIRS_PER_SHARD):
                 plan = ShardPlan(
                     task=task,
                     split=split,
                     index=len(plans) - first_index,
                     seed=settings.seed,
                     first_pair=first,
-                    large_colors=colors[first : first + PAIRS_PER_SHARD],
-                    twins=settings.swap_colors and not training,
+                    variant=settings.variant,
+                    values=values[first : first + PAIRS_PER_SHARD],
+                    twins=settings.has_twins and split != "train" and task.name not in settings.variant.anchors,
                     camera=camera,
                 )
                 plans.append(plan)
     return plans
+
+
+def _values(settings: ManiSkillSettings, task: Task, split: str) -> tuple[str, ...]:
+    variant = settings.variant
+    pairs, strength = (settings.pairs, settings.confound) if split == "train" else (settings.eval_pairs, 1)
+    strength = 0.5 if task.name in variant.anchors else strength
+    return variant.confound.dealt(variant.usual(task), pairs, strength, settings.seed, task.name)

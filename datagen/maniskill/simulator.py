@@ -1,7 +1,7 @@
 """The colour-swap benchmark as a :class:`Simulator`. Importing this module does not load ManiSkill."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import asdict
 
 import gymnasium
 
@@ -11,9 +11,21 @@ from data_cards.base.errors import PrefkitError
 from data_cards.format.facts import ActionSpace, ConfoundInfo, Facts, SimulatorInfo
 from data_cards.format.manifest import TaskInfo
 from datagen.maniskill.confounds import COLOR
-from datagen.maniskill.observations import ACTION_FIELDS, OBSERVATION_FIELDS
+from datagen.maniskill.observations import ACTION_FIELDS, OBSERVATION_FIELDS, SHAPE_FIELDS
+from datagen.maniskill.pairs import REASON_ATTRIBUTES
 from datagen.maniskill.requirements import require_maniskill
-from datagen.maniskill.tasks import CONTROL_HZ, MAX_REWARD, MAX_STEPS, REASON_KEY, REWARD_TERMS, SIZES, TASKS
+from datagen.maniskill.tasks import (
+    CONTROL_HZ,
+    MAX_REWARD,
+    MAX_STEPS,
+    REASON_KEY,
+    REWARD_TERMS,
+    SIZES,
+    TASKS,
+    Cause,
+    Cue,
+)
+from datagen.maniskill.variants import Variant
 from datagen.simulator import Controller, Env, Simulator
 
 
@@ -22,11 +34,17 @@ class ManiSkill(Simulator):
     shares_process = False
     packages = ("mani_skill", "sapien", "mplib", "av")
 
+    def __init__(self, cue: Cue = "color", cause: Cause | None = None, anchors: Sequence[str] = ()) -> None:
+        self._variant = Variant(cue, cause, tuple(anchors))
+
     def tasks(self) -> Mapping[str, TaskInfo]:
-        fields: dict[str, Any] = {"observation_fields": OBSERVATION_FIELDS, "action_fields": ACTION_FIELDS}
         return {
             name: TaskInfo(
-                instruction=task.instruction, **fields, reward_terms=list(REWARD_TERMS), max_reward=MAX_REWARD
+                instruction=self._variant.instruction(task),
+                observation_fields=OBSERVATION_FIELDS + SHAPE_FIELDS * (self._variant.cue == "shape"),
+                action_fields=ACTION_FIELDS,
+                reward_terms=list(REWARD_TERMS),
+                max_reward=MAX_REWARD,
             )
             for name, task in TASKS.items()
         }
@@ -38,9 +56,10 @@ class ManiSkill(Simulator):
         )
 
     def facts(self) -> Facts:
-        handled: dict[str, str] = {f"{cue} {size}": COLOR.of_cube(cue, size) for cue in COLOR.values for size in SIZES}
+        variant = self._variant
+        arguments = {} if variant == Variant() else asdict(variant) | {"anchors": list(variant.anchors)}
         return Facts(
-            simulator=SimulatorInfo(name="maniskill", title="ManiSkill"),
+            simulator=SimulatorInfo(name="maniskill", title="ManiSkill", arguments=arguments),
             fps=CONTROL_HZ,
             action_space=ActionSpace(  # The Panda's joint limits, and then its gripper.
                 kind="box",
@@ -52,12 +71,10 @@ class ManiSkill(Simulator):
             failures_redrawn=True,
             leaking_fields=[name for name in OBSERVATION_FIELDS if name.startswith("finger_")],
             matched_pairs=True,
-            causes=["target"],
-            reason_attributes={REASON_KEY: {"target": "large"}},
-            confound=ConfoundInfo(
-                cue=COLOR.cue, description=COLOR.description, sources=[COLOR.attribute, "target"], values=handled
-            ),
-            suggested={"variant": "ec"},
+            causes=[COLOR.cue if variant.cause == "color" else "target"],
+            reason_attributes=REASON_ATTRIBUTES if variant.cause else {REASON_KEY: REASON_ATTRIBUTES[REASON_KEY]},
+            confound=_confound_info(variant),
+            suggested={"variant": "ic" if variant.cause else "ec"},
             tags=["maniskill"],
             licenses=["ManiSkill's code is under Apache-2.0, and its assets under CC BY-NC 4.0."],
             frames_license="The videos and pictures show those assets, whose licence allows no commercial use.",
@@ -74,10 +91,20 @@ class ManiSkill(Simulator):
     def successes(self, task: str, act: Controller, seeds: Sequence[int]) -> list[bool]:
         from datagen.maniskill.evaluation import controller_successes
 
-        return controller_successes(task, act, seeds)
+        return controller_successes(task, act, seeds, self._variant)
 
     def film(self, task: str, act: Controller, seed: int) -> tuple[Frames, bool]:
         raise PrefkitError("A ManiSkill policy cannot be filmed. Leave out --video.")
 
     def draw(self, segment: Segment) -> Frames:
         raise PrefkitError("This dataset has no videos, and nothing to draw clips with. Generate it with --obs rgb.")
+
+
+def _confound_info(variant: Variant) -> ConfoundInfo:
+    if variant.cause == "color":
+        description = "the size of the cube that an episode handles"
+        return ConfoundInfo(cue="target", description=description, sources=["target"], values={s: s for s in SIZES})
+    confound = variant.confound
+    handled = {f"{value} {size}": confound.of_cube(value, size) for value in confound.values for size in SIZES}
+    sources = [confound.attribute, "target"]
+    return ConfoundInfo(cue=confound.cue, description=confound.description, sources=sources, values=handled)

@@ -6,6 +6,10 @@ from typing import Literal
 
 Color = Literal["red", "blue"]
 Size = Literal["large", "small"]
+Side = Literal["left", "right"]
+Shape = Literal["round", "square"]
+Cue = Literal["color", "position", "shape"]
+Cause = Literal["size", "color"]
 RobotMesh = Literal["simplified", "full"]
 
 SEGMENT_LENGTH = 64
@@ -54,6 +58,7 @@ TASKS = {
         Task("pull", "PullLargerCube-v1", "pull the larger cube", "red"),
     )
 }
+NEUTRAL_INSTRUCTIONS = {"pick": "pick up a cube", "push": "push a cube", "place": "place a cube", "pull": "pull a cube"}
 
 
 def other_color(color: Color) -> Color:

@@ -1,16 +1,21 @@
 """Behaviour policies: Gaussians around Meta-World's scripted experts, made worse in different ways."""
 
 import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from metaworld.policies import ENV_POLICY_MAP
 
 from data_cards.base.seeding import random_stream
+from data_cards.format.records import Floats
 from datagen.metaworld.shortcuts import use_scalar_helpers
 from datagen.metaworld.tasks import ACTION_FIELDS, GOAL, HAND, OBJECT, sibling
 from datagen.policies import BehaviorPolicy, Gaussian
 from datagen.simulator import Controller
+
+_ARC_FADES = (0.06, 0.16)
+"""The distances from the object, in metres and seen from above, between which an arc comes down."""
 
 
 @functools.cache
@@ -77,6 +82,32 @@ class MisledExpert:
         error[GOAL][:2] = rng.uniform(-self.goal_error, self.goal_error, 2)
         error[OBJECT][:2] = rng.uniform(-self.object_error, self.object_error, 2)
         return lambda observation: (expert(task)(observation + error), self.noise)
+
+
+@dataclass(frozen=True)
+class StyledExpert:
+    """The expert, with a pace, an arc and a noise drawn for each episode: many ways of doing the task."""
+
+    name: str
+    paces: tuple[float, float] = (0.35, 1.0)
+    """Its movements are multiplied by this."""
+    arcs: tuple[float, float] = (-0.05, 0.2)
+    """How much higher it holds the hand, in metres, while far from the object."""
+    noises: tuple[float, float] = (0.05, 0.4)
+
+    @property
+    def description(self) -> str:
+        return "The scripted expert, at a pace, a height of approach and a noise that are drawn for each episode."
+
+    def start(self, task: str, rng: np.random.Generator) -> Gaussian:
+        pace, arc, noise = (rng.uniform(*limits) for limits in (self.paces, self.arcs, self.noises))
+
+        def act(observation: Floats) -> tuple[Floats, float]:
+            shown, apart = observation.copy(), math.dist(observation[HAND][:2], observation[OBJECT][:2])
+            shown[HAND][2] -= arc * np.interp(apart, _ARC_FADES, (0, 1))
+            return expert(task)(shown) * (pace, pace, pace, 1), noise
+
+        return act
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from data_cards.store.writer import DatasetWriter, check_destination, stored_pla
 from datagen.execution.executors import Executor
 from datagen.execution.jobs import Job, Pool
 from datagen.generate import Recipe, generate, new_manifest
-from datagen.metaworld.behavior import BiasedExpert, mixed_policies
+from datagen.metaworld.behavior import BiasedExpert, StyledExpert, mixed_policies
 from datagen.metaworld.calibration import Goal, calibrate
 from datagen.metaworld.env import shared_env
 from datagen.metaworld.resets import reset_fault, reset_version
@@ -58,7 +58,7 @@ def generate_metaworld(
     address: str | None = None,
 ) -> Dataset:
     """Generate a Meta-World dataset in ``out``, or finish the one that an interrupted call began."""
-    if not overwrite and "value_retries" not in settings.model_fields_set:
+    if settings.values and not overwrite and "value_retries" not in settings.model_fields_set:
         check_destination(root := Path(out).expanduser())
         if (stored := stored_plan(root)).get("generator") == "metaworld" and "value_retries" not in stored:
             notice(f"{root} has values without retries, so this takes --value-retries 0.")
@@ -77,10 +77,12 @@ class _Recipe(Recipe):
         if not self._settings.value_retries:
             del manifest.generator.settings["value_retries"]  # As in format 1, whose datasets can so be resumed.
         manifest.versions |= reset_version(self._tasks)
-        manifest.notes += _NOTES
+        manifest.notes += _NOTES if self._settings.values else _NOTES[:1]
         manifest.tasks = {task: task_info(task) for task in self._tasks}
         if behavior := self._settings.built_in_behavior:
-            manifest.facts.suggested["lambda_loser"] = LOSER_WEIGHTS["expert" if behavior == "mixed" else "biased"]
+            manifest.facts.suggested["lambda_loser"] = LOSER_WEIGHTS[
+                "biased" if behavior in SUCCESS_TARGETS else "expert"
+            ]
         return manifest
 
     def fault(self, versions: Mapping[str, str]) -> str | None:
@@ -93,7 +95,7 @@ class _Recipe(Recipe):
 
     def finish(self, writer: DatasetWriter) -> None:
         settings = self._settings
-        for name, teacher in _LABEL_SETS.items():
+        for name, teacher in _LABEL_SETS.items() if settings.values else [(DEFAULT_LABELS, "oracle")]:
             flags = settings.model_dump(include=set(ReasonSettings.model_fields)) if name == DEFAULT_LABELS else {}
             info = LabelSetInfo(
                 origin="teacher", annotator=teacher, settings=flags, dense=not settings.is_sparse("train")
@@ -116,6 +118,9 @@ def _policies(settings: MetaWorldSettings, writer: DatasetWriter, pool: Pool) ->
         for task, group in policies.items():
             mixed = mixed_policies(task, derive_seed(settings.seed, task, "field"))
             group += [replace(policy, name=f"{task}/{policy.name}") for policy in mixed]  # type: ignore[type-var]
+    elif settings.built_in_behavior == "styles":
+        for task, group in policies.items():
+            group.append(StyledExpert(f"{task}/styled"))
     elif settings.built_in_behavior:
         kind = SACCheckpoint if settings.behavior == "sac" else BiasedExpert
         for fields in writer.remember("calibration", lambda: [asdict(p) for p in _calibrated(settings, pool)]):
@@ -184,8 +189,8 @@ def _simulate_shard(
     settings: MetaWorldSettings, split: str, index: int, task: str, group: Sequence[BehaviorPolicy], numbers: range
 ) -> Shard:
     env, episodes = shared_env(task, settings.disturbance), []
-    length, spacing = settings.episode_length, settings.value_spacing(split)
-    twice = split == "validation" and numbers.start == 0 and settings.value_retries > 0
+    length, spacing = settings.episode_length, settings.value_spacing(split) if settings.values else None
+    twice = settings.values and split == "validation" and numbers.start == 0 and settings.value_retries > 0
     for turn, i in (divmod(number, len(group)) for number in numbers):
         seed = _episode_seed(settings, split, task, group[i].name, turn)
         episodes.append(record_episode(env, group[i], seed, length, spacing, settings.value_retries, twice=twice))

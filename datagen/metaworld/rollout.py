@@ -10,6 +10,7 @@ from data_cards.format.records import SECOND_VALUES, Episode, Floats
 from datagen.metaworld.behavior import expert
 from datagen.metaworld.env import MetaWorldEnv
 from datagen.metaworld.reward_terms import TERM_NAMES, reward_terms
+from datagen.metaworld.stages import stages
 from datagen.metaworld.tasks import ACTION_FIELDS, HORIZON
 from datagen.metaworld.values import SOLVED_VALUE, expert_value, jittered
 from datagen.policies import BehaviorPolicy
@@ -42,6 +43,8 @@ class Recorder:
         self._sim_states.append(env.sim.data.qpos.copy())
         if env.task in TERM_NAMES:
             self._terms.append(reward_terms(env.task, env.sim, observation, info))
+        else:
+            self._terms.append(stages(env.task, env.sim, observation, reward, info))
         if self._spacing and len(self._actions) % self._spacing == 0:
             self._snapshots[len(self._actions)] = env.snapshot()
         return result
@@ -61,7 +64,7 @@ class Recorder:
             observations=np.array(self.observations, dtype=np.float32),
             actions=np.array(self._actions, dtype=np.float32).clip(-1, 1),
             rewards=np.array(self._rewards, dtype=np.float32),
-            reward_terms=np.array(self._terms, dtype=np.float32) if self._terms else None,
+            reward_terms=np.array(self._terms, dtype=np.float32),
             value_steps=np.array(list(self._snapshots), dtype=np.int32) if values else None,
             values=np.array(values, dtype=np.float32) if values else None,
             sim_states=np.array(self._sim_states, dtype=np.float32),

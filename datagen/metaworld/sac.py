@@ -55,7 +55,8 @@ def sac_checkpoints(
     task: str, disturbance: float, goals: Sequence[Goal], length: int, seed: int
 ) -> list[tuple[SACCheckpoint, float]]:
     """For each goal, the checkpoint of one SAC run whose success came nearest to it, and that success."""
-    env, best = shared_env(task, disturbance), {}
+    env = shared_env(task, disturbance)
+    best: dict[Goal, tuple[SACCheckpoint, float]] = {}
     for learned in _training(MetaWorldEnv(task, horizon=length, disturbance=disturbance), seed):
         rates = []
         for goal in goals:

@@ -3,14 +3,13 @@
 import math
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from annotators.settings import ReasonSettings
 from data_cards.base import limits
-from data_cards.base.errors import PrefkitError
 from data_cards.base.names import known_tasks
-from data_cards.base.settings import Seed, TaskNames, flag
-from datagen.metaworld.tasks import HORIZON, INSTRUCTIONS, PAPER_HOLDOUT, PAPER_TASKS, TASKS_WITH_TERMS
+from data_cards.base.settings import Seed, TaskNames
+from datagen.metaworld.tasks import HORIZON, INSTRUCTIONS, PAPER_HOLDOUT, PAPER_TASKS
 
 SUCCESS_TARGETS = {"homogeneous": (0.5,), "heterogeneous": (0.2, 0.5), "far-apart": (0.1, 0.8), "sac": (0.2, 0.5)}
 DEFAULT_NOISE = 0.3
@@ -28,6 +27,8 @@ _Noises = Annotated[
 
 class MetaWorldSettings(ReasonSettings):
     """What to generate. Counts are per task."""
+
+    stored_if_changed = ("values",)
 
     tasks: TaskNames | None = Field(
         None,
@@ -53,10 +54,10 @@ class MetaWorldSettings(ReasonSettings):
     comparisons: Literal["dense", "sparse"] = Field(
         "dense", description="Whether a training segment is in many pairs, or in one."
     )
-    behavior: Literal["mixed", "homogeneous", "heterogeneous", "far-apart", "sac"] | None = Field(
+    behavior: Literal["mixed", "homogeneous", "heterogeneous", "far-apart", "sac", "styles"] | None = Field(
         None,
         description="Policies from expert to random; one with 50% success; one with 20% and one with 50%; "
-        "one with 10% and one with 80%; or checkpoints of SAC at 20% and 50%. "
+        "one with 10% and one with 80%; checkpoints of SAC at 20% and 50%; or the expert in many styles. "
         "[default: mixed, or none beside --policy]",
     )
     policy: list[str] = Field(default_factory=list, description="Your own policy, as module:callable. Repeatable.")
@@ -65,6 +66,9 @@ class MetaWorldSettings(ReasonSettings):
     )
     disturbance: float = Field(
         0.0, ge=0, le=limits.NOISE, description="Noise added to each movement, unseen in the stored action."
+    )
+    values: bool = Field(
+        True, description="Measure the expert's values, which take most of the time and which regret labels need."
     )
     value_retries: int = Field(
         2,
@@ -131,17 +135,8 @@ class MetaWorldSettings(ReasonSettings):
 
     @field_validator("tasks", "holdout")
     @classmethod
-    def _can_give_reasons(cls, tasks: tuple[str, ...] | None, info: ValidationInfo) -> tuple[str, ...] | None:
-        """This comes before the checks that advise adding --reasons, which these tasks would then refuse."""
-        fields = ReasonSettings.model_fields
-        given = [flag(name) for name, field in fields.items() if info.data.get(name, field.default) != field.default]
-        bare = [task for task in known_tasks(tasks, INSTRUCTIONS) if task not in TASKS_WITH_TERMS] if tasks else []
-        if given and bare:
-            fix = "Use --reasons none" if given == ["--reasons"] else f"Leave out {' and '.join(given)}"
-            raise PrefkitError(
-                f"{bare[0]} has no reward terms to give reasons from. {fix}, "
-                f"or keep to the tasks that have them: {', '.join(TASKS_WITH_TERMS)}."
-            )
+    def _known(cls, tasks: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        known_tasks(tasks or (), INSTRUCTIONS)
         return tasks
 
     @model_validator(mode="after")
@@ -168,6 +163,8 @@ class MetaWorldSettings(ReasonSettings):
                     f"{self.episode_count(split)} episodes are too few for {self.pair_count(split)} {split} pairs. "
                     f"Use {episodes} {needed}, or lower {pairs}."
                 )
+        if not self.values and self.value_retries != MetaWorldSettings.model_fields["value_retries"].default:
+            raise ValueError("--value-retries has no effect with --no-values. Leave one of them out.")
         if self.noise is not None:
             fitting = [name for name, targets in SUCCESS_TARGETS.items() if len(self.noise) in (1, len(targets))]
             if not fitting:

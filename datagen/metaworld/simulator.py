@@ -7,6 +7,8 @@ import numpy as np
 
 from annotators.frames import Frames
 from annotators.segments import Segment
+from annotators.teachers.aspect_wordings import CLOSED, OPEN
+from annotators.teachers.aspects import Aspect, observed
 from data_cards.format.facts import ActionSpace, Facts, SimulatorInfo
 from data_cards.format.manifest import TaskInfo
 from datagen.metaworld import tasks
@@ -15,6 +17,7 @@ from datagen.metaworld.clips import MetaWorldRenderer
 from datagen.metaworld.env import MetaWorldEnv, shared_env
 from datagen.metaworld.reward_terms import TERM_NAMES
 from datagen.metaworld.rollout import controller_succeeds, record_controller
+from datagen.metaworld.stages import stage_names
 from datagen.simulator import Controller, Simulator
 
 _FILM_STRIDE = 4
@@ -53,6 +56,10 @@ class MetaWorld(Simulator):
     def expert(self, task: str) -> Controller:
         return expert(task)
 
+    def aspects(self) -> Sequence[Aspect]:
+        fields = ["gripper_opening"]
+        return [Aspect("opening", lambda segment: float(observed(segment, *fields).mean()), OPEN, CLOSED, fields)]
+
     def film(self, task: str, act: Controller, seed: int) -> tuple[Frames, bool]:
         episode = record_controller(shared_env(task, self._disturbance), act, seed)
         shown = np.asarray(episode.sim_states)[::-_FILM_STRIDE][::-1]
@@ -72,7 +79,7 @@ def task_info(task: str) -> TaskInfo:
         instruction=tasks.INSTRUCTIONS[task],
         observation_fields=tasks.OBSERVATION_FIELDS,
         action_fields=tasks.ACTION_FIELDS,
-        reward_terms=TERM_NAMES.get(task),
+        reward_terms=TERM_NAMES.get(task) or stage_names(task),
         max_reward=tasks.MAX_REWARD,
         value_discount=tasks.VALUE_DISCOUNT,
     )

@@ -54,8 +54,6 @@ INSTRUCTIONS = {
 }
 PAPER_TASKS = ("pick-place", "pick-place-wall", "push-wall")
 PAPER_HOLDOUT = ("push",)
-TASKS_WITH_TERMS = ("pick-place", "pick-place-wall", "push", "push-wall")
-"""Those whose rewards ``reward_terms`` splits, so that reasons can be given."""
 
 HORIZON = 250
 MAX_REWARD = 10.0

@@ -17,8 +17,7 @@ from datagen.execution.jobs import Job
 from datagen.execution.workers import WorkerPool
 from datagen.maniskill import generate
 from datagen.maniskill.graphics import vulkan
-from datagen.metaworld.reward_terms import TERM_NAMES
-from datagen.metaworld.tasks import INSTRUCTIONS, TASKS_WITH_TERMS
+from datagen.metaworld.tasks import INSTRUCTIONS
 
 ROOT = Path(__file__).resolve().parents[2]
 HUGE = 10**12
@@ -113,19 +112,6 @@ def test_an_advised_flag_mends_the_command(mistake, flag, command, follow, tmp_p
     refused = f"{TINY} {mistake}".split()
     follow(command(*refused, fails=True), flag, *refused)
     assert open_dataset(tmp_path / "data/metaworld").pairs()
-
-
-@pytest.mark.parametrize("where", [{"tasks": "reach"}, {"holdout": "reach"}])
-@pytest.mark.parametrize(
-    "given", [{"reason_fraction": 0.5}, {"reason_temperature": 2}, {"reasons": "argmax", "reason_fraction": 0.5}]
-)
-def test_reasons_are_not_advised_for_a_task_that_refuses_them(where, given):
-    with pytest.raises(PrefkitError, match="reach has no reward terms") as refusal:
-        MetaWorldSettings(**where, **given)
-    dropped = [name.replace("-", "_") for name in re.findall(r"--([\w-]+)", str(refusal.value))]
-    assert "Leave out" in str(refusal.value)
-    assert MetaWorldSettings(**where, **{k: v for k, v in given.items() if k not in dropped}).reasons == "none"
-    assert tuple(TERM_NAMES) == TASKS_WITH_TERMS
 
 
 def test_other_settings_are_replaced_as_advised(command, follow, tmp_path):

@@ -5,12 +5,14 @@ from trainer.cli import methods
 from trainer.cli.push import push
 from trainer.cli.rank import rank
 from trainer.cli.reproduce import reproduce
+from trainer.cli.score import score
 from trainer.cli.using import evaluate, relabel
 
 COMMANDS: dict[str, Command] = {
     **methods.COMMANDS,
     "eval": evaluate,
     "relabel": relabel,
+    "score": score,
     "rank": rank,
     "push": push,
     "reproduce": reproduce,

@@ -13,8 +13,8 @@ from data_cards.base.settings import check_range
 from trainer.reproduction.plans import table_folder
 
 _TABLES = (
-    "recouple-1, recouple-2, recouple-3, confound, teachers, queries, heldout-policy, "
-    "ppl, centred, ppl-online, policy-labels, policy-gaps or offline."
+    "recouple-1, recouple-2, recouple-3, confound, teachers, queries, heldout-policy, twins, steering, "
+    "steered-policies, reasons-budget, ppl, centred, ppl-online, policy-labels, policy-gaps or offline."
 )
 
 

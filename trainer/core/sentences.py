@@ -66,10 +66,14 @@ def _load(name: str) -> tuple[Any, Any]:
     # The cache is tried first, so that a machine without a network does not wait for one.
     for cached in (True, False):
         try:
+            config = transformers.AutoConfig.from_pretrained(name, local_files_only=cached)
+            # MPNet, like many encoders, is missing from the table of AutoModelForTextEncoding.
+            listed = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
+            kind = (
+                transformers.AutoModelForTextEncoding if listed or config.is_encoder_decoder else transformers.AutoModel
+            )
             with torch.random.fork_rng(devices=[]):
-                encoder = transformers.AutoModelForTextEncoding.from_pretrained(
-                    name, use_safetensors=True, local_files_only=cached
-                )
+                encoder = kind.from_pretrained(name, use_safetensors=True, local_files_only=cached)
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, local_files_only=cached)
             if tokenizer("open the door")["input_ids"] == tokenizer("move the ball")["input_ids"]:
                 raise ValueError("its tokenizer has no vocabulary")  # What transformers builds when files are missing.

@@ -33,7 +33,7 @@ def _resolve(settings: PolicySettings) -> tuple[Dataset, PolicySettings]:
         chosen["reward"] = reward if reward == TRUE_REWARD else lasting_name(reward)
         # A given reward needs no preferences, so a held-out task will do.
         chosen["tasks"] = known_tasks(settings.tasks or training_tasks(dataset, None), dataset.tasks())
-        return dataset, settings.model_copy(update=chosen)
+        return dataset, settings.resolved().model_copy(update=chosen)
     chosen["labels"] = training_labels(settings.needs, dataset)
     chosen["tasks"] = training_tasks(dataset, settings.tasks, chosen["labels"])
     dense = dataset.manifest.label_sets[chosen["labels"]].dense

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -12,11 +12,14 @@ from data_cards.base.settings import TaskNames, flag
 from data_cards.format.folders import DEFAULT_LABELS
 from trainer.core.needs import Needs
 from trainer.core.settings import BatchSize, HiddenSize, RunSettings, Starts, Updates
+from trainer.rewards.settings import PREFER_WEIGHT
 
 ONLINE_DEFAULTS = {"lambda_loser": 0.8, "learning_rate": 3e-4, "batch_size": 32}
 """What online PPL takes in place of the offline defaults."""
 CENTRED_DEFAULTS = {"alpha": 0.03, "steps": 600}
 """What the centred objective takes in place of the published one's defaults."""
+PREFER_DEFAULTS: dict[str, Any] = {"temperature": 0.07, "steps": 1500}
+"""What P-IQL takes with a sentence. At its usual temperature the policy hardly leaves the data's usual manner."""
 _CENTRED_ONLY = ("move_penalty", "fall_back")
 _PUBLISHED_ONLY = ("lambda_loser", "likelihood", "score", "online")
 TRUE_REWARD = "true"
@@ -217,6 +220,15 @@ class PIQLSettings(PolicySettings):
     reward: str | None = Field(
         None, description="A reward model's run, or 'true' for the stored rewards. [default: fit one to --labels]"
     )
+    prefer: str | None = Field(
+        None,
+        description="A sentence that says how the task should be done, for --reward RUN. The defaults become "
+        + ", ".join(f"{flag(name)} {value}" for name, value in PREFER_DEFAULTS.items())
+        + ".",
+    )
+    prefer_weight: float = Field(
+        PREFER_WEIGHT, gt=0, description="The spread of that sentence's reward, over that of the task's."
+    )
     reward_steps: Updates = Field(1500, description="Updates of the reward that is fitted.")
     expectile: float = Field(0.7, gt=0, lt=1, description="The expectile of Q that V learns.")
     temperature: float = Field(1 / 3, gt=0, description="The temperature of the advantage weights.")
@@ -226,10 +238,21 @@ class PIQLSettings(PolicySettings):
     def given_reward(self) -> str | None:
         return self.reward
 
+    def resolved(self) -> Self:
+        defaults = {name: PREFER_DEFAULTS[name] for name in self._other_defaults() if name not in self.model_fields_set}
+        return self.model_copy(update=defaults)
+
+    def _other_defaults(self) -> Collection[str]:
+        return () if self.prefer is None else PREFER_DEFAULTS
+
     @model_validator(mode="after")
     def _flags_have_an_effect(self) -> Self:
         if self.reward and self.reward_steps != PIQLSettings.model_fields["reward_steps"].default:
             raise ValueError("--reward-steps has no effect with --reward, since no reward is fitted. Leave it out.")
+        if self.prefer is not None and self.reward in (None, TRUE_REWARD):
+            raise ValueError("--prefer needs a reward model that was trained on reasons. Name its run with --reward.")
+        if self.prefer is None and self.prefer_weight != PREFER_WEIGHT:
+            raise ValueError("--prefer-weight has no effect without --prefer. Leave it out.")
         return self
 
 

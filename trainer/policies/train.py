@@ -22,9 +22,9 @@ from trainer.policies.evaluation import success
 from trainer.policies.experience import Experience, Preferences, shuffle_labels
 from trainer.policies.learner import Learner
 from trainer.policies.model import PolicySpec, as_policy
-from trainer.policies.settings import TRUE_REWARD, PolicySettings
+from trainer.policies.settings import TRUE_REWARD, PIQLSettings, PolicySettings
 from trainer.policies.verdicts import policy_warnings
-from trainer.rewards.model import load_reward
+from trainer.rewards.model import RewardModel, load_reward
 from trainer.runs.curves import open_loop
 from trainer.runs.folder import CLONE, WEIGHTS, Run, claim_folder, finish, is_unit_free, weights_digest
 from trainer.runs.sources import Plan, file_hashes
@@ -44,8 +44,10 @@ def train_policy(plan: Plan[PolicySettings], kind: type[Learner[Any]], folder: P
         simulator=simulator.name if simulator else "",
         simulator_settings=simulator.arguments if simulator else {},
     )
+    model = _reward_model(settings)
     learners = [
-        _learner(kind, dataset, task, [p for p in pairs if p.task == task], spec, settings, device) for task in tasks
+        _learner(kind, dataset, task, [p for p in pairs if p.task == task], model, spec, settings, device)
+        for task in tasks
     ]
     files = file_hashes(dataset, ["episodes", *([label_config(settings.labels)] if settings.labels else [])])
     if (reward := settings.given_reward) not in (None, TRUE_REWARD):
@@ -80,6 +82,7 @@ def _learner(
     dataset: Dataset,
     task: str,
     pairs: list[Pair],
+    model: RewardModel | None,
     spec: PolicySpec,
     settings: PolicySettings,
     device: torch.device,
@@ -93,8 +96,8 @@ def _learner(
     if pairs:
         pairs = shuffle_labels(pairs, settings.seed) if settings.shuffle_labels else pairs
         preferences = Preferences(pairs, experience.steps, dense=settings.comparisons == "dense")
-    elif reward := settings.given_reward:
-        rewards = _rewards(reward, dataset, split, task, experience)
+    else:
+        rewards = _rewards(model, dataset, split, task, experience)
     with seeded(settings.seed, device):
         return kind(experience, preferences, rewards, settings).to(device)
 
@@ -114,8 +117,15 @@ def _taught_nothing(learner: Learner[Any], found: Diagnostics) -> bool:
     return bool(found.at_chance or (learner.require_preferences().labels == 0.5).all())
 
 
-def _rewards(reward: str, dataset: Dataset, split: str, task: str, experience: Experience) -> Tensor:
-    if reward == TRUE_REWARD:
+def _reward_model(settings: PolicySettings) -> RewardModel | None:
+    if not isinstance(settings, PIQLSettings) or settings.reward is None or settings.reward == TRUE_REWARD:
+        return None
+    model = load_reward(settings.reward)
+    return model if settings.prefer is None else model.preferring(settings.prefer, settings.prefer_weight)
+
+
+def _rewards(model: RewardModel | None, dataset: Dataset, split: str, task: str, experience: Experience) -> Tensor:
+    if model is None:
         return experience.steps.column("rewards")
-    relabelled = load_reward(reward).step_rewards(dataset, task, split=split)
+    relabelled = model.step_rewards(dataset, task, split=split)
     return experience.steps.column("rewards", lambda episode: relabelled[episode.episode_id])

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trainer.core.settings import RunSettings
+from trainer.runs.folder import Run
 
 GENERATOR_SEED = 1
 """Every default was chosen on data from seed 0, so none is reported on it."""
@@ -66,6 +67,8 @@ class Entry:
     """Its ``--labels``, where the dataset is not generated with them."""
     reward: "Entry | None" = None
     """Its ``--reward``: a reward model, trained first with the same seed."""
+    measure: Callable[[Run], Metrics] | None = None
+    """What is measured of the finished run, beside its own metrics."""
 
 
 @dataclass(frozen=True)

@@ -67,11 +67,15 @@ def defaults(trials: Sequence[Trial]) -> dict[str, dict[str, Any]]:
 
 
 def cells(runs: Sequence[Report], paper: Mapping[str, Mapping[str, float]]) -> list[dict[str, Any]]:
-    """Each row and column's mean over seeds, and their sample standard deviation where there are two or more."""
-    found: dict[tuple[str, str], dict[int, float]] = defaultdict(dict)
+    """Each row and column's mean over seeds, and their sample standard deviation where there are two or more.
+
+    Where several runs of one seed give a figure for a cell, as twins do, their mean is that seed's.
+    """
+    given: dict[tuple[str, str], dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         for column, value in run["figures"].items():
-            found[run["row"], column][run["seed"]] = value
+            given[run["row"], column][run["seed"]].append(value)
+    found = {cell: {seed: fmean(values) for seed, values in seeds.items()} for cell, seeds in given.items()}
     return [
         {
             "row": row,

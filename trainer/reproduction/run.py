@@ -18,7 +18,7 @@ from data_cards.store.reader import Dataset, open_dataset
 from trainer import simulation
 from trainer.core.devices import choose_device
 from trainer.policies.custom import load_score
-from trainer.reproduction import centred, policy_gaps, ppl, recouple, transfer
+from trainer.reproduction import centred, policy_gaps, ppl, reasons, recouple, steering, transfer
 from trainer.reproduction.labelling import add_dense_labels, add_labels
 from trainer.reproduction.plans import Data, Entry, table_folder
 from trainer.reproduction.report import write_report
@@ -37,7 +37,7 @@ from trainer.reproduction.trials import (
 from trainer.rewards.custom import load_loss
 
 _POLICY_TABLES = ppl.TABLES | centred.TABLES | policy_gaps.TABLES
-TABLES = recouple.TABLES | transfer.TABLES | _POLICY_TABLES
+TABLES = recouple.TABLES | transfer.TABLES | reasons.TABLES | steering.TABLES | _POLICY_TABLES
 
 
 def reproduce(
@@ -150,7 +150,8 @@ def _train(trials: Sequence[Trial], device: str, cluster: simulation.Cluster) ->
         sent = {} if pool.shares_disk else {f: pool.share(dataset_files(open_dataset(f))) for f in folders}
         jobs = {}
         for trial in ordered:
-            given = trial.command, trial.settings(device), trial.code, keys[trial.data] if trial.data else ""
+            key = keys[trial.data] if trial.data else ""
+            given = trial.command, trial.settings(device), trial.code, key, trial.entry.measure
             if pool.shares_disk:
                 job = simulation.job(f"`{trial.command}`", train_here, (*given, trial.folder), gpus)
             else:

@@ -8,7 +8,7 @@ import platform
 import re
 import shlex
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,15 +25,16 @@ from trainer.core.devices import choose_device, has_fast_bfloat16
 from trainer.core.settings import RunSettings
 from trainer.core.sharing import sharing
 from trainer.policies.settings import ONLINE_DEFAULTS
-from trainer.reproduction.plans import Entry, Labels
+from trainer.reproduction.plans import Entry, Labels, Metrics
 from trainer.rewards.settings import PIXEL_DEFAULTS
 from trainer.runs.folder import CHECKPOINT, CONFIG, METRICS, WEIGHTS, Run, changed_file, open_run, weights_digest
 from trainer.training import train
 
-HARDWARE, ORDER, _LOG = "hardware.txt", "order.csv", "log.txt"
+HARDWARE, ORDER, _LOG, _MEASURES = "hardware.txt", "order.csv", "log.txt", "measures.json"
 PACKAGES = ("data_cards", "annotators", "datagen", "trainer")
 _CODE = (".py", ".vert", ".frag")
 Files = Mapping[str, bytes]
+Measure = Callable[[Run], Metrics] | None
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Trial:
     def folder(self) -> Path:
         """Tables that ask for the same run share it. Other code, data, settings or earlier runs make another run."""
         made = [self.command, self.entry.settings.model_dump(mode="json"), self.entry.data, self.code]
-        made += [*self.preparation, *(trial.folder.name for trial in self.earlier)]
+        made += [*self.preparation, *(trial.folder.name for trial in self.earlier), str(bool(self.entry.measure))]
         digest = hashlib.sha256(repr([*made, PIXEL_DEFAULTS, ONLINE_DEFAULTS]).encode())
         source = "online" if self.entry.data is None else self.entry.data.name
         return self.root / "runs" / f"{source}-{self.entry.settings.method}-{self.seed}-{digest.hexdigest()[:8]}"
@@ -122,7 +123,8 @@ class Trial:
             "reward"
         ]:
             raise PrefkitError(f"{reward} has changed since {run.path} was trained on it. Delete {run.path}.")
-        return run
+        measured = json.loads((self.folder / _MEASURES).read_bytes()) if self.entry.measure else {}
+        return replace(run, metrics=run.metrics | measured)
 
     def _settings(self, data: str | None, reward: str | None) -> RunSettings:
         labels = {"labels": self.entry.labels.name_for(self.seed)} if self.entry.labels else {}
@@ -162,21 +164,25 @@ def run_code(plugin: str | None) -> str:
     return prefkit_digest() + (code_digest(plugin) if plugin else "")
 
 
-def train_here(command: str, settings: RunSettings, code: str, dataset: str, folder: Path) -> None:
+def train_here(command: str, settings: RunSettings, code: str, dataset: str, measure: Measure, folder: Path) -> None:
     """A worker's job. ``dataset`` is equal for runs whose data is."""
     log = io.StringIO()
     try:
         if run_code(settings.plugin) != code:
             raise PrefkitError("The code was edited meanwhile, or a node has another copy of it. Run this again.")
         with sharing(dataset), redirect_stderr(log):
-            train(settings, folder, resume=True)
+            run = train(settings, folder, resume=True)
+            if measure:
+                write_json(folder / _MEASURES, measure(run))
     except PrefkitError as error:
         raise PrefkitError(f"`{command}` failed, and finished runs are kept. {error}") from None
     write_atomically(folder / _LOG, log.getvalue().encode())
     write_atomically(folder / HARDWARE, _hardware(choose_device(settings.device)).encode())
 
 
-def train_elsewhere(command: str, settings: RunSettings, code: str, dataset: str, data: Files, reward: Files) -> Files:
+def train_elsewhere(
+    command: str, settings: RunSettings, code: str, dataset: str, measure: Measure, data: Files, reward: Files
+) -> Files:
     """The job of a worker that shares no disk with us: the dataset's and reward's files in, and the run's files out."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name, "run")
@@ -185,7 +191,7 @@ def train_elsewhere(command: str, settings: RunSettings, code: str, dataset: str
                 write_atomically(Path(name, setting, path), content)
             if files:
                 settings = settings.model_copy(update={setting: str(Path(name, setting))})
-        train_here(command, settings, code, dataset, folder)
+        train_here(command, settings, code, dataset, measure, folder)
         kept = (path for path in folder.rglob("*") if path.is_file() and STATE_FOLDER not in path.parts)
         return {str(path.relative_to(folder)): path.read_bytes() for path in kept}
 

@@ -1,14 +1,17 @@
 """The reward model: r = φ · θ, with φ a sum of learned step embeddings and θ the task's sentence."""
 
+import copy
 import math
 import os
 from collections.abc import Callable, Sequence
+from typing import Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.names import task_name
 from data_cards.format.records import Floats, Pair
@@ -20,6 +23,8 @@ from trainer.core.steps import Steps, segment_sums
 from trainer.rewards.frames import Frames, framed_rows
 from trainer.rewards.inputs import frame_size
 from trainer.rewards.pixels import FEATURES, FrameEncoder
+from trainer.rewards.reading import KnownReason, Reader, Reading
+from trainer.rewards.settings import PREFER_WEIGHT
 from trainer.runs.folder import open_run, read_weights
 
 _STEP_SCALE = 1 / 16
@@ -47,6 +52,10 @@ class RewardSpec(ModelFields):
     frame_size: tuple[int, int] | None = None
     """The height and width of a frame, where the model sees pixels."""
     pooling: str = "max"
+    readout: str = "task"
+    """With ``reasons``, the stored direction of each task is that of its training reasons, and not of its sentence."""
+    reasons: dict[str, KnownReason] | None = None
+    """Those that it was trained on, by key. ``None`` in a run that is too old to say."""
 
     @property
     def columns(self) -> list[int]:
@@ -108,7 +117,7 @@ class Encoder(nn.Module):
 
 
 class RewardModel(nn.Module):
-    """A trained reward. Nothing that predicts takes a reason, since a reason is written knowing the label."""
+    """A trained reward. No prediction reads the reason of the pair that it is about, which knows the label."""
 
     task_embeddings: Tensor
 
@@ -118,6 +127,41 @@ class RewardModel(nn.Module):
         self.encoders = nn.ModuleList(Encoder(spec.of(task)) for task in spec.separate_tasks or [""])
         self.register_buffer("task_embeddings", torch.zeros(len(spec.instructions), spec.embedding_size))
         self._embedded: dict[str, Tensor] = {}
+        self._steering: tuple[float, Tensor] | None = None
+        """The weight of the task's direction, and what is added to it."""
+
+    def by(self, sentence: str) -> Self:
+        """This model, scoring what ``sentence`` says and not the task."""
+        return self.along(self._understood(sentence).direction)
+
+    def preferring(self, sentence: str, weight: float = PREFER_WEIGHT) -> Self:
+        """This model, scoring the task plus what ``sentence`` says, at ``weight`` times the task's spread."""
+        if not 0 < weight < math.inf:
+            raise PrefkitError(f"The weight of a preference should be above 0, not {weight}.")
+        reading = self._understood(sentence)
+        return self.along(weight / (self.spec.reasons or {})[reading.key].spread * reading.direction, task_weight=1)
+
+    def along(self, direction: Tensor, *, task_weight: float = 0) -> Self:
+        """This model, scoring φ · ``direction`` plus a multiple of what it scores now."""
+        steered, (weight, added) = copy.copy(self), self._steering or (1, 0)
+        steered._steering = task_weight * weight, task_weight * added + direction
+        return steered
+
+    def _understood(self, sentence: str) -> Reading:
+        if not self.spec.reasons:
+            cause = "saw no reasons" if self.spec.reasons == {} else "is too old to hold a record of its reasons"
+            raise PrefkitError(
+                f"This reward model {cause}, so a sentence means nothing to it. "
+                "Train rfp or recouple on labels that have reasons, as those of pref-gen annotate --teacher aspects do."
+            )
+        if not sentence.strip():
+            raise PrefkitError("The sentence is empty. Say what is preferred, as a reason would.")
+        reading = Reader(self.spec.reasons, self.spec.language_model)(sentence)
+        notice(f"{sentence!r} is read as {self.spec.reasons[reading.key].sentences[0]!r}.")
+        if reading.is_far:
+            nearest = ", ".join(map(repr, reading.nearest))
+            notice(f"warning: it is far from every training reason, so that may be wrong. The nearest are {nearest}.")
+        return reading
 
     def covers(self, task: str) -> bool:
         """Whether the model can score ``task``. Single-task BT knows only those it was trained on."""
@@ -224,6 +268,8 @@ class RewardModel(nn.Module):
             raise PrefkitError(f"This bt run has models for {', '.join(separate)} only. For {task}, train bt-multi.")
         encoder = self.encoders[separate.index(task) if separate else 0]
         direction = self._direction(task, instruction)
+        if self._steering:
+            direction = self._steering[0] * direction + self._steering[1].to(direction.device)
         return encoder.step_rewards(inputs.to(direction.device), direction, frames).cpu()  # type: ignore[operator]
 
     def _spelled(self, task: str) -> str:
@@ -235,8 +281,15 @@ class RewardModel(nn.Module):
             raise PrefkitError(
                 f"The model knows {', '.join(self.spec.instructions)}. For {task}, give its instruction."
             )
+        if sentence == self.spec.instructions.get(task):  # Tasks that share a sentence may not share their reasons.
+            return self.task_embeddings[list(self.spec.instructions).index(task)]
         if sentence in (stored := list(self.spec.instructions.values())):
             return self.task_embeddings[stored.index(sentence)]
+        if self.spec.readout == "reasons" and not (self._steering and self._steering[0] == 0):
+            raise PrefkitError(
+                f"This model scores a task along its training reasons, and it knows no task {sentence!r}. "
+                "Score by a sentence with --by, or train with --readout task."
+            )
         if sentence not in self._embedded:
             check_readable([sentence], self.spec.language_model, tolerated=0)
             self._embedded[sentence] = embed_sentences([sentence], self.spec.language_model)[0]

@@ -11,7 +11,9 @@ from data_cards.store.reader import Dataset
 from trainer.core.memory import require_room
 from trainer.rewards.inputs import choose_inputs
 from trainer.rewards.settings import (
+    ASPECTS_ENCODER,
     PIXEL_DEFAULTS,
+    ReadoutSettings,
     ReasonedSettings,
     ReCouPLeSettings,
     RewardSettings,
@@ -52,6 +54,10 @@ def is_explained(pair: Pair) -> bool:
     return bool(pair.reason) and pair.label != 0.5
 
 
+def reads_out_reasons(settings: RewardSettings) -> bool:
+    return isinstance(settings, ReadoutSettings) and settings.readout == "reasons"
+
+
 def shuffle_reasons(pairs: Sequence[Pair], seed: int) -> list[Pair]:
     """The same pairs, with the reasons of each task dealt out again among the pairs that had one."""
     shuffled = list(pairs)
@@ -74,6 +80,9 @@ def _resolve(settings: RewardSettings) -> tuple[Dataset, RewardSettings]:
         "eval_labels": dataset.label_set(settings.eval_labels),
         "tasks": training_tasks(dataset, settings.tasks, labels),
     }
+    weighs_aspects = "aspects" in dataset.manifest.label_sets[dataset.label_set(labels)].settings
+    if weighs_aspects and "language_model" not in settings.model_fields_set:
+        chosen["language_model"] = ASPECTS_ENCODER
     if "pixels" in inputs:
         chosen |= {name: value for name, value in PIXEL_DEFAULTS.items() if name not in settings.model_fields_set}
     elif settings.pooling != "max":
@@ -90,7 +99,7 @@ def _pairs(dataset: Dataset, settings: RewardSettings) -> list[Pair]:
     # θ is the manifest's sentence for the task, in training as in every prediction.
     pairs = [replace(pair, instruction=dataset.manifest.tasks[pair.task].instruction) for pair in pairs]
     if not isinstance(settings, ReasonedSettings):
-        return [replace(pair, reason=None) for pair in pairs]
+        return pairs if reads_out_reasons(settings) else [replace(pair, reason=None) for pair in pairs]
     if not settings.shuffle_reasons:
         return pairs
     explained = {(pair.task, pair.reason) for pair in pairs if is_explained(pair)}

@@ -1,10 +1,8 @@
 """``pref-train rank``: which pairs are most worth asking about, by what trained reward models make of them."""
 
-import csv
-import io
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -13,17 +11,16 @@ from scipy.special import expit
 
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, unknown_name
-from data_cards.base.files import check_writable, write_atomically
 from data_cards.base.names import known_tasks
-from data_cards.base.spreadsheet import escape_cell
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import Floats
 from data_cards.store.reader import Dataset, as_dataset
 from trainer.rewards.model import load_reward
+from trainer.rewards.sheets import check_replaceable, write_sheet
 from trainer.runs.folder import Run, open_run, training_dataset
 
 _Path = str | os.PathLike[str]
-_HEADER = "pair_id,task,score"
+_HEADER = ("pair_id", "task", "score")
 
 
 @dataclass(frozen=True)
@@ -74,8 +71,7 @@ def rank_pairs(
     if criterion == "disagreement" and len(finished) < 2:
         raise PrefkitError("Disagreement needs two or more runs. Train with another --seed, or use --by uncertainty.")
     if out is not None:
-        _refuse_other_file(Path(out).expanduser())
-        check_writable(Path(out).expanduser().parent)
+        check_replaceable(Path(out).expanduser(), _HEADER, "an order from pref-train rank")
     dataset = as_dataset(data) if data else _trained_on(finished)
     chosen = None if tasks is None else known_tasks(tasks, dataset.manifest.tasks)
     if not (pairs := dataset.pairs(split, labels, tasks=chosen)):
@@ -90,7 +86,7 @@ def rank_pairs(
     ranked = [RankedPair(pair.pair_id, pair.task, score) for pair, score in zip(pairs, scores, strict=True)]
     ranked.sort(key=lambda pair: (-pair.score, pair.pair_id))
     if out is not None:
-        _write(Path(out).expanduser(), ranked)
+        write_sheet(Path(out).expanduser(), _HEADER, map(astuple, ranked))
     return ranked
 
 
@@ -100,16 +96,3 @@ def _trained_on(runs: Sequence[Run]) -> Dataset:
         raise PrefkitError(f"The runs were trained on different data ({first}, {others[0]}). Name one with --data.")
     dataset, *_ = map(training_dataset, runs)  # Each run checks the files that it read.
     return dataset
-
-
-def _refuse_other_file(path: Path) -> None:
-    """An earlier order is replaced. Anything else may be someone's answers."""
-    if path.is_dir() or (path.exists() and path.read_bytes().splitlines()[:1] not in ([], [_HEADER.encode()])):
-        raise PrefkitError(f"{path} exists, and is not an order from pref-train rank. Choose another --out.")
-
-
-def _write(path: Path, ranked: Sequence[RankedPair]) -> None:
-    text = io.StringIO()
-    rows = ((pair.pair_id, escape_cell(pair.task), f"{pair.score:.6g}") for pair in ranked)
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    write_atomically(path, f"{_HEADER}\n{text.getvalue()}".encode())

@@ -1,7 +1,7 @@
 """A learned reward put to use: written out for a dataset, or given to an environment."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from data_cards.base.names import known_tasks
 from data_cards.format.records import Floats
 from data_cards.store.reader import Dataset, as_dataset
 from trainer.rewards.model import RewardModel, load_reward
+from trainer.rewards.settings import PREFER_WEIGHT
 from trainer.runs.folder import open_run, training_dataset
 
 _SCHEMA = pa.schema(
@@ -41,26 +42,36 @@ def relabel(
         refuse_existing(path)
     check_writable(path.parent)
     model, dataset = load_reward(run), as_dataset(data) if data else training_dataset(finished)
-    wanted = list(filter(model.covers, dataset.tasks())) if tasks is None else known_tasks(tasks, dataset.tasks())
     rows = [
         {"episode_id": episode, "split": split, "task": task, "rewards": rewards}
-        for split in dataset.splits
-        for task in dataset.tasks(split)
-        if task in wanted
-        for episode, rewards in model.step_rewards(dataset, task, split=split).items()
+        for split, task, episode, rewards in episode_rewards(model, dataset, tasks)
     ]
-    if not rows:
-        raise PrefkitError(f"{run} has no model for the tasks of {dataset.root}. Choose other data, or train bt-multi.")
     sink = pa.BufferOutputStream()
     pq.write_table(pa.Table.from_pylist(rows, _SCHEMA), sink, compression="zstd")
     write_atomically(path, sink.getvalue().to_pybytes(), overwrite=overwrite)
     return path
 
 
+def episode_rewards(
+    model: RewardModel, dataset: Dataset, tasks: str | Sequence[str] | None
+) -> Iterator[tuple[str, str, str, Floats]]:
+    """The split, task, id and rewards (T,) of each episode of ``tasks``, or of all that the model can score."""
+    wanted = list(filter(model.covers, dataset.tasks())) if tasks is None else known_tasks(tasks, dataset.tasks())
+    if not wanted:
+        raise PrefkitError(
+            f"The run has no model for the tasks of {dataset.root}. Choose other data, or train bt-multi."
+        )
+    for split in dataset.splits:
+        for task in (task for task in dataset.tasks(split) if task in wanted):
+            for episode, rewards in model.step_rewards(dataset, task, split=split).items():
+                yield split, task, episode, rewards
+
+
 class LearnedReward(gymnasium.Wrapper[Floats, Floats, Floats, Floats], gymnasium.utils.RecordConstructorArgs):
     """Gives an environment a learned reward. Its own goes to ``info["true_reward"]``.
 
     As in training, an action is scored in the observation in which it was taken, after clipping to the action space.
+    ``prefer`` is a sentence that says how the task should be done, as in :meth:`RewardModel.preferring`.
     """
 
     def __init__(
@@ -70,15 +81,21 @@ class LearnedReward(gymnasium.Wrapper[Floats, Floats, Floats, Floats], gymnasium
         task: str,
         *,
         instruction: str | None = None,
+        prefer: str | None = None,
+        prefer_weight: float = PREFER_WEIGHT,
     ) -> None:
         source = reward if isinstance(reward, RewardModel) else str(Path(reward).expanduser().resolve())
-        gymnasium.utils.RecordConstructorArgs.__init__(self, reward=source, task=task, instruction=instruction)
+        gymnasium.utils.RecordConstructorArgs.__init__(
+            self, reward=source, task=task, instruction=instruction, prefer=prefer, prefer_weight=prefer_weight
+        )
         super().__init__(env)
         self._model = load_reward(source) if isinstance(source, str) else source
         if self._model.spec.frame_size:
             raise PrefkitError(
                 "This reward model sees pixels, and the wrapper has only states. Train one with --inputs state,actions."
             )
+        if prefer is not None:
+            self._model = self._model.preferring(prefer, prefer_weight)
         self._task, self._instruction = task, instruction
         self._observation: Floats | None = None
         # Spaces or a task that do not fit the model are refused here, and not in the middle of someone's training.

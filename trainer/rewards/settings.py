@@ -1,6 +1,7 @@
 """The settings of each reward method."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import BeforeValidator, Field
@@ -19,6 +20,9 @@ PIXEL_DEFAULTS = {
     "segment_samples": 2,
 }
 """What a pixel model takes in place of the defaults below."""
+PREFER_WEIGHT = 1.0
+ASPECTS_ENCODER = "sentence-transformers/paraphrase-mpnet-base-v2"
+"""Of those that were measured, it reads a new wording of an aspect best."""
 
 
 def _parse_inputs(given: Any) -> tuple[str, ...]:
@@ -53,7 +57,10 @@ class RewardSettings(RunSettings):
     pooling: Literal["max", "flatten"] = Field(
         "max", description="What becomes of a frame's last feature map. DrQ-v2 flattens it."
     )
-    language_model: str = Field("google-t5/t5-small", description="The frozen text encoder: a Hub id or a folder.")
+    language_model: str = Field(
+        "google-t5/t5-small",
+        description=f"The frozen text encoder: a Hub id or a folder. Labels that weigh aspects take {ASPECTS_ENCODER}.",
+    )
 
     @property
     def needs(self) -> Needs:
@@ -72,13 +79,25 @@ class BTSettings(RewardSettings):
     model_for_each_task = True
 
 
-class BTMultiSettings(RewardSettings):
+class ReadoutSettings(RewardSettings):
+    """What the methods share that have one model for all sentences."""
+
+    readout: Literal["task", "reasons"] = Field(
+        "task", description="Score a task along its sentence, or along the reasons that its training pairs gave."
+    )
+
+    @property
+    def needs(self) -> Needs:
+        return replace(super().needs, reasons=self.needs_reasons or self.readout == "reasons")
+
+
+class BTMultiSettings(ReadoutSettings):
     """Bradley-Terry, with one model for all tasks."""
 
     method = "bt-multi"
 
 
-class ReasonedSettings(RewardSettings):
+class ReasonedSettings(ReadoutSettings):
     """What the methods that read reasons share."""
 
     shuffle_reasons: bool = Field(False, description="A control: give each pair the reason of another in its task.")

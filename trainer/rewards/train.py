@@ -18,7 +18,9 @@ from trainer.rewards.inputs import frame_size, observation_columns
 from trainer.rewards.losses import RewardLoss
 from trainer.rewards.model import RewardModel, RewardSpec
 from trainer.rewards.phases import reward_phases
-from trainer.rewards.plan import is_explained
+from trainer.rewards.plan import is_explained, reads_out_reasons
+from trainer.rewards.reading import known_reasons
+from trainer.rewards.readouts import measure_spreads, reason_directions
 from trainer.rewards.settings import (
     ReasonedSettings,
     RewardSettings,
@@ -56,6 +58,8 @@ def train_reward(plan: Plan[RewardSettings], loss: RewardLoss, folder: Path, dev
         sees_actions="actions" in inputs,
         frame_size=size,
         pooling=settings.pooling,
+        readout="reasons" if reads_out_reasons(settings) else "task",
+        reasons={} if getattr(settings, "random_reasons", False) else known_reasons(pairs),
     )
     for task in tasks:
         if not separate and fields_of(dataset.manifest.tasks[task]) != fields_of(dataset.manifest.tasks[tasks[0]]):
@@ -83,9 +87,16 @@ def train_reward(plan: Plan[RewardSettings], loss: RewardLoss, folder: Path, dev
         for phase in phases:
             loop.fit(phase)
         loop.close()
+        untrained, control = unscored_tasks(model.eval(), dataset, tasks), {}
+        embedded = dict(zip(reasons, embeddings[len(instructions) :], strict=True))
+        if reads_out_reasons(settings):
+            control["task_readout_accuracy"] = accuracy(model, dataset, settings.eval_labels, untrained)["accuracy"]
+            model.task_embeddings.copy_(reason_directions(list(instructions), pairs, embedded))
+        if spec.reasons:
+            measure_spreads(model, phase.draw, tasks, embedded)
         save_tensors(folder / WEIGHTS, model.state_dict())
-        untrained = unscored_tasks(model, dataset, tasks)
-        return finish(folder, accuracy(model.eval(), dataset, settings.eval_labels, untrained, plan.warnings))
+        metrics = accuracy(model, dataset, settings.eval_labels, untrained, plan.warnings)
+        return finish(folder, metrics | control, spec.model_dump())
 
 
 def _embeddings(instructions: list[str], reasons: list[str], settings: RewardSettings) -> Tensor:

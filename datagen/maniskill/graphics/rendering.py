@@ -21,6 +21,9 @@ with warnings.catch_warnings():
 # Triangles kept of each mesh file. The camera sees the hand closely, and the arm from afar.
 _TRIANGLES = {"hand": 800, "finger": 200, "link7": 1000, "link6": 1000, "link5": 800}
 _FAR_TRIANGLES = 200
+_OUT_OF_SIGHT = (0, 0, -1)
+_UPRIGHT = (0.5**0.5, 0, 0.5**0.5, 0)
+"""SAPIEN's cylinders lie along x."""
 
 
 class Renderer:
@@ -42,28 +45,51 @@ class Renderer:
         self._camera = scene.add_camera("base", image_size, image_size, tasks.CAMERA_FOV, 0.01, 10)
         self._camera.entity.pose = _camera_pose()
         self._image_size = image_size
+        self._cylinders: dict[tasks.Size, Any] = {}
 
-    def render(self, sim_states: NDArray[np.float32], large_color: tasks.Color) -> NDArray[np.uint8]:
+    def render(
+        self, sim_states: NDArray[np.float32], large_color: tasks.Color, large_shape: tasks.Shape | None = None
+    ) -> NDArray[np.uint8]:
         """Frames (T, size, size, 3) of ``sim_states`` (T, 23).
 
-        A state is the 9 joint positions, the larger cube's pose and the smaller cube's.
+        A state is the 9 joint positions, the larger cube's pose and the smaller cube's. With ``large_shape``, one
+        of the two is drawn as the upright cylinder that fits inside it.
         """
         colors = (large_color, tasks.other_color(large_color))
         for material, color in zip(self._materials, colors, strict=True):
             material.base_color = (*tasks.RGB[color], 1)
+        bodies = self._bodies(large_shape)
         frames = np.empty((len(sim_states), self._image_size, self._image_size, 3), np.uint8)
         for frame, state in zip(frames, sim_states, strict=True):
             self._robot.qpos = state[:9]
-            for cube, pose in zip(self._cubes, state[9:].reshape(2, 7), strict=True):
+            for cube, pose in zip(bodies, state[9:].reshape(2, 7), strict=True):
                 cube.pose = sapien.Pose(pose[:3], pose[3:])
             self._scene.update_render()
             self._camera.take_picture()
             frame[:] = self._camera.get_picture("Color")[..., :3]
         return frames
 
+    def _bodies(self, large_shape: tasks.Shape | None) -> list[Any]:
+        """What stands for each cube. Whatever else could is put out of sight."""
+        for unused in (*self._cubes, *self._cylinders.values()):
+            unused.pose = sapien.Pose(_OUT_OF_SIGHT)
+        bodies = dict(zip(tasks.SIZES, self._cubes, strict=True))
+        if large_shape is not None:
+            size: tasks.Size = "large" if large_shape == "round" else "small"
+            if size not in self._cylinders:
+                half = tasks.HALF_SIZE[size]
+                shape = sapien.render.RenderShapeCylinder(half, half, self._materials[tasks.SIZES.index(size)])
+                shape.local_pose = sapien.Pose(q=_UPRIGHT)
+                self._cylinders[size] = self._add(shape)
+            bodies[size] = self._cylinders[size]
+        return list(bodies.values())
+
     def _add_box(self, half_size: tuple[float, ...], material: Any) -> Any:
+        return self._add(sapien.render.RenderShapeBox(half_size, material))
+
+    def _add(self, shape: Any) -> Any:
         body = sapien.render.RenderBodyComponent()
-        body.attach(sapien.render.RenderShapeBox(half_size, material))
+        body.attach(shape)
         entity = sapien.Entity().add_component(body)
         self._scene.add_entity(entity)
         return entity

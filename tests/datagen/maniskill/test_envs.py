@@ -16,6 +16,7 @@ from datagen.maniskill.observations import OBSERVATION_FIELDS
 from datagen.maniskill.physics import Physics
 from datagen.maniskill.planning.solutions import plan_actions
 from datagen.maniskill.tasks import SIZES, TASKS
+from datagen.maniskill.variants import Variant
 
 each_task = pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
 
@@ -106,7 +107,7 @@ def test_a_controller_that_reads_its_observations_succeeds_with_the_larger_cube_
             queue.extend(plan_actions(task, layout, Place(seen[f"cube{slot}_x"], seen[f"cube{slot}_y"], 0)))
         return queue.pop(0) if len(queue) > 1 else queue[0]
 
-    assert controller_successes("push", act, [0]) == [size == "large"]
+    assert controller_successes("push", act, [0], Variant()) == [size == "large"]
 
 
 if __name__ == "__main__":

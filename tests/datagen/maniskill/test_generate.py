@@ -13,7 +13,6 @@ from datagen.maniskill import shards
 from datagen.maniskill.confounds import COLOR
 from datagen.maniskill.plan import plan_shards
 from datagen.maniskill.planning.planner import PlanFailedError
-from datagen.maniskill.tasks import TASKS
 
 SETTINGS = ManiSkillSettings(tasks="pick,push", swap_colors=True, pairs=2, eval_pairs=2, confound=0.5, image_size=64)
 
@@ -102,7 +101,7 @@ def test_a_tasks_rows_depend_neither_on_other_tasks_nor_on_rendering(dataset):
 
 
 def test_confound_is_an_exact_share_and_lowering_it_only_recolours_more():
-    usual = [np.array(COLOR.training_values(TASKS["push"], 40, share, seed=0)) == "blue" for share in (0, 0.5, 0.9, 1)]
+    usual = [np.array(COLOR.dealt("blue", 40, share, 0, "push")) == "blue" for share in (0, 0.5, 0.9, 1)]
     assert [mask.sum() for mask in usual] == [0, 20, 36, 40]
     assert (usual[1] <= usual[2]).all()
 

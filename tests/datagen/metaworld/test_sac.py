@@ -27,7 +27,14 @@ def test_each_goal_keeps_its_nearest_checkpoint_and_training_stops_once_all_are_
 
 
 def test_checkpoints_act_with_their_own_noise_and_the_manifest_holds_no_weights(tmp_path):
-    sizes = {"episodes": 2, "pairs": 1, "eval_episodes": 2, "eval_pairs": 1, "segment_length": 50, "episode_length": 100}
+    sizes = {
+        "episodes": 2,
+        "pairs": 1,
+        "eval_episodes": 2,
+        "eval_pairs": 1,
+        "segment_length": 50,
+        "episode_length": 100,
+    }
     settings = MetaWorldSettings(tasks="drawer-open", behavior="sac", noise="0.6,0.2", value_retries=0, **sizes)
     dataset = generate_metaworld(settings, tmp_path / "data", workers=1)
     for episode, noise in zip(dataset.episodes(), (0.6, 0.2), strict=True):

@@ -1,0 +1,33 @@
+"""``pref-train score``."""
+
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import trainer
+from data_cards.base.commands import JsonFlag
+from data_cards.base.console import print_json, print_table
+from trainer.cli.using import Data, RunFolder
+
+
+def score(
+    run: RunFolder,
+    data: Data = None,
+    by: Annotated[str | None, typer.Option(help="A sentence to score by. [default: each episode's task]")] = None,
+    tasks: Annotated[str | None, typer.Option(help="Score these tasks alone, separated by commas.")] = None,
+    out: Annotated[Path, typer.Option(help="The CSV file to write.")] = Path("scores.csv"),
+    json: JsonFlag = False,
+) -> None:
+    """Rank a dataset's episodes by a reward model: by their task, or by a sentence."""
+    scored = trainer.score_episodes(run, data=data, by=by, tasks=tasks, out=out)
+    if json:
+        print_json({"path": str(out), "episodes": [asdict(episode) for episode in scored]})
+        return
+    counts, worst = Counter(episode.task for episode in scored), {episode.task: episode for episode in scored}
+    best = {episode.task: episode for episode in reversed(scored)}
+    rows = [(t, n, best[t].episode_id, best[t].score, worst[t].episode_id, worst[t].score) for t, n in counts.items()]
+    print_table("Each task's best and worst episode", ["task", "episodes", "best", "score", "worst", "score"], rows)
+    print(f"All {len(scored)} are in {out}.")

@@ -1,0 +1,169 @@
+"""Steering by a sentence: ranking by wordings that were never trained on, and policies that follow one."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from statistics import fmean, pstdev
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.stats import spearmanr
+from torch import Tensor
+
+from data_cards.format.records import Episode
+from data_cards.store.reader import Dataset
+from trainer import simulation
+from trainer.core.networks import predict
+from trainer.core.sentences import embed_sentences
+from trainer.core.steps import Steps
+from trainer.policies.evaluation import start_seeds
+from trainer.policies.model import load_policy
+from trainer.policies.settings import PREFER_DEFAULTS, PIQLSettings
+from trainer.reproduction.plans import Data, Entry, Labels, Metrics, Table
+from trainer.reproduction.reasons import LOSSES
+from trainer.reproduction.recouple import reward_settings
+from trainer.rewards.model import RewardModel, load_reward
+from trainer.rewards.reading import KnownReason, Reader
+from trainer.runs.folder import Run, training_dataset
+
+_TASKS = ("button-press", "drawer-open", "window-open")
+_TASTES = Labels("tastes", {"teacher": "aspects", "aspects": "progress,smooth,effort,speed,height,direct"})
+_SENTENCES = {"fast": "its motion is speedier", "slow": "its motion is unhurried"}
+"""Both are among the wordings that are kept from training."""
+_ROLLOUTS = 20
+
+
+def _data(quick: bool) -> Data:
+    sizes = {"episodes": 250, "eval_episodes": 50, "pairs": 8000, "eval_pairs": 300, "episode_length": 160}
+    sizes |= {"episodes": 8, "eval_episodes": 4, "pairs": 80, "eval_pairs": 10, "episode_length": 64} if quick else {}
+    fixed = {"tasks": _TASKS[: 1 if quick else None], "behavior": "styles", "segment_length": 32, "values": False}
+    return Data("styles", "metaworld", fixed | sizes)
+
+
+class _Validation:
+    """One task's validation episodes and pairs, as a state model sees them and as the aspects measure them."""
+
+    def __init__(self, model: RewardModel, dataset: Dataset, task: str) -> None:
+        episodes = dataset.episodes("validation", tasks=[task])
+        by_id, steps = {episode.episode_id: episode for episode in episodes}, Steps(episodes, torch.device("cpu"))
+        encoder: Any = model.encoders[0]
+        features = predict(encoder.body, model.spec.inputs(steps))
+        spans = [span for pair in dataset.pairs("validation", _TASTES.name, tasks=[task]) for span in pair.spans]
+        self._sides = len(spans)
+        spans += [(episode.episode_id, 0, len(episode)) for episode in episodes]
+        means = [features[steps.rows[name][start] :][:length].mean(0) for name, start, length in spans]
+        self._embeddings = encoder.head(torch.stack(means)).detach()
+        self._amounts = {
+            aspect.name: np.array([simulation.amount(aspect, dataset, by_id[name], *span) for name, *span in spans])
+            for aspect in simulation.aspects(dataset, _TASTES.name)
+        }
+
+    def agreement(self, direction: Tensor, aspect: str, sign: int) -> tuple[float, float]:
+        """Accuracy on the pairs that differ in the aspect, and the rank correlation over whole episodes."""
+        scores, amounts, sides = (self._embeddings @ direction).numpy(), sign * self._amounts[aspect], self._sides
+        ours, true = (np.sign(values[:sides:2] - values[1:sides:2]) for values in (scores, amounts))
+        return float((ours * true + 1)[true != 0].mean() / 2), float(spearmanr(scores[sides:], amounts[sides:])[0])
+
+
+def measure_wordings(run: Run) -> dict[str, Any]:
+    """For each way of reading a sentence, the means over tasks, aspects and wordings."""
+    model, dataset = load_reward(run), training_dataset(run)
+    known, encoder = model.spec.reasons or {}, model.spec.language_model
+    apart = {text: KnownReason(sentences=[text]) for reason in known.values() for text in reason.sentences}
+    with_keys, without_keys = Reader(known, encoder), Reader(apart, encoder)
+    readouts: dict[str, Callable[[str], Tensor]] = {
+        "read": lambda text: with_keys(text).direction,
+        "read without keys": lambda text: without_keys(text).direction,
+        "embedded": lambda text: embed_sentences([text], encoder)[0],
+    }
+    tasks = [_Validation(model, dataset, task) for task in dataset.tasks("validation")]
+    measures: dict[str, Any] = {}
+    for readout, direction_of in readouts.items():
+        found: dict[str, list[float]] = defaultdict(list)
+        for aspect, seen in product(simulation.aspects(dataset, _TASTES.name), (True, False)):
+            # Of the wordings that were trained on, a quarter are enough.
+            worded = [
+                (s, text) for s in aspect.signs for text in aspect.wordings(s, training=seen)[:: 4 if seen else 1]
+            ]
+            directions = [(sign, direction_of(text)) for sign, text in worded]
+            accuracy, rank = np.mean([t.agreement(d, aspect.name, s) for s, d in directions for t in tasks], axis=0)
+            found["Seen wordings" if seen else "Unseen wordings"].append(accuracy)
+            if not seen:
+                found["Unseen, rank correlation"].append(rank)
+                found[aspect.name].append(accuracy)
+        measures[readout] = {column: fmean(values) for column, values in found.items()}
+    return measures
+
+
+def measure_speed(run: Run) -> dict[str, Any]:
+    """The policy's speed until it succeeds, in standard deviations above the mean of its training episodes."""
+    dataset, policy = training_dataset(run), load_policy(run)
+    (task,), (speed,) = policy.spec.tasks, (a for a in simulation.aspects(dataset, _TASTES.name) if a.name == "speed")
+
+    def speeds(episodes: Sequence[Episode]) -> list[float]:
+        return [simulation.amount(speed, dataset, episode, 0, episode.success_step) for episode in episodes]
+
+    seeds = start_seeds(policy, "speed", run.config["settings"]["seed"], min(run.metrics["episodes"], _ROLLOUTS))[task]
+    usual, own = (
+        speeds(dataset.episodes(tasks=[task])),
+        speeds(simulation.play(dataset, task, policy.actors[task], seeds)),
+    )
+    return {"speed": (fmean(own) - fmean(usual)) / pstdev(usual)}
+
+
+def _rewards(quick: bool, losses: Sequence[str]) -> dict[str, Entry]:
+    """BT-Multi has the readout only to keep a record of the reasons, which its loss never reads."""
+    methods = LOSSES | {"BT-Multi": (LOSSES["BT-Multi"][0], {"readout": "reasons"})}
+    return {
+        loss: Entry(loss, _data(quick), settings, labels=_TASTES, measure=measure_wordings)
+        for loss, settings in reward_settings(methods, quick, losses)
+    }
+
+
+def _wordings(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
+    def figures(readout: str, metrics: Metrics) -> dict[str, float]:
+        return metrics[readout]
+
+    for loss, entry in _rewards(quick, losses).items():
+        for readout in ("read", "embedded", *["read without keys"] * (loss == "RFP")):
+            yield replace(entry, row=f"{loss}, {readout}", figures=partial(figures, readout))
+
+
+def _policies(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
+    def figures(task: str, metrics: Metrics) -> dict[str, float]:
+        return {f"{task}, speed": metrics["speed"], f"{task}, success": metrics["success"][task]}
+
+    rewards, data = _rewards(quick, losses), _data(quick)
+    rows: list[tuple[str, str, str | None]] = [("No sentence", "RFP", None)]
+    for loss in ("RFP", "RFP, shuffled", *losses):
+        rows += [(f"{loss}: {name}", loss, sentence) for name, sentence in _SENTENCES.items()]
+    sizes: dict[str, Any] = {"steps": 30, "cloning_steps": 100, "eval_episodes": 2} if quick else {"eval_episodes": 30}
+    for task, (row, loss, sentence) in product(data.settings["tasks"], rows):
+        settings = PIQLSettings(tasks=(task,), eval_cloning=False, **PREFER_DEFAULTS | sizes)
+        settings = settings.model_copy(update={"prefer": sentence})  # It is checked once its reward is named.
+        yield Entry(row, data, settings, partial(figures, task), reward=rewards[loss], measure=measure_speed)
+
+
+TABLES = {
+    "steering": Table(
+        "Ranking by a sentence",
+        "accuracy on the aspect that is named",
+        decimals=2,
+        seeds=3,
+        entries=_wordings,
+        note="Seeds vary the training, on one dataset. Read is what score --by does, and embedded takes the sentence's "
+        "own embedding. An aspect's column is for unseen wordings. BT-Multi's loss reads no reasons.",
+    ),
+    "steered-policies": Table(
+        "P-IQL, told to be fast or slow",
+        "speed, in the data's standard deviations, and success",
+        decimals=2,
+        seeds=3,
+        entries=_policies,
+        note="Seeds vary the reward model, the policy and its test starts, on one dataset. Speed is the hand's until "
+        "success, less the data's mean.",
+    ),
+}

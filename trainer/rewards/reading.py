@@ -1,0 +1,94 @@
+"""Reading a new sentence as one of the reasons that a model was trained on.
+
+An encoder puts "it moves faster" nearer to "it moves slower" than to "it hurries", so a new sentence's own embedding is
+a poor direction to score along. A ridge classifier, fitted to the training reasons, finds the one that it means.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+from torch.nn.functional import normalize, one_hot
+
+from data_cards.base import limits
+from data_cards.format.records import Pair
+from trainer.core.sentences import check_readable, embed_sentences
+from trainer.rewards.plan import is_explained
+
+_RIDGE = 0.5
+_NEAREST = 3
+UNRELATED = (
+    "the soup needs more salt",
+    "it rained all week",
+    "she sings in a choir",
+    "the shop is cheaper on Mondays",
+    "it smells of lavender",
+    "the novel has a sad ending",
+    "he forgot his password",
+    "it is written in French",
+    "the election was in May",
+    "they adopted a kitten",
+    "the music is too loud",
+    "it tastes sweeter",
+)
+"""A sentence is far from the reasons if one of these is nearer to them. So no threshold depends on the encoder."""
+
+
+class KnownReason(BaseModel):
+    """The training sentences that share a ``reason_key``. One that has no key stands alone."""
+
+    sentences: list[str]
+    spread: float = 1.0
+    """That of its score between the sides of training pairs, over that of the task's reward."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    key: str
+    direction: Tensor
+    """(E,) the mean embedding of that reason's sentences."""
+    nearest: list[str]
+    is_far: bool
+
+
+def known_reasons(pairs: Iterable[Pair]) -> dict[str, KnownReason]:
+    """By key, with the commonest sentences first."""
+    counts = Counter((pair.reason_key or pair.reason or "", pair.reason or "") for pair in pairs if is_explained(pair))
+    known: dict[str, KnownReason] = {}
+    for (key, sentence), _ in counts.most_common(limits.KNOWN_REASONS):
+        known.setdefault(key, KnownReason(sentences=[])).sentences.append(sentence)
+    return known
+
+
+class Reader:
+    def __init__(self, known: Mapping[str, KnownReason], language_model: str) -> None:
+        self._keys, self._language_model = list(known), language_model
+        self._sentences = [sentence for reason in known.values() for sentence in reason.sentences]
+        self._classes = torch.tensor([n for n, reason in enumerate(known.values()) for _ in reason.sentences])
+        self._embeddings = embed_sentences(self._sentences, language_model)
+        seen = self._centred(self._embeddings)
+        self._weights = seen.T @ torch.linalg.solve(
+            seen @ seen.T + _RIDGE * torch.eye(len(seen)), one_hot(self._classes).float()
+        )
+        self._far_below = float(self._similarities(embed_sentences(UNRELATED, language_model)).max())
+
+    def __call__(self, sentence: str) -> Reading:
+        check_readable([sentence], self._language_model, tolerated=0)
+        embedding = embed_sentences([sentence], self._language_model)
+        similarities = self._similarities(embedding)[0]
+        if sentence in self._sentences:
+            chosen = int(self._classes[self._sentences.index(sentence)])
+        else:
+            chosen = int((self._centred(embedding) @ self._weights).argmax())
+        nearest = [self._sentences[n] for n in similarities.argsort(descending=True)[:_NEAREST].tolist()]
+        is_far = sentence not in self._sentences and float(similarities.max()) <= self._far_below
+        return Reading(self._keys[chosen], self._embeddings[self._classes == chosen].mean(0), nearest, is_far)
+
+    def _centred(self, embeddings: Tensor) -> Tensor:
+        return normalize(embeddings - self._embeddings.mean(0))
+
+    def _similarities(self, embeddings: Tensor) -> Tensor:
+        return normalize(embeddings) @ normalize(self._embeddings).T

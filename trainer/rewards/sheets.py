@@ -1,0 +1,29 @@
+"""The CSV files that ``rank`` and ``score`` write."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from data_cards.base.errors import PrefkitError
+from data_cards.base.files import check_writable, write_atomically
+from data_cards.base.spreadsheet import escape_cell
+
+
+def check_replaceable(path: Path, header: Sequence[str], what: str) -> None:
+    """An earlier file with this header is replaced. Anything else may be someone's answers."""
+    if path.is_dir() or (path.exists() and path.read_bytes().splitlines()[:1] not in ([], [",".join(header).encode()])):
+        raise PrefkitError(f"{path} exists, and is not {what}. Choose another --out.")
+    check_writable(path.parent)
+
+
+def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> None:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(header)
+    writer.writerows([escape_cell(cell) if isinstance(cell, str) else _number(cell) for cell in row] for row in rows)
+    write_atomically(path, text.getvalue().encode())
+
+
+def _number(value: float) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
