@@ -10,6 +10,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from scipy import stats
+
 from trainer.policies.diagnostics import FAR
 from trainer.reproduction import report
 from trainer.reproduction.run import TABLES
@@ -93,8 +95,36 @@ def warnings(results: dict[str, Any]) -> str:
     return report.layout(["Warning", "Due when", "Given where due", "Given where not"], rows)
 
 
-OTHERS = {"speed": speed, "leaks": leaks, "value-noise": value_noise, "ppl-means": task_means, "warnings": warnings}
-SUMMARIES = {"ppl-means": "ppl", "warnings": "centred"}
+def encoders(shares: dict[str, float]) -> str:
+    return report.layout(["Encoder", "Read rightly"], [[f"`{name}`", f"{share:.0%}"] for name, share in shares.items()])
+
+
+def gains(results: dict[str, Any]) -> str:
+    """PPL's lead over each other method, with Student's 95% interval over the seeds, which share their test starts."""
+    found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for run in sorted(results["runs"], key=lambda run: run["seed"]):
+        for column, value in run["figures"].items():
+            found[run["row"]][column].append(value)
+
+    def lead(ours: list[float], theirs: list[float]) -> str:
+        low, high = stats.ttest_rel(ours, theirs).confidence_interval() if ours != theirs else (0, 0)
+        return f"{fmean(ours) - fmean(theirs):+.0f} ({low:+.0f} to {high:+.0f})"
+
+    others = ["Pseudo-labels", "Log-probs shuffled", "CPL"]
+    rows = [[row, *(lead(columns["PPL"], columns[other]) for other in others)] for row, columns in found.items()]
+    return report.layout(["PPL's lead over", *others], rows)
+
+
+OTHERS = {
+    "speed": speed,
+    "leaks": leaks,
+    "value-noise": value_noise,
+    "ppl-means": task_means,
+    "warnings": warnings,
+    "encoders": encoders,
+    "policy-gains": gains,
+}
+SUMMARIES = {"ppl-means": "ppl", "warnings": "centred", "policy-gains": "policy-gaps"}
 """Tables with no file of their own, and the one that each is made from."""
 
 

@@ -27,7 +27,7 @@ SMALL = {
     r"pref-gen simulate": "--episodes 4 --eval-episodes 2 --pairs 20 --eval-pairs 2 --workers 1",
     r"pref-gen annotate .*--budget": "--budget 10",
     r"pref-gen maniskill": "--pairs 1 --eval-pairs 1 --image-size 32 --workers 1",
-    r"pref-train (recouple|bt|custom)": "--steps 2",
+    r"pref-train (recouple|rfp|bt|custom)": "--steps 2",
     r"pref-train ppl --online": ONLINE,
     r"pref-train pebble": f"{ONLINE} --sac-steps 2",
     r"pref-train (ppl|piql)": POLICY,
@@ -110,7 +110,7 @@ def test_commands_and_python_run_at_small_sizes(manual, command, tmp_path, monke
         if page == "README":
             bring_files(tmp_path)
     made = {folder.name: open_dataset(folder) for folder in (tmp_path / "data").iterdir()}
-    assert set(made) == {"metaworld", "maniskill", "door", "learned", "walker", "wipe", "pour", "dot"}
+    assert set(made) == {"metaworld", "maniskill", "door", "learned", "walker", "wipe", "pour", "dot", "styles", "twin"}
     assert not [problem for dataset in made.values() for problem in validate(dataset)]
     assert {"gentle", "still", "crowd", "second"} < set(made["metaworld"].label_sets)
     assert (tmp_path / "runs/custom/metrics.json").exists()

@@ -19,8 +19,8 @@ from data_cards.card.regret import regret_noise
 from data_cards.format import schema
 from data_cards.format.folders import QUERIES
 from data_cards.format.format1 import remaking_command
-from data_cards.format.manifest import LabelSetInfo, Manifest
-from data_cards.format.records import VALUE_HORIZON
+from data_cards.format.manifest import LabelSetInfo, Manifest, TaskInfo
+from data_cards.format.records import REMAINDER, VALUE_HORIZON
 from data_cards.store.draft import Draft
 from data_cards.store.reader import Dataset
 
@@ -108,11 +108,17 @@ def _tasks(dataset: Dataset) -> Table:
     rows = [
         (
             *(task, info.instruction, ", ".join(split for split in dataset.splits if task in dataset.tasks(split))),
-            *(len(info.observation_fields), len(info.action_fields)),
+            *(len(info.observation_fields), len(info.action_fields), _terms(info)),
         )
         for task, info in dataset.manifest.tasks.items()
     ]
-    return Table("", ("task", "instruction", "splits", "observation width", "action width"), rows)
+    return Table("", ("task", "instruction", "splits", "observation width", "action width", "reasons can name"), rows)
+
+
+def _terms(info: TaskInfo) -> str | None:
+    if not (names := info.reward_terms):
+        return None
+    return f"stages: {', '.join(names[:-1])}" if names[-1] == REMAINDER else f"reward terms: {', '.join(names)}"
 
 
 def _label_sets(manifest: Manifest, audit: AuditReport) -> Table:

@@ -35,7 +35,8 @@ EPISODES = {
     "observations": "(T + 1, D), or (T, D) where the final observation is unknown. The manifest names the D columns.",
     "actions": "(T, A). Action t is taken in observation t and earns reward t. A discrete action is its number.",
     "rewards": "(T)",
-    "reward_terms": "(T, K) weighted terms that sum to `rewards`. The manifest names them for each task.",
+    "reward_terms": "(T, K) weighted terms that sum to `rewards`. The manifest names them for each task. "
+    "Where the last is `reward_minus_stages`, the others are stages of the task, and no part of its reward.",
     "raw_actions": "(T, A) the policy's Gaussian samples, before clipping or squashing.",
     "policy_means": "(T, A) the means of those samples.",
     "policy_stds": "(T, A) their standard deviations.",

@@ -18,6 +18,8 @@ RESET_VERSION = "metaworld_reset"
 """The entry of a manifest's ``versions`` that says that its episodes of ``STALE_RESET_TASKS`` start rightly."""
 STALE_RESET_TASKS = ("dial-turn", "drawer-open", "faucet-open", "lever-pull", "window-close", "window-open")
 """Meta-World's reset of these reads the object's position before it has worked out where the object was moved to."""
+GRASP_TASK, GRASP_VERSION = "stick-push", "metaworld_stick_push"
+"""Its success needs a grasp, which was never seen in a dataset whose ``versions`` lack this entry."""
 _STALE_REWARD_TASKS = ("dial-turn", "window-close", "window-open")
 _OBJECT = slice(4, 7)
 _LEAST_JUMP = 0.001
@@ -95,6 +97,21 @@ def remaking_command(generator: GeneratorInfo) -> str | None:
 def stale_tasks(tasks: Iterable[str], versions: Mapping[str, str]) -> list[str]:
     """Those of ``tasks`` whose episodes start wrongly in a Meta-World dataset made with ``versions``."""
     return [] if RESET_VERSION in versions else [task for task in tasks if task in STALE_RESET_TASKS]
+
+
+def lacks_successes(tasks: Iterable[str], versions: Mapping[str, str]) -> bool:
+    """Whether a Meta-World dataset made with ``versions`` calls every episode of one of ``tasks`` a failure."""
+    return GRASP_TASK in tasks and GRASP_VERSION not in versions
+
+
+def success_problems(
+    root: Path, generator: GeneratorInfo, tasks: Iterable[str], versions: Mapping[str, str]
+) -> Iterator[str]:
+    if generator.name == "metaworld" and lacks_successes(tasks, versions):
+        yield (
+            f"Every episode of {GRASP_TASK} is marked a failure, and its values and regret labels follow from that. An "
+            f"earlier prefkit did this. Rewards, and labels by return or from people, hold. {_remedy(root, generator)}"
+        )
 
 
 def first_observation_problems(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from data_cards.base.errors import PrefkitError
 from data_cards.format import schema
 from data_cards.format.folders import QUERIES, SPLITS, label_config, video_configs
-from data_cards.format.format1 import first_observation_problems
+from data_cards.format.format1 import first_observation_problems, success_problems
 from data_cards.format.invariants import episode_problems, pair_problems
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import Episode, Query
@@ -29,7 +29,10 @@ def validate(source: Dataset | str | os.PathLike[str]) -> list[str]:
 
     manifest = dataset.manifest
     made = manifest.generator, manifest.tasks, manifest.versions
-    return problems or list(first_observation_problems(dataset.root, *made, episodes_of))
+    return problems or [
+        *first_observation_problems(dataset.root, *made, episodes_of),
+        *success_problems(dataset.root, *made),
+    ]
 
 
 def _file_problems(dataset: Dataset) -> Iterator[str]:

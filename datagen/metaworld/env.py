@@ -53,7 +53,7 @@ class MetaWorldEnv(gymnasium.Env[Floats, Floats]):
         self.sim._partially_observable = False
         del self.sim.sawyer_observation_space  # Cached with bounds that would clip the goal to zero.
         self.sim.max_path_length = np.inf
-        apply_shortcuts(self.sim)
+        apply_shortcuts(self.sim, self.task)
         self._usual_hand = np.array(self.sim.hand_init_pos, dtype=float)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Floats, dict[str, Any]]:

@@ -11,15 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from data_cards.format.format1 import GRASP_TASK
 from data_cards.format.records import Floats
 from datagen.metaworld import scalars
 
 _REWARD_METHODS = ("compute_reward", "evaluate_state", "_gripper_caging_reward")
 
 
-def apply_shortcuts(env: Any) -> None:
-    # A scan of every contact, which feeds only `info["grasp_success"]`. We do not pass that on.
-    env.touching_object = lambda geom: False
+def apply_shortcuts(env: Any, task: str) -> None:
+    # A scan of every contact, for `info["grasp_success"]`. We do not pass that on, but one task's success reads it.
+    if task != GRASP_TASK:
+        env.touching_object = lambda geom: False
     use_scalar_helpers(env, "set_xyz_action", "_get_quat_objects", *_REWARD_METHODS)
     hand, right, left = (env.data.body(name).xpos for name in ("hand", "rightclaw", "leftclaw"))
 

@@ -56,6 +56,8 @@ class RewardSpec(ModelFields):
     """With ``reasons``, the stored direction of each task is that of its training reasons, and not of its sentence."""
     reasons: dict[str, KnownReason] | None = None
     """Those that it was trained on, by key. ``None`` in a run that is too old to say."""
+    loss_read_reasons: bool = False
+    """False also where they served the readout alone."""
 
     @property
     def columns(self) -> list[int]:
@@ -148,8 +150,8 @@ class RewardModel(nn.Module):
         return steered
 
     def _understood(self, sentence: str) -> Reading:
-        if not self.spec.reasons:
-            cause = "saw no reasons" if self.spec.reasons == {} else "is too old to hold a record of its reasons"
+        if not (self.spec.reasons and self.spec.loss_read_reasons):
+            cause = "is too old to hold a record of its reasons" if self.spec.reasons is None else "learned no reasons"
             raise PrefkitError(
                 f"This reward model {cause}, so a sentence means nothing to it. "
                 "Train rfp or recouple on labels that have reasons, as those of pref-gen annotate --teacher aspects do."

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from data_cards.base.console import notice
 from data_cards.format.records import Pair
 from trainer.core.gpu import Draw
 from trainer.core.loop import seeded
@@ -21,6 +22,8 @@ def reason_directions(tasks: Sequence[str], pairs: Sequence[Pair], embedded: Map
     for pair in filter(is_explained, pairs):
         counts[None][pair.reason or ""] += 1
         counts[pair.task][pair.reason or ""] += 1
+    if bare := [task for task in tasks if not counts[task]]:
+        notice(f"With no training reasons of their own, these are scored along all of them: {', '.join(bare)}.")
 
     def mean(given: Counter[str]) -> Tensor:
         return torch.stack([count * embedded[sentence] for sentence, count in given.items()]).sum(0) / given.total()

@@ -123,3 +123,16 @@ def test_an_online_run_does_not_go_on_from_old_first_observations(command, follo
     for message, new in ((problem, "ppl"), (str(refusal.value), "ppl-2")):
         follow(message)
         assert max(jumps(open_dataset(tmp_path / "runs" / new / "data"))) < 1e-3
+
+
+def test_stick_push_data_from_before_its_success_was_seen_is_reported_and_not_reused(tmp_path):
+    sizes = {"episodes": 2, "eval_episodes": 2, "pairs": 1, "eval_pairs": 1, "segment_length": 4, "episode_length": 4}
+    settings = MetaWorldSettings(tasks="stick-push", values=False, **sizes)
+    dataset = generate_metaworld(settings, tmp_path / "data", workers=1)
+    assert validate(dataset) == []
+    del dataset.manifest.versions["metaworld_stick_push"]
+    dataset.manifest.save(dataset.root)
+    (problem,) = validate(dataset.root)
+    assert "stick-push is marked a failure" in problem
+    with pytest.raises(PrefkitError, match="saw no success in stick-push"):
+        generate_metaworld(settings, dataset.root, workers=1)

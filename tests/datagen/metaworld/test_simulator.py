@@ -65,6 +65,12 @@ def test_every_task_replays_in_a_fresh_plain_environment(task):
         np.testing.assert_array_equal(expert(task)(observation), script.get_action(observation.copy()).clip(-1, 1))
 
 
+@pytest.mark.parametrize("task", ["stick-push", "stick-pull"])
+def test_success_comes_at_the_step_at_which_a_plain_environment_sees_it(task):
+    episode = record_episode(MetaWorldEnv(task), BiasedExpert("expert", 0.05), seed=0, length=200)
+    assert episode.success_step == replay(episode)[3].index(True)
+
+
 @given(st.floats(-2, 2), st.floats(0, 1), st.floats(0, 1), st.sampled_from(["gaussian", "long_tail", "linear"]))
 def test_the_quick_tolerance_is_metaworlds(x, upper, margin, sigmoid):
     arguments = (np.float64(round(x, 3)), (0, upper), round(margin, 3), sigmoid)

@@ -1,0 +1,155 @@
+"""Readouts, and scoring and steering by a sentence, on a toy robot that is judged by two aspects."""
+
+import csv
+import itertools
+import shutil
+from dataclasses import replace
+
+import gymnasium
+import numpy as np
+import pytest
+from scipy.stats import spearmanr
+
+import trainer
+from data_cards import Episode, Pair, PrefkitError, write_dataset
+
+REASONS = {
+    "fast": (0, 1, ["it moves faster", "the hand is quicker", "it hurries"]),
+    "slow": (0, -1, ["it moves more slowly", "the hand is slower", "it takes its time"]),
+    "high": (1, 1, ["it holds the hand higher", "the arm is raised", "it stays far above the table"]),
+}
+SMALL = {"steps": 300, "batch_size": 64, "hidden_size": 32, "language_model": "sentence-transformers/all-MiniLM-L6-v2"}
+
+
+def toy(folder, change=lambda pair, split: pair):
+    """The tasks share a sentence. Only the reasons of one say slow, and those of the other fast or high."""
+    rng, episodes, pairs = np.random.default_rng(0), {"train": [], "validation": []}, []
+    for (task, keys), (split, count) in itertools.product(
+        {"=one": ["slow"], "two": ["fast", "high"]}.items(), {"train": 30, "validation": 10}.items()
+    ):
+        made = [
+            Episode(task=task, policy="p", observations=rng.normal(size=(5, 1)), actions=rng.normal(style, 0.3, (4, 2)))
+            for style in rng.normal(size=(count, 2))
+        ]
+        episodes[split] += made
+        for a, b in itertools.combinations(made, 2):
+            column, sign, sentences = REASONS[key := keys[rng.integers(len(keys))]]
+            label = float(sign * (a.actions - b.actions)[:, column].sum() > 0)
+            ids = {"episode_a": a.episode_id, "start_a": 0, "episode_b": b.episode_id, "start_b": 0, "length": 4}
+            words = {"instruction": "do it", "reason": sentences[rng.integers(3)], "reason_key": key, "annotator": "x"}
+            pairs.append(change(Pair(task=task, label=label, **ids, **words), split))
+    return write_dataset(folder, episodes, pairs)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return toy(tmp_path_factory.mktemp("toy") / "data")
+
+
+@pytest.fixture(scope="module")
+def run(data):
+    return trainer.train(trainer.RFPSettings(data=data.root, readout="reasons", **SMALL), data.root.parent / "run")
+
+
+def test_a_task_is_scored_along_its_own_training_reasons(run):
+    assert run.metrics["accuracy"]["validation"]["=one"] > 0.9
+    assert run.metrics["task_readout_accuracy"]["validation"]["=one"] < run.metrics["accuracy"]["validation"]["=one"]
+    assert trainer.evaluate_reward(run)["accuracy"] == run.metrics["accuracy"]
+    model, faster = trainer.load_reward(run), np.array([[-1.0, 0], [1, 0]])
+    assert [np.diff(model.rewards(np.zeros((2, 1)), faster, task))[0] > 0 for task in ("=one", "two")] == [False, True]
+    with pytest.raises(PrefkitError, match="knows no task 'dance'"):
+        model.rewards(np.zeros((2, 1)), faster, "three", instruction="dance")
+
+
+def test_a_test_pairs_reason_reaches_no_weight_and_no_prediction(run, tmp_path):
+    def lie(pair, split):
+        return pair if split == "train" else replace(pair, reason=f"side {pair.choice} wins", reason_key=pair.choice)
+
+    other = toy(tmp_path / "data", lie)
+    again = trainer.train(trainer.RFPSettings(data=other.root, readout="reasons", **SMALL), tmp_path / "run")
+    assert (again.path / "model.safetensors").read_bytes() == (run.path / "model.safetensors").read_bytes()
+    assert (again.metrics, again.config["model"]) == (run.metrics, run.config["model"])
+
+
+def test_a_run_that_is_resumed_after_its_last_step_has_the_same_readout(run, tmp_path):
+    folder = shutil.copytree(run.path, tmp_path / "run")
+    (folder / "metrics.json").unlink()
+    again = trainer.train(trainer.RFPSettings(), folder, resume=True)
+    assert (again.metrics, again.config["model"]) == (run.metrics, run.config["model"])
+
+
+@pytest.mark.parametrize(
+    ("sentence", "key"), [("it is fast", "fast"), ("go slowly", "slow"), ("keep the arm up high", "high")]
+)
+def test_a_new_wording_ranks_episodes_by_what_it_means(sentence, key, run, data, command, tmp_path):
+    command("pref-train", "score", run, "--by", sentence)
+    assert "warning" not in command.notices
+    assert any(f"is read as {known!r}" in command.notices for known in REASONS[key][2])
+    rows = list(csv.DictReader((tmp_path / "scores.csv").read_text().splitlines()))
+    assert [(row["task"], int(row["rank"])) for row in rows] == list(itertools.product(["'=one", "two"], range(1, 41)))
+    column, sign, _ = REASONS[key]
+    true = {e.episode_id: sign * e.actions[:, column].mean() for split in data.splits for e in data.episodes(split)}
+    assert spearmanr([(float(row["score"]), true[row["episode_id"]]) for row in rows])[0] > 0.9
+
+
+def test_a_score_is_the_mean_reward_and_only_earlier_scores_are_replaced(run, data, tmp_path):
+    scored = {each.episode_id: each.score for each in trainer.score_episodes(run, out=tmp_path / "scores.csv")}
+    episode = data.episodes()[0]
+    rewards = trainer.load_reward(run).rewards(episode.observations, episode.actions, episode.task)
+    assert scored[episode.episode_id] == pytest.approx(rewards.mean(), abs=1e-5)
+    assert len(trainer.score_episodes(run, tasks="two", out=tmp_path / "scores.csv")) == 40
+    (tmp_path / "mine.csv").write_text("my,notes\n")
+    with pytest.raises(PrefkitError, match="is not the scores"):
+        trainer.score_episodes(run, out=tmp_path / "mine.csv")
+
+
+def test_a_sentence_far_from_the_reasons_is_scored_with_a_warning_that_names_the_nearest(run, capsys):
+    assert trainer.score_episodes(run, by="interest rates fell in March")
+    warning = capsys.readouterr().err.partition("warning: it is far from every training reason")[2]
+    assert sum(repr(text) in warning for *_, sentences in REASONS.values() for text in sentences) == 3
+
+
+@pytest.mark.parametrize("readout", ["task", "reasons"])
+def test_a_model_that_learned_no_reasons_refuses_a_sentence(readout, data, tmp_path):
+    blind = trainer.train(
+        trainer.BTMultiSettings(data=data.root, readout=readout, **SMALL | {"steps": 1}), tmp_path / "r"
+    )
+    with pytest.raises(PrefkitError, match=r"learned no reasons.*Train rfp or recouple"):
+        trainer.score_episodes(blind, by="it is fast")
+
+
+class Still(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Box(-9, 9, (1,)), gymnasium.spaces.Box(-9, 9, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), 0.0, False, False, {}
+
+
+def test_the_wrapper_adds_a_sentence_at_a_multiple_of_the_tasks_spread(run):
+    def rewards(**given):
+        env = trainer.LearnedReward(Still(), run, "=one", **given)
+        env.reset()
+        return np.array([env.step(action)[1] for action in actions])
+
+    actions = np.random.default_rng(0).normal(size=(100, 2))
+    plain = rewards()
+    once, twice = (rewards(prefer="the arm is raised", prefer_weight=weight) - plain for weight in (1, 2))
+    np.testing.assert_allclose(twice, 2 * once, atol=1e-3)
+    assert spearmanr(once, actions[:, 1])[0] > 0.9
+    assert 0.5 < once.std() / plain.std() < 2
+
+
+def test_opposite_sentences_move_a_policy_in_opposite_directions(run, data, tmp_path):
+    def speed(sentence):
+        sizes = {"steps": 300, "cloning_steps": 50, "hidden_size": 16, "learning_rate": 0.01, "prefer_weight": 4}
+        settings = trainer.PIQLSettings(data=data.root, tasks="two", reward=run, prefer=sentence, **sizes)
+        steered = trainer.train(settings, tmp_path / sentence)
+        assert steered.config["settings"]["temperature"] == 0.07
+        return trainer.load_policy(steered)(np.linspace(-1, 1, 9)[:, None])[:, 0].mean()
+
+    assert speed("it is fast") > 0.5 > -0.5 > speed("go slowly")
+    with pytest.raises(PrefkitError, match="--prefer needs a reward model"):
+        trainer.PIQLSettings(prefer="it is fast")
