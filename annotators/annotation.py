@@ -208,6 +208,9 @@ def _info(dataset: Dataset, name: str, settings: AnnotateSettings) -> LabelSetIn
         settings=recorded(settings) | settings.flaws,
         dense=source.dense and exact and complete and settings.extend is None,
     )
+    for other in info.sources:  # Its reasons are in the same words, which decides the default encoder.
+        if aspects := sets[dataset.label_set(other)].settings.get("aspects"):
+            info.settings.setdefault("aspects", aspects)
     if info.sources:
         info.settings["from_remakeable"] = all(sets[dataset.label_set(other)].remakeable for other in info.sources)
     if not callable(settings.teacher) or loadable(settings.teacher):

@@ -26,7 +26,10 @@ _FLAWS = [name for flaws in IMPERFECT_TEACHERS.values() for name in flaws]
 
 
 def _parse_aspects(given: Any) -> tuple[str, ...]:
-    names = (str(name).strip() for name in (given.split(",") if isinstance(given, str) else given))
+    parts = given.split(",") if isinstance(given, str) else given
+    if not isinstance(parts, list | tuple) or not all(isinstance(part, str) for part in parts):
+        raise ValueError("takes names, and an aspect of your own as module:name")
+    names = (part.strip() for part in parts)
     if not (aspects := tuple(dict.fromkeys(name if ":" in name else name.lower() for name in names if name))):
         raise ValueError("should name at least one aspect")
     return aspects

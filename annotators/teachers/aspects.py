@@ -94,14 +94,19 @@ def _directness(segment: Segment) -> float:
     return float(gained / travelled) if travelled else 0.0
 
 
-ACTION_ASPECTS = (
-    Aspect("smooth", lambda segment: -_mean_length(np.diff(_actions(segment), axis=0)), more=words.SMOOTH),
-    Aspect("effort", lambda segment: _mean_length(_actions(segment)), less=words.GENTLE),
-)
-"""They take actions for amounts, which discrete ones are not."""
+def action_aspects(*, absolute: bool) -> tuple[Aspect, Aspect]:
+    """Where actions are ``absolute`` positions, what is asked of the robot is their change from step to step."""
+
+    def size(differences: int, segment: Segment) -> float:
+        return _mean_length(np.diff(_actions(segment), differences + absolute, axis=0))
+
+    smooth = Aspect("smooth", lambda segment: -size(1, segment), more=words.SMOOTH)
+    return smooth, Aspect("effort", lambda segment: size(0, segment), less=words.GENTLE)
+
+
 BUILT_IN_ASPECTS = (
     Aspect("progress", lambda segment: float(segment.rewards.mean()), more=words.PROGRESS, needs_rewards=True),
-    *ACTION_ASPECTS,
+    *action_aspects(absolute=False),
     Aspect("speed", _speed, words.FAST, words.SLOW, _HAND),
     Aspect("height", lambda segment: float(observed(segment, "hand_z").mean()), words.HIGH, words.LOW, ["hand_z"]),
     Aspect("direct", _directness, more=words.DIRECT, fields=_HAND),

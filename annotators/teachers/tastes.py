@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from annotators.segments import Segment
-from annotators.teachers.aspects import ACTION_ASPECTS, BUILT_IN_ASPECTS, Aspect
+from annotators.teachers.aspects import BUILT_IN_ASPECTS, Aspect, action_aspects
 from annotators.teachers.judgment import Judgment
 from annotators.teachers.reasons import Reason
 from data_cards.base.errors import PrefkitError, unknown_name
@@ -29,13 +29,14 @@ def choose_aspects(
     dataset: Dataset, tasks: Sequence[str], names: Sequence[str] | None, more: MoreAspects | None
 ) -> list[Aspect]:
     """Those that are named, or all that every one of ``tasks`` allows."""
-    known = {aspect.name: aspect for aspect in BUILT_IN_ASPECTS}
+    of_actions = action_aspects(absolute=dataset.manifest.facts.absolute_actions)
+    known = {aspect.name: aspect for aspect in (*BUILT_IN_ASPECTS, *of_actions)}
     if more and (names is None or any(name not in known and ":" not in name for name in names)):
         known |= {aspect.name: aspect for aspect in more()}
     samples = [next(whole_episodes(dataset, task)) for task in tasks]
 
     def fault(aspect: Aspect) -> str | None:
-        if aspect in ACTION_ASPECTS and dataset.manifest.facts.discrete_actions:
+        if aspect in of_actions and dataset.manifest.facts.discrete_actions:
             return "continuous actions"
         return next(filter(None, map(aspect.lacks, samples)), None)
 

@@ -68,3 +68,5 @@ def raised_limit(size: int) -> str:
 
 KNOWN_REASONS = 2_000
 """The commonest training sentences that a reward model keeps, for reading new ones."""
+SAC_TASKS = 32
+"""With ``--behavior sac``, whose checkpoints wait in one progress record."""

@@ -108,14 +108,16 @@ def _tasks(dataset: Dataset) -> Table:
     rows = [
         (
             *(task, info.instruction, ", ".join(split for split in dataset.splits if task in dataset.tasks(split))),
-            *(len(info.observation_fields), len(info.action_fields), _terms(info)),
+            *(len(info.observation_fields), len(info.action_fields), _terms(info, dataset.manifest)),
         )
         for task, info in dataset.manifest.tasks.items()
     ]
     return Table("", ("task", "instruction", "splits", "observation width", "action width", "reasons can name"), rows)
 
 
-def _terms(info: TaskInfo) -> str | None:
+def _terms(info: TaskInfo, manifest: Manifest) -> str | None:
+    if manifest.facts.reason_attributes:
+        return f"attributes: {', '.join(manifest.facts.reason_attributes)}"
     if not (names := info.reward_terms):
         return None
     return f"stages: {', '.join(names[:-1])}" if names[-1] == REMAINDER else f"reward terms: {', '.join(names)}"

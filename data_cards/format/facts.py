@@ -108,6 +108,8 @@ class Facts(_Checked):
     """The distribution behind ``log_probs``: one of ``LOG_PROB_KINDS``. ``None`` is read as gaussian."""
     known_units: bool = False
     """Whether observations are in metres and radians, and actions range over about ±1."""
+    absolute_actions: bool = False
+    """Whether an action is a position to go to, and not a movement or a force."""
     fresh_layouts: bool = False
     """Whether each split is promised start layouts of its own."""
     failures_redrawn: bool = False

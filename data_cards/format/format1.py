@@ -62,6 +62,7 @@ def _colour_swap_facts() -> Facts:
             high=[2.8973, 1.7628, 2.8973, -0.0698, 2.8973, 3.7525, 2.8973, 1],
         ),
         known_units=True,
+        absolute_actions=True,
         fresh_layouts=True,
         failures_redrawn=True,
         leaking_fields=["finger_left", "finger_right"],

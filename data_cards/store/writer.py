@@ -173,7 +173,11 @@ def _refuse_foreign(root: Path) -> None:
 
 
 def _refuse_other_settings(root: Path, what: str, old: dict[str, Any], new: dict[str, Any]) -> None:
-    changed = [f"{key} {old.get(key)}, not {new.get(key)}" for key in old | new if old.get(key) != new.get(key)]
+    changed = [
+        f"{key} {old.get(key, 'at its default')}, not {new.get(key, 'the default')}"
+        for key in old | new
+        if old.get(key) != new.get(key)
+    ]
     if changed:
         raise PrefkitError(
             f"{root} holds {what} made with other settings ({'; '.join(changed[:3])}). "

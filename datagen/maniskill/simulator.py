@@ -67,6 +67,7 @@ class ManiSkill(Simulator):
                 high=[2.8973, 1.7628, 2.8973, -0.0698, 2.8973, 3.7525, 2.8973, 1],
             ),
             known_units=True,
+            absolute_actions=True,
             fresh_layouts=True,
             failures_redrawn=True,
             leaking_fields=[name for name in OBSERVATION_FIELDS if name.startswith("finger_")],

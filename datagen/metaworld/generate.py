@@ -27,6 +27,7 @@ from datagen.metaworld.behavior import BiasedExpert, StyledExpert, mixed_policie
 from datagen.metaworld.calibration import Goal, calibrate
 from datagen.metaworld.env import shared_env
 from datagen.metaworld.resets import reset_fault, reset_version
+from datagen.metaworld.reward_terms import TERM_NAMES
 from datagen.metaworld.rollout import record_episode
 from datagen.metaworld.sac import SACCheckpoint, sac_checkpoints
 from datagen.metaworld.settings import DEFAULT_NOISE, SUCCESS_TARGETS, MetaWorldSettings
@@ -39,6 +40,7 @@ LOSER_WEIGHTS = {"expert": 0.1, "biased": 0.9}
 SHARD_EPISODES = 18
 _CALIBRATION_EPISODES = 250
 _LABEL_SETS = {DEFAULT_LABELS: "oracle", "regret": "regret", "policy-regret": "policy-regret"}
+_STAGES_VERSION = "metaworld_stages"
 _UNLISTED = ("name", "width", "digest", "origin", "layers")
 """The fields of a policy that are no setting of it."""
 _NOTES = [
@@ -58,18 +60,21 @@ def generate_metaworld(
     address: str | None = None,
 ) -> Dataset:
     """Generate a Meta-World dataset in ``out``, or finish the one that an interrupted call began."""
-    if settings.values and not overwrite and "value_retries" not in settings.model_fields_set:
-        check_destination(root := Path(out).expanduser())
-        if (stored := stored_plan(root)).get("generator") == "metaworld" and "value_retries" not in stored:
-            notice(f"{root} has values without retries, so this takes --value-retries 0.")
-            settings = settings.model_copy(update={"value_retries": 0})
-    return generate(_Recipe(settings), out, workers=workers, overwrite=overwrite, executor=executor, address=address)
+    check_destination(root := Path(out).expanduser())
+    stored = {} if overwrite else stored_plan(root)
+    begun = stored.get("generator") == "metaworld"
+    if begun and settings.values and "value_retries" not in {*settings.model_fields_set, *stored}:
+        notice(f"{root} has values without retries, so this takes --value-retries 0.")
+        settings = settings.model_copy(update={"value_retries": 0})
+    recipe = _Recipe(settings, stages=not begun or _STAGES_VERSION in stored.get("versions", ()))
+    return generate(recipe, out, workers=workers, overwrite=overwrite, executor=executor, address=address)
 
 
 class _Recipe(Recipe):
-    def __init__(self, settings: MetaWorldSettings) -> None:
+    def __init__(self, settings: MetaWorldSettings, *, stages: bool) -> None:
         self.simulator, self.plugins, self._settings = MetaWorld(settings.disturbance), settings.policy, settings
         self._tasks = settings.train_tasks + settings.heldout_tasks
+        self._stages = stages
 
     def manifest(self, pool: Pool) -> Manifest:
         _try_policies(self._tasks, self.plugins)
@@ -79,6 +84,11 @@ class _Recipe(Recipe):
         manifest.versions |= reset_version(self._tasks)
         manifest.notes += _NOTES if self._settings.values else _NOTES[:1]
         manifest.tasks = {task: task_info(task) for task in self._tasks}
+        for task in (task for task in self._tasks if task not in TERM_NAMES):
+            if self._stages:
+                manifest.versions[_STAGES_VERSION] = "1"
+            else:
+                manifest.tasks[task].reward_terms = None
         if behavior := self._settings.built_in_behavior:
             manifest.facts.suggested["lambda_loser"] = LOSER_WEIGHTS[
                 "biased" if behavior in SUCCESS_TARGETS else "expert"
@@ -91,7 +101,7 @@ class _Recipe(Recipe):
     def shard_jobs(self, writer: DatasetWriter, pool: Pool) -> tuple[Iterator[Job[Shard]], int]:
         policies = _policies(self._settings, writer, pool)
         writer.manifest.policies = {each.name: _policy_info(each) for group in policies.values() for each in group}
-        return _shard_jobs(self._settings, policies), _shard_count(self._settings)
+        return _shard_jobs(self._settings, policies, self._stages), _shard_count(self._settings)
 
     def finish(self, writer: DatasetWriter) -> None:
         settings = self._settings
@@ -175,18 +185,26 @@ def _shard_count(settings: MetaWorldSettings) -> int:
     return sum(-(-settings.episode_count(split) // SHARD_EPISODES) for split, _ in settings.split_tasks())
 
 
-def _shard_jobs(settings: MetaWorldSettings, policies: dict[str, list[BehaviorPolicy]]) -> Iterator[Job[Shard]]:
+def _shard_jobs(
+    settings: MetaWorldSettings, policies: dict[str, list[BehaviorPolicy]], stages: bool
+) -> Iterator[Job[Shard]]:
     shards: Counter[str] = Counter()
     for split, task in settings.split_tasks():
         numbers = range(settings.episode_count(split))
         for first in numbers[::SHARD_EPISODES]:
             arguments = (settings, split, shards[split], task, policies[task], numbers[first : first + SHARD_EPISODES])
-            yield Job(f"{split}-{shards[split]:05d}-{task}", _simulate_shard, arguments)
+            yield Job(f"{split}-{shards[split]:05d}-{task}", _simulate_shard, (*arguments, stages))
             shards[split] += 1
 
 
 def _simulate_shard(
-    settings: MetaWorldSettings, split: str, index: int, task: str, group: Sequence[BehaviorPolicy], numbers: range
+    settings: MetaWorldSettings,
+    split: str,
+    index: int,
+    task: str,
+    group: Sequence[BehaviorPolicy],
+    numbers: range,
+    stages: bool,
 ) -> Shard:
     env, episodes = shared_env(task, settings.disturbance), []
     length, spacing = settings.episode_length, settings.value_spacing(split) if settings.values else None
@@ -194,6 +212,8 @@ def _simulate_shard(
     for turn, i in (divmod(number, len(group)) for number in numbers):
         seed = _episode_seed(settings, split, task, group[i].name, turn)
         episodes.append(record_episode(env, group[i], seed, length, spacing, settings.value_retries, twice=twice))
+    if not stages and task not in TERM_NAMES:
+        episodes = [replace(episode, reward_terms=None) for episode in episodes]
     return Shard([encode_episodes(split, index, episodes)])
 
 

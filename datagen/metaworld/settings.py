@@ -163,6 +163,8 @@ class MetaWorldSettings(ReasonSettings):
                     f"{self.episode_count(split)} episodes are too few for {self.pair_count(split)} {split} pairs. "
                     f"Use {episodes} {needed}, or lower {pairs}."
                 )
+        if self.behavior == "sac" and len(self.train_tasks + self.heldout_tasks) > limits.SAC_TASKS:
+            raise ValueError(f"--behavior sac has a limit of {limits.SAC_TASKS} tasks. Name fewer --tasks.")
         if not self.values and self.value_retries != MetaWorldSettings.model_fields["value_retries"].default:
             raise ValueError("--value-retries has no effect with --no-values. Leave one of them out.")
         if self.noise is not None:

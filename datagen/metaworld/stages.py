@@ -18,8 +18,8 @@ _GRASPED = {
 }
 """Those whose ``grasp_reward`` scores the fingers' place around the object."""
 _WITHOUT_OBJECT = ("reach", "reach-wall")
-_GOAL_UNREPORTED = ("box-close", "door-close")
-"""Their ``in_place_reward`` is success, and the hand's nearness to the goal."""
+_GOAL_UNREPORTED = {"box-close": OBJECT, "door-close": OBJECT, "stick-pull": slice(11, 14)}
+"""What should reach the goal, where ``in_place_reward`` is about success, the hand or the stick."""
 _HALF_WAY = 0.1
 """The distance, in metres, at which nearness is a half."""
 
@@ -37,9 +37,8 @@ def stages(task: str, sim: Any, observation: Floats, reward: float, info: dict[s
         found.append(_nearness(observation[OBJECT], sim.tcp_center))
     if task in _GRASPED:
         found.append(info["grasp_reward"])
-    found.append(
-        _nearness(observation[OBJECT], sim._target_pos) if task in _GOAL_UNREPORTED else info["in_place_reward"]
-    )
+    moved = _GOAL_UNREPORTED.get(task)
+    found.append(_nearness(observation[moved], sim._target_pos) if moved else info["in_place_reward"])
     found.append(float(info["success"]))
     return *found, reward - sum(found)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from annotators import AnnotateSettings, Aspect, Segment, annotate
-from annotators.teachers.aspects import BUILT_IN_ASPECTS
+from annotators.teachers.aspects import BUILT_IN_ASPECTS, action_aspects
 from data_cards import Episode, Pair, PrefkitError, TaskInfo, open_dataset, write_dataset
 from datagen import load_simulator
 
@@ -119,6 +119,7 @@ def test_a_users_own_aspect_decides_and_its_set_is_not_taken_to_be_free(recordin
     [
         (lambda: AnnotateSettings(teacher="oracle", aspects="speed"), "is for --teacher aspects"),
         (lambda: AnnotateSettings(teacher="aspects", reasons_only=True), "Leave out --reasons-only"),
+        (lambda: AnnotateSettings(teacher="aspects", aspects=ASPECTS["speed"]), "as module:name"),
         (lambda: Aspect("x", len), "has no sentences"),
         (lambda: Aspect("x", len, more="it is good"), "a list of sentences"),
     ],
@@ -126,3 +127,12 @@ def test_a_users_own_aspect_decides_and_its_set_is_not_taken_to_be_free(recordin
 def test_mistakes_are_named(make, message):
     with pytest.raises(PrefkitError, match=message):
         make()
+
+
+def test_where_actions_are_positions_holding_still_takes_no_effort_and_a_steady_sweep_is_smooth():
+    info = TaskInfo(instruction="go", observation_fields=["o"], action_fields=["joint"])
+    smooth, effort = action_aspects(absolute=True)
+    for targets, expected in (([3, 3, 3, 3], (0, 0)), ([0, 1, 2, 3], (0, 1)), ([0, 1, 0, 1], (-2, 1))):
+        episode = Episode(task="t", policy="p", observations=np.ones((4, 1)), actions=np.c_[targets])
+        assert (smooth(Segment(episode, info, 0, 4)), effort(Segment(episode, info, 0, 4))) == expected
+    assert load_simulator("maniskill").facts().absolute_actions

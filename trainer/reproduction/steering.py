@@ -31,8 +31,8 @@ from trainer.runs.folder import Run, training_dataset
 
 _TASKS = ("button-press", "drawer-open", "window-open")
 _TASTES = Labels("tastes", {"teacher": "aspects", "aspects": "progress,smooth,effort,speed,height,direct"})
-_SENTENCES = {"fast": "its motion is speedier", "slow": "its motion is unhurried"}
-"""Both are among the wordings that are kept from training."""
+_SENTENCES = {"fast": "it goes at a faster pace", "slow": "it goes at a slower pace"}
+"""Both are among the wordings that are kept from training, and among those that are read rightly."""
 _ROLLOUTS = 20
 
 

@@ -58,6 +58,7 @@ class RewardSpec(ModelFields):
     """Those that it was trained on, by key. ``None`` in a run that is too old to say."""
     loss_read_reasons: bool = False
     """False also where they served the readout alone."""
+    reasons_shuffled: bool = False
 
     @property
     def columns(self) -> list[int]:
@@ -160,6 +161,10 @@ class RewardModel(nn.Module):
             raise PrefkitError("The sentence is empty. Say what is preferred, as a reason would.")
         reading = Reader(self.spec.reasons, self.spec.language_model)(sentence)
         notice(f"{sentence!r} is read as {self.spec.reasons[reading.key].sentences[0]!r}.")
+        if self.spec.reasons_shuffled:
+            notice(
+                "warning: this model is a control that was trained on shuffled reasons, so that means nothing to it."
+            )
         if reading.is_far:
             nearest = ", ".join(map(repr, reading.nearest))
             notice(f"warning: it is far from every training reason, so that may be wrong. The nearest are {nearest}.")
@@ -290,7 +295,7 @@ class RewardModel(nn.Module):
         if self.spec.readout == "reasons" and not (self._steering and self._steering[0] == 0):
             raise PrefkitError(
                 f"This model scores a task along its training reasons, and it knows no task {sentence!r}. "
-                "Score by a sentence with --by, or train with --readout task."
+                "For a new task, train with --readout task."
             )
         if sentence not in self._embedded:
             check_readable([sentence], self.spec.language_model, tolerated=0)

@@ -71,7 +71,12 @@ def shuffle_reasons(pairs: Sequence[Pair], seed: int) -> list[Pair]:
 def _resolve(settings: RewardSettings) -> tuple[Dataset, RewardSettings]:
     """Open the dataset, and fill in the settings that depend on it."""
     labels = settings.labels or DEFAULT_LABELS
-    dataset, source = choose_dataset(settings.data, settings.needs, settings.tasks)
+    try:
+        dataset, source = choose_dataset(settings.data, settings.needs, settings.tasks)
+    except PrefkitError as error:
+        if not reads_out_reasons(settings):
+            raise
+        raise PrefkitError(str(error).replace("bt-multi instead", "bt-multi without --readout reasons")) from None
     inputs = choose_inputs(dataset, settings.inputs)
     chosen: dict[str, object] = {
         "inputs": inputs,

@@ -4,6 +4,7 @@ An encoder puts "it moves faster" nearer to "it moves slower" than to "it hurrie
 a poor direction to score along. A ridge classifier, fitted to the training reasons, finds the one that it means.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from trainer.rewards.plan import is_explained
 
 _RIDGE = 0.5
 _NEAREST = 3
+_UNSURE = 0.1
+"""The share of training reasons that would be called far, if each were left out in turn."""
 UNRELATED = (
     "the soup needs more salt",
     "it rained all week",
@@ -70,22 +73,22 @@ class Reader:
         self._classes = torch.tensor([n for n, reason in enumerate(known.values()) for _ in reason.sentences])
         self._embeddings = embed_sentences(self._sentences, language_model)
         seen = self._centred(self._embeddings)
-        self._weights = seen.T @ torch.linalg.solve(
-            seen @ seen.T + _RIDGE * torch.eye(len(seen)), one_hot(self._classes).float()
-        )
+        targets, inverse = one_hot(self._classes).float(), (seen @ seen.T + _RIDGE * torch.eye(len(seen))).inverse()
+        self._weights = seen.T @ inverse @ targets
+        left_out = targets - inverse @ targets / inverse.diagonal()[:, None]
+        self._unsure_below = float(left_out.amax(1).quantile(_UNSURE)) if len(known) > 1 else -math.inf
         self._far_below = float(self._similarities(embed_sentences(UNRELATED, language_model)).max())
 
     def __call__(self, sentence: str) -> Reading:
         check_readable([sentence], self._language_model, tolerated=0)
         embedding = embed_sentences([sentence], self._language_model)
         similarities = self._similarities(embedding)[0]
+        sureness, chosen = (self._centred(embedding) @ self._weights)[0].max(0)
+        is_far = float(similarities.max()) <= self._far_below or float(sureness) < self._unsure_below
         if sentence in self._sentences:
-            chosen = int(self._classes[self._sentences.index(sentence)])
-        else:
-            chosen = int((self._centred(embedding) @ self._weights).argmax())
+            chosen, is_far = self._classes[self._sentences.index(sentence)], False
         nearest = [self._sentences[n] for n in similarities.argsort(descending=True)[:_NEAREST].tolist()]
-        is_far = sentence not in self._sentences and float(similarities.max()) <= self._far_below
-        return Reading(self._keys[chosen], self._embeddings[self._classes == chosen].mean(0), nearest, is_far)
+        return Reading(self._keys[int(chosen)], self._embeddings[self._classes == chosen].mean(0), nearest, is_far)
 
     def _centred(self, embeddings: Tensor) -> Tensor:
         return normalize(embeddings - self._embeddings.mean(0))

@@ -69,7 +69,7 @@ class RewardSettings(RunSettings):
         )
 
     def _other_defaults(self) -> Collection[str]:
-        return PIXEL_DEFAULTS if self.inputs is None or "pixels" in self.inputs else ()
+        return ["language_model", *(PIXEL_DEFAULTS if self.inputs is None or "pixels" in self.inputs else ())]
 
 
 class BTSettings(RewardSettings):

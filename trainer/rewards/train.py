@@ -61,6 +61,7 @@ def train_reward(plan: Plan[RewardSettings], loss: RewardLoss, folder: Path, dev
         readout="reasons" if reads_out_reasons(settings) else "task",
         reasons={} if getattr(settings, "random_reasons", False) else known_reasons(pairs),
         loss_read_reasons=isinstance(settings, ReasonedSettings) and getattr(settings, "lambda_reason", 1) > 0,
+        reasons_shuffled=getattr(settings, "shuffle_reasons", False),
     )
     for task in tasks:
         if not separate and fields_of(dataset.manifest.tasks[task]) != fields_of(dataset.manifest.tasks[tasks[0]]):

@@ -4,7 +4,9 @@ import pytest
 from annotators.teachers.wordings import WORDINGS
 from data_cards import validate
 from datagen import MetaWorldEnv, MetaWorldSettings, generate_metaworld
+from datagen.generate import generate
 from datagen.metaworld.behavior import expert
+from datagen.metaworld.generate import _Recipe
 from datagen.metaworld.reward_terms import TERM_NAMES
 from datagen.metaworld.rollout import record_controller
 from datagen.metaworld.stages import stage_names
@@ -49,3 +51,15 @@ def test_without_values_the_episodes_and_the_oracles_labels_are_the_same(tmp_pat
     assert {episode.values for episode in quick.episodes()} == {None}
     assert "values" not in full.manifest.generator.settings
     assert np.isfinite(full.episodes()[0].values).all()
+
+
+def test_a_dataset_that_was_begun_without_stages_is_finished_without_them(tmp_path):
+    settings = MetaWorldSettings(tasks="reach", values=False, **SMALL | {"episodes": 4, "pairs": 9})
+    stopped = _Recipe(settings, stages=False)
+    stopped.finish = lambda writer: 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        generate(stopped, tmp_path / "data", workers=1, overwrite=False, executor="local", address=None)
+    dataset = generate_metaworld(settings, tmp_path / "data", workers=1)
+    assert dataset.manifest.tasks["reach"].reward_terms is None
+    assert [episode.reward_terms for episode in dataset.episodes()] == [None] * 4
+    assert generate_metaworld(settings, dataset.root, workers=1, overwrite=True).episodes()[0].reward_terms.any()
