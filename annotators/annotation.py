@@ -62,7 +62,9 @@ def annotate(
     check_new_name(dataset, name, overwrite=overwrite, resume=own is not None)
     check_room(dataset, name)
     stored = stored_pairs(dataset, settings.labels)
-    earlier = stored_pairs(dataset, settings.extend) if settings.extend else {}
+    if settings.reasons_only or settings.reasons == "keep":
+        dataset.label_set(settings.labels)  # Queries have no labels to keep or to explain.
+    earlier = stored_pairs(dataset, dataset.label_set(settings.extend)) if settings.extend else {}
     questions = choose_questions(dataset, settings, usual_split="train" if settings.budget else None)
     reasons = _reasons(dataset, settings, stored, questions)
     aspects = []
@@ -198,7 +200,8 @@ def _grouped(
 
 def _info(dataset: Dataset, name: str, settings: AnnotateSettings) -> LabelSetInfo:
     sets, teacher = dataset.manifest.label_sets, settings.teacher_name
-    source = sets[dataset.label_set(settings.labels)]
+    unjudged = dataset.means_queries(settings.labels)
+    source = LabelSetInfo(origin="", annotator="") if unjudged else sets[dataset.label_set(settings.labels)]
     # Comparing any two segments by their scores would undo a teacher's mistakes, and overspend a budget.
     exact = not teacher or teacher in EXACT_TEACHER_NAMES
     complete = settings.reasons_only or not (settings.budget or settings.order)

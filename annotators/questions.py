@@ -2,12 +2,12 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from annotators.settings import QuestionSettings
-from data_cards.format.folders import DEFAULT_LABELS
+from data_cards.format.folders import DEFAULT_LABELS, QUERIES
 from data_cards.format.records import Pair
 from data_cards.store.reader import Dataset, missing_labels
 
@@ -21,14 +21,21 @@ class Question:
 
 
 def stored_pairs(dataset: Dataset, labels: str | None = None) -> dict[str, Question]:
-    """The pairs of one label set, or of all of them, by id and in stored order."""
-    if not dataset.label_sets:
+    """The pairs of one label set, or of all of them and the queries, by id and in stored order.
+
+    A query comes as a tie by nobody.
+    """
+    if not (dataset.label_sets or dataset.means_queries(labels or QUERIES)):
         raise missing_labels(dataset, labels or DEFAULT_LABELS)
     found: dict[str, Question] = {}
-    for name in dataset.label_sets if labels is None else [labels]:
+    asks_queries = labels is None or dataset.means_queries(labels)
+    for name in dataset.label_sets if labels is None else [] if asks_queries else [labels]:
         for split in dataset.splits:
             for pair in dataset.pairs(split, name):
                 found.setdefault(pair.pair_id, Question(split, pair))
+    for split in dataset.splits if asks_queries else ():
+        for query in dataset.queries(split):
+            found.setdefault(query.pair_id, Question(split, Pair(**asdict(query), label=0.5, annotator="")))
     return found
 
 

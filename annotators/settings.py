@@ -1,5 +1,6 @@
 """The flags of ``pref-gen annotate`` and ``pref-gen label``, and those that choose how reasons are given."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -35,6 +36,12 @@ def _parse_aspects(given: Any) -> tuple[str, ...]:
     return aspects
 
 
+def _parse_length(given: Any) -> str:
+    if not re.fullmatch(r"episode|[1-9]\d{0,8}", text := str(given).strip().lower()):
+        raise ValueError("should be a number of steps, or episode")
+    return text
+
+
 class ReasonSettings(Settings):
     reasons: Literal["softmax", "argmax", "none"] = Field(
         default="none", description="How the reward term behind each preference is chosen."
@@ -54,7 +61,11 @@ class ReasonSettings(Settings):
 class QuestionSettings(Settings):
     """Which pairs are asked about, and in what order."""
 
-    labels: str = Field(default=DEFAULT_LABELS, description="The label set whose pairs are asked about.")
+    labels: str = Field(
+        default=DEFAULT_LABELS,
+        description="The label set whose pairs are asked about, or queries. "
+        "Where there is no set called pairs, queries are the default.",
+    )
     split: str | None = Field(default=None, description="Ask about this split alone.")
     tasks: TaskNames | None = Field(default=None, description="Ask about these tasks alone, separated by commas.")
     order: Path | None = Field(
@@ -146,6 +157,24 @@ class AnnotateSettings(QuestionSettings, ReasonSettings):
         if self.reasons_only and self.reasons == "none":
             raise ValueError("--reasons-only needs a rule for the reasons. Add --reasons softmax, argmax or keep.")
         return self
+
+
+class ProposeSettings(Settings):
+    """How many queries to draw, for each task, and of what."""
+
+    pairs: int = Field(default=200, ge=1, le=limits.PAIRS, description="New training pairs for each task.")
+    eval_pairs: int | None = Field(
+        default=None, ge=0, le=limits.PAIRS, description="Those of each other split. [default: a quarter of --pairs]"
+    )
+    segment_length: Annotated[str, BeforeValidator(_parse_length)] = Field(
+        default="episode", description="The steps in a segment, or episode to compare whole episodes."
+    )
+    tasks: TaskNames | None = Field(default=None, description="Draw for these tasks alone, separated by commas.")
+    seed: Seed = Field(default=0, description="The same seed gives the same pairs.")
+
+    @property
+    def steps(self) -> int | None:
+        return None if self.segment_length == "episode" else int(self.segment_length)
 
 
 class LabelSettings(QuestionSettings):

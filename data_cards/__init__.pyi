@@ -5,6 +5,7 @@ from .card.editing import update_card as update_card
 from .exchange.custom import write_dataset as write_dataset
 from .exchange.exporting import export_pairs as export_pairs
 from .exchange.importing import import_npz as import_npz
+from .exchange.recordings import import_source as import_source
 from .exchange.source import EpisodeSource as EpisodeSource
 from .exchange.source import Recording as Recording
 from .exchange.streaming import import_episodes as import_episodes

@@ -3,11 +3,13 @@
 import os
 import re
 import resource
+import runpy
 import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from filelock import FileLock
@@ -164,3 +166,9 @@ def follow(command):
         return command(*refused, flag, *shlex.split(found), *more.split())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def recordings():
+    """The functions of ``recordings.py``."""
+    return SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("recordings.py"))))

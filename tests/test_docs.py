@@ -70,12 +70,13 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
 
 
-def bring_files(folder):
+def bring_files(folder, recordings):
     """What the manual takes its reader to have."""
     rng = np.random.default_rng(0)
     for name in ("train", "eval"):
         arrays = {f"{kind}_{side}": rng.normal(size=(6, 5, 3)) for kind in ("obs", "action") for side in (1, 2)}
         np.savez(folder / f"{name}.npz", **arrays, label=np.arange(6) % 2)
+    recordings.robomimic(folder / "demos.hdf5")
     pair = open_dataset(folder / "data/metaworld").pairs()[0]
     (folder / "labels.csv").write_text(f"pair_id,choice\n{pair.pair_id},a\n")
 
@@ -91,7 +92,7 @@ def open_and_stop(words, folder):
     assert page.returncode == 0
 
 
-def test_commands_and_python_run_at_small_sizes(manual, command, tmp_path, monkeypatch):
+def test_commands_and_python_run_at_small_sizes(manual, command, recordings, tmp_path, monkeypatch):
     monkeypatch.setattr("builtins.input", lambda prompt: "")
     for page in sorted(manual, key=lambda page: [*FIRST, page].index(page)):
         for language, block in manual[page]:
@@ -107,10 +108,26 @@ def test_commands_and_python_run_at_small_sizes(manual, command, tmp_path, monke
                     open_and_stop(shlex.split(line, comments=True), tmp_path)
                 elif not re.match(ELSEWHERE, line):
                     command(*shlex.split(line, comments=True), *small.split())
+                for name in ("first", "second") if "--unlabelled" in line else ():
+                    (tmp_path / f"{name}.csv").write_text(
+                        (tmp_path / "sheet/sheet.csv").read_text().replace(",,,", ",a,,")
+                    )
         if page == "README":
-            bring_files(tmp_path)
+            bring_files(tmp_path, recordings)
     made = {folder.name: open_dataset(folder) for folder in (tmp_path / "data").iterdir()}
-    assert set(made) == {"metaworld", "maniskill", "door", "learned", "walker", "wipe", "pour", "dot", "styles", "twin"}
+    assert set(made) == {
+        "metaworld",
+        "maniskill",
+        "door",
+        "learned",
+        "walker",
+        "wipe",
+        "pour",
+        "dot",
+        "styles",
+        "twin",
+        "mine",
+    }
     assert not [problem for dataset in made.values() for problem in validate(dataset)]
     assert {"gentle", "still", "crowd", "second"} < set(made["metaworld"].label_sets)
     assert (tmp_path / "runs/custom/metrics.json").exists()

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
+from annotators.files.blank import SHOWN_COLUMNS
 from annotators.files.cells import FORMULA_ERROR, NO_CHOICE, NO_REASON, chosen_label, number
 from annotators.files.exports import as_read, exported_label, exported_pairs, settled_label, was_edited
 from annotators.files.ids import by_pair_id
@@ -162,7 +163,8 @@ def _name_unread(table: Table, rows: Collection[Row], is_export: bool, again: st
         notice("Of an export's columns, only choice, label and reason are read.")
         unread = [name for name in table.unread if name not in ("split", *PAIRS.names)]
     else:
-        unread = [*table.unread, *(name for name in ("label", "annotator") if any(row.cells[name] for row in rows))]
+        unread = [name for name in table.unread if name not in SHOWN_COLUMNS]
+        unread += [name for name in ("label", "annotator") if any(row.cells[name] for row in rows)]
     if unread:
         more = f" and {len(unread) - _COLUMNS_SHOWN} more" * (len(unread) > _COLUMNS_SHOWN)
         shown = ", ".join(printable(name[:60]) for name in unread[:_COLUMNS_SHOWN])

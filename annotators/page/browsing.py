@@ -6,6 +6,7 @@ from annotators.page.asking import OutOfDateError, Side
 from annotators.page.clips import PAIRS_AHEAD, Clips
 from annotators.questions import Question, stored_pairs
 from annotators.segments import Segment
+from data_cards.format.folders import QUERIES
 from data_cards.store.reader import Dataset
 
 
@@ -13,7 +14,8 @@ class Browser:
     """Segment a is on the left. A pair's token is its id."""
 
     def __init__(self, dataset: Dataset, labels: str, questions: list[Question], clips: Clips) -> None:
-        self._labels, self._questions, self._clips = dataset.label_set(labels), questions, clips
+        self._labels = QUERIES if dataset.means_queries(labels) else dataset.label_set(labels)
+        self._questions, self._clips = questions, clips
         self._by_id = {question.pair.pair_id: question for question in questions}
         self._label_sets = {name: stored_pairs(dataset, name) for name in dataset.label_sets}
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from data_cards.format.facts import Facts
 from data_cards.format.manifest import Manifest
-from data_cards.format.records import Floats
+from data_cards.format.records import SOURCE_INDEX, Floats
 
 _MAX_ACTIONS = 256
 
@@ -23,7 +23,8 @@ class Design:
         return self.facts.confound is not None and cue == self.facts.confound.cue
 
     def scene(self, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
-        """An episode's attributes, with the confound that follows from them."""
+        """An episode's attributes, with the confound that follows from them. Its number in a source is no cue."""
+        attributes = {name: value for name, value in attributes.items() if name != SOURCE_INDEX}
         confound = self.facts.confound
         if confound is None or (value := confound.value(attributes)) is None:
             return attributes

@@ -63,10 +63,14 @@ class Settings(BaseModel):
         """The fields whose default may be another one here, so that giving the usual one makes a difference."""
         return ()
 
+    def changed(self, names: Collection[str]) -> list[str]:
+        """Those of ``names`` that are fields, and not at their defaults."""
+        fields = type(self).model_fields
+        return [name for name in names if name in fields and getattr(self, name) != fields[name].default]
+
     def stored(self) -> dict[str, Any]:
         """As a dataset's manifest holds them."""
-        fields = type(self).model_fields
-        usual = {name for name in self.stored_if_changed if getattr(self, name) == fields[name].default}
+        usual = set(self.stored_if_changed) - set(self.changed(self.stored_if_changed))
         return self.model_dump(mode="json", exclude=usual)
 
     def command(self, program: str) -> str:

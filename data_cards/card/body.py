@@ -24,7 +24,12 @@ from data_cards.format.records import REMAINDER, VALUE_HORIZON
 from data_cards.store.draft import Draft
 from data_cards.store.reader import Dataset
 
-_ORIGINS = {"teacher": "a simulated teacher", "people": "the labelling page", "import": "imported"}
+_ORIGINS = {
+    "teacher": "a simulated teacher",
+    "people": "the labelling page",
+    "import": "imported",
+    "merge": "the mean of these sets",
+}
 _TEACHERS = {
     "oracle": "The higher return wins.",
     "regret": "The lower regret against the expert's value wins.",

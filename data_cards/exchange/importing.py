@@ -1,4 +1,4 @@
-"""``pref-gen import``: an ``.npz`` pair file becomes one task of one split."""
+"""An ``.npz`` pair file becomes one task of one split."""
 
 import hashlib
 import os
@@ -10,13 +10,14 @@ from typing import Any
 
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
+from data_cards.base.settings import flag
 from data_cards.card.editing import create_dataset, edit_dataset
 from data_cards.exchange.npz import PairFile, read_pair_file
 from data_cards.exchange.source import EpisodeSource, Recording
 from data_cards.exchange.storing import episode_files, numbered_task, pair_files
 from data_cards.format.facts import GeneratorInfo
 from data_cards.format.folders import DEFAULT_LABELS
-from data_cards.format.imports import ImportSettings
+from data_cards.format.imports import RECORDINGS_ONLY, ImportSettings
 from data_cards.format.manifest import MANIFEST, LabelSetInfo, Manifest, PolicyInfo, TaskInfo, package_versions
 from data_cards.format.records import Episode, Pair
 from data_cards.store.draft import Draft
@@ -51,10 +52,14 @@ def import_npz(
     """
     path, root = Path(file).expanduser(), Path(out).expanduser()
     check_destination(root)
+    for name in settings.changed(RECORDINGS_ONLY):
+        raise PrefkitError(f"{flag(name)} is for recordings, and not for a pair file. Leave it out.")
+    if not settings.task and path.is_file():
+        raise PrefkitError("--task is required for a pair file, which does not name its task.")
     arrays = read_pair_file(path, settings)
     with path.open("rb") as stream:
         digest = hashlib.file_digest(stream, "sha256").hexdigest()
-    unused = {"max_gb"} if settings.label_codes else {"max_gb", "label_codes"}
+    unused = {"max_gb", *RECORDINGS_ONLY, *([] if settings.label_codes else ["label_codes"])}
     record = {"file": path.name, "sha256": digest, **settings.model_dump(mode="json", exclude=unused)}
     job = _Import(settings, arrays, record, settings.command(f"pref-gen import {shlex.quote(path.name)} --out DIR"))
     if (root / MANIFEST).exists() and not overwrite:

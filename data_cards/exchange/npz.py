@@ -3,6 +3,7 @@
 import math
 import zipfile
 import zlib
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
@@ -71,6 +72,21 @@ def read_pair_file(path: Path, settings: ImportSettings) -> PairFile:
     )
 
 
+def read_arrays(path: Path, keys: Collection[str], max_gb: float) -> tuple[dict[str, NDArray[Any]], set[str]]:
+    """Those of ``keys`` that any ``.npz`` has, and the names of its other arrays."""
+    with zipfile.ZipFile(path) as archive:
+        members = {m.filename.removesuffix(".npy"): m for m in archive.infolist() if m.filename.endswith(".npy")}
+        wanted = {key: member for key, member in members.items() if key in keys}
+        size = sum(max(4 * math.prod(_shape(path, archive, key, m)), m.file_size) for key, m in wanted.items())
+        if size > max_gb * 1e9:
+            raise PrefkitError(
+                f"{path} would unpack to {size / 1e9:.3g} GB, past the limit of {max_gb:g} GB. "
+                f"If you have the memory, add {limits.raised_limit(size)}."
+            )
+    with np.load(path, allow_pickle=False) as file:
+        return {key: file[key] for key in wanted}, members.keys() - wanted.keys()
+
+
 def _shape(path: Path, archive: zipfile.ZipFile, key: str, member: zipfile.ZipInfo) -> _Shape:
     with archive.open(member) as file:
         read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
@@ -91,8 +107,7 @@ def _check_shapes(path: Path, shapes: dict[str, _Shape]) -> tuple[str, ...]:
     if missing := [key for key in _REQUIRED if key not in shapes]:
         if {"obs", "action"} <= shapes.keys():
             raise PrefkitError(
-                f"{path} has one row for each segment, as CPL's released files do, and prefkit does not import that "
-                f"form yet. Pair its rows as {', '.join(_REQUIRED)}, or store them with data_cards.write_dataset."
+                f"{path} has one row for each segment, as CPL's released files do, and no pairs. Use import_source."
             )
         found = ", ".join(map(repr, list(shapes)[:12])) or "no arrays"
         raise PrefkitError(

@@ -10,20 +10,46 @@ from data_cards.base.names import task_name
 from data_cards.base.settings import Settings
 from data_cards.format.folders import SPLITS
 
+PAIRS_ONLY = ("annotator", "tie_label", "label_codes")
+RECORDINGS_ONLY = ("validation_fraction", "fps", "image_size", "absolute_actions")
+
 
 class ImportSettings(Settings):
-    """What an ``.npz`` pair file does not say about itself."""
+    """What a source does not say about itself."""
 
-    task: str = Field(description="A name for the file's task.")
-    split: str = Field("train", description=f"One of {', '.join(SPLITS)}.")
-    instruction: str | None = Field(None, min_length=1, description="The task as a sentence. [default: its name]")
-    annotator: str = Field("unknown", min_length=1, description="Who or what gave the labels.")
-    tie_label: float | None = Field(None, description="A value outside 0-1, such as -1, that marks a tie in the file.")
-    label_codes: tuple[float, ...] | None = Field(
-        None, description="The file's labels for FIRST,TIE,SECOND or FIRST,SECOND, such as 1,2,3. [default: 0,0.5,1]"
+    task: str = Field(default="", description="A name for the task. A pair file needs one. [default: from the source]")
+    split: str = Field(default="train", description=f"One of {', '.join(SPLITS)}.")
+    instruction: str | None = Field(
+        default=None, min_length=1, description="The task as a sentence. [default: the source's, or its name]"
     )
+    annotator: str = Field(default="unknown", min_length=1, description="Who or what gave the labels.")
+    tie_label: float | None = Field(
+        default=None, description="A value outside 0-1, such as -1, that marks a tie in the file."
+    )
+    label_codes: tuple[float, ...] | None = Field(
+        default=None,
+        description="The file's labels for FIRST,TIE,SECOND or FIRST,SECOND, such as 1,2,3. [default: 0,0.5,1]",
+    )
+    validation_fraction: float = Field(
+        default=0.15,
+        ge=0,
+        lt=1,
+        description="The share of each task's episodes for validation, unless the source has its own.",
+    )
+    fps: float | None = Field(
+        default=None, ge=0.01, le=limits.FPS, description="Steps in a second. [default: the source's]"
+    )
+    image_size: int | None = Field(
+        default=None,
+        ge=32,
+        le=limits.IMAGE_SIZE,
+        description="Scale frames down to this longest side. [default: as they are]",
+    )
+    absolute_actions: bool = Field(default=False, description="Say that actions are positions to go to.")
     max_gb: float = Field(
-        limits.UNPACKED_GB, gt=0, description="Refuse a file that would unpack to more gigabytes than this, as float32."
+        default=limits.UNPACKED_GB,
+        gt=0,
+        description="Refuse a file that would unpack to more gigabytes than this, as float32.",
     )
 
     @field_validator("task")

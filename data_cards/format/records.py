@@ -15,6 +15,8 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 SECOND_VALUES = "second_values"
 """The attribute of an episode that holds another estimate of its ``values``, from rollouts of its own."""
+SOURCE_INDEX = "source_index"
+"""The attribute of an imported episode that holds its number in its source."""
 REMAINDER = "reward_minus_stages"
 """The last of a task's ``reward_terms``, where the others are stages of the task. It is never a reason."""
 VALUE_HORIZON = 200

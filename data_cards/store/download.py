@@ -13,16 +13,16 @@ from data_cards.format.manifest import MANIFEST, read_manifest
 
 def download_dataset(repo_id: str, revision: str | None) -> Path:
     """The folder that holds one commit's manifest and the files that it lists. A cached one opens offline."""
-    root = _fetch(repo_id, revision, [MANIFEST])
+    root = fetch(repo_id, revision, [MANIFEST])
     if not (root / MANIFEST).is_file():
         raise PrefkitError(f"{repo_id} on the Hub is not a prefkit dataset: it has no {MANIFEST}. Check the name.")
     if missing := {path: file.size for path, file in read_manifest(root).files.items() if not (root / path).exists()}:
         notice(f"Fetching {sum(missing.values()) / 1e6:.1f} MB of {repo_id} from the Hub.")
-        _fetch(repo_id, root.name, list(missing))  # The folder is named after the commit.
+        fetch(repo_id, root.name, list(missing))  # The folder is named after the commit.
     return root
 
 
-def _fetch(repo_id: str, revision: str | None, paths: list[str]) -> Path:
+def fetch(repo_id: str, revision: str | None, paths: list[str]) -> Path:
     action = f"open {repo_id}, which is no folder here"
     with explained(action, repo_id, "Check the name and the connection, and try again."), disable_progress_bars():
         return Path(HfApi().snapshot_download(repo_id, repo_type="dataset", revision=revision, allow_patterns=paths))

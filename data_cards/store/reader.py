@@ -75,6 +75,14 @@ class Dataset:
         config = label_config(self.label_set(labels))
         return [pair for _, table in self._tables(config, split, tasks) for pair in schema.table_to_pairs(table)]
 
+    def means_queries(self, labels: str) -> bool:
+        """Whether a command that only asks about the pairs of ``labels`` should take the queries in their place."""
+        return (
+            labels in (QUERIES, DEFAULT_LABELS)
+            and labels not in self.label_sets
+            and bool(self.manifest.shards(QUERIES))
+        )
+
     def queries(self, split: str = "train", *, tasks: Collection[str] | None = None) -> list[Query]:
         """The pairs of one split that are stored without a judgment."""
         return [query for _, table in self._tables(QUERIES, split, tasks) for query in schema.table_to_queries(table)]
@@ -252,10 +260,12 @@ def missing_labels(dataset: Dataset, labels: str) -> PrefkitError:
     """The error for a label set that ``dataset`` does not have."""
     if dataset.label_sets:
         return unknown_name("label set", labels, dataset.label_sets)
-    held = "episodes and unjudged queries" if dataset.manifest.shards(QUERIES) else "episodes alone"
-    return PrefkitError(
-        f"{dataset.root} has {held}, and this needs labelled pairs. Give some to write_dataset as pairs=."
-    )
+    folder = shlex.quote(str(dataset.root))
+    if dataset.manifest.shards(QUERIES):
+        held, fix = "episodes and unjudged queries", f"Judge them with: pref-gen label {folder} --name NAME"
+    else:
+        held, fix = "episodes alone", f"First draw pairs to judge with: pref-gen propose {folder}"
+    return PrefkitError(f"{dataset.root} has {held}, and this needs labelled pairs. {fix}")
 
 
 def pasteable(command: str, dataset: Dataset) -> str:

@@ -1,8 +1,9 @@
 """Frames to MP4 bytes and back. Frame ``t`` of an episode's video is its observation ``t``."""
 
 import io
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from numbers import Real
 
@@ -23,16 +24,23 @@ def encode_video(frames: NDArray[np.uint8], *, fps: float = 20) -> bytes:
     frames = np.asarray(frames)
     if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[3] != 3 or not frames.size:
         raise PrefkitError(f"A video needs uint8 frames of shape (T, H, W, 3), not {frames.dtype} {frames.shape}.")
+    return encode_frames(frames, fps=fps)
+
+
+def encode_frames(frames: Iterable[NDArray[np.uint8]], *, fps: float) -> bytes:
+    """:func:`encode_video`, for frames of one size that come one at a time."""
+    if (first := next(stream := iter(frames), None)) is None:
+        raise PrefkitError("A video needs at least one frame.")
     if not (isinstance(fps, Real) and 0.01 <= fps <= limits.FPS):
         raise PrefkitError(f"fps should be a number from 0.01 to the limit of {limits.FPS}, not {fps!r}.")
     try:
-        return _encode(frames, Fraction(float(fps)).limit_denominator(1001))
+        return _encode(itertools.chain([first], stream), first.shape, Fraction(float(fps)).limit_denominator(1001))
     except av.FFmpegError as error:
-        raise PrefkitError(f"H.264 cannot store frames of shape {frames.shape} ({error}). Scale them down.") from None
+        raise PrefkitError(f"H.264 cannot store frames of shape {first.shape} ({error}). Scale them down.") from None
 
 
-def _encode(frames: NDArray[np.uint8], rate: Fraction) -> bytes:
-    height, width = frames.shape[1:3]
+def _encode(frames: Iterable[NDArray[np.uint8]], shape: tuple[int, ...], rate: Fraction) -> bytes:
+    height, width = shape[:2]
     padding = ((0, height % 2), (0, width % 2), (0, 0))
     buffer = io.BytesIO()
     with av.open(buffer, "w", format="mp4") as container:

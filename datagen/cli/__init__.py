@@ -1,14 +1,28 @@
 """The ``pref-gen`` command. Each subcommand parses, calls one Python function, and prints."""
 
 from data_cards.base.commands import Command, run
-from datagen.cli import annotate, audit, datasets, doctor, exchange, label, maniskill, metaworld, publishing, simulate
+from datagen.cli import (
+    annotate,
+    audit,
+    datasets,
+    doctor,
+    exchange,
+    label,
+    maniskill,
+    metaworld,
+    publishing,
+    queries,
+    simulate,
+)
 
 COMMANDS: dict[str, Command] = {
     "maniskill": maniskill.maniskill,
     "metaworld": metaworld.metaworld,
     "simulate": simulate.simulate,
+    "propose": queries.propose,
     "annotate": annotate.annotate,
     "label": label.label,
+    "merge": queries.merge,
     "inspect": datasets.inspect,
     "validate": datasets.validate,
     "audit": audit.audit,

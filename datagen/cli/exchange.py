@@ -1,13 +1,15 @@
 """``pref-gen import`` and ``pref-gen export``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+import annotators
 import data_cards
 from data_cards.base.commands import JsonFlag, with_settings
 from data_cards.base.console import print_json
+from data_cards.base.errors import PrefkitError
 from data_cards.base.names import task_names
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.imports import ImportSettings
@@ -17,31 +19,47 @@ from datagen.cli.options import Folder, Out, Overwrite
 
 @with_settings(ImportSettings)
 def import_file(
-    file: Annotated[Path, typer.Argument(metavar="FILE.npz", help="obs_1, obs_2, action_1, action_2 and label.")],
+    file: Annotated[str, typer.Argument(metavar="SOURCE", help="A folder, a file, or a LeRobot dataset's Hub id.")],
     settings: ImportSettings,
     out: Out = Path("data/imported"),
     overwrite: Overwrite = False,
     json: JsonFlag = False,
 ) -> None:
-    """Import a pair file of IPL or Preference Transformer. A second call adds a split or a task.
+    """Import LeRobot, Minari, robomimic or ManiSkill recordings, or an .npz.
 
-    CPL's released files, which have one row for each segment (obs, action, reward, rl_sum), do not import yet.
+    An .npz has a row for each segment (obs, action, reward), as CPL's have; or for each labelled pair (obs_1, obs_2,
+    action_1, action_2, label), as IPL's and Preference Transformer's have. A second pair file adds a split or a task.
     """
-    print_summary(data_cards.import_npz(file, out, settings, overwrite=overwrite), json=json)
+    print_summary(data_cards.import_source(file, out, settings, overwrite=overwrite), json=json)
 
 
 def export(
     folder: Folder,
-    out: Annotated[Path, typer.Option(help="The file to write, ending in .csv or .npz.")] = Path("pairs.csv"),
+    out: Annotated[
+        Path | None,
+        typer.Option(help="A .csv or .npz file; with --unlabelled, a folder. [default: pairs.csv, or sheet]"),
+    ] = None,
     labels: Annotated[str, typer.Option(help="The label set.")] = DEFAULT_LABELS,
     split: Annotated[str | None, typer.Option(help="The split. [default: all for .csv, train for .npz]")] = None,
     tasks: Annotated[str | None, typer.Option(help="Tasks, separated by commas. An .npz holds one.")] = None,
+    unlabelled: Annotated[bool, typer.Option("--unlabelled", help="Write a sheet.csv for someone to fill in.")] = False,
+    clips: Annotated[bool, typer.Option("--clips", help="With that, a side-by-side MP4 for each row.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out.")] = False,
     json: JsonFlag = False,
 ) -> None:
-    """Write pairs as a CSV table, or with their segments as an .npz pair file."""
-    chosen = None if tasks is None else task_names(tasks)
-    count = data_cards.export_pairs(folder, out, labels=labels, split=split, tasks=chosen, overwrite=overwrite)
+    """Write pairs as a CSV table, as an .npz pair file, or as a sheet to fill in."""
+    out = out or Path("sheet" if unlabelled else "pairs.csv")
+    given: dict[str, Any] = {"labels": labels, "split": split, "overwrite": overwrite}
+    given["tasks"] = None if tasks is None else task_names(tasks)
+    if unlabelled:
+        from datagen.simulators import redrawing
+
+        dataset = data_cards.open_dataset(folder)
+        count = annotators.export_sheet(dataset, out, clips=clips, render=redrawing(dataset), **given)
+    elif clips:
+        raise PrefkitError("--clips go with a sheet to fill in. Add --unlabelled.")
+    else:
+        count = data_cards.export_pairs(folder, out, **given)
     if json:
         print_json({"path": str(out), "pairs": count})
     else:

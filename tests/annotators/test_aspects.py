@@ -75,7 +75,7 @@ def test_a_straight_line_is_direct_and_a_shuttle_is_not(turn, directness):
 
 
 @pytest.fixture
-def recordings(tmp_path):
+def logs(tmp_path):
     rng = np.random.default_rng(0)
     episodes = [
         Episode(task="wipe", policy="p", observations=rng.normal(size=(8, 2)), actions=rng.normal(size=(8, 2)))
@@ -90,28 +90,28 @@ def recordings(tmp_path):
     return write_dataset(tmp_path / "wipe", {"train": episodes}, pairs)
 
 
-def test_recordings_get_the_aspects_of_actions_and_any_other_is_refused_by_its_need(recordings):
-    dataset = annotate(recordings, "tastes", AnnotateSettings(teacher="aspects"))
+def test_logs_get_the_aspects_of_actions_and_any_other_is_refused_by_its_need(logs):
+    dataset = annotate(logs, "tastes", AnnotateSettings(teacher="aspects"))
     assert {pair.reason_key for pair in dataset.pairs(labels="tastes")} == {"smooth", "effort"}
     for name, need in (("height", "the observation fields hand_z"), ("progress", "rewards")):
         with pytest.raises(PrefkitError, match=f"{name} needs {need}, which .* lacks. Choose from: smooth, effort"):
-            annotate(recordings, "other", AnnotateSettings(teacher="aspects", aspects=name))
+            annotate(logs, "other", AnnotateSettings(teacher="aspects", aspects=name))
 
 
-def test_a_users_own_aspect_decides_and_its_set_is_not_taken_to_be_free(recordings, tmp_path, monkeypatch):
+def test_a_users_own_aspect_decides_and_its_set_is_not_taken_to_be_free(logs, tmp_path, monkeypatch):
     (tmp_path / "my_aspects.py").write_text(
         "from annotators import Aspect\n"
         "left = Aspect('left', lambda s: s.episode.observations[0, 0], less=['it starts on the left'])\n"
         "broken = Aspect('broken', lambda s: float('nan'), more=['x'])\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    dataset = annotate(recordings, "own", AnnotateSettings(teacher="aspects", aspects="my_aspects:left"))
+    dataset = annotate(logs, "own", AnnotateSettings(teacher="aspects", aspects="my_aspects:left"))
     first = {episode.episode_id: episode.observations[0, 0] for episode in dataset.episodes()}
     for pair in dataset.pairs(labels="own"):
         assert (pair.label, pair.reason) == (first[pair.episode_a] < first[pair.episode_b], "it starts on the left")
     assert not dataset.manifest.label_sets["own"].remakeable
     with pytest.raises(PrefkitError, match="broken is nan in episode"):
-        annotate(recordings, "bad", AnnotateSettings(teacher="aspects", aspects="my_aspects:broken"))
+        annotate(logs, "bad", AnnotateSettings(teacher="aspects", aspects="my_aspects:broken"))
 
 
 @pytest.mark.parametrize(

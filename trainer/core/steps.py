@@ -8,7 +8,7 @@ from torch import Tensor
 
 from data_cards.base.errors import PrefkitError
 from data_cards.format.invariants import pair_problems
-from data_cards.format.records import Episode, Floats, Pair
+from data_cards.format.records import Episode, Floats, Query
 
 _FIX = "Run pref-gen validate to see all that is wrong with the dataset."
 
@@ -48,7 +48,7 @@ class Steps:
         """The place in ``episodes`` of the one that each of ``rows`` belongs to."""
         return torch.bucketize(rows, rows.new_tensor([each.stop for each in self.rows.values()]), right=True)
 
-    def segments(self, pairs: Sequence[Pair]) -> tuple[Tensor, Tensor]:
+    def segments(self, pairs: Sequence[Query]) -> tuple[Tensor, Tensor]:
         """The first rows (N, 2) of segments a and b, and their lengths: (N, 2), or (N,) where no pair's two differ."""
         places: list[int] = []
         for pair in pairs:

@@ -92,7 +92,7 @@ class CPLSettings(PolicySettings):
 
     @property
     def is_centred(self) -> bool:
-        return self.objective == "centred" or (self.objective is None and not self._changed(_PUBLISHED_ONLY))
+        return self.objective == "centred" or (self.objective is None and not self.changed(_PUBLISHED_ONLY))
 
     @property
     def unused_fields(self) -> set[str]:
@@ -105,19 +105,15 @@ class CPLSettings(PolicySettings):
         defaults = {name: value for name, value in CENTRED_DEFAULTS.items() if name not in self.model_fields_set}
         return self.model_copy(update=defaults | {"objective": "centred"})
 
-    def _changed(self, names: Collection[str]) -> list[str]:
-        fields = type(self).model_fields
-        return [name for name in names if name in fields and getattr(self, name) != fields[name].default]
-
     def _other_defaults(self) -> Collection[str]:
         return CENTRED_DEFAULTS if self.is_centred else ()
 
     @model_validator(mode="after")
     def _flags_suit_the_objective(self) -> Self:
-        published = self._changed(_PUBLISHED_ONLY)
+        published = self.changed(_PUBLISHED_ONLY)
         if self.is_centred and published:
             raise ValueError(f"{flag(published[0])} belongs to the published objective. Leave out --objective centred.")
-        if not self.is_centred and (centred := self._changed(_CENTRED_ONLY)):
+        if not self.is_centred and (centred := self.changed(_CENTRED_ONLY)):
             cause = flag(published[0]) if published else "--objective"
             raise ValueError(
                 f"{flag(centred[0])} belongs to the centred objective, and {cause} chooses the published one. "

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.names import task_name
-from data_cards.format.records import Floats, Pair
+from data_cards.format.records import Floats, Query
 from data_cards.store.reader import Dataset
 from trainer.core.fields import ModelFields
 from trainer.core.networks import MLP
@@ -220,7 +220,7 @@ class RewardModel(nn.Module):
             for index, episode in enumerate(steps.episodes)
         }
 
-    def logits(self, dataset: Dataset, pairs: Sequence[Pair], *, split: str = "train") -> Floats:
+    def logits(self, dataset: Dataset, pairs: Sequence[Query], *, split: str = "train") -> Floats:
         """(N,) the predicted reward of each pair's segment a, minus that of b.
 
         A pixel model estimates each from every 8th frame, as it does in training.

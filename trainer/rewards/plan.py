@@ -78,11 +78,12 @@ def _resolve(settings: RewardSettings) -> tuple[Dataset, RewardSettings]:
             raise
         raise PrefkitError(str(error).replace("bt-multi instead", "bt-multi without --readout reasons")) from None
     inputs = choose_inputs(dataset, settings.inputs)
+    scored_on_own = settings.eval_labels == DEFAULT_LABELS and DEFAULT_LABELS not in dataset.label_sets
     chosen: dict[str, object] = {
         "inputs": inputs,
         "data": source,
         "labels": dataset.label_set(labels),
-        "eval_labels": dataset.label_set(settings.eval_labels),
+        "eval_labels": dataset.label_set(labels if scored_on_own else settings.eval_labels),
         "tasks": training_tasks(dataset, settings.tasks, labels),
     }
     weighs_aspects = "aspects" in dataset.manifest.label_sets[dataset.label_set(labels)].settings

@@ -74,7 +74,8 @@ def rank_pairs(
         check_replaceable(Path(out).expanduser(), _HEADER, "an order from pref-train rank")
     dataset = as_dataset(data) if data else _trained_on(finished)
     chosen = None if tasks is None else known_tasks(tasks, dataset.manifest.tasks)
-    if not (pairs := dataset.pairs(split, labels, tasks=chosen)):
+    unjudged = dataset.means_queries(labels)
+    if not (pairs := dataset.queries(split, tasks=chosen) if unjudged else dataset.pairs(split, labels, tasks=chosen)):
         raise PrefkitError(f"The label set {labels!r} has no pairs in {split} to rank. Check --labels and --tasks.")
     logits = np.array([load_reward(run.path).logits(dataset, pairs, split=split) for run in finished], dtype=float)
     for run, row in zip(finished, logits, strict=True):

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from data_cards.base.errors import PrefkitError
+from data_cards.format.records import SOURCE_INDEX
 from data_cards.store.reader import Dataset, as_dataset
 from trainer.rewards.model import RewardModel, load_reward
 from trainer.rewards.relabelling import episode_rewards
@@ -25,6 +26,8 @@ class ScoredEpisode:
     rank: int
     """1 is the best of its task, and equal scores share a rank."""
     split: str
+    source_index: int | None
+    """An imported episode's number in its source."""
 
 
 _HEADER = [field.name for field in fields(ScoredEpisode)]
@@ -58,10 +61,11 @@ def _ranked(model: RewardModel, dataset: Dataset, tasks: str | Sequence[str] | N
         if not np.isfinite(rewards).all():
             raise PrefkitError(f"The model gives NaN or infinity for episode {episode}. Train it again.")
         found.setdefault(task, []).append((float(rewards.mean(dtype=float)), episode, split))
-    scored = []
+    episodes = (episode for split in dataset.splits for episode in dataset.iter_episodes(split, arrays=()))
+    scored, sources = [], {episode.episode_id: episode.attributes.get(SOURCE_INDEX) for episode in episodes}
     for task, rows in found.items():
         rows.sort(key=lambda row: (-row[0], row[1]))
         ranks = rankdata([-score for score, _, _ in rows], method="min").tolist()
         for (score, episode, split), rank in zip(rows, ranks, strict=True):
-            scored.append(ScoredEpisode(episode, task, score, int(rank), split))
+            scored.append(ScoredEpisode(episode, task, score, int(rank), split, sources[episode]))
     return scored

@@ -39,7 +39,10 @@ class RewardSettings(RunSettings):
     needs_reasons: ClassVar[bool] = False
     model_for_each_task: ClassVar[bool] = False
 
-    eval_labels: str = Field(DEFAULT_LABELS, description="The label set that accuracy is scored against.")
+    eval_labels: str = Field(
+        DEFAULT_LABELS,
+        description="The label set that accuracy is scored against; --labels, where there is none called pairs.",
+    )
     inputs: Annotated[tuple[Input, ...], BeforeValidator(_parse_inputs)] | None = Field(
         None,
         description="What the model sees: any of pixels, state, fingers and actions. With pixels, the defaults are "

@@ -17,7 +17,7 @@ def check_replaceable(path: Path, header: Sequence[str], what: str) -> None:
     check_writable(path.parent)
 
 
-def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> None:
+def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) -> None:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(header)
@@ -25,5 +25,5 @@ def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Sequence[str |
     write_atomically(path, text.getvalue().encode())
 
 
-def _number(value: float) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+def _number(value: float | None) -> str | float | None:
+    return f"{value:.6g}" if isinstance(value, float) else value

@@ -222,12 +222,16 @@ def test_the_advised_limit_lets_the_file_in(command, follow, tmp_path):
     assert len(open_dataset(tmp_path / "set").pairs()) == 6
 
 
-def test_cpls_released_form_is_refused_by_name(command, tmp_path):
+def test_cpls_released_form_becomes_episodes_with_no_pairs(command, tmp_path):
     arrays = pair_arrays()
-    rewards = arrays["obs_1"][..., 0]
+    rewards = arrays["obs_1"][..., :1]
     np.savez(tmp_path / "in.npz", obs=arrays["obs_1"], action=arrays["action_1"], reward=rewards, rl_sum=rewards.sum(1))
-    assert "CPL's released files" in command(*IMPORT, fails=True)
-    assert "do not import yet" in " ".join(command("pref-gen", "import", "--help").split())
+    command(*IMPORT, "--validation-fraction", 0)
+    assert "are not imported: rl_sum" in command.notices
+    episodes = open_dataset(tmp_path / "set").episodes()
+    np.testing.assert_allclose([episode.rewards for episode in episodes], rewards[..., 0], rtol=1e-6)
+    np.testing.assert_allclose([episode.actions for episode in episodes], arrays["action_1"], rtol=1e-6)
+    assert "--annotator is for a file of labelled pairs" in command(*IMPORT, "--annotator", "x", fails=True)
 
 
 @pytest.mark.parametrize("length", [1, 5])

@@ -131,3 +131,14 @@ def test_an_online_runs_card_tells_its_budget_and_its_command(hub, no_plots, tmp
         "pref-train ppl --tasks reach --learning-rate 0.0003 --eval-episodes 1 --batch-size 32 --lambda-loser 0.8 "
         "--queries 2 --rounds 1 --round-episodes 2 --round-steps 1 --episode-length 64 --policy-labels true --online"
     )
+
+
+def test_a_lerobot_dataset_imports_by_its_hub_id(recordings, hub, cli, tmp_path):
+    folder, api = recordings.lerobot(tmp_path / "source", "v3.0", count=3), HfApi(hub.url)
+    api.create_repo("alice/cups", repo_type="dataset")
+    assert "not a LeRobot dataset" in cli("pref-gen", "import", "alice/cups", fails=True).stderr
+    api.upload_folder(repo_id="alice/cups", repo_type="dataset", folder_path=folder)
+    cli("pref-gen", "import", "alice/cups", "--out", "cups")
+    dataset = open_dataset(tmp_path / "cups")
+    assert sorted(map(len, dataset.episodes())) == [6, 8, 10]
+    assert f"alice/cups@{hub.repo('alice/cups').head}" in dataset.manifest.facts.citations[0]

@@ -1,0 +1,104 @@
+"""``pref-gen export --unlabelled``: a sheet to fill in, with a clip for each row."""
+
+import csv
+import io
+import os
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from annotators.frames import Frames, Renderer, StoredVideos
+from annotators.questions import Question, stored_pairs
+from annotators.segments import query_of
+from data_cards.base.console import progress
+from data_cards.base.errors import PrefkitError, unknown_name
+from data_cards.base.files import check_writable, refuse_existing, write_atomically
+from data_cards.base.names import known_tasks
+from data_cards.base.spreadsheet import escape_cell
+from data_cards.format.folders import DEFAULT_LABELS
+from data_cards.store.reader import Dataset, as_dataset
+from data_cards.store.video import encode_frames
+
+SHEET = "sheet.csv"
+SHOWN_COLUMNS = ("instruction", "clip")
+"""They are for whoever fills the sheet in, and are not read back."""
+_DRAWN_FPS = 20
+_LEAST_HEIGHT, _BANNER, _GAP = 192, 28, 8
+
+
+def export_sheet(
+    source: Dataset | str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    labels: str = DEFAULT_LABELS,
+    split: str | None = None,
+    tasks: Collection[str] | None = None,
+    clips: bool = False,
+    render: Renderer | None = None,
+    overwrite: bool = False,
+) -> int:
+    """Write ``sheet.csv`` in the folder ``out``, with no judgment in it, and return the number of its rows.
+
+    With ``clips``, each row names an MP4 beside it that has segment a on the left and b on the right. ``render`` draws
+    them in place of the dataset's videos.
+    """
+    dataset, folder = as_dataset(source), Path(out).expanduser()
+    if folder.suffix.lower() in (".csv", ".npz"):
+        raise PrefkitError(f"With --unlabelled, --out names a folder, such as {folder.with_suffix('')}.")
+    if not overwrite:
+        refuse_existing(folder / SHEET)
+    if split not in (None, *dataset.splits):
+        raise unknown_name("split", str(split), dataset.splits)
+    wanted = known_tasks(tasks or dataset.tasks(), dataset.tasks())
+    rows = [q for q in stored_pairs(dataset, labels).values() if split in (None, q.split) and q.pair.task in wanted]
+    if not rows:
+        raise PrefkitError(f"{dataset.root} has no such pairs. Check --labels, --split and --tasks.")
+    if clips and render is None and not dataset.manifest.shards("videos"):
+        raise PrefkitError(f"{dataset.root} has no videos, and no simulator to draw clips with. Leave out --clips.")
+    check_writable(folder)
+    names = {row.pair.pair_id: f"{number:05d}-{row.pair.pair_id}.mp4" for number, row in enumerate(rows, 1)}
+    for pair_id, clip in _clips(dataset, rows, render) if clips else ():
+        write_atomically(folder / names[pair_id], clip)
+    writer = csv.writer(text := io.StringIO(newline=""))
+    writer.writerow(["pair_id", "choice", "reason", *SHOWN_COLUMNS])
+    writer.writerows(
+        [q.pair.pair_id, "", "", escape_cell(q.pair.instruction), names[q.pair.pair_id] * clips] for q in rows
+    )
+    write_atomically(folder / SHEET, text.getvalue().encode("utf-8-sig"), overwrite=overwrite)
+    return len(rows)
+
+
+def _clips(dataset: Dataset, rows: Sequence[Question], render: Renderer | None) -> Iterator[tuple[str, bytes]]:
+    def place(row: Question) -> tuple[str, str]:
+        return row.split, row.pair.task
+
+    fps = _DRAWN_FPS if render else dataset.manifest.facts.fps or _DRAWN_FPS
+    draw = render or StoredVideos(dataset, {row.split for row in rows})
+    try:
+        with progress("Drawing clips", len(rows)) as advance:
+            for (split, task), group in groupby(sorted(rows, key=place), place):
+                episodes = {episode.episode_id: episode for episode in dataset.iter_episodes(split, tasks=[task])}
+                for row in group:
+                    a, b = map(draw, query_of(row.pair, episodes, dataset.manifest.tasks[task]))
+                    yield row.pair.pair_id, encode_frames(_side_by_side(a, b), fps=fps)
+                    advance(1)
+    finally:
+        if close := getattr(draw, "close", None):
+            close()
+
+
+def _side_by_side(a: Frames, b: Frames) -> Iterator[Frames]:
+    """Under the letters A and B. The shorter one holds its last frame, and says that it has ended."""
+    scale = -(-_LEAST_HEIGHT // a.shape[1])
+    height, width = (scale * max(a.shape[axis], b.shape[axis]) for axis in (1, 2))
+    for step in range(max(len(a), len(b))):
+        picture = Image.new("RGB", (2 * width + _GAP, _BANNER + height))
+        for left, letter, frames in ((0, "A", a), (width + _GAP, "B", b)):
+            frame = frames[min(step, len(frames) - 1)].repeat(scale, axis=0).repeat(scale, axis=1)
+            picture.paste(Image.fromarray(frame), (left, _BANNER))
+            title = letter + " (ended)" * (step >= len(frames))
+            ImageDraw.Draw(picture).text((left + 6, 2), title, fill="white", font_size=20)
+        yield np.asarray(picture)

@@ -1,0 +1,69 @@
+"""``pref-gen merge``: several label sets as one, with the votes behind each label."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+from annotators.label_sets import Source, add_label_set, check_new_name, open_folder
+from annotators.questions import Question, answered, stored_pairs
+from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError
+from data_cards.format.manifest import LabelSetInfo
+from data_cards.format.records import choice_of
+from data_cards.store.reader import Dataset
+
+_Votes = Mapping[str, Question]
+"""One pair's rows, by label set."""
+
+
+def merge_labels(source: Source, name: str, labels: str | Sequence[str]) -> Dataset:
+    """Add the label set ``name``, in which each pair has the mean of the labels that ``labels`` give it.
+
+    Its reason is the first that was given for the side that wins. The set's settings hold each one's ``agreement``.
+    """
+    dataset = open_folder(source)
+    given = [part.strip() for part in (labels.split(",") if isinstance(labels, str) else labels) if part.strip()]
+    if len(set(names := list(map(dataset.label_set, given)))) != len(names) or len(names) < 2:
+        raise PrefkitError(
+            f"Name two or more label sets in --labels, each once, from: {', '.join(dataset.label_sets)}."
+        )
+    check_new_name(dataset, name)
+    pairs: dict[str, dict[str, Question]] = defaultdict(dict)
+    for voter in names:
+        for pair_id, row in stored_pairs(dataset, voter).items():
+            pairs[pair_id][voter] = row
+    agreement = {voter: _agreement(voter, list(pairs.values())) for voter in names}
+    for voter, found in agreement.items():
+        if found["agreement"] is not None and found["agreement"] < 0.5:
+            notice(
+                f"warning: {voter} disagrees with the others more often than not. Check that a and b are not reversed."
+            )
+    info = LabelSetInfo(origin="merge", annotator=", ".join(names), settings={"merged": names, "agreement": agreement})
+    return add_label_set(dataset, name, info, [_merged(name, votes) for votes in pairs.values()])
+
+
+def _merged(name: str, votes: _Votes) -> Question:
+    rows = [row.pair for row in votes.values()]
+    label = _mean([pair.label for pair in rows])
+    why = next((pair for pair in rows if pair.reason and label != 0.5 and pair.choice == choice_of(label)), None)
+    row = answered(next(iter(votes.values())), name, label, why.reason if why else None)
+    return Question(
+        row.split, replace(row.pair, reason_key=why.reason_key if why else None, votes=tuple(p.label for p in rows))
+    )
+
+
+def _mean(labels: Sequence[float]) -> float:
+    return round(fmean(labels), 12)  # Rounding error must not give a tie a winner.
+
+
+def _agreement(voter: str, pairs: Sequence[_Votes]) -> dict[str, Any]:
+    """With the mean of the *other* sets, on the pairs where both name a winner."""
+    own, same = [votes for votes in pairs if voter in votes], []
+    for votes in own:
+        others = [row.pair.label for name, row in votes.items() if name != voter]
+        sides = votes[voter].pair.choice, choice_of(_mean(others or [0.5]))
+        if "tie" not in sides:
+            same.append(sides[0] == sides[1])
+    return {"pairs": len(own), "compared": len(same), "agreement": round(fmean(same), 4) if same else None}

@@ -1,0 +1,66 @@
+"""``pref-gen propose``: pairs of segments that nobody has judged yet."""
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+
+from annotators.label_sets import Source, edit_labels, open_folder
+from annotators.proposing import all_segments, random_queries
+from annotators.segments import Segment
+from annotators.settings import ProposeSettings
+from annotators.teachers.labelling import unjudged
+from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError
+from data_cards.base.names import known_tasks
+from data_cards.base.seeding import random_stream
+from data_cards.format.folders import QUERIES
+from data_cards.format.records import Query
+from data_cards.format.schema import rare_columns
+from data_cards.store.reader import Dataset
+from data_cards.store.shards import encode_queries
+
+_EVAL_SHARE = 4
+
+
+def propose(source: Source, settings: ProposeSettings) -> Dataset:
+    """Add queries, each within one task and split and from two episodes. Those that the dataset has are kept."""
+    with edit_labels(open_folder(source)) as draft:
+        dataset = draft.dataset
+        tasks = known_tasks(settings.tasks or dataset.tasks(), dataset.tasks())
+        queries = {split: dataset.queries(split) for split in dataset.splits}
+        before = sum(map(len, queries.values()))
+        for split, task in itertools.product(dataset.splits, tasks):
+            if task in dataset.tasks(split):
+                queries[split] += _draw(dataset, split, task, [q for q in queries[split] if q.task == task], settings)
+        if sum(map(len, queries.values())) == before:
+            raise PrefkitError(
+                f"{dataset.root} has no new pair to ask about. A pair needs two episodes of one task and split, each "
+                "as long as --segment-length. Lower that, or use --segment-length episode."
+            )
+        rare = {column for group in queries.values() for column in rare_columns(group)}
+        for path in draft.manifest.shards(QUERIES):  # They are written again, so that all have the same columns.
+            draft.remove_file(path)
+        for split, group in queries.items():
+            if group:
+                draft.add_file(encode_queries(split, draft.next_index(QUERIES, split), group, rare))
+    return draft.dataset
+
+
+def _draw(dataset: Dataset, split: str, task: str, known: Sequence[Query], settings: ProposeSettings) -> list[Query]:
+    episodes, info = dataset.episodes(split, tasks=[task], arrays=()), dataset.manifest.tasks[task]
+    if (length := settings.steps) is None:
+        segments = [Segment(episode, info, 0, len(episode)) for episode in episodes]
+    else:
+        segments = all_segments(episodes, info, length, max(length // 4, 1))
+        if short := sum(len(episode) < length for episode in episodes):
+            notice(f"warning: {short} of {len(episodes)} {split} episodes of {task} are too short for a segment.")
+    usual = settings.pairs if split == "train" else -(-settings.pairs // _EVAL_SHARE)
+    wanted = usual if split == "train" or settings.eval_pairs is None else settings.eval_pairs
+    sizes = Counter(segment.episode.episode_id for segment in segments).values()
+    possible = (len(segments) ** 2 - sum(size**2 for size in sizes)) // 2
+    rng, taken = random_stream(settings.seed, split, task, "queries", len(known)), {frozenset(q.spans) for q in known}
+    drawn = (unjudged(a, b, "") for a, b in random_queries(segments, min(wanted + len(known), possible), rng))
+    new = list[Query](query for query in drawn if frozenset(query.spans) not in taken)[:wanted]
+    if len(new) < wanted:
+        notice(f"The {split} episodes of {task} make only {len(new)} new pairs, fewer than {wanted}.")
+    return new

@@ -1,0 +1,211 @@
+"""An outside format's episodes as an :class:`EpisodeSource`: named columns, tasks, splits and H.264 videos."""
+
+import re
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import av
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from PIL import Image
+
+from data_cards.base.console import progress
+from data_cards.base.errors import PrefkitError, brief
+from data_cards.base.names import task_name
+from data_cards.base.seeding import random_stream
+from data_cards.exchange.formats.archive import Archive, Array, Clip, Take
+from data_cards.exchange.source import EpisodeSource, Recording
+from data_cards.format.facts import Facts
+from data_cards.format.imports import ImportSettings
+from data_cards.format.manifest import TaskInfo
+from data_cards.format.records import SOURCE_INDEX, Episode
+from data_cards.store.video import encode_frames, video_problem
+
+_USUAL_FPS = 20
+"""That of the videos, where the source names none."""
+_DAMAGE = (
+    OSError,
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    av.FFmpegError,
+    pa.ArrowException,
+    zipfile.BadZipFile,
+)
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Name ``what`` in whatever a library raises over a damaged file."""
+    try:
+        yield
+    except _DAMAGE as error:
+        cause = f"it lacks {brief(error)}" if isinstance(error, KeyError) else brief(error)
+        raise PrefkitError(f"Cannot read {what}: {cause}. Fetch or write it again.") from None
+
+
+class Conversion(EpisodeSource):
+    """Making one looks at every episode without decoding a frame, so that faults are found before the long work."""
+
+    def __init__(self, archive: Archive, settings: ImportSettings) -> None:
+        self._archive, self._settings = archive, settings
+        if not archive.sentences:
+            raise PrefkitError(f"{archive.path} holds no episodes.")
+        self._tasks = _tasks(archive, settings)
+        self._validation = self._held_back()
+        self._first = self._take(first := next(iter(archive.sentences)))
+        for number in archive.sentences:
+            if (shape := _shape(take := self._take(number))) != _shape(self._first):
+                raise PrefkitError(
+                    f"In {take.file}, episode {number} has {shape}, and {first} has {_shape(self._first)}."
+                )
+        self._cameras = _plain_names({name: re.split(r"[./]", name)[-1] for name in self._first.cameras})
+
+    def tasks(self) -> dict[str, TaskInfo]:
+        states = self._first.states
+        prefixed = len(states) > 1
+        fields = [field for name, rows in states.items() for field in self._fields(name, rows, prefixed)] or [
+            "no_state"
+        ]
+        actions = self._fields("action", self._first.actions, False)
+        return {
+            task: TaskInfo(instruction=sentence, observation_fields=fields, action_fields=actions)
+            for task, sentence in self._tasks.values()
+        }
+
+    def facts(self) -> Facts:
+        archive, settings = self._archive, self._settings
+        origin = f"the {archive.title} dataset {archive.name}" + (
+            f" of {archive.environment}" if archive.environment else ""
+        )
+        terms = f"is under the licence {archive.license}" if archive.license else "states no licence. Ask its authors"
+        changes: dict[str, Any] = {
+            "cameras": list(self._cameras.values()),
+            "fps": settings.fps or archive.facts.fps,
+            "absolute_actions": settings.absolute_actions or archive.facts.absolute_actions,
+            "citations": [f"Episodes: {origin}."],
+            "licenses": [f"The source, {archive.name}, {terms}."],
+        }
+        return Facts(**archive.facts.model_dump() | changes)
+
+    def recordings(self) -> Iterator[Recording]:
+        with progress("Importing episodes", len(self._tasks)) as advance:
+            for number, (task, _) in self._tasks.items():
+                take = self._take(number)
+                videos = {self._cameras[name]: self._video(clip, number, take) for name, clip in take.cameras.items()}
+                split = "validation" if number in self._validation else self._settings.split
+                yield Recording(_episode(take, task, number), split, videos)
+                advance(1)
+
+    def _take(self, number: int) -> Take:
+        with reading(f"episode {number} of {self._archive.path}"):
+            take = self._archive.take(number)
+            steps, where = len(take.actions), f"Episode {number} of {take.file}"
+        if not steps:
+            raise PrefkitError(f"{where} has no steps. Take it out of the source.")
+        counts = {name: len(rows) for name, rows in take.states.items()}
+        for name, count in (counts | {name: clip.count for name, clip in take.cameras.items()}).items():
+            if count not in (steps, steps + 1):
+                raise PrefkitError(f"{where} has {count} of {name} for {steps} actions.")
+        if len(set(counts.values())) > 1:
+            raise PrefkitError(f"{where} has states of different lengths: {counts}.")
+        for name, rows in {"rewards": take.rewards, "successes": take.successes}.items():
+            if rows is not None and rows.size != steps:
+                raise PrefkitError(f"{where} has {rows.size} {name} for {steps} actions.")
+        for name, rows in {"action": take.actions, "rewards": take.rewards, **take.states}.items():
+            if rows is not None and not np.isfinite(rows).all():
+                raise PrefkitError(f"{where} holds NaN or infinity in {name}. Mend it, or take it out of the source.")
+        return take
+
+    def _fields(self, name: str, rows: Array, prefixed: bool) -> list[str]:
+        width, given = rows[0].size, self._archive.column_names.get(name, ())
+        short = name.removeprefix("observation.")
+        if len(given) != width or len(set(given)) != width:
+            return [f"{short}_{column}" for column in range(width)]
+        return [f"{short}.{column}" if prefixed else column for column in given]
+
+    def _held_back(self) -> set[int]:
+        """A share of each task's episodes: two or more, to make a pair, if three are left to train on."""
+        settings = self._settings
+        if settings.split != "train":
+            return set()
+        if self._archive.validation is not None and "validation_fraction" not in settings.model_fields_set:
+            return self._archive.validation
+        groups, chosen = defaultdict(list), set()
+        for number, (task, _) in self._tasks.items():
+            groups[task].append(number)
+        for task, numbers in groups.items():
+            count = max(round(settings.validation_fraction * len(numbers)), 2)
+            if settings.validation_fraction and len(numbers) - count > 2:
+                chosen.update(random_stream("validation", task).choice(numbers, count, replace=False).tolist())
+        return chosen
+
+    def _video(self, clip: Clip, number: int, take: Take) -> bytes:
+        with reading(f"the frames of episode {number} in {clip.file}"):
+            frames = _scaled(clip.frames(), self._settings.image_size)
+            video = encode_frames(frames, fps=self._settings.fps or self._archive.facts.fps or _USUAL_FPS)
+        if problem := video_problem(video, len(take.actions)):
+            raise PrefkitError(f"In {clip.file}, episode {number} cannot be imported: once decoded, {problem}.")
+        return video
+
+
+def _shape(take: Take) -> str:
+    widths = {name: rows[0].size for name, rows in {"action": take.actions, **take.states}.items()}
+    return ", ".join([*(f"{name} of width {width}" for name, width in widths.items()), *take.cameras])
+
+
+def _episode(take: Take, task: str, number: int) -> Episode:
+    steps, won = len(take.actions), None if take.successes is None else np.flatnonzero(take.successes)
+    states = [rows.reshape(len(rows), -1) for rows in take.states.values()]
+    return Episode(
+        task=task,
+        policy="unknown",
+        observations=np.hstack(states) if states else np.zeros((steps, 1)),
+        actions=take.actions.reshape(steps, -1),
+        rewards=None if take.rewards is None else take.rewards.ravel(),
+        success=None if won is None else bool(won.size),
+        success_step=int(won[0]) if won is not None and won.size else None,
+        terminated=take.terminated,
+        seed=take.seed,
+        attributes={SOURCE_INDEX: number},
+    )
+
+
+def _tasks(archive: Archive, settings: ImportSettings) -> dict[int, tuple[str, str]]:
+    """Each episode's task and its instruction."""
+    usual = archive.environment or archive.name
+    sentences = {n: settings.instruction or own or settings.task or usual for n, own in archive.sentences.items()}
+    distinct = list(dict.fromkeys(sentences.values()))
+    if settings.task and len(distinct) > 1:
+        raise PrefkitError(
+            f"{archive.path} has {len(distinct)} tasks, such as {distinct[0]!r} and {distinct[1]!r}. "
+            "Leave out --task, or make them one by adding --instruction."
+        )
+    names = dict.fromkeys(distinct, settings.task) if settings.task else _plain_names({text: text for text in distinct})
+    return {number: (names[sentence], sentence) for number, sentence in sentences.items()}
+
+
+def _plain_names(given: Mapping[str, str]) -> dict[str, str]:
+    """For each key, a distinct name of lower-case letters, digits and hyphens, made from its value."""
+    names: dict[str, str] = {}
+    taken: set[str] = set()
+    for key, text in given.items():
+        name = task_name(re.sub(r"[^a-z0-9]+", "-", text.lower())[:56].strip("-")) or "unnamed"
+        while name in taken:
+            name = f"{name}-{len(taken) + 1}"
+        names[key] = name
+        taken.add(name)
+    return names
+
+
+def _scaled(frames: Iterable[NDArray[np.uint8]], longest: int | None) -> Iterator[NDArray[np.uint8]]:
+    for frame in frames:
+        if longest and max(frame.shape[:2]) > longest:
+            (picture := Image.fromarray(frame)).thumbnail((longest, longest))
+            frame = np.asarray(picture)
+        yield frame

@@ -1,0 +1,1 @@
+"""Other libraries' recordings, with one file for each format."""

@@ -1,0 +1,68 @@
+"""What the three HDF5 formats share."""
+
+import io
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from data_cards.base import limits
+from data_cards.base.errors import PrefkitError
+from data_cards.exchange.formats.archive import Archive, Array, Clip
+
+_FRAMES_AT_ONCE = 32
+
+
+class HDF5Archive(Archive):
+    def __init__(self, path: Path, file: Path, max_gb: float) -> None:
+        super().__init__(path, max_gb)
+        self.file, self.root = file, h5py.File(file, "r", locking=False)
+
+    def close(self) -> None:
+        self.root.close()
+
+    def numbers(self, group: Any, prefix: str) -> list[int]:
+        """Of the members ``PREFIX_N``, rising. HDF5 itself lists 10 before 2."""
+        return sorted(int(found[1]) for name in group if (found := re.fullmatch(rf"{prefix}_(\d+)", name)))
+
+    def array(self, node: Any, rows: slice = slice(None)) -> Array:
+        if not isinstance(node, h5py.Dataset) or node.dtype.kind not in "biuf" or not node.ndim:
+            raise PrefkitError(f"{node.name} in {self.file} is not one array of numbers, so it cannot be imported.")
+        if (size := node.size * max(node.dtype.itemsize, 4)) > self.max_gb * 1e9:
+            raise PrefkitError(
+                f"{node.name} in {self.file} takes {size / 1e9:.3g} GB, past the limit of {self.max_gb:g} GB. "
+                f"If you have the memory, add {limits.raised_limit(size)}."
+            )
+        return node[rows]
+
+    def optional(self, group: Any, name: str) -> Array | None:
+        return self.array(group[name]) if name in group else None
+
+    def observed(self, node: Any, name: str) -> tuple[dict[str, Array], dict[str, Clip]]:
+        """The states and the cameras in ``node``, by their paths below it. A lone array is called ``name``."""
+        leaves: dict[str, Any] = {name: node}
+        if isinstance(node, h5py.Group):
+            leaves = {}
+            node.visititems(lambda path, item: leaves.update({path: item} if isinstance(item, h5py.Dataset) else {}))
+        states, cameras = {}, {}
+        for path, leaf in leaves.items():
+            encoded = h5py.check_vlen_dtype(leaf.dtype) == np.uint8
+            if encoded or (leaf.dtype == np.uint8 and leaf.ndim == 4 and leaf.shape[3] == 3):
+                cameras[path] = Clip(len(leaf), partial(_frames, leaf), self.file)
+            elif leaf.dtype.kind in "biuf" and leaf.ndim in (1, 2):
+                states[path] = self.array(leaf)
+            else:
+                self.unread.add(path)
+        return states, cameras
+
+
+def _frames(leaf: Any) -> Iterator[NDArray[np.uint8]]:
+    for first in range(0, len(leaf), _FRAMES_AT_ONCE):
+        for frame in leaf[first : first + _FRAMES_AT_ONCE]:
+            yield frame if frame.ndim == 3 else np.asarray(Image.open(io.BytesIO(frame.tobytes())).convert("RGB"))

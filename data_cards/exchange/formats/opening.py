@@ -1,0 +1,52 @@
+"""Telling a source's format by its content."""
+
+import zipfile
+from pathlib import Path
+
+import h5py
+
+from data_cards.base.errors import PrefkitError
+from data_cards.base.lfs import refuse_lfs_pointer
+from data_cards.exchange.formats import lerobot, minari, segments
+from data_cards.exchange.formats.archive import Archive
+from data_cards.exchange.formats.maniskill import ManiSkillTrajectories
+from data_cards.exchange.formats.robomimic import Robomimic
+
+
+def open_archive(path: Path, max_gb: float) -> Archive | None:
+    """``None`` for a file that is none of these, and so may be a pair file."""
+    if path.is_dir():
+        if (path / lerobot.INFO).is_file():
+            return lerobot.LeRobot(path, max_gb)
+        for folder in (path / "data", path):
+            if (folder / minari.METADATA).is_file():
+                return minari.Minari(folder, max_gb)
+        raise PrefkitError(
+            f"{path} is a folder with neither LeRobot's {lerobot.INFO} nor Minari's data/{minari.METADATA}. "
+            "Name the dataset's own folder, or an .hdf5, .h5 or .npz file."
+        )
+    if not path.is_file():
+        return None
+    refuse_lfs_pointer(path)
+    if h5py.is_hdf5(path):
+        return _hdf5(path, max_gb)
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if {f"{key}.npy" for key in segments.KEYS[:2]} <= set(archive.namelist()):
+                return segments.Segments(path, max_gb)
+    return None
+
+
+def _hdf5(path: Path, max_gb: float) -> Archive:
+    with h5py.File(path, "r", locking=False) as file:
+        kinds = {name.partition("_")[0] for name in file}
+    if "traj" in kinds:
+        return ManiSkillTrajectories(path, max_gb)
+    if "data" in kinds:
+        return Robomimic(path, max_gb)
+    if "episode" in kinds and path.with_name(minari.METADATA).is_file():
+        return minari.Minari(path.parent, max_gb)
+    raise PrefkitError(
+        f"{path} has neither robomimic's data/demo_N, ManiSkill's traj_N, nor Minari's episode_N with its "
+        f"{minari.METADATA}. For a layout of your own, subclass data_cards.EpisodeSource."
+    )

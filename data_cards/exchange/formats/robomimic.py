@@ -1,0 +1,41 @@
+"""robomimic's files: ``data/demo_N``, whose last state is only in ``next_obs``."""
+
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data_cards.base.documents import parse_json
+from data_cards.exchange.formats.archive import Clip, Take
+from data_cards.exchange.formats.hdf5 import HDF5Archive
+
+
+class Robomimic(HDF5Archive):
+    title = "robomimic"
+
+    def __init__(self, path: Path, max_gb: float) -> None:
+        super().__init__(path, path, max_gb)
+        arguments = parse_json(self.root["data"].attrs.get("env_args", "{}"))
+        self.environment = arguments.get("env_name")
+        self.facts.fps = arguments.get("env_kwargs", {}).get("control_freq")
+        self.sentences = dict.fromkeys(self.numbers(self.root["data"], "demo"))
+        if "mask/valid" in self.root:
+            self.validation = set(self.numbers(self.root["mask/valid"].asstr()[:], "demo"))
+
+    def take(self, number: int) -> Take:
+        group = self.root[f"data/demo_{number}"]
+        states, cameras = self.observed(group["obs" if "obs" in group else "states"], "state")
+        later, later_cameras = self.observed(group["next_obs"], "state") if "next_obs" in group else ({}, {})
+        if states.keys() <= later.keys() and cameras.keys() <= later_cameras.keys():
+            states = {name: np.concatenate([rows, later[name][-1:]]) for name, rows in states.items()}
+            cameras = {
+                name: Clip(clip.count + 1, partial(_with_last, clip, later_cameras[name]), self.file)
+                for name, clip in cameras.items()
+            }
+        return Take(self.file, self.array(group["actions"]), states, cameras, self.optional(group, "rewards"))
+
+
+def _with_last(clip: Clip, later: Clip) -> Any:
+    return chain(clip.frames(), islice(later.frames(), later.count - 1, None))

@@ -1,0 +1,138 @@
+import json
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import pytest
+
+from data_cards import ImportSettings, PrefkitError, decode_video, import_source, validate
+
+RECORD = """
+import gymnasium, numpy as np
+import datagen.maniskill.envs
+from mani_skill.utils.wrappers import RecordEpisode
+env = gymnasium.make("PickLargerCube-v1", obs_mode="state", control_mode="pd_joint_pos", render_backend="none")
+env, seen = RecordEpisode(env, ".", trajectory_name="demos", save_video=False), []
+for seed in (7, 8):
+    seen.append([env.reset(seed=seed)[0], *(env.step(np.full(8, step / 10))[0] for step in range(3))])
+env.close()
+np.save("seen.npy", np.array(seen))
+"""
+
+
+@pytest.fixture
+def write(recordings, tmp_path):
+    def source(kind):
+        if kind.startswith("v"):
+            return recordings.lerobot(tmp_path / "source", kind)
+        return getattr(recordings, kind)(tmp_path / "source")
+
+    return source
+
+
+def by_number(dataset):
+    return {e.attributes["source_index"]: e for split in dataset.splits for e in dataset.episodes(split)}
+
+
+def contents(path):
+    return {file: file.read_bytes() for file in (path, *path.rglob("*")) if file.is_file()}
+
+
+@pytest.mark.parametrize("kind", ["v2.1", "v3.0", "robomimic", "minari"])
+def test_every_value_and_frame_lands_in_its_own_episode(kind, write, recordings, tmp_path):
+    before = contents(source := write(kind))
+    dataset = import_source(source, tmp_path / "data")
+    assert (validate(dataset), contents(source)) == ([], before)
+    episodes, kept = by_number(dataset), slice(-1 if kind.startswith("v") else None)
+    assert sorted(episodes) == list(range(12))
+    assert dataset.cameras == (["top", "wrist-cam"] if kind.startswith("v") else ["top"])
+    for camera in dataset.cameras:
+        videos = {name: video for split in dataset.splits for name, video in dataset.iter_videos(split, camera)}
+        for number, episode in episodes.items():
+            np.testing.assert_allclose(episode.observations, recordings.states(number)[kept])
+            np.testing.assert_allclose(episode.actions, recordings.actions(number), rtol=1e-6)
+            np.testing.assert_allclose(episode.rewards, recordings.rewards(number), rtol=1e-6)
+            shown, true = decode_video(videos[episode.episode_id]), recordings.frames(number)[kept]
+            np.testing.assert_allclose(shown[:, [4, 28], 24], true[:, [4, 28], 24].astype(int), atol=6)
+
+
+def test_lerobot_keeps_its_sentences_names_and_licence_and_each_task_has_validation(write, recordings, tmp_path):
+    dataset = import_source(source := write("v3.0"), tmp_path / "data", ImportSettings(image_size=32))
+    tasks, facts = dataset.manifest.tasks, dataset.manifest.facts
+    assert all(tasks[e.task].instruction == recordings.SENTENCES[n % 2] for n, e in by_number(dataset).items())
+    assert {(*task.observation_fields, *task.action_fields) for task in tasks.values()} == {
+        ("lift", "grip", "lift.pos", "grip.pos")
+    }
+    assert [len(dataset.episodes("validation", tasks=[task])) for task in tasks] == [2, 2]
+    assert (facts.fps, facts.absolute_actions) == (30, True)
+    assert decode_video(next(dataset.iter_videos())[1]).shape[1:] == (21, 32, 3)
+    card = (dataset.root / "README.md").read_text().replace("\\", "")
+    assert "the LeRobot dataset source" in card
+    assert "under the licence apache-2.0" in card
+    assert str(tmp_path) not in card
+    with pytest.raises(PrefkitError, match=r"has 2 tasks.*--instruction"):
+        import_source(source, tmp_path / "other", ImportSettings(task="lift"))
+
+
+def test_robomimics_own_validation_set_is_kept_unless_a_fraction_is_given(write, tmp_path):
+    own = import_source(source := write("robomimic"), tmp_path / "own")
+    assert [episode.attributes["source_index"] for episode in own.episodes("validation")] == [2, 3, 10]
+    assert import_source(source, tmp_path / "none", ImportSettings(validation_fraction=0)).splits == ["train"]
+
+
+def test_minari_keeps_success_endings_seeds_and_bounds(write, tmp_path):
+    dataset = import_source(write("minari"), tmp_path / "data")
+    first = [(e.success, e.success_step, e.terminated, e.seed) for e in map(by_number(dataset).get, range(3))]
+    assert first == [(False, None, False, 50), (True, 7, True, 51), (True, 7, False, 52)]
+    assert dataset.manifest.facts.action_space.high == [2, None]
+
+
+def test_what_maniskills_own_recorder_wrote(tmp_path):
+    subprocess.run([sys.executable, "-P", "-c", RECORD], cwd=tmp_path, check=True, capture_output=True)
+    dataset = import_source(tmp_path / "demos.h5", tmp_path / "data")
+    episodes = dataset.episodes()
+    np.testing.assert_array_equal([e.observations for e in episodes], np.load(tmp_path / "seen.npy")[:, :, 0])
+    assert [(e.seed, e.success, len(e), e.task) for e in episodes] == [
+        (seed, False, 3, "picklargercube-v1") for seed in (7, 8)
+    ]
+    assert dataset.manifest.facts.absolute_actions
+
+
+def edit(file, name, value):
+    with h5py.File(file, "a") as opened:
+        del opened[name]
+        if value is not None:
+            opened[name] = value
+
+
+VIDEO = "videos/observation.images.top/episode_000009.mp4"
+SHARED = "videos/observation.images.top/chunk-000/file-001.mp4"
+
+
+@pytest.mark.parametrize(
+    ("kind", "spoil", "message"),
+    [
+        ("v2.1", lambda s, r: (s / VIDEO).unlink(), "episode_000009.mp4 is missing, and episode 9"),
+        ("v2.1", lambda s, r: (s / VIDEO).write_bytes(b"junk"), "Cannot read episode 9 of"),
+        ("v2.1", lambda s, r: r.write_video(s / VIDEO, r.frames(9)[:5]), "has 5 frames of episode 9, and its table 8"),
+        ("v3.0", lambda s, r: r.write_video(s / SHARED, r.frames(9)), "file-001.mp4 has 3 frames of episode 9"),
+        ("v3.0", lambda s, r: (s / "meta/info.json").write_text("{}"), "lacks 'codebase_version'"),
+        ("v3.0", lambda s, r: (s / "meta/info.json").unlink(), "neither LeRobot's"),
+        ("robomimic", lambda s, r: edit(s, "data/demo_9/actions", None), "Cannot read episode 9 of"),
+        ("robomimic", lambda s, r: edit(s, "data/demo_9/actions", np.ones((3, 2))), "Episode 9 .* for 3 actions"),
+        ("robomimic", lambda s, r: edit(s, "data/demo_9/actions", np.ones((8, 5))), "episode 9 has action of width 5"),
+        ("robomimic", lambda s, r: edit(s, "data/demo_9/rewards", [np.nan] * 8), "Episode 9 .* NaN .* in rewards"),
+        (
+            "minari",
+            lambda s, r: (s / "data/metadata.json").write_text(json.dumps({"action_space": '{"type": "Tuple"}'})),
+            "has a Tuple action space",
+        ),
+    ],
+)
+def test_a_fault_is_named_before_any_frame_is_encoded(kind, spoil, message, write, recordings, tmp_path, monkeypatch):
+    spoil(source := write(kind), recordings)
+    monkeypatch.setattr("data_cards.exchange.conversion.encode_frames", lambda *_, **__: pytest.fail("too late"))
+    with pytest.raises(PrefkitError, match=message):
+        import_source(source, tmp_path / "data")
+    assert not (tmp_path / "data").exists()
