@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from annotators.segments import Segment
 from data_cards.base.errors import PrefkitError
 from data_cards.store.reader import Dataset
-from data_cards.store.video import decode_video
+from data_cards.store.video import decode_video, video_problem
 
 Frames = NDArray[np.uint8]
 """RGB, (T, H, W, 3)."""
@@ -25,8 +25,9 @@ class StoredVideos:
 
     def __call__(self, segment: Segment) -> Frames:
         """``length + 1`` frames. Where the video lacks the final observation, its last frame is held."""
-        frames = decode_video(self._videos[segment.episode.episode_id])
-        return frames.take(np.arange(segment.start, segment.stop + 1), axis=0, mode="clip")
+        video, steps = self._videos[segment.episode.episode_id], len(segment.episode)
+        last = steps - (video_problem(video, steps + 1) is not None)
+        return decode_video(video, np.arange(segment.start, segment.stop + 1).clip(max=last).tolist())
 
     @functools.cached_property
     def _videos(self) -> dict[str, bytes]:

@@ -15,7 +15,7 @@ from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import check_writable, write_atomically
 from data_cards.card.editing import edit_dataset
-from data_cards.format.folders import DEFAULT_LABELS, check_label_name, label_config
+from data_cards.format.folders import DEFAULT_LABELS, QUERIES, check_label_name, label_config
 from data_cards.format.manifest import LabelSetInfo
 from data_cards.store.draft import Draft, check_editable
 from data_cards.store.reader import Dataset, open_dataset
@@ -41,6 +41,8 @@ def check_new_name(dataset: Dataset, name: str, *, overwrite: bool | None = None
     ``resume``, it may be that of a teacher's unfinished run. ``overwrite`` is ``None`` where there is no such flag.
     """
     check_label_name(name)
+    if name == QUERIES and dataset.means_queries(name):
+        raise PrefkitError(f"--labels {QUERIES} means the queries of {dataset.root}. Choose another --name.")
     if info := dataset.manifest.label_sets.get(name):
         replaceable = info.origin == "teacher" and name != DEFAULT_LABELS
         if not (replaceable and overwrite):

@@ -1,7 +1,6 @@
 """``pref-gen propose``: pairs of segments that nobody has judged yet."""
 
-import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from annotators.label_sets import Source, edit_labels, open_folder
@@ -14,7 +13,8 @@ from data_cards.base.errors import PrefkitError
 from data_cards.base.names import known_tasks
 from data_cards.base.seeding import random_stream
 from data_cards.format.folders import QUERIES
-from data_cards.format.records import Query
+from data_cards.format.manifest import TaskInfo
+from data_cards.format.records import Episode, Query
 from data_cards.format.schema import rare_columns
 from data_cards.store.reader import Dataset
 from data_cards.store.shards import encode_queries
@@ -29,13 +29,26 @@ def propose(source: Source, settings: ProposeSettings) -> Dataset:
         tasks = known_tasks(settings.tasks or dataset.tasks(), dataset.tasks())
         queries = {split: dataset.queries(split) for split in dataset.splits}
         before = sum(map(len, queries.values()))
-        for split, task in itertools.product(dataset.splits, tasks):
-            if task in dataset.tasks(split):
-                queries[split] += _draw(dataset, split, task, [q for q in queries[split] if q.task == task], settings)
+        if QUERIES in dataset.label_sets:
+            raise PrefkitError(f"{dataset.root} has a label set called {QUERIES}, which would hide any queries.")
+        for split in dataset.splits:
+            episodes: dict[str, list[Episode]] = defaultdict(list)
+            known: dict[str, list[Query]] = defaultdict(list)
+            for episode in dataset.iter_episodes(split, tasks=tasks, arrays=()):
+                episodes[episode.task].append(episode)
+            for query in queries[split]:
+                known[query.task].append(query)
+            if lone := sum(len(group) < 2 for group in episodes.values()):
+                notice(
+                    f"warning: {lone} tasks have one {split} episode. Importing with --instruction makes them one task."
+                )
+            for task, group in episodes.items():
+                if len(group) > 1:
+                    queries[split] += _draw(group, dataset.manifest.tasks[task], split, known[task], settings)
         if sum(map(len, queries.values())) == before:
             raise PrefkitError(
                 f"{dataset.root} has no new pair to ask about. A pair needs two episodes of one task and split, each "
-                "as long as --segment-length. Lower that, or use --segment-length episode."
+                "as long as --segment-length. Try a lower one."
             )
         rare = {column for group in queries.values() for column in rare_columns(group)}
         for path in draft.manifest.shards(QUERIES):  # They are written again, so that all have the same columns.
@@ -46,8 +59,10 @@ def propose(source: Source, settings: ProposeSettings) -> Dataset:
     return draft.dataset
 
 
-def _draw(dataset: Dataset, split: str, task: str, known: Sequence[Query], settings: ProposeSettings) -> list[Query]:
-    episodes, info = dataset.episodes(split, tasks=[task], arrays=()), dataset.manifest.tasks[task]
+def _draw(
+    episodes: Sequence[Episode], info: TaskInfo, split: str, known: Sequence[Query], settings: ProposeSettings
+) -> list[Query]:
+    task = episodes[0].task
     if (length := settings.steps) is None:
         segments = [Segment(episode, info, 0, len(episode)) for episode in episodes]
     else:

@@ -4,7 +4,7 @@ import csv
 import io
 import os
 from collections.abc import Collection, Iterator, Sequence
-from itertools import groupby
+from itertools import count, groupby
 from pathlib import Path
 
 import numpy as np
@@ -13,17 +13,18 @@ from PIL import Image, ImageDraw
 from annotators.frames import Frames, Renderer, StoredVideos
 from annotators.questions import Question, stored_pairs
 from annotators.segments import query_of
-from data_cards.base.console import progress
+from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.files import check_writable, refuse_existing, write_atomically
 from data_cards.base.names import known_tasks
 from data_cards.base.spreadsheet import escape_cell
 from data_cards.format.folders import DEFAULT_LABELS
+from data_cards.format.records import SOURCE_INDEX
 from data_cards.store.reader import Dataset, as_dataset
 from data_cards.store.video import encode_frames
 
 SHEET = "sheet.csv"
-SHOWN_COLUMNS = ("instruction", "clip")
+SHOWN_COLUMNS = ("instruction", "clip", "segment_a", "segment_b")
 """They are for whoever fills the sheet in, and are not read back."""
 _DRAWN_FPS = 20
 _LEAST_HEIGHT, _BANNER, _GAP = 192, 28, 8
@@ -36,6 +37,7 @@ def export_sheet(
     labels: str = DEFAULT_LABELS,
     split: str | None = None,
     tasks: Collection[str] | None = None,
+    without: str | None = None,
     clips: bool = False,
     render: Renderer | None = None,
     overwrite: bool = False,
@@ -43,7 +45,7 @@ def export_sheet(
     """Write ``sheet.csv`` in the folder ``out``, with no judgment in it, and return the number of its rows.
 
     With ``clips``, each row names an MP4 beside it that has segment a on the left and b on the right. ``render`` draws
-    them in place of the dataset's videos.
+    them in place of the dataset's videos. ``without`` names a label set whose pairs are left out.
     """
     dataset, folder = as_dataset(source), Path(out).expanduser()
     if folder.suffix.lower() in (".csv", ".npz"):
@@ -54,8 +56,9 @@ def export_sheet(
         raise unknown_name("split", str(split), dataset.splits)
     wanted = known_tasks(tasks or dataset.tasks(), dataset.tasks())
     rows = [q for q in stored_pairs(dataset, labels).values() if split in (None, q.split) and q.pair.task in wanted]
-    if not rows:
-        raise PrefkitError(f"{dataset.root} has no such pairs. Check --labels, --split and --tasks.")
+    done = stored_pairs(dataset, dataset.label_set(without)) if without else {}
+    if not (rows := [row for row in rows if row.pair.pair_id not in done]):
+        raise PrefkitError(f"{dataset.root} has no such pairs. Check --labels, --without, --split and --tasks.")
     if clips and render is None and not dataset.manifest.shards("videos"):
         raise PrefkitError(f"{dataset.root} has no videos, and no simulator to draw clips with. Leave out --clips.")
     check_writable(folder)
@@ -64,11 +67,22 @@ def export_sheet(
         write_atomically(folder / names[pair_id], clip)
     writer = csv.writer(text := io.StringIO(newline=""))
     writer.writerow(["pair_id", "choice", "reason", *SHOWN_COLUMNS])
-    writer.writerows(
-        [q.pair.pair_id, "", "", escape_cell(q.pair.instruction), names[q.pair.pair_id] * clips] for q in rows
-    )
-    write_atomically(folder / SHEET, text.getvalue().encode("utf-8-sig"), overwrite=overwrite)
+    episodes = (e for split in {row.split for row in rows} for e in dataset.iter_episodes(split, arrays=()))
+    numbers = {episode.episode_id: episode.attributes.get(SOURCE_INDEX, episode.episode_id) for episode in episodes}
+    for pair in (row.pair for row in rows):
+        places = (f"episode {numbers[name]}, steps {start} to {start + steps}" for name, start, steps in pair.spans)
+        writer.writerow([pair.pair_id, "", "", escape_cell(pair.instruction), names[pair.pair_id] * clips, *places])
+    _write_keeping(folder / SHEET, text.getvalue().encode("utf-8-sig"), overwrite)
     return len(rows)
+
+
+def _write_keeping(path: Path, content: bytes, overwrite: bool) -> None:
+    """An older sheet may have been filled in, so it is moved aside."""
+    if overwrite and path.exists() and path.read_bytes() != content:
+        aside = next(other for n in count(1) if not (other := path.with_suffix(f".kept-{n}.csv")).exists())
+        write_atomically(aside, path.read_bytes())
+        notice(f"The old sheet is now {aside}.")
+    write_atomically(path, content, overwrite=overwrite)
 
 
 def _clips(dataset: Dataset, rows: Sequence[Question], render: Renderer | None) -> Iterator[tuple[str, bytes]]:

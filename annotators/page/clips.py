@@ -23,14 +23,16 @@ from data_cards.store.video import encode_video
 PAIRS_AHEAD = 20
 _FPS = 20
 """That of drawn clips, whose renderer may leave steps out, and of videos where the dataset names no frame rate."""
+_AMPLE_HEIGHT = 240
 _ARRAYS = ("observations", "sim_states", "rewards", "reward_terms")
 
 
 class _Enlarged(StoredVideos):
-    """Doubled, since H.264 stores colour at half the resolution, and a cube is only a few pixels wide."""
+    """Small frames are doubled, since H.264 stores colour at half the resolution, and a cube is tiny."""
 
     def __call__(self, segment: Segment) -> Frames:
-        return super().__call__(segment).repeat(2, axis=1).repeat(2, axis=2)
+        frames = super().__call__(segment)
+        return frames if frames.shape[1] >= _AMPLE_HEIGHT else frames.repeat(2, axis=1).repeat(2, axis=2)
 
 
 class Clips:

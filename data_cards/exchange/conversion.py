@@ -10,11 +10,12 @@ from typing import Any
 import av
 import numpy as np
 import pyarrow as pa
+import yaml
 from numpy.typing import NDArray
 from PIL import Image
 
 from data_cards.base.console import progress
-from data_cards.base.errors import PrefkitError, brief
+from data_cards.base.errors import PrefkitError, brief, unknown_name
 from data_cards.base.names import task_name
 from data_cards.base.seeding import random_stream
 from data_cards.exchange.formats.archive import Archive, Array, Clip, Take
@@ -35,6 +36,7 @@ _DAMAGE = (
     AttributeError,
     av.FFmpegError,
     pa.ArrowException,
+    yaml.YAMLError,
     zipfile.BadZipFile,
 )
 
@@ -65,6 +67,9 @@ class Conversion(EpisodeSource):
                     f"In {take.file}, episode {number} has {shape}, and {first} has {_shape(self._first)}."
                 )
         self._cameras = _plain_names({name: re.split(r"[./]", name)[-1] for name in self._first.cameras})
+        if settings.cameras is not None:
+            owners = {plain: name for name, plain in self._cameras.items()}
+            self._cameras = {owners[plain]: plain for plain in _known_cameras(settings.cameras, owners)}
 
     def tasks(self) -> dict[str, TaskInfo]:
         states = self._first.states
@@ -97,7 +102,7 @@ class Conversion(EpisodeSource):
         with progress("Importing episodes", len(self._tasks)) as advance:
             for number, (task, _) in self._tasks.items():
                 take = self._take(number)
-                videos = {self._cameras[name]: self._video(clip, number, take) for name, clip in take.cameras.items()}
+                videos = {plain: self._video(take.cameras[name], number, take) for name, plain in self._cameras.items()}
                 split = "validation" if number in self._validation else self._settings.split
                 yield Recording(_episode(take, task, number), split, videos)
                 advance(1)
@@ -154,9 +159,22 @@ class Conversion(EpisodeSource):
         return video
 
 
+def _known_cameras(given: Iterable[str], known: Mapping[str, str]) -> list[str]:
+    names = [name.strip().lower().replace("_", "-") for name in given if name.strip()]
+    for name in (name for name in names if name not in known):
+        raise unknown_name("camera", name, known)
+    return names
+
+
 def _shape(take: Take) -> str:
     widths = {name: rows[0].size for name, rows in {"action": take.actions, **take.states}.items()}
-    return ", ".join([*(f"{name} of width {width}" for name, width in widths.items()), *take.cameras])
+    return ", ".join(
+        [
+            *(f"{name} of width {width}" for name, width in widths.items()),
+            *take.cameras,
+            *["rewards"] * (take.rewards is not None),
+        ]
+    )
 
 
 def _episode(take: Take, task: str, number: int) -> Episode:

@@ -25,6 +25,7 @@ from data_cards.store.writer import check_destination
 
 _WATCHED = 64
 """A task's first episodes, in which columns are looked for whose changes float32 loses."""
+_WATCHED_TASKS = 16
 
 
 def import_episodes(
@@ -108,7 +109,7 @@ def _rows(
             )
         for camera, video in recording.videos.items():
             checks.check_video(configs[camera], video, episode)
-        if len(first.setdefault(episode.task, [])) < _WATCHED:
-            first[episode.task].append(given)
+        if len(first.get(episode.task, ())) < _WATCHED and (episode.task in first or len(first) < _WATCHED_TASKS):
+            first.setdefault(episode.task, []).append(given)
         yield Recording(episode, recording.split, {configs[camera]: recording.videos[camera] for camera in configs})
     checks.warn_of_rounding(itertools.chain(*first.values()))

@@ -11,7 +11,7 @@ from data_cards.base.settings import Settings
 from data_cards.format.folders import SPLITS
 
 PAIRS_ONLY = ("annotator", "tie_label", "label_codes")
-RECORDINGS_ONLY = ("validation_fraction", "fps", "image_size", "absolute_actions")
+RECORDINGS_ONLY = ("validation_fraction", "fps", "cameras", "image_size", "absolute_actions")
 
 
 class ImportSettings(Settings):
@@ -38,6 +38,9 @@ class ImportSettings(Settings):
     )
     fps: float | None = Field(
         default=None, ge=0.01, le=limits.FPS, description="Steps in a second. [default: the source's]"
+    )
+    cameras: tuple[str, ...] | None = Field(
+        default=None, description="Those to keep, separated by commas. People see the first. [default: all]"
     )
     image_size: int | None = Field(
         default=None,
@@ -73,7 +76,7 @@ class ImportSettings(Settings):
             raise ValueError("should be outside 0-1")
         return value
 
-    @field_validator("label_codes", mode="before")
+    @field_validator("label_codes", "cameras", mode="before")
     @classmethod
     def _split_codes(cls, codes: Any) -> Any:
         return codes.split(",") if isinstance(codes, str) else codes

@@ -262,10 +262,18 @@ def missing_labels(dataset: Dataset, labels: str) -> PrefkitError:
         return unknown_name("label set", labels, dataset.label_sets)
     folder = shlex.quote(str(dataset.root))
     if dataset.manifest.shards(QUERIES):
-        held, fix = "episodes and unjudged queries", f"Judge them with: pref-gen label {folder} --name NAME"
+        held, fix = "episodes and unjudged queries", judging_advice(dataset)
     else:
         held, fix = "episodes alone", f"First draw pairs to judge with: pref-gen propose {folder}"
     return PrefkitError(f"{dataset.root} has {held}, and this needs labelled pairs. {fix}")
+
+
+def judging_advice(dataset: Dataset) -> str:
+    """How to get the dataset's queries judged, ending in a command."""
+    given = shlex.quote(str(dataset.root)) + f" --labels {QUERIES}" * (DEFAULT_LABELS in dataset.label_sets)
+    if dataset.manifest.shards("videos") or dataset.manifest.facts.simulator:
+        return f"Judge them with: pref-gen label {given} --name me"
+    return f"There are no videos to show, so judge by a teacher, or on a sheet: pref-gen export {given} --unlabelled"
 
 
 def pasteable(command: str, dataset: Dataset) -> str:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from numbers import Real
+from pathlib import Path
 
 import av
 import numpy as np
@@ -68,11 +69,15 @@ def _encode(frames: Iterable[NDArray[np.uint8]], shape: tuple[int, ...], rate: F
     return buffer.getvalue()
 
 
+def frame_count(video: bytes | Path) -> int:
+    with av.open(video if isinstance(video, Path) else io.BytesIO(video), "r", format="mp4") as container:
+        return sum(packet.size > 0 for packet in container.demux(container.streams.video[0]))
+
+
 def video_problem(video: bytes, steps: int) -> str | None:
     """What keeps ``video`` from showing an episode of ``steps`` steps. Frames are counted, not decoded."""
     try:
-        with av.open(io.BytesIO(video), "r", format="mp4") as container:
-            count = sum(packet.size > 0 for packet in container.demux(container.streams.video[0]))
+        count = frame_count(video)
     except (av.FFmpegError, IndexError, TypeError):
         return "its video is not the bytes of an MP4"
     return None if count in (steps, steps + 1) else f"its video has {count} frames for {steps} steps"

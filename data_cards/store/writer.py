@@ -12,6 +12,7 @@ from data_cards.base.documents import read_json
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import STATE_FOLDER, locked, write_json, writing
 from data_cards.format.facts import GeneratorInfo
+from data_cards.format.folders import QUERIES
 from data_cards.format.manifest import MANIFEST, FileInfo, Manifest, read_manifest
 from data_cards.store import progress
 from data_cards.store.draft import Cards, Draft, check_editable, finish_interrupted
@@ -186,7 +187,9 @@ def _refuse_other_settings(root: Path, what: str, old: dict[str, Any], new: dict
 
 
 def _holds_irreplaceable_labels(root: Path, manifest: Manifest) -> bool:
-    return any((root / JOURNALS).glob("*")) or not all(s.remakeable for s in manifest.label_sets.values())
+    """Queries count, since sheets of them may be out with people."""
+    unjudged = bool(manifest.shards(QUERIES))
+    return unjudged or any((root / JOURNALS).glob("*")) or not all(s.remakeable for s in manifest.label_sets.values())
 
 
 def _move_aside(root: Path) -> None:

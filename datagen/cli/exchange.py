@@ -43,6 +43,7 @@ def export(
     split: Annotated[str | None, typer.Option(help="The split. [default: all for .csv, train for .npz]")] = None,
     tasks: Annotated[str | None, typer.Option(help="Tasks, separated by commas. An .npz holds one.")] = None,
     unlabelled: Annotated[bool, typer.Option("--unlabelled", help="Write a sheet.csv for someone to fill in.")] = False,
+    without: Annotated[str | None, typer.Option(help="With that, leave out the pairs of this label set.")] = None,
     clips: Annotated[bool, typer.Option("--clips", help="With that, a side-by-side MP4 for each row.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out.")] = False,
     json: JsonFlag = False,
@@ -55,9 +56,9 @@ def export(
         from datagen.simulators import redrawing
 
         dataset = data_cards.open_dataset(folder)
-        count = annotators.export_sheet(dataset, out, clips=clips, render=redrawing(dataset), **given)
-    elif clips:
-        raise PrefkitError("--clips go with a sheet to fill in. Add --unlabelled.")
+        count = annotators.export_sheet(dataset, out, without=without, clips=clips, render=redrawing(dataset), **given)
+    elif clips or without:
+        raise PrefkitError("--clips and --without go with a sheet to fill in. Add --unlabelled.")
     else:
         count = data_cards.export_pairs(folder, out, **given)
     if json:

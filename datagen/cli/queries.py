@@ -1,6 +1,5 @@
 """``pref-gen propose`` and ``pref-gen merge``: what comes before people judge, and after."""
 
-import shlex
 from collections import Counter
 from typing import Annotated
 
@@ -10,7 +9,6 @@ import annotators
 from annotators.settings import ProposeSettings
 from data_cards.base.commands import JsonFlag, with_settings
 from data_cards.base.console import print_json, print_table
-from data_cards.format.folders import DEFAULT_LABELS, QUERIES
 from datagen.cli.annotate import print_label_set
 from datagen.cli.options import Folder
 
@@ -25,8 +23,9 @@ def propose(folder: Folder, settings: ProposeSettings, json: JsonFlag = False) -
         print_json({"path": str(dataset.root), "queries": rows})
         return
     print_table("Queries", ["split", "task", "queries"], (list(row.values()) for row in rows))
-    which = f" --labels {QUERIES}" if DEFAULT_LABELS in dataset.label_sets else ""
-    print(f"Judge them with: pref-gen label {shlex.quote(str(dataset.root))} --name NAME{which}")
+    from data_cards.store.reader import judging_advice
+
+    print(judging_advice(dataset))
 
 
 def merge(

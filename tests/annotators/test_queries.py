@@ -79,6 +79,9 @@ def test_a_clip_has_a_on_the_left_and_the_sheet_comes_back_filled_in(folder, rec
     command("pref-gen", "annotate", folder, "--name", "me", "--from", "sheet/sheet.csv")
     assert "warning" not in command.notices
     assert [(p.label, p.reason) for p in open_dataset(folder).pairs(labels="me")] == [(0, "it is neater")] * 3
+    annotators.propose(folder, ProposeSettings(pairs=2, eval_pairs=0))
+    assert annotators.export_sheet(folder, "sheet", without="me", overwrite=True) == 2
+    assert "it is neater" in Path("sheet/sheet.kept-1.csv").read_text()
 
 
 def test_merging_gives_the_mean_its_votes_a_winners_reason_and_agreement_with_the_others(folder, tmp_path, capsys):

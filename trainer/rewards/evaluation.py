@@ -20,7 +20,9 @@ def evaluate_reward(
     finished = open_run(run, "reward")
     settings = finished.config["settings"]
     dataset = as_dataset(data) if data else training_dataset(finished)
-    labels = eval_labels or (DEFAULT_LABELS if data else settings["eval_labels"])
+    labels = eval_labels or (
+        DEFAULT_LABELS if data and DEFAULT_LABELS in dataset.label_sets else settings["eval_labels"]
+    )
     model = load_reward(run)
     skip = {task for task in dataset.tasks() if not model.covers(task)}
     if skip == set(dataset.tasks()):

@@ -17,12 +17,15 @@ from data_cards.base.errors import PrefkitError
 from data_cards.exchange.formats.archive import Archive, Array, Clip
 
 _FRAMES_AT_ONCE = 32
+_SMALLEST_FRAME = 24
+"""A smaller picture is a grid of symbols, as MiniGrid's is, which a video would not keep."""
 
 
 class HDF5Archive(Archive):
     def __init__(self, path: Path, file: Path, max_gb: float) -> None:
         super().__init__(path, max_gb)
         self.file, self.root = file, h5py.File(file, "r", locking=False)
+        self.bottom_up = False
 
     def close(self) -> None:
         self.root.close()
@@ -41,6 +44,10 @@ class HDF5Archive(Archive):
             )
         return node[rows]
 
+    def pass_over(self, group: Any, *read: str, prefix: str = "") -> None:
+        """Note the members of ``group`` that are not ``read``."""
+        self.unread.update(prefix + name for name in group if name not in read)
+
     def optional(self, group: Any, name: str) -> Array | None:
         return self.array(group[name]) if name in group else None
 
@@ -52,17 +59,26 @@ class HDF5Archive(Archive):
             node.visititems(lambda path, item: leaves.update({path: item} if isinstance(item, h5py.Dataset) else {}))
         states, cameras = {}, {}
         for path, leaf in leaves.items():
-            encoded = h5py.check_vlen_dtype(leaf.dtype) == np.uint8
-            if encoded or (leaf.dtype == np.uint8 and leaf.ndim == 4 and leaf.shape[3] == 3):
-                cameras[path] = Clip(len(leaf), partial(_frames, leaf), self.file)
-            elif leaf.dtype.kind in "biuf" and leaf.ndim in (1, 2):
+            pictures = leaf.dtype == np.uint8 and leaf.ndim == 4 and leaf.shape[3] == 3
+            symbols = pictures and max(leaf.shape[1:3]) < _SMALLEST_FRAME
+            if _is_encoded(leaf) or (pictures and not symbols):
+                cameras[path] = Clip(len(leaf), partial(_frames, leaf, self.bottom_up), self.file)
+            elif symbols or (leaf.dtype.kind in "biuf" and leaf.ndim in (1, 2)):
                 states[path] = self.array(leaf)
             else:
                 self.unread.add(path)
         return states, cameras
 
 
-def _frames(leaf: Any) -> Iterator[NDArray[np.uint8]]:
+def _is_encoded(leaf: Any) -> bool:
+    """Minari's JPEGs are rows of one array where they happen to be of one size, and otherwise of varying length."""
+    if leaf.dtype == np.uint8 and leaf.ndim == 2 and len(leaf):
+        return leaf[0, :3].tobytes() == b"\xff\xd8\xff"
+    return h5py.check_vlen_dtype(leaf.dtype) == np.uint8
+
+
+def _frames(leaf: Any, bottom_up: bool) -> Iterator[NDArray[np.uint8]]:
     for first in range(0, len(leaf), _FRAMES_AT_ONCE):
-        for frame in leaf[first : first + _FRAMES_AT_ONCE]:
-            yield frame if frame.ndim == 3 else np.asarray(Image.open(io.BytesIO(frame.tobytes())).convert("RGB"))
+        for stored in leaf[first : first + _FRAMES_AT_ONCE]:
+            frame = stored if stored.ndim == 3 else np.asarray(Image.open(io.BytesIO(stored.tobytes())).convert("RGB"))
+            yield frame[::-1] if bottom_up else frame

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -11,16 +12,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+import yaml
 from numpy.typing import NDArray
 from PIL import Image
 
-from data_cards.base.documents import parse_json, read_json
+from data_cards.base.documents import check_yaml, parse_json, read_json
 from data_cards.base.errors import PrefkitError
 from data_cards.base.lfs import refuse_lfs_pointer
 from data_cards.exchange.formats.archive import Archive, Array, Clip, Take
+from data_cards.store.video import frame_count
 
 INFO = "meta/info.json"
-_READ = ("action", "next.reward", "next.success", "episode_index", "frame_index")
+_MARKS = ("valid", "invalid")
+"""GR00T's datasets list these among an episode's tasks."""
+_READ = ("next.reward", "next.success", "episode_index", "frame_index")
 _BOOKKEEPING = ("timestamp", "index", "task_index", "next.done")
 
 
@@ -33,28 +38,33 @@ class LeRobot(Archive):
         if (version := str(self._info["codebase_version"])).partition(".")[0] not in ("v2", "v3"):
             raise PrefkitError(f"{path} is a LeRobot {version} dataset. Convert it to v2.1 or v3.0 with LeRobot.")
         self._shares_files, features = version.startswith("v3"), self._info["features"]
-        if "action" not in features:
+        self._action = "action" if "action" in features else "actions"  # As openpi's converters name it.
+        if self._action not in features:
             raise PrefkitError(f"{path / INFO} has no feature called action. Its features: {', '.join(features)}.")
         kinds = {name: feature["dtype"] for name, feature in features.items()}
         self._videos, self._images = ([name for name in kinds if kinds[name] == kind] for kind in ("video", "image"))
         self._states = [
             name
             for name, feature in features.items()
-            if name.startswith("observation")
+            if name.startswith(("observation", "state"))
             and kinds[name] not in ("video", "image", "string")
             and len(feature["shape"]) < 2
         ]
-        self._columns = [*self._states, *self._images, *(name for name in _READ if name in features)]
+        self._columns = [self._action, *self._states, *self._images, *(name for name in _READ if name in features)]
         self.unread = set(features) - {*self._columns, *self._videos, *_BOOKKEEPING}
-        self.column_names = {name: _names(features[name].get("names")) for name in ("action", *self._states)}
+        self.column_names = {name: _names(features[name].get("names")) for name in self._states}
+        self.column_names["action"] = _names(features[self._action].get("names"))
         self.facts.fps, self.license = self._info["fps"], _license(path / "README.md")
         self.facts.absolute_actions = any(name.endswith(".pos") for name in self.column_names["action"])
         self._episodes = {row["episode_index"]: row for row in self._listed()}
-        self.sentences = {
-            number: " ".join(self._episodes[number]["tasks"]) or None for number in sorted(self._episodes)
-        }
+        if len(self._episodes) < (total := self._info.get("total_episodes", 0)):
+            raise PrefkitError(
+                f"{path / INFO} counts {total} episodes, and meta lists {len(self._episodes)}. Fetch the dataset "
+                "again, or if you took some out, correct total_episodes."
+            )
+        self.sentences = {number: _sentence(self._episodes[number]["tasks"]) for number in sorted(self._episodes)}
         self._table = functools.lru_cache(maxsize=1)(self._read_table)
-        self._frame_count = functools.lru_cache(maxsize=len(self._videos))(_frame_count)
+        self._frame_count = functools.lru_cache(maxsize=len(self._videos))(frame_count)
 
     def take(self, number: int) -> Take:
         listed, file = self._episodes[number], self._file("data_path", number, "data")
@@ -66,7 +76,7 @@ class LeRobot(Archive):
         cameras = {name: self._clip(name, number) for name in self._videos}
         cameras |= {name: Clip(len(rows), functools.partial(_images, rows[name]), file) for name in self._images}
         states = {name: arrays[name] for name in self._states}
-        return Take(file, arrays["action"], states, cameras, arrays.get("next.reward"), arrays.get("next.success"))
+        return Take(file, arrays[self._action], states, cameras, arrays.get("next.reward"), arrays.get("next.success"))
 
     def _listed(self) -> Iterator[dict[str, Any]]:
         if not self._shares_files:
@@ -106,21 +116,19 @@ class LeRobot(Archive):
             raise PrefkitError(
                 f"{file} has {max(stop - first, 0)} frames of episode {number}, and its table {listed['length']} rows."
             )
-        return Clip(stop - first, functools.partial(_decoded, file, first, stop, fps), file)
+        return Clip(
+            stop - first, functools.partial(_decoded, file, first, stop, fps if self._shares_files else None), file
+        )
 
 
-def _frame_count(file: Path) -> int:
-    with av.open(file, format="mp4") as container:
-        return sum(packet.size > 0 for packet in container.demux(container.streams.video[0]))
-
-
-def _decoded(file: Path, first: int, stop: int, fps: float) -> Iterator[NDArray[np.uint8]]:
+def _decoded(file: Path, first: int, stop: int, fps: float | None) -> Iterator[NDArray[np.uint8]]:
+    """Frames are placed by their times at ``fps``, or without it by their order."""
     with av.open(file, format="mp4") as container:
         stream = container.streams.video[0]
-        if first and stream.time_base:
+        if first and fps and stream.time_base:
             container.seek(int((first - 0.5) / fps / stream.time_base), stream=stream)
-        for frame in container.decode(stream):
-            if (place := round(frame.time * fps)) >= stop:
+        for count, frame in enumerate(container.decode(stream)):
+            if (place := round(frame.time * fps) if fps else count) >= stop:
                 break
             if place >= first:
                 yield np.asarray(frame.to_ndarray(format="rgb24"), dtype=np.uint8)
@@ -140,6 +148,14 @@ def _names(given: Any) -> list[str]:
     return list(map(str, names)) if isinstance(names, list) else []
 
 
+def _sentence(tasks: list[str]) -> str | None:
+    return " ".join(sorted(set(tasks) - set(_MARKS))) or None
+
+
 def _license(card: Path) -> str | None:
-    lines = card.read_text(encoding="utf-8", errors="replace").splitlines() if card.is_file() else []
-    return next((line.partition(":")[2].strip(" \"'") or None for line in lines if line.startswith("license:")), None)
+    text = card.read_text(encoding="utf-8-sig", errors="replace") if card.is_file() else ""
+    if not (header := re.match(r"(?s)\s*---\n(.*?)\n---", text)):
+        return None
+    check_yaml(header[1])
+    given = (yaml.safe_load(header[1]) or {}).get("license") or []
+    return ", ".join(map(str, given if isinstance(given, list) else [given])) or None

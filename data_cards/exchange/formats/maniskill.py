@@ -30,7 +30,9 @@ class ManiSkillTrajectories(HDF5Archive):
     def take(self, number: int) -> Take:
         group = self.root[f"traj_{number}"]
         states, cameras = self.observed(group["obs"], "observation") if "obs" in group else ({}, {})
-        if not (states or cameras):  # Its demonstrations are published with no observations.
+        blind = not (states or cameras)  # Its demonstrations are published with no observations.
+        self.pass_over(group, "env_states" * blind, "obs", "actions", "rewards", "success", "terminated", "truncated")
+        if blind:
             states, _ = self.observed(group["env_states"], "state")
         return Take(
             self.file,

@@ -38,7 +38,9 @@ class Minari(HDF5Archive):
 
     def take(self, number: int) -> Take:
         group = self.root[f"episode_{number}"]
-        actions, successes = self.array(group["actions"]), self.optional(group, "infos/success")
+        success = "success" if "infos/success" in group else "is_success"
+        self.pass_over(group.get("infos", ()), success, prefix="infos/")
+        actions, successes = self.array(group["actions"]), self.optional(group, f"infos/{success}")
         seed = group.attrs.get("seed")
         return Take(
             self.file,

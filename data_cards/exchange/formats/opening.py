@@ -32,8 +32,9 @@ def open_archive(path: Path, max_gb: float) -> Archive | None:
         return _hdf5(path, max_gb)
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            if {f"{key}.npy" for key in segments.KEYS[:2]} <= set(archive.namelist()):
-                return segments.Segments(path, max_gb)
+            keys = {name.removesuffix(".npy") for name in archive.namelist()}
+        if set(segments.KEYS[:2]) <= keys and "obs_1" not in keys:
+            return segments.Segments(path, max_gb)
     return None
 
 

@@ -17,16 +17,20 @@ class Robomimic(HDF5Archive):
 
     def __init__(self, path: Path, max_gb: float) -> None:
         super().__init__(path, path, max_gb)
-        arguments = parse_json(self.root["data"].attrs.get("env_args", "{}"))
+        attributes = self.root["data"].attrs
+        arguments = parse_json(attributes.get("env_args", "{}"))
+        self.bottom_up = attributes.get("macros_image_convention") == "opengl"  # As in LIBERO.
+        sentence = parse_json(attributes.get("problem_info", "{}")).get("language_instruction")
         self.environment = arguments.get("env_name")
         self.facts.fps = arguments.get("env_kwargs", {}).get("control_freq")
-        self.sentences = dict.fromkeys(self.numbers(self.root["data"], "demo"))
+        self.sentences = dict.fromkeys(self.numbers(self.root["data"], "demo"), sentence)
         if "mask/valid" in self.root:
             self.validation = set(self.numbers(self.root["mask/valid"].asstr()[:], "demo"))
 
     def take(self, number: int) -> Take:
         group = self.root[f"data/demo_{number}"]
-        states, cameras = self.observed(group["obs" if "obs" in group else "states"], "state")
+        self.pass_over(group, seen := "obs" if "obs" in group else "states", "next_obs", "actions", "rewards")
+        states, cameras = self.observed(group[seen], "state")
         later, later_cameras = self.observed(group["next_obs"], "state") if "next_obs" in group else ({}, {})
         if states.keys() <= later.keys() and cameras.keys() <= later_cameras.keys():
             states = {name: np.concatenate([rows, later[name][-1:]]) for name, rows in states.items()}

@@ -15,6 +15,8 @@ class Segments(Archive):
     def __init__(self, path: Path, max_gb: float) -> None:
         super().__init__(path, max_gb)
         self._arrays, self.unread = read_arrays(path, KEYS, max_gb)
+        for key in (key for key, array in self._arrays.items() if array.dtype.kind not in "biuf"):
+            raise PrefkitError(f"{path}: {key} should hold numbers, not {self._arrays[key].dtype}.")
         shapes = {key: array.shape for key, array in self._arrays.items()}
         if len(shapes["obs"]) != 3 or len({shape[:1] for shape in shapes.values()}) > 1:
             raise PrefkitError(f"{path} should have obs (N, T, D), action (N, T, A) and reward (N, T), not {shapes}.")

@@ -136,3 +136,41 @@ def test_a_fault_is_named_before_any_frame_is_encoded(kind, spoil, message, writ
     with pytest.raises(PrefkitError, match=message):
         import_source(source, tmp_path / "data")
     assert not (tmp_path / "data").exists()
+
+
+def test_jpegs_of_one_size_are_frames_and_a_grid_of_symbols_is_a_state(recordings, tmp_path):
+    file = recordings.minari(tmp_path / "source", count=1) / "data/main_data.hdf5"
+    still = np.frombuffer(recordings.encoded(recordings.frames(0)[0], "JPEG"), np.uint8)
+    edit(file, "episode_0/observations/top", np.tile(still, (7, 1)))
+    edit(file, "episode_0/observations/arm", grid := np.arange(7 * 12, dtype=np.uint8).reshape(7, 2, 2, 3))
+    dataset = import_source(file, tmp_path / "data")
+    assert decode_video(next(dataset.iter_videos())[1]).shape == (7, 32, 48, 3)
+    np.testing.assert_array_equal(dataset.episodes()[0].observations, grid.reshape(7, 12))
+
+
+def test_liberos_frames_are_turned_upright_and_its_sentence_is_kept(recordings, tmp_path, capsys):
+    with h5py.File(source := recordings.robomimic(tmp_path / "source", count=1), "a") as file:
+        file["data"].attrs.update(macros_image_convention="opengl", problem_info='{"language_instruction": "lift it"}')
+        file["data/demo_0/dones"] = np.zeros(6)
+    dataset = import_source(source, tmp_path / "data")
+    assert dataset.manifest.tasks["lift-it"].instruction == "lift it"
+    np.testing.assert_allclose(decode_video(next(dataset.iter_videos())[1])[0, [4, 28], 24, 2], [40, 128], atol=6)
+    assert "are not imported: dones" in capsys.readouterr().err
+
+
+def test_cameras_are_chosen_a_listed_licence_is_read_and_a_partial_download_is_refused(write, tmp_path):
+    ((source := write("v2.1")) / "README.md").write_text("---\nlicense:\n- cc-by-nc-4.0\n---\n")
+    dataset = import_source(source, tmp_path / "data", ImportSettings(cameras="Wrist_Cam"))
+    assert dataset.cameras == ["wrist-cam"]
+    assert "cc-by-nc-4.0" in dataset.manifest.facts.licenses[0]
+    info = source / "meta/info.json"
+    info.write_text(json.dumps(json.loads(info.read_text()) | {"total_episodes": 13}))
+    with pytest.raises(PrefkitError, match="counts 13 episodes, and meta lists 12"):
+        import_source(source, tmp_path / "other")
+
+
+def test_a_pair_file_that_also_has_obs_and_action_keeps_its_labels(tmp_path):
+    rng = np.random.default_rng(0)
+    arrays = {kind + side: rng.normal(size=(2, 4, 3)) for kind in ("obs", "action") for side in ("", "_1", "_2")}
+    np.savez(tmp_path / "in.npz", **arrays, label=[0, 1])
+    assert len(import_source(tmp_path / "in.npz", tmp_path / "data", ImportSettings(task="t")).pairs()) == 2
