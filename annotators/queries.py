@@ -53,9 +53,9 @@ def propose(source: Source, settings: ProposeSettings) -> Dataset:
         rare = {column for group in queries.values() for column in rare_columns(group)}
         for path in draft.manifest.shards(QUERIES):  # They are written again, so that all have the same columns.
             draft.remove_file(path)
-        for split, group in queries.items():
-            if group:
-                draft.add_file(encode_queries(split, draft.next_index(QUERIES, split), group, rare))
+        for split, rows in queries.items():
+            if rows:
+                draft.add_file(encode_queries(split, draft.next_index(QUERIES, split), rows, rare))
     return draft.dataset
 
 
