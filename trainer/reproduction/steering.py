@@ -31,6 +31,9 @@ from trainer.runs.folder import Run, training_dataset
 
 _TASKS = ("button-press", "drawer-open", "window-open")
 _TASTES = Labels("tastes", {"teacher": "aspects", "aspects": "progress,smooth,effort,speed,height,direct"})
+_UNTUNED = ("faucet-open", "plate-slide")
+_MANNERS = Labels(_TASTES.name, {"teacher": "aspects", "aspects": "progress,speed,height"})
+"""For policies. Smoothness and effort both favour keeping still, and a task's reward that has them stalls."""
 _SENTENCES = {"fast": "it goes at a faster pace", "slow": "it goes at a slower pace"}
 """Both are among the wordings that are kept from training, and among those that are read rightly."""
 _ROLLOUTS = 20
@@ -114,29 +117,30 @@ def measure_speed(run: Run) -> dict[str, Any]:
     return {"speed": (fmean(own) - fmean(usual)) / pstdev(usual)}
 
 
-def _rewards(quick: bool, losses: Sequence[str]) -> dict[str, Entry]:
-    """BT-Multi has the readout only to keep a record of the reasons, which its loss never reads."""
-    methods = LOSSES | {"BT-Multi": (LOSSES["BT-Multi"][0], {"readout": "reasons"})}
-    return {
-        loss: Entry(loss, _data(quick), settings, labels=_TASTES, measure=measure_wordings)
-        for loss, settings in reward_settings(methods, quick, losses)
-    }
-
-
 def _wordings(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
     def figures(readout: str, metrics: Metrics) -> dict[str, float]:
         return metrics[readout]
 
-    for loss, entry in _rewards(quick, losses).items():
+    # BT-Multi has the readout only to keep a record of the reasons, which its loss never reads.
+    methods = LOSSES | {"BT-Multi": (LOSSES["BT-Multi"][0], {"readout": "reasons"})}
+    for loss, settings in reward_settings(methods, quick, losses):
         for readout in ("read", "embedded", *["read without keys"] * (loss == "RFP")):
-            yield replace(entry, row=f"{loss}, {readout}", figures=partial(figures, readout))
+            row = f"{loss}, {readout}"
+            yield Entry(row, _data(quick), settings, partial(figures, readout), _TASTES, measure=measure_wordings)
 
 
 def _policies(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
     def figures(task: str, metrics: Metrics) -> dict[str, float]:
         return {f"{task}, speed": metrics["speed"], f"{task}, success": metrics["success"][task]}
 
-    rewards, data = _rewards(quick, losses), _data(quick)
+    data = _data(quick)
+    more = {} if quick else {"tasks": (*_TASKS, *_UNTUNED), "pairs": 5000}
+    data = replace(data, name="styles-2", settings={**data.settings, **more}, seed=2)  # Seed 1 changed the design.
+    methods = {name: LOSSES[name] for name in ("RFP", "RFP, shuffled")}
+    rewards = {
+        loss: Entry(loss, data, settings, labels=_MANNERS)
+        for loss, settings in reward_settings(methods, quick, losses, steps=2000)
+    }
     rows: list[tuple[str, str, str | None]] = [("No sentence", "RFP", None)]
     for loss in ("RFP", "RFP, shuffled", *losses):
         rows += [(f"{loss}: {name}", loss, sentence) for name, sentence in _SENTENCES.items()]

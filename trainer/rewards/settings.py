@@ -20,7 +20,7 @@ PIXEL_DEFAULTS = {
     "segment_samples": 2,
 }
 """What a pixel model takes in place of the defaults below."""
-PREFER_WEIGHT = 1.0
+PREFER_WEIGHT = 0.5
 ASPECTS_ENCODER = "sentence-transformers/paraphrase-mpnet-base-v2"
 """Of those that were measured, it reads a new wording of an aspect best."""
 
