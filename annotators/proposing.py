@@ -19,6 +19,27 @@ def all_segments(episodes: Sequence[Episode], task: TaskInfo, length: int, spaci
     ]
 
 
+def windows(episode: Episode, task: TaskInfo, length: int, spacing: int) -> list[Segment]:
+    """As :func:`all_segments`, and also the shorter ones that a termination ends. Nothing is earned after it."""
+    starts = range(0, len(episode) if episode.terminated else len(episode) - length + 1, spacing)
+    return [Segment(episode, task, start, min(length, len(episode) - start)) for start in starts]
+
+
+def queries_by_episode(groups: Sequence[Sequence[Segment]], count: int, rng: np.random.Generator) -> list[Segments]:
+    """``count`` distinct pairs from each episode's segments, using the episodes about equally often, however long."""
+    sizes = np.array([len(group) for group in groups], dtype=int)
+    if count > (possible := (int(sizes.sum()) ** 2 - int((sizes**2).sum())) // 2):
+        raise PrefkitError(f"These segments make only {possible} pairs, not {count}. Ask for more episodes.")
+    chosen: dict[frozenset[tuple[int, int]], Segments] = {}
+    while len(chosen) < count:
+        order = rng.permutation(len(groups))
+        drawn = list(zip(order.tolist(), rng.integers(sizes[order]).tolist(), strict=True))
+        for a, b in zip(drawn[::2], drawn[1::2], strict=False):
+            if len(chosen) < count:
+                chosen.setdefault(frozenset((a, b)), (groups[a[0]][a[1]], groups[b[0]][b[1]]))
+    return list(chosen.values())
+
+
 def random_queries(segments: Sequence[Segment], count: int, rng: np.random.Generator) -> list[Segments]:
     """``count`` distinct pairs of segments from different episodes, using the segments about equally often."""
     _, episode, sizes = np.unique([s.episode.episode_id for s in segments], return_inverse=True, return_counts=True)

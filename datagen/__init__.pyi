@@ -1,6 +1,8 @@
 from .custom import simulate as simulate
 from .doctor import Finding as Finding
 from .doctor import diagnose as diagnose
+from .gym.generate import generate_gym as generate_gym
+from .gym.settings import GymSettings as GymSettings
 from .maniskill.generate import generate_maniskill as generate_maniskill
 from .maniskill.settings import ManiSkillSettings as ManiSkillSettings
 from .metaworld.clips import MetaWorldRenderer as MetaWorldRenderer

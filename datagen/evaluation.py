@@ -1,4 +1,4 @@
-"""Rolling a learned policy out, to count its successes or to film it."""
+"""Rolling a learned policy out, to measure it or to film it."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -13,9 +13,11 @@ from data_cards.base.console import progress
 from data_cards.format.records import Floats
 from datagen.execution.jobs import Job, Pool
 from datagen.execution.workers import ThisWorker, WorkerPool
+from datagen.simulator import Outcome
 from datagen.simulators import load_simulator
 
 _EPISODES_PER_JOB = 10
+_BORDERS = {True: (40, 170, 70), False: (200, 50, 40), None: (128, 128, 128)}
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,8 @@ class Trial:
 def evaluation_pool(simulator: str, arguments: Mapping[str, Any] | None = None) -> Pool:
     """A worker for each core, or for each thread where ``OMP_NUM_THREADS`` holds a run to fewer."""
     loaded = load_simulator(simulator, arguments)
-    loaded.require()
+    with closing(loaded):
+        loaded.require()
     if (
         ThisWorker.exists() and loaded.shares_process
     ):  # A table has hundreds of short runs, and starting a child takes seconds.
@@ -41,30 +44,31 @@ def evaluation_pool(simulator: str, arguments: Mapping[str, Any] | None = None) 
     return WorkerPool(int(limit) if limit.isdigit() and int(limit) else None)
 
 
-def count_successes(trials: Sequence[Trial], pool: Pool, *, quiet: bool = False) -> list[int]:
-    """How many of each trial's episodes succeed at any step."""
-    jobs, owners = [], {}
+def play_trials(trials: Sequence[Trial], pool: Pool, *, quiet: bool = False) -> list[list[Outcome]]:
+    """How each trial's episodes go, in the order of its seeds."""
+    jobs, places = [], {}
     for index, trial in enumerate(trials):
         for first in range(0, len(trial.seeds), _EPISODES_PER_JOB):
             part = replace(trial, seeds=trial.seeds[first : first + _EPISODES_PER_JOB])
             jobs.append(Job(f"the evaluation of {trial.task}", _outcomes, (part,)))
-            owners[id(jobs[-1])] = index
-    counts = [0] * len(trials)
-    with progress("Evaluating", sum(len(trial.seeds) for trial in trials), quiet=quiet) as advance:
+            places[id(jobs[-1])] = index, first
+    found = [[Outcome(None)] * len(trial.seeds) for trial in trials]
+    with progress("Evaluating", sum(map(len, found)), quiet=quiet) as advance:
         for job, outcomes in pool.run(jobs):
-            counts[owners[id(job)]] += sum(outcomes)
+            index, first = places[id(job)]
+            found[index][first : first + len(outcomes)] = outcomes
             advance(len(outcomes))
-    return counts
+    return found
 
 
 def film(trials: Sequence[Trial], pool: Pool) -> bytes:
-    """An MP4 of the trials' episodes, one after another. A green or red border shows how each ends."""
+    """An MP4 of the trials' episodes, one after another. A border ends each: green for success, red for failure."""
     return pool.map([Job("the video", _film, (trials,))])[0]
 
 
-def _outcomes(trial: Trial) -> list[bool]:
+def _outcomes(trial: Trial) -> list[Outcome]:
     with closing(load_simulator(trial.simulator, trial.settings)) as simulator:
-        return simulator.successes(trial.task, trial.act, trial.seeds)
+        return simulator.outcomes(trial.task, trial.act, trial.seeds)
 
 
 def _film(trials: Sequence[Trial]) -> bytes:
@@ -73,7 +77,7 @@ def _film(trials: Sequence[Trial]) -> bytes:
         for frames, success in (
             simulator.film(trial.task, trial.act, seed) for trial in trials for seed in trial.seeds
         ):
-            last = np.full_like(frames[-1], (40, 170, 70) if success else (200, 50, 40))
+            last = np.full_like(frames[-1], _BORDERS[success if success is None else bool(success)])
             last[6:-6, 6:-6] = frames[-1, 6:-6, 6:-6]
             clips += [frames, np.stack([last] * 10)]
     return data_cards.encode_video(np.concatenate(clips))

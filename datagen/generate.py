@@ -33,6 +33,8 @@ class Recipe(ABC):
     simulator: Simulator
     plugins: Sequence[str] = ()
     """The user's code that the episodes depend on, each as ``module:name``."""
+    digests: Mapping[str, str] = {}
+    """A hash of whatever else of the user's they depend on, by its name."""
 
     @abstractmethod
     def manifest(self, pool: Pool) -> Manifest:
@@ -69,8 +71,9 @@ def generate(
         with pool:
             manifest = recipe.manifest(pool)
             manifest.versions |= {reference: code_digest(reference) for reference in recipe.plugins}
+            manifest.versions |= recipe.digests
             if not overwrite:
-                refuse_stale(root, manifest, recipe.plugins, recipe.fault)
+                refuse_stale(root, manifest, [*recipe.plugins, *recipe.digests], recipe.fault)
             writer = folder.enter_context(create_dataset(root, manifest, overwrite=overwrite))
             if writer.complete:
                 return writer.dataset

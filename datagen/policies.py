@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -87,29 +87,33 @@ class UserPolicy:
         if "task" in inspect.signature(function).parameters:
             function = functools.partial(function, task=task)
 
-        def act(observation: Floats) -> tuple[Floats, Floats]:
-            try:
-                answer = function(observation.astype(np.float32))
-            except Exception as error:
-                raise PrefkitError(f"The policy {self.name} raised {type(error).__name__}: {error}") from None
-            return self._checked(answer)
+        return lambda seen: checked_gaussian(
+            self.name, guarded(self.name, function, seen.astype(np.float32)), self.width
+        )
 
-        return act
 
-    def _checked(self, answer: object) -> tuple[Floats, Floats]:
-        shape = (self.width,)
-        wanted = f"It should return (mean, std), with mean of shape {shape} and std a positive number or as many."
-        try:
-            mean, std = (np.asarray(part, dtype=np.float64) for part in answer)  # type: ignore[attr-defined]
-        except (TypeError, ValueError, RuntimeError):
-            raise PrefkitError(f"The policy {self.name} did not return two arrays. {wanted}") from None
-        if mean.shape != shape or std.shape not in ((), shape):
-            raise PrefkitError(f"The policy {self.name} returned shapes {mean.shape} and {std.shape}. {wanted}")
-        if not (np.abs(mean).max() < _LARGEST and np.abs(std).max() < _LARGEST):
-            raise PrefkitError(f"The policy {self.name} returned NaN, or a number past {_LARGEST:g}. {wanted}")
-        if (std < 1 / _LARGEST).any():
-            raise PrefkitError(f"The policy {self.name} returned a std of {std.min():g}. {wanted}")
-        return mean, std
+def guarded(name: str, policy: Callable[[Any], object], observation: Any) -> object:
+    """What a user's policy answers."""
+    try:
+        return policy(observation)
+    except Exception as error:
+        raise PrefkitError(f"The policy {name} raised {type(error).__name__}: {error}") from None
+
+
+def checked_gaussian(name: str, answer: object, width: int) -> tuple[Floats, Floats]:
+    shape = (width,)
+    wanted = f"It should return (mean, std), with mean of shape {shape} and std a positive number or as many."
+    try:
+        mean, std = (np.asarray(part, dtype=np.float64) for part in answer)  # type: ignore[attr-defined]
+    except (TypeError, ValueError, RuntimeError):
+        raise PrefkitError(f"The policy {name} did not return two arrays. {wanted}") from None
+    if mean.shape != shape or std.shape not in ((), shape):
+        raise PrefkitError(f"The policy {name} returned shapes {mean.shape} and {std.shape}. {wanted}")
+    if not (np.abs(mean).max() < _LARGEST and np.abs(std).max() < _LARGEST):
+        raise PrefkitError(f"The policy {name} returned NaN, or a number past {_LARGEST:g}. {wanted}")
+    if (std < 1 / _LARGEST).any():
+        raise PrefkitError(f"The policy {name} returned a std of {std.min():g}. {wanted}")
+    return mean, std
 
 
 def require_code(reference: str, digest: str | None) -> None:

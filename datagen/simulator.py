@@ -3,7 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -21,10 +21,17 @@ Controller = Callable[[Floats], Floats]
 Env = gymnasium.Env[Floats, Floats]
 
 
+class Outcome(NamedTuple):
+    """How an episode went. Either is ``None`` where the simulator does not say."""
+
+    success: bool | None
+    episode_return: float | None = None
+
+
 class Simulator(ABC):
     """A family of tasks. Give it ``tasks`` and ``make_env``, and name it as ``module:Class``."""
 
-    horizon: ClassVar[int] = 1000
+    horizon: int = 1000
     """The most steps that a learned policy is given, unless the environment ends its episode sooner."""
     packages: ClassVar[tuple[str, ...]] = ()
     """Installed packages whose versions decide the episodes. A dataset records them."""
@@ -53,6 +60,10 @@ class Simulator(ABC):
         """Whether ``act`` succeeds at any step, from the start of each seed."""
         return [self._play(task, act, seed, lambda: None) for seed in seeds]
 
+    def outcomes(self, task: str, act: Controller, seeds: Sequence[int]) -> list[Outcome]:
+        """What a learned policy is measured by. Give it returns where success is not the whole story."""
+        return [Outcome(success) for success in self.successes(task, act, seeds)]
+
     def expert(self, task: str) -> Controller:
         """The best action for an observation, as the environment receives it. The ``advantage`` teacher needs it."""
         raise PrefkitError(
@@ -63,7 +74,7 @@ class Simulator(ABC):
         """What the ``aspects`` teacher can measure of its episodes, beside what it measures of any."""
         return ()
 
-    def film(self, task: str, act: Controller, seed: int) -> tuple[Frames, bool]:
+    def film(self, task: str, act: Controller, seed: int) -> tuple[Frames, bool | None]:
         """The episode that ``successes`` judges, and its outcome."""
         frames: list[NDArray[np.uint8]] = []
         success = self._play(task, act, seed, lambda: frames.append(self._frame(task)))

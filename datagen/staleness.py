@@ -24,7 +24,7 @@ def refuse_stale(root: Path, manifest: Manifest, plugins: Collection[str], fault
     if found := fault(versions):
         cause = f"an earlier prefkit, {found}"
     elif edited := [name for name in plugins if versions.get(name) not in (None, manifest.versions[name])]:
-        cause = f"{edited[0]} before its code was edited"
+        cause = f"{edited[0]} before it was edited"
     else:
         for name in (name for name in dict.fromkeys(plugins) if name not in versions):
             notice(f"warning: {root} does not record the code of {name}. If that was edited since, add --overwrite.")

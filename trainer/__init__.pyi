@@ -10,12 +10,13 @@ from .policies.settings import SFTSettings as SFTSettings
 from .publishing import push_run as push_run
 from .reproduction.run import reproduce as reproduce
 from .rewards.evaluation import evaluate_reward as evaluate_reward
+from .rewards.explaining import Explanation as Explanation
+from .rewards.explaining import explain_episode as explain_episode
 from .rewards.losses import RewardBatch as RewardBatch
 from .rewards.model import RewardModel as RewardModel
 from .rewards.model import load_reward as load_reward
 from .rewards.ranking import RankedPair as RankedPair
 from .rewards.ranking import rank_pairs as rank_pairs
-from .rewards.relabelling import LearnedReward as LearnedReward
 from .rewards.relabelling import relabel as relabel
 from .rewards.scoring import ScoredEpisode as ScoredEpisode
 from .rewards.scoring import score_episodes as score_episodes
@@ -24,6 +25,7 @@ from .rewards.settings import BTSettings as BTSettings
 from .rewards.settings import CustomRewardSettings as CustomRewardSettings
 from .rewards.settings import ReCouPLeSettings as ReCouPLeSettings
 from .rewards.settings import RFPSettings as RFPSettings
+from .rewards.wrapper import LearnedReward as LearnedReward
 from .runs.folder import Run as Run
 from .runs.folder import open_run as open_run
 from .training import train as train

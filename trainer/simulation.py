@@ -6,6 +6,9 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import write_atomically
 from data_cards.format.records import Episode, Floats
@@ -21,6 +24,8 @@ if TYPE_CHECKING:
 Starts = Mapping[str, Sequence[int]]
 """The seeds of each task's episodes."""
 Actors = Mapping[str, Callable[[Floats], Floats]]
+Outcomes = Mapping[str, Sequence[tuple[bool | None, float | None]]]
+"""Each episode's success and return, by task. Either is ``None`` where the simulator does not say."""
 
 
 class Rollouts:
@@ -29,11 +34,11 @@ class Rollouts:
     def __init__(self, name: str, arguments: Mapping[str, Any], pool: "Pool") -> None:
         self._name, self._arguments, self._pool = name, arguments, pool
 
-    def successes(self, actors: Actors, starts: Starts, *, quiet: bool = False) -> dict[str, int]:
-        """For each task, on how many of its starts its actor succeeds at any step."""
-        from datagen.evaluation import count_successes
+    def outcomes(self, actors: Actors, starts: Starts, *, quiet: bool = False) -> Outcomes:
+        """For each task, how its actor does from each of its starts."""
+        from datagen.evaluation import play_trials
 
-        return dict(zip(starts, count_successes(self._trials(actors, starts), self._pool, quiet=quiet), strict=True))
+        return dict(zip(starts, play_trials(self._trials(actors, starts), self._pool, quiet=quiet), strict=True))
 
     def film(self, actors: Actors, starts: Starts, path: Path) -> None:
         from datagen.evaluation import film
@@ -170,6 +175,17 @@ def amount(aspect: "Aspect", dataset: Dataset, episode: Episode, start: int = 0,
     from annotators.segments import Segment
 
     return aspect(Segment(episode, dataset.manifest.tasks[episode.task], start, length or len(episode)))
+
+
+def stills(dataset: Dataset, episode: Episode, steps: Sequence[int]) -> NDArray[np.uint8]:
+    """The frames of ``steps``, as the dataset's simulator draws them."""
+    from annotators.segments import Segment
+    from datagen.simulators import redrawing
+
+    if (draw := redrawing(dataset)) is None:
+        raise PrefkitError(f"{dataset.root} has no videos, and names no simulator.")
+    with closing(draw):
+        return np.stack([draw(Segment(episode, dataset.manifest.tasks[episode.task], step, 0))[0] for step in steps])
 
 
 def play(dataset: Dataset, task: str, act: Callable[[Floats], Floats], seeds: Sequence[int]) -> list[Episode]:

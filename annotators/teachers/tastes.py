@@ -13,7 +13,7 @@ from annotators.teachers.reasons import Reason
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.plugins import load_callable
 from data_cards.base.seeding import random_stream
-from data_cards.format.records import Floats
+from data_cards.format.records import NO_ACTION, Floats
 from data_cards.store.reader import Dataset
 
 MoreAspects = Callable[[], Sequence[Aspect]]
@@ -36,7 +36,8 @@ def choose_aspects(
     samples = [next(whole_episodes(dataset, task)) for task in tasks]
 
     def fault(aspect: Aspect) -> str | None:
-        if aspect in of_actions and dataset.manifest.facts.discrete_actions:
+        unrecorded = any(sample.task_info.action_fields == [NO_ACTION] for sample in samples)
+        if aspect in of_actions and (dataset.manifest.facts.discrete_actions or unrecorded):
             return "continuous actions"
         return next(filter(None, map(aspect.lacks, samples)), None)
 

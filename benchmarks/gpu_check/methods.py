@@ -12,7 +12,7 @@ from trainer.core.loop import Phase, seeded
 from trainer.methods import method_of
 from trainer.policies.experience import Experience, Preferences
 from trainer.policies.settings import CPLSettings, PIQLSettings, PolicySettings, PPLSettings, SFTSettings
-from trainer.rewards.model import RewardModel, RewardSpec
+from trainer.rewards.model import RewardModel
 from trainer.rewards.phases import reward_phases
 from trainer.rewards.settings import (
     PIXEL_DEFAULTS,
@@ -22,6 +22,7 @@ from trainer.rewards.settings import (
     RewardSettings,
     RFPSettings,
 )
+from trainer.rewards.spec import RewardSpec
 
 METHODS: dict[str, RewardSettings | PolicySettings] = {
     "bt": BTSettings(),

@@ -22,7 +22,10 @@ Address = Annotated[str | None, typer.Option(help="The Ray cluster's head, as HO
 
 
 def with_settings(model: type[Settings]) -> Callable[[Command], Command]:
-    """Replace a command's ``settings`` parameter with one flag for each field of ``model``."""
+    """Replace a command's ``settings`` parameter with one flag for each field of ``model``.
+
+    A field that has no flag is taken from the command's own argument of that name, if there is one.
+    """
 
     flags = [name for name in model.model_fields if name not in model.without_flags]
 
@@ -30,6 +33,7 @@ def with_settings(model: type[Settings]) -> Callable[[Command], Command]:
         @functools.wraps(command)
         def parse(**values: Any) -> None:
             given = {name: values.pop(name) for name in flags}
+            given |= {name: values[name] for name in model.without_flags if name in values}
             command(settings=model(**{k: v for k, v in given.items() if v is not None}), **values)
 
         parameters: list[inspect.Parameter] = []

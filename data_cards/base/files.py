@@ -50,6 +50,11 @@ def refuse_existing(path: Path) -> None:
         raise PrefkitError(f"{path} exists. Choose another --out, or add --overwrite to replace it.")
 
 
+def cache_folder() -> Path:
+    """For what can be fetched or computed again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "prefkit"
+
+
 def write_atomically(path: Path, content: bytes, *, overwrite: bool = True) -> None:
     """Write ``path`` whole or not at all. Two writers take turns, and without ``overwrite`` the second is refused."""
     with staged(path, content):

@@ -45,6 +45,8 @@ YAML_VALUES = 200_000
 """In a card's YAML, with its aliases expanded."""
 COLUMNS = 1_000_000
 """Of an imported file's observations and actions together."""
+DISCRETE_ACTIONS = 4096
+"""A model has a column for each."""
 PAIR_BYTES = 3_000
 """What each imported pair counts towards ``UNPACKED_GB``, beside its arrays."""
 FPS = 1000

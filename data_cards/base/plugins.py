@@ -7,7 +7,7 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,18 +23,23 @@ def load_callable(reference: str) -> Callable[..., Any]:
     module, _, attribute = reference.partition(":")
     if not (module and attribute):
         raise PrefkitError(f"{reference!r} should be module:callable, such as my_module:my_function.")
+    found = import_module(module, reference, attribute.split("."))
+    if not callable(found):
+        raise PrefkitError(f"{reference} is a {type(found).__name__}, which cannot be called. Name a function.")
+    return found
+
+
+def import_module(module: str, reference: str, attributes: Sequence[str] = ()) -> Any:
+    """The module that ``reference`` names, or what ``attributes`` lead to in it."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
-        found: Any = functools.reduce(getattr, attribute.split("."), importlib.import_module(module))
+        return functools.reduce(getattr, attributes, importlib.import_module(module))
     except Exception as error:
         raise PrefkitError(
             f"Cannot load {reference}: {type(error).__name__}: {error}. "
             "The module must be installed or in the current folder, and is named without '.py'."
         ) from None
-    if not callable(found):
-        raise PrefkitError(f"{reference} is a {type(found).__name__}, which cannot be called. Name a function.")
-    return found
 
 
 def require_whole(kind: Any, what: str) -> None:

@@ -100,6 +100,7 @@ def _recording(dataset: Dataset) -> Table:
         "cameras": facts.cameras and ", ".join(f"{name} in `{config}`" for name, config in cameras.items()),
         "actions": f"discrete, from 0 to {facts.discrete_actions - 1}" if facts.discrete_actions else actions,
         "`log_probs`": facts.log_prob_kind,
+        "`log_probs` that are squashed": ", ".join(facts.squashed_policies),
     }
     return Table("", ("fact", "value"), [row for row in rows.items() if row[1]])
 

@@ -11,8 +11,6 @@ import av
 import numpy as np
 import pyarrow as pa
 import yaml
-from numpy.typing import NDArray
-from PIL import Image
 
 from data_cards.base.console import progress
 from data_cards.base.errors import PrefkitError, brief, unknown_name
@@ -23,8 +21,8 @@ from data_cards.exchange.source import EpisodeSource, Recording
 from data_cards.format.facts import Facts
 from data_cards.format.imports import ImportSettings
 from data_cards.format.manifest import TaskInfo
-from data_cards.format.records import SOURCE_INDEX, Episode
-from data_cards.store.video import encode_frames, video_problem
+from data_cards.format.records import NO_STATE, SOURCE_INDEX, Episode
+from data_cards.store.video import encode_frames, scaled, video_problem
 
 _USUAL_FPS = 20
 """That of the videos, where the source names none."""
@@ -74,9 +72,7 @@ class Conversion(EpisodeSource):
     def tasks(self) -> dict[str, TaskInfo]:
         states = self._first.states
         prefixed = len(states) > 1
-        fields = [field for name, rows in states.items() for field in self._fields(name, rows, prefixed)] or [
-            "no_state"
-        ]
+        fields = [field for name, rows in states.items() for field in self._fields(name, rows, prefixed)] or [NO_STATE]
         actions = self._fields("action", self._first.actions, False)
         return {
             task: TaskInfo(instruction=sentence, observation_fields=fields, action_fields=actions)
@@ -152,7 +148,7 @@ class Conversion(EpisodeSource):
 
     def _video(self, clip: Clip, number: int, take: Take) -> bytes:
         with reading(f"the frames of episode {number} in {clip.file}"):
-            frames = _scaled(clip.frames(), self._settings.image_size)
+            frames = (scaled(frame, self._settings.image_size) for frame in clip.frames())
             video = encode_frames(frames, fps=self._settings.fps or self._archive.facts.fps or _USUAL_FPS)
         if problem := video_problem(video, len(take.actions)):
             raise PrefkitError(f"In {clip.file}, episode {number} cannot be imported: once decoded, {problem}.")
@@ -219,11 +215,3 @@ def _plain_names(given: Mapping[str, str]) -> dict[str, str]:
         names[key] = name
         taken.add(name)
     return names
-
-
-def _scaled(frames: Iterable[NDArray[np.uint8]], longest: int | None) -> Iterator[NDArray[np.uint8]]:
-    for frame in frames:
-        if longest and max(frame.shape[:2]) > longest:
-            (picture := Image.fromarray(frame)).thumbnail((longest, longest))
-            frame = np.asarray(picture)
-        yield frame

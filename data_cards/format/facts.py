@@ -106,6 +106,8 @@ class Facts(_Checked):
     """That of every task. ``None`` is continuous, with unknown bounds."""
     log_prob_kind: str | None = None
     """The distribution behind ``log_probs``: one of ``LOG_PROB_KINDS``. ``None`` is read as gaussian."""
+    squashed_policies: list[str] = Field(default_factory=list)
+    """Those whose distribution is squashed, where the others' is gaussian."""
     known_units: bool = False
     """Whether observations are in metres and radians, and actions range over about ±1."""
     absolute_actions: bool = False
@@ -140,6 +142,10 @@ class Facts(_Checked):
             if not PLAIN_NAME.fullmatch(camera) or cameras.count(camera) > 1:
                 raise ValueError(f"{camera!r} is repeated, or is not up to 64 lower-case letters, digits, '-' and '_'")
         return cameras
+
+    def distribution_of(self, policy: str) -> str:
+        """That behind the ``log_probs`` of one behaviour policy."""
+        return "squashed" if policy in self.squashed_policies else self.log_prob_kind or "gaussian"
 
     @property
     def discrete_actions(self) -> int | None:

@@ -37,7 +37,7 @@ def episode_problems(episode: Episode, facts: Facts | None = None) -> Iterator[s
     steps = episode.value_steps
     if steps is not None and ((steps < 0) | (steps > len(episode)) | (np.diff(steps, prepend=-1) <= 0)).any():
         yield "value_steps do not rise within the episode"
-    kind = (facts and facts.log_prob_kind) or "gaussian"
+    kind = facts.distribution_of(episode.policy) if facts else "gaussian"
     if facts is not None:
         yield from _action_problems(episode, facts, kind)
     if episode.policy_stds is not None and (episode.policy_stds <= 0).any():

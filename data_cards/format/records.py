@@ -17,6 +17,8 @@ SECOND_VALUES = "second_values"
 """The attribute of an episode that holds another estimate of its ``values``, from rollouts of its own."""
 SOURCE_INDEX = "source_index"
 """The attribute of an imported episode that holds its number in its source."""
+NO_STATE, NO_ACTION = "no_state", "no_action"
+"""The one field, always 0, of recordings that have no states, or no actions."""
 REMAINDER = "reward_minus_stages"
 """The last of a task's ``reward_terms``, where the others are stages of the task. It is never a reason."""
 VALUE_HORIZON = 200

@@ -12,6 +12,7 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
+from PIL import Image
 
 from data_cards.base import limits
 from data_cards.base.errors import PrefkitError
@@ -67,6 +68,14 @@ def _encode(frames: Iterable[NDArray[np.uint8]], shape: tuple[int, ...], rate: F
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return buffer.getvalue()
+
+
+def scaled(frame: NDArray[np.uint8], longest: int | None) -> NDArray[np.uint8]:
+    """``frame``, made smaller if a side of it is longer than ``longest``."""
+    if not longest or max(frame.shape[:2]) <= longest:
+        return frame
+    (picture := Image.fromarray(frame)).thumbnail((longest, longest))
+    return np.asarray(picture)
 
 
 def frame_count(video: bytes | Path) -> int:

@@ -7,6 +7,7 @@ from datagen.cli import (
     datasets,
     doctor,
     exchange,
+    gym,
     label,
     maniskill,
     metaworld,
@@ -18,6 +19,7 @@ from datagen.cli import (
 COMMANDS: dict[str, Command] = {
     "maniskill": maniskill.maniskill,
     "metaworld": metaworld.metaworld,
+    "gym": gym.gym,
     "simulate": simulate.simulate,
     "propose": queries.propose,
     "annotate": annotate.annotate,

@@ -136,7 +136,8 @@ class MetaWorldSettings(ReasonSettings):
     @field_validator("tasks", "holdout")
     @classmethod
     def _known(cls, tasks: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        known_tasks(tasks or (), INSTRUCTIONS)
+        if tasks is not None:
+            known_tasks(tasks, INSTRUCTIONS)
         return tasks
 
     @model_validator(mode="after")

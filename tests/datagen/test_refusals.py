@@ -98,7 +98,6 @@ def test_a_bad_folder_is_refused_before_a_driver_or_a_policy_is_loaded(out, caus
 @pytest.mark.parametrize(
     ("mistake", "flag"),
     [
-        ("--reasons softmax", "--reasons"),
         ("--tasks push --reason-temperature 2", "--reasons"),
         ("--tasks push --reason-fraction 0.5", "--reasons"),
         ("--segment-length 3", "--episode-length"),

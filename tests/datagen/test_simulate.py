@@ -86,7 +86,7 @@ def test_an_interrupted_dataset_resumes_unless_its_simulator_was_edited(write, m
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(DatasetWriter, "add_shard", stop_after_one)
         datagen.simulate(write(), "parts", workers=1)
-    with pytest.raises(PrefkitError, match="dot:Dot before its code was edited"):
+    with pytest.raises(PrefkitError, match="dot:Dot before it was edited"):
         datagen.simulate(write("action / 10", "action / 5"), "parts")
     assert datagen.simulate(write(), "parts", workers=1).manifest.files == whole.manifest.files
     assert "Resuming: 1 of 4 shards" in capsys.readouterr().err
@@ -154,4 +154,5 @@ def test_only_the_generators_the_tables_and_format_1_name_a_simulator():
         if p.suffix in (".py", ".j2", ".js")
     ]
     naming = {path for path in sources if re.search("(?i)mani_?skill|meta-?world", path.read_text())}
-    assert {path.name for path in naming if path.parent.name != "reproduction"} == {"format1.py"}
+    outside_formats = {"formats", "exchange"}  # ManiSkill's and CPL's files are among those that import.
+    assert {p.name for p in naming if p.parent.name not in {"reproduction", *outside_formats}} == {"format1.py"}

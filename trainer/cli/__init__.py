@@ -2,6 +2,7 @@
 
 from data_cards.base.commands import Command, run
 from trainer.cli import methods
+from trainer.cli.explain import explain
 from trainer.cli.push import push
 from trainer.cli.rank import rank
 from trainer.cli.reproduce import reproduce
@@ -13,6 +14,7 @@ COMMANDS: dict[str, Command] = {
     "eval": evaluate,
     "relabel": relabel,
     "score": score,
+    "explain": explain,
     "rank": rank,
     "push": push,
     "reproduce": reproduce,

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from data_cards.base.console import notice, print_json, print_table, printable
+from trainer.runs.measures import measures
 
 
 def print_metrics(run: Path, metrics: dict[str, Any], *, json: bool, of_clone: bool = False) -> None:
@@ -16,15 +17,12 @@ def print_metrics(run: Path, metrics: dict[str, Any], *, json: bool, of_clone: b
             for task, count in counts.items()
         ]
         print_table(f"Accuracy of {run}", ["split", "task", "accuracy", "pairs", "ties left out"], rows)
-    elif metrics["success"]:
-        cloning = metrics.get("cloning_success", {})
-        rows = [
-            (task, success, "{:.2f}-{:.2f}".format(*metrics["interval"][task]), *([cloning[task]] if cloning else []))
-            for task, success in metrics["success"].items()
-        ]
-        header = ["task", "success", "95% interval", *(["plain cloning"] if cloning else [])]
-        subject = f"the clone in {run}" if of_clone else run
-        print_table(f"Success of {subject}, over {metrics['episodes']} new starts", header, rows)
+    elif measured := list(measures(metrics)):
+        for name, means in measured:
+            header = ["task", name, "95% interval", *["plain cloning"] * (f"cloning_{name}" in metrics)]
+            subject = f"the clone in {run}" if of_clone else run
+            title = f"{name.capitalize()} of {subject}, over {metrics['episodes']} new starts"
+            print_table(title, header, [row[: len(header)] for row in means])
     else:
         print(f"Trained {run}. It was not evaluated in a simulator.")
     for warning in metrics.get("warnings", ()):

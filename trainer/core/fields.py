@@ -15,6 +15,8 @@ class ModelFields(BaseModel):
     action_fields: list[str]
     other_tasks: dict[str, dict[str, Any]] = {}
     """What differs for a task that has a network of its own, and other columns than the first."""
+    discrete_actions: int | None = None
+    """How many there are, where they are discrete."""
     unit_free: bool = False
     """See :mod:`trainer.core.scaling`."""
 

@@ -11,9 +11,8 @@ class Needs:
     videos: bool = False
     rewards: bool = False
     log_probs: bool = False
-    gaussian: bool = False
-    """Whether a Gaussian policy is fitted, to continuous actions that were not squashed."""
-    equal_lengths: bool = False
+    control: bool = False
+    """Whether a policy is fitted, which takes states and actions."""
 
     def __str__(self) -> str:
         wanted = {"reasons": self.reasons, "videos": self.videos, "rewards": self.rewards, "log-probs": self.log_probs}

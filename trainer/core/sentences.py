@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from data_cards.base.console import notice
-from data_cards.base.errors import PrefkitError, brief
+from data_cards.base.errors import PrefkitError
+from trainer.core.pretrained import load_pretrained
 
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _BATCH = 64
@@ -58,30 +59,15 @@ def _letters(text: str) -> int:
 
 @functools.lru_cache(maxsize=1)
 def _load(name: str) -> tuple[Any, Any]:
-    import transformers
+    def load(transformers: Any, cached: bool) -> tuple[Any, Any]:
+        config = transformers.AutoConfig.from_pretrained(name, local_files_only=cached)
+        # MPNet, like many encoders, is missing from the table of AutoModelForTextEncoding.
+        listed = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
+        kind = transformers.AutoModelForTextEncoding if listed or config.is_encoder_decoder else transformers.AutoModel
+        encoder = kind.from_pretrained(name, use_safetensors=True, local_files_only=cached)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, local_files_only=cached)
+        if tokenizer("open the door")["input_ids"] == tokenizer("move the ball")["input_ids"]:
+            raise ValueError("its tokenizer has no vocabulary")  # What transformers builds when files are missing.
+        return tokenizer, encoder.eval()
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    failure: Exception | None = None
-    # The cache is tried first, so that a machine without a network does not wait for one.
-    for cached in (True, False):
-        try:
-            config = transformers.AutoConfig.from_pretrained(name, local_files_only=cached)
-            # MPNet, like many encoders, is missing from the table of AutoModelForTextEncoding.
-            listed = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
-            kind = (
-                transformers.AutoModelForTextEncoding if listed or config.is_encoder_decoder else transformers.AutoModel
-            )
-            with torch.random.fork_rng(devices=[]):
-                encoder = kind.from_pretrained(name, use_safetensors=True, local_files_only=cached)
-            tokenizer = transformers.AutoTokenizer.from_pretrained(name, local_files_only=cached)
-            if tokenizer("open the door")["input_ids"] == tokenizer("move the ball")["input_ids"]:
-                raise ValueError("its tokenizer has no vocabulary")  # What transformers builds when files are missing.
-        except Exception as error:  # The Hub client and transformers raise many unrelated types.
-            failure = error
-        else:
-            return tokenizer, encoder.eval()
-    raise PrefkitError(
-        f"Cannot load the language model {name}: {brief(failure)}\n"
-        "Check its name and the network, or download it elsewhere and give its folder to --language-model."
-    )
+    return load_pretrained(load, f"language model {name}", "--language-model")

@@ -1,7 +1,7 @@
 """What every training run is told."""
 
 import os
-from typing import Annotated, ClassVar, Self, TypeVar
+from typing import Annotated, ClassVar, Literal, Self, TypeVar
 
 from pydantic import Field
 
@@ -13,6 +13,11 @@ Updates = Annotated[int, Field(ge=1, le=limits.UPDATES)]
 BatchSize = Annotated[int, Field(ge=1, le=limits.BATCH_SIZE)]
 HiddenSize = Annotated[int, Field(ge=1, le=limits.HIDDEN_SIZE)]
 Starts = Annotated[int, Field(ge=0, le=limits.EPISODES)]
+LENGTHS = (
+    "Where a pair's segments differ in length, compare their mean steps, or their sums, in which length counts. "
+    "[default: what the dataset suggests, or mean]"
+)
+Lengths = Literal["mean", "sum"] | None
 
 
 class RunSettings(Settings):

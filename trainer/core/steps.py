@@ -71,6 +71,20 @@ def by_side(lengths: Tensor) -> Tensor:
     return lengths[:, None] if lengths.ndim == 1 else lengths
 
 
+def evened(lengths: Tensor) -> Tensor:
+    """(B, 1 or 2) the factors that make each side's sum that of a segment of its pair's mean length."""
+    sides = by_side(lengths).float()
+    return sides.mean(1, keepdim=True) / sides
+
+
+def one_hot_actions(actions: Tensor, count: int) -> Tensor:
+    """(N, count) from discrete actions (N, 1)."""
+    columns = actions == torch.arange(count, device=actions.device)
+    if not columns.any(1).all():
+        raise PrefkitError(f"A discrete action should be a whole number from 0 to {count - 1}.")
+    return columns.float()
+
+
 def every_row(starts: Tensor, lengths: Tensor, longest: int) -> tuple[Tensor, Tensor]:
     """The rows (B, 2, longest) of B pairs, and weights (B, 1 or 2, longest) that are 0 past a segment's end."""
     offsets = torch.arange(longest, device=starts.device)

@@ -54,7 +54,8 @@ class Rounds(nn.Module):
         due = (number + 1) * _CURVE_POINTS // rounds > number * _CURVE_POINTS // rounds
         if due and episodes and self.curve[number].isnan():
             starts = start_seeds(policy, "curve", self._settings.seed, episodes)
-            self.curve[number] = rate = simulator.successes(policy.actors, starts, quiet=True)[self.task] / episodes
+            outcomes = simulator.outcomes(policy.actors, starts, quiet=True)[self.task]
+            self.curve[number] = rate = sum(bool(won) for won, _ in outcomes) / episodes
             notice(f"Round {number + 1}/{rounds}: {self._asked(number + 1)} queries, success {rate:.2f}")
 
     def metrics(self, folder: Path, policy: Policy, trained: Sequence[nn.Module]) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def anchor_phase(name: str, actor: MLP, experience: Experience, preferences: Pre
 
 def relevance(means: Tensor, stds: Tensor, experience: Experience, log_behavior: Tensor) -> Tensor:
     """(N,) ρ. An action that the anchor would hardly take says little about a small move from its ``means``."""
-    return (scores.log_density(experience.samples, means, stds) - log_behavior).clamp(max=0).exp()
+    return (experience.family.log_density(experience.samples, means, stds) - log_behavior).clamp(max=0).exp()
 
 
 def centred_phase(
@@ -58,7 +58,8 @@ def centred_phase(
 
     ``weights`` (N,) is each step's :func:`relevance`.
     """
-    residuals = weights[:, None] * (experience.samples - means)
+    residuals = weights[:, None] * (experience.samples - experience.family.mean(means))
+    unit = experience.family.move_unit
     score: scores.PolicyScore = scores.cpl_score
     scale = 2 * settings.alpha
     if isinstance(settings, PPLSettings):
@@ -71,7 +72,7 @@ def centred_phase(
         return experience.observations[rows], means[rows], residuals[rows], inside, verdicts
 
     def loss(observations: Tensor, means: Tensor, residuals: Tensor, inside: Tensor, verdicts: Tensor) -> Tensor:
-        move = actor(observations) - means
+        move = (actor(observations) - means) * unit
         gain = 2 * (residuals * move).sum(-1)
         # log b is the same before and after the move, so it drops out of the score's change.
         contrast = preferences.loss(verdicts, scale * (inside * score(gain, torch.zeros_like(gain))).sum(-1), pair_loss)

@@ -9,6 +9,7 @@ from trainer.core.gpu import Batch
 from trainer.core.loop import Phase
 from trainer.core.networks import MLP
 from trainer.policies.experience import Experience
+from trainer.policies.families import Family
 
 _BATCH = 256
 _LEARNING_RATE = 3e-3
@@ -23,13 +24,8 @@ def new_actor(experience: Experience, hidden_size: int) -> MLP:
     return actor
 
 
-def squared_error(actor: nn.Module, observations: Tensor, samples: Tensor) -> Tensor:
-    """(N,)"""
-    return (actor(observations) - samples).square().sum(-1)
-
-
-def cloning_loss(actor: nn.Module, observations: Tensor, samples: Tensor) -> Tensor:
-    return squared_error(actor, observations, samples).mean()
+def cloning_loss(actor: nn.Module, family: Family, observations: Tensor, samples: Tensor) -> Tensor:
+    return family.error(actor(observations), samples).mean()
 
 
 def cloning_phase(name: str, actor: MLP, experience: Experience, steps: int, rows: Tensor | None = None) -> Phase:
@@ -41,7 +37,9 @@ def cloning_phase(name: str, actor: MLP, experience: Experience, steps: int, row
         return experience.at(chosen if rows is None else rows[chosen])
 
     identity = (steps, repr(actor), experience.unit_free) if rows is None else None
-    return Phase(name, actor, draw, partial(cloning_loss, actor), steps, _LEARNING_RATE, identity=identity)
+    return Phase(
+        name, actor, draw, partial(cloning_loss, actor, experience.family), steps, _LEARNING_RATE, identity=identity
+    )
 
 
 def weighted_cloning_phase(name: str, actor: MLP, experience: Experience, steps: int, weights: Tensor) -> Phase:
@@ -51,4 +49,4 @@ def weighted_cloning_phase(name: str, actor: MLP, experience: Experience, steps:
     def draw() -> Batch:
         return experience.at(torch.searchsorted(ends, torch.rand(_BATCH, dtype=ends.dtype, device=ends.device)))
 
-    return Phase(name, actor, draw, partial(cloning_loss, actor), steps, _REFITTING_RATE)
+    return Phase(name, actor, draw, partial(cloning_loss, actor, experience.family), steps, _REFITTING_RATE)

@@ -57,7 +57,9 @@ class PolicyLabels(nn.Module):
         for rows, clone in zip(self._rows.values(), self.clones, strict=True):
             actions = self._experience.samples[rows]
             means = predict(clone, self._experience.observations[rows])  # type: ignore[arg-type]
-            result[rows] = log_likelihood(self._settings)(actions, means, residual_stds(actions, means))
+            result[rows] = log_likelihood(self._settings, self._experience)(
+                actions, means, residual_stds(actions, means)
+            )
         return result
 
     def _read(self) -> Tensor:
@@ -78,11 +80,11 @@ class PolicyLabels(nn.Module):
         return scores.negative_squared_error(experience.samples, experience.learned(steps.column("policy_means")))
 
 
-def log_likelihood(settings: CPLSettings) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+def log_likelihood(settings: CPLSettings, experience: Experience) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
     """The log-likelihood of actions, given means and standard deviations."""
     if settings.likelihood == "squared":
         return lambda actions, means, stds: scores.negative_squared_error(actions, means)
-    return scores.log_density
+    return experience.family.log_density
 
 
 def contrastive_phase(
@@ -102,7 +104,7 @@ def contrastive_phase(
         )
     # A log-density is 1 / 2σ² times as steep as a squared error. This makes one α mean the same in both forms.
     alpha = settings.alpha * (2 * float(np.square(std).mean()) if settings.likelihood == "gaussian" else 1)
-    likelihood, stds = log_likelihood(settings), actor.standardize.mean.new_tensor(std)
+    likelihood, stds = log_likelihood(settings, experience), actor.standardize.mean.new_tensor(std)
     if settings.lambda_loser is None:
         raise TypeError("lambda_loser has not been chosen")
     pair_loss = partial(scores.preference_loss, lambda_loser=settings.lambda_loser)
@@ -148,7 +150,8 @@ class ContrastiveLearner(Learner[CPLSettings]):
             log_behavior = self.policy_labels.log_behavior()
         else:
             means = predict(self.clone, experience.observations)
-            log_behavior = scores.log_density(experience.samples, means, residual_stds(experience.samples, means))
+            spread = residual_stds(experience.samples, means)
+            log_behavior = experience.family.log_density(experience.samples, means, spread)
         anchors = predict(self.anchor, experience.observations)
         weights = relevance(anchors, self.stds(), experience, log_behavior)
         self.relevance = float(weights.mean())

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from trainer.core.networks import MLP, predict
-from trainer.core.steps import segment_sums
+from trainer.core.steps import by_side, segment_sums
 from trainer.policies.experience import Experience, Preferences
 from trainer.policies.probe import probe_margins
-from trainer.policies.scores import log_density
 
 CLEAR_ERRORS = 2
 """An accuracy is above chance once it is this many standard errors above a half."""
@@ -60,18 +59,19 @@ def diagnose(
     preferences: Preferences | None,
     validation: Validation | None,
 ) -> Diagnostics:
-    after, before = (predict(network, experience.observations) for network in (actor, clone))
+    family, outputs = experience.family, [predict(network, experience.observations) for network in (actor, clone)]
+    after, before = map(family.mean, outputs)
     error = (experience.samples - before).double().square().mean().clamp(min=1e-12)
     move = float(((after - before).double().square().mean() / error).sqrt())
     if preferences is None or not (decided := preferences.labels.cpu() != 0.5).any():
         return Diagnostics(move)
-    gains = log_density(experience.samples, after, stds) - log_density(experience.samples, before, stds)
+    gains = torch.sub(*(family.log_density(experience.samples, each, stds) for each in outputs))
     means = _segment_means(gains, preferences)
     winner, loser = torch.where(preferences.labels.cpu()[:, None] > 0.5, means, means.flip(1))[decided].mean(0).tolist()
     if validation is None:
         return Diagnostics(move, winner, loser)
     held, pairs = validation.experience, validation.preferences
-    after, before = (predict(network, held.observations) for network in (actor, clone))
+    after, before = (family.mean(predict(network, held.observations)) for network in (actor, clone))
     leans = _segment_means(((held.samples - before) * (after - before)).sum(-1), pairs)
     margins = leans[:, 0] - leans[:, 1], probe_margins(clone, experience, preferences, held, pairs)
     right = [((margin * (pairs.labels.cpu() - 0.5)).sign() + 1) / 2 for margin in margins]
@@ -97,4 +97,4 @@ def standard_error(values: Tensor, episodes: Tensor) -> float:
 def _segment_means(values: Tensor, preferences: Preferences) -> Tensor:
     """(N, 2)"""
     lengths = preferences.lengths.cpu()
-    return segment_sums(values.cpu(), preferences.starts.cpu(), lengths) / lengths[:, None]
+    return segment_sums(values.cpu(), preferences.starts.cpu(), lengths) / by_side(lengths)

@@ -1,7 +1,9 @@
-"""Measuring a policy's success in its simulator."""
+"""Measuring a policy's success or return in its simulator."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from data_cards.base import limits
@@ -24,7 +26,7 @@ def evaluate_policy(
     video: str | os.PathLike[str] | None = None,
     clone: bool = False,
 ) -> dict[str, Any]:
-    """Success on starts that neither the data nor the run's own evaluation used, with 95% intervals.
+    """Success or return, on starts that neither the data nor the run's own evaluation used, with 95% intervals.
 
     With ``video``, the first few of those episodes of each task are written to that MP4 file.
     With ``clone``, the run's plain clone is measured in its policy's place.
@@ -43,7 +45,7 @@ def evaluate_policy(
             simulator.film(
                 policy.actors, start_seeds(policy, "eval", seed, min(episodes, _FILMED)), Path(video).expanduser()
             )
-        return _summary(simulator.successes(policy.actors, start_seeds(policy, "eval", seed, episodes)), episodes)
+        return _summary(simulator.outcomes(policy.actors, start_seeds(policy, "eval", seed, episodes)), episodes)
 
 
 def success(policy: Policy, episodes: int, seed: int, cloned: Policy | None = None) -> dict[str, Any]:
@@ -55,9 +57,10 @@ def success(policy: Policy, episodes: int, seed: int, cloned: Policy | None = No
         return _summary({}, 0)
     starts = start_seeds(policy, "run", seed, episodes)
     with simulation.open_simulator(policy.spec.simulator, policy.spec.simulator_settings) as simulator:
-        metrics = _summary(simulator.successes(policy.actors, starts), episodes)
+        metrics = _summary(simulator.outcomes(policy.actors, starts), episodes)
         if cloned:
-            metrics["cloning_success"] = _summary(simulator.successes(cloned.actors, starts), episodes)["success"]
+            plain = _summary(simulator.outcomes(cloned.actors, starts), episodes)
+            metrics |= {f"cloning_{name}": plain[name] for name in ("success", "return") if name in plain}
     return metrics
 
 
@@ -74,9 +77,26 @@ def start_seeds(policy: Policy, purpose: str, seed: int, episodes: int) -> dict[
     return {task: [derive_seed("start", purpose, seed, task, n) for n in range(episodes)] for task in policy.spec.tasks}
 
 
-def _summary(wins: dict[str, int], episodes: int) -> dict[str, Any]:
-    return {
+def _summary(outcomes: simulation.Outcomes, episodes: int) -> dict[str, Any]:
+    judged = {task: [won for won, _ in group] for task, group in outcomes.items()}
+    wins = {task: sum(map(bool, group)) for task, group in judged.items() if set(group) != {None}}
+    metrics: dict[str, Any] = {
         "success": {task: count / episodes for task, count in wins.items()},
         "interval": {task: wilson_interval(count, episodes) for task, count in wins.items()},
         "episodes": episodes,
     }
+    for task, group in outcomes.items():
+        if returns := [total for _, total in group if total is not None]:
+            metrics.setdefault("return", {})[task] = fmean(returns)
+            metrics.setdefault("return_interval", {})[task] = _mean_interval(returns)
+    return metrics
+
+
+def _mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
+    """Student's 95% interval, which one value does not have."""
+    from scipy.stats import sem, t
+
+    if len(values) < 2:
+        return None
+    half = float(t.ppf(0.975, len(values) - 1) * sem(values))
+    return fmean(values) - half, fmean(values) + half

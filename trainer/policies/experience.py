@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from data_cards.base.errors import PrefkitError
 from data_cards.base.seeding import random_stream
+from data_cards.format.facts import Facts
 from data_cards.format.records import Episode, Pair
 from trainer.core.scaling import TARGETS, Strays
-from trainer.core.steps import Steps, every_row
+from trainer.core.steps import Steps, every_row, one_hot_actions
 from trainer.policies.actions import SMALLEST_STD, ActionUnits
+from trainer.policies.families import Categorical, Family, Gaussian, unsquashed
 
 PairLoss = Callable[[Tensor, Tensor, Tensor], Tensor]
 """From the scores of a and b and the label, the loss of each comparison."""
@@ -28,12 +29,21 @@ class Experience:
         *,
         unit_free: bool = False,
         units: ActionUnits | None = None,
+        facts: Facts | None = None,
     ) -> None:
+        episodes = [unsquashed(episode, facts) for episode in episodes] if facts else episodes
         self.steps, self.unit_free = Steps(episodes, device), unit_free
+        self.choices = facts.discrete_actions if facts else None
+        """How many actions there are, where they are discrete. They are then held one-hot."""
+        self.family: Family = Categorical() if self.choices else Gaussian()
         self.clipped: dict[str, int] = {}
         """How many stray values each of the columns that were read had."""
         self.observations = self.steps.column("observations")
         samples = self.steps.column("actions", lambda e: e.actions if e.raw_actions is None else e.raw_actions)
+        if self.choices:
+            self.actions = self.samples = one_hot_actions(self.steps.column("actions"), self.choices)
+            self.units = ActionUnits.of(self.samples, unit_free=False)
+            return
         self.units = units or ActionUnits.of(samples, unit_free=unit_free)
         self.actions = self.learned(self.steps.column("actions"))
         self.samples = self.learned(samples)
@@ -69,13 +79,16 @@ class Experience:
 
 
 class Preferences:
-    """Pairs of segments of ``steps``. When ``dense``, all segments in a batch are compared by their scores."""
+    """Pairs of segments of ``steps``. When ``dense``, all segments in a batch are compared by their scores.
 
-    def __init__(self, pairs: Sequence[Pair], steps: Steps, *, dense: bool) -> None:
+    Where a pair's two differ in length, all are scaled to the mean length, unless they are to be ``summed``.
+    """
+
+    def __init__(self, pairs: Sequence[Pair], steps: Steps, *, dense: bool, summed: bool = False) -> None:
         self.starts, self.lengths = steps.segments(pairs)
-        if self.lengths.ndim > 1:
-            raise PrefkitError("A policy cannot learn from a pair whose segments differ in length.")
-        self.longest = max(pair.length for pair in pairs)
+        self.counts_length = summed and self.lengths.ndim > 1
+        self._scales = self.lengths.float().mean() / self.lengths if self.lengths.ndim > 1 and not summed else None
+        self.longest = max(max(pair.lengths) for pair in pairs)
         self.labels = torch.tensor([pair.label for pair in pairs], device=steps.device)
         self._ranks = None
         if dense and all(pair.score_a is not None and pair.score_b is not None for pair in pairs):
@@ -94,7 +107,8 @@ class Preferences:
         """Of ``count`` random pairs, the rows and weights that ``every_row`` gives, and the verdicts for ``loss``."""
         chosen = torch.randint(len(self.labels), (count,), device=self.labels.device)
         verdicts = self.labels if self._ranks is None else self._ranks
-        return *every_row(self.starts[chosen], self.lengths[chosen], self.longest), verdicts[chosen]
+        rows, inside = every_row(self.starts[chosen], self.lengths[chosen], self.longest)
+        return rows, inside if self._scales is None else inside * self._scales[chosen, :, None], verdicts[chosen]
 
     def loss(self, verdicts: Tensor, scores: Tensor, pair_loss: PairLoss) -> Tensor:
         """The mean loss of drawn pairs, whose segments a learner has given ``scores`` (B, 2)."""

@@ -17,7 +17,6 @@ from trainer.core.gpu import Batch
 from trainer.core.loop import Phase
 from trainer.core.networks import MLP, predict
 from trainer.core.scaling import REWARDS
-from trainer.policies.cloning import squared_error
 from trainer.policies.experience import Experience, Preferences
 from trainer.policies.learner import Learner
 from trainer.policies.settings import PIQLSettings
@@ -27,6 +26,8 @@ _REWARD_SPREAD = 0.1
 _TARGET_RATE = 0.02
 _LARGEST_WEIGHT = 100.0
 _REWARD_PAIRS = 32
+_MOST_AFTER = 100
+"""The most steps after a termination that count in the rewards' mean and spread."""
 
 
 class Critics(nn.Module):
@@ -68,24 +69,43 @@ def reward_phase(name: str, critics: Critics, preferences: Preferences, steps: i
 def iql_losses(
     q: Tensor, target_q: Tensor, v: Tensor, backup: Tensor, error: Tensor, expectile: float, temperature: float
 ) -> Tensor:
-    """The sum of IQL's three losses, from Q (2, N), its target (N,), V, r + γ V', and the policy's squared error."""
+    """The sum of IQL's three losses, from Q (2, N), its target (N,), V, r + γ V', and the policy's error."""
     advantage = target_q - v
     value_loss = torch.where(advantage < 0, 1 - expectile, expectile) * advantage.square()
     weight = (advantage.detach() / temperature).exp().clamp(max=_LARGEST_WEIGHT)
     return value_loss.mean() + (q - backup).square().mean() + (weight * error).mean()
 
 
+def scaled_rewards(rewards: Tensor, ends: Tensor, discount: float, *, knows_offset: bool) -> Tensor:
+    """Standardised. A step that ``ends`` its episode also earns all that the state which follows is worth for ever.
+
+    That state earns 0 where the offset is known. Otherwise it earns what the last step did, so no offset matters.
+    """
+    ever = discount / (1 - discount)
+    after = torch.zeros_like(rewards[ends]) if knows_offset else rewards[ends]
+    both = torch.cat([rewards, after.repeat(min(round(ever), _MOST_AFTER))])
+    spread = both.std(correction=0).clamp(min=torch.finfo(rewards.dtype).tiny)
+    scaled = _REWARD_SPREAD * (rewards - both.mean()) / spread
+    scaled[ends] += ever * _REWARD_SPREAD * (after - both.mean()) / spread
+    return scaled.float()
+
+
 def iql_phase(
-    name: str, actor: MLP, critics: Critics, experience: Experience, rewards: Tensor, settings: PIQLSettings
+    name: str,
+    actor: MLP,
+    critics: Critics,
+    experience: Experience,
+    rewards: Tensor,
+    settings: PIQLSettings,
+    knows_offset: bool,
 ) -> Phase:
     steps = experience.steps
     rewards = experience.tamed(rewards, "rewards", REWARDS)
     if experience.unit_free:
         rewards = rewards.double()  # In float32, the mean of rewards with a large offset is too coarse.
-    spread = rewards.std(correction=0).clamp(min=torch.finfo(rewards.dtype).tiny)
-    rewards = (_REWARD_SPREAD * (rewards - rewards.mean()) / spread).float()
     next_observations = steps.column("observations", _next_observations)
     continues = steps.column("terminated", lambda e: np.append(np.ones(len(e) - 1), not e.terminated))
+    rewards = scaled_rewards(rewards, continues == 0, settings.discount, knows_offset=knows_offset)
     # A last step has no backup if the episode was cut off and its final observation is unknown.
     usable = steps.column("steps", lambda e: np.append(np.ones(len(e) - 1), _ends_usably(e))).nonzero()[:, 0]
 
@@ -106,7 +126,7 @@ def iql_phase(
             target_q,
             critics.v(states)[:, 0],
             backup,
-            squared_error(actor, states, samples),
+            experience.family.error(actor(states), samples),
             settings.expectile,
             settings.temperature,
         )
@@ -135,7 +155,8 @@ class IQLLearner(Learner[PIQLSettings]):
                 f"{task} reward", self.critics, self.preferences, settings.reward_steps, settings.learning_rate
             )
         rewards = self.critics.fitted_rewards() if self.rewards is None else self.rewards
-        yield iql_phase(f"{task} {settings.method}", self.actor, self.critics, self.experience, rewards, settings)
+        name = f"{task} {settings.method}"
+        yield iql_phase(name, self.actor, self.critics, self.experience, rewards, settings, self.knows_offset)
 
 
 def _next_observations(episode: Episode) -> Floats:

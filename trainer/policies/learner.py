@@ -12,6 +12,7 @@ from trainer.core.networks import MLP, predict
 from trainer.policies.actions import residual_stds, with_entropy_of
 from trainer.policies.cloning import cloning_phase, new_actor
 from trainer.policies.experience import Experience, Preferences
+from trainer.policies.families import NOMINAL_STD
 from trainer.policies.settings import PolicySettings
 
 MethodSettings = TypeVar("MethodSettings", bound=PolicySettings)
@@ -29,6 +30,8 @@ class Learner(nn.Module, ABC, Generic[MethodSettings]):
         """Plain cloning: the baseline, and where ``actor`` starts."""
         self.actor = new_actor(experience, settings.hidden_size)
         self.register_buffer("started", torch.tensor(False))
+        self.knows_offset = preferences is not None and preferences.counts_length
+        """Whether a reward of 0 is known to be what a terminated episode goes on earning."""
         self.relevance: float | None = None
         """The mean weight of a step, once a method that discounts some has begun."""
 
@@ -49,6 +52,8 @@ class Learner(nn.Module, ABC, Generic[MethodSettings]):
         and matched to the stored log-probs if there are any.
         """
         experience = self.experience
+        if experience.choices:
+            return torch.full_like(experience.samples[0], NOMINAL_STD)
         if experience.has("policy_stds"):
             return experience.policy_stds()
         stds = residual_stds(experience.samples, predict(self.clone, experience.observations))
@@ -56,7 +61,7 @@ class Learner(nn.Module, ABC, Generic[MethodSettings]):
 
     def stored_stds(self) -> list[float]:
         """Those in the dataset's units."""
-        return rounded(self.stds() * self.experience.units.stored_unit)
+        return [0] if self.experience.choices else rounded(self.stds() * self.experience.units.stored_unit)
 
     def export(self, network: MLP) -> MLP:
         """``actor`` or ``clone``, acting in the dataset's units."""

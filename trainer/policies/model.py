@@ -40,12 +40,17 @@ class PolicySpec(ModelFields):
 
 @dataclass(frozen=True)
 class Actor:
-    """One task's mean action, from the state of a :class:`trainer.core.networks.MLP`."""
+    """One task's mean action, or its likeliest discrete one, from the state of a :class:`trainer.core.networks.MLP`."""
 
     weights: Mapping[str, Floats]
     limit: float = input_limit(unit_free=False)
+    discrete: bool = False
 
     def __call__(self, observation: Floats) -> Floats:
+        outputs = self.outputs(observation)
+        return outputs.argmax(-1) if self.discrete else outputs
+
+    def outputs(self, observation: Floats) -> Floats:
         w = self.weights
         with np.errstate(over="ignore"):
             features = (np.asarray(observation, dtype=np.float32) - w["standardize.mean"]) / w["standardize.scale"]
@@ -59,7 +64,7 @@ class Actor:
 
 
 class Policy:
-    """A Gaussian policy for each of ``spec.tasks``. Where there is one task, ``task`` may be left out."""
+    """A Gaussian or categorical policy for each of ``spec.tasks``. Where there is one, ``task`` may be left out."""
 
     def __init__(self, spec: PolicySpec, weights: Mapping[str, Floats]) -> None:
         self.spec = spec
@@ -67,24 +72,37 @@ class Policy:
             task: Actor(
                 {k.removeprefix(f"{index}."): v for k, v in weights.items() if k.startswith(f"{index}.")},
                 input_limit(spec.unit_free),
+                bool(spec.discrete_actions),
             )
             for index, task in enumerate(spec.tasks)
         }
 
     def __call__(self, observation: Floats, task: str | None = None) -> Floats:
-        """The mean action (..., A) for observations (..., D). It is not clipped."""
+        """The mean action (..., A) for observations (..., D), unclipped; or the likeliest discrete one's number."""
+        return self._actor(observation, task)(observation)
+
+    def probabilities(self, observation: Floats, task: str | None = None) -> Floats:
+        """(..., n) those of the discrete actions, as the ``--policy`` of ``pref-gen gym`` takes them."""
+        if not self.spec.discrete_actions:
+            raise PrefkitError("This policy's actions are continuous. Ask for its gaussian.")
+        logits = self._actor(observation, task).outputs(observation).astype(np.float64)
+        return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
+
+    def _actor(self, observation: Floats, task: str | None) -> Actor:
         task = self._task(task)
         if np.shape(observation)[-1:] != (width := len(self.spec.of(task).observation_fields),):
             raise PrefkitError(
                 f"This policy takes observations of {width} fields, not of shape {np.shape(observation)}."
             )
-        return self.actors[task](observation)
+        return self.actors[task]
 
     def gaussian(self, observation: Floats, task: str | None = None) -> tuple[Floats, float | Floats]:
         """The mean and standard deviation, as a generator's ``--policy`` takes them.
 
         That is one number, unless some column's is more than twice another's. Then it has one for each.
         """
+        if self.spec.discrete_actions:
+            raise PrefkitError("This policy's actions are discrete. Ask for its probabilities.")
         index = self.spec.tasks.index(self._task(task))
         columns = np.array(self.spec.column_stds[index] if self.spec.column_stds else [0])
         return self(observation, task), columns if columns.max() > 2 * columns.min() else self.spec.stds[index]

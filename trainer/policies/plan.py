@@ -10,7 +10,15 @@ from data_cards.store.reader import Dataset
 from trainer.core.memory import require_room
 from trainer.policies.settings import TRUE_REWARD, CPLSettings, PIQLSettings, PolicySettings, PPLSettings
 from trainer.runs.choosing import choose_dataset, has_column, training_labels
-from trainer.runs.sources import Plan, lasting_name, suggested, tie_warnings, training_pairs, training_tasks
+from trainer.runs.sources import (
+    Plan,
+    lasting_name,
+    suggested,
+    tie_warnings,
+    training_pairs,
+    training_tasks,
+    with_lengths,
+)
 
 _CPL_LAMBDA = 0.5
 """That of CPL's code."""
@@ -20,7 +28,7 @@ def plan_policy(settings: PolicySettings) -> Plan[PolicySettings]:
     dataset, settings = _resolve(settings)
     pairs = training_pairs(dataset, settings.labels, settings.tasks or ()) if settings.labels else []
     _require_room(settings, pairs)
-    return Plan(dataset, settings, pairs, tie_warnings(pairs, settings.labels or ""))
+    return Plan(dataset, with_lengths(dataset, settings, pairs), pairs, tie_warnings(pairs, settings.labels or ""))
 
 
 def _resolve(settings: PolicySettings) -> tuple[Dataset, PolicySettings]:
@@ -28,7 +36,7 @@ def _resolve(settings: PolicySettings) -> tuple[Dataset, PolicySettings]:
     dataset, source = choose_dataset(settings.data, settings.needs, settings.tasks)
     chosen: dict[str, Any] = {"data": source}
     if reward := settings.given_reward:
-        if settings.labels or settings.shuffle_labels or settings.comparisons:
+        if settings.labels or settings.shuffle_labels or settings.comparisons or settings.changed(["lengths"]):
             raise PrefkitError("With --reward no preferences are read. Leave out the flags that choose them.")
         chosen["reward"] = reward if reward == TRUE_REWARD else lasting_name(reward)
         # A given reward needs no preferences, so a held-out task will do.
@@ -44,6 +52,8 @@ def _resolve(settings: PolicySettings) -> tuple[Dataset, PolicySettings]:
     chosen["comparisons"] = settings.comparisons or ("dense" if dense else "sparse")
     if isinstance(settings, CPLSettings):
         settings = settings.resolved()
+        if settings.likelihood == "squared" and dataset.manifest.facts.discrete_actions:
+            raise PrefkitError(f"{dataset.root} has discrete actions, which have no squared error. Drop --likelihood.")
         if not settings.is_centred and settings.lambda_loser is None:
             chosen["lambda_loser"] = suggested(dataset, CPLSettings, "lambda_loser", _CPL_LAMBDA)
     if isinstance(settings, PPLSettings) and settings.policy_labels is None:
@@ -60,6 +70,6 @@ def _require_room(settings: PolicySettings, pairs: list[Pair]) -> None:
     rows, comparisons = getattr(settings, "batch_size", 0), 0
     if isinstance(settings, CPLSettings):
         comparisons = 2 * rows**2 if settings.comparisons == "dense" else 0
-        rows *= 2 * max(pair.length for pair in pairs)
+        rows *= 2 * max(max(pair.lengths) for pair in pairs)
     networks = len(settings.tasks or ()) * (8 if isinstance(settings, PIQLSettings) else 3)
     require_room(settings.device, networks, settings.hidden_size, rows, comparisons)

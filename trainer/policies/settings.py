@@ -11,7 +11,7 @@ from data_cards.base import limits
 from data_cards.base.settings import TaskNames, flag
 from data_cards.format.folders import DEFAULT_LABELS
 from trainer.core.needs import Needs
-from trainer.core.settings import BatchSize, HiddenSize, RunSettings, Starts, Updates
+from trainer.core.settings import LENGTHS, BatchSize, HiddenSize, Lengths, RunSettings, Starts, Updates
 from trainer.rewards.settings import PREFER_WEIGHT
 
 ONLINE_DEFAULTS = {"lambda_loser": 0.8, "learning_rate": 3e-4, "batch_size": 32}
@@ -49,8 +49,8 @@ class PolicySettings(RunSettings):
     @property
     def needs(self) -> Needs:
         if self.given_reward:
-            return Needs(rewards=self.given_reward == TRUE_REWARD, gaussian=True)
-        return Needs((self.labels,) if self.labels else ("regret", DEFAULT_LABELS), gaussian=True, equal_lengths=True)
+            return Needs(rewards=self.given_reward == TRUE_REWARD, control=True)
+        return Needs((self.labels,) if self.labels else ("regret", DEFAULT_LABELS), control=True)
 
 
 class SFTSettings(PolicySettings):
@@ -83,6 +83,7 @@ class CPLSettings(PolicySettings):
         description="log π and log b as true log-densities, in either objective; or as minus the squared error, "
         "which chooses the published one.",
     )
+    lengths: Lengths = Field(None, description=LENGTHS)
     move_penalty: float = Field(
         0.3, gt=0, description="Centred: β, the price of the squared move from the anchor. It rises with few episodes."
     )
@@ -188,7 +189,15 @@ class PPLSettings(OnlineSettings, CPLSettings):
     @property
     def unused_fields(self) -> set[str]:
         if self.online:
-            offline = {"steps", "cloning_steps", "shuffle_labels", "comparisons", "eval_cloning", "objective"}
+            offline = {
+                "steps",
+                "cloning_steps",
+                "shuffle_labels",
+                "comparisons",
+                "eval_cloning",
+                "objective",
+                "lengths",
+            }
             return super().unused_fields | offline
         return super().unused_fields | {"noise", "window", *OnlineSettings.model_fields} - set(RunSettings.model_fields)
 
@@ -226,6 +235,7 @@ class PIQLSettings(PolicySettings):
         PREFER_WEIGHT, gt=0, description="The spread of that sentence's reward, over that of the task's."
     )
     reward_steps: Updates = Field(1500, description="Updates of the reward that is fitted.")
+    lengths: Lengths = Field(None, description=LENGTHS)
     expectile: float = Field(0.7, gt=0, lt=1, description="The expectile of Q that V learns.")
     temperature: float = Field(1 / 3, gt=0, description="The temperature of the advantage weights.")
     discount: float = Field(0.99, ge=0, lt=1, description="The discount.")

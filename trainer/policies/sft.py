@@ -8,6 +8,7 @@ import torch
 from data_cards.base.errors import PrefkitError
 from trainer.core.gpu import Batch
 from trainer.core.loop import Phase
+from trainer.core.steps import by_side
 from trainer.policies.cloning import cloning_loss
 from trainer.policies.learner import Learner
 from trainer.policies.settings import SFTSettings
@@ -21,13 +22,13 @@ class SFTLearner(Learner[SFTSettings]):
             raise PrefkitError(
                 f"Every pair of {task} is a tie, so there is no preferred segment. Choose other --labels."
             )
-        starts = torch.where(preferences.labels > 0.5, preferences.starts[:, 0], preferences.starts[:, 1])[decided]
-        lengths = preferences.lengths[decided]
+        sides = preferences.starts, by_side(preferences.lengths)
+        starts, lengths = (torch.where(preferences.labels > 0.5, each[:, 0], each[:, -1])[decided] for each in sides)
 
         def draw() -> Batch:
             chosen = torch.randint(len(starts), (settings.batch_size,), device=starts.device)
             offsets = torch.randint(2**30, chosen.shape, device=starts.device) % lengths[chosen]
             return self.experience.at(starts[chosen] + offsets)
 
-        loss = partial(cloning_loss, self.actor)
+        loss = partial(cloning_loss, self.actor, self.experience.family)
         yield Phase(f"{task} {settings.method}", self.actor, draw, loss, settings.steps, settings.learning_rate)

@@ -41,6 +41,7 @@ def train_policy(plan: Plan[PolicySettings], kind: type[Learner[Any]], folder: P
         tasks=list(tasks),
         **by_first_task({task: fields_of(dataset.manifest.tasks[task]) for task in tasks}),
         unit_free=is_unit_free(folder, dataset),
+        discrete_actions=dataset.manifest.facts.discrete_actions,
         simulator=simulator.name if simulator else "",
         simulator_settings=simulator.arguments if simulator else {},
     )
@@ -89,25 +90,31 @@ def _learner(
 ) -> Learner[Any]:
     split = next(split for split in dataset.splits if task in dataset.tasks(split))
     episodes = dataset.episodes(split, tasks=[task], arrays=_ARRAYS)
-    experience = Experience(episodes, data_device(device, held_bytes(episodes)), unit_free=spec.unit_free)
+    place = data_device(device, held_bytes(episodes))
+    experience = Experience(episodes, place, unit_free=spec.unit_free, facts=dataset.manifest.facts)
     if spec.unit_free:
         report_strays(experience.observations.cpu().numpy(), spec.of(task).observation_fields, task)
     preferences, rewards = None, None
     if pairs:
         pairs = shuffle_labels(pairs, settings.seed) if settings.shuffle_labels else pairs
-        preferences = Preferences(pairs, experience.steps, dense=settings.comparisons == "dense")
+        summed = getattr(settings, "lengths", None) == "sum"
+        preferences = Preferences(pairs, experience.steps, dense=settings.comparisons == "dense", summed=summed)
     else:
         rewards = _rewards(model, dataset, split, task, experience)
     with seeded(settings.seed, device):
-        return kind(experience, preferences, rewards, settings).to(device)
+        learner = kind(experience, preferences, rewards, settings).to(device)
+    if rewards is not None:
+        learner.knows_offset = model is None or model.counts_length(task)
+    return learner
 
 
 def _diagnose(learner: Learner[Any], dataset: Dataset, task: str) -> Diagnostics:
     experience, labels, validation = learner.experience, learner.settings.labels, None
     pairs = dataset.pairs("validation", labels, tasks=[task]) if labels and "validation" in dataset.splits else []
-    if pairs := [pair for pair in pairs if pair.label != 0.5 and pair.length_b in (None, pair.length)]:
+    if pairs := [pair for pair in pairs if pair.label != 0.5]:
         episodes = dataset.episodes("validation", tasks=[task], arrays=["observations", "raw_actions"])
-        held = Experience(episodes, experience.steps.device, unit_free=experience.unit_free, units=experience.units)
+        alike: dict[str, Any] = {"unit_free": experience.unit_free, "units": experience.units}
+        held = Experience(episodes, experience.steps.device, facts=dataset.manifest.facts, **alike)
         validation = Validation(held, Preferences(pairs, held.steps, dense=False))
     found = diagnose(learner.actor, learner.clone, learner.stds(), experience, learner.preferences, validation)
     return replace(found, relevance=learner.relevance)

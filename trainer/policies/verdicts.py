@@ -5,11 +5,12 @@ from typing import Any
 
 from trainer.policies.diagnostics import LEAST_RELEVANCE, Diagnostics
 
+_FORMS = {"success": "{:.0%} against {:.0%}", "return": "a return of {:.4g} against {:.4g}"}
 _CLONE = "The clone is kept too: trainer.load_policy(run, clone=True), or pref-train eval with --clone."
 
 
 def policy_warnings(task: str, found: Diagnostics, metrics: Mapping[str, Any], *, fell_back: bool) -> Iterator[str]:
-    """Measured success, where ``metrics`` has it for the policy and its clone, overrules the size of the move."""
+    """What ``metrics`` has measured of both the policy and its clone overrules the size of the move."""
     if found.relevance is not None and found.relevance < LEAST_RELEVANCE:
         yield (
             f"The centred objective gave the steps of {task} a mean weight of {found.relevance:.1%}, so it learned "
@@ -23,10 +24,10 @@ def policy_warnings(task: str, found: Diagnostics, metrics: Mapping[str, Any], *
         )
     if fell_back:
         yield f"The run holds the plain clone as the policy of {task}. --no-fall-back would keep what it learned."
-    elif task in metrics.get("cloning_success", ()):
-        if (success := metrics["success"][task]) < (cloning := metrics["cloning_success"][task]):
+    elif name := next((name for name in _FORMS if task in metrics.get(f"cloning_{name}", ())), None):
+        if (own := metrics[name][task]) < (cloning := metrics[f"cloning_{name}"][task]):
             yield (
-                f"The policy of {task} ended below its clone: {success:.0%} against {cloning:.0%} on the same "
+                f"The policy of {task} ended below its clone: {_FORMS[name].format(own, cloning)} on the same "
                 f"{metrics['episodes']} starts. {_CLONE}"
             )
     elif found.has_drifted:

@@ -9,10 +9,10 @@ from torch import Tensor
 from data_cards.base.seeding import random_stream
 from data_cards.format.records import Pair
 from trainer.core.gpu import Batch
-from trainer.core.steps import Steps, every_row, sampled_rows
+from trainer.core.steps import Steps, evened, every_row, sampled_rows
+from trainer.rewards.encoder import Encoder
 from trainer.rewards.frames import Frames, ResidentFrames, framed_rows
 from trainer.rewards.losses import RewardBatch, RewardLoss
-from trainer.rewards.model import Encoder
 from trainer.rewards.pixels import random_shifts
 from trainer.rewards.plan import is_explained
 
@@ -35,10 +35,13 @@ class PairSampler:
         sentences: Sequence[str],
         embeddings: Tensor,
         frames: Frames | ResidentFrames | Tensor | None = None,
+        *,
+        summed: bool = False,
     ) -> None:
         row = {sentence: index for index, sentence in enumerate(sentences)}
         self._inputs, self._embeddings, self._frames = inputs, embeddings, frames
         self._starts, self._lengths = steps.segments(pairs)
+        self._evened = not summed and self._lengths.ndim > 1
         self._longest = max(max(pair.lengths) for pair in pairs)
         self._labels = torch.tensor([pair.label for pair in pairs], device=steps.device)
         self._explained = torch.tensor([is_explained(pair) for pair in pairs], device=steps.device)
@@ -56,6 +59,8 @@ class PairSampler:
             rows, weights = sampled_rows(starts, lengths, samples)
         else:
             rows, weights = every_row(starts, lengths, self._longest)
+        if self._evened:
+            weights = weights * evened(lengths)[..., None]
         sentences = self._embeddings[self._sentences[chosen]]
         batch = self._inputs[rows], weights, sentences, self._explained[chosen], self._labels[chosen]
         return batch if self._frames is None else (*batch, self._frames[rows])

@@ -2,7 +2,7 @@
 
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -28,30 +28,36 @@ _UPLOAD_FRAMES = 1024
 @dataclass
 class _Cache:
     room: int
-    frames: dict[tuple[str, int], NDArray[np.uint8]] = field(default_factory=dict)
+    frames: dict[Hashable, NDArray[np.uint8]] = field(default_factory=dict)
 
 
 class Frames:
-    """The frame of each row of ``steps``.
+    """The frame of each row of ``steps``, with those of several ``cameras`` side by side.
 
     Videos wait in a temporary file. Decoded frames are kept as uint8 until ``cache_bytes`` are full, and the rest are
     decoded whenever they are asked for. So the size of the cache changes the speed, and never a result.
     """
 
     def __init__(
-        self, dataset: Dataset, split: str, steps: Steps, size: tuple[int, int], cache_bytes: int | None = None
+        self,
+        dataset: Dataset,
+        split: str,
+        steps: Steps,
+        size: tuple[int, int],
+        cache_bytes: int | None = None,
+        cameras: Sequence[str | None] = (None,),
     ) -> None:
-        self._steps, self._size = steps, size
+        self._steps, self._size, self._cameras = steps, size, tuple(cameras)
         room = CACHE_BYTES if cache_bytes is None else cache_bytes
         self._cache = shared("frames", lambda: _Cache(_SHARED_BYTES), lambda: _Cache(room))
         self._first_rows = np.array([steps.rows[episode.episode_id].start for episode in steps.episodes])
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._places: dict[str, tuple[int, int]] = {}
-        for episode_id, video in dataset.iter_videos(split):
+        self._places: dict[str, list[tuple[int, int]]] = {episode_id: [] for episode_id in steps.rows}
+        for episode_id, video in (item for camera in cameras for item in dataset.iter_videos(split, camera)):
             if episode_id in steps.rows:
-                self._places[episode_id] = self._file.tell(), self._file.write(video)
-        for episode_id in steps.rows.keys() - self._places.keys():
+                self._places[episode_id].append((self._file.tell(), self._file.write(video)))
+        for episode_id in (name for name, places in self._places.items() if len(places) != len(cameras)):
             raise PrefkitError(f"Episode {episode_id} of {dataset.root} has no video. Run pref-gen validate.")
 
     def __getitem__(self, rows: Tensor) -> Tensor:
@@ -70,7 +76,7 @@ class Frames:
         return torch.from_numpy(self._decode(index, 0, 1))
 
     def _strided(self, index: int, phase: int) -> NDArray[np.uint8]:
-        key = self._steps.episodes[index].episode_id, phase
+        key = self._steps.episodes[index].episode_id, phase, self._cameras
         frames = self._cache.frames.get(key)
         if frames is None:
             frames = self._decode(index, phase, FRAME_STRIDE)
@@ -80,10 +86,11 @@ class Frames:
         return frames
 
     def _decode(self, index: int, first: int, stride: int) -> NDArray[np.uint8]:
-        episode = self._steps.episodes[index]
-        start, length = self._places[episode.episode_id]
-        self._file.seek(start)
-        frames = data_cards.decode_video(self._file.read(length), range(first, len(episode), stride))
+        episode, views = self._steps.episodes[index], []
+        for start, length in self._places[episode.episode_id]:
+            self._file.seek(start)
+            views.append(data_cards.decode_video(self._file.read(length), range(first, len(episode), stride)))
+        frames = side_by_side(views)
         if frames.shape[1:3] != self._size:
             raise PrefkitError(f"The video of episode {episode.episode_id} differs in size from the others.")
         return frames
@@ -100,6 +107,33 @@ class ResidentFrames:
 
     def __getitem__(self, rows: Tensor) -> Tensor:
         return self._frames[torch.searchsorted(self._rows, rows)]
+
+
+def side_by_side(views: Sequence[NDArray[np.uint8]]) -> NDArray[np.uint8]:
+    """Several cameras' frames (T, H, W, 3) as one camera's. The lower ones have black below them."""
+    if len(views) == 1:
+        return views[0]
+    height = max(view.shape[1] for view in views)
+    return np.concatenate([np.pad(v, ((0, 0), (0, height - v.shape[1]), (0, 0), (0, 0))) for v in views], axis=2)
+
+
+def checked_views(
+    frames: object, cameras: Sequence[str | None], steps: int, size: tuple[int, int] | None
+) -> list[NDArray[np.uint8]]:
+    """What a user gave as an episode's frames, as the first ``steps`` of each camera's."""
+    named = frames if isinstance(frames, Mapping) else {cameras[0]: frames}
+    views = [np.asarray(named.get(camera)) for camera in cameras]
+    if all(v.dtype == np.uint8 and v.shape[3:] == (3,) and len(v) in (steps, steps + 1) for v in views):
+        views = [view[:steps] for view in views]
+        if size in (None, side_by_side([view[:1] for view in views]).shape[1:3]):
+            return views
+    if len(cameras) > 1:
+        raise PrefkitError(
+            f"This reward model sees pixels. Give it frames= as a dict of {steps} uint8 frames from each of "
+            f"{', '.join(map(str, cameras))}, in the sizes that it was trained on."
+        )
+    shape = ", ".join(map(str, (steps, *(size or "HW"), 3)))
+    raise PrefkitError(f"This reward model sees pixels. Give it frames= as uint8 of shape ({shape}).")
 
 
 def seen_rows(episodes: Sequence[Episode], pairs: Sequence[Pair]) -> Tensor:

@@ -1,8 +1,11 @@
 """What a reward model sees of a step: any of its frame, its state and its action."""
 
+from collections.abc import Sequence
+
 import data_cards
 from data_cards.base.console import notice
-from data_cards.base.errors import PrefkitError
+from data_cards.base.errors import PrefkitError, unknown_name
+from data_cards.format.records import NO_ACTION
 from data_cards.store.reader import Dataset
 from trainer.rewards.settings import Input
 
@@ -11,10 +14,10 @@ _SMALLEST_FRAME = 32
 
 def choose_inputs(dataset: Dataset, given: tuple[Input, ...] | None) -> tuple[Input, ...]:
     """``given``, checked against the dataset; by default pixels where it has them, else state, and actions."""
-    if len(dataset.cameras) > 1 and (given is None or "pixels" in given):
-        notice(f"Of the cameras {', '.join(dataset.cameras)}, the model sees only the first.")
     if given is None:
-        return ("pixels" if dataset.manifest.shards("videos") else "state", "actions")
+        acts = any(info.action_fields != [NO_ACTION] for info in dataset.manifest.tasks.values())
+        seen: Input = "pixels" if dataset.manifest.shards("videos") else "state"
+        return (seen, "actions") if acts else (seen,)
     if "fingers" in given and not any(_finger_columns(dataset, task) for task in dataset.manifest.tasks):
         raise PrefkitError(f"{dataset.root} keeps no finger joints apart from its state. Drop fingers from --inputs.")
     return given
@@ -27,18 +30,35 @@ def observation_columns(dataset: Dataset, task: str, inputs: tuple[Input, ...]) 
     return [column for column in columns if ("fingers" if column in fingers else "state") in inputs]
 
 
-def frame_size(dataset: Dataset) -> tuple[int, int]:
-    """The height and width of the dataset's frames."""
-    for split in dataset.splits:
-        for _, video in dataset.iter_videos(split):
-            height, width = data_cards.decode_video(video, [0]).shape[1:3]
-            if min(height, width) < _SMALLEST_FRAME:
-                raise PrefkitError(
-                    f"{dataset.root} has {width}x{height} frames, and a pixel model needs {_SMALLEST_FRAME} "
-                    "a side. Make larger frames, or train with --inputs state,actions."
-                )
-            return height, width
-    raise PrefkitError(f"A pixel model needs videos, and {dataset.root} has none. Use a dataset that has them.")
+def choose_cameras(dataset: Dataset, given: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    """``None`` where there is only one."""
+    if given is None:
+        if len(dataset.cameras) < 2:
+            return None
+        notice(f"Of the cameras {', '.join(dataset.cameras)}, the model sees only the first. --cameras chooses others.")
+        return (dataset.cameras[0],)
+    spelled = {camera.replace("_", "-"): camera for camera in dataset.cameras}
+    for name in (name for name in given if name.replace("_", "-") not in spelled):
+        raise unknown_name("camera", name, dataset.cameras)
+    return tuple(dict.fromkeys(spelled[name.replace("_", "-")] for name in given))
+
+
+def frame_size(
+    dataset: Dataset, cameras: Sequence[str | None] = (None,), *, pretrained: bool = False
+) -> tuple[int, int]:
+    """The height and width of the cameras' frames, side by side. A ``pretrained`` encoder takes any."""
+    sizes = []
+    for camera in cameras:
+        if not (first := next((item for split in dataset.splits for item in dataset.iter_videos(split, camera)), None)):
+            raise PrefkitError(f"A pixel model needs videos, and {dataset.root} has none. Use a dataset that has them.")
+        sizes.append(data_cards.decode_video(first[1], [0]).shape[1:3])
+    height, width = max(size[0] for size in sizes), sum(size[1] for size in sizes)
+    if min(height, width) < _SMALLEST_FRAME and not pretrained:
+        raise PrefkitError(
+            f"{dataset.root} has {width}x{height} frames, and a pixel model needs {_SMALLEST_FRAME} "
+            "a side. Make larger frames, or train with --inputs state,actions."
+        )
+    return height, width
 
 
 def _finger_columns(dataset: Dataset, task: str) -> list[int]:

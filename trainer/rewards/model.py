@@ -1,10 +1,11 @@
 """The reward model: r = φ · θ, with φ a sum of learned step embeddings and θ the task's sentence."""
 
 import copy
+import itertools
 import math
 import os
-from collections.abc import Callable, Sequence
-from typing import Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,109 +15,22 @@ from torch import Tensor, nn
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.names import task_name
-from data_cards.format.records import Floats, Query
+from data_cards.format.records import Episode, Floats, Query
 from data_cards.store.reader import Dataset
-from trainer.core.fields import ModelFields
-from trainer.core.networks import MLP
 from trainer.core.sentences import check_readable, embed_sentences
-from trainer.core.steps import Steps, segment_sums
-from trainer.rewards.frames import Frames, framed_rows
+from trainer.core.steps import Steps, evened, segment_sums
+from trainer.rewards.encoder import FRAME_CHUNK, Encoder
+from trainer.rewards.features import STRIDE, appended, frame_features
+from trainer.rewards.frames import Frames, checked_views, framed_rows, side_by_side
 from trainer.rewards.inputs import frame_size
-from trainer.rewards.pixels import FEATURES, FrameEncoder
-from trainer.rewards.reading import KnownReason, Reader, Reading
+from trainer.rewards.reading import Reader, Reading
 from trainer.rewards.settings import PREFER_WEIGHT
+from trainer.rewards.spec import RewardSpec
 from trainer.runs.folder import open_run, read_weights
 
-_STEP_SCALE = 1 / 16
-"""Keeps the first sums over a segment near the range where the Bradley-Terry loss has a slope."""
-_CHUNK = 16_384
-_CACHED_ROWS = 2048
-"""A processor is quicker on blocks of steps whose activations stay in its cache."""
-_FRAME_CHUNK = 128
 _Scorer = Callable[[Tensor, Tensor | None], Tensor]
-
-
-class RewardSpec(ModelFields):
-    """What it takes to rebuild a model from its weights."""
-
-    hidden_size: int
-    language_model: str
-    embedding_size: int
-    instructions: dict[str, str]
-    """Each task whose sentence is stored with the weights, held-out ones included."""
-    separate_tasks: list[str] | None = None
-    """The tasks, in order, where each has an encoder of its own."""
-    observation_columns: list[int] | None = None
-    """The columns of an observation that the model sees, where that is not all of them."""
-    sees_actions: bool = True
-    frame_size: tuple[int, int] | None = None
-    """The height and width of a frame, where the model sees pixels."""
-    pooling: str = "max"
-    readout: str = "task"
-    """With ``reasons``, the stored direction of each task is that of its training reasons, and not of its sentence."""
-    reasons: dict[str, KnownReason] | None = None
-    """Those that it was trained on, by key. ``None`` in a run that is too old to say."""
-    loss_read_reasons: bool = False
-    """False also where they served the readout alone."""
-    reasons_shuffled: bool = False
-
-    @property
-    def columns(self) -> list[int]:
-        every = range(len(self.observation_fields))
-        return list(every) if self.observation_columns is None else self.observation_columns
-
-    @property
-    def arrays(self) -> list[str]:
-        """The arrays of an episode that the model needs beside its actions."""
-        return ["observations"] if self.columns else []
-
-    def inputs(self, steps: Steps) -> Tensor:
-        """(N, I) the numbers that the encoder sees of each step. I is 0 for pixels alone."""
-        return self.select(steps.column("observations") if self.columns else None, steps.column("actions"))
-
-    def select(self, observations: Tensor | None, actions: Tensor) -> Tensor:
-        parts = [] if observations is None else [observations[:, self.columns]]
-        return torch.cat([*parts, actions if self.sees_actions else actions[:, :0]], dim=1)
-
-
-class Encoder(nn.Module):
-    """φ. The last layer is linear, so steps are pooled before it."""
-
-    def __init__(self, spec: RewardSpec) -> None:
-        super().__init__()
-        self.width = len(spec.columns) + spec.sees_actions * len(spec.action_fields)
-        self.body = MLP(
-            self.width + (FEATURES if spec.frame_size else 0), [spec.hidden_size] * 2, None, unit_free=spec.unit_free
-        )
-        self.head = nn.Linear(spec.hidden_size, spec.embedding_size, bias=False)
-        self.eye = FrameEncoder(spec.frame_size, spec.pooling) if spec.frame_size else None
-
-    def standardize(self, inputs: Tensor) -> None:
-        """Fit the scaling of inputs (N, I). A frame's features are normalised already, and pass unchanged."""
-        if self.width:
-            self.body.standardize.fit(inputs)
-
-    def forward(self, inputs: Tensor, weights: Tensor, frames: Tensor | None = None) -> Tensor:
-        """(B, 2, E) from the inputs (B, 2, T, I) of each step, its weight (B, 1 or 2, T) in the sum, and frame."""
-        pairs = max(_CACHED_ROWS // math.prod(inputs.shape[1:-1]), 1)
-        if frames is None and inputs.is_cpu and len(inputs) > pairs:
-            blocks = zip(inputs.split(pairs), weights.split(pairs), strict=True)
-            return self.head(torch.cat([self._pooled(block, shares, None) for block, shares in blocks]))
-        return self.head(self._pooled(inputs, weights, frames))
-
-    def _pooled(self, inputs: Tensor, weights: Tensor, frames: Tensor | None) -> Tensor:
-        return (weights[..., None, :] @ self._features(inputs, frames)).squeeze(-2) * _STEP_SCALE
-
-    def step_rewards(self, inputs: Tensor, task: Tensor, frames: Tensor | None = None) -> Tensor:
-        """(T,) from inputs (T, I), θ and frames (T, H, W, 3)."""
-        direction = task @ self.head.weight * _STEP_SCALE
-        if frames is None:
-            return torch.cat([self.body(chunk) @ direction for chunk in inputs.split(_CHUNK)])
-        chunks = zip(inputs.split(_FRAME_CHUNK), frames.split(_FRAME_CHUNK), strict=True)
-        return torch.cat([self._features(chunk, seen.to(chunk.device)) @ direction for chunk, seen in chunks])
-
-    def _features(self, inputs: Tensor, frames: Tensor | None) -> Tensor:
-        return self.body(inputs if self.eye is None else torch.cat([inputs, self.eye(frames)], dim=-1))
+Views = NDArray[np.uint8] | Mapping[Any, NDArray[np.uint8]]
+"""An episode's frames; or for a model of several cameras, each one's by name."""
 
 
 class RewardModel(nn.Module):
@@ -170,27 +84,52 @@ class RewardModel(nn.Module):
             notice(f"warning: it is far from every training reason, so that may be wrong. The nearest are {nearest}.")
         return reading
 
+    def reason_parts(
+        self, episode: Episode, instruction: str, frames: Views | None, most: int
+    ) -> tuple[Floats, dict[str, Floats]]:
+        """An episode's rewards (T,), and r∥ = q (ψ·θ)/|ψ|² for the ``most`` commonest reasons that the loss read."""
+        spec, parts = self.spec, {}
+        given = *self._prepared(episode.observations, episode.actions, episode.task, frames), episode.task, instruction
+        known = spec.reasons if spec.reasons and spec.loss_read_reasons and not spec.reasons_shuffled else {}
+        for key, reason in itertools.islice(known.items(), most):
+            psi = embed_sentences(reason.sentences, spec.language_model).mean(0)
+            theta = self._direction(self._spelled(episode.task), instruction)
+            parts[key] = self.along(psi * (psi @ theta) / (psi @ psi))._rewards(*given).numpy()
+        return self._rewards(*given).numpy(), parts
+
     def covers(self, task: str) -> bool:
         """Whether the model can score ``task``. Single-task BT knows only those it was trained on."""
         return self.spec.separate_tasks is None or task in self.spec.separate_tasks
 
+    def counts_length(self, task: str) -> bool:
+        """Whether the labels fixed the offset of the task's reward, so that sums of unequal length can be compared."""
+        return self._spelled(task) in self.spec.counted_tasks
+
     def rewards(
         self,
         observations: Floats,
-        actions: Floats,
+        actions: Floats | None,
         task: str,
         *,
         instruction: str | None = None,
-        frames: NDArray[np.uint8] | None = None,
+        frames: Views | None = None,
     ) -> Floats:
         """(T,) the reward of each action (T, A) in its observation (T or T + 1, D).
 
         A task that the training data did not name needs its ``instruction``. A pixel model needs the uint8
-        ``frames`` (T or T + 1, H, W, 3) of the observations.
+        ``frames`` (T or T + 1, H, W, 3) of the observations. ``actions`` may be ``None`` if the model sees none.
         """
-        observations, actions = np.asarray(observations), np.asarray(actions)
-        spec = self.spec.of(self._spelled(task))
+        return self._rewards(*self._prepared(observations, actions, task, frames), task, instruction).numpy()
+
+    def _prepared(
+        self, observations: Floats, actions: Floats | None, task: str, frames: Views | None
+    ) -> tuple[Tensor, Tensor | None]:
+        spec, observations = self.spec.of(self._spelled(task)), np.asarray(observations)
         widths = len(spec.observation_fields), len(spec.action_fields)
+        unseen = actions is None and not spec.sees_actions
+        actions = np.zeros((len(observations), widths[1])) if unseen else np.asarray(actions)
+        if spec.discrete_actions and actions.ndim == 1:
+            actions = actions[:, None]
         if (observations.shape[1:], actions.shape[1:]) != ((widths[0],), (widths[1],)) or not (
             0 <= len(observations) - len(actions) <= 1
         ):
@@ -199,14 +138,13 @@ class RewardModel(nn.Module):
                 f"not {observations.shape} and {actions.shape}."
             )
         steps = len(actions)
+        views = checked_views(frames, spec.views, steps, spec.frame_size) if spec.sees_frames else []
+        if spec.image_encoder:
+            observations = appended(
+                observations, [frame_features(each[::STRIDE], spec.image_encoder) for each in views]
+            )
         inputs = spec.select(*(torch.tensor(x[:steps], dtype=torch.float32) for x in (observations, actions)))
-        if self.spec.frame_size is None:
-            return self._rewards(inputs, task, instruction).numpy()
-        shape = (*self.spec.frame_size, 3)
-        given = np.asarray(frames)
-        if given.dtype != np.uint8 or given.shape not in ((steps, *shape), (steps + 1, *shape)):
-            raise PrefkitError(f"This reward model sees pixels. Give it frames= as uint8 of shape {(steps, *shape)}.")
-        return self._rewards(inputs, task, instruction, torch.from_numpy(given[:steps].copy())).numpy()
+        return inputs, torch.tensor(side_by_side(views)) if spec.frame_size else None
 
     def step_rewards(self, dataset: Dataset, task: str, *, split: str = "train") -> dict[str, Floats]:
         """The rewards (T,) of each episode of a task, by id."""
@@ -223,6 +161,7 @@ class RewardModel(nn.Module):
     def logits(self, dataset: Dataset, pairs: Sequence[Query], *, split: str = "train") -> Floats:
         """(N,) the predicted reward of each pair's segment a, minus that of b.
 
+        Unless the model ``counts_length``, a longer segment is scaled down to the pair's mean length, and a shorter up.
         A pixel model estimates each from every 8th frame, as it does in training.
         """
         logits = np.zeros(len(pairs))
@@ -234,9 +173,11 @@ class RewardModel(nn.Module):
                 totals = segment_sums(score(inputs, None), starts, lengths)
             else:
                 rows, weights = framed_rows(starts, lengths, int(lengths.max()))
-                blocks = rows.flatten().split(_FRAME_CHUNK)
+                blocks = rows.flatten().split(FRAME_CHUNK)
                 rewards = torch.cat([score(inputs[block], frames[block]) for block in blocks])
                 totals = (rewards.view(rows.shape) * weights).sum(-1)
+            if not self.counts_length(task):
+                totals = totals * evened(lengths)
             logits[chosen] = (totals[:, 0] - totals[:, 1]).numpy()
         return logits
 
@@ -253,7 +194,12 @@ class RewardModel(nn.Module):
                     f"{dataset.root} has {len(theirs)} ({', '.join(theirs[:3])}, ...). "
                     "Use a model that was trained on data from the same simulator."
                 )
-        if self.spec.frame_size not in (None, size := self.spec.frame_size and frame_size(dataset)):
+        if spec.sees_actions and spec.discrete_actions not in (None, dataset.manifest.facts.discrete_actions):
+            raise PrefkitError(
+                f"The reward model takes {spec.discrete_actions} discrete actions, unlike {dataset.root}."
+            )
+        size = frame_size(dataset, spec.views, pretrained=not spec.frame_size) if spec.sees_frames else None
+        if spec.frame_size not in (None, size):
             raise PrefkitError(
                 f"The reward model sees frames of {self.spec.frame_size} pixels, and {dataset.root} has {size}. "
                 "Use data with the same --image-size."
@@ -263,13 +209,13 @@ class RewardModel(nn.Module):
         """A task's steps, their inputs and frames, and a function that gives the rewards of any of them."""
         self.check_inputs(dataset, task)
         spec = self.spec.of(task)
-        steps = Steps(dataset.episodes(split, tasks=[task], arrays=spec.arrays), torch.device("cpu"))
+        steps = Steps(spec.episodes(dataset, split, [task]), torch.device("cpu"))
         size, instruction = self.spec.frame_size, dataset.manifest.tasks[task].instruction
-        frames = None if size is None else Frames(dataset, split, steps, size, cache_bytes=0)
-        return steps, spec.inputs(steps), frames, lambda x, seen: self._rewards(x, task, instruction, seen)
+        frames = None if size is None else Frames(dataset, split, steps, size, 0, spec.views)
+        return steps, spec.inputs(steps), frames, lambda x, seen: self._rewards(x, seen, task, instruction)
 
     @torch.no_grad()
-    def _rewards(self, inputs: Tensor, task: str, instruction: str | None, frames: Tensor | None = None) -> Tensor:
+    def _rewards(self, inputs: Tensor, frames: Tensor | None, task: str, instruction: str | None) -> Tensor:
         task, separate = self._spelled(task), self.spec.separate_tasks
         if separate and task not in separate:
             raise PrefkitError(f"This bt run has models for {', '.join(separate)} only. For {task}, train bt-multi.")

@@ -13,8 +13,9 @@ from trainer.core.scaling import report_strays
 from trainer.core.steps import Steps, held_bytes
 from trainer.rewards import losses
 from trainer.rewards.batches import PairSampler, batch_loss
+from trainer.rewards.encoder import Encoder
 from trainer.rewards.frames import Frames, ResidentFrames, seen_rows
-from trainer.rewards.model import Encoder, RewardModel
+from trainer.rewards.model import RewardModel
 from trainer.rewards.settings import RewardSettings
 
 FrameSource = Callable[[Steps, int | None], Frames | Tensor]
@@ -42,11 +43,9 @@ def reward_phases(
         steps, frames = _hold(task_episodes, task_pairs, spec.frame_size, frames_of, model.task_embeddings.device)
         encoder.standardize(inputs := spec.inputs(steps))
         if spec.unit_free:
-            names = [
-                spec.observation_fields[column] for column in spec.columns
-            ] + spec.action_fields * spec.sees_actions
-            report_strays(inputs.cpu().numpy(), names, task or "the training data")
-        sampler = PairSampler(task_pairs, steps, inputs, sentences, embeddings.to(steps.device), frames)
+            report_strays(inputs.cpu().numpy(), spec.input_names, task or "the training data")
+        summed = settings.lengths == "sum"
+        sampler = PairSampler(task_pairs, steps, inputs, sentences, embeddings.to(steps.device), frames, summed=summed)
         return Phase(
             f"{settings.method} {task}".strip(),
             encoder,

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from data_cards.base.errors import PrefkitError
 from data_cards.base.seeding import random_stream
+from data_cards.base.settings import flag
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import Pair
 from data_cards.store.reader import Dataset
 from trainer.core.memory import require_room
-from trainer.rewards.inputs import choose_inputs
+from trainer.rewards.inputs import choose_cameras, choose_inputs
 from trainer.rewards.settings import (
     ASPECTS_ENCODER,
     PIXEL_DEFAULTS,
@@ -19,7 +20,7 @@ from trainer.rewards.settings import (
     RewardSettings,
 )
 from trainer.runs.choosing import choose_dataset
-from trainer.runs.sources import Plan, suggested, tie_warnings, training_pairs, training_tasks
+from trainer.runs.sources import Plan, suggested, tie_warnings, training_pairs, training_tasks, with_lengths
 
 
 def plan_reward(settings: RewardSettings) -> Plan[RewardSettings]:
@@ -33,7 +34,7 @@ def plan_reward(settings: RewardSettings) -> Plan[RewardSettings]:
     steps = 1 if "pixels" in (settings.inputs or ()) else min(settings.segment_samples or longest, longest)
     networks = len(tasks) if settings.model_for_each_task else 1
     require_room(settings.device, networks, settings.hidden_size, 2 * settings.batch_size * steps)
-    return Plan(dataset, settings, pairs, warnings)
+    return Plan(dataset, with_lengths(dataset, settings, pairs), pairs, warnings)
 
 
 def require_decided(dataset: Dataset, labels: str, skip: Collection[str] = ()) -> None:
@@ -90,9 +91,13 @@ def _resolve(settings: RewardSettings) -> tuple[Dataset, RewardSettings]:
     if weighs_aspects and "language_model" not in settings.model_fields_set:
         chosen["language_model"] = ASPECTS_ENCODER
     if "pixels" in inputs:
+        chosen["cameras"] = choose_cameras(dataset, settings.cameras)
+    elif unused := settings.changed(["pooling", "cameras", "image_encoder"]):
+        raise PrefkitError(f"{flag(unused[0])} has no effect without pixels. Leave it out, or add pixels to --inputs.")
+    if settings.image_encoder and settings.pooling != "max":
+        raise PrefkitError("--pooling has no effect with --image-encoder. Leave it out.")
+    if "pixels" in inputs and not settings.image_encoder:
         chosen |= {name: value for name, value in PIXEL_DEFAULTS.items() if name not in settings.model_fields_set}
-    elif settings.pooling != "max":
-        raise PrefkitError("--pooling has no effect without pixels. Leave it out, or add pixels to --inputs.")
     if isinstance(settings, ReCouPLeSettings):
         chosen["variant"] = settings.variant or suggested(dataset, ReCouPLeSettings, "variant", "ic")
         if settings.printed_ic and chosen["variant"] != "ic":

@@ -22,7 +22,7 @@ class ScoredEpisode:
     episode_id: str
     task: str
     score: float
-    """The mean reward of its steps, so that length earns nothing. It means nothing across tasks."""
+    """The mean reward of its steps, or their sum if the model ``counts_length``. It means nothing across tasks."""
     rank: int
     """1 is the best of its task, and equal scores share a rank."""
     split: str
@@ -60,7 +60,8 @@ def _ranked(model: RewardModel, dataset: Dataset, tasks: str | Sequence[str] | N
     for split, task, episode, rewards in episode_rewards(model, dataset, tasks):
         if not np.isfinite(rewards).all():
             raise PrefkitError(f"The model gives NaN or infinity for episode {episode}. Train it again.")
-        found.setdefault(task, []).append((float(rewards.mean(dtype=float)), episode, split))
+        score = rewards.sum(dtype=float) / (1 if model.counts_length(task) else len(rewards))
+        found.setdefault(task, []).append((float(score), episode, split))
     episodes = (episode for split in dataset.splits for episode in dataset.iter_episodes(split, arrays=()))
     scored, sources = [], {episode.episode_id: episode.attributes.get(SOURCE_INDEX) for episode in episodes}
     for task, rows in found.items():

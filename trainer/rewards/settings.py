@@ -10,7 +10,7 @@ from data_cards.base.errors import unknown_name
 from data_cards.base.settings import flag
 from data_cards.format.folders import DEFAULT_LABELS
 from trainer.core.needs import Needs
-from trainer.core.settings import BatchSize, HiddenSize, RunSettings, Updates
+from trainer.core.settings import LENGTHS, BatchSize, HiddenSize, Lengths, RunSettings, Updates
 
 Input = Literal["pixels", "state", "fingers", "actions"]
 PIXEL_DEFAULTS = {
@@ -31,6 +31,13 @@ def _parse_inputs(given: Any) -> tuple[str, ...]:
         if name not in get_args(Input):
             raise unknown_name("input", name, get_args(Input))
     return tuple(name for name in get_args(Input) if name in names)
+
+
+def _parse_cameras(given: Any) -> tuple[str, ...]:
+    names = (str(name).strip().lower() for name in (given.split(",") if isinstance(given, str) else given))
+    if not (cameras := tuple(filter(None, names))):
+        raise ValueError("should name at least one camera")
+    return cameras
 
 
 class RewardSettings(RunSettings):
@@ -60,6 +67,15 @@ class RewardSettings(RunSettings):
     pooling: Literal["max", "flatten"] = Field(
         "max", description="What becomes of a frame's last feature map. DrQ-v2 flattens it."
     )
+    cameras: Annotated[tuple[str, ...], BeforeValidator(_parse_cameras)] | None = Field(
+        None, description="The cameras that a pixel model sees, separated by commas. [default: the first]"
+    )
+    image_encoder: str | None = Field(
+        None,
+        description="A frozen, pretrained model of images, such as facebook/dinov2-small: a Hub id or a folder. "
+        "The defaults stay those of states. [default: train a small one]",
+    )
+    lengths: Lengths = Field(None, description=LENGTHS)
     language_model: str = Field(
         "google-t5/t5-small",
         description=f"The frozen text encoder: a Hub id or a folder. Labels that weigh aspects take {ASPECTS_ENCODER}.",
@@ -67,9 +83,8 @@ class RewardSettings(RunSettings):
 
     @property
     def needs(self) -> Needs:
-        return Needs(
-            (self.labels or DEFAULT_LABELS,), reasons=self.needs_reasons, videos="pixels" in (self.inputs or ())
-        )
+        videos = "pixels" in (self.inputs or ()) or bool(self.cameras or self.image_encoder)
+        return Needs((self.labels or DEFAULT_LABELS,), reasons=self.needs_reasons, videos=videos)
 
     def _other_defaults(self) -> Collection[str]:
         return ["language_model", *(PIXEL_DEFAULTS if self.inputs is None or "pixels" in self.inputs else ())]

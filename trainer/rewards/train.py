@@ -3,6 +3,7 @@
 import itertools
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,10 +14,11 @@ from trainer.core.loop import save_tensors, seeded
 from trainer.core.sentences import check_readable, embed_sentences
 from trainer.rewards.accuracy import accuracy, unscored_tasks
 from trainer.rewards.batches import random_directions
+from trainer.rewards.features import frame_features
 from trainer.rewards.frames import Frames
 from trainer.rewards.inputs import frame_size, observation_columns
 from trainer.rewards.losses import RewardLoss
-from trainer.rewards.model import RewardModel, RewardSpec
+from trainer.rewards.model import RewardModel
 from trainer.rewards.phases import reward_phases
 from trainer.rewards.plan import is_explained, reads_out_reasons
 from trainer.rewards.reading import known_reasons
@@ -25,6 +27,7 @@ from trainer.rewards.settings import (
     ReasonedSettings,
     RewardSettings,
 )
+from trainer.rewards.spec import RewardSpec
 from trainer.runs.curves import open_loop
 from trainer.runs.folder import WEIGHTS, Run, claim_folder, finish, is_unit_free
 from trainer.runs.sources import Plan, file_hashes
@@ -34,7 +37,9 @@ def train_reward(plan: Plan[RewardSettings], loss: RewardLoss, folder: Path, dev
     dataset, settings, pairs = plan.dataset, plan.settings, plan.pairs
     tasks, labels, inputs = settings.tasks or (), settings.labels or DEFAULT_LABELS, settings.inputs or ()
     separate = settings.model_for_each_task
-    size = frame_size(dataset) if "pixels" in inputs else None
+    cameras, encoder = settings.cameras or (None,), settings.image_encoder
+    size = frame_size(dataset, cameras) if "pixels" in inputs and not encoder else None
+    blank = np.zeros((1, 8, 8, 3), np.uint8)
 
     instructions = {task: info.instruction for task, info in dataset.manifest.tasks.items()}
     reasons = sorted({pair.reason or "" for pair in pairs if is_explained(pair)})
@@ -56,7 +61,12 @@ def train_reward(plan: Plan[RewardSettings], loss: RewardLoss, folder: Path, dev
         instructions=instructions,
         separate_tasks=list(tasks) if separate else None,
         sees_actions="actions" in inputs,
+        discrete_actions=dataset.manifest.facts.discrete_actions,
         frame_size=size,
+        cameras=list(settings.cameras) if settings.cameras else None,
+        image_encoder=encoder,
+        image_features=len(cameras) * frame_features(blank, encoder).size if encoder else 0,
+        counted_tasks=sorted({pair.task for pair in pairs if pair.length_b and settings.lengths == "sum"}),
         pooling=settings.pooling,
         readout="reasons" if reads_out_reasons(settings) else "task",
         reasons={} if getattr(settings, "random_reasons", False) else known_reasons(pairs),
@@ -75,15 +85,16 @@ def train_reward(plan: Plan[RewardSettings], loss: RewardLoss, folder: Path, dev
     phases = reward_phases(
         model,
         loss,
-        dataset.episodes("train", tasks=tasks, arrays=spec.arrays),
+        spec.episodes(dataset, "train", tasks, device),
         pairs,
         [*instructions.values(), *reasons],
         embeddings,
-        lambda steps, cache_bytes: Frames(dataset, "train", steps, size or (0, 0), cache_bytes),
+        lambda steps, cache_bytes: Frames(dataset, "train", steps, size or (0, 0), cache_bytes, cameras),
         settings,
     )
     phases = itertools.chain([next(phases)], phases)  # Damaged data is refused before the folder is made.
-    read = ["episodes", label_config(labels), label_config(settings.eval_labels), *["videos"] * (size is not None)]
+    folders = [dataset.manifest.camera_configs().get(name or "", "videos") for name in cameras if spec.sees_frames]
+    read = ["episodes", label_config(labels), label_config(settings.eval_labels), *folders]
     with claim_folder(folder, settings, "reward", spec.model_dump(), file_hashes(dataset, read)):
         loop = open_loop(folder, model, settings.seed, device)
         for phase in phases:

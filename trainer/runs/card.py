@@ -8,6 +8,7 @@ from data_cards.audit.tables import Table
 from data_cards.card.kept import Kept, compose
 from data_cards.card.markdown import render
 from trainer.runs.folder import CURVES, PROGRESS, Run
+from trainer.runs.measures import measures
 
 PICTURES = {CURVES: "Training curves", PROGRESS: "Success against the number of queries"}
 
@@ -53,8 +54,6 @@ def _results(metrics: dict[str, Any]) -> Table:
             for task, accuracy in tasks.items()
         ]
         return Table("", ("split", "task", "accuracy", "pairs", "ties left out"), scores)
-    rates = [
-        (task, f"{success:.3f}", "{:.2f}-{:.2f}".format(*metrics["interval"][task]), metrics["episodes"])
-        for task, success in metrics["success"].items()
-    ]
-    return Table("", ("task", "success", "95% interval", "new starts"), rates)
+    name, rows = next(measures(metrics), ("success", []))
+    means = [(task, f"{mean:.3f}", interval, metrics["episodes"]) for task, mean, interval, _ in rows]
+    return Table("", ("task", name, "95% interval", "new starts"), means)

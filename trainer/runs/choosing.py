@@ -5,11 +5,13 @@ import shlex
 from collections.abc import Collection
 from pathlib import Path
 
+from data_cards.base import limits
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.hub_ids import cached_hub_id
-from data_cards.format.facts import Facts
+from data_cards.format.facts import ACTION_KINDS, LOG_PROB_KINDS
 from data_cards.format.manifest import MANIFEST
+from data_cards.format.records import NO_ACTION, NO_STATE
 from data_cards.store.reader import Dataset, missing_labels, open_dataset
 from trainer import simulation
 from trainer.core.needs import Needs
@@ -29,13 +31,10 @@ def _lack(needs: Needs, dataset: Dataset, tasks: Collection[str] | None = None) 
         return f"{root} has no train split. Add one, or choose another dataset."
     if needs.labels and labels is None:
         return str(missing_labels(dataset, needs.labels[-1]))
-    if needs.gaussian and (other := _not_gaussian(dataset.manifest.facts)):
-        return f"{root} has {other}, and this method fits a Gaussian policy. A reward model, such as bt, takes them."
-    if needs.equal_lengths and labels and any(pair.length_b for pair in dataset.pairs("train", labels, tasks=tasks)):
-        return (
-            f"The label set {labels!r} of {root} has pairs whose segments differ in length, which this method cannot "
-            "compare. Train bt on them, and then piql with that run as --reward."
-        )
+    if (dataset.manifest.facts.discrete_actions or 0) > limits.DISCRETE_ACTIONS:
+        return f"{root} has more discrete actions than the limit of {limits.DISCRETE_ACTIONS:,}."
+    if needs.control and (lack := _uncontrollable(dataset, tasks)):
+        return f"{root} has {lack}, so no policy can be fitted to it. A reward model, such as bt, can."
     if needs.videos and not dataset.manifest.shards("videos"):
         return f"A pixel model needs videos, and {root} has none. Train with --inputs state,actions."
     if needs.reasons and labels and not _has_reasons(dataset, labels, tasks):
@@ -49,10 +48,14 @@ def _lack(needs: Needs, dataset: Dataset, tasks: Collection[str] | None = None) 
     return None
 
 
-def _not_gaussian(facts: Facts) -> str | None:
-    if facts.action_space and facts.action_space.kind != "box":
+def _uncontrollable(dataset: Dataset, tasks: Collection[str] | None) -> str | None:
+    facts = dataset.manifest.facts
+    for info in (info for task, info in dataset.manifest.tasks.items() if tasks is None or task in tasks):
+        if info.observation_fields == [NO_STATE] or info.action_fields == [NO_ACTION]:
+            return "no actions" if info.action_fields == [NO_ACTION] else "no states"
+    if facts.action_space and facts.action_space.kind not in ACTION_KINDS:
         return f"{facts.action_space.kind} actions"
-    return None if facts.log_prob_kind in (None, "gaussian") else f"the actions of a {facts.log_prob_kind} policy"
+    return None if facts.log_prob_kind in (None, *LOG_PROB_KINDS) else f"{facts.log_prob_kind} log-probs"
 
 
 def has_column(dataset: Dataset, column: str, tasks: Collection[str] | None = None) -> bool:

@@ -79,6 +79,15 @@ def tie_warnings(pairs: Sequence[Pair], labels: str) -> list[str]:
     return []
 
 
+def with_lengths(dataset: Dataset, settings: AnySettings, pairs: Sequence[Pair]) -> AnySettings:
+    """With ``--lengths`` chosen, where the method has it and some of ``pairs`` need it."""
+    if getattr(settings, "lengths", "") is not None or not any(pair.length_b for pair in pairs):
+        return settings
+    if (lengths := suggested(dataset, type(settings), "lengths", "mean")) == "mean":
+        notice("Segments differ in length, and that earns nothing. If the judges minded it, add --lengths sum.")
+    return settings.model_copy(update={"lengths": lengths})
+
+
 def suggested(dataset: Dataset, kind: type[RunSettings], name: str, otherwise: Any) -> Any:
     """The value of a setting that the dataset suggests, checked as a flag would be."""
     if (value := dataset.manifest.facts.suggested.get(name)) is None:

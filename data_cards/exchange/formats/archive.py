@@ -9,7 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from data_cards.base.console import notice
 from data_cards.format.facts import Facts
+from data_cards.format.records import NO_ACTION
 
 Array = NDArray[Any]
 
@@ -58,6 +60,13 @@ class Archive(ABC):
         self.column_names: dict[str, Sequence[str]] = {}
         """Of a state, or of ``action``, where the source names them."""
         self.unread: set[str] = set()
+
+    def no_actions(self, steps: int) -> Array:
+        """What stands for the actions of recordings that have none."""
+        if self.column_names.get("action") != [NO_ACTION]:
+            notice(f"{self.path} has no actions. It can train a reward, and no policy.")
+            self.column_names["action"] = [NO_ACTION]
+        return np.zeros((steps, 1))
 
     @abstractmethod
     def take(self, number: int) -> Take: ...

@@ -38,8 +38,8 @@ class LeRobot(Archive):
         if (version := str(self._info["codebase_version"])).partition(".")[0] not in ("v2", "v3"):
             raise PrefkitError(f"{path} is a LeRobot {version} dataset. Convert it to v2.1 or v3.0 with LeRobot.")
         self._shares_files, features = version.startswith("v3"), self._info["features"]
-        self._action = "action" if "action" in features else "actions"  # As openpi's converters name it.
-        if self._action not in features:
+        self._action = [name for name in ("action", "actions") if name in features][:1]  # openpi has the latter.
+        if not self._action and any("action" in name.lower() for name in features):
             raise PrefkitError(f"{path / INFO} has no feature called action. Its features: {', '.join(features)}.")
         kinds = {name: feature["dtype"] for name, feature in features.items()}
         self._videos, self._images = ([name for name in kinds if kinds[name] == kind] for kind in ("video", "image"))
@@ -50,10 +50,10 @@ class LeRobot(Archive):
             and kinds[name] not in ("video", "image", "string")
             and len(feature["shape"]) < 2
         ]
-        self._columns = [self._action, *self._states, *self._images, *(name for name in _READ if name in features)]
+        self._columns = [*self._action, *self._states, *self._images, *(name for name in _READ if name in features)]
         self.unread = set(features) - {*self._columns, *self._videos, *_BOOKKEEPING}
         self.column_names = {name: _names(features[name].get("names")) for name in self._states}
-        self.column_names["action"] = _names(features[self._action].get("names"))
+        self.column_names["action"] = _names(features[self._action[0]].get("names")) if self._action else []
         self.facts.fps, self.license = self._info["fps"], _license(path / "README.md")
         self.facts.absolute_actions = any(name.endswith(".pos") for name in self.column_names["action"])
         self._episodes = {row["episode_index"]: row for row in self._listed()}
@@ -76,7 +76,8 @@ class LeRobot(Archive):
         cameras = {name: self._clip(name, number) for name in self._videos}
         cameras |= {name: Clip(len(rows), functools.partial(_images, rows[name]), file) for name in self._images}
         states = {name: arrays[name] for name in self._states}
-        return Take(file, arrays[self._action], states, cameras, arrays.get("next.reward"), arrays.get("next.success"))
+        actions = arrays[self._action[0]] if self._action else self.no_actions(len(rows))
+        return Take(file, actions, states, cameras, arrays.get("next.reward"), arrays.get("next.success"))
 
     def _listed(self) -> Iterator[dict[str, Any]]:
         if not self._shares_files:

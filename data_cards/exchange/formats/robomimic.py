@@ -24,6 +24,7 @@ class Robomimic(HDF5Archive):
         self.environment = arguments.get("env_name")
         self.facts.fps = arguments.get("env_kwargs", {}).get("control_freq")
         self.sentences = dict.fromkeys(self.numbers(self.root["data"], "demo"), sentence)
+        self._has_actions = any(f"data/demo_{number}/actions" in self.root for number in self.sentences)
         if "mask/valid" in self.root:
             self.validation = set(self.numbers(self.root["mask/valid"].asstr()[:], "demo"))
 
@@ -31,6 +32,10 @@ class Robomimic(HDF5Archive):
         group = self.root[f"data/demo_{number}"]
         self.pass_over(group, seen := "obs" if "obs" in group else "states", "next_obs", "actions", "rewards")
         states, cameras = self.observed(group[seen], "state")
+        if self._has_actions:
+            actions = self.array(group["actions"])
+        else:
+            actions = self.no_actions(min([*map(len, states.values()), *(clip.count for clip in cameras.values())]))
         later, later_cameras = self.observed(group["next_obs"], "state") if "next_obs" in group else ({}, {})
         if states.keys() <= later.keys() and cameras.keys() <= later_cameras.keys():
             states = {name: np.concatenate([rows, later[name][-1:]]) for name, rows in states.items()}
@@ -38,7 +43,7 @@ class Robomimic(HDF5Archive):
                 name: Clip(clip.count + 1, partial(_with_last, clip, later_cameras[name]), self.file)
                 for name, clip in cameras.items()
             }
-        return Take(self.file, self.array(group["actions"]), states, cameras, self.optional(group, "rewards"))
+        return Take(self.file, actions, states, cameras, self.optional(group, "rewards"))
 
 
 def _with_last(clip: Clip, later: Clip) -> Any:

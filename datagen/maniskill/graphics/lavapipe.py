@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from data_cards.base.errors import PrefkitError, brief
+from data_cards.base.files import cache_folder
 
 _SPEC = "mesa-lavapipe>=24.3"  # SAPIEN rejects older ones, such as Debian 12's
 _ICD = "lavapipe_icd.json"
@@ -19,8 +19,7 @@ _TIMEOUT_SECONDS = 900
 
 def lavapipe_icd() -> Path:
     """Where the driver's manifest is, once it has been fetched."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache.absolute() / "prefkit" / "lavapipe" / _ICD
+    return cache_folder() / "lavapipe" / _ICD
 
 
 def fetch_lavapipe() -> Path:

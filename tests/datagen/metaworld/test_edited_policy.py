@@ -56,7 +56,7 @@ def test_an_edited_policy_is_neither_mixed_in_nor_passed_off(
     command(*SAME) if finished else interrupt(monkeypatch)
     write_policy(0.25)
     message = command(*SAME, fails=True)
-    assert "steady:act before its code was edited" in message
+    assert "steady:act before it was edited" in message
     follow(message, more="--workers 1")
     assert stds(tmp_path / "my data") == {0.25}
     write_policy(0.25, "# A comment is no edit.")
@@ -82,4 +82,4 @@ def test_a_dataset_that_records_no_code_goes_on_with_a_warning(write_policy, com
         assert "does not record the code of steady:act" in command.notices
         assert "takes --value-retries 0" in command.notices
     assert stds(folder) == {0.5}
-    assert "value_retries None, not 2" in command(*SAME, "--value-retries", 2, fails=True)
+    assert "value_retries at its default, not 2" in command(*SAME, "--value-retries", 2, fails=True)

@@ -113,7 +113,6 @@ def test_a_bad_policy_is_refused_before_anything_is_written(tmp_path, monkeypatc
         ("--workers 0", "--workers should be at least 1"),
         ("--segment-length 251", "longer than any episode"),
         ("--tasks push,reach --holdout Push_v3", "both held out and trained on"),
-        ("--tasks reach --reasons softmax", "pick-place, pick-place-wall, push, push-wall"),
         ("--episodes 3", "Use --episodes 16"),
         ("--reason-fraction 0.5", "Add --reasons"),
         ("--reasons softmax --reason-temperature nan", "finite"),

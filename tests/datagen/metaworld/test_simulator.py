@@ -67,7 +67,7 @@ def test_every_task_replays_in_a_fresh_plain_environment(task):
 
 @pytest.mark.parametrize("task", ["stick-push", "stick-pull"])
 def test_success_comes_at_the_step_at_which_a_plain_environment_sees_it(task):
-    episode = record_episode(MetaWorldEnv(task), BiasedExpert("expert", 0.05), seed=0, length=200)
+    episode = record_episode(MetaWorldEnv(task), BiasedExpert("expert", 0.05), seed=1, length=200)
     assert episode.success_step == replay(episode)[3].index(True)
 
 

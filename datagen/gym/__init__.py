@@ -1,0 +1,1 @@
+"""Any Gymnasium environment, acted in by Stable-Baselines3 checkpoints, random actions or a user's functions."""

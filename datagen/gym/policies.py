@@ -1,0 +1,134 @@
+"""Behaviour policies for a Gymnasium environment, and their draws."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from gymnasium import spaces
+
+from data_cards.base.errors import PrefkitError
+from data_cards.base.plugins import load_callable
+from data_cards.format.records import Floats
+from datagen.gym.spaces import FlatEnv
+from datagen.policies import RandomPolicy, checked_gaussian, guarded, require_code
+from datagen.rollout import policy_columns
+from datagen.settings import RANDOM
+from datagen.simulator import clipped
+
+_SQUASHED_STD = 0.9
+"""Through tanh, such noise is nearly uniform."""
+_TANH_FLOOR = np.float32(1e-6)
+"""Stable-Baselines3 puts this under the slope of tanh."""
+Distribution = Callable[[Floats], Any]
+"""From a flat observation, a Gaussian's mean and standard deviation, or the probability of each discrete action."""
+
+
+class GymPolicy(Protocol):
+    """A description of a policy, which any worker can start."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def kind(self) -> str:
+        """One of ``LOG_PROB_KINDS``."""
+
+    @property
+    def description(self) -> str: ...
+
+    def start(self, env: FlatEnv) -> Distribution: ...
+
+
+@dataclass(frozen=True)
+class Random:
+    kind: str
+    name: str = RANDOM
+
+    @property
+    def description(self) -> str:
+        return "Each action is as likely." if self.kind == "categorical" else "Noise around the middle of the actions."
+
+    def start(self, env: FlatEnv) -> Distribution:
+        if choices := env.choices:
+            return lambda observation: np.full(choices, 1 / choices)
+        box = RandomPolicy.within(self.name, env.action_space.low, env.action_space.high)
+        return lambda observation: (0.0, _SQUASHED_STD) if self.kind == "squashed" else (box.means, box.stds)
+
+
+@dataclass(frozen=True)
+class Function:
+    """A user's ``callable(observation)``. It is given the environment's own kind of observation."""
+
+    name: str
+    kind: str
+    digest: str
+    description: str = "A policy from the module that its name gives."
+
+    def start(self, env: FlatEnv) -> Distribution:
+        function = load_callable(self.name)
+        require_code(self.name, self.digest)
+
+        def distribution(observation: Floats) -> Any:
+            answer = guarded(self.name, function, spaces.unflatten(env.env.observation_space, observation.copy()))
+            if env.choices:
+                return self._probabilities(answer, env.choices)
+            return checked_gaussian(self.name, answer, len(env.action_space.low))
+
+        return distribution
+
+    def _probabilities(self, answer: object, count: int) -> Floats:
+        try:
+            given = np.asarray(answer, dtype=np.float64)
+        except (TypeError, ValueError, RuntimeError):
+            given = np.empty(0)
+        if given.shape != (count,) or not ((given >= 0).all() and abs(given.sum() - 1) < 1e-3):
+            raise PrefkitError(
+                f"The policy {self.name} returned {answer!r:.60}. The actions are discrete, so it should return "
+                f"{count} probabilities that sum to 1."
+            )
+        return given
+
+
+class Draws:
+    """Draws one episode's actions from ``distribution``, and keeps what the dataset stores of each."""
+
+    def __init__(self, env: FlatEnv, kind: str, distribution: Distribution, rng: np.random.Generator) -> None:
+        self._env, self._kind, self._distribution, self._rng = env, kind, distribution, rng
+        self._draws: list[Any] = []
+
+    def __call__(self, observation: Floats) -> Floats:
+        """The action as the environment receives it."""
+        given, space = self._distribution(observation), self._env.action_space
+        if self._kind == "categorical":
+            probabilities = np.asarray(given, np.float64) / np.sum(given, dtype=np.float64)
+            action = self._rng.choice(len(probabilities), p=probabilities)
+            self._draws.append(np.log(probabilities[action]))
+            return np.array([action], np.float32)
+        # Rounded to float32 first, so that the stored numbers are the very ones that were used.
+        mean, std = map(functools.partial(np.full, space.shape, dtype=np.float32), given)
+        raw = mean + std * self._rng.standard_normal(space.shape, dtype=np.float32)
+        self._draws.append((raw, mean, std))
+        if self._kind == "squashed":
+            raw = space.low + (_tanh(raw) + 1) / 2 * (space.high - space.low)
+        return clipped(self._env, raw)
+
+    def columns(self) -> dict[str, Any]:
+        if self._kind == "categorical":
+            return {"log_probs": np.array(self._draws, np.float32)}
+        columns = policy_columns(self._draws)
+        if self._kind == "squashed":
+            columns["log_probs"] -= np.log(1 - _tanh(columns["raw_actions"]) ** 2 + _TANH_FLOOR).sum(1)
+        return columns
+
+
+def plain_kind(env: FlatEnv, others: Sequence[GymPolicy] = ()) -> str:
+    """That of a policy that could be of any, so that a dataset has one kind wherever it can."""
+    if env.choices:
+        return "categorical"
+    return "squashed" if {policy.kind for policy in others} == {"squashed"} else "gaussian"
+
+
+def _tanh(raw: Floats) -> Floats:
+    return np.tanh(raw, dtype=np.float64).astype(np.float32)

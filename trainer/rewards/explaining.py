@@ -1,0 +1,97 @@
+"""``pref-train explain``: one episode's learned reward over time, and the part of it along each reason."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+import data_cards
+from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError
+from data_cards.base.files import write_atomically
+from data_cards.card.plots import png
+from data_cards.format.records import SOURCE_INDEX, Episode, Floats
+from data_cards.store.reader import Dataset, as_dataset
+from trainer import simulation
+from trainer.rewards.explanation_figure import explanation_figure
+from trainer.rewards.frames import side_by_side
+from trainer.rewards.model import RewardModel, load_reward
+from trainer.rewards.sheets import check_replaceable, write_sheet
+from trainer.runs.folder import open_run, training_dataset
+
+_MOST_REASONS, _STILLS = 8, 8
+_HEADER = ("step", "along", "reward")
+
+
+@dataclass(frozen=True)
+class Explanation:
+    episode_id: str
+    task: str
+    rewards: Floats
+    """(T,)"""
+    along: dict[str, Floats]
+    """r∥ (T,) for the commonest training reasons, by key. Empty unless the model's loss read reasons."""
+    shares: dict[str, float]
+    """Each one's covariance with the reward, over the reward's variance. They overlap, so need not sum to 1."""
+    files: list[Path]
+
+
+def explain_episode(
+    run: str | os.PathLike[str],
+    episode: str | int,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    data: Dataset | str | os.PathLike[str] | None = None,
+) -> Explanation:
+    """``episode`` is an id, or an imported episode's number in its source. ``out`` is a folder for a plot and a CSV."""
+    finished, model = open_run(run, "reward"), load_reward(run)
+    dataset = as_dataset(data) if data else training_dataset(finished)
+    split, found = _find(dataset, str(episode).strip().lower())
+    files = [] if out is None else [Path(out).expanduser() / f"{found.episode_id}.{kind}" for kind in ("png", "csv")]
+    if files:
+        check_replaceable(files[1], _HEADER, "a table from pref-train explain")
+    model.check_inputs(dataset, found.task)
+    frames = {name: _frames(dataset, split, found, name) for name in model.spec.views if model.spec.sees_frames}
+    rewards, along = model.reason_parts(found, dataset.manifest.tasks[found.task].instruction, frames, _MOST_REASONS)
+    moves = rewards.astype(np.float64) - rewards.mean(dtype=np.float64)
+    shares = {key: float(moves @ part / max(moves @ moves, 1e-30)) for key, part in along.items()}
+    explanation = Explanation(found.episode_id, found.task, rewards, along, shares, files)
+    if files:
+        _write(explanation, dataset, split, found, model)
+    return explanation
+
+
+def _find(dataset: Dataset, name: str) -> tuple[str, Episode]:
+    for split in dataset.splits:
+        for episode in dataset.iter_episodes(split, arrays=["observations", "sim_states"]):
+            if name in (episode.episode_id, str(episode.attributes.get(SOURCE_INDEX, ""))) and name:
+                return split, episode
+    raise PrefkitError(f"{dataset.root} has no episode {name!r}. pref-train score lists their ids and source numbers.")
+
+
+def _frames(
+    dataset: Dataset, split: str, episode: Episode, camera: str | None, steps: list[int] | None = None
+) -> NDArray[np.uint8]:
+    for name, video in dataset.iter_videos(split, camera):
+        if name == episode.episode_id:
+            return data_cards.decode_video(video, steps)
+    raise PrefkitError(f"Episode {episode.episode_id} of {dataset.root} has no video. Run pref-gen validate.")
+
+
+def _write(found: Explanation, dataset: Dataset, split: str, episode: Episode, model: RewardModel) -> None:
+    steps = sorted({round(place) for place in np.linspace(0, len(episode) - 1, _STILLS)})
+    stills: NDArray[np.uint8] | None = None
+    if dataset.cameras:
+        stills = side_by_side([_frames(dataset, split, episode, camera, steps) for camera in model.spec.views])
+    else:
+        try:
+            stills = simulation.stills(dataset, episode, steps)
+        except PrefkitError as error:
+            notice(f"The plot has no frames. {error}")
+    title = f"{found.task}, episode {episode.attributes.get(SOURCE_INDEX, found.episode_id)}"
+    curves = {f"{key[:50]}: {found.shares[key]:.0%}": part for key, part in found.along.items()}
+    write_atomically(found.files[0], png(lambda: explanation_figure(title, found.rewards, curves, steps, stills)))
+    series = [("", found.rewards), *found.along.items()]
+    write_sheet(found.files[1], _HEADER, ((t, key, r) for key, values in series for t, r in enumerate(values.tolist())))

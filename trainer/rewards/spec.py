@@ -1,0 +1,86 @@
+"""What a reward model sees of a step, and all else that it takes to rebuild one."""
+
+from collections.abc import Collection
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from data_cards.format.records import Episode
+from data_cards.store.reader import Dataset
+from trainer.core.fields import ModelFields
+from trainer.core.steps import Steps, one_hot_actions
+from trainer.rewards.features import with_features
+from trainer.rewards.reading import KnownReason
+
+
+class RewardSpec(ModelFields):
+    """What it takes to rebuild a model from its weights."""
+
+    hidden_size: int
+    language_model: str
+    embedding_size: int
+    instructions: dict[str, str]
+    """Each task whose sentence is stored with the weights, held-out ones included."""
+    separate_tasks: list[str] | None = None
+    """The tasks, in order, where each has an encoder of its own."""
+    observation_columns: list[int] | None = None
+    """The columns of an observation that the model sees, where that is not all of them."""
+    sees_actions: bool = True
+    frame_size: tuple[int, int] | None = None
+    """The height and width of a frame, where the model sees pixels."""
+    pooling: str = "max"
+    readout: str = "task"
+    """With ``reasons``, the stored direction of each task is that of its training reasons, and not of its sentence."""
+    reasons: dict[str, KnownReason] | None = None
+    """Those that it was trained on, by key. ``None`` in a run that is too old to say."""
+    loss_read_reasons: bool = False
+    """False also where they served the readout alone."""
+    reasons_shuffled: bool = False
+    cameras: list[str] | None = None
+    """Those whose frames it sees. ``None`` is a dataset's first."""
+    image_encoder: str | None = None
+    """The frozen model that turns its frames into ``image_features`` further columns of an observation."""
+    image_features: int = 0
+    counted_tasks: list[str] = Field(default_factory=list)
+    """Those whose labels compared sums over unequal lengths, which fixes the reward's offset."""
+
+    @property
+    def sees_frames(self) -> bool:
+        return bool(self.frame_size or self.image_encoder)
+
+    @property
+    def views(self) -> list[str | None]:
+        return [*self.cameras] if self.cameras else [None]
+
+    @property
+    def columns(self) -> list[int]:
+        width = len(self.observation_fields)
+        own = range(width) if self.observation_columns is None else self.observation_columns
+        return [*own, *range(width, width + self.image_features)]
+
+    @property
+    def input_names(self) -> list[str]:
+        """One for each column of :meth:`inputs`."""
+        observed = [*self.observation_fields, *["image features"] * self.image_features]
+        actions = [f"action {n}" for n in range(self.discrete_actions or 0)] or self.action_fields
+        return [observed[column] for column in self.columns] + actions * self.sees_actions
+
+    def episodes(
+        self, dataset: Dataset, split: str, tasks: Collection[str], device: torch.device | str = "cpu"
+    ) -> list[Episode]:
+        """With the arrays that the model reads."""
+        episodes = dataset.episodes(split, tasks=tasks, arrays=["observations"] if self.columns else [])
+        if self.image_encoder is None:
+            return episodes
+        return with_features(dataset, split, episodes, self.image_encoder, self.views, device)
+
+    def inputs(self, steps: Steps) -> Tensor:
+        """(N, I) the numbers that the encoder sees of each step. I is 0 for pixels alone."""
+        return self.select(steps.column("observations") if self.columns else None, steps.column("actions"))
+
+    def select(self, observations: Tensor | None, actions: Tensor) -> Tensor:
+        parts = [] if observations is None else [observations[:, self.columns]]
+        if self.sees_actions and self.discrete_actions:
+            actions = one_hot_actions(actions, self.discrete_actions)
+        return torch.cat([*parts, actions if self.sees_actions else actions[:, :0]], dim=1)
