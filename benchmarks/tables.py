@@ -7,7 +7,7 @@ import json
 import re
 from collections import defaultdict
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any
 
 from scipy import stats
@@ -99,6 +99,16 @@ def encoders(shares: dict[str, float]) -> str:
     return report.layout(["Encoder", "Read rightly"], [[f"`{name}`", f"{share:.0%}"] for name, share in shares.items()])
 
 
+def gymnasium(results: dict[str, list[dict[str, float]]]) -> str:
+    def cell(values: list[float]) -> str:
+        decimals = 2 if max(map(abs, values)) <= 1 else 0
+        return f"{fmean(values):.{decimals}f} ± {stdev(values):.{decimals}f}"
+
+    columns = list(next(iter(results.values()))[0])
+    rows = [[name, *(cell([run[column] for run in runs]) for column in columns)] for name, runs in results.items()]
+    return report.layout(["", *columns], rows)
+
+
 def gains(results: dict[str, Any]) -> str:
     """PPL's lead over each other method, with Student's 95% interval over the seeds, which share their test starts."""
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -122,6 +132,7 @@ OTHERS = {
     "ppl-means": task_means,
     "warnings": warnings,
     "encoders": encoders,
+    "gymnasium": gymnasium,
     "policy-gains": gains,
 }
 SUMMARIES = {"ppl-means": "ppl", "warnings": "centred", "policy-gains": "policy-gaps"}

@@ -68,7 +68,7 @@ def film(trials: Sequence[Trial], pool: Pool) -> bytes:
 
 def _outcomes(trial: Trial) -> list[Outcome]:
     with closing(load_simulator(trial.simulator, trial.settings)) as simulator:
-        return simulator.outcomes(trial.task, trial.act, trial.seeds)
+        return [Outcome(*each) for each in simulator.outcomes(trial.task, trial.act, trial.seeds)]
 
 
 def _film(trials: Sequence[Trial]) -> bytes:

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import psutil
 import pytest
+from stable_baselines3 import PPO
 
 import trainer
 from data_cards import PrefkitError, open_dataset
-from datagen import MetaWorldSettings, generate_metaworld
+from datagen import GymSettings, MetaWorldSettings, generate_gym, generate_metaworld
 from datagen.execution.cluster import _work
 from datagen.execution.executors import choose_pool
 
@@ -68,6 +69,15 @@ def test_a_node_that_dies_midway_changes_no_row(cluster, tmp_path):
     assert process.returncode == 0, message
     local = generate_metaworld(SETTINGS, tmp_path / "local", workers=1)
     assert open_dataset(tmp_path / "data/metaworld").manifest == local.manifest
+
+
+def test_a_checkpoint_reaches_nodes_that_lack_its_file(cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # The nodes began elsewhere.
+    PPO("MlpPolicy", "CartPole-v1").save("ppo.zip")
+    sizes = {"episodes": 4, "eval_episodes": 2, "pairs": 4, "eval_pairs": 1}
+    settings = GymSettings(env_id="CartPole-v1", policy=["sb3:ppo.zip"], **sizes)
+    theirs = generate_gym(settings, "theirs", executor="ray", address=cluster.address)
+    assert theirs.manifest == generate_gym(settings, "ours", workers=1).manifest
 
 
 def test_a_tables_runs_on_the_cluster_are_those_of_this_machine(cluster, tmp_path):

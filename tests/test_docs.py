@@ -24,7 +24,7 @@ ONLINE = "--rounds 1 --round-episodes 2 --round-steps 2 --queries 4 --episode-le
 SMALL = {
     r"pref-gen metaworld": "--episodes 4 --eval-episodes 2 --pairs 20 --eval-pairs 2 --episode-length 4 "
     "--segment-length 2 --workers 1",
-    r"pref-gen simulate": "--episodes 4 --eval-episodes 2 --pairs 20 --eval-pairs 2 --workers 1",
+    r"pref-gen (simulate|gym)": "--episodes 4 --eval-episodes 2 --pairs 20 --eval-pairs 2 --workers 1",
     r"pref-gen annotate .*--budget": "--budget 10",
     r"pref-gen maniskill": "--pairs 1 --eval-pairs 1 --image-size 32 --workers 1",
     r"pref-train (recouple|rfp|bt|custom)": "--steps 2",
@@ -102,6 +102,8 @@ def test_commands_and_python_run_at_small_sizes(manual, command, recordings, tmp
                 subprocess.run([sys.executable, "-c", block], check=True)
             elif language == "python":
                 exec(compile(block, page, "exec"), {})
+            for script in re.findall(r"^python (\w+\.py)$", block, re.MULTILINE) if language == "sh" else ():
+                runpy.run_path(script)
             for line in re.findall(r"^pref-.*", block, re.MULTILINE) if language == "sh" else ():
                 small = next((flags for start, flags in SMALL.items() if re.match(start, line)), "")
                 if line.startswith("pref-gen label"):
@@ -127,6 +129,7 @@ def test_commands_and_python_run_at_small_sizes(manual, command, recordings, tmp
         "styles",
         "twin",
         "mine",
+        "gym",
     }
     assert not [problem for dataset in made.values() for problem in validate(dataset)]
     assert {"gentle", "still", "crowd", "second"} < set(made["metaworld"].label_sets)

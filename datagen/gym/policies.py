@@ -131,4 +131,7 @@ def plain_kind(env: FlatEnv, others: Sequence[GymPolicy] = ()) -> str:
 
 
 def _tanh(raw: Floats) -> Floats:
-    return np.tanh(raw, dtype=np.float64).astype(np.float32)
+    """torch's, as the checkpoint's is. Where tanh is flat, its last bit moves a log-prob by a thousandth."""
+    import torch
+
+    return torch.tensor(raw).tanh().numpy()

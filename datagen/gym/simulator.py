@@ -53,13 +53,16 @@ class Gym(Simulator):
         drawing: dict[str, Any] = {"render_mode": "rgb_array"} if self._image_size else {}
         if drawing and sys.platform == "linux" and not os.environ.get("DISPLAY"):
             os.environ.setdefault("MUJOCO_GL", "egl")
+        blind = PrefkitError(f"{self._id} has no render mode rgb_array, so it has no frames. Use its states alone.")
         try:
             env = gymnasium.make(name, max_episode_steps=self._episode_length, **self._kwargs | drawing)
         except Exception as error:  # An environment may raise anything.
+            if "unexpected keyword argument 'render_mode'" in str(error):
+                raise blind from None
             fix = "" if module or name in gymnasium.registry else f" If a module registers it, say MODULE:{name}."
             raise PrefkitError(f"Cannot make {self._id}: {type(error).__name__}: {brief(error)}.{fix}") from None
         if drawing and "rgb_array" not in env.metadata.get("render_modes", ()):
-            raise PrefkitError(f"{self._id} has no render mode rgb_array, so it has no frames. Use its states alone.")
+            raise blind
         if not (env.spec and env.spec.max_episode_steps):
             env = gymnasium.wrappers.TimeLimit(env, Simulator.horizon)
         self.horizon = (env.spec and env.spec.max_episode_steps) or Simulator.horizon

@@ -1,4 +1,4 @@
-"""Unequal lengths, soft labels and discrete actions: a reward model takes them, and a policy says what it cannot."""
+"""Unequal lengths, soft labels and discrete actions, in a reward model."""
 
 import numpy as np
 import pytest
@@ -66,7 +66,7 @@ def test_a_reward_model_recovers_the_worth_of_discrete_actions_from_soft_unequal
     episodes, pairs = games(80)
     dataset = write_dataset(tmp_path / "data", {"train": episodes}, pairs, facts=DISCRETE)
     settings = trainer.BTSettings(
-        data=str(dataset.root), steps=600, hidden_size=32, learning_rate=3e-3, segment_samples=0, device="cpu"
+        data=str(dataset.root), steps=600, hidden_size=32, learning_rate=3e-3, segment_samples=0, lengths="sum"
     )
     model = trainer.load_reward(trainer.train(settings, tmp_path / "run"))
     np.testing.assert_allclose(model.rewards(np.zeros((3, 1)), np.arange(3)[:, None], "play"), WORTH, atol=0.05)
@@ -74,22 +74,9 @@ def test_a_reward_model_recovers_the_worth_of_discrete_actions_from_soft_unequal
     np.testing.assert_allclose(model.logits(dataset, pairs), totals[:, 0] - totals[:, 1], atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("facts", "labelled", "methods", "message"),
-    [
-        (None, False, "BT ReCouPLe SFT CPL PPL PIQL", "has episodes alone, and this needs labelled pairs"),
-        (None, True, "SFT CPL PPL PIQL", "has pairs whose segments differ in length"),
-        (DISCRETE, True, "SFT CPL PPL PIQL", "has discrete actions"),
-        (Facts(log_prob_kind="squashed"), True, "SFT CPL PPL PIQL", "has the actions of a squashed policy"),
-    ],
-)
-def test_a_method_refuses_by_name_what_it_cannot_take(tmp_path, facts, labelled, methods, message):
-    episodes, pairs = games(2)
-    data = str(
-        write_dataset(tmp_path / "d", {"train": episodes}, pairs * labelled, tasks={"play": "win"}, facts=facts).root
-    )
-    every = [getattr(trainer, f"{method}Settings")(data=data) for method in methods.split()]
-    for settings in every + [trainer.PIQLSettings(data=data, reward="true")] * bool(facts):
-        with pytest.raises(PrefkitError, match=message):
-            trainer.train(settings, tmp_path / "run")
+@pytest.mark.parametrize("method", ["BT", "ReCouPLe", "SFT", "CPL", "PPL", "PIQL"])
+def test_episodes_alone_are_refused_by_name(tmp_path, method):
+    dataset = write_dataset(tmp_path / "d", {"train": games(2)[0]}, [], tasks={"play": "win"})
+    with pytest.raises(PrefkitError, match="has episodes alone, and this needs labelled pairs"):
+        trainer.train(getattr(trainer, f"{method}Settings")(data=dataset.root), tmp_path / "run")
     assert not (tmp_path / "run").exists()

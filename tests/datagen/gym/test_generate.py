@@ -1,0 +1,117 @@
+"""``pref-gen gym``, with plain Gymnasium as the oracle."""
+
+import re
+import shlex
+
+import gymnasium
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import datagen
+from annotators.proposing import queries_by_episode
+from annotators.segments import Segment
+from data_cards import PrefkitError, decode_video, open_dataset, validate
+
+SMALL = "--episodes 24 --eval-episodes 2 --pairs 30 --eval-pairs 1 --segment-length 4"
+
+
+def test_the_cards_command_makes_the_same_rows_with_other_workers(worlds, command):
+    flags = f"""--policy worlds:by_lane --policy random --env-kwargs '{{"pace": 0.3}}' --reasons argmax {SMALL}"""
+    command("pref-gen", "gym", "worlds:Walk-v0", *shlex.split(flags), "--workers", 1)
+    dataset = open_dataset("data/gym")
+    command(*shlex.split(dataset.manifest.generator.command), "--out", "again", "--workers", 2)
+    assert open_dataset("again").manifest == dataset.manifest
+    assert validate(dataset) == []
+    assert {pair.reason_key for pair in dataset.pairs() if pair.label != 0.5} == {"ctrl", "other_terms"}
+
+
+def test_nested_spaces_become_named_columns_and_episodes_end_early(worlds, made):
+    dataset = made("worlds:Walk-v0", "worlds:by_lane", episodes=12, instruction="Get there")
+    info = dataset.manifest.tasks["walk"]
+    assert (info.instruction, info.action_fields) == ("Get there", ["push_0"])
+    assert info.observation_fields == ["where_0", "lane_0", "lane_1", "lane_2"]
+    assert {episode.terminated for episode in dataset.episodes()} == {True, False}
+    for episode in dataset.episodes():
+        start, _ = gymnasium.make("Walk-v0").reset(seed=episode.seed)
+        np.testing.assert_allclose(
+            episode.observations[0], [start["where"].item(), *np.eye(3)[start["lane"]]], rtol=1e-6
+        )
+        np.testing.assert_allclose(np.diff(episode.observations[:, 0]), 0.2 * episode.actions[:, 0], atol=1e-6)
+        assert set(episode.policy_means.flat) == {0.5 + start["lane"] / 2}
+        assert episode.success == episode.terminated == (episode.observations[-1, 0] >= 1)
+        assert episode.success_step == (len(episode) - 1 if episode.success else None)
+
+
+def test_a_fall_shortens_a_segment_so_that_cartpole_has_winners(worlds, made):
+    dataset = made("CartPole-v1", "random", "worlds:lean", pairs=40, segment_length=16, episode_length=50)
+    episodes = {episode.episode_id: episode for episode in dataset.episodes()}
+    for pair in dataset.pairs():
+        assert pair.label == (np.sign(pair.lengths[0] - pair.lengths[1]) + 1) / 2
+        for name, start, length in pair.spans:
+            assert length == 16 or (episodes[name].terminated and start + length == len(episodes[name]))
+    assert {pair.label for pair in dataset.pairs()} == {0, 0.5, 1}
+    for episode in episodes.values():
+        leaning = episode.observations[:-1, 2:].sum(1) > 0
+        expected = 0.5 if episode.policy == "random" else np.where(leaning == episode.actions[:, 0], 0.9, 0.1)
+        np.testing.assert_allclose(np.exp(episode.log_probs), expected, rtol=1e-6)
+        assert episode.success is None
+
+
+@given(st.lists(st.integers(1, 4), min_size=2, max_size=5), st.integers(0, 99))
+def test_every_pair_of_two_episodes_can_be_drawn_once(sizes, seed):
+    groups = [[(episode, n) for n in range(size)] for episode, size in enumerate(sizes)]
+    every = {frozenset((a, b)) for first in groups for other in groups for a in first for b in other if a[0] != b[0]}
+    assert set(map(frozenset, queries_by_episode(groups, len(every), np.random.default_rng(seed)))) == every
+    with pytest.raises(PrefkitError, match=f"only {len(every)} pairs"):
+        queries_by_episode(groups, len(every) + 1, np.random.default_rng(seed))
+
+
+def test_videos_and_clips_show_each_observation(made):
+    dataset = made("Pendulum-v1", obs="rgb", image_size=64, episode_length=12)
+    episode, env = dataset.episodes()[0], gymnasium.make("Pendulum-v1", render_mode="rgb_array")
+    env.reset(seed=episode.seed)
+    frames = [env.render(), *((env.step(action), env.render())[1] for action in episode.actions)]
+    simulator = datagen.load_simulator("gym", dataset.manifest.facts.simulator.arguments)
+    drawn = simulator(Segment(episode, dataset.manifest.tasks["pendulum"], 0, 12))
+    for shown in (decode_video(dict(dataset.iter_videos())[episode.episode_id]), drawn):
+        theirs = np.array([Image.fromarray(frame).resize(shown.shape[1:3]) for frame in frames], dtype=float)
+        nearest = [np.abs(theirs - frame).mean((1, 2, 3)).argmin() for frame in shown]
+        assert nearest[4:] == list(range(4, 13))  # It starts too slowly for the first to be told apart.
+    assert (dataset.manifest.facts.fps, validate(dataset)) == (30, [])
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("Pendulm-v1", "Did you mean: `Pendulum`"),
+        ("Walk-v0", "say MODULE:Walk-v0"),
+        ("nowhere:Walk-v0", "No module named 'nowhere'"),
+        ("""worlds:Walk-v0 --env-kwargs '{"observations": "text"}'""", "is a Text"),
+        ("""worlds:Walk-v0 --env-kwargs '{"observations": "image"}'""", "observation 'pixels' of .* is an image"),
+        ("""worlds:Walk-v0 --env-kwargs '{"actions": "multi"}'""", "MultiDiscrete.* is not supported"),
+        ("""worlds:Walk-v0 --env-kwargs '{"actions": "shifted"}'""", "start=-1.* is not supported"),
+        ("""worlds:Walk-v0 --env-kwargs '{"seeded": false}' --segment-length 2""", "does not follow from reset"),
+        ("worlds:Walk-v0 --env-kwargs pace=1", "should be a JSON object"),
+        ("worlds:Walk-v0 --obs rgb", "no render mode rgb_array"),
+        ("worlds:Walk-v0", "at most 12 steps"),
+        ("CartPole-v1 --policy ppo.zip", "sb3:FILE.zip"),
+        ("Pendulum-v1 --policy worlds:lean", "worlds:lean raised IndexError"),
+        ("Acrobot-v1 --policy worlds:lean", "should return 3 probabilities"),
+        ("CartPole-v1 --reasons softmax", "reports no terms"),
+        ("CartPole-v1 --image-size 64", "no effect without --obs rgb"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*WARN")
+def test_a_mistake_is_named_before_anything_is_written(worlds, command, tmp_path, words, message):
+    assert re.search(message, command("pref-gen", "gym", *shlex.split(words), fails=True))
+    assert not (tmp_path / "data").exists()
+
+
+def test_an_edited_environment_is_not_passed_off_as_the_old_one(worlds, made):
+    made("worlds:Walk-v0")
+    worlds.write_text(worlds.read_text().replace("pace=0.2", "pace=0.25"))
+    with pytest.raises(PrefkitError, match="worlds:Walk-v0 before it was edited"):
+        made("worlds:Walk-v0")
