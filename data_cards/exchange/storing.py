@@ -16,14 +16,16 @@ from data_cards.store.shards import EncodedFile, encode_episodes, encode_pairs, 
 
 SHARD_BYTES = 32 << 20
 SHARD_PAIRS = 100_000
+_LEAN_WEIGHTS = (8, 2)
+"""What a byte of arrays, and of video, counts as in ``lean`` shards. Encoding arrays takes ten times their size."""
 
 
 def episode_files(
-    recordings: Iterable[Recording], first_index: int = 0, facts: Facts | None = None
+    recordings: Iterable[Recording], first_index: int = 0, facts: Facts | None = None, *, lean: bool = False
 ) -> Iterator[EncodedFile]:
     """Shards of sound recordings, each as soon as it is full. Their videos are keyed by the camera's folder."""
     indexes: defaultdict[str, Iterator[int]] = defaultdict(lambda: itertools.count(first_index))
-    for batch in _batches(recordings):
+    for batch in _batches(recordings, *(_LEAN_WEIGHTS if lean else (1, 1))):
         split, index = batch[0].split, next(indexes[batch[0].split])
         yield encode_episodes(split, index, [recording.episode for recording in batch], facts)
         for config in batch[0].videos:
@@ -75,13 +77,14 @@ def content_hash(manifest: Manifest, files: Iterable[FileInfo]) -> str:
     return hashlib.sha256(content.encode()).hexdigest()[:16]
 
 
-def _batches(recordings: Iterable[Recording]) -> Iterator[list[Recording]]:
+def _batches(recordings: Iterable[Recording], of_arrays: int, of_videos: int) -> Iterator[list[Recording]]:
     waiting: dict[str, list[Recording]] = {}
     sizes: Counter[str] = Counter()
     for recording in recordings:
         split, arrays = recording.split, (getattr(recording.episode, name) for name in ARRAY_COLUMNS)
         waiting.setdefault(split, []).append(recording)
-        sizes[split] += sum(4 * a.size for a in arrays if a is not None) + sum(map(len, recording.videos.values()))
+        sizes[split] += of_arrays * sum(4 * a.size for a in arrays if a is not None)
+        sizes[split] += of_videos * sum(map(len, recording.videos.values()))
         if sizes[split] >= SHARD_BYTES:
             del sizes[split]
             yield waiting.pop(split)

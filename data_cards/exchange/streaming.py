@@ -77,7 +77,7 @@ def _files(source: EpisodeSource, manifest: Manifest) -> Iterator[EncodedFile]:
     if not isinstance(tasks := source.tasks(), Mapping):
         raise PrefkitError("A source's tasks should map each task's name to its instruction.")
     homes: checks.Homes = {}
-    yield from episode_files(_rows(source.recordings(), tasks, manifest, homes), facts=manifest.facts)
+    yield from episode_files(_rows(source.recordings(), tasks, manifest, homes), facts=manifest.facts, lean=True)
     if not homes:
         raise PrefkitError("There are no episodes to write. Give at least one.")
     if labelled := checks.by_split(source.pairs(), Pair, homes):

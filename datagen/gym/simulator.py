@@ -53,6 +53,7 @@ class Gym(Simulator):
         drawing: dict[str, Any] = {"render_mode": "rgb_array"} if self._image_size else {}
         if drawing and sys.platform == "linux" and not os.environ.get("DISPLAY"):
             os.environ.setdefault("MUJOCO_GL", "egl")
+            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         blind = PrefkitError(f"{self._id} has no render mode rgb_array, so it has no frames. Use its states alone.")
         try:
             env = gymnasium.make(name, max_episode_steps=self._episode_length, **self._kwargs | drawing)

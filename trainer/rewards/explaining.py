@@ -54,7 +54,8 @@ def explain_episode(
         check_replaceable(files[1], _HEADER, "a table from pref-train explain")
     model.check_inputs(dataset, found.task)
     frames = {name: _frames(dataset, split, found, name) for name in model.spec.views if model.spec.sees_frames}
-    rewards, along = model.reason_parts(found, dataset.manifest.tasks[found.task].instruction, frames, _MOST_REASONS)
+    instruction = dataset.manifest.tasks[found.task].instruction
+    rewards, along = model.reason_parts(found, instruction, frames, _reasons(model, dataset, found.task))
     moves = rewards.astype(np.float64) - rewards.mean(dtype=np.float64)
     shares = {key: float(moves @ part / max(moves @ moves, 1e-30)) for key, part in along.items()}
     explanation = Explanation(found.episode_id, found.task, rewards, along, shares, files)
@@ -69,6 +70,15 @@ def _find(dataset: Dataset, name: str) -> tuple[str, Episode]:
             if name in (episode.episode_id, str(episode.attributes.get(SOURCE_INDEX, ""))) and name:
                 return split, episode
     raise PrefkitError(f"{dataset.root} has no episode {name!r}. pref-train score lists their ids and source numbers.")
+
+
+def _reasons(model: RewardModel, dataset: Dataset, task: str) -> list[str]:
+    """The commonest that the loss read, less the reward terms that only other tasks have."""
+    spec, tasks = model.spec, dataset.manifest.tasks
+    if not spec.loss_read_reasons or spec.reasons_shuffled:
+        return []
+    others = {term for info in tasks.values() for term in info.reward_terms or ()} - {*(tasks[task].reward_terms or ())}
+    return [key for key in spec.reasons or () if key not in others][:_MOST_REASONS]
 
 
 def _frames(

@@ -1,7 +1,6 @@
 """The reward model: r = φ · θ, with φ a sum of learned step embeddings and θ the task's sentence."""
 
 import copy
-import itertools
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -85,14 +84,13 @@ class RewardModel(nn.Module):
         return reading
 
     def reason_parts(
-        self, episode: Episode, instruction: str, frames: Views | None, most: int
+        self, episode: Episode, instruction: str, frames: Views | None, keys: Sequence[str]
     ) -> tuple[Floats, dict[str, Floats]]:
-        """An episode's rewards (T,), and r∥ = q (ψ·θ)/|ψ|² for the ``most`` commonest reasons that the loss read."""
+        """An episode's rewards (T,), and r∥ = q (ψ·θ)/|ψ|² for each of the reasons ``keys``."""
         spec, parts = self.spec, {}
         given = *self._prepared(episode.observations, episode.actions, episode.task, frames), episode.task, instruction
-        known = spec.reasons if spec.reasons and spec.loss_read_reasons and not spec.reasons_shuffled else {}
-        for key, reason in itertools.islice(known.items(), most):
-            psi = embed_sentences(reason.sentences, spec.language_model).mean(0)
+        for key in keys:
+            psi = embed_sentences((spec.reasons or {})[key].sentences, spec.language_model).mean(0)
             theta = self._direction(self._spelled(episode.task), instruction)
             parts[key] = self.along(psi * (psi @ theta) / (psi @ psi))._rewards(*given).numpy()
         return self._rewards(*given).numpy(), parts

@@ -72,7 +72,8 @@ def small_shards(monkeypatch):
     monkeypatch.setattr("data_cards.card.body.add_pictures", lambda draft, facts: {})
 
 
-def test_the_shards_are_those_of_write_dataset(tmp_path):
+def test_shards_of_the_same_size_are_those_of_write_dataset(tmp_path, monkeypatch):
+    monkeypatch.setattr("data_cards.exchange.storing._LEAN_WEIGHTS", (1, 1))
     source, every = Logs(), list(Logs().recordings())
     streamed = import_episodes(source, tmp_path / "streamed")
     whole = write_dataset(
