@@ -154,7 +154,9 @@ def _judged(
 def _judged_to_taste(
     dataset: Dataset, questions: Iterable[Question], settings: AnnotateSettings, aspects: list[Aspect], stored: _Rows
 ) -> _Rows:
-    lengths = {question.pair.task: question.pair.length for question in reversed(stored.values())}
+    lengths: dict[str, int] = {}
+    for pair in (question.pair for question in stored.values()):
+        lengths[pair.task] = max(lengths.get(pair.task, 0), *pair.lengths)
     spreads = functools.cache(lambda task: spreads_of(aspects, whole_episodes(dataset, task), lengths[task]))
     temperature = settings.reason_temperature if settings.reasons == "softmax" else 0
     rows: _Rows = {}

@@ -21,15 +21,15 @@ def all_segments(episodes: Sequence[Episode], task: TaskInfo, length: int, spaci
 
 def windows(episode: Episode, task: TaskInfo, length: int, spacing: int) -> list[Segment]:
     """As :func:`all_segments`, and also the shorter ones that a termination ends. Nothing is earned after it."""
-    starts = range(0, len(episode) if episode.terminated else len(episode) - length + 1, spacing)
+    last = len(episode) - length  # An episode may pay on its final step, so a window ends there.
+    starts = range(0, len(episode), spacing) if episode.terminated else [*range(0, last, spacing), last] * (last >= 0)
     return [Segment(episode, task, start, min(length, len(episode) - start)) for start in starts]
 
 
 def queries_by_episode(groups: Sequence[Sequence[Segment]], count: int, rng: np.random.Generator) -> list[Segments]:
-    """``count`` distinct pairs from each episode's segments, using the episodes about equally often, however long."""
+    """Up to ``count`` distinct pairs of episodes' segments, using each episode about equally often, however long."""
     sizes = np.array([len(group) for group in groups], dtype=int)
-    if count > (possible := (int(sizes.sum()) ** 2 - int((sizes**2).sum())) // 2):
-        raise PrefkitError(f"These segments make only {possible} pairs, not {count}. Ask for more episodes.")
+    count = min(count, (int(sizes.sum()) ** 2 - int((sizes**2).sum())) // 2)
     chosen: dict[frozenset[tuple[int, int]], Segments] = {}
     while len(chosen) < count:
         order = rng.permutation(len(groups))

@@ -29,7 +29,7 @@ def push_run(
     """Upload a run's weights, config, metrics and curves with a model card, as one commit.
 
     The card is also written to the run's folder, even in a dry run, and keeps the section that you write there.
-    A local dataset or text encoder is named by its folder's name alone, so no path of your machine is published.
+    A local dataset or encoder is named by its folder's name alone, so no path of your machine is published.
     """
     finished = open_run(run)
     read_weights(finished)
@@ -69,7 +69,7 @@ def _without_folder(name: str, value: Any) -> Any:
     if not (isinstance(value, str) and Path(value).is_absolute()):
         return value
     # A bare name would fetch whichever encoder has that name on the Hub.
-    return f"./{Path(value).name}" if name == "language_model" else Path(value).name
+    return f"./{Path(value).name}" if name in ("language_model", "image_encoder") else Path(value).name
 
 
 def _described(config: dict[str, Any]) -> tuple[str | None, str | None]:

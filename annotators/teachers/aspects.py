@@ -30,6 +30,8 @@ class Aspect:
     fields: Sequence[str] = ()
     """The observation fields that it reads."""
     needs_rewards: bool = False
+    least_steps: int = 1
+    """It plays no part in a pair that has a shorter segment."""
 
     def __post_init__(self) -> None:
         for sentences in (self.more, self.less):
@@ -100,8 +102,8 @@ def action_aspects(*, absolute: bool) -> tuple[Aspect, Aspect]:
     def size(differences: int, segment: Segment) -> float:
         return _mean_length(np.diff(_actions(segment), differences + absolute, axis=0))
 
-    smooth = Aspect("smooth", lambda segment: -size(1, segment), more=words.SMOOTH)
-    return smooth, Aspect("effort", lambda segment: size(0, segment), less=words.GENTLE)
+    smooth = Aspect("smooth", lambda segment: -size(1, segment), more=words.SMOOTH, least_steps=2 + absolute)
+    return smooth, Aspect("effort", lambda segment: size(0, segment), less=words.GENTLE, least_steps=1 + absolute)
 
 
 BUILT_IN_ASPECTS = (
@@ -109,5 +111,5 @@ BUILT_IN_ASPECTS = (
     *action_aspects(absolute=False),
     Aspect("speed", _speed, words.FAST, words.SLOW, _HAND),
     Aspect("height", lambda segment: float(observed(segment, "hand_z").mean()), words.HIGH, words.LOW, ["hand_z"]),
-    Aspect("direct", _directness, more=words.DIRECT, fields=_HAND),
+    Aspect("direct", _directness, more=words.DIRECT, fields=_HAND, least_steps=2),
 )

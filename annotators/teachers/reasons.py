@@ -10,9 +10,9 @@ import numpy as np
 
 from annotators.segments import Segment
 from annotators.settings import ReasonSettings
-from annotators.teachers.wordings import WORDINGS
+from annotators.teachers.wordings import GYM_WORDINGS, WORDINGS
 from data_cards.base.errors import PrefkitError
-from data_cards.format.records import REMAINDER, Floats, Pair
+from data_cards.format.records import OTHER_TERMS, REMAINDER, Floats, Pair
 
 MAX_REASON_LENGTH = 500
 """The most characters in a reason that is typed on the page."""
@@ -102,10 +102,12 @@ def typed_reason(text: str, longest: int | None = MAX_REASON_LENGTH) -> str | No
 
 def _advantages(winner: Segment, loser: Segment) -> Floats:
     advantages = winner.term_totals - loser.term_totals
-    return advantages[:-1] if (winner.task_info.reward_terms or [])[-1:] == [REMAINDER] else advantages
+    last = (winner.task_info.reward_terms or [""])[-1]
+    is_rounding = last == OTHER_TERMS and abs(advantages[-1]) <= 1e-5 * np.abs(advantages).max()
+    return advantages[:-1] if last == REMAINDER or is_rounding else advantages
 
 
 def _worded(segment: Segment, term: int, rng: np.random.Generator) -> Reason:
     key = (segment.task_info.reward_terms or [])[term]
-    sentences = WORDINGS.get(key, (f"it does better on {key.replace('_', ' ')}",))
+    sentences = (WORDINGS | GYM_WORDINGS).get(key, (f"it does better on {key.replace('_', ' ')}",))
     return Reason(sentences[rng.integers(len(sentences))], key)

@@ -115,6 +115,7 @@ class Tastes:
         """It follows from the two segments, whichever comes first."""
         rng = random_stream(self.seed, "taste", *(part for span in sorted(map(_span, (a, b))) for part in span))
         weights = TASTE_TOTAL * rng.dirichlet([CONCENTRATION] * len(self.aspects))
+        weights *= [min(a.length, b.length) >= aspect.least_steps for aspect in self.aspects]
         return weights * np.array([aspect.signs[rng.integers(len(aspect.signs))] for aspect in self.aspects], float)
 
     def _amounts(self, segment: Segment) -> Floats:

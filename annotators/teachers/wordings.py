@@ -99,3 +99,18 @@ WORDINGS: dict[str, tuple[str, ...]] = {
     ),
 }
 WORDINGS["goal"] = WORDINGS["goal_progress"]  # Another name for the same term.
+
+GYM_WORDINGS: dict[str, tuple[str, ...]] = {
+    "reward_forward": ("it moves forward faster", "it covers more ground", "it gets further ahead"),
+    "reward_ctrl": ("it uses less force", "its motors work less hard", "it spends less effort"),
+    "reward_survive": ("it stays upright for longer", "it keeps its balance better", "it is later to fall"),
+    "reward_contact": ("it hits the ground more softly", "its impacts are gentler", "it lands with less force"),
+    "reward_dist": ("it is nearer to the target", "it ends up closer to the goal", "it leaves less distance to go"),
+    "reward_near": (
+        "its hand is nearer to the object",
+        "it stays closer to the object",
+        "it reaches the object better",
+    ),
+    "other_terms": ("it does better on the rest of the task", "it does better in other ways"),
+}
+"""The terms of Gymnasium's MuJoCo tasks."""

@@ -21,6 +21,8 @@ NO_STATE, NO_ACTION = "no_state", "no_action"
 """The one field, always 0, of recordings that have no states, or no actions."""
 REMAINDER = "reward_minus_stages"
 """The last of a task's ``reward_terms``, where the others are stages of the task. It is never a reason."""
+OTHER_TERMS = "other_terms"
+"""The last of a task's ``reward_terms``, where an environment names only some. It is a reason only where it differs."""
 VALUE_HORIZON = 200
 """The steps that the expert is given to succeed from a restored state, in an episode's ``values``."""
 

@@ -48,7 +48,7 @@ class Checkpoint:
         """From ``sb3:FILE.zip`` or ``sb3:FILE.zip,STATS.pkl``. Whatever does not fit ``env`` is refused."""
         given = name.removeprefix(SB3)
         file, statistics = given, ""
-        if both := re.fullmatch(rf"(.+), *(.+\.pkl|{_UNNORMALISED})", given):
+        if not Path(given).expanduser().is_file() and (both := re.fullmatch(r"(.+), *(.+)", given)):
             file, statistics = both.groups()
         path = Path(file).expanduser()
         path = path if path.is_file() or path.suffix == ".zip" else Path(f"{path}.zip")  # As SB3's own load does.

@@ -15,17 +15,17 @@ from data_cards.base.errors import PrefkitError
 from data_cards.base.plugins import code_digest, module_digest
 from data_cards.format.facts import Facts
 from data_cards.format.manifest import Manifest, PolicyInfo, TaskInfo
-from data_cards.format.records import Episode
+from data_cards.format.records import OTHER_TERMS, Episode
 from data_cards.store.reader import Dataset
 from data_cards.store.shards import Shard, encode_episodes, encode_videos
 from data_cards.store.video import encode_frames
 from datagen.by_return import TRIAL_STEPS, ByReturn, require_sound, turns, users_code
 from datagen.execution.executors import Executor
-from datagen.execution.jobs import Pool
+from datagen.execution.jobs import Job, Pool
 from datagen.generate import generate, new_manifest
 from datagen.gym.checkpoints import Checkpoint
 from datagen.gym.policies import Function, GymPolicy, Random, plain_kind
-from datagen.gym.rollout import OTHER_TERMS, record, term_names
+from datagen.gym.rollout import record, term_names
 from datagen.gym.settings import SB3, GymSettings
 from datagen.gym.simulator import Gym
 from datagen.settings import RANDOM
@@ -83,6 +83,9 @@ class _GymRecipe(ByReturn):
                 require_sound(tries, info, settings.env_id, facts)
             if facts.cameras:
                 simulator.frame()
+        pool.map(
+            [Job("a trial of the environment", _make, self._arguments)]
+        )  # A worker lacks what a script registered.
         if settings.segment_length > simulator.horizon:
             raise PrefkitError(f"An episode has at most {simulator.horizon} steps. Lower --segment-length.")
         manifest.tasks[simulator.task] = info
@@ -98,7 +101,11 @@ class _GymRecipe(ByReturn):
         groups = [windows(episode, info, length, max(length // 2, 1)) for episode in episodes]
         if short := sum(not group for group in groups):
             notice(f"warning: {short} of {len(groups)} episodes were cut off before they had --segment-length steps.")
-        return queries_by_episode([group for group in groups if group], count, rng)
+        if not (queries := queries_by_episode([group for group in groups if group], count, rng)):
+            raise PrefkitError("Fewer than two episodes of a split have a segment. Lower --segment-length.")
+        if len(queries) < count:
+            notice(f"warning: {len(episodes)} episodes make only {len(queries)} pairs, not {count}.")
+        return queries
 
     def _terms(self) -> list[str] | None:
         env = self.simulator.flat
@@ -124,6 +131,11 @@ def _policies(settings: GymSettings, simulator: Gym) -> list[GymPolicy]:
             raise PrefkitError(f"--policy should be {RANDOM}, module:callable or {SB3}FILE.zip, not {name!r}.")
     made[RANDOM] = Random(plain_kind(env, list(made.values())))
     return [made[name] for name in names]
+
+
+def _make(*arguments: Any) -> None:
+    with closing(Gym(*arguments)) as simulator:
+        simulator.require()
 
 
 def _shard(

@@ -9,18 +9,16 @@ import numpy as np
 
 from data_cards.base.errors import PrefkitError
 from data_cards.base.seeding import random_stream
-from data_cards.format.records import Episode
+from data_cards.format.records import OTHER_TERMS, Episode
 from datagen.gym.policies import Draws, GymPolicy
 from datagen.gym.simulator import Gym, any_success, reported_success
 
 _TERM = "reward_"
-OTHER_TERMS = "other_terms"
-"""What the named terms leave of a step's reward."""
 
 
 def term_names(info: Mapping[str, Any]) -> list[str]:
     """The terms of the reward that a step reports as ``reward_NAME``, as Gymnasium's MuJoCo tasks do."""
-    return [key.removeprefix(_TERM) for key, value in info.items() if key.startswith(_TERM) and isinstance(value, Real)]
+    return [key for key, value in info.items() if key.startswith(_TERM) and isinstance(value, Real)]
 
 
 def record(
@@ -45,7 +43,7 @@ def record(
         observations.append(observation)
         rewards.append(reward)
         reports.append(reported_success(info))
-        named.append([float(info.get(_TERM + name, 0)) for name in terms if name != OTHER_TERMS])
+        named.append([float(info.get(name, 0)) for name in terms if name != OTHER_TERMS])
         if terminated or truncated:
             break
     rest = np.array(rewards) - np.sum(named, axis=1)

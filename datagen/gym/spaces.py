@@ -31,7 +31,7 @@ class FlatEnv(gymnasium.Wrapper[Floats, Floats, Any, Any]):
         return self._flat(observation), info
 
     def step(self, action: Floats) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
-        own: Any = int(action[0]) if self.choices else spaces.unflatten(self.env.action_space, action)
+        own: Any = int(action[0]) if self.choices else spaces.unflatten(self.env.action_space, self._within(action))
         observation, reward, terminated, truncated, info = self.env.step(own)
         return self._flat(observation), float(reward), bool(terminated), bool(truncated), info
 
@@ -45,6 +45,10 @@ class FlatEnv(gymnasium.Wrapper[Floats, Floats, Any, Any]):
         if self.choices:
             return ActionSpace(kind="discrete", n=self.choices)
         return ActionSpace(kind="box", low=self.action_space.low.tolist(), high=self.action_space.high.tolist())
+
+    def _within(self, action: Floats) -> Floats:
+        """A bound in float64 may lie just inside its float32."""
+        return np.clip(action.astype(self.action_space.dtype), self.action_space.low, self.action_space.high)
 
     def _flat(self, observation: Any) -> Floats:
         return np.array(spaces.flatten(self.env.observation_space, observation), np.float32)

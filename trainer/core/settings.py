@@ -15,7 +15,7 @@ HiddenSize = Annotated[int, Field(ge=1, le=limits.HIDDEN_SIZE)]
 Starts = Annotated[int, Field(ge=0, le=limits.EPISODES)]
 LENGTHS = (
     "Where a pair's segments differ in length, compare their mean steps, or their sums, in which length counts. "
-    "[default: what the dataset suggests, or mean]"
+    "[default: as a simulated teacher did, or as the dataset suggests, or mean]"
 )
 Lengths = Literal["mean", "sum"] | None
 

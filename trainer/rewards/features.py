@@ -53,6 +53,15 @@ def frame_features(frames: NDArray[np.uint8], encoder: str, device: torch.device
     return torch.cat(blocks).numpy()
 
 
+def encoder_digest(encoder: str) -> str:
+    return _load(encoder).digest.hex()[:16]
+
+
+def require_encoder(encoder: str, digest: str | None) -> None:
+    if digest != encoder_digest(encoder):
+        raise PrefkitError(f"{encoder} is no longer the encoder that this model learned on. Restore it, or train anew.")
+
+
 def appended(observations: Floats, strided: Sequence[Floats]) -> Floats:
     """``observations``, with each camera's features of every ``STRIDE``-th frame as further columns."""
     places = np.arange(len(observations)) // STRIDE

@@ -19,7 +19,7 @@ from data_cards.store.reader import Dataset
 from trainer.core.sentences import check_readable, embed_sentences
 from trainer.core.steps import Steps, evened, segment_sums
 from trainer.rewards.encoder import FRAME_CHUNK, Encoder
-from trainer.rewards.features import STRIDE, appended, frame_features
+from trainer.rewards.features import STRIDE, appended, frame_features, require_encoder
 from trainer.rewards.frames import Frames, checked_views, framed_rows, side_by_side
 from trainer.rewards.inputs import frame_size
 from trainer.rewards.reading import Reader, Reading
@@ -99,6 +99,9 @@ class RewardModel(nn.Module):
         """Whether the model can score ``task``. Single-task BT knows only those it was trained on."""
         return self.spec.separate_tasks is None or task in self.spec.separate_tasks
 
+    def spec_for(self, task: str) -> RewardSpec:
+        return self.spec.of(self._spelled(task))
+
     def counts_length(self, task: str) -> bool:
         """Whether the labels fixed the offset of the task's reward, so that sums of unequal length can be compared."""
         return self._spelled(task) in self.spec.counted_tasks
@@ -122,7 +125,7 @@ class RewardModel(nn.Module):
     def _prepared(
         self, observations: Floats, actions: Floats | None, task: str, frames: Views | None
     ) -> tuple[Tensor, Tensor | None]:
-        spec, observations = self.spec.of(self._spelled(task)), np.asarray(observations)
+        spec, observations = self.spec_for(task), np.asarray(observations)
         widths = len(spec.observation_fields), len(spec.action_fields)
         unseen = actions is None and not spec.sees_actions
         actions = np.zeros((len(observations), widths[1])) if unseen else np.asarray(actions)
@@ -138,6 +141,7 @@ class RewardModel(nn.Module):
         steps = len(actions)
         views = checked_views(frames, spec.views, steps, spec.frame_size) if spec.sees_frames else []
         if spec.image_encoder:
+            require_encoder(spec.image_encoder, spec.image_encoder_digest)
             observations = appended(
                 observations, [frame_features(each[::STRIDE], spec.image_encoder) for each in views]
             )
@@ -182,11 +186,11 @@ class RewardModel(nn.Module):
     def check_inputs(self, dataset: Dataset, task: str) -> None:
         """Refuse data whose observations or actions are not the ones that the model was trained on."""
         info, spec = dataset.manifest.tasks[task], self.spec.of(task)
-        for kind, ours, theirs in (
-            ("observations", spec.observation_fields, info.observation_fields),
-            ("actions", spec.action_fields, info.action_fields),
+        for kind, ours, theirs, is_read in (
+            ("observations", spec.observation_fields, info.observation_fields, bool(spec.columns)),
+            ("actions", spec.action_fields, info.action_fields, spec.sees_actions),
         ):
-            if ours != theirs:
+            if is_read and ours != theirs:
                 raise PrefkitError(
                     f"The reward model reads {kind} of {len(ours)} fields ({', '.join(ours[:3])}, ...), and {task} in "
                     f"{dataset.root} has {len(theirs)} ({', '.join(theirs[:3])}, ...). "

@@ -20,7 +20,15 @@ from trainer.rewards.settings import (
     RewardSettings,
 )
 from trainer.runs.choosing import choose_dataset
-from trainer.runs.sources import Plan, suggested, tie_warnings, training_pairs, training_tasks, with_lengths
+from trainer.runs.sources import (
+    Plan,
+    lasting_name,
+    suggested,
+    tie_warnings,
+    training_pairs,
+    training_tasks,
+    with_lengths,
+)
 
 
 def plan_reward(settings: RewardSettings) -> Plan[RewardSettings]:
@@ -91,6 +99,7 @@ def _resolve(settings: RewardSettings) -> tuple[Dataset, RewardSettings]:
     if weighs_aspects and "language_model" not in settings.model_fields_set:
         chosen["language_model"] = ASPECTS_ENCODER
     if "pixels" in inputs:
+        chosen["image_encoder"] = settings.image_encoder and lasting_name(settings.image_encoder)
         chosen["cameras"] = choose_cameras(dataset, settings.cameras)
     elif unused := settings.changed(["pooling", "cameras", "image_encoder"]):
         raise PrefkitError(f"{flag(unused[0])} has no effect without pixels. Leave it out, or add pixels to --inputs.")

@@ -10,7 +10,7 @@ from data_cards.format.records import Episode
 from data_cards.store.reader import Dataset
 from trainer.core.fields import ModelFields
 from trainer.core.steps import Steps, one_hot_actions
-from trainer.rewards.features import with_features
+from trainer.rewards.features import require_encoder, with_features
 from trainer.rewards.reading import KnownReason
 
 
@@ -41,6 +41,7 @@ class RewardSpec(ModelFields):
     """Those whose frames it sees. ``None`` is a dataset's first."""
     image_encoder: str | None = None
     """The frozen model that turns its frames into ``image_features`` further columns of an observation."""
+    image_encoder_digest: str | None = None
     image_features: int = 0
     counted_tasks: list[str] = Field(default_factory=list)
     """Those whose labels compared sums over unequal lengths, which fixes the reward's offset."""
@@ -73,6 +74,7 @@ class RewardSpec(ModelFields):
         episodes = dataset.episodes(split, tasks=tasks, arrays=["observations"] if self.columns else [])
         if self.image_encoder is None:
             return episodes
+        require_encoder(self.image_encoder, self.image_encoder_digest)
         return with_features(dataset, split, episodes, self.image_encoder, self.views, device)
 
     def inputs(self, steps: Steps) -> Tensor:

@@ -14,7 +14,7 @@ from trainer.core.loop import save_tensors, seeded
 from trainer.core.sentences import check_readable, embed_sentences
 from trainer.rewards.accuracy import accuracy, unscored_tasks
 from trainer.rewards.batches import random_directions
-from trainer.rewards.features import frame_features
+from trainer.rewards.features import encoder_digest, frame_features
 from trainer.rewards.frames import Frames
 from trainer.rewards.inputs import frame_size, observation_columns
 from trainer.rewards.losses import RewardLoss
@@ -30,7 +30,7 @@ from trainer.rewards.settings import (
 from trainer.rewards.spec import RewardSpec
 from trainer.runs.curves import open_loop
 from trainer.runs.folder import WEIGHTS, Run, claim_folder, finish, is_unit_free
-from trainer.runs.sources import Plan, file_hashes
+from trainer.runs.sources import Plan, file_hashes, offset_tasks
 
 
 def train_reward(plan: Plan[RewardSettings], loss: RewardLoss, folder: Path, device: torch.device) -> Run:
@@ -65,8 +65,9 @@ def train_reward(plan: Plan[RewardSettings], loss: RewardLoss, folder: Path, dev
         frame_size=size,
         cameras=list(settings.cameras) if settings.cameras else None,
         image_encoder=encoder,
+        image_encoder_digest=encoder and encoder_digest(encoder),
         image_features=len(cameras) * frame_features(blank, encoder).size if encoder else 0,
-        counted_tasks=sorted({pair.task for pair in pairs if pair.length_b and settings.lengths == "sum"}),
+        counted_tasks=offset_tasks(pairs) if settings.lengths == "sum" else [],
         pooling=settings.pooling,
         readout="reasons" if reads_out_reasons(settings) else "task",
         reasons={} if getattr(settings, "random_reasons", False) else known_reasons(pairs),

@@ -8,8 +8,10 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.format.records import Floats
+from trainer.rewards.columns import column_reader
 from trainer.rewards.model import RewardModel, load_reward
 from trainer.rewards.settings import PREFER_WEIGHT
 
@@ -52,36 +54,44 @@ class LearnedReward(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.Recor
         self._last_weight = 1 if self._model.counts_length(task) else 1 / (1 - discount)
         self._observation: Floats | None = None
         # Spaces or a task that do not fit the model are refused here, and not in the middle of someone's training.
-        self._discrete = isinstance(env.action_space, spaces.Discrete)
-        choices, learned = getattr(env.action_space, "n", None), self._model.spec.discrete_actions
-        if learned and (choices != learned or getattr(env.action_space, "start", 0)):
-            raise PrefkitError(f"This reward model takes one of {learned} actions, from 0, and not {env.action_space}.")
-        width = 1 if self._discrete else spaces.flatdim(env.action_space)
-        self._score(np.zeros(spaces.flatdim(env.observation_space)), np.zeros(width))
-        self._bounds: Any = spaces.flatten_space(env.action_space)
+        spec, actions = self._model.spec_for(task), env.action_space
+        if spec.discrete_actions and actions != spaces.Discrete(spec.discrete_actions):
+            raise PrefkitError(
+                f"This reward model takes one of {spec.discrete_actions} actions, from 0, not {actions}."
+            )
+        self._observed = column_reader(env.observation_space, spec.observation_fields, "observation")
+        self._acted = column_reader(actions, spec.action_fields, "action") if spec.sees_actions else None
+        self._score(np.zeros(len(spec.observation_fields)), np.zeros(len(spec.action_fields)))
+        self._has_ended = False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._remember(observation)
+        self._observation = self._observed(observation)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._observation is None:
             raise gymnasium.error.ResetNeeded("Call reset before step.")
-        if self._discrete:
-            taken = np.reshape(action, 1)
-        else:
-            taken = np.clip(np.asarray(spaces.flatten(self.action_space, action)), self._bounds.low, self._bounds.high)
+        taken = self._acted(_clipped(self.action_space, action)) if self._acted else None
         reward = self._score(self._observation, taken)
         observation, true_reward, terminated, truncated, info = self.env.step(action)
-        self._remember(observation)
-        reward *= self._last_weight if terminated else 1
+        self._observation = self._observed(observation)
+        if terminated and self._last_weight != 1:
+            reward *= self._last_weight
+            if not self._has_ended:
+                notice(
+                    f"The labels left this reward's offset open, so a terminating step counts {self._last_weight:.4g} "
+                    "times. Give LearnedReward your agent's discount=, or 0 for the plain reward."
+                )
+            self._has_ended = True
         return observation, reward, terminated, truncated, info | {"true_reward": true_reward}
 
-    def _remember(self, observation: Any) -> None:
-        self._observation = np.array(spaces.flatten(self.observation_space, observation))
-
-    def _score(self, observation: Floats, action: Floats) -> float:
-        unseen = not self._model.spec.sees_actions
-        actions = None if unseen else action[None]
+    def _score(self, observation: Floats, action: Floats | None) -> float:
+        actions = None if action is None else action[None]
         return float(self._model.rewards(observation[None], actions, self._task, instruction=self._instruction)[0])
+
+
+def _clipped(space: Any, action: Any) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _clipped(part, action[key]) for key, part in space.items()}
+    return np.clip(action, space.low, space.high) if isinstance(space, spaces.Box) else action

@@ -1,6 +1,7 @@
 """The tasks, pairs and files that a run reads from its dataset."""
 
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +10,19 @@ from typing import Any, Generic
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.names import known_tasks
-from data_cards.format.folders import label_config
+from data_cards.format.folders import DEFAULT_LABELS, label_config
 from data_cards.format.records import Pair
 from data_cards.store.reader import Dataset
 from trainer.core.settings import AnySettings, RunSettings
+
+_OFFSET_PAIRS = 50
+_BY_RETURN = ("oracle", "noisy", "myopic", "mistake", "skip", "equal")
+_TEACHERS_LENGTHS = dict.fromkeys(_BY_RETURN, "sum") | {"aspects": "mean"}
+"""What the simulated teachers compare."""
+_LENGTH_NOTICES = {
+    "mean": "and that earns nothing. If the judges minded it, add --lengths sum.",
+    "sum": "and their sums are compared. If the judges did not mind length, add --lengths mean.",
+}
 
 
 @dataclass(frozen=True)
@@ -81,11 +91,22 @@ def tie_warnings(pairs: Sequence[Pair], labels: str) -> list[str]:
 
 def with_lengths(dataset: Dataset, settings: AnySettings, pairs: Sequence[Pair]) -> AnySettings:
     """With ``--lengths`` chosen, where the method has it and some of ``pairs`` need it."""
-    if getattr(settings, "lengths", "") is not None or not any(pair.length_b for pair in pairs):
+    if not (hasattr(settings, "lengths") and (unequal := {pair.task for pair in pairs if pair.length_b})):
         return settings
-    if (lengths := suggested(dataset, type(settings), "lengths", "mean")) == "mean":
-        notice("Segments differ in length, and that earns nothing. If the judges minded it, add --lengths sum.")
+    if (lengths := settings.lengths) is None:
+        info = dataset.manifest.label_sets[dataset.label_set(settings.labels or DEFAULT_LABELS)]
+        lengths = _TEACHERS_LENGTHS.get(info.annotator) if info.origin == "teacher" else None
+        lengths = lengths or suggested(dataset, type(settings), "lengths", "mean")
+        notice(f"Segments differ in length, {_LENGTH_NOTICES[lengths]}")
+    if lengths == "sum" and (few := sorted(unequal - set(offset_tasks(pairs)))):
+        notice(f"Too few pairs of {', '.join(few)} differ in length to fix a reward's offset, so it counts as open.")
     return settings.model_copy(update={"lengths": lengths})
+
+
+def offset_tasks(pairs: Sequence[Pair]) -> list[str]:
+    """Those with enough pairs of unequal lengths that comparing their sums fixes a reward's offset."""
+    every, unequal = Counter(pair.task for pair in pairs), Counter(pair.task for pair in pairs if pair.length_b)
+    return sorted(task for task, count in unequal.items() if count >= min(_OFFSET_PAIRS, every[task] / 2))
 
 
 def suggested(dataset: Dataset, kind: type[RunSettings], name: str, otherwise: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -11,9 +12,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import datagen
-from annotators.proposing import queries_by_episode
+from annotators import AnnotateSettings, annotate
+from annotators.proposing import queries_by_episode, windows
 from annotators.segments import Segment
-from data_cards import PrefkitError, decode_video, open_dataset, validate
+from data_cards import Episode, PrefkitError, decode_video, open_dataset, validate
 
 SMALL = "--episodes 24 --eval-episodes 2 --pairs 30 --eval-pairs 1 --segment-length 4"
 
@@ -25,7 +27,7 @@ def test_the_cards_command_makes_the_same_rows_with_other_workers(worlds, comman
     command(*shlex.split(dataset.manifest.generator.command), "--out", "again", "--workers", 2)
     assert open_dataset("again").manifest == dataset.manifest
     assert validate(dataset) == []
-    assert {pair.reason_key for pair in dataset.pairs() if pair.label != 0.5} == {"ctrl", "other_terms"}
+    assert {pair.reason_key for pair in dataset.pairs() if pair.label != 0.5} == {"reward_ctrl", "other_terms"}
 
 
 def test_nested_spaces_become_named_columns_and_episodes_end_early(worlds, made):
@@ -64,9 +66,32 @@ def test_a_fall_shortens_a_segment_so_that_cartpole_has_winners(worlds, made):
 def test_every_pair_of_two_episodes_can_be_drawn_once(sizes, seed):
     groups = [[(episode, n) for n in range(size)] for episode, size in enumerate(sizes)]
     every = {frozenset((a, b)) for first in groups for other in groups for a in first for b in other if a[0] != b[0]}
-    assert set(map(frozenset, queries_by_episode(groups, len(every), np.random.default_rng(seed)))) == every
-    with pytest.raises(PrefkitError, match=f"only {len(every)} pairs"):
-        queries_by_episode(groups, len(every) + 1, np.random.default_rng(seed))
+    for count in (len(every), len(every) + 1):
+        drawn = queries_by_episode(groups, count, np.random.default_rng(seed))
+        assert (set(map(frozenset, drawn)), len(drawn)) == (every, len(every))
+
+
+@given(st.integers(1, 40), st.integers(1, 40), st.booleans())
+def test_windows_reach_every_step(steps, length, terminated):
+    arrays = {"observations": np.zeros((steps, 1)), "actions": np.zeros((steps, 1))}
+    found = windows(Episode(task="t", policy="p", terminated=terminated, **arrays), None, length, max(length // 2, 1))
+    reached = {step for window in found for step in range(window.start, window.stop)}
+    assert reached == set(range(steps if terminated or length <= steps else 0))
+
+
+def test_hoppers_reasons_name_its_own_terms_and_a_single_step_is_never_called_smooth(made):
+    dataset = made("Hopper-v5", episodes=30, pairs=300, segment_length=8, reasons="softmax")
+    assert {p.reason_key for p in dataset.pairs()} == {"reward_forward", "reward_ctrl", "reward_survive"}
+    annotate(dataset, "smooth", AnnotateSettings(teacher="aspects", aspects="smooth"))
+    outcomes = {(min(p.lengths) == 1, p.label == 0.5) for p in open_dataset(dataset.root).pairs("train", "smooth")}
+    assert outcomes == {(True, True), (False, False)}
+
+
+def test_an_environment_that_workers_lack_is_refused_at_once(tmp_path, monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "Mine-v0", replace(gymnasium.spec("CartPole-v1"), id="Mine-v0"))
+    with pytest.raises(PrefkitError, match="say MODULE:Mine-v0"):
+        datagen.generate_gym(datagen.GymSettings(env_id="Mine-v0"), tmp_path / "data", workers=1)
+    assert not (tmp_path / "data").exists()
 
 
 def test_videos_and_clips_show_each_observation(made):

@@ -77,3 +77,26 @@ def test_no_offset_decides_whether_to_end_an_episode(worlds, made, tmp_path):
 
     assert lead_of_hurrying(5, 0.9) == pytest.approx(lead_of_hurrying(-5, 0.9), abs=1e-4)
     assert lead_of_hurrying(5, 0) < 0 < lead_of_hurrying(-5, 0)
+
+
+def test_the_wrapper_reads_a_dict_by_name_and_an_array_as_it_is(worlds, made, tmp_path):
+    dataset = made("worlds:Walk-v0", segment_length=1)
+    run = trainer.train(trainer.BTSettings(data=dataset.root, steps=5, hidden_size=8), tmp_path / "bt")
+    episode, plain = dataset.episodes()[0], gymnasium.make("Walk-v0")
+    expected = trainer.load_reward(run).rewards(episode.observations, episode.actions, "walk")[0]
+
+    def wrapped(change, space):
+        return trainer.LearnedReward(gymnasium.wrappers.TransformObservation(plain, change, space), run, "walk")
+
+    spaces, parts = gymnasium.spaces, plain.observation_space
+    for env in (
+        wrapped(lambda seen: seen, spaces.Dict([(name, parts[name]) for name in ("lane", "where")])),
+        *(
+            wrapped(lambda seen: spaces.flatten(parts, seen), space)
+            for space in (spaces.Space((4,), float), spaces.MultiDiscrete([3] * 4), spaces.Box(-9, 9, (4,), int))
+        ),
+    ):
+        env.reset(seed=episode.seed)
+        assert env.step({"push": episode.actions[0]})[1] == pytest.approx(expected, rel=1e-4)
+    with pytest.raises(PrefkitError, match="reads where_0, and the environment's observation has lane, place"):
+        wrapped(None, spaces.Dict(lane=parts["lane"], place=parts["where"]))

@@ -16,6 +16,7 @@ import trainer
 from data_cards import Episode, Facts, Pair, PrefkitError, decode_video, encode_video
 from trainer.core.sentences import embed_sentences
 from trainer.rewards import features
+from trainer.runs.sources import offset_tasks
 
 ENCODER = "facebook/dinov2-small"
 
@@ -47,6 +48,12 @@ def test_length_earns_nothing_unless_asked(tmp_path, capsys):
         scored = [(e.score, lengths[e.episode_id]) for e in trainer.score_episodes(run) if e.split == "validation"]
         assert least < spearmanr(*zip(*scored, strict=True))[0] <= most
         assert (run.metrics["accuracy"]["validation"]["t"] > 0.9) == (given == "sum")
+
+
+def test_an_offset_counts_as_learned_only_from_enough_unequal_pairs():
+    a, b = (Episode(task="t", policy="p", observations=np.zeros((n, 1)), actions=np.zeros((n, 1))) for n in (2, 3))
+    for equal, unequal, tasks in ((400, 1, []), (400, 50, ["t"]), (5, 5, ["t"]), (5, 0, [])):
+        assert offset_tasks([whole(a, a, 1)] * equal + [whole(a, b, 1)] * unequal) == tasks
 
 
 class Lamps(data_cards.EpisodeSource):
@@ -115,6 +122,9 @@ def test_a_pretrained_encoder_runs_once_for_each_video(lamps, tmp_path, monkeypa
     fresh = model.rewards(episode.observations, episode.actions, "t", frames=views(lamps, episode))
     monkeypatch.setattr(features, "frame_features", None)
     np.testing.assert_allclose(model.step_rewards(lamps, "t")[episode.episode_id], fresh, rtol=1e-4)
+    model.spec.image_encoder_digest = "of other weights"
+    with pytest.raises(PrefkitError, match="no longer the encoder"):
+        model.step_rewards(lamps, "t")
 
 
 def test_features_are_those_of_transformers_own_processing():
@@ -148,6 +158,13 @@ def test_recordings_without_actions_give_a_reward_and_no_policy(recordings, tmp_
     run = trainer.train(trainer.BTSettings(inputs="state", hidden_size=16, **given), tmp_path / "run")
     assert run.metrics["accuracy"]["train"]["lift"] > 0.9
     assert trainer.load_reward(run).rewards(recordings.states(0), None, "lift").shape == (7,)
+    acted = (
+        recordings.robomimic(tmp_path / "a.hdf5")
+        if layout == "robomimic"
+        else recordings.lerobot(tmp_path / "a", "v3.0")
+    )
+    other = data_cards.import_source(acted, tmp_path / "acted", data_cards.ImportSettings(instruction="lift"))
+    assert len(trainer.score_episodes(run, data=other)) == 12
     with pytest.raises(PrefkitError, match="has no actions, so no policy"):
         trainer.train(trainer.PPLSettings(**given), tmp_path / "refused")
 

@@ -1,0 +1,45 @@
+"""An environment's observations or actions, as the columns that a model was trained on."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from data_cards.base.errors import PrefkitError
+from data_cards.format.records import Floats
+
+
+def column_reader(space: Any, fields: Sequence[str], what: str) -> Callable[[Any], Floats]:
+    """An array that has the model's width is taken as it is, and a Dict's parts are matched to ``fields`` by name."""
+    if isinstance(space, spaces.Dict):
+        places = {name: place for place, name in enumerate(_names(space, ""))}
+        wanted = [name.replace("/", ".") for name in fields]
+        if missing := [name for name in wanted if name not in places]:
+            raise PrefkitError(
+                f"This reward model reads {missing[0]}, and the environment's {what} has {', '.join(space)}. "
+                "Wrap the environment so that it gives a flat array, in the order of the dataset's fields."
+            )
+        order = [places[name] for name in wanted]
+        return lambda value: np.asarray(spaces.flatten(space, value))[order]
+    if isinstance(space, spaces.Space) and space.shape != (len(fields),) and _flat_width(space) == len(fields):
+        return lambda value: np.array(spaces.flatten(space, value))
+    if space.shape is None or math.prod(space.shape) != len(fields):
+        raise PrefkitError(f"This reward model takes {what}s of {len(fields)} fields, and the environment has {space}.")
+    return lambda value: np.array(value).ravel()
+
+
+def _flat_width(space: spaces.Space[Any]) -> int | None:
+    try:
+        return spaces.flatdim(space)
+    except (NotImplementedError, ValueError):
+        return None
+
+
+def _names(space: Any, name: str) -> Iterator[str]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _names(part, f"{name}.{key}" if name else str(key))
+    else:
+        yield from (f"{name}_{column}" for column in range(spaces.flatdim(space)))
