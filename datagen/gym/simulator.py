@@ -4,7 +4,8 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import gymnasium
@@ -23,6 +24,7 @@ from datagen.gym.spaces import FlatEnv
 from datagen.simulator import Controller, Outcome, Simulator, clipped
 
 _CLIP_SIZE = 256
+_HEADLESS = {"MUJOCO_GL": "egl", "SDL_VIDEODRIVER": "dummy"}
 
 
 class Gym(Simulator):
@@ -51,9 +53,6 @@ class Gym(Simulator):
         if module:
             import_module(module, self._id)
         drawing: dict[str, Any] = {"render_mode": "rgb_array"} if self._image_size else {}
-        if drawing and sys.platform == "linux" and not os.environ.get("DISPLAY"):
-            os.environ.setdefault("MUJOCO_GL", "egl")
-            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         blind = PrefkitError(f"{self._id} has no render mode rgb_array, so it has no frames. Use its states alone.")
         try:
             env = gymnasium.make(name, max_episode_steps=self._episode_length, **self._kwargs | drawing)
@@ -104,7 +103,8 @@ class Gym(Simulator):
 
     def frame(self) -> NDArray[np.uint8]:
         try:
-            return scaled(super()._frame(self.task), self._image_size)
+            with _headless():
+                return scaled(super()._frame(self.task), self._image_size)
         except PrefkitError:
             raise
         except Exception as error:
@@ -132,6 +132,18 @@ class Gym(Simulator):
             total, over = total + reward, terminated or truncated
             reports.append(reported_success(info))
         return Outcome(any_success(reports), total)
+
+
+@contextmanager
+def _headless() -> Iterator[None]:
+    """Where there is no display, renderers are told so, and only while they draw: other code reads these too."""
+    wanted = _HEADLESS if sys.platform == "linux" and not os.environ.get("DISPLAY") else {}
+    os.environ.update(added := {name: value for name, value in wanted.items() if name not in os.environ})
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
 
 
 def reported_success(info: Mapping[str, Any]) -> bool | None:
