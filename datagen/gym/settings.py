@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from annotators.settings import ReasonSettings
 from data_cards.base import limits
 from data_cards.base.documents import parse_json
-from data_cards.base.settings import Seed
+from data_cards.base.settings import Seed, flag
 from datagen.settings import RANDOM
 
 SB3 = "sb3:"
@@ -71,4 +71,4 @@ class GymSettings(ReasonSettings):
 
     def command(self, program: str) -> str:
         word = shlex.quote(self.env_id)
-        return f"{program} {word}" + super().command("").replace(f" --env-id {word}", "", 1)
+        return f"{program} {word}" + super().command("").replace(f" {flag('env_id')} {word}", "", 1)
