@@ -180,10 +180,26 @@ class ProposeSettings(Settings):
 class LabelSettings(QuestionSettings):
     """What the labelling page shows, and where it listens."""
 
-    split: str | None = Field(default=None, description="The split to show. [default: train, or the pairs of --order]")
+    split: str | None = Field(
+        default=None, description="The split to show. [default: train, or the pairs of --order or --disagree]"
+    )
     budget: int | None = Field(
         default=None, ge=1, le=limits.BUDGET, description="Stop at this many answers, counting skips and earlier ones."
     )
     port: int | None = Field(
         default=None, ge=0, le=65535, description="The port. [default: the first free one from 8765]"
     )
+    disagree: tuple[str, str] | None = Field(
+        default=None, description="Show only the pairs that two label sets judge differently, as in pairs,alice."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _disagree_names_two_sets(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if (sets := given.get("disagree")) is None:
+            return given
+        parts = sets if isinstance(sets, list | tuple) else str(sets).split(",")
+        names = [name for part in parts if (name := str(part).strip())]
+        if len(names) != 2 or names[0] == names[1]:
+            raise ValueError(f"--disagree takes two different label sets, separated by a comma, not {sets!r}.")
+        return given | {"disagree": tuple(names)}

@@ -20,6 +20,8 @@ class PersonHeader(Header):
 class Answer(Entry):
     left: Literal["a", "b"] | None = None
     """The segment that was shown on the left."""
+    typed: str | None = None
+    """The reason as it was typed, where it names a clip and ``reason`` has that name in the dataset's terms."""
 
 
 PersonJournal = Journal[PersonHeader, Answer]

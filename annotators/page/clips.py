@@ -13,7 +13,8 @@ from pathlib import Path
 from annotators.frames import Frames, Renderer, StoredVideos, no_frames
 from annotators.questions import Question
 from annotators.segments import Segment, Segments, query_of
-from data_cards.base.errors import PrefkitError
+from data_cards.base import limits
+from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.files import STATE_FOLDER
 from data_cards.base.seeding import derive_seed
 from data_cards.format.records import Episode
@@ -21,10 +22,14 @@ from data_cards.store.reader import Dataset
 from data_cards.store.video import encode_video
 
 PAIRS_AHEAD = 20
-_FPS = 20
-"""That of drawn clips, whose renderer may leave steps out, and of videos where the dataset names no frame rate."""
+_URGENT_PAIRS = 4
+"""These are drawn from the camera in use before the pair on screen is drawn from any other."""
+_USUAL_FPS = 20
+"""Where the dataset names no frame rate."""
 _AMPLE_HEIGHT = 240
 _ARRAYS = ("observations", "sim_states", "rewards", "reward_terms")
+_View = str | None
+"""A camera's name, or ``None`` for the usual one."""
 
 
 class _Enlarged(StoredVideos):
@@ -38,36 +43,51 @@ class _Enlarged(StoredVideos):
 class Clips:
     """The segments of some questions, and their clips. Get one from :func:`open_clips`."""
 
-    def __init__(
-        self, dataset: Dataset, episodes: dict[str, Episode], render: Renderer, cache: Path, fps: float = _FPS
-    ) -> None:
-        self._fps = fps
-        self._tasks, self._episodes, self._render, self._cache = dataset.manifest.tasks, episodes, render, cache
+    def __init__(self, dataset: Dataset, questions: list[Question], render: Renderer, cache: Path) -> None:
+        self.views = _views(render)
+        """The cameras, the usual one first. There are none where the renderer names none."""
+        self._dataset, self._render, self._cache = dataset, render, cache
+        self._episodes: dict[str, Episode] = {}
+        for split in {question.split for question in questions}:
+            self._read_episodes(split, {question.pair.task for question in questions})
+        self._renderers: dict[_View, Renderer] = {None: render}
         self._changed = threading.Condition()
-        self._awaited: deque[tuple[Segment, Future[bytes]]] = deque()
-        self._ahead: deque[Segment] = deque()
+        self._awaited: deque[tuple[Segment, _View, Future[bytes]]] = deque()
+        self._ahead: deque[tuple[Segment, _View]] = deque()
+        self._upcoming: list[Segment] = []
+        self._in_use: _View = None
         self._closed = False
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
     def segments(self, question: Question) -> Segments:
-        return query_of(question.pair, self._episodes, self._tasks[question.pair.task])
+        pair = question.pair
+        if pair.episode_a not in self._episodes:  # The pair was labelled after the page was opened.
+            self._read_episodes(question.split, {pair.task})
+        return query_of(pair, self._episodes, self._dataset.manifest.tasks[pair.task])
 
     def prepare(self, questions: Iterable[Question]) -> None:
-        """Draw these next, in place of whatever was planned."""
+        """Draw these next, in place of whatever was planned. The first is the one on screen."""
         with self._changed:
-            self._ahead = deque(segment for question in questions for segment in self.segments(question))
-            self._changed.notify()
+            self._upcoming = [segment for question in questions for segment in self.segments(question)]
+            self._plan()
 
-    def get(self, segment: Segment) -> bytes:
-        """A segment's MP4. If it is not drawn yet, it goes first."""
+    def get(self, segment: Segment, view: str | None = None) -> bytes:
+        """A segment's MP4. If it is not drawn yet, it goes first. Its camera is the one in use from now on."""
+        if view is not None and view not in self.views:
+            raise unknown_name("camera", view, self.views)
+        view = view if view in self.views[1:] else None
+        with self._changed:
+            if view != self._in_use:
+                self._in_use = view
+                self._plan()
         with suppress(OSError):
-            return self._path(segment).read_bytes()
+            return self._path(segment, view).read_bytes()
         clip: Future[bytes] = Future()
         with self._changed:
             if self._closed:
                 raise PrefkitError("The page has been closed.")
-            self._awaited.append((segment, clip))
+            self._awaited.append((segment, view, clip))
             self._changed.notify()
         return clip.result()
 
@@ -77,27 +97,44 @@ class Clips:
             self._changed.notify()
         self._thread.join()
 
+    def _read_episodes(self, split: str, tasks: set[str]) -> None:
+        self._episodes |= {e.episode_id: e for e in self._dataset.iter_episodes(split, tasks=tasks, arrays=_ARRAYS)}
+
+    def _plan(self) -> None:
+        in_use = [(segment, self._in_use) for segment in self._upcoming]
+        views = [view for view in (None, *self.views[1:]) if view != self._in_use]
+        others = [(segment, view) for view in views for segment in self._upcoming[:2]]
+        self._ahead = deque([*in_use[: 2 * _URGENT_PAIRS], *others, *in_use[2 * _URGENT_PAIRS :]])
+        self._changed.notify()
+
     def _work(self) -> None:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._awaited or self._ahead or self._closed)
                 if self._closed and not self._awaited:
                     break
-                segment, clip = self._awaited.popleft() if self._awaited else (self._ahead.popleft(), Future[bytes]())
+                if self._awaited:
+                    segment, view, clip = self._awaited.popleft()
+                else:
+                    (segment, view), clip = self._ahead.popleft(), Future()
             try:
-                clip.set_result(self._draw(segment))
+                clip.set_result(self._draw(segment, view))
             except PrefkitError as error:
                 clip.set_exception(error)
             except Exception as error:
                 clip.set_exception(PrefkitError(f"A clip cannot be drawn: {type(error).__name__}: {error}"))
-        if close := getattr(self._render, "close", None):
-            close()
+        for render in reversed(self._renderers.values()):
+            if close := getattr(render, "close", None):
+                close()
 
-    def _draw(self, segment: Segment) -> bytes:
-        path = self._path(segment)
+    def _draw(self, segment: Segment, view: _View) -> bytes:
+        path = self._path(segment, view)
         if path.exists():
             return path.read_bytes()
-        clip = encode_video(self._render(segment), fps=self._fps)
+        if view not in self._renderers:
+            self._renderers[view] = self._render.view(view)  # type: ignore[attr-defined]
+        frames = self._renderers[view](segment)
+        clip = encode_video(frames, fps=_frame_rate(self._dataset, segment, len(frames)))
         # Another person's page may be drawing the same clip. A full disk costs only the cache.
         with suppress(OSError):
             partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}.partial")
@@ -108,8 +145,21 @@ class Clips:
             partial.replace(path)
         return clip
 
-    def _path(self, segment: Segment) -> Path:
-        return self._cache / f"{derive_seed(segment.episode.episode_id, segment.start, segment.length):014x}.mp4"
+    def _path(self, segment: Segment, view: _View) -> Path:
+        name = derive_seed(segment.episode.episode_id, segment.start, segment.length, view or "")
+        return self._cache / f"{name:014x}.mp4"
+
+
+def _views(render: Renderer) -> list[str]:
+    return list(getattr(render, "views", ()))
+
+
+def _frame_rate(dataset: Dataset, segment: Segment, frames: int) -> float:
+    """That at which a clip lasts as long as its segment did, though its renderer may have left steps out."""
+    fps = dataset.manifest.facts.fps or _USUAL_FPS
+    if frames in (1, segment.length, segment.length + 1):
+        return fps
+    return min(max(fps * (frames - 1) / segment.length, 0.01), limits.FPS)
 
 
 @contextmanager
@@ -117,14 +167,12 @@ def open_clips(
     dataset: Dataset, questions: list[Question], render: Renderer | None, *, keep: bool = True
 ) -> Iterator[Clips]:
     """Clips from ``render``, or else from the dataset's videos. With ``keep``, the cache is in the dataset's folder."""
-    splits, tasks = {question.split for question in questions}, {question.pair.task for question in questions}
-    episodes = {e.episode_id: e for split in splits for e in dataset.iter_episodes(split, tasks=tasks, arrays=_ARRAYS)}
-    videos = [dataset.manifest.files[path].sha256 for path in dataset.manifest.shards("videos")]
-    fps: float = _FPS
-    if render is None and videos:
-        render, fps = _Enlarged(dataset, splits), dataset.manifest.facts.fps or _FPS
+    manifest = dataset.manifest
+    folders = manifest.camera_configs().values()
+    videos = [manifest.files[path].sha256 for folder in folders for path in manifest.shards(folder)]
+    render = render or (_Enlarged(dataset, dataset.splits) if videos else no_frames)
     drawn_by = getattr(render, "__qualname__", type(render).__qualname__)
-    key = derive_seed(metadata.version("prefkit"), drawn_by, f"{fps:g}", *videos)
+    key = derive_seed(metadata.version("prefkit"), drawn_by, f"fps {manifest.facts.fps}", *_views(render), *videos)
     cache = dataset.root / STATE_FOLDER / "clips" / f"{key:x}"
     with ExitStack() as stack:
         if keep:
@@ -132,6 +180,6 @@ def open_clips(
                 cache.mkdir(parents=True, exist_ok=True)
         if not os.access(cache, os.W_OK):
             cache = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="prefkit-clips-")))
-        clips = Clips(dataset, episodes, render or no_frames, cache, fps)
+        clips = Clips(dataset, questions, render, cache)
         stack.callback(clips.close)
         yield clips

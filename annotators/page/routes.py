@@ -11,9 +11,10 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel
 
-from annotators.page.asking import OutOfDateError, PageChoice, QueryQueue, Side
+from annotators.page.asking import DoubtError, OutOfDateError, PageChoice, QueryQueue, Side
 from annotators.page.browsing import Browser
 from data_cards.base.errors import PrefkitError
+from data_cards.store.video import frame_count
 
 # Any port, since a tunnel may show the page on another one.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
@@ -24,6 +25,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
+_STATUS: dict[type[PrefkitError], int] = {OutOfDateError: 409, DoubtError: 422}
 
 
 class _Undo(BaseModel):
@@ -33,16 +35,17 @@ class _Undo(BaseModel):
 class _Answer(_Undo):
     choice: PageChoice
     reason: str = ""
+    ask: bool = False
 
 
-def make_app(view: QueryQueue | Browser) -> FastAPI:
+def make_app(page: QueryQueue | Browser) -> FastAPI:
     """The application. For browsing it has no route that writes."""
     app = FastAPI(openapi_url=None)
     app.middleware("http")(_guard)
 
     @app.exception_handler(PrefkitError)
     def refuse(request: Request, error: PrefkitError) -> Response:
-        return _error(409 if isinstance(error, OutOfDateError) else 400, str(error))
+        return _error(_STATUS.get(type(error), 400), str(error))
 
     @app.exception_handler(RequestValidationError)
     def reject(request: Request, error: RequestValidationError) -> Response:
@@ -50,21 +53,22 @@ def make_app(view: QueryQueue | Browser) -> FastAPI:
 
     @app.get("/api/state")
     def state(index: int = 0) -> dict[str, Any]:
-        return view.state(index) if isinstance(view, Browser) else view.state()
+        return page.state(index) if isinstance(page, Browser) else page.state()
 
     @app.get("/clips/{token}/{side}.mp4")
-    def clip(token: str, side: Side) -> Response:
-        return Response(view.clip(token, side), media_type="video/mp4")
+    def clip(token: str, side: Side, view: str | None = None) -> Response:
+        video = page.clip(token, side, view)
+        return Response(video, media_type="video/mp4", headers={"Frame-Count": str(frame_count(video))})
 
-    if isinstance(view, QueryQueue):
+    if isinstance(page, QueryQueue):
 
         @app.post("/api/answer")
         def answer(body: _Answer) -> dict[str, Any]:
-            return view.answer(body.token, body.choice, body.reason)
+            return page.answer(body.token, body.choice, body.reason, ask=body.ask)
 
         @app.post("/api/undo")
         def undo(body: _Undo) -> dict[str, Any]:
-            return view.undo(body.token)
+            return page.undo(body.token)
 
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     return app

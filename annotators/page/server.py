@@ -9,13 +9,13 @@ from contextlib import ExitStack, contextmanager
 
 import uvicorn
 
-from annotators.choosing import choose_questions
 from annotators.frames import Renderer
 from annotators.label_sets import Source, open_folder
 from annotators.page.answers import person_journal
 from annotators.page.asking import QueryQueue
 from annotators.page.browsing import Browser
 from annotators.page.clips import open_clips
+from annotators.page.disputes import shown_questions, with_source
 from annotators.page.publishing import Publisher
 from annotators.page.routes import make_app
 from annotators.settings import LabelSettings
@@ -36,8 +36,10 @@ def labelling_page(
     Answers go to a journal at once, and to the label set ``name`` from time to time and on leaving the block.
     ``render`` draws a segment as RGB frames (T, H, W, 3); a dataset with videos needs none.
     """
-    dataset, settings = open_folder(source), settings or LabelSettings()
-    questions = choose_questions(dataset, settings, usual_split="train")
+    dataset, settings = open_folder(source), with_source(settings or LabelSettings())
+    questions = shown_questions(dataset, settings)
+    if name in map(dataset.label_set, settings.disagree or ()):
+        raise PrefkitError(f"{name!r} is one of the sets that disagree. Settle them under another --name.")
     explained = dataset.label_set(settings.labels) if settings.reasons_only else None
     if explained and not (questions := [question for question in questions if question.pair.label != 0.5]):
         raise PrefkitError(f"These pairs of {explained!r} are all ties, which have no reasons. Choose other --labels.")
@@ -58,15 +60,15 @@ def browsing_page(
     source: Source, settings: LabelSettings | None = None, *, render: Renderer | None = None
 ) -> Iterator[str]:
     """Serve a page that shows pairs with their labels, reasons and reward terms, and yield its address."""
-    settings = settings or LabelSettings()
+    settings = with_source(settings or LabelSettings())
     if settings.reasons_only:
         raise PrefkitError("--browse asks for nothing, so --reasons-only does not go with it. Leave one out.")
     dataset = source if isinstance(source, Dataset) else open_dataset(source)
-    questions = choose_questions(dataset, settings, usual_split="train")[: settings.budget]
+    questions = shown_questions(dataset, settings)[: settings.budget]
     with (
         _listen(settings.port) as listener,
         open_clips(dataset, questions, render, keep=not cached_hub_id(dataset.root)) as clips,
-        _serve(Browser(dataset, settings.labels, questions, clips), listener) as address,
+        _serve(Browser(dataset, settings, clips), listener) as address,
     ):
         yield address
 
@@ -74,16 +76,19 @@ def browsing_page(
 def _listen(port: int | None) -> socket.socket:
     for candidate in _USUAL_PORTS if port is None else [port]:
         try:
-            return socket.create_server((_HOST, candidate))
+            listener = socket.create_server((_HOST, candidate))
+            # Connections inherit this. Without it, a reply's body waits 40 ms for its head to be acknowledged.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return listener
         except OSError as error:
             cause = "is in use" if error.errno == errno.EADDRINUSE else f"is closed ({os.strerror(error.errno or 0)})"
     raise PrefkitError(f"Port {candidate} {cause}. Choose another --port, or --port 0 for any free one.")
 
 
 @contextmanager
-def _serve(view: QueryQueue | Browser, listener: socket.socket) -> Iterator[str]:
+def _serve(page: QueryQueue | Browser, listener: socket.socket) -> Iterator[str]:
     """The socket already listens, so a request that comes before the server's thread is up just waits."""
-    config = uvicorn.Config(make_app(view), log_config=None, access_log=False, timeout_graceful_shutdown=5, ws="none")
+    config = uvicorn.Config(make_app(page), log_config=None, access_log=False, timeout_graceful_shutdown=5, ws="none")
     server = uvicorn.Server(config)
     address = f"http://{_HOST}:{listener.getsockname()[1]}/"
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)

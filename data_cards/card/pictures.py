@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 _GENERATORS_PICTURE = "assets/pairs.png"
 _PREFIX = "assets/card-"
+_DRAWING = "2"
+"""Part of each picture's name. Change it with the way they are drawn, so that older ones are drawn again."""
 
 
 def add_pictures(draft: Draft, facts: Facts) -> dict[str, str]:
@@ -28,6 +30,10 @@ def add_pictures(draft: Draft, facts: Facts) -> dict[str, str]:
     paths = {}
     if _GENERATORS_PICTURE in manifest.files:
         paths["pairs"] = _GENERATORS_PICTURE
+    elif videos := manifest.shards("videos"):
+        labels = next(iter(label_sets), None)
+        shards = videos + (manifest.shards(label_config(labels)) if labels else [])
+        paths["pairs"] = _picture(draft, "pairs", shards, lambda plots: plots.frames_figure(dataset, labels))
     elif label_sets:
         shards = manifest.shards(label_config(label_sets[0]))
         paths["pairs"] = _picture(draft, "pairs", shards, lambda plots: plots.samples_figure(dataset, label_sets[0]))
@@ -44,7 +50,7 @@ def add_pictures(draft: Draft, facts: Facts) -> dict[str, str]:
 
 def _picture(draft: Draft, name: str, shards: Sequence[str], draw: Callable[[ModuleType], "Figure"]) -> str:
     """A picture is named after the shards that it shows, so a new one never overwrites a committed one."""
-    content = "".join(path + draft.manifest.files[path].sha256 for path in shards)
+    content = _DRAWING + "".join(path + draft.manifest.files[path].sha256 for path in shards)
     path = f"{_PREFIX}{name}-{hashlib.sha256(content.encode()).hexdigest()[:8]}.png"
     with suppress(KeyError, PrefkitError):
         draft.dataset.read_file(path)

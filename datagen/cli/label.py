@@ -38,7 +38,7 @@ def label(
     else:
         if name is not None and "labels" in settings.model_fields_set:
             raise PrefkitError("With --browse, --name and --labels both choose the label set. Leave one out.")
-        shown = settings.model_copy(update={"labels": name or settings.labels})
+        shown = settings if name is None else settings.model_copy(update={"labels": name})
         page = annotators.browsing_page(dataset, shown, render=render)
     _stop_cleanly_on_signals()
     with suppress(KeyboardInterrupt), page as address:

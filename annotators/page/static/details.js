@@ -1,22 +1,27 @@
 // The tables of --browse. Every cell is set as text.
 
+import { $, element } from "./dom.js";
+
 const number = (value) => (value === null ? "–" : value.toFixed(2));
 const verdict = (label) => ({ 1: "A", 0: "B", 0.5: "tie" })[label] ?? `A ${Math.round(label * 100)}%`;
 
-export function showDetails(question) {
+export function showDetails({ question, failures_redrawn }) {
   fill(
     "judgments",
     ["Label set", "Prefers", "Score A", "Score B", "Reason"],
     question.judgments.map((row) => [row.labels, verdict(row.label), ...row.scores.map(number), row.reason ?? "–"]),
   );
   const both = (name, cell) => [name, ...question.segments.map(cell)];
+  // Where failures were drawn again, every episode is stored as a success, even one that handled the wrong object.
+  const success = both("episode succeeds", (segment) => ({ true: "yes", false: "no" })[segment.success] ?? "–");
   fill(
     "facts",
     ["", "A", "B"],
     [
       both("policy", (segment) => segment.policy),
       both("steps", (segment) => segment.steps.join("–")),
-      both("episode succeeds", (segment) => ({ true: "yes", false: "no" })[segment.success] ?? "–"),
+      ...(failures_redrawn ? [] : [success]),
+      ...question.segments[0].causes.map(([name], k) => both(name, (segment) => segment.causes[k][1] ?? "–")),
       both("return", (segment) => number(segment.return)),
       ...question.segments[0].terms.map(([name], k) => both(name, (segment) => number(segment.terms[k]?.[1] ?? null))),
     ],
@@ -26,8 +31,8 @@ export function showDetails(question) {
 function fill(id, header, rows) {
   const line = (tag, cells) => {
     const row = document.createElement("tr");
-    row.append(...cells.map((textContent) => Object.assign(document.createElement(tag), { textContent })));
+    row.append(...cells.map((textContent) => element(tag, { textContent })));
     return row;
   };
-  document.getElementById(id).replaceChildren(line("th", header), ...rows.map((cells) => line("td", cells)));
+  $(id).replaceChildren(line("th", header), ...rows.map((cells) => line("td", cells)));
 }

@@ -1,53 +1,61 @@
-// Shows the server's state and sends answers back. Whatever a person or a dataset wrote is set as text, never as HTML.
+// Shows the server's state and sends answers back. No key that types a character changes a label.
 
 import { showDetails } from "./details.js";
-import { Player } from "./player.js";
-
-const $ = (id) => document.getElementById(id);
-const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
-const player = new Player([...document.querySelectorAll("video")], $("timeline"));
-const buttons = [...document.querySelectorAll("#actions button")];
-const reason = $("reason");
+import { $, say } from "./dom.js";
+import { Guard, inViewport } from "./guard.js";
+import { box, edited, expandNumber, showReason } from "./reason.js";
+import { Viewer } from "./viewer.js";
 
 const SAVED = { left: "A is better", right: "B is better", tie: "a tie", skip: "a skip", explain: "the reason" };
 const UNREACHABLE = "The server does not answer, so that may not be saved. Start pref-gen label again, and repeat it.";
+const OUT_OF_DATE = 409;
+const DOUBT = 422;
 
 let state = null;
 let busy = false; // A request is under way.
-let watching = false; // The clips on screen are those of state.question.
+let saved = ""; // What the last request did.
+let doubted = null; // The reason that the server has asked about, for the pair on screen.
 
-function say(text, isError = false) {
-  $("message").textContent = text;
-  $("message").classList.toggle("error", isError);
-}
+const buttons = [...document.querySelectorAll("#actions button")];
+const viewer = new Viewer(() => {
+  answers.reset();
+  enable();
+});
+const answers = new Guard(() => !busy && (viewer.showing || viewer.failed) && inViewport($("clips")), enable);
+const undos = new Guard(() => !busy, enable);
 
 async function request(path, body) {
   const post = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
   const response = await fetch(path, body ? post : {}).catch(() => {
     throw new Error(body ? UNREACHABLE : "The server does not answer. Start pref-gen label again.");
   });
-  const content = await response.json().catch(() => ({}));
-  if (response.ok) return content;
-  throw Object.assign(new Error(content.error ?? `The server failed (${response.status}).`), {
-    outOfDate: response.status === 409,
-  });
+  const content = await response.json().catch(() => null);
+  if (response.ok && content) return content;
+  const { status } = response;
+  throw Object.assign(new Error(content?.error ?? `The server failed (${status}).`), { status });
 }
 
 async function go(path, body, acknowledgement = "") {
   busy = true;
+  saved = "";
+  answers.reset();
+  undos.reset();
   enable();
   try {
-    show(await request(path, body), acknowledgement);
+    show(await request(path, body), body?.reason);
+    say((saved = acknowledgement));
   } catch (error) {
-    if (error.outOfDate) await request("api/state").then((fresh) => show(fresh, error.message, true), () => {});
+    if (error.status === OUT_OF_DATE) await request("api/state").then(show, () => {});
+    if (error.status === DOUBT) doubted = body.reason;
     say(error.message, true);
   }
   busy = false;
   enable();
 }
 
-function show(next, note, isError = false) {
+function show(next, sentReason) {
   state = next;
+  doubted = null;
   const { mode, question, total } = state;
   const browsing = mode === "browse";
   for (const part of document.querySelectorAll("[data-modes]")) {
@@ -61,24 +69,13 @@ function show(next, note, isError = false) {
   $("instruction").textContent = question?.instruction ?? "All done";
   for (const side of ["left", "right"]) $(side).classList.toggle("preferred", question?.preferred === side);
   if (browsing) {
-    showDetails(question);
+    showDetails(state);
     history.replaceState(null, "", `#${done}`);
   } else {
-    showReasons();
+    showReason(state, sentReason);
   }
-  $("clips").hidden = !question;
-  watching = false;
-  say(note || (question ? "Drawing the clips…" : ""), isError);
-  if (!question) return player.clear();
-  player.show(question.token, state.next).then(
-    (playing) => {
-      if (!playing) return;
-      watching = true;
-      if (!note) say("");
-      enable();
-    },
-    (error) => state.question === question && say(error.message, true),
-  );
+  viewer.show(state);
+  if (question && !browsing && !inViewport($("clips"))) $("clips").scrollIntoView({ block: "nearest" });
 }
 
 function prompt(question) {
@@ -87,70 +84,87 @@ function prompt(question) {
   return `Why is ${question.preferred === "left" ? "A" : "B"} better at this?`;
 }
 
-function showReasons() {
-  reason.value = state.draft ?? "";
-  reason.blur();
-  reason.placeholder =
-    state.mode === "labels" ? "Optional. Type why, press Enter, and then choose." : "Type why, and press Enter.";
-  $("all-reasons").replaceChildren(...state.reasons.map((value) => element("option", { value })));
-  $("earlier").replaceChildren(
-    ...state.reasons.slice(0, 9).map((text, index) => {
-      const button = element("button", { title: text, onclick: () => (reason.value = text) });
-      button.append(element("kbd", { textContent: index + 1 }), " ", text);
-      return button;
-    }),
-  );
-  if (!state.question) $("reason-row").hidden = $("earlier").hidden = true;
-}
-
 function allowed(action) {
   if (busy || !state) return false;
-  if (action === "undo") return Boolean(state.undo);
-  if (action === "skip") return Boolean(state.question);
   if (action === "back") return state.index > 0;
   if (action === "forward") return state.index + 1 < state.total;
-  return watching; // No judgment of clips that have not been shown.
+  if (action === "undo") return Boolean(state.undo) && undos.seen();
+  // A pair whose clips have failed can be skipped, and nothing else.
+  return answers.seen() && (viewer.showing || action === "skip");
 }
 
 function enable() {
   for (const button of buttons) button.disabled = !allowed(button.dataset.action);
 }
 
-function act(action) {
-  if (!allowed(action)) return;
-  if (action === "pause") player.togglePause();
-  else if (action === "undo") go("api/undo", { token: state.undo }, "Undone.");
-  else if (action === "back") go(`api/state?index=${state.index - 1}`);
-  else if (action === "forward") go(`api/state?index=${state.index + 1}`);
-  else go("api/answer", { token: state.question.token, choice: action, reason: reason.value }, `Saved: ${SAVED[action]}.`);
+function act(action, event) {
+  if (action === "back" || action === "forward") {
+    if (allowed(action)) go(`api/state?index=${state.index + (action === "back" ? -1 : 1)}`);
+  } else if (action === "undo") {
+    if (undos.admits(event) && allowed(action)) go("api/undo", { token: state.undo }, "Undone.");
+  } else if (answers.admits(event) && allowed(action)) {
+    const answer = { token: state.question.token, choice: action, reason: box.value, ask: box.value !== doubted };
+    go("api/answer", answer, `Saved: ${SAVED[action]}.`);
+  } else if (state.question && !busy && !event.repeat && !$("message").classList.contains("error")) {
+    say(`${saved ? `${saved} Another` : "That"} press came too soon for this pair, and did not count.`);
+  }
 }
 
-for (const button of buttons) button.onclick = () => act(button.dataset.action);
+for (const button of buttons) button.onclick = (event) => act(button.dataset.action, event);
 
 // A button that was clicked must not keep the focus, or Enter and Space would press it again.
 document.addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur());
 
-reason.addEventListener("input", () => {
-  const excess = [...reason.value.trim()].length - state.max_reason_length;
-  say(excess > 0 ? `A reason holds ${state.max_reason_length} characters. Take out ${excess}.` : "", excess > 0);
+document.addEventListener("keydown", (event) => {
+  if (!state || !event.key) return;
+  if (event.key === "PageUp" || event.key === "PageDown") {
+    if (event.ctrlKey || event.metaKey) return;
+    viewer.step(event.key === "PageUp" ? -1 : 1);
+    event.preventDefault();
+  } else if (event.target === box) {
+    keyInBox(event);
+  } else if (types(event)) {
+    document.activeElement?.blur();
+    box.focus({ preventScroll: true });
+  } else {
+    keyOutsideBox(event);
+  }
 });
 
-document.addEventListener("keydown", (event) => {
-  if (!state || event.ctrlKey || event.metaKey || event.altKey || event.repeat || event.isComposing) return;
-  const key = event.key?.length === 1 ? event.key.toLowerCase() : event.key;
-  if (event.target === reason) {
-    if (key === "Enter" && state.mode === "reasons") act("explain");
-    else if (key === "Enter" || key === "Escape") reason.blur();
+function types(event) {
+  const shortcut = (event.ctrlKey || event.metaKey) && !event.getModifierState("AltGraph");
+  if (shortcut) return event.key.toLowerCase() === "v";
+  return ([...event.key].length === 1 && event.key !== " ") || ["Dead", "Process", "Backspace"].includes(event.key);
+}
+
+function keyInBox(event) {
+  if (event.isComposing || event.keyCode === 229) return; // An input method has the key.
+  if (event.key === "Enter") expandNumber();
+  if (event.key === "Enter" && state.mode === "reasons") act("explain", event);
+  else if (event.key === "Enter" || event.key === "Escape") box.blur();
+}
+
+function keyOutsideBox(event) {
+  const { key, target } = event;
+  if (event.ctrlKey || event.metaKey) {
+    // After typing, this shortcut is meant for the text.
+    if (key.toLowerCase() !== "z" || event.shiftKey || state.mode === "browse" || edited()) return;
+    act("undo", event);
+  } else if (event.altKey || event.shiftKey) {
     return;
+  } else if (key === "Escape" || (key === "Enter" && target === $("timeline"))) {
+    target.blur();
+  } else if (target.closest("button") && (key === "Enter" || key === " ")) {
+    if (!event.repeat) return; // It presses the button that has the focus, once.
+  } else if (key === " ") {
+    if (!event.repeat) viewer.togglePause();
+  } else {
+    const button = buttons.find((button) => !button.hidden && button.dataset.key === key);
+    if (!button || target.closest("#timeline, h1")) return; // These use the arrows themselves.
+    act(button.dataset.action, event);
   }
-  if (key === "Enter" && event.target.closest("button")) return;
-  const button = buttons.find((button) => !button.hidden && button.dataset.keys.split(" ").includes(key));
-  if (button) act(button.dataset.action);
-  else if (key === "r") reason.focus();
-  else if (/^[1-9]$/.test(key)) $("earlier").children[key - 1]?.click();
-  else return;
   event.preventDefault();
-});
+}
 
 const load = () => go(`api/state?index=${(parseInt(location.hash.slice(1)) || 1) - 1}`);
 window.addEventListener("hashchange", load);

@@ -4,98 +4,102 @@ const REST_MS = 500;
 const DRIFT_SECONDS = 0.1;
 
 export class Player {
-  #videos;
-  #downloads = new Map();
-  #turn = 0;
-  #playing = false;
-  #paused = false;
+  #screens;
+  #clips = [];
+  #speed = 1;
   #restingSince = null;
+  #pausedAt = null; // A frame of the longer clip.
 
-  constructor(videos, timeline) {
-    this.#videos = videos;
+  // `onTick` is called for each picture that the browser draws.
+  constructor(screens, onTick) {
+    this.#screens = screens;
     const tick = (now) => {
-      if (this.#playing && !this.#paused) this.#keepInStep(now);
-      const longer = videos[1].duration > videos[0].duration ? videos[1] : videos[0];
-      timeline.value = longer.currentTime / longer.duration || 0;
+      if (this.showing && !this.paused) this.#keepInStep(now);
+      onTick();
       requestAnimationFrame(tick);
     };
     requestAnimationFrame(tick);
   }
 
-  // Resolves to whether the pair is playing; it is not if another was asked for meanwhile.
-  async show(token, nextToken) {
-    const turn = this.clear();
-    for (const known of this.#downloads.keys()) {
-      if (known !== token && known !== nextToken) this.#downloads.delete(known);
-    }
-    const blobs = await this.#download(token);
-    if (turn !== this.#turn) return false;
-    await Promise.all(this.#videos.map((video, side) => load(video, blobs[side])));
-    if (turn !== this.#turn) return false;
-    this.#playing = true;
-    this.#restart();
-    if (nextToken) this.#download(nextToken).catch(() => {});
-    return true;
+  get showing() {
+    return this.#clips.length > 0;
+  }
+
+  get paused() {
+    return this.#pausedAt !== null;
+  }
+
+  get frames() {
+    return this.showing ? this.#longer.frames : 0;
+  }
+
+  get frame() {
+    if (!this.showing || this.paused) return this.#pausedAt ?? 0;
+    const { video, frames } = this.#longer;
+    return Math.min(Math.floor((video.currentTime / video.duration) * frames), frames - 1);
+  }
+
+  set speed(speed) {
+    this.#speed = speed;
+    for (const { video } of this.#clips) video.playbackRate = speed;
+  }
+
+  // A pause, and its frame, outlast a change of clips.
+  show(clips) {
+    this.#clips = clips;
+    this.speed = this.#speed;
+    clips.forEach(({ video }, side) => this.#screens[side].replaceChildren(video));
+    if (this.paused) this.pauseAt(this.#pausedAt);
+    else this.#restart();
   }
 
   clear() {
-    this.#playing = this.#paused = false;
-    for (const video of this.#videos) {
-      URL.revokeObjectURL(video.src);
-      video.removeAttribute("src");
-      video.load();
-    }
-    return ++this.#turn;
+    for (const { video } of this.#clips) video.pause();
+    for (const screen of this.#screens) screen.replaceChildren();
+    this.#clips = [];
   }
 
-  togglePause() {
-    this.#paused = !this.#paused;
-    if (this.#paused) this.#videos.forEach((video) => video.pause());
+  resume() {
+    this.#pausedAt = null;
   }
 
-  #download(token) {
-    if (!this.#downloads.has(token)) {
-      const both = Promise.all(["left", "right"].map((side) => fetchClip(`clips/${token}/${side}.mp4`)));
-      both.catch(() => this.#downloads.delete(token));
-      this.#downloads.set(token, both);
+  pauseAt(frame) {
+    if (!this.showing) return;
+    this.#pausedAt = Math.min(Math.max(frame, 0), this.frames - 1);
+    // The middle of the frame, so that rounding cannot show its neighbour.
+    const time = ((this.#pausedAt + 0.5) / this.frames) * this.#longer.video.duration;
+    for (const { video, frames } of this.#clips) {
+      video.pause();
+      video.currentTime = Math.min(time, video.duration * (1 - 0.5 / frames));
     }
-    return this.#downloads.get(token);
+  }
+
+  get #longer() {
+    const [left, right] = this.#clips;
+    return right.video.duration > left.video.duration ? right : left;
   }
 
   #restart() {
     this.#restingSince = null;
-    for (const video of this.#videos) {
-      video.currentTime = 0;
+    for (const { video } of this.#clips) {
+      if (video.currentTime) video.currentTime = 0;
       video.play().catch(() => {});
     }
   }
 
   #keepInStep(now) {
-    const [left, right] = this.#videos;
+    const [left, right] = this.#clips.map(({ video }) => video);
     if (left.ended && right.ended) {
       this.#restingSince ??= now;
       if (now - this.#restingSince > REST_MS) this.#restart();
       return;
     }
+    this.#restingSince = null;
     // The clip that is ahead waits for the other. Seeking would stall it and start the drift again.
     for (const [video, other] of [[left, right], [right, left]]) {
       const lead = other.ended ? 0 : video.currentTime - other.currentTime;
-      if (lead > DRIFT_SECONDS) video.pause();
-      else if (video.paused && !video.ended && lead <= 0.02) video.play().catch(() => {});
+      if (lead > DRIFT_SECONDS * this.#speed) video.pause();
+      else if (video.paused && !video.ended && lead <= 0.02 * this.#speed) video.play().catch(() => {});
     }
   }
-}
-
-async function fetchClip(url) {
-  const response = await fetch(url);
-  if (!response.ok) throw new Error((await response.json()).error);
-  return response.blob();
-}
-
-function load(video, blob) {
-  return new Promise((resolve, reject) => {
-    video.onloadeddata = resolve;
-    video.onerror = () => reject(new Error("This browser cannot play H.264 video. Try Chrome, Firefox or Safari."));
-    video.src = URL.createObjectURL(blob);
-  });
 }

@@ -3,7 +3,6 @@
 import base64
 import io
 import json
-import shutil
 import socket
 import subprocess
 import sys
@@ -14,19 +13,20 @@ from urllib.parse import urlsplit
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from annotators import Segment
 from data_cards import open_dataset, validate
 from datagen import MetaWorldRenderer
 
 HTML = '<img src=x onerror="document.title=1"> & <b>tub</b>'
+KEYS = {"a": "ArrowLeft", "b": "ArrowRight", "t": "ArrowUp", "s": "ArrowDown"}
 SHOWN_FRAMES = """() => Promise.all([...document.querySelectorAll("video")].map(async (video) => {
     let frame;
     for (const deadline = performance.now() + 90000; !frame; await new Promise(requestAnimationFrame)) {
         try { frame = new VideoFrame(video); } catch (error) { if (performance.now() > deadline) throw error; }
     }
-    const step = Math.round(20 * frame.timestamp / 1e6);
+    const step = Math.round(80 * frame.timestamp / 1e6);
     const canvas = new OffscreenCanvas(video.videoWidth, video.videoHeight);
     canvas.getContext("2d").drawImage(frame, 0, 0);
     frame.close();
@@ -39,7 +39,7 @@ ONE_LOOP = """() => new Promise((resolve) => {
     const sample = () => {
         times.push(videos.map((video) => video.currentTime));
         const restarts = times.filter((now, i) => i && now[0] < times[i - 1][0]).length;
-        if (restarts < 1 || times.at(-1)[0] < 0.5) return requestAnimationFrame(sample);
+        if (restarts < 1 || times.at(-1)[0] < 0.12) return requestAnimationFrame(sample);
         resolve({times, frames: videos.map((video) => video.getVideoPlaybackQuality().totalVideoFrames)});
     };
     setTimeout(() => resolve({times, frames: []}), 60000);
@@ -54,17 +54,6 @@ def unclaimed_port():
             probe.bind(("127.0.0.1", port))
             return port
     raise AssertionError("No port is free.")
-
-
-@pytest.fixture
-def tab():
-    path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    assert path, "This test needs Chromium or Chrome on the PATH."
-    expect.set_options(timeout=90_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
-        yield browser.new_page(viewport={"width": 800, "height": 640})
-        browser.close()
 
 
 @pytest.fixture
@@ -89,7 +78,7 @@ def test_answers_survive_a_kill_and_train_a_model(tab, serve, cli, metaworld_cop
     def answer(key, *before):
         """Press keys once the clips play, and note what was on the screen."""
         expect(tab.get_by_role("button", name="Tie")).to_be_enabled()
-        tab.keyboard.press("p")
+        tab.keyboard.press("Space")
         shown = tab.evaluate(SHOWN_FRAMES)
         frames = [
             (step, np.array(Image.open(io.BytesIO(base64.b64decode(png))), float)[..., :3]) for step, png in shown
@@ -97,35 +86,37 @@ def test_answers_survive_a_kill_and_train_a_model(tab, serve, cli, metaworld_cop
         for keys in before:
             tab.keyboard.type(keys)
         seen.append((key, frames, tab.locator("h1").inner_text()))
-        tab.keyboard.press(key)
+        tab.keyboard.press(KEYS[key])
         expect(tab.locator("#count")).to_have_text(f"{len(seen)} of 6 answered")
 
     server, address = serve("--name", "ann", "--budget", 6, "--port", unclaimed_port())
     tab.goto(address)
     expect(tab.get_by_role("button", name="Tie")).to_be_enabled()
+    tab.get_by_role("button", name="0.25×").click()
     for _ in range(20):  # While the server draws the clips ahead, a small machine may starve the player.
         played = tab.evaluate(ONE_LOOP)
         times = np.array(played["times"])
         drift = np.median(abs(times[:, 0] - times[:, 1]))
-        if drift < 0.1 and times.max(axis=0).min() > 1.6:
+        if drift < 0.025 and times.max(axis=0).min() > 0.4:
             break
-    assert times.max(axis=0) == pytest.approx([33 / 20] * 2, abs=0.1)
+    assert times.max(axis=0) == pytest.approx([33 / 80] * 2, abs=0.025)
     assert min(played["frames"]) >= 33
-    assert drift < 0.1
+    assert drift < 0.025
 
-    answer("a", "r", HTML, "\n")
+    answer("a", HTML, "\n")
     expect(tab.locator("#earlier button")).to_have_text(f"1 {HTML}")
-    answer("a", "r", "a slip", "\n")
-    tab.keyboard.press("u")
+    answer("a", "a slip", "\n")
+    tab.get_by_role("button", name="Undo").click()
     seen.pop()
     expect(tab.locator("#reason")).to_have_value("a slip")
-    answer("b", "1")
+    tab.locator("#earlier button").click()
+    answer("b")
     answer("t")
     answer("s")
     expect(tab.get_by_role("button", name="Tie")).to_be_enabled()
     server.kill()
     server.wait()
-    tab.keyboard.press("s")
+    tab.keyboard.press(KEYS["s"])
     expect(tab.locator("#message")).to_contain_text("The server does not answer")
     expect(tab.locator("#count")).to_have_text("4 of 6 answered")
 
@@ -133,7 +124,7 @@ def test_answers_survive_a_kill_and_train_a_model(tab, serve, cli, metaworld_cop
     assert len(open_dataset(metaworld_copy).pairs("train", "ann")) == 3
     tab.reload()
     expect(tab.locator("#count")).to_have_text("4 of 6 answered")
-    answer("b", "1")
+    answer("b", "1\n")
     answer("a")
     expect(tab.locator("h1")).to_have_text("All done")
     assert (tab.title(), tab.locator("img, b").count()) == ("prefkit", 0)

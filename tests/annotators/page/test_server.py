@@ -107,7 +107,18 @@ def test_no_answer_is_taken_into_the_hubs_cache(metaworld_copy, tmp_path):
 def test_the_page_is_told_only_the_task(page):
     with page(budget=2) as client:
         state = client.state()
-    assert set(state) == {"mode", "name", "done", "total", "question", "next", "undo", "reasons", "max_reason_length"}
+    assert set(state) == {
+        "mode",
+        "name",
+        "done",
+        "total",
+        "question",
+        "next",
+        "undo",
+        "reasons",
+        "max_reason_length",
+        "views",
+    }
     assert (set(state["question"]), state["reasons"]) == ({"token", "instruction"}, [])
     assert not page.journal.exists()
 
@@ -136,6 +147,16 @@ def test_an_answer_or_undo_sent_twice_counts_once(page, metaworld_copy):
     assert validate(metaworld_copy) == []
     with pytest.raises(PrefkitError, match="has begun labelling"):
         annotate(metaworld_copy, "ann", AnnotateSettings(teacher="oracle"))
+
+
+def test_a_swapped_reason_comes_back_as_it_was_typed(page):
+    with page(budget=12) as client:
+        for _ in range(12):
+            client.answer("left", "A is faster")
+            assert json.loads(client.undo()[1])["draft"] == "A is faster"
+            client.answer("left", "A is faster")
+        assert client.state()["reasons"] == ["A is faster"]
+    assert {(pair.label, pair.reason) for pair in page.pairs()} == {(1, "A is faster"), (0, "B is faster")}
 
 
 def test_other_hosts_and_origins_are_refused(page):
@@ -234,6 +255,8 @@ def test_browsing_cuts_stored_videos_and_takes_no_answers(metaworld_copy, metawo
         pair = next(pair for pair in metaworld_data.pairs() if pair.pair_id == shown["token"])
         assert client.shade("right") == pytest.approx(2 * pair.start_b + 32, abs=4)
         assert client.answer("left")[0] == 405
+        status, message = client.send(f"clips/{shown['token']}/left.mp4?view=mian")
+        assert (status, b"main" in message) == (400, True)
     totals = [sum(value for _, value in segment["terms"]) for segment in shown["segments"]]
     assert totals == pytest.approx([pair.score_a, pair.score_b], abs=1e-3)
     judged = {row["labels"]: (row["label"], row["reason"]) for row in shown["judgments"]}

@@ -1,0 +1,29 @@
+// What every part of the page uses. Whatever a person, a model or a dataset wrote is set as text, never as HTML.
+
+export const $ = (id) => document.getElementById(id);
+export const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
+
+export function setText(node, text) {
+  if (node.textContent !== text) node.textContent = text;
+}
+
+export function say(text, isError = false) {
+  $("message").textContent = text;
+  $("message").classList.toggle("error", isError);
+}
+
+// What this tab keeps over a reload, where the browser allows it. `null` forgets.
+export function remember(key, value) {
+  try {
+    if (value === null) sessionStorage.removeItem(key);
+    else sessionStorage.setItem(key, value);
+  } catch {}
+}
+
+export function recall(key) {
+  try {
+    return sessionStorage.getItem(key);
+  } catch {
+    return null;
+  }
+}

@@ -1,0 +1,338 @@
+"""The page in Chromium, as people slip on it. A frame's red is its episode, green its step, and blue its camera."""
+
+import json
+import threading
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from annotators import AnnotateSettings, LabelSettings, annotate, browsing_page, labelling_page
+from data_cards import Episode, Facts, Pair, PrefkitError, encode_video, open_dataset, write_dataset
+from data_cards.card.editing import edit_dataset
+from data_cards.format.manifest import LabelSetInfo
+
+STEPS, FPS, CAMERAS = 9, 30, {"top": 40, "wrist": 120, "side": 200}
+SENTENCE = "a bus is faster, stub 1 puts the puck further"
+HTML = '<img src=x onerror="document.title=1"><b>tub</b>'
+COLOURS = """() => [...document.querySelectorAll("video")].map((video) => {
+    const context = new OffscreenCanvas(1, 1).getContext("2d");
+    context.drawImage(video, 0, 0, 1, 1);
+    return [...context.getImageData(0, 0, 1, 1).data.slice(0, 3)];
+})"""
+PRESS_AS_IT_APPEARS = """() => new MutationObserver((changes, observer) => {
+    if (!document.querySelector("video")) return;
+    observer.disconnect();
+    for (const key of ["ArrowRight", "ArrowDown"]) {
+        document.body.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true}));
+    }
+    document.body.dispatchEvent(new KeyboardEvent("keydown", {key: "z", ctrlKey: true, bubbles: true}));
+}).observe(document.getElementById("clips"), {childList: true, subtree: true})"""
+
+
+def frames(episode, blue, steps=range(STEPS + 1)):
+    return np.stack([np.full((16, 16, 3), (40 * episode.seed, 20 + 24 * t, blue), np.uint8) for t in steps])
+
+
+def write(root, instruction="go far", **facts):
+    """Segment a has the lower seed, and so less red."""
+    arrays = {"observations": np.zeros((STEPS + 1, 1)), "actions": np.zeros((STEPS, 1)), "success": True}
+    episodes = [
+        Episode(task="go", policy="p", seed=n, rewards=np.full(STEPS, n), attributes={"target": f"cube {n}"}, **arrays)
+        for n in range(1, 6)
+    ]
+    same = {"task": "go", "instruction": instruction, "start_a": 0, "start_b": 0, "length": STEPS, "annotator": "toy"}
+    pairs = [
+        Pair(**same, episode_a=a.episode_id, episode_b=b.episode_id, label=1) for a, b in combinations(episodes, 2)
+    ]
+    cameras = {name: {e.episode_id: encode_video(frames(e, blue)) for e in episodes} for name, blue in CAMERAS.items()}
+    return write_dataset(root, {"train": episodes}, pairs, cameras=cameras, facts=Facts(fps=FPS, **facts)).root
+
+
+class Drawing:
+    """A renderer with two views, which draws every third step, and can be held up or broken."""
+
+    views = ("top", "wrist")
+
+    def __init__(self):
+        self.free, self.broken = threading.Event(), False
+        self.free.set()
+
+    def __call__(self, segment):
+        return frames(segment.episode, CAMERAS["top"], range(0, STEPS + 1, 3))
+
+    def view(self, name):
+        def draw(segment):
+            self.free.wait()
+            if self.broken:
+                raise RuntimeError(HTML)
+            return frames(segment.episode, CAMERAS[name], range(0, STEPS + 1, 3))
+
+        return draw
+
+
+class Labeller:
+    def __init__(self, tab, root, stack):
+        self.tab, self.root, self.stack, self.box = tab, root, stack, tab.locator("#reason")
+
+    def open(self, render=None, **settings):
+        page = labelling_page(self.root, "ann", LabelSettings(port=0, **settings), render=render)
+        self.tab.goto(self.stack.enter_context(page))
+        self.sees(0)
+
+    def browse(self, **settings):
+        self.tab.goto(self.stack.enter_context(browsing_page(self.root, LabelSettings(port=0, **settings))))
+
+    def button(self, name):
+        return self.tab.get_by_role("button", name=name)
+
+    def sees(self, answered):
+        """Wait until the pair after so many answers can be answered."""
+        expect(self.tab.locator("#count")).to_contain_text(f"{answered} of ")
+        expect(self.button("Skip")).to_be_enabled()
+
+    def shows(self, channel, value):
+        self.tab.wait_for_function(
+            f"() => (shown => shown.length && shown.every(c => Math.abs(c[{channel}] - {value}) < 11))(({COLOURS})())"
+        )
+
+    def journal(self):
+        return [json.loads(line) for line in (self.root / "journals/ann.jsonl").read_text().splitlines()[1:]]
+
+    def pairs(self):
+        self.stack.close()
+        return open_dataset(self.root).pairs(labels="ann")
+
+
+@pytest.fixture
+def ann(tab, tmp_path):
+    with ExitStack() as stack:
+        yield Labeller(tab, write(tmp_path / "d"), stack)
+
+
+def test_typing_is_never_a_command(ann, tab):
+    ann.open()
+    tab.keyboard.type(SENTENCE + "\n")
+    expect(ann.box).to_have_value(SENTENCE)
+    tab.keyboard.press("ArrowLeft")
+    tab.keyboard.type(SENTENCE + " too\n")  # It begins while the answer is on its way.
+    ann.sees(1)
+    expect(ann.box).to_have_value(SENTENCE + " too")
+    ann.box.blur()
+    tab.keyboard.press("Control+z")
+    ann.button("Undo").focus()
+    tab.keyboard.type("but ")
+    tab.keyboard.press("ArrowRight")
+    ann.sees(1)
+    assert [entry["reason"] for entry in ann.journal()] == [SENTENCE]
+
+
+def test_reasons_alone_are_typed_one_after_another(ann, tab):
+    ann.open(reasons_only=True, budget=3)
+    tab.keyboard.type("it is calm\nit pushes the puck further")
+    ann.sees(1)
+    tab.keyboard.down("Enter")
+    ann.sees(2)
+    ann.box.fill("1")
+    tab.keyboard.down("Enter")  # It is still held.
+    tab.keyboard.up("Enter")
+    ann.sees(2)
+    assert len(ann.journal()) == 2
+    tab.wait_for_timeout(300)
+    tab.keyboard.press("Enter")
+    expect(tab.locator("h1")).to_have_text("All done")
+    ann.button("Undo").focus()
+    tab.keyboard.type(SENTENCE + "\n")
+    ann.stack.close()
+    assert [entry["reason"] for entry in ann.journal()] == ["it is calm", "it pushes the puck further", "it is calm"]
+
+
+def test_a_held_key_and_a_double_click_count_once(ann, tab):
+    ann.open()
+    tab.keyboard.down("ArrowUp")
+    ann.sees(1)
+    for _ in range(5):
+        tab.keyboard.down("ArrowUp")
+    tab.keyboard.up("ArrowUp")
+    for answered, name in ((2, "Tie"), (3, "Skip"), (2, "Undo")):
+        ann.button(name).dblclick()
+        ann.sees(answered)
+        ann.button(name).hover()
+        tab.mouse.down(click_count=2)  # However late the second click comes.
+        tab.mouse.up(click_count=2)
+    tab.keyboard.down("Control")
+    tab.keyboard.down("z")
+    ann.sees(1)
+    expect(ann.button("Undo")).to_be_enabled()
+    tab.keyboard.down("z")
+    ann.sees(1)
+    assert [entry["choice"] for entry in ann.journal()] == ["tie", "tie", "skip", "undo", "undo"]
+
+
+def test_a_pair_takes_no_answer_until_it_has_been_on_screen(ann, tab):
+    ann.open(Drawing())
+    tab.evaluate(PRESS_AS_IT_APPEARS)
+    tab.keyboard.press("ArrowUp")
+    ann.sees(1)
+    expect(tab.locator("#message")).to_contain_text("Saved: a tie. Another press came too soon")
+
+    tab.set_viewport_size({"width": 390, "height": 120})
+    tab.evaluate("scrollTo(0, 1000)")
+    ann.button("wrist").dispatch_event("click")
+    ann.shows(2, CAMERAS["wrist"])
+    tab.wait_for_timeout(1000)
+    tab.keyboard.press("ArrowLeft")
+    expect(ann.button("Skip")).to_be_disabled()
+    assert len(ann.journal()) == 1
+
+
+def test_a_slow_clip_says_so_and_a_failed_one_can_be_tried_again(ann, tab):
+    (render := Drawing()).free.clear()
+    render.broken = True
+    tab.add_init_script("sessionStorage.setItem('view', 'wrist')")
+    tab.goto(ann.stack.enter_context(labelling_page(ann.root, "ann", LabelSettings(port=0), render=render)))
+    ann.stack.callback(render.free.set)
+    expect(tab.locator("#waiting")).to_contain_text("Drawing the clips")
+    tab.wait_for_timeout(1000)
+    for key in ("ArrowLeft", "ArrowDown"):
+        tab.keyboard.press(key)
+    render.free.set()
+    expect(tab.locator("#waiting")).to_contain_text(HTML)
+    ann.sees(0)
+    expect(ann.button("Tie")).to_be_disabled()
+    tab.keyboard.press("ArrowUp")
+    tab.route("**/clips/**", lambda route: route.abort())
+    ann.button("Try again").click()
+    expect(tab.locator("#waiting")).to_contain_text("the server does not answer")
+    tab.unroute("**/clips/**")
+    render.broken = False
+    ann.button("Try again").click()
+    ann.shows(2, CAMERAS["wrist"])
+    assert (ann.journal(), tab.locator("img, b").count()) == ([], 0)
+    assert tab.evaluate("document.querySelector('video').duration") == pytest.approx(4 / (FPS / 3), abs=0.01)
+
+
+def test_a_reason_that_names_a_side_stays_true(ann, tab):
+    ann.open(budget=6)
+    for answered in range(6):
+        ann.sees(answered)
+        left, right = (colour[0] for colour in tab.evaluate(COLOURS))
+        tab.keyboard.type("A is redder, B is not\n" if left > right else "B is redder, A is not\n")
+        tab.keyboard.press("ArrowLeft" if left > right else "ArrowRight")
+    expect(tab.locator("h1")).to_have_text("All done")
+    assert {entry["left"] for entry in ann.journal()} == {"a", "b"}
+    assert [(pair.label, pair.reason) for pair in ann.pairs()] == [(0, "B is redder, A is not")] * 6
+
+
+def test_a_doubt_is_asked_about_and_a_reason_outlasts_undo_and_reload(ann, tab):
+    ann.open()
+    tab.keyboard.type("A smoother path\n")
+    tab.keyboard.press("ArrowLeft")
+    expect(tab.locator("#message")).to_contain_text("If “A” means a clip")
+    tab.reload()
+    ann.sees(0)
+    expect(ann.box).to_have_value("A smoother path")
+    ann.button("A is better").click()
+    expect(tab.locator("#message")).to_contain_text("Not saved yet")
+    ann.button("A is better").click()
+    ann.sees(1)
+    tab.keyboard.type("half a thought")
+    ann.button("Undo").click()
+    ann.sees(0)
+    tab.reload()
+    ann.sees(0)
+    expect(ann.box).to_have_value("A smoother path")
+    ann.button("Skip").click()
+    ann.sees(1)
+    expect(ann.box).to_have_value("half a thought")
+    assert [entry.get("reason") for entry in ann.journal()] == ["A smoother path", None, None]
+
+
+def test_frames_speed_and_every_camera(ann, tab):
+    videos = "[...document.querySelectorAll('video')]"
+    ann.open()
+    assert tab.evaluate(f"{videos}.map(v => v.duration)") == pytest.approx([(STEPS + 1) / FPS] * 2, abs=0.01)
+    tab.keyboard.press("Space")
+    expect(tab.locator("#pause-text")).to_have_text("Play")
+    tab.locator("#timeline").press("Home")
+    tab.locator("#timeline").fill("0")
+    for step, key in ((0, "PageUp"), (1, "PageDown"), (2, "ArrowRight"), (3, "PageDown"), (2, "PageUp")):
+        tab.keyboard.press(key)
+        expect(tab.locator("#frame")).to_have_text(f"{step} / {STEPS}")
+        ann.shows(1, 20 + 24 * step)
+    ann.button("Next frame").click()
+    for camera, blue in reversed(CAMERAS.items()):
+        ann.button(camera).click()
+        ann.shows(2, blue)
+        ann.shows(1, 20 + 24 * 3)
+    ann.button("wrist").click()
+    ann.button("0.25×").click()
+    assert ann.journal() == []
+    ann.button("Tie").click()
+    ann.sees(1)
+    expect(tab.locator("#pause-text")).to_have_text("Pause")
+    ann.shows(2, CAMERAS["wrist"])
+    assert tab.evaluate(f"{videos}.map(v => v.playbackRate)") == [0.25] * 2
+
+
+def test_any_text_stays_text_and_fits_a_phone(ann, tab, tmp_path):
+    def fits():
+        assert tab.evaluate("document.documentElement.scrollWidth") <= 390
+        assert (tab.title(), tab.locator("img, b").count()) == ("prefkit", 0)
+
+    text = HTML + "w" * 300
+    ann.root = write(tmp_path / "odd", text)
+    tab.set_viewport_size({"width": 390, "height": 660})
+    ann.open()
+    ann.box.fill(text)
+    ann.button("Tie").click()
+    ann.sees(1)
+    expect(tab.locator("h1")).to_have_text(text)
+    expect(tab.locator("#earlier button")).to_have_text(f"1 {text}")
+    for part in (tab.locator("#clips"), ann.button("Undo")):
+        expect(part).to_be_in_viewport(ratio=1)
+    fits()
+    ann.stack.close()
+    ann.browse(labels="ann")
+    expect(tab.locator("#judgments")).to_contain_text(text)
+    fits()
+
+
+def test_browsing_follows_the_labels_and_claims_no_empty_success(ann, tab, tmp_path):
+    ann.root = write(tmp_path / "redrawn", failures_redrawn=True, causes=["target"])
+    ann.browse()
+    expect(tab.locator("#facts")).to_contain_text("targetcube")
+    expect(tab.locator("#facts")).not_to_contain_text("succeeds")
+    expect(tab.locator("#judgments tr")).to_have_count(2)
+    annotate(ann.root, "later", AnnotateSettings(teacher="oracle"))
+    tab.reload()
+    expect(tab.locator("#judgments tr:last-child")).to_contain_text("laterB")
+
+
+def test_only_disputed_pairs_are_shown(ann, tab, command):
+    pairs = open_dataset(ann.root).pairs()
+    rows = [replace(pair, label=label) for pair, label in zip(pairs, (0, 0.5, 0.8, 1), strict=False)]
+    with edit_dataset(ann.root) as draft:
+        for name, own in (("model", rows), ("copy", pairs)):
+            draft.add_labels(name, LabelSetInfo(origin="import", annotator=name), [("train", own)])
+    ann.open(disagree="model, pairs")
+    for answered in range(2):
+        ann.sees(answered)
+        ann.button("Tie").click()
+    expect(tab.locator("h1")).to_have_text("All done")
+    assert {pair.pair_id for pair in ann.pairs()} == {pair.pair_id for pair in pairs[:2]}
+    assert open_dataset(ann.root).manifest.label_sets["ann"].settings["disagree"] == ["model", "pairs"]
+    ann.browse(disagree=("pairs", "model"))
+    expect(tab.locator("#count")).to_have_text("Pair 1 of 2")
+    for name, sets, message in (
+        ("bob", "pairs", "two different label sets"),
+        ("bob", "pairs,modle", "Did you mean 'model'"),
+        ("bob", "pairs,copy", "agree on all 10 pairs"),
+        ("ann", "ann,pairs", "under another --name"),
+    ):
+        assert message in command("pref-gen", "label", ann.root, "--name", name, "--disagree", sets, fails=True)
+    with pytest.raises(PrefkitError, match="two different label sets"):
+        LabelSettings(disagree=["pairs", "pairs"])

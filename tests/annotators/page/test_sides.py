@@ -1,0 +1,52 @@
+import pytest
+
+from annotators.page.sides import doubtful_word, swap_sides
+
+TASK = "push the puck to a goal"
+
+
+@pytest.mark.parametrize(
+    ("typed", "swapped"),
+    [
+        ("A reaches the goal, B does not", "B reaches the goal, A does not"),
+        ("a reaches a goal and b doesn't", "b reaches a goal and a doesn't"),
+        ("A barely moves. B's path is a short one", "B barely moves. A's path is a short one"),
+        ("A dropped the cube", "B dropped the cube"),
+        ("b takes a smoother path than a", "a takes a smoother path than b"),
+        ("In clip a the arm shakes, and in A only", "In clip b the arm shakes, and in B only"),
+        ("A and B both miss, (A) by less", "B and A both miss, (B) by less"),
+        ("A更快，B掉了", "B更快，A掉了"),
+        ("The left one is faster than the right one", "The right one is faster than the left one"),
+        ("Left reaches it, right does not", "Right reaches it, left does not"),
+        (
+            "the clip on the right is calmer than the first video",
+            "the clip on the left is calmer than the second video",
+        ),
+    ],
+)
+def test_names_of_clips_are_swapped(typed, swapped):
+    assert (swap_sides(typed, TASK), doubtful_word(typed, TASK)) == (swapped, None)
+
+
+@pytest.mark.parametrize(
+    "reason",
+    ["a slip", "it takes a series of steps", "a continuous push", "it grasps first, and lifts a second later", "USB"],
+)
+def test_other_words_stay(reason):
+    assert (swap_sides(reason, TASK), doubtful_word(reason, TASK)) == (reason, None)
+
+
+@pytest.mark.parametrize(
+    ("reason", "task", "word"),
+    [
+        ("A smoother path", TASK, "A"),
+        ("A dropped cube is worse", TASK, "A"),
+        ("it picks the right one", TASK, "right"),
+        ("it veers to the left", TASK, "left"),
+        ("Left fingers slip", TASK, "Left"),
+        ("it goes straight to point B", TASK, "B"),
+        ("it knocks B over", "put block A on block B", "B"),
+    ],
+)
+def test_a_doubtful_word_is_never_changed(reason, task, word):
+    assert (swap_sides(reason, task), doubtful_word(reason, task)) == (reason, word)
