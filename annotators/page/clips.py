@@ -5,7 +5,7 @@ import tempfile
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
@@ -56,7 +56,7 @@ class Clips:
         self._ahead: deque[tuple[Segment, _View]] = deque()
         self._upcoming: list[Segment] = []
         self._in_use: _View = None
-        self._closed = False
+        self._stopped: Future[bytes] = Future()
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
@@ -85,16 +85,20 @@ class Clips:
             return self._path(segment, view).read_bytes()
         clip: Future[bytes] = Future()
         with self._changed:
-            if self._closed:
-                raise PrefkitError("The page has been closed.")
             self._awaited.append((segment, view, clip))
             self._changed.notify()
-        return clip.result()
+        wait([clip, self._stopped], return_when=FIRST_COMPLETED)
+        return (clip if clip.done() else self._stopped).result()
+
+    def stop(self) -> None:
+        """Draw no more, and turn away whoever waits for a clip."""
+        with self._changed:
+            if not self._stopped.done():
+                self._stopped.set_exception(PrefkitError("The page has been closed. Start pref-gen label again."))
+            self._changed.notify()
 
     def close(self) -> None:
-        with self._changed:
-            self._closed = True
-            self._changed.notify()
+        self.stop()
         self._thread.join()
 
     def _read_episodes(self, split: str, tasks: set[str]) -> None:
@@ -110,8 +114,8 @@ class Clips:
     def _work(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._awaited or self._ahead or self._closed)
-                if self._closed and not self._awaited:
+                self._changed.wait_for(lambda: self._awaited or self._ahead or self._stopped.done())
+                if self._stopped.done():
                     break
                 if self._awaited:
                     segment, view, clip = self._awaited.popleft()

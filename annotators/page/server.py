@@ -14,7 +14,7 @@ from annotators.label_sets import Source, open_folder
 from annotators.page.answers import person_journal
 from annotators.page.asking import QueryQueue
 from annotators.page.browsing import Browser
-from annotators.page.clips import open_clips
+from annotators.page.clips import Clips, open_clips
 from annotators.page.disputes import shown_questions, with_source
 from annotators.page.publishing import Publisher
 from annotators.page.routes import make_app
@@ -52,7 +52,7 @@ def labelling_page(
         stack.enter_context(publisher.following(queue.snapshot, queue.finished))
         if first := queue.state()["question"]:
             queue.clip(first["token"], "left")  # If nothing can be drawn, say so now and not on the page.
-        yield stack.enter_context(_serve(queue, listener))
+        yield stack.enter_context(_serve(queue, clips, listener))
 
 
 @contextmanager
@@ -68,7 +68,7 @@ def browsing_page(
     with (
         _listen(settings.port) as listener,
         open_clips(dataset, questions, render, keep=not cached_hub_id(dataset.root)) as clips,
-        _serve(Browser(dataset, settings, clips), listener) as address,
+        _serve(Browser(dataset, settings, clips), clips, listener) as address,
     ):
         yield address
 
@@ -86,7 +86,7 @@ def _listen(port: int | None) -> socket.socket:
 
 
 @contextmanager
-def _serve(page: QueryQueue | Browser, listener: socket.socket) -> Iterator[str]:
+def _serve(page: QueryQueue | Browser, clips: Clips, listener: socket.socket) -> Iterator[str]:
     """The socket already listens, so a request that comes before the server's thread is up just waits."""
     config = uvicorn.Config(make_app(page), log_config=None, access_log=False, timeout_graceful_shutdown=5, ws="none")
     server = uvicorn.Server(config)
@@ -96,5 +96,6 @@ def _serve(page: QueryQueue | Browser, listener: socket.socket) -> Iterator[str]
     try:
         yield address
     finally:
+        clips.stop()  # The server waits for its requests, and they may wait for clips.
         server.should_exit = True
         thread.join()

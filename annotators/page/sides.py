@@ -20,6 +20,8 @@ _VERB = (
 _ANY_VERB = (
     rf"(?:\w+ly |never |almost |just |also |still )?(?:{_VERB}|(?!series)\w+[^\Wisu]s\b|\w+ed (?:the|it|its|to)\b)"
 )
+_NO_ARTICLE = rf"\s*$|\S| (?:{_VERB}|(?:and|or|but|vs)\b)|\s+[<>=&/]+\s+b\b|\s+[^\W{_LATIN}]"
+"""What follows an A that cannot be the article."""
 _CLAUSE = r"(?:^|[.!?;:,(\n]|\b(?:and|but|while|whereas|because|since|as|only))\s*"
 _SENTENCE = r"(?:^|[.!?;:\n])[\s\"'“(]*"
 _THING = r"\b(?:point|plan|type|shape|letter|object|block|cube|box|bin|button|goal|target|position|joint|usb) "
@@ -53,13 +55,11 @@ def _read(reason: str, instruction: str) -> Iterator[tuple[re.Match[str], bool |
 def _letter_names_clip(before: str, letter: str, after: str, instruction: str) -> bool | None:
     if _ends(before, rf"\b{_CLIP} ") and (letter != "a" or not _begins(after, r" (?:bit|little|lot)\b")):
         return True
+    if _ends(before, r"</|(?<!\b[ab])<|[\\@#$]|\b[^\Wab]\.") or _begins(after, r"\.[a-z]\b"):
+        return False  # Markup, or an abbreviation.
     if _ends(before, rf"{_THING}|\w-") or _begins(after, r"-\w") or re.search(r"\w [AB]\b", instruction):
         return None if letter != "a" else False  # The scene may have an A of its own.
-    if (
-        letter in "Bb"
-        or not _begins(after, r"\s+[\"'“(]?[0-9a-zà-ɏ]")
-        or _begins(after, rf" (?:{_VERB}|(?:and|or|but)\b)")
-    ):
+    if letter in "Bb" or _begins(after, _NO_ARTICLE):
         return True
     if letter == "A":
         shouted = (before + after).isupper() and len(before + after) > 8

@@ -2,7 +2,9 @@
 
 import json
 import socket
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
@@ -13,6 +15,7 @@ import pytest
 
 from annotators import AnnotateSettings, LabelSettings, annotate, browsing_page, labelling_page
 from annotators.frames import StoredVideos
+from annotators.page.disputes import shown_questions
 from annotators.segments import Segment
 from data_cards import PrefkitError, open_dataset, validate
 from data_cards.card.editing import edit_dataset
@@ -132,6 +135,30 @@ def test_clips_are_drawn_ahead_and_once(page, drawn, metaworld_copy):
     with page("bob", budget=3) as client:
         client.shade("left"), client.shade("right")
     assert len(drawn) == len(set(drawn)) == count
+
+
+def test_closing_turns_away_a_request_that_waits_for_a_clip(metaworld_copy):
+    asked, answered = threading.Event(), threading.Event()
+
+    class Slow:
+        views = ("front", "side")
+
+        def __call__(self, segment):
+            return np.zeros((2, 16, 16, 3), np.uint8)
+
+        def view(self, name):
+            asked.set()
+            answered.wait(60)
+            return self
+
+    settings = LabelSettings(port=0, budget=1)
+    with ThreadPoolExecutor(1) as pool, browsing_page(metaworld_copy, settings, render=Slow()) as address:
+        token = shown_questions(open_dataset(metaworld_copy), settings)[0].pair.pair_id
+        reply = pool.submit(Client(address).send, f"clips/{token}/left.mp4?view=side")
+        reply.add_done_callback(lambda _: answered.set())
+        assert asked.wait(60)
+    status, message = reply.result()
+    assert (status, b"has been closed" in message) == (400, True)
 
 
 def test_an_answer_or_undo_sent_twice_counts_once(page, metaworld_copy):

@@ -15,6 +15,7 @@ TASK = "push the puck to a goal"
         ("b takes a smoother path than a", "a takes a smoother path than b"),
         ("In clip a the arm shakes, and in A only", "In clip b the arm shakes, and in B only"),
         ("A and B both miss, (A) by less", "B and A both miss, (B) by less"),
+        ("A > B, so B<A", "B > A, so A<B"),
         ("A更快，B掉了", "B更快，A掉了"),
         ("The left one is faster than the right one", "The right one is faster than the left one"),
         ("Left reaches it, right does not", "Right reaches it, left does not"),
@@ -30,7 +31,15 @@ def test_names_of_clips_are_swapped(typed, swapped):
 
 @pytest.mark.parametrize(
     "reason",
-    ["a slip", "it takes a series of steps", "a continuous push", "it grasps first, and lifts a second later", "USB"],
+    [
+        "a slip",
+        "it takes a series of steps",
+        "a continuous push",
+        "it grasps first, and lifts a second later",
+        "USB",
+        "a <b>tub</b>",
+        "a ~5 cm gap at 9 a.m.",
+    ],
 )
 def test_other_words_stay(reason):
     assert (swap_sides(reason, TASK), doubtful_word(reason, TASK)) == (reason, None)
