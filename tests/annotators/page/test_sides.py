@@ -37,7 +37,7 @@ def test_names_of_clips_are_swapped(typed, swapped):
         "a continuous push",
         "it grasps first, and lifts a second later",
         "USB",
-        "a <b>tub</b>",
+        "it is a <b>tub</b>",
         "a ~5 cm gap at 9 a.m.",
     ],
 )
