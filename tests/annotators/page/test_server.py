@@ -2,7 +2,9 @@
 
 import json
 import socket
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
@@ -13,6 +15,7 @@ import pytest
 
 from annotators import AnnotateSettings, LabelSettings, annotate, browsing_page, labelling_page
 from annotators.frames import StoredVideos
+from annotators.page.disputes import shown_questions
 from annotators.segments import Segment
 from data_cards import PrefkitError, open_dataset, validate
 from data_cards.card.editing import edit_dataset
@@ -107,7 +110,18 @@ def test_no_answer_is_taken_into_the_hubs_cache(metaworld_copy, tmp_path):
 def test_the_page_is_told_only_the_task(page):
     with page(budget=2) as client:
         state = client.state()
-    assert set(state) == {"mode", "name", "done", "total", "question", "next", "undo", "reasons", "max_reason_length"}
+    assert set(state) == {
+        "mode",
+        "name",
+        "done",
+        "total",
+        "question",
+        "next",
+        "undo",
+        "reasons",
+        "max_reason_length",
+        "views",
+    }
     assert (set(state["question"]), state["reasons"]) == ({"token", "instruction"}, [])
     assert not page.journal.exists()
 
@@ -123,6 +137,30 @@ def test_clips_are_drawn_ahead_and_once(page, drawn, metaworld_copy):
     assert len(drawn) == len(set(drawn)) == count
 
 
+def test_closing_turns_away_a_request_that_waits_for_a_clip(metaworld_copy):
+    asked, answered = threading.Event(), threading.Event()
+
+    class Slow:
+        views = ("front", "side")
+
+        def __call__(self, segment):
+            return np.zeros((2, 16, 16, 3), np.uint8)
+
+        def view(self, name):
+            asked.set()
+            answered.wait(60)
+            return self
+
+    settings = LabelSettings(port=0, budget=1)
+    with ThreadPoolExecutor(1) as pool, browsing_page(metaworld_copy, settings, render=Slow()) as address:
+        token = shown_questions(open_dataset(metaworld_copy), settings)[0].pair.pair_id
+        reply = pool.submit(Client(address).send, f"clips/{token}/left.mp4?view=side")
+        reply.add_done_callback(lambda _: answered.set())
+        assert asked.wait(60)
+    status, message = reply.result()
+    assert (status, b"has been closed" in message) == (400, True)
+
+
 def test_an_answer_or_undo_sent_twice_counts_once(page, metaworld_copy):
     with page(budget=3) as client:
         client.answer("skip")
@@ -136,6 +174,16 @@ def test_an_answer_or_undo_sent_twice_counts_once(page, metaworld_copy):
     assert validate(metaworld_copy) == []
     with pytest.raises(PrefkitError, match="has begun labelling"):
         annotate(metaworld_copy, "ann", AnnotateSettings(teacher="oracle"))
+
+
+def test_a_swapped_reason_comes_back_as_it_was_typed(page):
+    with page(budget=12) as client:
+        for _ in range(12):
+            client.answer("left", "A is faster")
+            assert json.loads(client.undo()[1])["draft"] == "A is faster"
+            client.answer("left", "A is faster")
+        assert client.state()["reasons"] == ["A is faster"]
+    assert {(pair.label, pair.reason) for pair in page.pairs()} == {(1, "A is faster"), (0, "B is faster")}
 
 
 def test_other_hosts_and_origins_are_refused(page):
@@ -234,6 +282,8 @@ def test_browsing_cuts_stored_videos_and_takes_no_answers(metaworld_copy, metawo
         pair = next(pair for pair in metaworld_data.pairs() if pair.pair_id == shown["token"])
         assert client.shade("right") == pytest.approx(2 * pair.start_b + 32, abs=4)
         assert client.answer("left")[0] == 405
+        status, message = client.send(f"clips/{shown['token']}/left.mp4?view=mian")
+        assert (status, b"main" in message) == (400, True)
     totals = [sum(value for _, value in segment["terms"]) for segment in shown["segments"]]
     assert totals == pytest.approx([pair.score_a, pair.score_b], abs=1e-3)
     judged = {row["labels"]: (row["label"], row["reason"]) for row in shown["judgments"]}
