@@ -99,6 +99,19 @@ def encoders(shares: dict[str, float]) -> str:
     return report.layout(["Encoder", "Read rightly"], [[f"`{name}`", f"{share:.0%}"] for name, share in shares.items()])
 
 
+def visibility(simulators: dict[str, Any]) -> str:
+    def lowest(tasks: dict[str, Any], key: str) -> str:
+        shares = sorted((found[key], task) for task, found in tasks.items() if key in found)
+        named = [f"{share:.0%} in {task}" for share, task in shares if share < 0.9 or share == shares[0][0] < 1]
+        return ", ".join(named) or ("100%" if shares else "")
+
+    keys = ("until_success", "whole_episode", "goal")
+    rows = [
+        [f"{name}, {len(tasks)} tasks", *(lowest(tasks, key) for key in keys)] for name, tasks in simulators.items()
+    ]
+    return report.layout(["", "Fingers and object, until success", "Over all 250 steps", "Goal, until success"], rows)
+
+
 def gains(results: dict[str, Any]) -> str:
     """PPL's lead over each other method, with Student's 95% interval over the seeds, which share their test starts."""
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -122,6 +135,7 @@ OTHERS = {
     "ppl-means": task_means,
     "warnings": warnings,
     "encoders": encoders,
+    "visibility": visibility,
     "policy-gains": gains,
 }
 SUMMARIES = {"ppl-means": "ppl", "warnings": "centred", "policy-gains": "policy-gaps"}

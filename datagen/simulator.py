@@ -9,10 +9,10 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from annotators.frames import Frames
+from annotators.frames import Frames, Renderer
 from annotators.segments import Segment
 from annotators.teachers.aspects import Aspect
-from data_cards.base.errors import PrefkitError
+from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.format.facts import Facts
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import Floats
@@ -37,6 +37,8 @@ class Simulator(ABC):
     """Installed packages whose versions decide the episodes. A dataset records them."""
     shares_process: ClassVar[bool] = True
     """Whether it may run in a worker that also trains."""
+    views: Sequence[str] = ("main",)
+    """The cameras that it can draw a segment from. ``draw`` uses the first. With more, give it a ``view``."""
 
     @abstractmethod
     def tasks(self) -> Mapping[str, str | TaskInfo]:
@@ -95,6 +97,18 @@ class Simulator(ABC):
             if step < segment.stop:
                 observation = env.step(episode.actions[step].copy())[0]
         return np.stack(frames)
+
+    def view(self, name: str) -> Renderer:
+        """What draws one of ``views``. It is called from the same thread as ``draw``, and freed by ``close``."""
+        if name not in self.views:
+            raise unknown_name("view", name, self.views)
+        if name != self.views[0]:
+            raise PrefkitError(f"{type(self).__name__} names the view {name}. Give it a view method that draws it.")
+        return self.draw
+
+    def improves_on_videos(self) -> bool:
+        """Whether ``draw`` shows a person more than its stored videos do. If so, it raises where it cannot draw."""
+        return False
 
     def __call__(self, segment: Segment) -> Frames:
         """So that it can be the ``render`` of a labelling page."""

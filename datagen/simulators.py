@@ -2,14 +2,15 @@
 
 import functools
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from annotators.frames import Frames
+from annotators.frames import Frames, Renderer
 from annotators.segments import Segment
 from annotators.teachers.advantage import Experts
 from annotators.teachers.tastes import MoreAspects
+from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.plugins import construct, load_callable
 from data_cards.store.reader import Dataset
@@ -67,8 +68,20 @@ class Redrawing:
         self._simulator: Simulator | None = None
 
     def __call__(self, segment: Segment) -> Frames:
+        return self.simulator.draw(segment)
+
+    @property
+    def views(self) -> Sequence[str]:
+        """Calling it draws the first."""
+        return self.simulator.views
+
+    def view(self, name: str) -> Renderer:
+        return self.simulator.view(name)
+
+    @property
+    def simulator(self) -> Simulator:
         self._simulator = self._simulator or self._load()
-        return self._simulator.draw(segment)
+        return self._simulator
 
     def close(self) -> None:
         if self._simulator is not None:
@@ -79,6 +92,19 @@ def redrawing(dataset: Dataset) -> Redrawing | None:
     """``None`` where the dataset has videos of its own, or no simulator."""
     simulator = None if dataset.manifest.shards("videos") else dataset.manifest.facts.simulator
     return Redrawing(simulator.name, simulator.arguments) if simulator else None
+
+
+def redrawing_for_people(dataset: Dataset) -> Redrawing | None:
+    """As :func:`redrawing`, and also where a built-in simulator shows more than the dataset's videos, and runs here."""
+    simulator = dataset.manifest.facts.simulator
+    if not (dataset.manifest.shards("videos") and simulator and simulator.name in BUILT_IN):
+        return redrawing(dataset)
+    render = Redrawing(simulator.name, simulator.arguments)
+    try:
+        return render if render.simulator.improves_on_videos() else None
+    except PrefkitError as error:
+        notice(f"warning: clips are cut from the stored videos, which show less than {simulator.title} can. {error}")
+        return None
 
 
 def experts_of(dataset: Dataset) -> Experts:

@@ -1,16 +1,20 @@
 """The colour-swap benchmark as a :class:`Simulator`. Importing this module does not load ManiSkill."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 import gymnasium
 
-from annotators.frames import Frames
+from annotators.frames import Frames, Renderer
 from annotators.segments import Segment
-from data_cards.base.errors import PrefkitError
+from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.format.facts import ActionSpace, ConfoundInfo, Facts, SimulatorInfo
 from data_cards.format.manifest import TaskInfo
+from datagen.maniskill.clips import ClipWorker
 from datagen.maniskill.confounds import COLOR
+from datagen.maniskill.graphics.views import VIEWS
+from datagen.maniskill.graphics.vulkan import installed_driver
 from datagen.maniskill.observations import ACTION_FIELDS, OBSERVATION_FIELDS, SHAPE_FIELDS
 from datagen.maniskill.pairs import REASON_ATTRIBUTES
 from datagen.maniskill.requirements import require_maniskill
@@ -33,9 +37,11 @@ class ManiSkill(Simulator):
     horizon = MAX_STEPS
     shares_process = False
     packages = ("mani_skill", "sapien", "mplib", "av")
+    views = tuple(VIEWS)
 
     def __init__(self, cue: Cue = "color", cause: Cause | None = None, anchors: Sequence[str] = ()) -> None:
         self._variant = Variant(cue, cause, tuple(anchors))
+        self._clips = ClipWorker()
 
     def tasks(self) -> Mapping[str, TaskInfo]:
         return {
@@ -98,7 +104,23 @@ class ManiSkill(Simulator):
         raise PrefkitError("A ManiSkill policy cannot be filmed. Leave out --video.")
 
     def draw(self, segment: Segment) -> Frames:
-        raise PrefkitError("This dataset has no videos, and nothing to draw clips with. Generate it with --obs rgb.")
+        """With the goal, which the stored videos do not show."""
+        return self._clips.draw(self.views[0], segment)
+
+    def view(self, name: str) -> Renderer:
+        if name not in VIEWS:
+            raise unknown_name("view", name, VIEWS)
+        return functools.partial(self._clips.draw, name)
+
+    def improves_on_videos(self) -> bool:
+        require_maniskill()
+        if installed_driver() is None:
+            raise PrefkitError("No Vulkan driver works here. Run `pref-gen doctor`.")
+        return True
+
+    def close(self) -> None:
+        self._clips.close()
+        super().close()
 
 
 def _confound_info(variant: Variant) -> ConfoundInfo:

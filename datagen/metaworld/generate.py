@@ -15,7 +15,7 @@ from annotators.teachers.reasons import reason_annotator
 from data_cards.base.console import notice
 from data_cards.base.seeding import derive_seed, random_stream
 from data_cards.format.folders import DEFAULT_LABELS
-from data_cards.format.manifest import LabelSetInfo, Manifest, PolicyInfo
+from data_cards.format.manifest import LabelSetInfo, Manifest, PolicyInfo, package_versions
 from data_cards.format.records import Pair
 from data_cards.store.reader import Dataset
 from data_cards.store.shards import Shard, encode_episodes
@@ -33,6 +33,7 @@ from datagen.metaworld.sac import SACCheckpoint, sac_checkpoints
 from datagen.metaworld.settings import DEFAULT_NOISE, SUCCESS_TARGETS, MetaWorldSettings
 from datagen.metaworld.simulator import MetaWorld, task_info
 from datagen.metaworld.tasks import ACTION_FIELDS
+from datagen.metaworld.videos import VideoPlan, find_device, video_files
 from datagen.policies import BehaviorPolicy, UserPolicy
 
 LOSER_WEIGHTS = {"expert": 0.1, "biased": 0.9}
@@ -75,6 +76,7 @@ class _Recipe(Recipe):
         self.simulator, self.plugins, self._settings = MetaWorld(settings.disturbance), settings.policy, settings
         self._tasks = settings.train_tasks + settings.heldout_tasks
         self._stages = stages
+        self._videos: VideoPlan | None = None
 
     def manifest(self, pool: Pool) -> Manifest:
         _try_policies(self._tasks, self.plugins)
@@ -93,6 +95,12 @@ class _Recipe(Recipe):
             manifest.facts.suggested["lambda_loser"] = LOSER_WEIGHTS[
                 "biased" if behavior in SUCCESS_TARGETS else "expert"
             ]
+        if self._settings.obs == "rgb":
+            (device,) = pool.map([Job("the search for an OpenGL driver", find_device, ())])
+            notice(f"Rendering with {device}.")
+            self._videos = VideoPlan(self._settings.cameras, self._settings.image_size, device)
+            manifest.facts.cameras = list(self._settings.cameras)
+            manifest.versions |= package_versions(["av"]) | {"opengl_device": device}
         return manifest
 
     def fault(self, versions: Mapping[str, str]) -> str | None:
@@ -101,7 +109,7 @@ class _Recipe(Recipe):
     def shard_jobs(self, writer: DatasetWriter, pool: Pool) -> tuple[Iterator[Job[Shard]], int]:
         policies = _policies(self._settings, writer, pool)
         writer.manifest.policies = {each.name: _policy_info(each) for group in policies.values() for each in group}
-        return _shard_jobs(self._settings, policies, self._stages), _shard_count(self._settings)
+        return _shard_jobs(self._settings, policies, self._stages, self._videos), _shard_count(self._settings)
 
     def finish(self, writer: DatasetWriter) -> None:
         settings = self._settings
@@ -186,14 +194,14 @@ def _shard_count(settings: MetaWorldSettings) -> int:
 
 
 def _shard_jobs(
-    settings: MetaWorldSettings, policies: dict[str, list[BehaviorPolicy]], stages: bool
+    settings: MetaWorldSettings, policies: dict[str, list[BehaviorPolicy]], stages: bool, videos: VideoPlan | None
 ) -> Iterator[Job[Shard]]:
     shards: Counter[str] = Counter()
     for split, task in settings.split_tasks():
         numbers = range(settings.episode_count(split))
         for first in numbers[::SHARD_EPISODES]:
             arguments = (settings, split, shards[split], task, policies[task], numbers[first : first + SHARD_EPISODES])
-            yield Job(f"{split}-{shards[split]:05d}-{task}", _simulate_shard, (*arguments, stages))
+            yield Job(f"{split}-{shards[split]:05d}-{task}", _simulate_shard, (*arguments, stages, videos))
             shards[split] += 1
 
 
@@ -205,6 +213,7 @@ def _simulate_shard(
     group: Sequence[BehaviorPolicy],
     numbers: range,
     stages: bool,
+    videos: VideoPlan | None,
 ) -> Shard:
     env, episodes = shared_env(task, settings.disturbance), []
     length, spacing = settings.episode_length, settings.value_spacing(split) if settings.values else None
@@ -214,7 +223,8 @@ def _simulate_shard(
         episodes.append(record_episode(env, group[i], seed, length, spacing, settings.value_retries, twice=twice))
     if not stages and task not in TERM_NAMES:
         episodes = [replace(episode, reward_terms=None) for episode in episodes]
-    return Shard([encode_episodes(split, index, episodes)])
+    files = [encode_episodes(split, index, episodes)]
+    return Shard(files + video_files(videos, split, index, episodes) if videos else files)
 
 
 def _labelled(settings: MetaWorldSettings, dataset: Dataset, teacher: str) -> Iterator[tuple[str, list[Pair]]]:

@@ -8,7 +8,8 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from annotators.settings import ReasonSettings
 from data_cards.base import limits
 from data_cards.base.names import known_tasks
-from data_cards.base.settings import Seed, TaskNames
+from data_cards.base.settings import Seed, TaskNames, flag
+from datagen.metaworld.graphics.cameras import VIEWS
 from datagen.metaworld.tasks import HORIZON, INSTRUCTIONS, PAPER_HOLDOUT, PAPER_TASKS
 
 SUCCESS_TARGETS = {"homogeneous": (0.5,), "heterogeneous": (0.2, 0.5), "far-apart": (0.1, 0.8), "sac": (0.2, 0.5)}
@@ -23,12 +24,13 @@ _Noises = Annotated[
     tuple[Annotated[float, Field(ge=limits.LEAST_NOISE, le=limits.NOISE)], ...],
     BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v),
 ]
+_Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)]
 
 
 class MetaWorldSettings(ReasonSettings):
     """What to generate. Counts are per task."""
 
-    stored_if_changed = ("values",)
+    stored_if_changed = ("values", "obs", "image_size", "cameras")
 
     tasks: TaskNames | None = Field(
         None,
@@ -75,6 +77,11 @@ class MetaWorldSettings(ReasonSettings):
         ge=0,
         le=2,
         description="Further tries, after backing off, where the expert fails from a state whose value is measured.",
+    )
+    obs: Literal["state", "rgb"] = Field("state", description="With rgb, each episode also has a video.")
+    image_size: int = Field(128, ge=32, le=limits.IMAGE_SIZE, multiple_of=2, description="A frame's side, in pixels.")
+    cameras: _Names = Field(
+        VIEWS, description="The cameras to store videos of, separated by commas. The first is the default one."
     )
     seed: Seed = Field(0, description="The same seed gives the same rows.")
 
@@ -140,6 +147,13 @@ class MetaWorldSettings(ReasonSettings):
             known_tasks(tasks, INSTRUCTIONS)
         return tasks
 
+    @field_validator("cameras")
+    @classmethod
+    def _known_cameras(cls, cameras: tuple[str, ...]) -> tuple[str, ...]:
+        if not cameras or len(set(cameras) & set(VIEWS)) < len(cameras):
+            raise ValueError(f"should be {', '.join(VIEWS)} or both, each once")
+        return cameras
+
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
         if both := [task for task in self.heldout_tasks if task in self.train_tasks]:
@@ -168,6 +182,8 @@ class MetaWorldSettings(ReasonSettings):
             raise ValueError(f"--behavior sac has a limit of {limits.SAC_TASKS} tasks. Name fewer --tasks.")
         if not self.values and self.value_retries != MetaWorldSettings.model_fields["value_retries"].default:
             raise ValueError("--value-retries has no effect with --no-values. Leave one of them out.")
+        if self.obs == "state" and (idle := self.changed(["image_size", "cameras"])):
+            raise ValueError(f"{flag(idle[0])} has no effect without videos. Add --obs rgb.")
         if self.noise is not None:
             fitting = [name for name, targets in SUCCESS_TARGETS.items() if len(self.noise) in (1, len(targets))]
             if not fitting:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from annotators.frames import Frames
+from annotators.frames import Frames, Renderer
 from annotators.segments import Segment
 from annotators.teachers.aspect_wordings import CLOSED, OPEN
 from annotators.teachers.aspects import Aspect, observed
@@ -15,6 +15,7 @@ from datagen.metaworld import tasks
 from datagen.metaworld.behavior import expert
 from datagen.metaworld.clips import MetaWorldRenderer
 from datagen.metaworld.env import MetaWorldEnv, shared_env
+from datagen.metaworld.graphics.opengl import open_context
 from datagen.metaworld.reward_terms import TERM_NAMES
 from datagen.metaworld.rollout import controller_succeeds, record_controller
 from datagen.metaworld.stages import stage_names
@@ -27,6 +28,7 @@ _FILM_STRIDE = 4
 class MetaWorld(Simulator):
     horizon = tasks.HORIZON
     packages = ("metaworld", "mujoco")
+    views = MetaWorldRenderer.views
 
     def __init__(self, disturbance: float = 0.0) -> None:
         self._disturbance, self._renderer = float(disturbance), MetaWorldRenderer()
@@ -40,7 +42,7 @@ class MetaWorld(Simulator):
     def facts(self) -> Facts:
         return Facts(
             simulator=SimulatorInfo(name="metaworld", title="Meta-World", arguments={"disturbance": self._disturbance}),
-            fps=80,
+            fps=tasks.FPS,
             action_space=ActionSpace(kind="box", low=[-1] * 4, high=[1] * 4),
             log_prob_kind="gaussian",
             known_units=True,
@@ -68,6 +70,13 @@ class MetaWorld(Simulator):
 
     def draw(self, segment: Segment) -> Frames:
         return self._renderer(segment)
+
+    def view(self, name: str) -> Renderer:
+        return self._renderer.view(name)
+
+    def improves_on_videos(self) -> bool:
+        open_context(1, 1).free()
+        return True
 
     def close(self) -> None:
         self._renderer.close()

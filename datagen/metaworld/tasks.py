@@ -56,6 +56,7 @@ PAPER_TASKS = ("pick-place", "pick-place-wall", "push-wall")
 PAPER_HOLDOUT = ("push",)
 
 HORIZON = 250
+FPS = 80
 MAX_REWARD = 10.0
 VALUE_DISCOUNT = 0.99
 

@@ -1,6 +1,7 @@
 """SAPIEN's frames, drawn from stored poses. A swapped twin is the same poses in other colours."""
 
 import warnings
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -34,16 +35,15 @@ class Renderer:
         sapien.render.set_camera_shader_dir(str(tasks.SHADER_DIR))
         sapien.render.set_picture_format("Color", "r8g8b8a8unorm")
         self._scene = scene = sapien.Scene()
-        self._robot = self._add_robot(mesh)
+        self.robot = self._add_robot(mesh)
         self._materials = [sapien.render.RenderMaterial() for _ in tasks.SIZES]
         self._cubes = [
             self._add_box((tasks.HALF_SIZE[size],) * 3, material)
             for size, material in zip(tasks.SIZES, self._materials, strict=True)
         ]
-        table = sapien.render.RenderMaterial(base_color=tasks.TABLE_RGBA)
-        self._add_box(tasks.TABLE_HALF_SIZE, table).pose = sapien.Pose(tasks.TABLE_CENTER)
+        self.add_box(tasks.TABLE_HALF_SIZE, tasks.TABLE_RGBA).pose = sapien.Pose(tasks.TABLE_CENTER)
         self._camera = scene.add_camera("base", image_size, image_size, tasks.CAMERA_FOV, 0.01, 10)
-        self._camera.entity.pose = _camera_pose()
+        self.aim(tasks.CAMERA_EYE, tasks.CAMERA_TARGET)
         self._image_size = image_size
         self._cylinders: dict[tasks.Size, Any] = {}
 
@@ -61,13 +61,19 @@ class Renderer:
         bodies = self._bodies(large_shape)
         frames = np.empty((len(sim_states), self._image_size, self._image_size, 3), np.uint8)
         for frame, state in zip(frames, sim_states, strict=True):
-            self._robot.qpos = state[:9]
+            self.robot.qpos = state[:9]
             for cube, pose in zip(bodies, state[9:].reshape(2, 7), strict=True):
                 cube.pose = sapien.Pose(pose[:3], pose[3:])
             self._scene.update_render()
             self._camera.take_picture()
             frame[:] = self._camera.get_picture("Color")[..., :3]
         return frames
+
+    def aim(self, eye: Sequence[float], target: Sequence[float]) -> None:
+        self._camera.entity.pose = _camera_pose(eye, target)
+
+    def add_box(self, half_size: tuple[float, ...], rgba: tuple[float, ...]) -> Any:
+        return self._add_box(half_size, sapien.render.RenderMaterial(base_color=rgba))
 
     def _bodies(self, large_shape: tasks.Shape | None) -> list[Any]:
         """What stands for each cube. Whatever else could is put out of sight."""
@@ -132,10 +138,10 @@ def _simplified_body(filename: str, pose: Any) -> Any:
     return body
 
 
-def _camera_pose() -> Any:
-    forward = np.subtract(tasks.CAMERA_TARGET, tasks.CAMERA_EYE)
+def _camera_pose(eye: Sequence[float], target: Sequence[float]) -> Any:
+    forward = np.subtract(target, eye)
     left = np.cross((0, 0, 1), forward)
     axes = np.column_stack([forward, left, np.cross(forward, left)])
     matrix = np.eye(4)
-    matrix[:3, :3], matrix[:3, 3] = axes / np.linalg.norm(axes, axis=0), tasks.CAMERA_EYE
+    matrix[:3, :3], matrix[:3, 3] = axes / np.linalg.norm(axes, axis=0), eye
     return sapien.Pose(matrix)

@@ -5,8 +5,12 @@ import pytest
 
 from annotators import Segment
 from data_cards import PrefkitError
-from datagen import MetaWorldRenderer
-from datagen.metaworld.tasks import GOAL, HAND, OBJECT
+from datagen import MetaWorldEnv, MetaWorldRenderer
+from datagen.metaworld.behavior import expert
+from datagen.metaworld.graphics import cameras, colors, scene
+from datagen.metaworld.rollout import record_controller
+from datagen.metaworld.tasks import GOAL, HAND, INSTRUCTIONS, OBJECT
+from datagen.simulators import redrawing
 
 
 @pytest.fixture(scope="module")
@@ -16,14 +20,23 @@ def render():
     renderer.close()
 
 
+def ball(render, task):
+    shapes = render._scenes[task].shapes
+    return shapes.geoms[shapes.ngeom - 1].pos
+
+
+def expert_episode(task):
+    return record_controller(MetaWorldEnv(task), expert(task), 0)
+
+
 def test_the_scene_is_the_stored_observation(render, metaworld_data):
     for episode in metaworld_data.episodes()[::3]:
         frames = render(Segment(episode, None, 62, 2))
-        data, observation = render._stages[episode.task].env.sim.data, episode.observations[64]
+        data, observation = render._scenes[episode.task].env.sim.data, episode.observations[64]
         assert frames.shape == (3, 288, 384, 3)
         assert data.body("hand").xpos == pytest.approx(observation[HAND], abs=1e-4)
         assert data.body("obj").xpos == pytest.approx(observation[OBJECT], abs=1e-4)
-        assert data.site("goal").xpos == pytest.approx(observation[GOAL], abs=1e-4)
+        assert ball(render, episode.task) == pytest.approx(observation[GOAL], abs=1e-4)
 
 
 def test_frames_are_upright_and_do_not_depend_on_earlier_clips(render, metaworld_data):
@@ -40,3 +53,41 @@ def test_another_layout_is_refused(render, metaworld_data):
     for changes, message in (({"seed": episode.seed + 1}, "differently"), ({"sim_states": None}, "no simulator")):
         with pytest.raises(PrefkitError, match=message):
             render(Segment(replace(episode, **changes), None, 0, 1))
+
+
+def test_each_way_to_draw_has_the_same_two_views(render, metaworld_data):
+    segment, drawing = Segment(metaworld_data.episodes()[0], None, 5, 1), redrawing(metaworld_data)
+    side, corner = (render.view(name)(segment) for name in ("side", "corner"))
+    assert np.array_equal(side, render(segment))
+    assert not np.array_equal(side, corner)
+    for renderer in (render, drawing, drawing.simulator):
+        assert list(renderer.views) == ["side", "corner"]
+        assert np.array_equal(renderer.view("corner")(segment), corner)
+        with pytest.raises(PrefkitError, match=r"'top'.*corner"):
+            renderer.view("top")
+    drawing.close()
+    assert np.array_equal(render(segment), side)  # Closing one renderer leaves another whole.
+
+
+def test_the_goal_of_pick_out_of_hole_is_above_the_table(render):
+    episode = expert_episode("pick-out-of-hole")
+    frame = render(Segment(episode, None, 0, 0))[0].astype(int)
+    assert ball(render, episode.task) == pytest.approx(episode.observations[0, GOAL], abs=1e-4)
+    assert ball(render, episode.task)[2] > 0.1
+    assert (frame[..., 1] > frame[..., 0] + frame[..., 2] + 30).sum() > 50
+
+
+@pytest.mark.parametrize("task", ["hand-insert", "sweep-into", "push-back", "button-press-wall"])
+def test_objects_walls_and_holes_stand_out_from_the_table(render, task):
+    frame = render(Segment(expert_episode(task), None, 0, 0))[0, 100:].astype(int)
+    red, green, blue = frame.transpose(2, 0, 1)
+    assert ((red > 150) & (green > 120) & (blue < 60)).sum() > 100
+    if task.endswith("wall"):
+        assert (frame.min(axis=2) > 150).sum() > 1000
+    elif task != "push-back":
+        assert (frame.max(axis=2) < 40).sum() > 200
+
+
+def test_the_tables_name_real_tasks():
+    named = {*cameras._CAMERAS, *scene.UNMARKED, *scene._RAISED, *colors._WITH_HOLE}
+    assert named | {task for task, _ in colors._BY_TASK_AND_BODY} <= set(INSTRUCTIONS)

@@ -82,7 +82,7 @@ def test_old_data_still_trains_and_its_clips_show_the_true_scene(tmp_path):
     episode, render = dataset.episodes()[0], MetaWorldRenderer()
     assert np.isfinite(policy(episode.observations[0])).all()
     render(Segment(episode, None, 0, 0))
-    drawn = render._stages["window-open"].env.sim.data.site("handleOpenStart").xpos.copy()
+    drawn = render._scenes["window-open"].env.sim.data.site("handleOpenStart").xpos.copy()
     render.close()
     assert drawn == pytest.approx(episode.observations[1, OBJECT], abs=1e-4)
     assert drawn != pytest.approx(episode.observations[0, OBJECT], abs=1e-2)

@@ -1,0 +1,1 @@
+"""Drawing Meta-World: its cameras, colours, meshes and scenes."""
