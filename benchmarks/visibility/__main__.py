@@ -17,7 +17,7 @@ import maniskill_tasks
 import metaworld_tasks
 import numpy as np
 from PIL import Image, ImageDraw
-from shares import FIRST_SEED, WANTED, Seen
+from shares import FIRST_SEED, WANTED, Seen, passes
 
 from datagen import ManiSkillSettings, generate_maniskill
 from datagen.execution.jobs import Job
@@ -79,7 +79,7 @@ def main() -> None:
     if (flags.tasks, flags.starts) == (ALL, STARTS):
         target = Path(__file__).resolve().parent.parent / "results/visibility.json"
         target.write_text(json.dumps(results, indent=2) + "\n", encoding="utf-8")
-    if hidden := [task for task, seen in found.items() if seen.shares["until_success"] < WANTED]:
+    if hidden := [task for task, seen in found.items() if not passes(task, seen.shares)]:
         sys.exit(f"The fingers or the object can be seen in under {WANTED:.0%} of the frames of {', '.join(hidden)}.")
 
 

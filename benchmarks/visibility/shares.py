@@ -19,6 +19,12 @@ class Seen:
     frames: list[NDArray[np.uint8]]
 
 
+def passes(task: str, shares: dict[str, float]) -> bool:
+    """coffee-button's button ends inside its glass machine, and a mask takes glass for solid."""
+    whole = 1 if task == "coffee-button" else shares.get("whole_episode", 1)
+    return min(shares["until_success"], whole) >= WANTED
+
+
 def in_one_view(pixels: NDArray[np.int64]) -> float:
     """The lower of the fingers' share and the object's, in the better view. ``pixels`` is (frames, views, 3)."""
     return float((pixels[..., :2] >= LEAST_PIXELS).mean(axis=0).min(axis=1).max())

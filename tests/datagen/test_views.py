@@ -34,6 +34,7 @@ def test_fingers_object_and_goal_can_be_seen(benchmark, task):
 
 def test_the_check_fails_for_a_camera_that_the_shelf_blocks(benchmark):
     shares = benchmark("metaworld_tasks").measure("shelf-place", 1, [ONE_FOR_ALL]).shares
+    assert not benchmark("shares").passes("shelf-place", shares)
     assert shares["whole_episode"] < 0.6
     assert shares["goal"] < 0.1
 
@@ -44,10 +45,10 @@ def test_maniskills_fingers_cube_and_goal_can_be_seen(benchmark, maniskill_data)
         assert min(pool.map([job])[0].shares.values()) >= 0.9
 
 
-def test_every_task_is_recorded_as_visible():
+def test_every_task_is_recorded_as_visible(benchmark):
     recorded = json.loads((BENCHMARKS / "results/visibility.json").read_text())
     assert [list(tasks) for tasks in recorded.values()] == [list(INSTRUCTIONS), list(TASKS)]
-    assert min(shares["until_success"] for tasks in recorded.values() for shares in tasks.values()) >= 0.9
+    assert all(benchmark("shares").passes(*item) for tasks in recorded.values() for item in tasks.items())
 
 
 def test_a_simulator_has_one_view_unless_it_draws_more():

@@ -8,8 +8,9 @@ from data_cards import PrefkitError
 from datagen import MetaWorldEnv, MetaWorldRenderer
 from datagen.metaworld.behavior import expert
 from datagen.metaworld.graphics import cameras, colors, scene
-from datagen.metaworld.rollout import record_controller
+from datagen.metaworld.rollout import record_controller, record_episode
 from datagen.metaworld.tasks import GOAL, HAND, INSTRUCTIONS, OBJECT
+from datagen.policies import FixedPolicy
 from datagen.simulators import redrawing
 
 
@@ -86,6 +87,13 @@ def test_objects_walls_and_holes_stand_out_from_the_table(render, task):
         assert (frame.min(axis=2) > 150).sum() > 1000
     elif task != "push-back":
         assert (frame.max(axis=2) < 40).sum() > 200
+
+
+def test_a_pressed_button_shows_through_the_coffee_machine(render):
+    episode = record_episode(MetaWorldEnv("coffee-button"), FixedPolicy(expert("coffee-button")), 0, 120)
+    assert episode.sim_states[-1, -1] > 0.05
+    red, green, blue = render(Segment(episode, None, 120, 0))[0].astype(int).transpose(2, 0, 1)
+    assert ((red > blue + 50) & (green > blue + 50)).sum() > 200
 
 
 def test_the_tables_name_real_tasks():
