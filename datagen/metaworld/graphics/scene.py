@@ -88,7 +88,8 @@ class Scene:
         self._context.free()
 
     def _mark_goal(self) -> None:
-        ball, size, rgba = self.shapes.geoms[self.shapes.ngeom], np.full(3, _GOAL_RADIUS), np.float32(GOAL_RGBA)
+        ball = self.shapes.geoms[self.shapes.ngeom]
+        size, rgba = np.full(3, _GOAL_RADIUS), np.array(GOAL_RGBA, np.float32)
         mujoco.mjv_initGeom(ball, mujoco.mjtGeom.mjGEOM_SPHERE, size, self._goal, np.eye(3).ravel(), rgba)
         ball.objtype, ball.objid, ball.segid = mujoco.mjtObj.mjOBJ_UNKNOWN, -1, self.shapes.ngeom
         self.shapes.ngeom += 1
