@@ -109,6 +109,19 @@ def gymnasium(results: dict[str, list[dict[str, float]]]) -> str:
     return report.layout(["", *columns], rows)
 
 
+def visibility(simulators: dict[str, Any]) -> str:
+    def lowest(tasks: dict[str, Any], key: str) -> str:
+        shares = sorted((found[key], task) for task, found in tasks.items() if key in found)
+        named = [f"{share:.0%} in {task}" for share, task in shares if share < 0.9 or share == shares[0][0] < 1]
+        return ", ".join(named) or ("100%" if shares else "")
+
+    keys = ("until_success", "whole_episode", "goal")
+    rows = [
+        [f"{name}, {len(tasks)} tasks", *(lowest(tasks, key) for key in keys)] for name, tasks in simulators.items()
+    ]
+    return report.layout(["", "Fingers and object, until success", "Over all 250 steps", "Goal, until success"], rows)
+
+
 def gains(results: dict[str, Any]) -> str:
     """PPL's lead over each other method, with Student's 95% interval over the seeds, which share their test starts."""
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -133,6 +146,7 @@ OTHERS = {
     "warnings": warnings,
     "encoders": encoders,
     "gymnasium": gymnasium,
+    "visibility": visibility,
     "policy-gains": gains,
 }
 SUMMARIES = {"ppl-means": "ppl", "warnings": "centred", "policy-gains": "policy-gaps"}

@@ -53,10 +53,11 @@ def export(
     given: dict[str, Any] = {"labels": labels, "split": split, "overwrite": overwrite}
     given["tasks"] = None if tasks is None else task_names(tasks)
     if unlabelled:
-        from datagen.simulators import redrawing
+        from datagen.simulators import redrawing_for_people
 
         dataset = data_cards.open_dataset(folder)
-        count = annotators.export_sheet(dataset, out, without=without, clips=clips, render=redrawing(dataset), **given)
+        render = redrawing_for_people(dataset) if clips else None
+        count = annotators.export_sheet(dataset, out, without=without, clips=clips, render=render, **given)
     elif clips or without:
         raise PrefkitError("--clips and --without go with a sheet to fill in. Add --unlabelled.")
     else:

@@ -10,7 +10,6 @@ import typer
 
 import annotators
 import data_cards
-import datagen
 from annotators.settings import LabelSettings
 from data_cards.base.commands import with_settings
 from data_cards.base.console import notice
@@ -31,8 +30,9 @@ def label(
     if name is None and not browse:
         raise PrefkitError("Add --name to label, as in --name alice, or --browse to look through the pairs.")
     dataset = data_cards.open_dataset(folder if browse else Path(folder))
-    simulator = None if dataset.manifest.shards("videos") else dataset.manifest.facts.simulator
-    render = datagen.load_simulator(simulator.name, simulator.arguments) if simulator else None
+    from datagen.simulators import redrawing_for_people
+
+    render = redrawing_for_people(dataset)
     if name is not None and not browse:
         page = annotators.labelling_page(folder, name, settings, render=render)
     else:

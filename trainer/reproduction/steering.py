@@ -33,7 +33,7 @@ _TASKS = ("button-press", "drawer-open", "window-open")
 _TASTES = Labels("tastes", {"teacher": "aspects", "aspects": "progress,smooth,effort,speed,height,direct"})
 _UNTUNED = ("faucet-open", "plate-slide")
 _MANNERS = Labels(_TASTES.name, {"teacher": "aspects", "aspects": "progress,speed,height"})
-"""For policies. Smoothness and effort both favour keeping still, and a task's reward that has them stalls."""
+"""For policies. Smoothness and effort both favour keeping still, which the task's own reward should not."""
 _SENTENCES = {"fast": "it goes at a faster pace", "slow": "it goes at a slower pace"}
 """Both are among the wordings that are kept from training, and among those that are read rightly."""
 _ROLLOUTS = 20
