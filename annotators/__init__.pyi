@@ -1,4 +1,5 @@
 from .annotation import annotate as annotate
+from .annotation import count_calls as count_calls
 from .files.blank import export_sheet as export_sheet
 from .files.importing import import_labels as import_labels
 from .merging import merge_labels as merge_labels

@@ -1,9 +1,11 @@
-"""``pref-gen annotate --teacher``: a new label set from a teacher, simulated or a user's own."""
+"""``pref-gen annotate --teacher``: a new label set from a teacher: simulated, a model, or a user's own."""
 
 import functools
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import groupby
+from pathlib import Path
+from typing import Any
 
 from annotators.choosing import choose_questions
 from annotators.fingerprints import loadable
@@ -22,13 +24,18 @@ from annotators.teachers.labelling import ask, explain, label_queries, pair_by_p
 from annotators.teachers.reasons import ReasonAnnotator, SparseReasons, StoredReasons, reason_annotator
 from annotators.teachers.tastes import MoreAspects, Tastes, choose_aspects, spreads_of, whole_episodes
 from annotators.teachers.user import UserTeacher
+from annotators.teachers.vlm.counting import CallCount, count
+from annotators.teachers.vlm.teacher import model_teacher
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
-from data_cards.format.manifest import LabelSetInfo
+from data_cards.format.manifest import MODEL_ANNOTATOR, LabelSetInfo
 from data_cards.store.reader import Dataset
+from data_cards.store.writer import JOURNALS
 
 _BUILT_IN_ARRAYS = ("rewards", "reward_terms", "value_steps", "values")
 _Rows = dict[str, Question]
+_Chosen = tuple[_Rows, _Rows, list[Question]]
+"""The pairs of ``--labels``, those of ``--extend``, and those that may be asked about, in order."""
 
 
 def annotate(
@@ -47,7 +54,7 @@ def annotate(
     With no order, budget or split, every pair of every split is asked about. A budget alone is spent on ``train``.
     ``overwrite`` replaces a teacher's earlier set of that name.
 
-    The answers of your own teacher are saved as they arrive, and the same call again asks only for the rest.
+    The answers of a model or of your own teacher are saved as they arrive, and the same call again asks for the rest.
     If the teacher was edited in between, ``keep_answers`` goes on all the same, and ``overwrite`` asks again.
     ``render`` draws a segment for a teacher that asks for frames, in place of the dataset's videos.
     ``experts`` gives the ``advantage`` teacher each task's expert, as ``datagen.experts_of(dataset)`` does.
@@ -59,13 +66,9 @@ def annotate(
     if keep_answers and own is None:
         raise PrefkitError("--keep-answers is for a teacher of your own. Leave it out.")
     dataset = open_folder(source)
-    check_new_name(dataset, name, overwrite=overwrite, resume=own is not None)
+    check_new_name(dataset, name, overwrite=overwrite, resume=own is not None or settings.teacher == "vlm")
     check_room(dataset, name)
-    stored = stored_pairs(dataset, settings.labels)
-    if settings.reasons_only or settings.reasons == "keep":
-        dataset.label_set(settings.labels)  # Queries have no labels to keep or to explain.
-    earlier = stored_pairs(dataset, dataset.label_set(settings.extend)) if settings.extend else {}
-    questions = choose_questions(dataset, settings, usual_split="train" if settings.budget else None)
+    stored, earlier, questions = _chosen(dataset, settings)
     reasons = _reasons(dataset, settings, stored, questions)
     aspects = []
     if settings.teacher == "aspects":
@@ -75,6 +78,8 @@ def annotate(
         render = render or (StoredVideos(dataset, dataset.splits) if dataset.manifest.shards("videos") else no_frames)
         if close := getattr(render, "close", None):
             stack.callback(close)
+        if settings.teacher == "vlm":
+            return _annotate_by_model(dataset, name, settings, (stored, earlier, questions), render, overwrite)
         if own is not None:
             flags = {"overwrite": overwrite, "keep_answers": keep_answers}
             teacher = stack.enter_context(journalled(dataset, name, UserTeacher(own), settings.seed, **flags))
@@ -84,8 +89,7 @@ def annotate(
                 unanswered = (q for pair_id, q in stored.items() if pair_id not in earlier)
                 labelled = _judged(dataset, unanswered, settings, teacher, None, render, experts)
             rows = {pair_id: without_reason(row) for pair_id, row in labelled.items()} | earlier
-            bare = (rows[q.pair.pair_id] for q in questions if q.pair.pair_id in rows)
-            asked = _within_budget([q for q in bare if q.pair.label != 0.5 and not q.pair.reason], settings.budget)
+            asked = _unexplained(rows, questions, settings.budget)
             for split, _, group in _grouped(dataset, asked, _BUILT_IN_ARRAYS):
                 for question, query in group:
                     rows[question.pair.pair_id] = Question(split, explain(question.pair, query, reasons, settings.seed))
@@ -110,6 +114,64 @@ def annotate(
             info.settings["reasons"] = givers
         in_stored_order = [rows[pair_id] for pair_id in stored | rows if pair_id in rows]
         return add_label_set(dataset, name, info, in_stored_order, overwrite=overwrite, resume=teacher is not None)
+
+
+def count_calls(source: Source, name: str, settings: AnnotateSettings, *, overwrite: bool = False) -> CallCount:
+    """The ``pairs``, ``calls`` and ``images`` that :func:`annotate` would give the vision-language teacher.
+
+    The ``saved_calls`` of an unfinished run are not among them. Nothing is loaded, sent, drawn or written.
+    """
+    if settings.teacher != "vlm":
+        raise PrefkitError("--dry-run counts the calls of --teacher vlm. Leave it out.")
+    dataset = open_folder(source)
+    check_new_name(dataset, name, overwrite=overwrite, resume=True)
+    _, asked = _for_model(settings, _chosen(dataset, settings))
+    return count(dataset.root, name, settings, asked, overwrite=overwrite)
+
+
+def _chosen(dataset: Dataset, settings: AnnotateSettings) -> _Chosen:
+    stored = stored_pairs(dataset, settings.labels)
+    if settings.reasons_only or settings.reasons == "keep":
+        dataset.label_set(settings.labels)  # Queries have no labels to keep or to explain.
+    earlier = stored_pairs(dataset, dataset.label_set(settings.extend)) if settings.extend else {}
+    return stored, earlier, choose_questions(dataset, settings, usual_split="train" if settings.budget else None)
+
+
+def _for_model(settings: AnnotateSettings, chosen: _Chosen) -> tuple[_Rows, list[Question]]:
+    """The rows that the set has whatever the model says, and the pairs that it is asked about."""
+    stored, earlier, questions = chosen
+    if not settings.reasons_only:
+        return earlier, _within_budget([q for q in questions if q.pair.pair_id not in earlier], settings.budget)
+    rows = {pair_id: without_reason(row) for pair_id, row in stored.items()} | earlier
+    return rows, _unexplained(rows, questions, settings.budget)
+
+
+def _annotate_by_model(
+    dataset: Dataset, name: str, settings: AnnotateSettings, chosen: _Chosen, render: Renderer, overwrite: bool
+) -> Dataset:
+    def with_segments(questions: list[Question]) -> Iterator[tuple[Question, Segments]]:
+        return (query for _, _, group in _grouped(dataset, questions, None) for query in group)
+
+    (rows, asked), (stored, _, _) = _for_model(settings, chosen), chosen
+    with model_teacher(dataset, name, settings, overwrite=overwrite) as teacher:
+        answers, record = teacher.ask(asked, with_segments, render), teacher.record(asked)
+        unread = f"{record['unparsed']} of {record['calls']} replies cannot be read"
+        kept = f"The replies are kept in {dataset.root / JOURNALS}."
+        if answers:
+            if left := len(asked) - len(answers):
+                notice(f"{unread}, so {left} pairs have no {'reason' if settings.reasons_only else 'label'}. {kept}")
+            info, rows = _model_info(dataset, name, settings, record), rows | answers
+            in_stored_order = [rows[pair_id] for pair_id in stored | rows if pair_id in rows]
+            return add_label_set(dataset, name, info, in_stored_order, overwrite=overwrite, resume=True)
+    raise PrefkitError(
+        f"{unread}, which leaves no pair, so no label set was written. {kept} "
+        "Try another --model or --prompt, or more --max-tokens."
+    )
+
+
+def _unexplained(rows: _Rows, questions: list[Question], budget: int | None) -> list[Question]:
+    bare = (rows[q.pair.pair_id] for q in questions if q.pair.pair_id in rows)
+    return _within_budget([q for q in bare if q.pair.label != 0.5 and not q.pair.reason], budget)
 
 
 def _within_budget(questions: list[Question], budget: int | None) -> list[Question]:
@@ -219,6 +281,27 @@ def _info(dataset: Dataset, name: str, settings: AnnotateSettings) -> LabelSetIn
     if not callable(settings.teacher) or loadable(settings.teacher):
         public = {"teacher": teacher or None, "order": settings.order and settings.order.name}
         info.settings["command"] = settings.model_copy(update=public).command(f"pref-gen annotate DIR --name {name}")
+    return info
+
+
+def _model_info(dataset: Dataset, name: str, settings: AnnotateSettings, record: dict[str, Any]) -> LabelSetInfo:
+    """The set says whether there was a server, and never where: any part of an address may be private."""
+    public = {
+        "model": record["model"],
+        "endpoint": settings.endpoint and "URL",
+        "prompt": settings.prompt and Path(settings.prompt.name),
+    }
+    info = _info(dataset, name, settings.model_copy(update=public))
+    info.settings = {key: value for key, value in info.settings.items() if key != "reasons"} | record
+    info.origin, info.annotator = "model", MODEL_ANNOTATOR + record["model"]
+    sets = dataset.manifest.label_sets
+    if settings.reasons_only:
+        source = sets[dataset.label_set(settings.labels)]
+        info.origin, info.annotator, info.dense = source.origin, source.annotator, source.dense and not settings.extend
+    if settings.extend and (extended := sets[dataset.label_set(settings.extend)]).asked_model:
+        # That set may be the one that this replaces.
+        before = {key: extended.settings.get(key) for key in record}
+        info.settings["earlier_runs"] = [*extended.settings.get("earlier_runs", ()), before]
     return info
 
 

@@ -16,6 +16,7 @@ from data_cards.base.files import STATE_FOLDER, BusyError, locked, write_atomica
 from data_cards.store.writer import journal_path
 
 Choice = Literal["a", "b", "tie", "skip"]
+_READ_ONLY = -1
 
 
 class Header(BaseModel):
@@ -33,6 +34,11 @@ class Entry(BaseModel):
     reason: str | None = None
     time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="milliseconds"))
 
+    @property
+    def key(self) -> str:
+        """What it answers. A later entry with the same key takes its place."""
+        return self.pair_id
+
 
 _Header = TypeVar("_Header", bound=Header)
 _Entry = TypeVar("_Entry", bound=Entry)
@@ -46,7 +52,7 @@ class Journal(Generic[_Header, _Entry]):
         self.path = path
         self._descriptor = descriptor
         self.answers: dict[str, _Entry] = {}
-        """The answers that stand, by pair id, oldest first."""
+        """The answers that stand, by key, oldest first."""
         self.length = 0
         """The number of entries, undone ones and undos included."""
         content = path.read_bytes()
@@ -58,6 +64,8 @@ class Journal(Generic[_Header, _Entry]):
         for number, line in enumerate(entries, start=2):
             if line.strip():
                 self._apply(self._parse(entry_type, number, line))
+        if descriptor == _READ_ONLY:
+            return
         if whole:
             os.write(descriptor, b"\n")
         elif last:
@@ -77,9 +85,9 @@ class Journal(Generic[_Header, _Entry]):
 
     def _apply(self, entry: _Entry) -> None:
         self.length += 1
-        self.answers.pop(entry.pair_id, None)
+        self.answers.pop(entry.key, None)
         if entry.choice != "undo":
-            self.answers[entry.pair_id] = entry
+            self.answers[entry.key] = entry
 
     def _parse(self, model: type[_Line], number: int, line: bytes) -> _Line:
         try:
@@ -88,6 +96,11 @@ class Journal(Generic[_Header, _Entry]):
             raise PrefkitError(
                 f"{self.path}, line {number}, is damaged or from a newer prefkit. Mend it, or restore the file."
             ) from None
+
+
+def read_journal(path: Path, header_type: type[_Header], entry_type: type[_Entry]) -> Journal[_Header, _Entry]:
+    """The journal as it stands, without a lock and without mending its last line. Nothing can be added."""
+    return Journal(path, _READ_ONLY, header_type, entry_type)
 
 
 def teacher_journal_path(root: Path, name: str) -> Path:

@@ -44,7 +44,7 @@ def check_new_name(dataset: Dataset, name: str, *, overwrite: bool | None = None
     if name == QUERIES and dataset.means_queries(name):
         raise PrefkitError(f"--labels {QUERIES} means the queries of {dataset.root}. Choose another --name.")
     if info := dataset.manifest.label_sets.get(name):
-        replaceable = info.origin == "teacher" and name != DEFAULT_LABELS
+        replaceable = (info.origin == "teacher" or info.asked_model) and name != DEFAULT_LABELS
         if not (replaceable and overwrite):
             hint = ", or add --overwrite to replace it" if replaceable and overwrite is not None else ""
             raise PrefkitError(f"{dataset.root} already has a label set {name!r}. Choose another --name{hint}.")

@@ -22,7 +22,19 @@ IMPERFECT_TEACHERS: dict[str, dict[str, float]] = {
     "equal": {"equal_threshold": 0.1},
 }
 """B-Pref's teachers. Each is the oracle with one flaw."""
-TEACHER_NAMES = (*EXACT_TEACHER_NAMES, *IMPERFECT_TEACHERS, "aspects")
+TEACHER_NAMES = (*EXACT_TEACHER_NAMES, *IMPERFECT_TEACHERS, "aspects", "vlm")
+MODEL_DEFAULTS: dict[str, Any] = {
+    "frames": 4,
+    "frame_size": 512,
+    "max_tokens": 256,
+    "device": "auto",
+    "concurrency": 4,
+    "retries": 6,
+    "timeout": 300,
+}
+"""The vision-language teacher's. As fields they are ``None``, so that no other teacher's set records them."""
+_SERVER_FLAGS = ("concurrency", "retries", "timeout")
+_MODEL_FLAGS = ("model", "endpoint", "prompt", "grid", *MODEL_DEFAULTS)
 _FLAWS = [name for flaws in IMPERFECT_TEACHERS.values() for name in flaws]
 
 
@@ -115,6 +127,41 @@ class AnnotateSettings(QuestionSettings, ReasonSettings):
     extend: str | None = Field(
         default=None, description="Start from this label set's rows, and ask only what it leaves open."
     )
+    model: str | None = Field(
+        default=None, description="The model of --teacher vlm: its name on the Hub or the server, or its folder."
+    )
+    endpoint: str | None = Field(
+        default=None,
+        repr=False,
+        exclude=True,  # It may hold a password.
+        description="A server with OpenAI's chat API, as http://HOST:PORT/v1. Its key is read from $PREFKIT_API_KEY. "
+        "Without it, the model runs in this process.",
+    )
+    prompt: Path | None = Field(
+        default=None, description="A text file to ask the model with, holding {instruction}, {clip_a} and {clip_b}."
+    )
+    frames: int | None = Field(
+        default=None, ge=1, le=limits.MODEL_FRAMES, description="The frames of a segment that the model sees. [vlm: 4]"
+    )
+    frame_size: int | None = Field(
+        default=None, ge=16, le=limits.IMAGE_SIZE, description="A longer side is scaled down to this. [vlm: 512]"
+    )
+    grid: bool | None = Field(default=None, description="Send a segment's frames as one image, in rows.")
+    max_tokens: int | None = Field(
+        default=None, ge=1, le=limits.MODEL_TOKENS, description="The longest reply, with any thinking. [vlm: 256]"
+    )
+    device: Literal["auto", "cpu", "cuda"] | None = Field(
+        default=None, description="Where a model in this process runs. [vlm: auto]"
+    )
+    concurrency: int | None = Field(
+        default=None, ge=1, le=limits.CONCURRENCY, description="Calls to --endpoint at a time. [vlm: 4]"
+    )
+    retries: int | None = Field(
+        default=None, ge=0, le=limits.RETRIES, description="Further tries of a call to --endpoint. [vlm: 6]"
+    )
+    timeout: float | None = Field(
+        default=None, gt=0, le=limits.TIMEOUT, description="Seconds that --endpoint may stay silent. [vlm: 300]"
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -139,6 +186,29 @@ class AnnotateSettings(QuestionSettings, ReasonSettings):
         given = {name: value for name in _FLAWS if (value := getattr(self, name)) is not None}
         return IMPERFECT_TEACHERS.get(self.teacher_name, {}) | given
 
+    @property
+    def for_model(self) -> dict[str, Any]:
+        """The vision-language teacher's defaults, changed by those given."""
+        return MODEL_DEFAULTS | {name: value for name in MODEL_DEFAULTS if (value := getattr(self, name)) is not None}
+
+    @model_validator(mode="after")
+    def _model_flags_have_an_effect(self) -> Self:
+        given = [name for name in _MODEL_FLAGS if getattr(self, name) is not None]
+        if self.teacher != "vlm":
+            if given:
+                raise ValueError(f"{flag(given[0])} is for --teacher vlm. Leave it out.")
+        elif not (self.model or "").strip():
+            raise ValueError("--teacher vlm needs a --model: its name on the Hub or on a server, or its folder.")
+        elif "://" in (self.model or ""):
+            raise ValueError("--model takes a model's name. A server's address goes in --endpoint.")
+        elif self.reasons != "none":
+            raise ValueError("The vlm teacher gives its own reasons. Leave out --reasons.")
+        elif self.endpoint is None and (unused := [name for name in given if name in _SERVER_FLAGS]):
+            raise ValueError(f"{flag(unused[0])} is for a server, given with --endpoint. Leave it out.")
+        elif self.endpoint is not None and self.device:
+            raise ValueError("--device is for a model in this process, and not for --endpoint. Leave it out.")
+        return self
+
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
         if isinstance(self.teacher, str) and ":" not in self.teacher and self.teacher not in TEACHER_NAMES:
@@ -154,7 +224,7 @@ class AnnotateSettings(QuestionSettings, ReasonSettings):
         if self.teacher == "aspects" and (self.reasons_only or self.reasons == "keep"):
             given = "--reasons-only" if self.reasons_only else "--reasons keep"
             raise ValueError(f"The aspects teacher explains its own labels, as it gives them. Leave out {given}.")
-        if self.reasons_only and self.reasons == "none":
+        if self.reasons_only and self.reasons == "none" and self.teacher != "vlm":
             raise ValueError("--reasons-only needs a rule for the reasons. Add --reasons softmax, argmax or keep.")
         return self
 

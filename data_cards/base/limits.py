@@ -61,6 +61,18 @@ BUDGET = 1_000_000_000
 """Questions, in ``--budget``."""
 TEACHER_BATCH = 4096
 """Comparisons that a teacher is asked at a time."""
+MODEL_FRAMES = 64
+"""Of one segment, in a call to a vision-language model."""
+MODEL_TOKENS = 100_000
+PROMPT = 20_000
+"""Characters."""
+CONCURRENCY = 256
+RETRIES = 100
+TIMEOUT = 86_400
+"""Seconds."""
+RETRY_AFTER = 900
+"""Seconds. A server that asks for a longer wait ends the run."""
+REPLY_MB = 2
 
 
 def raised_limit(size: int) -> str:

@@ -17,6 +17,8 @@ from data_cards.format.format1 import implied_facts
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
+MODEL_ANNOTATOR = "vlm/"
+"""With the model's name after it, the ``annotator`` of a pair that a vision-language model labelled."""
 SAFE_PATH = re.compile(r"[\w-]+/\w[\w.-]*", re.ASCII)
 
 
@@ -39,7 +41,7 @@ class PolicyInfo(Record):
 
 class LabelSetInfo(Record):
     origin: str
-    """``teacher``, ``people`` or ``import``. Any other is kept, and its labels are never taken to be remakeable."""
+    """``teacher``, ``model``, ``people``, ``import`` or ``merge``. Any other is kept, and is never remakeable."""
     annotator: str
     settings: dict[str, Any] = Field(default_factory=dict)
     dense: bool = False
@@ -47,20 +49,30 @@ class LabelSetInfo(Record):
 
     @property
     def remakeable(self) -> bool:
-        """Only a built-in teacher's labels are. A user's own, ``module:callable``, may be gone, or cost money.
+        """Only a simulated teacher's labels are. A model, or a user's ``module:callable``, may be gone, or cost money.
 
         A set that took rows from another is remakeable only if that one was. Where this was not recorded, the other
         may have been replaced since, unless it is the default set.
         """
         assumed = set(self.sources) <= {"pairs"}
-        own = ":" in f"{self.annotator} {self.settings.get('aspects')}"
+        own = ":" in f"{self.annotator} {self.settings.get('aspects')}" or self.asked_model
         return self.origin == "teacher" and not own and self.settings.get("from_remakeable", assumed)
+
+    @property
+    def asked_model(self) -> bool:
+        """Whether a vision-language model was asked for this set: for its labels, or only for its reasons."""
+        return self.settings.get("teacher") == "vlm"
+
+    @property
+    def keeps_labels(self) -> bool:
+        """Whether its labels are those of the set ``settings["labels"]``, and only its reasons are new."""
+        return bool(self.settings.get("reasons_only")) and (self.asked_model or not self.settings.get("teacher"))
 
     @property
     def sources(self) -> list[str]:
         """The label sets whose labels or reasons were copied into this one."""
         settings = self.settings
-        copied = settings.get("reasons") == "keep" or (settings.get("reasons_only") and not settings.get("teacher"))
+        copied = settings.get("reasons") == "keep" or self.keeps_labels
         return [name for name in (settings.get("extend"), copied and settings.get("labels")) if name]
 
 

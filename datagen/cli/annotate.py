@@ -1,6 +1,7 @@
 """``pref-gen annotate``."""
 
 import shlex
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -39,14 +40,21 @@ def annotate(
         bool, typer.Option("--keep-answers", help="Go on from your teacher's saved answers, though it was edited.")
     ] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a teacher's set of that name.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="With --teacher vlm: count the calls and images, and make none.")
+    ] = False,
     json: JsonFlag = False,
 ) -> None:
-    """Add a label set from a simulated teacher or from a file."""
+    """Add a label set from a simulated teacher, a vision-language model or a file."""
+    switches = {"overwrite": overwrite, "keep_answers": keep_answers, "dry_run": dry_run}
     reading = {"one_means": one_means, "encoding": encoding, "reason_column": reason_column, "max_gb": max_gb}
     for_file: dict[str, Any] = {key: value for key, value in reading.items() if value is not None}
     if file is None:
         if for_file:
             raise PrefkitError(f"{flag(min(for_file))} is for a file of labels, given with --from. Leave it out.")
+        if dry_run:
+            _print_count(asdict(annotators.count_calls(folder, name, settings, overwrite=overwrite)), json=json)
+            return
         from annotators.label_sets import open_folder
         from datagen.simulators import aspects_of, experts_of, redrawing
 
@@ -61,11 +69,19 @@ def annotate(
             experts=experts_of(found),
             more_aspects=aspects_of(found),
         )
-    elif given := [*settings.model_fields_set, *["overwrite"] * overwrite, *["keep_answers"] * keep_answers]:
+    elif given := [*settings.model_fields_set, *(key for key, on in switches.items() if on)]:
         raise PrefkitError(f"{flag(min(given))} does not go with --from. Leave one of them out.")
     else:
         dataset = annotators.import_labels(folder, name, file, **for_file)
     print_label_set(dataset, name, json=json)
+
+
+def _print_count(count: dict[str, int], *, json: bool) -> None:
+    if json:
+        print_json(count)
+    else:
+        saved = " {saved_calls:,} more calls are saved from an unfinished run." * bool(count["saved_calls"])
+        print(("{pairs:,} pairs would take {calls:,} calls, with {images:,} images." + saved).format_map(count))
 
 
 def print_label_set(dataset: "data_cards.Dataset", name: str, *, json: bool) -> None:

@@ -1,0 +1,144 @@
+"""A costly teacher's journal: what its lines hold, and when a run goes on from it."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from annotators.journal import (
+    Entry,
+    Header,
+    Journal,
+    open_journal,
+    read_journal,
+    sole_writer,
+    teacher_journal_path,
+    unused_path,
+)
+from annotators.label_sets import check_new_name
+from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError
+from data_cards.base.settings import flag
+from data_cards.store.reader import Dataset, open_dataset
+
+Asked = Literal["a first", "b first", "why a", "why b"]
+"""Which of a pair's calls to a model: a choice with that segment shown first, or the reason why that one won."""
+
+
+class Run(Header):
+    teacher: str
+    seed: int | None = None
+    """Where the answers depend on it."""
+    overwrite: bool
+    """Whether it began with ``--overwrite``. The same command again must go on, and not begin once more."""
+    setup: dict[str, Any] | None = None
+    """What a model's answers depend on."""
+
+
+class Answer(Entry):
+    label: float | None = None
+    score_a: float | None = None
+    score_b: float | None = None
+    code_digest: str | None = None
+    asked: Asked | None = None
+    reply: str | None = None
+    """A model's own words, in which A is the segment that was shown first. ``choice`` is skip if they say nothing."""
+    cut: bool | None = None
+    revision: str | None = None
+
+    @property
+    def key(self) -> str:
+        return self.pair_id if self.asked is None else call_key(self.pair_id, self.asked)
+
+
+TeacherJournal = Journal[Run, Answer]
+
+
+def call_key(pair_id: str, asked: Asked) -> str:
+    return f"{pair_id} {asked}"
+
+
+@contextmanager
+def saved_answers(
+    dataset: Dataset, name: str, run: Run, code: str | None = None, *, keep_answers: bool = False
+) -> Iterator[TeacherJournal]:
+    """The journal of the label set ``name``. When the block ends well, it is set aside.
+
+    ``code`` is the digest of a user's own teacher.
+    """
+    root = dataset.root
+    path = teacher_journal_path(root, name)
+
+    def check_new() -> None:
+        check_new_name(open_dataset(root), name, overwrite=run.overwrite)
+
+    busy = f"Another command is asking a teacher for the name {name!r}. Wait for it, or choose another --name."
+    with sole_writer(root, name, path, busy), ExitStack() as stack:
+        journal = stack.enter_context(open_journal(root, path, run, Answer, check_new))
+        if not _goes_on(journal, run, code, keep_answers):
+            stack.close()
+            if path.exists():
+                notice(f"The earlier answers are set aside in {path.rename(unused_path(root, path.stem))}.")
+            journal = stack.enter_context(open_journal(root, path, run, Answer, check_new))
+        elif journal.answers:
+            notice(f"Going on from the {len(journal.answers)} answers in {path}.")
+        ours = path.stat()
+        try:
+            yield journal
+        except BaseException as error:
+            if journal.answers and path.exists():
+                saved = f"Its {len(journal.answers)} answers so far are saved, and will not be asked for again."
+                saved += " If you edit the teacher first, add --keep-answers to keep them." * (code is not None)
+                if isinstance(error, PrefkitError):
+                    raise PrefkitError(f"{error}\n{saved}") from error.__cause__
+                notice(f"The teacher was stopped. {saved}")
+            raise
+        if not (path.exists() and os.path.samestat(path.stat(), ours)):
+            notice(f"{root} was replaced meanwhile. The teacher's journal is in the folder that was moved aside.")
+        elif journal.answers:
+            path.rename(unused_path(root, path.stem))
+
+
+def answers_so_far(root: Path, name: str, run: Run) -> Mapping[str, Answer]:
+    """Those that a model's ``run`` would go on from. Nothing is written."""
+    if not (path := teacher_journal_path(root, name)).exists():
+        return {}
+    journal = read_journal(path, Run, Answer)
+    return journal.answers if _goes_on(journal, run, None, False) else {}
+
+
+def _goes_on(journal: TeacherJournal, run: Run, code: str | None, keep_answers: bool) -> bool:
+    """Whether ``run`` takes up the journal's answers, or sets them aside. Where it does not say, it is refused."""
+    begun, answers = journal.header, journal.answers.values()
+    if not answers:
+        return begun.model_dump(exclude={"journal"}) == run.model_dump(exclude={"journal"})
+    if source := _other_source(begun, run):
+        if run.overwrite:
+            return False
+        raise PrefkitError(
+            f"{journal.path} holds {len(answers)} answers from {source}. "
+            "Go on that way, choose another --name, or add --overwrite to set them aside and ask again."
+        )
+    edited = sum(answer.code_digest != code for answer in answers)
+    if keep_answers or not (edited or run.overwrite):
+        return True
+    if run.overwrite:
+        return begun.overwrite and not edited
+    raise PrefkitError(
+        f"The teacher {run.teacher} was edited after it gave {edited} answers. Add --keep-answers to keep them "
+        "and ask only for the rest, or --overwrite to set them aside and ask again."
+    )
+
+
+def _other_source(begun: Run, run: Run) -> str | None:
+    """What the earlier answers came from, if ``run`` is something else."""
+    if (begun.teacher, begun.seed) != (run.teacher, run.seed):
+        return f"--teacher {begun.teacher}" + f" --seed {begun.seed}" * (begun.seed is not None)
+    for key, value in (run.setup or {}).items():
+        if (old := (begun.setup or {}).get(key)) != value:
+            if isinstance(old, bool):
+                return f"a run {'with' if old else 'without'} {flag(key)}"
+            others = {"prompt": "another prompt, which its first line has", "revision": f"the model's revision {old}"}
+            return others.get(key, f"{flag(key)} {old}")
+    return None

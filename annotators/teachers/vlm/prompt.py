@@ -1,0 +1,71 @@
+"""The words that a model is asked in."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from PIL import Image
+
+from annotators.teachers.vlm.chat import Message
+from data_cards.base import limits
+from data_cards.base.console import printable
+from data_cards.base.errors import PrefkitError
+
+_SHOWN = """\
+Two clips show attempts at the task {instruction}. The frames of each clip are in time order.
+Clip A: {clip_a}
+Clip B: {clip_b}
+"""
+CHOOSE = f"""{_SHOWN}\
+Which clip does the task better? Reply with two lines.
+The first is "Choice: " and then A, B or tie.
+The second is "Reason: " and then one sentence on what the better attempt does, without naming a clip.
+"""
+EXPLAIN = f"""{_SHOWN}\
+Clip {{preferred}} was judged better. Reply with one sentence on what it does better, without naming a clip.
+"""
+_FIELD = re.compile(r"\{(\w+)\}")
+_CONTROL_TOKEN = re.compile(r"(<(?=[^\s<>]+>)|\[(?=/?[A-Z_]+\]))")
+"""How ``<image>``, ``<|im_end|>`` and ``[INST]`` begin. Tokenizers obey these wherever they stand."""
+
+
+def read_prompt(path: Path | None, *, explaining: bool) -> str:
+    """The user's prompt, or the built-in one."""
+    if path is None:
+        return EXPLAIN if explaining else CHOOSE
+    try:
+        with path.expanduser().open(encoding="utf-8-sig") as file:
+            prompt = file.read(limits.PROMPT + 1)
+    except OSError as error:
+        raise PrefkitError(f"Cannot read the prompt {path}: {error.strerror}. Give --prompt a text file.") from None
+    except UnicodeDecodeError:
+        raise PrefkitError(f"The prompt {path} is not UTF-8 text. Save it as that.") from None
+    if len(prompt) > limits.PROMPT:
+        raise PrefkitError(f"The prompt {path} has more than the limit of {limits.PROMPT:,} characters. Shorten it.")
+    fields, needed = _FIELD.findall(prompt), ["clip_a", "clip_b", *["preferred"] * explaining]
+    if unknown := sorted(set(fields) - {"instruction", *needed}):
+        known = ", ".join(f"{{{name}}}" for name in ("instruction", *needed))
+        raise PrefkitError(f"The prompt {path} has {{{unknown[0]}}}, and here only these are filled in: {known}.")
+    if missing := [name for name in needed if name not in fields]:
+        raise PrefkitError(f"The prompt {path} lacks {{{missing[0]}}}. Put it in.")
+    if [name for name in fields if name.startswith("clip_")] != ["clip_a", "clip_b"]:
+        raise PrefkitError(f"The prompt {path} should have {{clip_a}} once, and then {{clip_b}} once.")
+    return prompt
+
+
+def fill(
+    prompt: str, instruction: str, clip_a: Sequence[Image.Image], clip_b: Sequence[Image.Image], preferred: str = ""
+) -> Message:
+    """The message for one call. The instruction goes in as a quotation, which nothing in it can end or act through."""
+    quoted = _CONTROL_TOKEN.sub(r"\1 ", json.dumps(printable(instruction), ensure_ascii=False))
+    words, clips = {"instruction": quoted, "preferred": preferred}, {"clip_a": clip_a, "clip_b": clip_b}
+    message: list[str | Image.Image] = []
+    text = ""
+    for number, piece in enumerate(_FIELD.split(prompt.strip())):
+        if number % 2 and piece in clips:
+            message += [text, *clips[piece]]
+            text = ""
+        else:
+            text += words[piece] if number % 2 else piece
+    return [part for part in (*message, text) if part != ""]
