@@ -45,7 +45,7 @@ def count_overlap(task: str, split: str, episodes: Sequence[EpisodeFacts], train
 def count_agreement(
     task: str, labels: str, other: str, ours: Sequence[Judged], theirs: Sequence[Judged]
 ) -> Agreement | None:
-    if not (shared := list(_shared_votes(ours, theirs))):
+    if not (shared := list(shared_votes(ours, theirs))):
         return None
     x, y = np.array(shared).T
     decided = x * y != 0
@@ -55,7 +55,7 @@ def count_agreement(
     return Agreement(labels, task, other, len(shared), int(decided.sum()), agreement, kappa)
 
 
-def _shared_votes(ours: Sequence[Judged], theirs: Sequence[Judged]) -> Iterator[tuple[int, int]]:
+def shared_votes(ours: Sequence[Judged], theirs: Sequence[Judged]) -> Iterator[tuple[int, int]]:
     """Two label columns joined on ``pair_id``, and then the other rows on their segments, turned to our sides."""
     by_id, known = {item.pair.pair_id: item for item in theirs}, {item.pair.pair_id for item in ours}
     others = {(item.a.content, item.b.content): item for item in theirs if item.pair.pair_id not in known}

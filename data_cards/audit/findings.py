@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from data_cards.audit.design import Design
 from data_cards.audit.evidence import RUN_STEPS
-from data_cards.audit.report import Agreement, Balance, Cue, Finding, Overlap
+from data_cards.audit.report import Agreement, Balance, Cue, Finding, ModelTrust, Overlap
 
 _FALSE_ALARM = 0.005
 """The chance, over a whole dataset with fair sides, of reporting a side bias."""
@@ -133,6 +133,26 @@ def label_findings(balance: Sequence[Balance], agreement: Sequence[Agreement]) -
                     f"{both.labels} and {both.other} agree on only {both.agreement:.0%} of the winners in {both.task}."
                 )
                 yield Finding("warning", "agreement", f"{message} Check that neither has a and b reversed.")
+
+
+def model_findings(models: Sequence[ModelTrust]) -> Iterator[Finding]:
+    for trust in models:
+        subject = f"In {trust.labels}, the model {trust.model}"
+        first, second = trust.first_in_both_orders, trust.second_in_both_orders
+        if abs(first - second) >= _SIDE_MARGIN * trust.pairs and _fair_chance(first, second) < _FALSE_ALARM:
+            side = "first" if first > second else "second"
+            habit = f"chose whichever clip came {side} in {max(first, second)} of {trust.pairs} pairs"
+            yield Finding("warning", "model_side", f"{subject} {habit}. Those are stored as ties.")
+        if not trust.agreement:
+            message = f"{subject} shares no pair with a simulated teacher or with people, so nothing checks its labels."
+            yield Finding("warning", "model_unchecked", message)
+        for found in trust.agreement:
+            if found.low <= 0.5:
+                count = f"{found.same} of the {found.decided} pairs in which both name one"
+                message = f"{subject} has the winner of {found.other} in {count}, which is not shown to beat chance."
+                if not found.decided:
+                    message = f"{subject} and {found.other} both name a winner in none of their {found.shared} pairs."
+                yield Finding("warning", "model_chance", message)
 
 
 def _span(shares: Iterable[float]) -> str:

@@ -1,7 +1,7 @@
 """What an audit measured and concluded. ``dataclasses.asdict`` turns a report into JSON values."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Reading = Literal["untested", "none", "shortcut", "intended", "confound", "leak"]
@@ -81,6 +81,38 @@ class Agreement:
 
 
 @dataclass(frozen=True)
+class ModelAgreement:
+    """A model and the judge of the set ``other``, over all tasks."""
+
+    other: str
+    shared: int
+    decided: int
+    """Shared pairs that neither calls a tie."""
+    same: int
+    """Of those, the ones with the same winner."""
+    low: float
+    high: float
+    """The exact 95% interval of ``same / decided``, taking pairs as independent."""
+
+
+@dataclass(frozen=True)
+class ModelTrust:
+    """The pairs of one label set that a vision-language model judged, each in both orders."""
+
+    labels: str
+    model: str
+    pairs: int
+    same_in_both_orders: int
+    first_in_both_orders: int
+    """Pairs in which it chose whichever clip it was shown first."""
+    second_in_both_orders: int
+    chose_first: int
+    """Answers, of which each pair has two."""
+    chose_second: int
+    agreement: list[ModelAgreement]
+
+
+@dataclass(frozen=True)
 class Finding:
     level: Literal["problem", "warning", "note"]
     kind: str
@@ -97,3 +129,4 @@ class AuditReport:
     cues: list[Cue]
     overlap: list[Overlap]
     agreement: list[Agreement]
+    models: list[ModelTrust] = field(default_factory=list)

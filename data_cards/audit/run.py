@@ -10,6 +10,7 @@ from data_cards.audit.cues import PROBES, measure_cues
 from data_cards.audit.design import design_of
 from data_cards.audit.evidence import gather
 from data_cards.audit.report import Agreement, AuditReport, Balance, Cue, Overlap
+from data_cards.audit.trust import TrustCounter
 from data_cards.base.errors import unknown_name
 from data_cards.store.reader import Dataset, as_dataset
 
@@ -28,6 +29,7 @@ def audit_dataset(source: Dataset | str | os.PathLike[str], *, intended: Collect
     cues: list[Cue] = []
     overlap: list[Overlap] = []
     agreement: list[Agreement] = []
+    trust = TrustCounter(dataset.manifest.label_sets)
     names = set(PROBES)
     for task in dataset.tasks():
         found = {s: gather(dataset, task, s, design) for s in dataset.splits if task in dataset.tasks(s)}
@@ -41,18 +43,21 @@ def audit_dataset(source: Dataset | str | os.PathLike[str], *, intended: Collect
             balance += [count_balance(labels, task, split, judged) for split, judged in by_split.items()]
             cues += measure_cues(labels, task, dataset.manifest.tasks[task], by_split, design)
             outcomes[labels] = list(itertools.chain.from_iterable(by_split.values()))
+        trust.add(outcomes)
         for one, other in itertools.combinations(outcomes, 2):
             agreement += filter(None, [count_agreement(task, one, other, outcomes[one], outcomes[other])])
     for name in set(intended) - names:
         raise unknown_name("attribute or probe", name, names)
     balance.sort(key=lambda row: dataset.label_sets.index(row.labels))
     cues.sort(key=lambda cue: dataset.label_sets.index(cue.labels))
+    models = list(trust.results())
     findings = [
         *words.cue_findings(cues),
         *words.overlap_findings(overlap, design),
         *words.side_findings(balance),
         *words.label_findings(balance, agreement),
+        *words.model_findings(models),
     ]
     findings.sort(key=lambda finding: _LEVELS.index(finding.level))
     passed = all(finding.level != "problem" for finding in findings)
-    return AuditReport(passed, words.verdict(findings, cues), findings, balance, cues, overlap, agreement)
+    return AuditReport(passed, words.verdict(findings, cues), findings, balance, cues, overlap, agreement, models)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from data_cards.audit.report import AuditReport, Cue
+from data_cards.audit.report import AuditReport, Cue, ModelAgreement
 
 
 class Table(NamedTuple):
@@ -19,6 +19,35 @@ def percent(share: float | None) -> str:
 def audit_tables(report: AuditReport) -> list[Table]:
     """The tables that have rows."""
     return [table for table in _tables(report) if table.rows]
+
+
+def model_tables(report: AuditReport) -> list[Table]:
+    """Those about vision-language models, if they have rows."""
+    agreement = Table(
+        "A model's agreement with other judges",
+        ("labels", "model", "with", "shared pairs", "tied in neither", "same winner in those (95% interval)"),
+        [(t.labels, t.model, a.other, a.shared, a.decided, agreed(a)) for t in report.models for a in t.agreement],
+    )
+    sides = Table(
+        "A model's bias toward a side",
+        ("labels", "model", "pairs", "same answer in both orders", "choices of the clip shown first (50% is fair)"),
+        [
+            (
+                *(t.labels, t.model, t.pairs, _share(t.same_in_both_orders, t.pairs)),
+                _share(t.chose_first, t.chose_first + t.chose_second),
+            )
+            for t in report.models
+        ],
+    )
+    return [table for table in (agreement, sides) if table.rows]
+
+
+def agreed(found: ModelAgreement) -> str:
+    return f"{found.same / found.decided:.0%} ({found.low:.0%} to {found.high:.0%})" if found.decided else "-"
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part / whole:.0%} ({part} of {whole})" if whole else "-"
 
 
 def _tables(report: AuditReport) -> Iterator[Table]:

@@ -9,11 +9,12 @@ import pyarrow as pa
 
 from data_cards.audit.report import AuditReport
 from data_cards.audit.run import audit_dataset
-from data_cards.audit.tables import Table, audit_tables, percent
+from data_cards.audit.tables import Table, audit_tables, model_tables, percent
 from data_cards.base.console import number
 from data_cards.card import columns
 from data_cards.card.facts import Facts, gather_facts
 from data_cards.card.markdown import render
+from data_cards.card.models import SHOWN_APART, model_labelled, model_runs
 from data_cards.card.pictures import add_pictures
 from data_cards.card.regret import regret_noise
 from data_cards.format import schema
@@ -26,6 +27,7 @@ from data_cards.store.reader import Dataset
 
 _ORIGINS = {
     "teacher": "a simulated teacher",
+    "model": "model-labelled",
     "people": "the labelling page",
     "import": "imported",
     "merge": "the mean of these sets",
@@ -67,6 +69,8 @@ def dataset_body(draft: Draft) -> str:
         recording=_recording(dataset),
         task_table=_tasks(dataset),
         label_sets=_label_sets(manifest, audit),
+        model_runs=model_runs(manifest),
+        model_tables=model_tables(audit),
         policies=_policies(manifest, facts),
         experts=_experts(facts),
         regret_noise=_regret_noise(dataset, facts),
@@ -130,12 +134,14 @@ def _terms(info: TaskInfo, manifest: Manifest) -> str | None:
 
 
 def _label_sets(manifest: Manifest, audit: AuditReport) -> Table:
-    rows = []
+    rows, by_model = [], model_labelled(manifest, audit)
     for name, info in manifest.label_sets.items():
         counts = [row for row in audit.balance if row.labels == name]
         checked, against = sum(r.reasons_checked for r in counts), sum(r.reasons_not_favoring for r in counts)
         ties = sum(row.ties for row in counts) / max(sum(row.pairs for row in counts), 1)
-        rows.append((name, _source(info), _rule(info), percent(ties), f"{against / checked:.1%}" if checked else None))
+        if "model-labelled" not in (source := _source(info)) and name in by_model:
+            source += "; model-labelled" if info.origin == "model" else "; partly model-labelled"
+        rows.append((name, source, _rule(info), percent(ties), f"{against / checked:.1%}" if checked else None))
     return Table("", ("label set", "labelled by", "rule and settings", "ties", "reasons not for the winner"), rows)
 
 
@@ -144,14 +150,16 @@ def _source(info: LabelSetInfo) -> str:
     own = info.origin == "teacher" and ":" in info.annotator
     origin = "the author's own teacher" if own else _ORIGINS.get(info.origin, info.origin)
     settings, who = info.settings, f"{info.annotator} ({origin})"
-    if settings.get("reasons_only") and "teacher" not in settings:
+    if info.keeps_labels:
         explainer = who if "journal" in settings else f"the rule {settings.get('reasons')}"
+        explainer = f"the model {settings.get('model')} (model-written)" if info.asked_model else explainer
         who = f"labels from the set {settings.get('labels')}, reasons by {explainer}"
     return f"{who}, added to the rows of the set {settings['extend']}" if settings.get("extend") else who
 
 
 def _rule(info: LabelSetInfo) -> str | None:
-    shown = {key: value for key, value in info.settings.items() if key != "command" and value not in (None, [], ())}
+    apart = ("command", *SHOWN_APART * info.asked_model)
+    shown = {key: value for key, value in info.settings.items() if key not in apart and value not in (None, [], ())}
     settings = ", ".join(f"{key}: {value}" for key, value in shown.items())
     rule = _TEACHERS.get(info.annotator, "") if info.origin == "teacher" else ""
     return f"{rule} {settings}".strip() or None

@@ -22,7 +22,8 @@ PAIRS = {
     "reason_key": "A short name for what the reason says, such as a reward term; or null.",
     "annotator": "Who or what gave the label.",
     "length_b": "The steps in segment b, where they differ; otherwise null. Left out where no row has one.",
-    "votes": "The labels that were merged into `label`, or null. Left out where no row has any.",
+    "votes": "The labels that were merged into `label`, or null. A model's two are with a shown first, and with b. "
+    "Left out where no row has any.",
 }
 EPISODES = {
     "episode_id": "Derived from the content.",

@@ -17,13 +17,13 @@ Intended = Annotated[
 
 def audit(folder: Folder, intended: Intended = None, json: JsonFlag = False) -> None:
     """Look for leaks, overlap between splits and side bias. Finding one gives exit status 1."""
-    from data_cards.audit.tables import audit_tables
+    from data_cards.audit.tables import audit_tables, model_tables
 
     report = data_cards.audit_dataset(folder, intended=intended or ())
     if json:
         print_json(asdict(report))
     else:
-        for table in audit_tables(report):
+        for table in (*audit_tables(report), *model_tables(report)):
             print_table(*table)
         for finding in report.findings:
             print(f"{finding.level}: {printable(finding.message)}")
