@@ -35,8 +35,8 @@ SMALL = {
     r"pref-train reproduce .*--loss": "--quick --workers 1 --row hinge",
     r"pref-train reproduce": "--quick --workers 1 --row RFP",
 }
-ELSEWHERE = r".* (user/|--executor)"
-"""These run beside the tests of the Hub and of the cluster."""
+ELSEWHERE = r".* (user/|--executor|--teacher vlm(?!.*--dry-run)|--labels explained)"
+"""These run beside the tests of the Hub, of the cluster and of the vision-language teacher."""
 
 
 def test_the_tables_are_those_of_the_result_files():

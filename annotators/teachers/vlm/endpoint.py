@@ -24,13 +24,13 @@ class Endpoint:
         except httpx2.InvalidURL:
             url = httpx2.URL()
         # With a raw slash in the password, the user's name would be taken for the host.
-        stray = "@" in f"{url.raw_path.decode()}{url.fragment}" and ":" in url.netloc.decode()
+        stray = "@" in f"{url.raw_path.decode()}{url.fragment}"
         if url.scheme not in ("http", "https") or not url.host or stray or (url.port or 0) > 65535:
             raise PrefkitError(
                 "--endpoint should be an address such as http://127.0.0.1:8080/v1, "
                 "with any special characters of a password percent-encoded."
             )
-        path = url.path.rstrip("/").removesuffix(_ROUTE)
+        path = url.raw_path.decode().partition("?")[0].rstrip("/").removesuffix(_ROUTE)
         self.url = url.copy_with(userinfo=b"", path=path + _ROUTE, fragment=None)
         self.host = url.netloc.decode()
         self.is_local = url.host in ("localhost", "127.0.0.1", "::1")

@@ -1,12 +1,12 @@
 """Reading a choice and a reason out of a model's reply. Whatever could mean two things means nothing."""
 
+import json
 import re
 from typing import Literal, cast
 
 from annotators.teachers.reasons import MAX_REASON_LENGTH
 from annotators.teachers.vlm.chat import Reply
 from data_cards.base.console import printable
-from data_cards.base.documents import parse_json
 
 Shown = Literal["a", "b", "tie"]
 """A choice between the clips as they were shown."""
@@ -22,10 +22,10 @@ _CHOICES = [
 ]
 """A line that chooses. "A robot lifts it" and "Clip A: it is lifted" do not."""
 _CLAIM = re.compile(
-    rf"(?:(?i:\bclip )|(?<![\w'] )\b)([AB])(?i:{_WINS})(?=[.,;!]|$| because| than| as )|(?i:{_HEAD}(?:clip )?)([AB])\b"
+    rf"(?i:(?<!or )(?<!or clip ))\b([AB])(?i:{_WINS})(?=[.,;!]|$| because| than| as )|(?i:{_HEAD}(?:clip )?)([AB])\b"
 )
-"""A winner that is named anywhere."""
-_REASON = re.compile(r"(?:^|(?<=[.;,] ))(?:reason|explanation) ?: ?", re.IGNORECASE)
+"""A winner that is named anywhere, other than in "neither A nor B is better"."""
+_REASON = re.compile(r"\b(?:reason|explanation) ?: ?", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)(?:[.!?](?= |$)|[。！？])")
 
 
@@ -37,6 +37,8 @@ def read_choice(reply: Reply) -> tuple[Shown | None, str | None]:
     unread = any(re.match(_HEAD, line, re.IGNORECASE) for n, line in enumerate(lines) if n not in found)
     listed = any(_choice_in(match["rest"]) for match in found.values())
     if len(sides) != 1 or unread or listed or _claims(lines) - sides:
+        return None, None
+    if reply.cut and 0 not in found:  # It may have been thinking aloud.
         return None, None
     headed = [parts[1] or " ".join(lines[n + 1 : n + 2]) for n, parts in enumerate(map(_split, lines)) if parts[1:]]
     bare = all(re.fullmatch(rf"{_SIDE}\.?", lines[n], re.IGNORECASE) for n in found)
@@ -60,13 +62,13 @@ def _lines(reply: Reply) -> list[str]:
     """The reply's lines, without its thinking, its markup, or a sentence that was cut short."""
     text = reply.text.rpartition("</think>")[2].partition("<think>")[0].strip()
     try:
-        fields = parse_json(text.strip("`").removeprefix("json"))
-    except ValueError:
+        fields = json.loads(text.strip("`").removeprefix("json"), object_pairs_hook=tuple)  # A key may be there twice.
+    except (ValueError, RecursionError):
         fields = None
-    if isinstance(fields, dict):
-        text = "\n".join(f"{key}: {printable(value)}" for key, value in fields.items() if isinstance(value, str))
+    if isinstance(fields, tuple):
+        text = "\n".join(f"{printable(key)}: {printable(value)}" for key, value in fields if isinstance(value, str))
     lines = [" ".join(printable(line).replace("**", "").split()).lstrip("#*- ") for line in text.splitlines()]
-    if reply.cut and lines and not isinstance(fields, dict):
+    if reply.cut and lines and not isinstance(fields, tuple):
         lines[-1] = lines[-1][: max((end.end() for end in _SENTENCE_END.finditer(lines[-1])), default=0)]
     return [line for line in lines if line]
 
