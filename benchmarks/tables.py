@@ -99,6 +99,24 @@ def encoders(shares: dict[str, float]) -> str:
     return report.layout(["Encoder", "Read rightly"], [[f"`{name}`", f"{share:.0%}"] for name, share in shares.items()])
 
 
+def vision_language(runs: dict[str, Any]) -> str:
+    def column(run: dict[str, Any]) -> dict[str, str]:
+        (oracle,) = (found for found in run["agreement"] if found["other"] == "pairs")
+        agreed = f"{oracle['same']} of {oracle['decided']} ({oracle['low']:.0%} to {oracle['high']:.0%})"
+        return {
+            "Pairs asked about": str(run["calls"] // 2),
+            "Replies unparsed": f"{run['unparsed']} of {run['calls']}",
+            "Pairs labelled, ties included": str(run["pairs"]),
+            "With a reason": str(run["reasons"]),
+            "The oracle's winner, where both name one (95% interval)": agreed,
+            "The same answer in both orders": f"{run['same_in_both_orders']} of {run['pairs']}",
+            "Choices of the clip shown first": f"{run['chose_first']} of {run['chose_first'] + run['chose_second']}",
+        }
+
+    columns = [column(run) for run in runs.values()]
+    return report.layout(["", *runs], [[row, *(found[row] for found in columns)] for row in columns[0]])
+
+
 def gains(results: dict[str, Any]) -> str:
     """PPL's lead over each other method, with Student's 95% interval over the seeds, which share their test starts."""
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -123,6 +141,7 @@ OTHERS = {
     "warnings": warnings,
     "encoders": encoders,
     "policy-gains": gains,
+    "vision-language": vision_language,
 }
 SUMMARIES = {"ppl-means": "ppl", "warnings": "centred", "policy-gains": "policy-gaps"}
 """Tables with no file of their own, and the one that each is made from."""

@@ -21,7 +21,7 @@ class Endpoint:
     def __init__(self, address: str) -> None:
         try:
             url = httpx2.URL(address.strip())
-        except httpx2.InvalidURL:
+        except (httpx2.InvalidURL, UnicodeError):
             url = httpx2.URL()
         # With a raw slash in the password, the user's name would be taken for the host.
         stray = "@" in f"{url.raw_path.decode()}{url.fragment}"

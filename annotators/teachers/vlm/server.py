@@ -99,7 +99,8 @@ class ServerChat:
         error = body.get("error", body) if isinstance(body, dict) else content.decode(errors="replace")
         fields, status = error if isinstance(error, dict) else {}, response.status_code
         if status == 400 and (refused := fields.get("param")) in tuple(options) and _is_unsupported(fields):
-            return self._do_without(refused)
+            self._do_without(refused)
+            return None
         if status == 400 and fields.get("code") == "content_filter":  # Of this pair alone, so the run goes on.
             return Reply("", True, "")
         if status in (401, 403):  # Their text often quotes a part of the key.
