@@ -59,7 +59,12 @@ def test_a_flag_to_leave_out(annotate, command, flags, odd):
 
 def test_the_teachers_and_encodings_that_are_named(annotate, command, metaworld_copy):
     for teacher in re.search(r"one of (.*)\.", command(*annotate(""), fails=True))[1].split(", "):
-        assert f"Label set my-{teacher}" in command(*annotate(f"--name my-{teacher} --teacher {teacher} --budget 8"))
+        words = annotate(f"--name my-{teacher} --teacher {teacher} --budget 8")
+        if teacher == "vlm":
+            assert "needs a --model" in command(*words, fails=True)
+            assert "8 pairs would take 16 calls" in command(*words, "--model", "seer", "--dry-run")
+        else:
+            assert f"Label set my-{teacher}" in command(*words)
     assert "--encoding" in command(*annotate("--from ru.csv"), fails=True)
     names = re.findall(r"[\w-]+", command(*annotate("--from ru.csv --encoding russian"), fails=True))
     command(*annotate(f"--from ru.csv --encoding {names[-3]}"))

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from annotators.teachers.vlm.chat import Chat, Message, Reply
@@ -22,38 +21,48 @@ def make_calls(
         for call, message in calls:
             save(call, chat.reply(message))
         return
-    saving, abandoned = threading.Lock(), threading.Event()
+    changed, abandoned = threading.Condition(), threading.Event()
+    flying: set[threading.Thread] = set()
     failures: list[Exception] = []
 
     def make(call: _Call, message: Message) -> None:
         try:
             reply = chat.reply(message)
-            with saving:
+            with changed:
                 if not abandoned.is_set():
                     save(call, reply)
         except Exception as error:
             failures.append(error)
             chat.stop()
+        finally:
+            with changed:
+                flying.discard(threading.current_thread())
+                changed.notify()
 
-    pool = ThreadPoolExecutor(concurrency)
-    flying: set[Future[None]] = set()
+    def wait_until(most: int) -> None:
+        with changed:
+            changed.wait_for(lambda: len(flying) <= most)
+
     try:
         try:
             for call, message in calls:
-                if len(flying) == concurrency:
-                    flying = wait(flying, return_when=FIRST_COMPLETED).not_done
+                wait_until(concurrency - 1)
                 if failures:
                     break
-                flying.add(pool.submit(make, call, message))
-            wait(flying)
-        except KeyboardInterrupt:
-            notice("Waiting for the replies that are on their way. Another Ctrl-C gives them up.")
-            raise
-        finally:
+                # Not a pool's thread, for which the interpreter would wait at exit, however long the server is silent.
+                thread = threading.Thread(target=make, args=(call, message), daemon=True)
+                with changed:
+                    thread.start()
+                    flying.add(thread)
+            wait_until(0)
+        except BaseException as error:
             chat.stop()
-            pool.shutdown()
+            if isinstance(error, KeyboardInterrupt):
+                notice("Waiting for the replies that are on their way. Another Ctrl-C gives them up.")
+            wait_until(0)
+            raise
     finally:
-        with saving:  # The journal is about to be closed.
+        with changed:  # The journal is about to be closed.
             abandoned.set()
     if failures:
         raise failures[0]

@@ -236,3 +236,17 @@ def test_ctrl_c_saves_the_replies_on_their_way(data, server, journal):
         heard.set()
         assert "Its 4 answers so far are saved" in run.stderr.read()
     assert (len(journal(data)), len(server.calls)) == (4, 4)
+
+
+def test_a_second_ctrl_c_does_not_wait_for_a_silent_server(data, server):
+    together, over = threading.Barrier(5, timeout=120), threading.Event()
+    server.answer = lambda call: (together.wait(), over.wait(120), None)[-1]
+    with start(data, server) as run:
+        together.wait()
+        run.send_signal(signal.SIGINT)
+        assert "Another Ctrl-C" in run.stderr.readline()
+        run.send_signal(signal.SIGINT)
+        try:
+            assert run.wait(20) != 0
+        finally:
+            over.set()
