@@ -1,6 +1,6 @@
 """The settings of ``pref-gen maniskill``."""
 
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -8,7 +8,9 @@ from data_cards.base import limits
 from data_cards.base.names import known_tasks
 from data_cards.base.settings import Seed, Settings, TaskNames
 from datagen.maniskill.tasks import TASKS, Cause, Cue
-from datagen.maniskill.variants import Variant
+
+if TYPE_CHECKING:
+    from datagen.maniskill.variants import Variant
 
 
 class ManiSkillSettings(Settings):
@@ -36,7 +38,9 @@ class ManiSkillSettings(Settings):
     seed: Seed = Field(0, description="Decides every layout and segment.")
 
     @property
-    def variant(self) -> Variant:
+    def variant(self) -> "Variant":
+        from datagen.maniskill.variants import Variant  # It loads NumPy, which --help does without.
+
         return Variant(self.cue, self.cause, self.anchors or ())
 
     @property

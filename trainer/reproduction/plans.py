@@ -4,10 +4,12 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trainer.core.settings import RunSettings
-from trainer.runs.folder import Run
+
+if TYPE_CHECKING:
+    from trainer.runs.folder import Run
 
 GENERATOR_SEED = 1
 """Every default was chosen on data from seed 0, so none is reported on it."""
@@ -67,7 +69,7 @@ class Entry:
     """Its ``--labels``, where the dataset is not generated with them."""
     reward: "Entry | None" = None
     """Its ``--reward``: a reward model, trained first with the same seed."""
-    measure: Callable[[Run], Metrics] | None = None
+    measure: Callable[["Run"], Metrics] | None = None
     """What is measured of the finished run, beside its own metrics."""
 
 
