@@ -18,10 +18,11 @@ _Votes = Mapping[str, Question]
 """One pair's rows, by label set."""
 
 
-def merge_labels(source: Source, name: str, labels: str | Sequence[str]) -> Dataset:
+def merge_labels(source: Source, name: str, labels: str | Sequence[str], *, final: str | None = None) -> Dataset:
     """Add the label set ``name``, in which each pair has the mean of the labels that ``labels`` give it.
 
     Its reason is the first that was given for the side that wins. The set's settings hold each one's ``agreement``.
+    ``final`` is a further set, whose label and reason stand in place of theirs wherever it has one.
     """
     dataset = open_folder(source)
     given = [part.strip() for part in (labels.split(",") if isinstance(labels, str) else labels) if part.strip()]
@@ -40,7 +41,13 @@ def merge_labels(source: Source, name: str, labels: str | Sequence[str]) -> Data
             notice(
                 f"warning: {voter} disagrees with the others more often than not. Check that a and b are not reversed."
             )
-    info = LabelSetInfo(origin="merge", annotator=", ".join(names), settings={"merged": names, "agreement": agreement})
+    settings: dict[str, Any] = {"merged": names, "agreement": agreement}
+    if final is not None:
+        if (judge := dataset.label_set(final.strip())) in names:
+            raise PrefkitError(f"{judge} is both in --labels and --final. Take it out of --labels.")
+        pairs |= {pair_id: {judge: row} for pair_id, row in stored_pairs(dataset, judge).items()}
+        settings |= {"merged": [*names, judge], "final": judge}
+    info = LabelSetInfo(origin="merge", annotator=", ".join(settings["merged"]), settings=settings)
     return add_label_set(dataset, name, info, [_merged(name, votes) for votes in pairs.values()])
 
 

@@ -34,7 +34,7 @@ MODEL_DEFAULTS: dict[str, Any] = {
 }
 """The vision-language teacher's. As fields they are ``None``, so that no other teacher's set records them."""
 _SERVER_FLAGS = ("concurrency", "retries", "timeout")
-_MODEL_FLAGS = ("model", "endpoint", "prompt", "grid", *MODEL_DEFAULTS)
+_MODEL_FLAGS = ("model", "endpoint", "prompt", "grid", "camera", *MODEL_DEFAULTS)
 _FLAWS = [name for flaws in IMPERFECT_TEACHERS.values() for name in flaws]
 
 
@@ -146,6 +146,7 @@ class AnnotateSettings(QuestionSettings, ReasonSettings):
     frame_size: int | None = Field(
         default=None, ge=16, le=limits.IMAGE_SIZE, description="A longer side is scaled down to this. [vlm: 512]"
     )
+    camera: str | None = Field(default=None, description="The camera or view that the model sees. [vlm: the first]")
     grid: bool | None = Field(default=None, description="Send a segment's frames as one image, in rows.")
     max_tokens: int | None = Field(
         default=None, ge=1, le=limits.MODEL_TOKENS, description="The longest reply, with any thinking. [vlm: 256]"

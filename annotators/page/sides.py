@@ -11,7 +11,10 @@ _OTHER = {"a": "b", "b": "a", "left": "right", "right": "left", "first": "second
 _LATIN = r"0-9A-Za-zÀ-ɏ_"
 _WORD = re.compile(rf"(?<![{_LATIN}])(?<![{_LATIN}]['’])(?:{'|'.join(_OTHER)})(?![{_LATIN}])", re.IGNORECASE)
 
-_CLIP = r"(?:clip|video|segment|episode|trajectory|rollout|option)"
+_CLIP = r"(?:clip|video)"
+_ATTEMPT = r"(?:segment|episode|trajectory|rollout|option)"
+"""Before a letter these name a clip. After "right" or "first" they need not."""
+_OTHER_NAMES = re.compile(r"\b(?:former|latter|1st|2nd|(?:clip|video|option) (?:#?[12]|one|two))\b", re.IGNORECASE)
 _VERB = (
     r"(?:(?:is|was|has|had|does|did|could|would|should)(?:n['’]?t)?|can(?:not|['’]t)?|won['’]t|will|"
     r"got|went|took|kept|held|fell|came|gets|goes|keeps|takes|reaches|moves|pushes|pulls|picks|lifts|drops|misses|"
@@ -39,7 +42,8 @@ def swap_sides(reason: str, instruction: str) -> str:
 
 def doubtful_word(reason: str, instruction: str) -> str | None:
     """The first word that may or may not name a clip."""
-    return next((word[0] for word, names_clip in _read(reason, instruction) if names_clip is None), None)
+    doubts = [word for word, names_clip in _read(reason, instruction) if names_clip is None]
+    return next((word[0] for word in (*doubts, *_OTHER_NAMES.finditer(reason))), None)
 
 
 def _read(reason: str, instruction: str) -> Iterator[tuple[re.Match[str], bool | None]]:
@@ -53,8 +57,9 @@ def _read(reason: str, instruction: str) -> Iterator[tuple[re.Match[str], bool |
 
 
 def _letter_names_clip(before: str, letter: str, after: str, instruction: str) -> bool | None:
-    if _ends(before, rf"\b{_CLIP} ") and (letter != "a" or not _begins(after, r" (?:bit|little|lot)\b")):
-        return True
+    if _ends(before, rf"\b(?:{_CLIP}|{_ATTEMPT}) "):
+        is_no_article = letter != "a" or _begins(after, rf"{_NO_ARTICLE}| (?:the|it|an?)\b| {_ANY_VERB}")
+        return True if is_no_article else None
     if _ends(before, r"</|(?<!\b[ab])<|[\\@#$]|\b[^\Wab]\.") or _begins(after, r"\.[a-z]\b"):
         return False  # Markup, or an abbreviation.
     if _ends(before, rf"{_THING}|\w-") or _begins(after, r"-\w") or re.search(r"\w [AB]\b", instruction):
@@ -65,18 +70,21 @@ def _letter_names_clip(before: str, letter: str, after: str, instruction: str) -
         shouted = (before + after).isupper() and len(before + after) > 8
         inside = not (_ends(before, _SENTENCE) or shouted)
         return True if inside or _begins(after, f" {_ANY_VERB}") else None
-    if not _ends(before, rf"{_CLAUSE}|\bthan "):
-        return False
-    return True if _begins(after, f" {_ANY_VERB}") else None if re.search(r"\b[bB]\b", before + after) else False
+    if _ends(before, rf"{_CLAUSE}|\bthan ") and _begins(after, f" {_ANY_VERB}"):
+        return True
+    if _ends(before, rf"{_SENTENCE}|\b(?:prefer|choose|pick) ") or _begins(after, r" (?:the|it|its|because|by|in)\b"):
+        return None
+    names_b = re.search(r"(?<![<\w/])b(?![\w>])", f"{before} {after}", re.IGNORECASE)
+    return None if names_b and not _ends(before, rf"\b{_VERB} (?:only |just )?|\b(?:takes|makes|with|of) ") else False
 
 
 def _place_names_clip(before: str, place: str, after: str) -> bool | None:
     if _begins(after, rf"(?:[- ]hand)? {_CLIP}\b") or _ends(before, rf"\b{_CLIP} on the "):
         return True
-    if _ends(before, rf"{_CLAUSE}the |{_SENTENCE}") and _begins(after, rf" one {_ANY_VERB}"):
+    if _ends(before, rf"{_SENTENCE}(?:the )?") and _begins(after, rf" one {_ANY_VERB}"):
         return True
     if place in ("first", "second"):
-        return None if _ends(before, r"\bthe ") and _begins(after, rf" one\b| {_VERB}|\W*$") else False
+        return None if _ends(before, rf"\b(?:the|than) |{_SENTENCE}") else False
     if _ends(before, rf"{_CLAUSE}the |(?:^|[.!?;:,\n]|\b(?:but|while|whereas))\s*") and _begins(after, f" {_VERB}"):
         return True
     return True if _ends(before, r"\bthan (?:the )?") and _begins(after, r" one\b|\W*$") else None

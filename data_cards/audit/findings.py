@@ -25,10 +25,11 @@ def verdict(findings: Sequence[Finding], cues: Sequence[Cue]) -> str:
     kinds = dict.fromkeys(_PROBLEM_WORDS[finding.kind] for finding in findings if finding.level == "problem")
     if kinds:
         return f"The audit found {' and '.join(kinds)}. Results on this dataset could mislead."
+    model = " A model that labelled it favours a side." * any(finding.kind == "model_side" for finding in findings)
     if all(cue.reading == "untested" for cue in cues):
-        return "The audit found no overlap or side bias. There are too few pairs to look for leaks."
+        return f"The audit found no overlap or side bias. There are too few pairs to look for leaks.{model}"
     confound = " The data has an intended confound." if any(cue.reading == "confound" for cue in cues) else ""
-    return f"The audit found no leak, overlap or side bias.{confound}"
+    return f"The audit found no leak, overlap or side bias.{confound}{model}"
 
 
 def cue_findings(cues: Sequence[Cue]) -> Iterator[Finding]:

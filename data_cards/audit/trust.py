@@ -18,7 +18,9 @@ class TrustCounter:
     def __init__(self, label_sets: Mapping[str, LabelSetInfo]) -> None:
         # A copy would count its labels twice, and a merged set may hold the model's own votes.
         self._sets = {name: info for name, info in label_sets.items() if not info.keeps_labels}
-        self._judges = [name for name, info in self._sets.items() if info.origin in ("teacher", "people", "import")]
+        judges = {name: info for name, info in self._sets.items() if info.origin in ("teacher", "people", "import")}
+        # Disputed pairs are no fair sample.
+        self._judges = [name for name, info in judges.items() if not info.settings.get("disagree")]
         self._votes: dict[_Rows, Counter[tuple[float, ...]]] = defaultdict(Counter)
         self._shared: dict[_Rows, dict[str, Counter[tuple[int, int]]]] = defaultdict(lambda: defaultdict(Counter))
 

@@ -32,10 +32,11 @@ def merge(
     folder: Folder,
     labels: Annotated[str, typer.Option(help="The label sets to join, separated by commas.")],
     name: Annotated[str, typer.Option(help="The new label set.")],
+    final: Annotated[str | None, typer.Option(help="A set that overrules those wherever it has a label.")] = None,
     json: JsonFlag = False,
 ) -> None:
     """Join label sets into soft labels, and report how each labeller agrees with the others."""
-    dataset = annotators.merge_labels(folder, name, labels)
+    dataset = annotators.merge_labels(folder, name, labels, final=final)
     agreement = dataset.manifest.label_sets[name].settings["agreement"]
     if json:
         print_json({"path": str(dataset.root), "labels": name, "agreement": agreement})

@@ -105,5 +105,7 @@ def test_merging_gives_the_mean_its_votes_a_winners_reason_and_agreement_with_th
     ]
     assert "warning: one disagrees" in capsys.readouterr().err
     assert (validate(dataset), info.remakeable) == ([], False)
+    settled = annotators.merge_labels(folder, "settled", "one,two", final="three").pairs(labels="settled")
+    assert [(pair.label, pair.reason) for pair in settled] == [(1, "three"), (0.5, None), (0.5, None), (1, "one")]
     with pytest.raises(PrefkitError, match="each once"):
         annotators.merge_labels(folder, "again", "one,one")

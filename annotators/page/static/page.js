@@ -103,6 +103,7 @@ function act(action, event) {
   } else if (action === "undo") {
     if (undos.admits(event) && allowed(action)) go("api/undo", { token: state.undo }, "Undone.");
   } else if (answers.admits(event) && allowed(action)) {
+    expandNumber();
     const answer = { token: state.question.token, choice: action, reason: box.value, ask: box.value !== doubted };
     go("api/answer", answer, `Saved: ${SAVED[action]}.`);
   } else if (state.question && !busy && !event.repeat && !$("message").classList.contains("error")) {

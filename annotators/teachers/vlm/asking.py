@@ -21,6 +21,7 @@ class Setup:
     pictures: Pictures
     max_tokens: int
     explaining: bool
+    camera: str | None
 
     @classmethod
     def of(cls, settings: AnnotateSettings) -> Self:
@@ -32,12 +33,14 @@ class Setup:
             Pictures(given["frames"], given["frame_size"], bool(settings.grid)),
             given["max_tokens"],
             settings.reasons_only,
+            settings.camera and settings.camera.strip().lower(),
         )
 
     @property
     def record(self) -> dict[str, Any]:
         """By the names of the flags."""
         shown = {"prompt": self.prompt, **vars(self.pictures), "max_tokens": self.max_tokens}
+        shown |= {"camera": self.camera} if self.camera else {}
         return {"model": self.model, "endpoint": self.served, "reasons_only": self.explaining, **shown}
 
     def calls(self, pair: Pair) -> tuple[Asked, ...]:

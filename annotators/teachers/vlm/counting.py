@@ -31,5 +31,5 @@ def count(
     saved = answers_so_far(root, name, Run(teacher="vlm", overwrite=overwrite, setup=setup.record))
     calls = [(q.pair, call_key(q.pair.pair_id, asked)) for q in questions for asked in setup.calls(q.pair)]
     todo = [pair for pair, key in calls if key not in saved]
-    images = sum(setup.pictures.count(steps) for pair in todo for steps in pair.lengths)
+    images = sum(2 * setup.pictures.count(max(pair.lengths)) for pair in todo)
     return CallCount(len(questions), len(todo), images, len(calls) - len(todo))

@@ -19,15 +19,16 @@ class Pictures:
     grid: bool
 
     def count(self, steps: int) -> int:
-        """The images of a segment of ``steps`` steps."""
+        """The images of each segment of a pair whose longer one has ``steps`` steps."""
         return 1 if self.grid else min(self.frames, steps + 1)
 
-    def of(self, clip: Frames, steps: int) -> list[Image.Image]:
-        """Evenly spaced frames from the first to the last, or the last alone."""
+    def of(self, clip: Frames, steps: int, longest: int) -> list[Image.Image]:
+        """Evenly spaced frames over the pair's ``longest`` segment, or the last alone. A shorter one holds its last."""
         clip = np.asarray(clip)
         if clip.dtype != np.uint8 or clip.ndim != 4 or clip.shape[3] != 3 or not clip.size:
             raise PrefkitError(f"render should give uint8 frames (T, H, W, 3), not {clip.dtype} {clip.shape}.")
-        places = np.linspace(len(clip) - 1, 0, min(self.frames, steps + 1))[::-1].round().astype(int)
+        end = (len(clip) - 1) * longest / steps
+        places = np.linspace(end, 0, min(self.frames, longest + 1))[::-1].round().clip(max=len(clip) - 1).astype(int)
         images = [Image.fromarray(clip[place]) for place in places]
         for image in images:
             image.thumbnail((self.frame_size, self.frame_size), Image.Resampling.LANCZOS)

@@ -11,8 +11,12 @@ from data_cards.base.console import printable
 Shown = Literal["a", "b", "tie"]
 """A choice between the clips as they were shown."""
 
-_SIDE = r"""["'(]?(?:clip )?(a|b|tie)["')]?"""
-_WINS = r" (?:is (?:the )?(?:better|best|preferred)(?: one| clip| attempt)?|does (?:it|the task) better|wins)"
+_SIDE = r"""["'(\[]?(?:clip )?(a|b|tie)["')\]]?"""
+_MUCH = r"(?:\w+ly |much |far )?"
+_WINS = (
+    rf" {_MUCH}(?:is {_MUCH}(?:the )?(?:better|best|preferred)(?: one| clip| attempt)?"
+    rf"|(?:does|performs) (?:it |the task )?{_MUCH}better|wins)"
+)
 _HEAD = r"(?:final )?(?:choice|answer) ?: ?"
 _THEN = r"(?:[.!]?$|[.;] | [-–—] |,? (?=because |reason ?:))"
 _CHOICES = [
@@ -25,8 +29,18 @@ _CLAIM = re.compile(
     rf"(?i:(?<!or )(?<!or clip ))\b([AB])(?i:{_WINS})(?=[.,;!]|$| because| than| as )|(?i:{_HEAD}(?:clip )?)([AB])\b"
 )
 """A winner that is named anywhere, other than in "neither A nor B is better"."""
+_PICK = re.compile(
+    rf"(?i:\b(?:choose|pick|prefer|go with) (?:clip )?)([AB])\b"
+    r"|(?i:\b(?:choose|pick|prefer) the (first|second) (?:clip|one))"
+    rf"|(?i:\bthe (first|second) (?:clip|one|attempt){_WINS})"
+)
+_REFUSAL = re.compile(r"I(?:['’]m| am) (?:sorry|unable|not able)|I (?:can['’]t|cannot|do not|don['’]t)\b")
+_NO_REASON = re.compile(
+    r"(?:I\b|as an ai\b|sorry|sure\b|certainly|of course|okay|unfortunately|unable\b|here(?:'s| is)\b)", re.IGNORECASE
+)
+"""How a refusal or a preamble begins."""
 _REASON = re.compile(r"\b(?:reason|explanation) ?: ?", re.IGNORECASE)
-_SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)(?:[.!?](?= |$)|[。！？])")
+_SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)(?<!\bapprox)(?:[.!?](?= |$)|[。！？])")
 
 
 def read_choice(reply: Reply) -> tuple[Shown | None, str | None]:
@@ -55,12 +69,14 @@ def read_reason(reply: Reply, preferred: Shown) -> str | None:
         return None
     headed = [parts[1] for parts in map(_split, lines) if parts[1:]]
     plain = [match["rest"] if (match := _choice_in(line)) else line for line in lines if not line.endswith(":")]
+    if not headed and plain and _NO_REASON.match(plain[0]):
+        return None
     return _sentence(next(filter(None, [*headed, *plain]), ""))
 
 
 def _lines(reply: Reply) -> list[str]:
     """The reply's lines, without its thinking, its markup, or a sentence that was cut short."""
-    text = reply.text.rpartition("</think>")[2].partition("<think>")[0].strip()
+    text = re.split("<think(?:ing)?>", re.split("</think(?:ing)?>", reply.text)[-1])[0].strip()
     try:
         fields = json.loads(text.strip("`").removeprefix("json"), object_pairs_hook=tuple)  # A key may be there twice.
     except (ValueError, RecursionError):
@@ -78,7 +94,9 @@ def _choice_in(line: str) -> re.Match[str] | None:
 
 
 def _claims(lines: list[str]) -> set[str]:
-    return {(match[1] or match[2]).lower() for line in lines for match in _CLAIM.finditer(line)}
+    matches = (match for line in lines for pattern in (_CLAIM, _PICK) for match in pattern.finditer(line))
+    named = {next(filter(None, match.groups())).lower() for match in matches}
+    return {{"first": "a", "second": "b"}.get(name, name) for name in named}
 
 
 def _split(line: str) -> list[str]:
@@ -89,5 +107,7 @@ def _sentence(text: str) -> str | None:
     """The first sentence, if it is one: it has several words, or is in a script without spaces."""
     end = _SENTENCE_END.search(text)
     sentence = re.sub(r"(?i)^because ", "", text[: end.end()] if end else text).strip()
-    says_something = (" " in sentence or not sentence.isascii()) and not _choice_in(sentence)
+    says_something = (" " in sentence or not sentence.isascii()) and not (
+        _choice_in(sentence) or _REFUSAL.match(sentence)
+    )
     return sentence if says_something and len(sentence) <= MAX_REASON_LENGTH else None

@@ -21,6 +21,7 @@ from annotators.teachers.vlm.prompt import fill
 from annotators.teachers.vlm.replies import Shown, read_choice, read_reason
 from annotators.teachers.vlm.server import ServerChat
 from data_cards.base.console import notice, progress
+from data_cards.base.errors import unknown_name
 from data_cards.format.manifest import MODEL_ANNOTATOR
 from data_cards.store.reader import Dataset
 
@@ -44,6 +45,10 @@ class ModelTeacher:
         render: Renderer,
     ) -> dict[str, Question]:
         """The rows that the model labelled or explained. Only the calls that the journal lacks are made."""
+        if camera := self._setup.camera:
+            if camera not in (views := getattr(render, "views", ())):
+                raise unknown_name("camera", camera, views)
+            render = render.view(camera)  # type: ignore[attr-defined]
         todo = [question for question in questions if self._missing(question)]
         total = sum(len(self._setup.calls(question.pair)) for question in questions)
         with progress("Calls", total, total - sum(len(self._missing(question)) for question in todo)) as advance:
@@ -81,7 +86,8 @@ class ModelTeacher:
         self, queries: Iterable[tuple[Question, Segments]], render: Renderer
     ) -> Iterator[tuple[_Call, Message]]:
         for question, segments in queries:
-            pair, (a, b) = question.pair, (self._setup.pictures.of(render(s), s.length) for s in segments)
+            pair = question.pair
+            a, b = (self._setup.pictures.of(render(each), each.length, max(pair.lengths)) for each in segments)
             for asked in self._missing(question):
                 first, second = (b, a) if asked == "b first" else (a, b)
                 preferred = pair.choice.upper() if self._setup.explaining else ""

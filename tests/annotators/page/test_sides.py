@@ -32,13 +32,12 @@ def test_names_of_clips_are_swapped(typed, swapped):
 @pytest.mark.parametrize(
     "reason",
     [
-        "a slip",
         "it takes a series of steps",
-        "a continuous push",
+        "it is a continuous push",
         "it grasps first, and lifts a second later",
         "USB",
         "it is a <b>tub</b>",
-        "a ~5 cm gap at 9 a.m.",
+        "it leaves a ~5 cm gap at 9 a.m.",
     ],
 )
 def test_other_words_stay(reason):
@@ -51,6 +50,16 @@ def test_other_words_stay(reason):
         ("A smoother path", TASK, "A"),
         ("A dropped cube is worse", TASK, "A"),
         ("it picks the right one", TASK, "right"),
+        ("it follows the right trajectory", TASK, "right"),
+        ("it stalls in the first segment of the motion", TASK, "first"),
+        ("in the other clip a cube falls off", TASK, "a"),
+        ("there are two cubes and the right one is picked", TASK, "right"),
+        ("the first attempt fails", TASK, "first"),
+        ("first is faster", TASK, "first"),
+        ("the former is faster", TASK, "former"),
+        ("clip 1 is faster", TASK, "clip 1"),
+        ("a hit the wall", TASK, "a"),
+        ("prefer a because it is faster", TASK, "a"),
         ("it veers to the left", TASK, "left"),
         ("Left fingers slip", TASK, "Left"),
         ("it goes straight to point B", TASK, "B"),
@@ -59,3 +68,8 @@ def test_other_words_stay(reason):
 )
 def test_a_doubtful_word_is_never_changed(reason, task, word):
     assert (swap_sides(reason, task), doubtful_word(reason, task)) == (reason, word)
+
+
+@pytest.mark.parametrize("reason", ["in a the puck is dropped, in b it is not", "b beats a by far"])
+def test_one_name_is_never_swapped_without_asking_about_the_other(reason):
+    assert doubtful_word(reason, TASK) == "a"

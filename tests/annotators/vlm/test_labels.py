@@ -4,10 +4,12 @@ import csv
 import json
 import re
 
+import numpy as np
 import pytest
 
 from annotators import AnnotateSettings, annotate, count_calls, import_labels
-from data_cards import PrefkitError, export_pairs, open_dataset, validate
+from annotators.teachers.vlm.pictures import Pictures
+from data_cards import PrefkitError, encode_video, export_pairs, open_dataset, validate, write_dataset
 
 
 def test_both_orders_give_the_stored_sides_and_a_reason_that_is_true_of_them(data, server, ask):
@@ -55,6 +57,20 @@ def test_the_frames_run_from_the_first_to_the_last(write, server, ask, flags, gr
     assert call.greys == pytest.approx([grey + 12 for grey in greys] + greys, abs=2)
     assert {image.size for image in call.images} == {size}
     assert f"Clip A: {'#' * len(greys)}\nClip B: {'#' * len(greys)}\n" in call.text
+
+
+def test_a_shorter_segment_is_shown_on_the_longer_ones_clock():
+    clip = np.tile(np.arange(4, dtype=np.uint8)[:, None, None, None], (1, 2, 2, 3))
+    assert [image.getpixel((0, 0))[0] for image in Pictures(4, 16, False).of(clip, 3, 6)] == [0, 2, 3, 3]
+
+
+def test_the_model_sees_the_camera_that_is_named(data, server, ask, tmp_path):
+    dark = {episode.episode_id: encode_video(np.zeros((7, 32, 48, 3), np.uint8)) for episode in data.episodes()}
+    cameras = {"wrist": dark, "top": dict(data.iter_videos())}
+    both = write_dataset(tmp_path / "both", {"train": data.episodes()}, data.pairs(), cameras=cameras)
+    assert [pair.label for pair in ask(both, camera="Top")] == [pair.label for pair in data.pairs()]
+    with pytest.raises(PrefkitError, match="wrist"):
+        ask(both, "other", camera="side")
 
 
 def test_a_grid_is_in_reading_order(write, server, ask):
