@@ -50,7 +50,7 @@ class ManiSkillSettings(Settings):
     @property
     def has_twins(self) -> bool:
         """Whether there is a ``test_swapped``."""
-        return self.swap_colors or self.variant != Variant()
+        return self.swap_colors or bool(self.changed(self.stored_if_changed))
 
     @field_validator("tasks", "anchors")
     @classmethod

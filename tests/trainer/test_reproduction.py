@@ -81,8 +81,8 @@ def test_an_edit_to_prefkit_makes_its_tables_again(tmp_path):
         subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
         return {weights(folder) for folder in root.glob("runs/*")}
 
-    assert len(runs_after("trainer/rewards/model.py", "")) == 1
-    assert len(runs_after("trainer/rewards/model.py", "_STEP_SCALE = 1 / 4\n")) == 2
+    assert len(runs_after("trainer/rewards/encoder.py", "")) == 1
+    assert len(runs_after("trainer/rewards/encoder.py", "_STEP_SCALE = 1 / 4\n")) == 2
     assert [folder.name for folder in root.glob("data/*")] == ["transfer"]
     assert len(runs_after("datagen/metaworld/env.py", "_HAND_SPREAD = _HAND_SPREAD / 2\n")) == 3
     assert sorted(folder.name for folder in root.glob("data/*")) == ["transfer", "transfer.stale-1"]

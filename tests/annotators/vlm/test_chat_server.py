@@ -196,7 +196,12 @@ def test_a_refused_or_unsendable_key_is_not_quoted_even_in_part(data, server, as
 
 def start(data, server):
     words = ["annotate", data.root, "--name", "seen", "--teacher", "vlm", "--model", "seer", "--endpoint", server.url]
-    return subprocess.Popen([Path(sys.executable).with_name("pref-gen"), *words], stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        [Path(sys.executable).with_name("pref-gen"), *words],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job inherits it ignored.
+    )
 
 
 def test_three_kills_in_a_hundred_pairs_repeat_only_the_calls_in_flight(write, server):
