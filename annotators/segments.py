@@ -44,7 +44,7 @@ class Segment:
         if self.episode.reward_terms is None:
             raise PrefkitError(
                 f"The episodes of {self.episode.task} have no reward terms to give reasons from. "
-                "Leave out --reasons and the flags that go with it. Meta-World data has them once it is generated anew."
+                "Leave out --reasons and the flags that go with it. Older data may have them once it is generated anew."
             )
         return self.episode.reward_terms[self.start : self.stop].sum(axis=0, dtype=np.float64)
 

@@ -8,7 +8,7 @@ import pytest
 
 from data_cards import PrefkitError
 from data_cards.format.folders import check_label_name
-from datagen.evaluation import Trial, count_successes, evaluation_pool
+from datagen.evaluation import Trial, evaluation_pool, play_trials
 from datagen.execution.jobs import Job
 from datagen.execution.workers import ThisWorker, WorkerPool
 
@@ -39,5 +39,5 @@ def test_a_worker_evaluates_in_its_own_process_and_counts_what_children_count():
     with evaluation_pool("metaworld") as pool:
         own = pool.map([Job("the pool", evaluation_pool, ("metaworld",))])[0]
         assert isinstance(own, ThisWorker)
-        counts = pool.map([Job("the count", count_successes, (trials, own))])[0]
-        assert counts == count_successes(trials, pool) == [3, 0]
+        counts = pool.map([Job("the count", play_trials, (trials, own))])[0]
+        assert counts == play_trials(trials, pool) == [[(True, None)] * 3, [(False, None)] * 3]

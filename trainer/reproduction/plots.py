@@ -40,7 +40,8 @@ def _lines(report: Mapping[str, Any], axis: str) -> Figure:
     axes = figure.subplots()
     rows = list(dict.fromkeys(cell["row"] for cell in report["cells"]))
     for number, row in enumerate(rows):
-        size = 3 * (len(rows) - number) + 1  # Each row's markers are smaller than the last's, so equal rows all show.
+        # Each row's markers are smaller than the last's, so equal rows all show.
+        size = min(3, 12 / len(rows)) * (len(rows) - number) + 1
         cells = [cell for cell in report["cells"] if cell["row"] == row and cell["column"][0].isdigit()]
         points = sorted((float(cell["column"]), cell["mean"], cell["spread"] or 0) for cell in cells)
         places, means, spreads = zip(*points, strict=True)

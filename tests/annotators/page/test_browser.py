@@ -105,10 +105,10 @@ def test_answers_survive_a_kill_and_train_a_model(tab, serve, cli, metaworld_cop
 
     answer("a", HTML, "\n")
     expect(tab.locator("#earlier button")).to_have_text(f"1 {HTML}")
-    answer("a", "a slip", "\n")
+    answer("a", "it slips", "\n")
     tab.get_by_role("button", name="Undo").click()
     seen.pop()
-    expect(tab.locator("#reason")).to_have_value("a slip")
+    expect(tab.locator("#reason")).to_have_value("it slips")
     tab.locator("#earlier button").click()
     answer("b")
     answer("t")

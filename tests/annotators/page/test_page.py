@@ -16,7 +16,7 @@ from data_cards.card.editing import edit_dataset
 from data_cards.format.manifest import LabelSetInfo
 
 STEPS, FPS, CAMERAS = 9, 30, {"top": 40, "wrist": 120, "side": 200}
-SENTENCE = "a bus is faster, stub 1 puts the puck further"
+SENTENCE = "that bus is faster, stub 1 puts the puck further"
 HTML = '<img src=x onerror="document.title=1"><b>tub</b>'
 COLOURS = """() => [...document.querySelectorAll("video")].map((video) => {
     const context = new OffscreenCanvas(1, 1).getContext("2d");

@@ -95,7 +95,7 @@ def test_a_policys_card_and_config_name_no_local_path(metaworld_data, hub, tmp_p
 def test_a_local_text_encoder_is_published_by_name_alone(metaworld_data, language_model, hub, tmp_path):
     import trainer
 
-    encoder = next((tmp_path / "hf" / "hub").glob("models--*/snapshots/*"))
+    encoder = next((tmp_path / "hf" / "hub").glob("models--*/snapshots/*/tokenizer.json")).parent
     settings = trainer.BTMultiSettings(data=metaworld_data.root, steps=1, hidden_size=8, language_model=str(encoder))
     trainer.push_run(trainer.train(settings, tmp_path / "run").path, "alice/reward")
     files = hub.repo("alice/reward", "models").files

@@ -93,7 +93,7 @@ def test_the_kl_term_vanishes_when_the_learner_is_the_behaviour_policy(experienc
     settings = PPLSettings(policy_labels="true", likelihood=likelihood)
     means, stds = experience.steps.column("policy_means"), experience.steps.column("policy_stds")
     log_pi, log_b = (
-        log_likelihood(settings)(experience.samples, means, stds),
+        log_likelihood(settings, experience)(experience.samples, means, stds),
         PolicyLabels(experience, settings).log_behavior(),
     )
     torch.testing.assert_close(scores.ppl_score(log_pi, log_b, lookahead=4), log_pi, atol=1e-4, rtol=0)

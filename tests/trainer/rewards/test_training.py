@@ -135,7 +135,7 @@ def test_the_wrapped_environment_is_made_again_from_its_spec(run, loaded):
 
 
 def test_other_observations_are_refused(run, metaworld_data):
-    with pytest.raises(PrefkitError, match=r"observations \(T, 39\)"):
+    with pytest.raises(PrefkitError, match="observations of 39 fields"):
         trainer.LearnedReward(gymnasium.make("Pendulum-v1"), run.path, "push")
     other = open_dataset(metaworld_data.root)
     other.manifest.tasks["push"].observation_fields[0] = "elbow"
