@@ -19,13 +19,11 @@ from data_cards.base.files import STATE_FOLDER
 from data_cards.base.seeding import derive_seed
 from data_cards.format.records import Episode
 from data_cards.store.reader import Dataset
-from data_cards.store.video import encode_video
+from data_cards.store.video import USUAL_FPS, encode_video
 
 PAIRS_AHEAD = 20
 _URGENT_PAIRS = 4
 """These are drawn from the camera in use before the pair on screen is drawn from any other."""
-_USUAL_FPS = 20
-"""Where the dataset names no frame rate."""
 _AMPLE_HEIGHT = 240
 _ARRAYS = ("observations", "sim_states", "rewards", "reward_terms")
 _View = str | None
@@ -160,7 +158,7 @@ def _views(render: Renderer) -> list[str]:
 
 def _frame_rate(dataset: Dataset, segment: Segment, frames: int) -> float:
     """That at which a clip lasts as long as its segment did, though its renderer may have left steps out."""
-    fps = dataset.manifest.facts.fps or _USUAL_FPS
+    fps = dataset.manifest.facts.fps or USUAL_FPS
     if frames in (1, segment.length, segment.length + 1):
         return fps
     return min(max(fps * (frames - 1) / segment.length, 0.01), limits.FPS)

@@ -22,10 +22,8 @@ from data_cards.format.facts import Facts
 from data_cards.format.imports import ImportSettings
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import NO_STATE, SOURCE_INDEX, Episode
-from data_cards.store.video import encode_frames, scaled, video_problem
+from data_cards.store.video import USUAL_FPS, encode_frames, scaled, video_problem
 
-_USUAL_FPS = 20
-"""That of the videos, where the source names none."""
 _DAMAGE = (
     OSError,
     LookupError,
@@ -149,7 +147,7 @@ class Conversion(EpisodeSource):
     def _video(self, clip: Clip, number: int, take: Take) -> bytes:
         with reading(f"the frames of episode {number} in {clip.file}"):
             frames = (scaled(frame, self._settings.image_size) for frame in clip.frames())
-            video = encode_frames(frames, fps=self._settings.fps or self._archive.facts.fps or _USUAL_FPS)
+            video = encode_frames(frames, fps=self._settings.fps or self._archive.facts.fps or USUAL_FPS)
         if problem := video_problem(video, len(take.actions)):
             raise PrefkitError(f"In {clip.file}, episode {number} cannot be imported: once decoded, {problem}.")
         return video

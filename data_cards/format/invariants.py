@@ -12,7 +12,8 @@ from data_cards.format.records import Episode, Floats, Pair, Query
 from data_cards.format.schema import ARRAY_COLUMNS
 
 _EPSILON = float(np.finfo(np.float32).eps)
-_TANH_FLOOR = 1e-6
+TANH_FLOOR = 1e-6
+"""Stable-Baselines3 puts this under the slope of tanh."""
 _POLICY_COLUMNS = ("raw_actions", "policy_means", "policy_stds")
 
 _REQUIRED = ("task", "instruction", "episode_a", "start_a", "episode_b", "start_b", "length")
@@ -74,7 +75,7 @@ def _log_probs_agree(episode: Episode, *, squashed: bool) -> bool:
     slack = 1e-3 * (1 + np.abs(stored)) + (rounding * (np.abs(z) + rounding)).sum(1)
     if squashed:  # Where tanh is flat, libraries put a floor under its slope, and lose digits.
         log_slope = 2 * (math.log(2) - np.logaddexp(wide, -wide))
-        floored = np.exp(log_slope) + _TANH_FLOOR
+        floored = np.exp(log_slope) + TANH_FLOOR
         least, most = least - np.log(floored).sum(1), most - log_slope.sum(1)
         slack += (2 * _EPSILON / floored).sum(1)
     return bool(((least - slack <= stored) & (stored <= most + slack)).all())

@@ -17,8 +17,11 @@ from PIL import Image
 from data_cards.base import limits
 from data_cards.base.errors import PrefkitError
 
+USUAL_FPS = 20
+"""Where a dataset or its source names no frame rate."""
 
-def encode_video(frames: NDArray[np.uint8], *, fps: float = 20) -> bytes:
+
+def encode_video(frames: NDArray[np.uint8], *, fps: float = USUAL_FPS) -> bytes:
     """Encode RGB frames (T, H, W, 3) as H.264 in yuv420p, which browsers play.
 
     The same frames give the same bytes. An odd side is stored one pixel longer, which ``decode_video`` crops again.

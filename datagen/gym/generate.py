@@ -18,7 +18,7 @@ from data_cards.format.manifest import Manifest, PolicyInfo, TaskInfo
 from data_cards.format.records import OTHER_TERMS, Episode
 from data_cards.store.reader import Dataset
 from data_cards.store.shards import Shard, encode_episodes, encode_videos
-from data_cards.store.video import encode_frames
+from data_cards.store.video import USUAL_FPS, encode_frames
 from datagen.by_return import TRIAL_STEPS, ByReturn, require_sound, turns, users_code
 from datagen.execution.executors import Executor
 from datagen.execution.jobs import Job, Pool
@@ -30,8 +30,6 @@ from datagen.gym.settings import SB3, GymSettings
 from datagen.gym.simulator import Gym
 from datagen.settings import RANDOM
 from datagen.simulator import clipped
-
-_USUAL_FPS = 20
 
 
 def generate_gym(
@@ -154,7 +152,7 @@ def _shard(
         for policy, start in turns(policies, numbers, seed, split, simulator.task):
             episodes.append(record(simulator, policy, start, terms, watch))
             if frames:
-                videos[episodes[-1].episode_id] = encode_frames(frames, fps=facts.fps or _USUAL_FPS)
+                videos[episodes[-1].episode_id] = encode_frames(frames, fps=facts.fps or USUAL_FPS)
                 frames.clear()
     files = [encode_episodes(split, index, episodes, facts)]
     return Shard([*files, encode_videos(split, index, videos)] if videos else files)

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from data_cards.base.errors import PrefkitError
 from data_cards.base.plugins import load_callable
+from data_cards.format.invariants import TANH_FLOOR
 from data_cards.format.records import Floats
 from datagen.gym.spaces import FlatEnv
 from datagen.policies import RandomPolicy, checked_gaussian, guarded, require_code
@@ -19,8 +20,6 @@ from datagen.simulator import clipped
 
 _SQUASHED_STD = 0.9
 """Through tanh, such noise is nearly uniform."""
-_TANH_FLOOR = np.float32(1e-6)
-"""Stable-Baselines3 puts this under the slope of tanh."""
 Distribution = Callable[[Floats], Any]
 """From a flat observation, a Gaussian's mean and standard deviation, or the probability of each discrete action."""
 
@@ -119,7 +118,7 @@ class Draws:
             return {"log_probs": np.array(self._draws, np.float32)}
         columns = policy_columns(self._draws)
         if self._kind == "squashed":
-            columns["log_probs"] -= np.log(1 - _tanh(columns["raw_actions"]) ** 2 + _TANH_FLOOR).sum(1)
+            columns["log_probs"] -= np.log(1 - _tanh(columns["raw_actions"]) ** 2 + np.float32(TANH_FLOOR)).sum(1)
         return columns
 
 

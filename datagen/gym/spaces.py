@@ -1,6 +1,5 @@
 """An environment's spaces as the flat columns of a dataset."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
@@ -11,6 +10,7 @@ from data_cards.base import limits
 from data_cards.base.errors import PrefkitError
 from data_cards.format.facts import ActionSpace
 from data_cards.format.records import Floats
+from data_cards.format.spaces import leaves, space_fields
 
 _NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
@@ -36,10 +36,10 @@ class FlatEnv(gymnasium.Wrapper[Floats, Floats, Any, Any]):
         return self._flat(observation), float(reward), bool(terminated), bool(truncated), info
 
     def observation_fields(self) -> list[str]:
-        return _fields(self.env.observation_space, "observation")
+        return space_fields(self.env.observation_space, "observation")
 
     def action_fields(self) -> list[str]:
-        return ["action"] if self.choices else _fields(self.env.action_space, "action")
+        return ["action"] if self.choices else space_fields(self.env.action_space, "action")
 
     def stored_action_space(self) -> ActionSpace:
         if self.choices:
@@ -54,21 +54,8 @@ class FlatEnv(gymnasium.Wrapper[Floats, Floats, Any, Any]):
         return np.array(spaces.flatten(self.env.observation_space, observation), np.float32)
 
 
-def _leaves(space: spaces.Space[Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, spaces.Space[Any]]]:
-    """The parts of a space, with their dotted names, in the order in which they are flattened."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _leaves(part, (*path, str(key)))
-    else:
-        yield ".".join(path), space
-
-
-def _fields(space: spaces.Space[Any], whole: str) -> list[str]:
-    return [f"{name or whole}_{n}" for name, leaf in _leaves(space) for n in range(spaces.flatdim(leaf))]
-
-
 def _refuse_unsupported(env: gymnasium.Env[Any, Any], name: str) -> None:
-    for key, leaf in _leaves(env.observation_space):
+    for key, leaf in leaves(env.observation_space):
         where = f"The observation{f' {key!r}' * bool(key)} of {name}"
         if not isinstance(leaf, _NUMERIC):
             raise PrefkitError(f"{where} is a {type(leaf).__name__}, which has no columns. Wrap it to give numbers.")
@@ -82,7 +69,7 @@ def _refuse_unsupported(env: gymnasium.Env[Any, Any], name: str) -> None:
     actions = env.action_space
     if isinstance(actions, spaces.Discrete) and actions.start == 0 and 1 < actions.n <= limits.DISCRETE_ACTIONS:
         return
-    if not all(isinstance(leaf, spaces.Box) and np.dtype(leaf.dtype).kind == "f" for _, leaf in _leaves(actions)):
+    if not all(isinstance(leaf, spaces.Box) and np.dtype(leaf.dtype).kind == "f" for _, leaf in leaves(actions)):
         raise PrefkitError(
             f"The action space of {name}, {actions}, is not supported. Wrap it as a Box of floats, a Dict of those, "
             f"or a Discrete of 2 to {limits.DISCRETE_ACTIONS:,} actions from 0."

@@ -154,5 +154,5 @@ def test_only_the_generators_the_tables_and_format_1_name_a_simulator():
         if p.suffix in (".py", ".j2", ".js")
     ]
     naming = {path for path in sources if re.search("(?i)mani_?skill|meta-?world", path.read_text())}
-    outside_formats = {"formats", "exchange"}  # ManiSkill's and CPL's files are among those that import.
-    assert {p.name for p in naming if p.parent.name not in {"reproduction", *outside_formats}} == {"format1.py"}
+    importers = {"maniskill.py", "opening.py", "recordings.py"}  # ManiSkill's files are among those that import.
+    assert {path.name for path in naming if path.parent.name != "reproduction"} == {"format1.py", *importers}

@@ -40,11 +40,11 @@ class Experience:
         self.clipped: dict[str, int] = {}
         """How many stray values each of the columns that were read had."""
         self.observations = self.steps.column("observations")
-        samples = self.steps.column("actions", lambda e: e.actions if e.raw_actions is None else e.raw_actions)
         if self.choices:
             self.actions = self.samples = one_hot_actions(self.steps.column("actions"), self.choices)
             self.units = ActionUnits.of(self.samples, unit_free=False)
             return
+        samples = self.steps.column("actions", lambda e: e.actions if e.raw_actions is None else e.raw_actions)
         self.units = units or ActionUnits.of(samples, unit_free=unit_free)
         self.actions = self.learned(self.steps.column("actions"))
         self.samples = self.learned(samples)

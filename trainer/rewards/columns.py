@@ -1,7 +1,7 @@
 """An environment's observations or actions, as the columns that a model was trained on."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,13 @@ from gymnasium import spaces
 
 from data_cards.base.errors import PrefkitError
 from data_cards.format.records import Floats
+from data_cards.format.spaces import space_fields
 
 
 def column_reader(space: Any, fields: Sequence[str], what: str) -> Callable[[Any], Floats]:
     """An array that has the model's width is taken as it is, and a Dict's parts are matched to ``fields`` by name."""
     if isinstance(space, spaces.Dict):
-        places = {name: place for place, name in enumerate(_names(space, ""))}
+        places = {name: place for place, name in enumerate(space_fields(space, what))}
         wanted = [name.replace("/", ".") for name in fields]
         if missing := [name for name in wanted if name not in places]:
             raise PrefkitError(
@@ -35,11 +36,3 @@ def _flat_width(space: spaces.Space[Any]) -> int | None:
         return spaces.flatdim(space)
     except (NotImplementedError, ValueError):
         return None
-
-
-def _names(space: Any, name: str) -> Iterator[str]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _names(part, f"{name}.{key}" if name else str(key))
-    else:
-        yield from (f"{name}_{column}" for column in range(spaces.flatdim(space)))
