@@ -96,14 +96,14 @@ class MetaWorldEnv(gymnasium.Env[Floats, Floats]):
         return sim._get_obs()
 
     def step(self, action: Floats) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
-        if np.shape(action) != self.action_space.shape:
-            raise PrefkitError(f"An action has {len(ACTION_FIELDS)} numbers, not the shape {np.shape(action)}.")
         self._has_contacts = False
         observation, reward, info = self.advance(action)
         return observation, reward, False, self.sim.curr_path_length >= self.horizon, info
 
     def advance(self, action: Floats) -> Outcome:
         """A quicker ``step``, for a caller who changes nothing in ``sim`` between steps."""
+        if np.shape(action) != (len(ACTION_FIELDS),):
+            raise PrefkitError(f"An action has {len(ACTION_FIELDS)} numbers, not the shape {np.shape(action)}.")
         if self.disturbance:
             # Not added to the action, where clipping would keep only the half that slows a saturated one.
             self.sim.data.mocap_pos[0] += self.np_random.normal(0, self.disturbance * self.sim.action_scale, 3)

@@ -15,7 +15,7 @@ _POSITIONS_DONE = int(mujoco.mjtStage.mjSTAGE_POS)
 
 
 def in_range(action: Floats) -> Floats:
-    """``action.clip(-1, 1)``, in a third of the time."""
+    """``action.clip(-1, 1)``, without the checks that it makes in Python."""
     return np.minimum(np.maximum(action, _LIMITS[0]), _LIMITS[1])
 
 
