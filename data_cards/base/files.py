@@ -5,16 +5,18 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 
 STATE_FOLDER = ".prefkit"
 """Locks and progress records. Not part of a dataset or a run."""
+Content = bytes | Callable[[BinaryIO], object]
+"""A file's bytes, or a function that writes them."""
 
 
 class BusyError(PrefkitError):
@@ -60,7 +62,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "prefkit"
 
 
-def write_atomically(path: Path, content: bytes, *, overwrite: bool = True) -> None:
+def write_atomically(path: Path, content: Content, *, overwrite: bool = True) -> None:
     """Write ``path`` whole or not at all. Two writers take turns, and without ``overwrite`` the second is refused."""
     with staged(path, content):
         if not overwrite:
@@ -68,7 +70,7 @@ def write_atomically(path: Path, content: bytes, *, overwrite: bool = True) -> N
 
 
 @contextmanager
-def staged(path: Path, content: bytes) -> Iterator[None]:
+def staged(path: Path, content: Content) -> Iterator[None]:
     """Put ``content`` on disk now, and in the place of ``path`` once the block has ended without an error."""
     partial = partial_name(path)
     with writing(path):
@@ -76,7 +78,10 @@ def staged(path: Path, content: bytes) -> Iterator[None]:
         with _sole_use(partial):
             try:
                 with partial.open("wb") as file:
-                    file.write(content)
+                    if callable(content):
+                        content(file)
+                    else:
+                        file.write(content)
                     file.flush()
                     os.fsync(file.fileno())
                 yield

@@ -33,13 +33,17 @@ def warn_unless_newest(repo_id: str, kind: str, revision: str | None, commit: st
 def warn_of_old_run(hub_id: str) -> None:
     """Once for each ``user/name@commit``. One that the cache does not take for the newest was chosen on purpose."""
     repo_id, _, commit = hub_id.partition("@")
-    if isinstance(config := try_to_load_from_cache(repo_id, "config.json"), str) and Path(config).parent.name == commit:
+    if _cached_commit(repo_id) == commit:
         warn_unless_newest(repo_id, "model", None, commit)
 
 
 def say_cached_model(name: str) -> None:
     """Name the commit of a pretrained model that came from the cache. A folder has none."""
     with suppress(HFValidationError):
-        if not Path(name).exists() and isinstance(config := try_to_load_from_cache(name, "config.json"), str):
-            commit = Path(config).parent.name
+        if not Path(name).exists() and (commit := _cached_commit(name)):
             notice(f"Using the cached {name} ({commit[:7]}). To get any newer commit: hf download {name}")
+
+
+def _cached_commit(repo_id: str) -> str | None:
+    config = try_to_load_from_cache(repo_id, "config.json")
+    return Path(config).parent.name if isinstance(config, str) else None

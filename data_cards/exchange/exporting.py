@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 from data_cards.base import limits
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
-from data_cards.base.files import check_writable, partial_name, refuse_existing, staged
+from data_cards.base.files import check_writable, refuse_existing, write_atomically
 from data_cards.base.spreadsheet import escape_cell
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import Floats, Pair
@@ -61,12 +61,7 @@ def export_pairs(
             f"{pasteable('inspect', dataset)} shows its splits and tasks."
         )
     write = partial(_write_csv, pairs) if suffix == ".csv" else _npz_writer(dataset, splits[0], pairs[splits[0]])
-    with staged(path, b""), partial_name(path).open("wb") as file:
-        write(file)
-        file.flush()
-        os.fsync(file.fileno())
-        if not overwrite:
-            refuse_existing(path)
+    write_atomically(path, write, overwrite=overwrite)
     return count
 
 

@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 import trainer
-from data_cards.base.budget import MEMORY_HELP, memory_budget
+from data_cards.base.budget import memory_budget
 from data_cards.base.commands import JsonFlag
 from data_cards.base.console import print_json, print_table
-from trainer.cli.using import Data
+from trainer.cli.using import Data, MemoryGb
 
 
 def score(
@@ -25,7 +25,7 @@ def score(
     by: Annotated[str | None, typer.Option(help="A sentence to score by. [default: each episode's task]")] = None,
     tasks: Annotated[str | None, typer.Option(help="Score these tasks alone, separated by commas.")] = None,
     out: Annotated[Path, typer.Option(help="The CSV file to write.")] = Path("scores.csv"),
-    memory_gb: Annotated[float | None, typer.Option(help=MEMORY_HELP)] = None,
+    memory_gb: MemoryGb = None,
     json: JsonFlag = False,
 ) -> None:
     """Rank a dataset's episodes by a reward model: by their task, or by a sentence."""

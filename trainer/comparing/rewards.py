@@ -13,6 +13,7 @@ from data_cards.store.reader import Dataset, open_dataset
 from trainer.comparing.groups import Group
 from trainer.comparing.results import ALL_TASKS, Difference, Metric, Values
 from trainer.comparing.statistics import Chance, of_pairs, of_seeds, t_test
+from trainer.rewards.calibration import hits
 from trainer.rewards.model import load_reward
 from trainer.runs.folder import changed_file
 
@@ -100,7 +101,7 @@ def _answers(
         model = load_reward(run)
         for metric, answers in found.items():
             logits = model.logits(dataset, answers.pairs, split=str(metric.split))
-            answers.right[seed] = (np.sign(logits * [pair.label - 0.5 for pair in answers.pairs]) + 1) / 2
+            answers.right[seed] = hits(logits, np.array([pair.label for pair in answers.pairs]))
     return found
 
 

@@ -26,7 +26,7 @@ from trainer.policies.experience import Experience, Preferences, shuffle_labels
 from trainer.policies.learner import Learner
 from trainer.policies.model import PolicySpec, as_policy
 from trainer.policies.settings import TRUE_REWARD, PIQLSettings, PolicySettings
-from trainer.policies.validation import watched_phases
+from trainer.policies.validation import validation_experience, watched_phases
 from trainer.policies.verdicts import policy_warnings
 from trainer.rewards.model import RewardModel, load_reward
 from trainer.runs.curves import open_loop
@@ -128,11 +128,7 @@ def _diagnose(learner: Learner[Any], dataset: Dataset, task: str) -> Diagnostics
     experience, labels, validation = learner.experience, learner.settings.labels, None
     pairs = dataset.pairs("validation", labels, tasks=[task]) if labels and "validation" in dataset.splits else []
     if pairs := [pair for pair in pairs if pair.label != 0.5]:
-        episodes = held_episodes(
-            dataset.iter_episodes("validation", tasks=[task], arrays=["observations", "raw_actions"])
-        )
-        alike: dict[str, Any] = {"unit_free": experience.unit_free, "units": experience.units}
-        held = Experience(episodes, experience.steps.device, facts=dataset.manifest.facts, **alike)
+        held = validation_experience(learner, dataset, pairs)
         validation = Validation(held, Preferences(pairs, held.steps, dense=False))
     found = diagnose(learner.actor, learner.clone, learner.stds(), experience, learner.preferences, validation)
     return replace(found, relevance=learner.relevance)

@@ -37,6 +37,14 @@ def watched_phases(learner: Learner[Any], dataset: Dataset, task: str) -> Iterat
             yield phase
 
 
+def validation_experience(learner: Learner[Any], dataset: Dataset, pairs: Sequence[Pair]) -> Experience:
+    """The episodes of one task's validation ``pairs``, in the units of the learner's training data."""
+    trained, named = learner.experience, {episode for pair in pairs for episode, _, _ in pair.spans}
+    stored = dataset.iter_episodes("validation", tasks=[pairs[0].task], arrays=["observations", "raw_actions"])
+    episodes, facts = held_episodes(each for each in stored if each.episode_id in named), dataset.manifest.facts
+    return Experience(episodes, trained.steps.device, unit_free=trained.unit_free, units=trained.units, facts=facts)
+
+
 class _Watch:
     """The steps of ``pairs``, which are read when they are first measured."""
 
@@ -64,19 +72,7 @@ class _Watch:
     @cached_property
     def _held(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The distinct steps' observations and samples, each segment's places (B, 2, T) among them, and a mask."""
-        trained, dataset = self._learner.experience, self._dataset
-        named = {episode for pair in self._pairs for episode, _, _ in pair.spans}
-        stored = dataset.iter_episodes(
-            "validation", tasks=[self._pairs[0].task], arrays=["observations", "raw_actions"]
-        )
-        alike: dict[str, Any] = {
-            "unit_free": trained.unit_free,
-            "units": trained.units,
-            "facts": dataset.manifest.facts,
-        }
-        held = Experience(
-            held_episodes(each for each in stored if each.episode_id in named), trained.steps.device, **alike
-        )
+        held = validation_experience(self._learner, self._dataset, self._pairs)
         starts, lengths = (each.cpu() for each in held.steps.segments(self._pairs))
         rows, inside = every_row(starts, lengths, int(lengths.max()))
         distinct, places = torch.unique(rows, return_inverse=True)

@@ -52,12 +52,17 @@ def episode_rewards(
     model: RewardModel, dataset: Dataset, tasks: str | Sequence[str] | None
 ) -> Iterator[tuple[str, str, str, Floats]]:
     """The split, task, id and rewards (T,) of each episode of ``tasks``, or of all that the model can score."""
-    wanted = list(filter(model.covers, dataset.tasks())) if tasks is None else known_tasks(tasks, dataset.tasks())
-    if not wanted:
-        raise PrefkitError(
-            f"The run has no model for the tasks of {dataset.root}. Choose other data, or train bt-multi."
-        )
+    wanted = scored_tasks([model], dataset, tasks)
     for split in dataset.splits:
         for task in (task for task in dataset.tasks(split) if task in wanted):
             for episode, rewards in model.step_rewards(dataset, task, split=split).items():
                 yield split, task, episode, rewards
+
+
+def scored_tasks(models: Sequence[RewardModel], dataset: Dataset, tasks: str | Sequence[str] | None) -> Sequence[str]:
+    """``tasks`` as the dataset spells them, or all that every one of ``models`` can score."""
+    covered = [task for task in dataset.tasks() if all(model.covers(task) for model in models)]
+    if not (wanted := covered if tasks is None else known_tasks(tasks, dataset.tasks())):
+        cause = "The run has no model for the tasks" if len(models) == 1 else "The runs share no task"
+        raise PrefkitError(f"{cause} of {dataset.root}. Choose other data, or train bt-multi.")
+    return wanted

@@ -11,11 +11,11 @@ from scipy.stats import rankdata
 
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
-from data_cards.base.names import known_tasks
 from data_cards.format.records import SOURCE_INDEX, Floats
 from data_cards.store.reader import Dataset, as_dataset
 from trainer.rewards.ensemble import pooled
 from trainer.rewards.model import RewardModel, load_reward
+from trainer.rewards.relabelling import scored_tasks
 from trainer.rewards.sheets import check_replaceable, write_sheet
 from trainer.runs.folder import Run, open_run, training_dataset, weights_digest
 
@@ -92,10 +92,7 @@ def score_episodes(
 
 
 def _chosen(models: Sequence[RewardModel], dataset: Dataset, tasks: str | Sequence[str] | None) -> list[str]:
-    covered = [task for task in dataset.tasks() if all(model.covers(task) for model in models)]
-    if not (wanted := covered if tasks is None else known_tasks(tasks, dataset.tasks())):
-        cause = "The run has no model for the tasks" if len(models) == 1 else "The runs share no task"
-        raise PrefkitError(f"{cause} of {dataset.root}. Choose other data, or train bt-multi.")
+    wanted = scored_tasks(models, dataset, tasks)
     for task in (task for task in wanted if len({model.counts_length(task) for model in models}) > 1):
         raise PrefkitError(
             f"Some of these runs score {task} by the sum of its steps, and some by their mean. "
