@@ -7,6 +7,7 @@ import ast
 import inspect
 import re
 from collections.abc import Iterator
+from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
 
@@ -48,7 +49,12 @@ def _imports(module: ast.Module) -> list[ast.ImportFrom]:
 
 def _definition(module: str, name: str) -> ast.stmt:
     body = _parse(ROOT / f"{module.replace('.', '/')}.py").body
-    return next(node for node in body if getattr(node, "name", None) == name)
+    definition = next(node for node in body if getattr(node, "name", None) == name)
+    for arguments in (node for node in ast.walk(definition) if isinstance(node, ast.arguments)):
+        for default in (*arguments.defaults, *arguments.kw_defaults):
+            if isinstance(default, ast.Name) and default.id.isupper():  # A constant that the reader cannot look up.
+                default.id = repr(getattr(import_module(module), default.id))
+    return definition
 
 
 def _members(kind: ast.ClassDef) -> Iterator[str]:

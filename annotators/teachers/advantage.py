@@ -1,4 +1,4 @@
-"""The score of a teacher that reads the expert's actions. No real judge could, so it bounds what labels can give."""
+"""The score of a teacher that reads the expert's actions. No real judge could, so it is only a reference."""
 
 from collections.abc import Callable
 

@@ -68,9 +68,10 @@ def _parameter(model: type[Settings], name: str) -> inspect.Parameter:
     names = f"{flag(name)}/{flag('no_' + name)}" if kind is bool else flag(name)
     shown = ",".join(map(str, default)) if isinstance(default, tuple | list) else default
     shown = f"{shown:.6g}" if isinstance(shown, float) else shown
-    suffix = "" if shown is None or shown == "" or isinstance(shown, bool) else f" [default: {shown}]"
-    suffix = " [required]" if field.is_required() else suffix
+    shown = ("on" if shown else None) if isinstance(shown, bool) else shown
     text = field.description or ""
+    suffix = "" if shown is None or shown == "" or "[default:" in text else f" [default: {shown}]"
+    suffix = " [required]" if field.is_required() else suffix
     option = typer.Option(names, help=text.removesuffix(suffix.strip()).rstrip() + suffix, show_default=False)
     annotation = Annotated[kind | None, option]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

@@ -24,3 +24,15 @@ def test_a_description_cannot_repeat_the_marker(monkeypatch, capsys):
     with pytest.raises(SystemExit):
         run("mine", "", {"go": with_settings(Mine)(lambda settings: None)})
     assert capsys.readouterr().out.count("[required]") == 1
+
+
+def test_help_shows_a_switch_that_is_on_and_a_default_that_the_description_states(monkeypatch, capsys):
+    class Mine(Settings):
+        shuffle: bool = Field(True, description="Shuffle.")
+        quiet: bool = Field(False, description="Hush.")
+        steps: int = Field(5, description="Steps. [default: 7]")
+
+    monkeypatch.setattr("sys.argv", ["mine", "--help"])
+    with pytest.raises(SystemExit):
+        run("mine", "", {"go": with_settings(Mine)(lambda settings: None)})
+    assert re.findall(r"(\w+)\.\s+\[default: (\w+)\]", capsys.readouterr().out) == [("Shuffle", "on"), ("Steps", "7")]

@@ -64,14 +64,21 @@ class CPLSettings(PolicySettings):
     """Contrastive preference learning: score a segment by the policy's log-likelihood."""
 
     method = "cpl"
+    steps: Updates = Field(
+        1500, description=f"Updates after cloning. [default: {CENTRED_DEFAULTS['steps']}, or 1500 if published]"
+    )
     batch_size: BatchSize = Field(16, description="Pairs in an update.")
     objective: Literal["centred", "published"] | None = Field(
         None,
-        description="prefkit's own objective, which stays near the data, or the paper's. Centred, the defaults become "
-        + ", ".join(f"{flag(name)} {value}" for name, value in CENTRED_DEFAULTS.items())
-        + ". [default: centred, unless a setting of the published one is changed]",
+        description="prefkit's own objective, which stays near the data, or the paper's. "
+        "[default: centred, unless a setting of the published one is changed]",
     )
-    alpha: float = Field(0.1, gt=0, description="The temperature α, on the scale of a squared action error.")
+    alpha: float = Field(
+        0.1,
+        gt=0,
+        description="The temperature α, on the scale of a squared action error. "
+        f"[default: {CENTRED_DEFAULTS['alpha']}, or 0.1 if published]",
+    )
     lambda_loser: float | None = Field(
         None,
         ge=0,
