@@ -85,14 +85,15 @@ class Cluster:
         self._where: dict[str, Any] = {"executor": executor, "address": address, "workers": workers}
         self.is_local = self.open_pool().shares_disk
 
-    def open_pool(self, *, one_at_a_time: bool = False) -> "Pool":
-        """``one_at_a_time`` holds unless the user has chosen a number of workers."""
+    def open_pool(self, *, most: int | None = None) -> "Pool":
+        """It has at ``most`` so many workers, unless the user has chosen a number."""
         from datagen.execution.executors import choose_pool
+        from datagen.execution.workers import worker_count
         from datagen.simulators import TABLE_PACKAGES
 
         where = dict(self._where)
-        if one_at_a_time and where["workers"] is None:
-            where["workers"] = 1
+        if most and where["workers"] is None:
+            where["workers"] = min(most, worker_count(None))
         return choose_pool(**where, packages=("numpy", "torch", "transformers", *TABLE_PACKAGES))
 
     def generate(self, simulator: str, settings: Mapping[str, Any], folder: Path) -> Dataset:

@@ -1,8 +1,8 @@
-"""Checks the trainer on a GPU against the CPU, and times updates: eager and compiled, alone and as a stack of seeds.
+"""Checks the trainer on a GPU against the CPU, and times its updates on both.
 
     make gpu-check
 
-It needs no installed prefkit, network, simulator or language model. With no GPU, the same steps run on the CPU.
+It needs no installed prefkit, network, simulator or language model. With no GPU, it tries the steps that need none.
 """
 
 import argparse
@@ -23,8 +23,8 @@ try:
     from methods import METHODS
 
     from data_cards.base.errors import PrefkitError, brief
-    from trainer.core import gpu
     from trainer.core.devices import choose_device, has_fast_bfloat16
+    from trainer.core.gpu import WARM_UP
 except ModuleNotFoundError as error:
     sys.exit(
         f"error: this Python has no {error.name}. Install it; or where there is a network, run "
@@ -38,20 +38,17 @@ def main() -> None:
     parser.add_argument("methods", nargs="*", help=f"[default: {' '.join(METHODS)}]")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     parser.add_argument("--steps", type=int, default=50, help="updates in each training and timing")
-    parser.add_argument("--seeds", type=int, default=3, help="seeds in a stack; 1 checks none")
-    parser.add_argument("--backend", help="another back end of torch.compile, such as aot_eager")
     parser.add_argument("--out", type=Path, default=Path("runs/gpu-check.json"))
     given = parser.parse_args()
     for name in set(given.methods) - set(METHODS):
         parser.error(f"unknown method {name}; choose from {', '.join(METHODS)}")
-    if min(given.steps, given.seeds) < 1:
-        parser.error("--steps and --seeds should be at least 1")
+    if given.steps <= WARM_UP:
+        parser.error(f"--steps should be above {WARM_UP}, or no update is replayed")
     try:
         device = choose_device(given.device)
     except PrefkitError as error:
         parser.error(str(error))
-    if given.backend:
-        gpu.COMPILE_OPTIONS = {"backend": given.backend}
+    torch.set_num_threads(1)
     on_gpu = device.type == "cuda"
     where = torch.cuda.get_device_name(device) if on_gpu else "the CPU alone: no GPU was checked"
     report: dict[str, Any] = {
@@ -60,9 +57,7 @@ def main() -> None:
         "bfloat16": has_fast_bfloat16(device.type),
         "versions": {"python": platform.python_version(), "cuda": torch.version.cuda}
         | {name: metadata.version(name) for name in ("torch", "numpy")},
-        "compile": gpu.COMPILE_OPTIONS,
         "steps": given.steps,
-        "seeds": given.seeds,
         "tolerances": TOLERANCES,
         "passed": False,
     }
@@ -71,11 +66,9 @@ def main() -> None:
     for name in given.methods or METHODS:
         try:
             cloned = any(row["phase"].endswith("cloning") for row in rows)
-            for row in check_method(name, device, given.steps, given.seeds, cloning=not cloned):
+            for row in check_method(name, device, given.steps, cloning=not cloned):
                 rows.append({key: float(f"{v:.4g}") if isinstance(v, float) else v for key, v in row.items()})
-                times = f"{row['eager_ms']:.2f} ms eager, {row['compiled_ms']:.2f} ms compiled"
-                if "stack_ms" in row:
-                    times += f"; {given.seeds} stacked, {row['stack_ms']:.2f} and {row['compiled_stack_ms']:.2f} ms"
+                times = ", ".join(f"{key[:-3]} {row[key]:.2f} ms" for key in row if key.endswith("_ms"))
                 print(f"{name}, {row['phase']}: {times}. {'; '.join(row['failures']) or 'Passed'}.", flush=True)
         except Exception as error:  # Time on a GPU is scarce, so one run shows every method's faults.
             traceback.print_exc()

@@ -2,9 +2,10 @@
 
 import copy
 import io
+import statistics
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import replace
 from pathlib import Path
@@ -13,10 +14,10 @@ from typing import Any
 import torch
 from methods import start
 from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector
 
 from trainer.core import gpu
-from trainer.core.loop import Phase, Stepper, new_optimizer, seeded, train_step
-from trainer.core.stacking import Stack, Trace
+from trainer.core.loop import Phase, new_optimizer, seeded, stepper
 from trainer.runs.curves import open_loop
 
 CPU = torch.device("cpu")
@@ -25,61 +26,54 @@ TOLERANCES = {
     "float32_gradient": 0.05,
     "loss": 0.03,
     "gradient": 0.2,
-    "compiled_loss": 0.03,
-    "compiled_gradient": 0.2,
     "streamed_training": 0.05,
-    "stacked_training": 0.05,
-    "compiled_stack_loss": 0.03,
-    "compiled_stack_gradient": 0.2,
+    "replayed_training": 0,
 }
-"""The largest relative differences from the CPU, or for a stack from its seeds alone.
+"""The largest relative differences from the CPU, and last of replayed updates from plain ones on the same GPU.
 
 Convolutions on a GPU use TF32, and training uses bfloat16.
 """
-_WARM_UP = 5
+_TIMINGS = 5
 
 
-def check_method(name: str, device: torch.device, steps: int, seeds: int, *, cloning: bool) -> Iterator[dict[str, Any]]:
+def check_method(name: str, device: torch.device, steps: int, *, cloning: bool) -> Iterator[dict[str, Any]]:
     """A row for each phase. Cloning is the same in every policy method, so it has one only if asked for."""
     (reference, reference_phases), (model, phases) = start(name, CPU), start(name, device)
-    others = [] if "pixels" in name else [start(name, device, seed)[1] for seed in range(1, seeds)]
-    for whole in zip(reference_phases, phases, *others, strict=True):
-        on_cpu, phase, *rest = (replace(each, steps=steps) for each in whole)
+    for whole in zip(reference_phases, phases, strict=True):
+        on_cpu, phase = (replace(each, steps=steps) for each in whole)
         if cloning or not phase.name.endswith("cloning"):
-            row = _check_phase(on_cpu, phase, reference, model, device)
-            row |= _check_stack([phase, *rest], device) if rest else {}
-            saved = (row["eager_ms"] - row["compiled_ms"]) / 1000
-            row["steps_to_repay"] = round(row["compile_seconds"] / saved) if saved > 0 else None
-            row["default_steps"] = whole[0].steps
+            row = _check_phase(on_cpu, phase, reference, model, device) | {"default_steps": whole[0].steps}
             yield {"method": name, "phase": phase.name, **row, "failures": _failures(row)}
         else:
-            _train(on_cpu)
+            _train(on_cpu, CPU)
         model.load_state_dict(reference.state_dict())  # So that the next phase is built from the same weights.
 
 
 def _check_phase(on_cpu: Phase, phase: Phase, reference: nn.Module, model: nn.Module, device: torch.device) -> dict:
-    first = copy.deepcopy(reference.state_dict())
+    first, row = copy.deepcopy(reference.state_dict()), {}
     with seeded(0, device):
         batch = on_cpu.draw()
-    uploaded = gpu.uploading(lambda: batch, device)()
-    phase.module.train()
-    began = time.perf_counter()
-    graph = gpu.compiled(phase.loss, uploaded, phase.module)
-    row: dict[str, Any] = {"compiled": graph is not phase.loss, "compile_seconds": time.perf_counter() - began}
+    uploaded = gpu.uploaded(batch, device)
 
-    for prefix, loss, training in (("float32_", phase.loss, False), ("", phase.loss, True), ("compiled_", graph, True)):
+    def afresh(measure: Callable[[Phase, torch.device], Any], phase: Phase) -> Any:
+        model.load_state_dict(first)
+        return measure(phase, device)
+
+    for prefix, training in (("float32_", False), ("", True)):
         expected = _loss_and_gradient(on_cpu.module.train(training), on_cpu.loss, batch)
-        found = _loss_and_gradient(phase.module.train(training), loss, uploaded)
+        found = _loss_and_gradient(phase.module.train(training), phase.loss, uploaded)
         row[f"{prefix}loss"], row[f"{prefix}gradient"] = map(_difference, found, expected)
 
+    row["cpu_ms"] = _milliseconds(on_cpu, CPU)
+    reference.load_state_dict(first)
     # With batches from the host, both devices see the same ones.
-    row["streamed_training"] = _difference(
-        _train(replace(phase, draw=gpu.uploading(on_cpu.draw, device))), _train(on_cpu)
-    )
-
-    for key, loss in (("eager_ms", phase.loss), ("compiled_ms", graph)):
-        model.load_state_dict(first)
-        row[key] = _milliseconds(replace(phase, loss=loss), device)
+    row["streamed_training"] = _difference(afresh(_train, replace(phase, draw=on_cpu.draw)), _train(on_cpu, CPU))
+    if device.type == "cuda":
+        plain = replace(phase, calls_plugin=True)
+        row["replayed_training"] = _difference(afresh(_move, phase), afresh(_move, plain))
+        row["plain_ms"], row["replayed_ms"] = afresh(_milliseconds, plain), afresh(_milliseconds, phase)
+        row["streamed_ms"] = afresh(_milliseconds, replace(phase, draw=on_cpu.draw))
+        row["recording_ms"] = afresh(_recording_milliseconds, phase)
 
     # The real loop, with its own batches, and a checkpoint that must come back.
     model.load_state_dict(first)
@@ -94,39 +88,13 @@ def _check_phase(on_cpu: Phase, phase: Phase, reference: nn.Module, model: nn.Mo
     return row
 
 
-def _check_stack(phases: Sequence[Phase], device: torch.device) -> dict[str, Any]:
-    """Several seeds as one batched model, beside each of them alone."""
-    phases = [replace(phase, learning_rate=phase.learning_rate / 10, after_step=None) for phase in phases]
-    steps, modules = range(phases[0].steps), nn.ModuleList(phase.module.train() for phase in phases)
-
-    def steppers() -> list[Stepper]:
-        return [Stepper(phase, new_optimizer(phase), device) for phase in phases]
-
-    first = copy.deepcopy(modules.state_dict())
-    alone = torch.stack([stepper.run(steps, seed) for seed, stepper in enumerate(steppers())])
-    modules.load_state_dict(first)
-    stack = Stack([Trace(stepper) for stepper in steppers()])
-    row: dict[str, Any] = {"stacked_training": _difference(stack.run(steps, *range(len(phases))), alone)}
-
-    joint, began = stack.phase, time.perf_counter()
-    graph = gpu.compiled(joint.loss, batch := joint.draw(), joint.module)
-    row |= {"stack_compiled": graph is not joint.loss, "stack_compile_seconds": time.perf_counter() - began}
-    found, expected = (_loss_and_gradient(joint.module, loss, batch) for loss in (graph, joint.loss))
-    row["compiled_stack_loss"], row["compiled_stack_gradient"] = map(_difference, found, expected)
-    for key, loss in (("stack_ms", joint.loss), ("compiled_stack_ms", graph)):
-        row[key] = _milliseconds(replace(joint, loss=loss), device)
-    return row
-
-
 def _failures(row: dict[str, Any]) -> list[str]:
     failures = [f"{key} differs by {row[key]:.3g}" for key, most in TOLERANCES.items() if not row.get(key, 0) <= most]
-    failures += ["torch.compile failed"] * (not (row["compiled"] and row.get("stack_compiled", True)))
     return failures + ["the loss did not fall"] * (not row["loss_after"] < row["loss_before"])
 
 
 def _loss_and_gradient(module: nn.Module, loss: gpu.Loss, batch: gpu.Batch) -> tuple[Tensor, Tensor]:
-    module.zero_grad()
-    (value := loss(*batch)).sum().backward()
+    (value := loss(*batch)).backward()
     gradient = torch.cat([p.grad.flatten().cpu() for p in module.parameters() if p.grad is not None])
     module.zero_grad()
     return value.detach().cpu(), gradient
@@ -136,30 +104,53 @@ def _difference(found: Tensor, expected: Tensor) -> float:
     return ((found - expected).norm() / expected.norm()).item()
 
 
-def _train(phase: Phase) -> Tensor:
-    """The loss at each step. The rate is low, so that rounding does not send two runs apart."""
-    phase = replace(phase, learning_rate=phase.learning_rate / 10)
-    optimizer, losses = new_optimizer(phase), []
+def _stepper(phase: Phase, device: torch.device) -> Callable[[int], Tensor]:
     phase.module.train()
+    return stepper(phase, new_optimizer(phase), device)
+
+
+def _train(phase: Phase, device: torch.device) -> Tensor:
+    """The loss at each step. The rate is low, so that rounding does not send two runs apart."""
+    take, losses = _stepper(replace(phase, learning_rate=phase.learning_rate / 10), device), []
     for step in range(phase.steps):
         torch.manual_seed(step)  # On the CPU, a loss that draws shifts would move the next batch.
-        losses.append(train_step(phase, optimizer, step))
+        losses.append(take(step))
     return torch.stack(losses).cpu()
 
 
-def _milliseconds(phase: Phase, device: torch.device) -> float:
-    """Of one whole update."""
-    optimizer, wait = new_optimizer(phase), torch.get_device_module(device).synchronize
-    phase.module.train()
-    for _ in range(_WARM_UP):
-        train_step(phase, optimizer, 0)
-    wait(device)
-    began = time.perf_counter()
-    with _no_waiting(device):
+def _move(phase: Phase, device: torch.device) -> Tensor:
+    """How the weights change in training."""
+    before, take = parameters_to_vector(phase.module.parameters()).detach(), _stepper(phase, device)
+    with seeded(0, device):
         for step in range(phase.steps):
-            train_step(phase, optimizer, step)
-    wait(device)
-    return 1000 * (time.perf_counter() - began) / phase.steps
+            take(step)
+    return parameters_to_vector(phase.module.parameters()).detach() - before
+
+
+def _milliseconds(phase: Phase, device: torch.device) -> float:
+    """Of one whole update: the median of several timings."""
+    take = _stepper(phase, device)
+    _seconds(take, gpu.WARM_UP + 1, device)
+
+    def unwaiting(step: int) -> Tensor:
+        with _no_waiting(device):
+            return take(step)
+
+    return 1000 * statistics.median(_seconds(unwaiting, phase.steps, device) for _ in range(_TIMINGS)) / phase.steps
+
+
+def _recording_milliseconds(phase: Phase, device: torch.device) -> float:
+    take = _stepper(phase, device)
+    _seconds(take, gpu.WARM_UP, device)
+    return 1000 * _seconds(take, 1, device)
+
+
+def _seconds(take: Callable[[int], Tensor], steps: int, device: torch.device) -> float:
+    began = time.perf_counter()
+    for step in range(steps):
+        take(step)
+    torch.get_device_module(device).synchronize(device)
+    return time.perf_counter() - began
 
 
 @contextmanager

@@ -41,11 +41,11 @@ _TASK, _SENTENCES = "toy", ["act high", "it acts higher"]
 _STEPS, _OBSERVED, _ACTED, _STD, _EMBEDDING, _FRAME = 64, 39, 4, 0.3, 512, 48
 
 
-def start(name: str, device: torch.device, seed: int = 0) -> tuple[nn.Module, Iterator[Phase]]:
+def start(name: str, device: torch.device) -> tuple[nn.Module, Iterator[Phase]]:
     """A method's model, whose first weights are the same on any device, and its phases."""
     settings, episodes = METHODS[name], _episodes()
     pairs = [_pair(a, b) for a, b in itertools.combinations(episodes, 2)]
-    with seeded(seed, device):
+    with seeded(0, device):
         if isinstance(settings, PolicySettings):
             experience = Experience(episodes, device, unit_free=True)
             preferences = Preferences(pairs, experience.steps, dense=settings.comparisons == "dense")

@@ -36,11 +36,6 @@ CASES = {
     "opening-columns": Case(
         "The same, with only three columns read", ("opening.by_rows", False), ("opening.ours",), cores=2, repeats=1
     ),
-    "seeds": Case(
-        "Three seeds of PPL as one model, against one",
-        ("seeds.updates", "ppl-centred", 1),
-        ("seeds.updates", "ppl-centred", 3),
-    ),
     **{
         name: Case(
             work,

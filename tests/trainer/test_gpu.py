@@ -1,12 +1,12 @@
-"""What the GPU path needs of every method, checked without a GPU: placement, no host syncs, and no graph breaks.
+"""What the GPU path needs of every method, checked without a GPU: placement, no host syncs, no state in Python.
 
 Meta tensors stand in for the device's. They have no values, so whatever would wait for one raises.
 """
 
+import itertools
 import sys
 from contextlib import suppress
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -20,6 +20,7 @@ from trainer.policies import train as policies
 from trainer.rewards import phases
 from trainer.rewards import train as rewards
 from trainer.rewards.frames import Frames, ResidentFrames, framed_rows, seen_rows
+from trainer.simulation import Cluster
 
 CPU, META, aten = torch.device("cpu"), torch.device("meta"), torch.ops.aten
 REWARD = {"steps": 2, "batch_size": 16, "hidden_size": 8}
@@ -58,6 +59,26 @@ class Device(TorchDispatchMode):
             with torch.fx.experimental._config.patch(meta_nonzero_assume_all_nonzero=True):
                 return function(*arguments, **keywords or {})
         return function(*arguments, **keywords or {})
+
+
+class Operations(TorchDispatchMode):
+    """Notes all that a CUDA graph would fix: each operation, its tensors' shapes and its other arguments."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        self.seen.append((function, [getattr(leaf, "shape", leaf) for leaf in tree_leaves((arguments, keywords))]))
+        return function(*arguments, **keywords or {})
+
+
+def operations(phase):
+    with Operations() as mode:
+        phase.loss(*phase.draw())
+        if phase.after_step:
+            phase.after_step()
+    return mode.seen
 
 
 class TrainedError(Exception):
@@ -134,79 +155,19 @@ def test_that_check_sees_a_sync_and_a_tensor_of_the_host(fault, message, device,
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_each_loss_is_one_graph_with_the_plain_losss_gradients(method, each_phase, monkeypatch, capsys):
-    monkeypatch.setattr(gpu, "COMPILE_OPTIONS", {"backend": "aot_eager"})
-    torch.compiler.reset()
-
-    def gradients(phase, loss, batch):
-        torch.manual_seed(0)
-        phase.module.zero_grad()
-        (value := loss(*batch)).backward()
-        return value, [parameter.grad for parameter in phase.module.parameters()]
-
+def test_an_update_is_the_same_operations_at_every_step_as_a_replay_assumes(method, each_phase):
     def visit(phase):
-        if "cloning" in phase.name and method != "sft":
-            return
         phase.module.train()
-        torch.manual_seed(0)
-        graph, batch = gpu.compiled(phase.loss, phase.draw(), phase.module), phase.draw()
-        assert graph is not phase.loss, capsys.readouterr().err
-        with torch.compiler.set_stance("fail_on_recompile"):
-            torch.testing.assert_close(gradients(phase, graph, batch), gradients(phase, phase.loss, batch))
+        assert not phase.calls_plugin
+        assert operations(phase) == operations(phase)
 
     each_phase(method, CPU, visit)
 
 
-def test_a_loss_that_cannot_be_compiled_is_used_as_it_is(monkeypatch, capsys):
-    def broken(graph, example):
-        raise OSError("no C compiler")
-
-    monkeypatch.setattr(gpu, "COMPILE_OPTIONS", {"backend": broken})
-    module = torch.nn.Linear(2, 1)
-
-    def loss(inputs):
-        return module(inputs).sum()
-
-    assert gpu.compiled(loss, (torch.ones(2),), module) is loss
-    assert "goes on without it" in capsys.readouterr().err
-
-
-def test_phases_go_on_being_compiled_past_dynamos_limits(monkeypatch):
-    graphs = []
-    monkeypatch.setattr(gpu, "COMPILE_OPTIONS", {"backend": lambda graph, example: graphs.append(graph) or graph})
-    with torch._dynamo.config.patch(accumulated_recompile_limit=2, recompile_limit=2):
-        for width in range(1, 6):
-            module = torch.nn.Linear(width, 1)
-            gpu.compiled(module, (torch.ones(width),), module)
-    assert len(graphs) == 5
-
-
-@pytest.mark.parametrize(
-    ("steps", "compiled_pace", "expected"),
-    [(400, 0.01, "e" * 8), (600, 0.01, "ee" + "c" * 10), (600, 0.2, "eecc" + "e" * 8)],
-    ids=["too short", "repaid", "slower"],
-)
-def test_a_phase_is_compiled_only_where_the_clock_says_it_pays(steps, compiled_pace, expected, monkeypatch):
-    """An eager step takes 0.1 s of a pretended clock, and the last compilation took 20 s."""
-    module, now, used = torch.nn.Linear(1, 1), [0.0], []
-
-    def loss_of(letter, pace):
-        def loss(inputs):
-            now[0] += pace
-            used.append(letter)
-            return module(inputs).sum()
-
-        return loss
-
-    monkeypatch.setattr(gpu, "time", SimpleNamespace(perf_counter=lambda: now[0]))
-    monkeypatch.setattr(gpu, "_compile_seconds", [20.0])
-    monkeypatch.setattr(gpu, "compiled", lambda *given: loss_of("c", compiled_pace))
-    phase = loop.Phase("toy", module, lambda: (torch.ones(1),), loss_of("e", 0.1), steps, 1e-3)
-    stepper = loop.Stepper(phase, loop.new_optimizer(phase), CPU)
-    stepper.may_compile = True
-    for first in range(0, steps, 50):
-        stepper.run(range(first, first + 50), 0)
-    assert "".join(used[::50]) == expected
+def test_that_check_sees_a_loss_that_counts_its_calls():
+    module, calls = torch.nn.Linear(1, 1), itertools.count(1)
+    phase = loop.Phase("toy", module, lambda: (torch.ones(1),), lambda x: module(x).sum() / next(calls), 2, 1e-3)
+    assert operations(phase) != operations(phase)
 
 
 def test_a_run_that_fills_the_gpu_goes_on_as_its_message_says(robot, command, monkeypatch):
@@ -241,26 +202,10 @@ def test_resident_frames_are_the_decoded_ones(maniskill_data):
         assert torch.equal(resident[rows], frames[rows])
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("streaming", [False, True], ids=["resident", "streamed"])
-@pytest.mark.parametrize("method", METHODS)
-def test_on_a_gpu_steps_are_compiled_and_never_wait(method, streaming, each_phase, monkeypatch, capsys):
-    cuda = torch.device("cuda")
-    monkeypatch.setattr(gpu, "_DATA_SHARE", 0 if streaming else 0.5)
-    torch.compiler.reset()
-
-    def visit(phase):
-        phase.module.train()
-        optimizer, phase = loop.new_optimizer(phase), loop.on_device(phase, cuda)
-        phase = replace(phase, loss=gpu.compiled(phase.loss, phase.draw(), phase.module))
-        losses = [loop.train_step(phase, optimizer, 0) for _ in range(4)]  # Graphs are recorded in the first steps.
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            losses += [loop.train_step(phase, optimizer, 0) for _ in range(4)]
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-        assert torch.stack(losses).isfinite().all()
-        assert torch.stack(losses).unique().numel() > 1
-
-    each_phase(method, cuda, visit)
-    assert "torch.compile failed" not in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("free_gb", "workers", "expected"), [(80, None, 16), (11, None, 2), (3, None, 1), (3, 5, 5), (80, 1, 1)]
+)
+def test_a_tables_runs_share_a_gpu_as_far_as_its_memory_and_the_cores_go(free_gb, workers, expected, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free_gb * 10**9, 80 * 10**9))
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: range(16), raising=False)
+    assert Cluster("local", None, workers).open_pool(most=gpu.sharers("cuda"))._size == expected

@@ -10,7 +10,6 @@ import sys
 import time
 
 import pytest
-import torch
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -45,7 +44,7 @@ def weights(run):
 
 def interrupt(monkeypatch, settings, folder, at=110):
     """Train until step ``at`` of the first long phase, with a checkpoint at every chance."""
-    step = loop.train_step
+    step = loop._schedule
 
     def interrupted(phase, optimizer, number):
         if number == at:
@@ -54,7 +53,7 @@ def interrupt(monkeypatch, settings, folder, at=110):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-        patch.setattr(loop, "train_step", interrupted)
+        patch.setattr(loop, "_schedule", interrupted)
         trainer.train(settings, folder)
 
 
@@ -209,15 +208,6 @@ print([name for name in ("datagen", "metaworld", "mujoco", "sapien") if name in 
 """
     result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert result.stdout.strip() == "[]"
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("method", METHODS)
-def test_every_method_trains_and_resumes_on_a_gpu(method, metaworld_data, tmp_path, monkeypatch):
-    settings = settings_of(method, metaworld_data.root, device="cuda")
-    interrupt(monkeypatch, settings, tmp_path / "run")
-    run = trainer.train(settings, tmp_path / "run", resume=True)
-    assert all(tensor.isfinite().all() for tensor in load_file(run.path / "model.safetensors").values())
 
 
 def test_a_command_spells_a_usual_default_where_another_would_apply():

@@ -27,14 +27,9 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cpu")
 
 
-@torch.compiler.assume_constant_result
+@functools.cache
 def has_fast_bfloat16(device_type: str) -> bool:
     """Whether the hardware multiplies bfloat16 itself, several times faster than float32. Emulation is far slower."""
-    return _multiplies_bfloat16(device_type)
-
-
-@functools.cache
-def _multiplies_bfloat16(device_type: str) -> bool:
     if device_type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device_type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))

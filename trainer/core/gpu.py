@@ -1,61 +1,21 @@
-"""What a GPU adds to training: a choice of where data lives, uploads beside the computation, and CUDA graphs."""
+"""What a GPU adds to training: a choice of where data lives, uploads, and updates replayed as CUDA graphs."""
 
-import os
-import time
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
-from typing import Generic, TypeVar
+import functools
+from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from data_cards.base.console import notice
-from data_cards.base.errors import brief
 
 Batch = tuple[Tensor, ...]
 Draw = Callable[[], Batch]
 Loss = Callable[..., Tensor]
-Way = TypeVar("Way", bound=Hashable)
 
-COMPILE_OPTIONS = {"mode": "reduce-overhead"}
+WARM_UP = 3
+"""Updates before one is recorded. They make Adam's state and the libraries' work space, which a graph cannot."""
 _DATA_SHARE = 0.5
-_TRIAL_CALLS = 3
-"""The first call compiles, the second records the graphs, and the third replays them."""
-_SAVED_SHARE = 0.5
-"""Of an update's time. Drawing the batch and Adam's step stay outside the graphs."""
-_compile_seconds = [20.0]
-"""What each compilation in this process took, after a guess for the first."""
-
-
-class Race(Generic[Way]):
-    """Ways to do the same work. Each gets two timed turns, as the first warms it up, and the fastest gets the rest."""
-
-    def __init__(self, *ways: Way) -> None:
-        self._paces: dict[Way, list[float]] = {way: [] for way in ways}
-
-    def add(self, way: Way) -> None:
-        self._paces.setdefault(way, [])
-
-    @property
-    def pace(self) -> float:
-        """The fastest way's seconds for a step, or 0 until all have had their turns."""
-        return min(map(self._pace, self._paces))
-
-    @contextmanager
-    def turn(self, steps: int) -> Iterator[Way]:
-        """The way in which to take the next ``steps``. They must end by waiting for the device."""
-        way, began = min(self._paces, key=self._pace), time.perf_counter()
-        yield way
-        if not self._pace(way):
-            self._paces[way].append((time.perf_counter() - began) / steps)
-
-    def _pace(self, way: Way) -> float:
-        return min(self._paces[way]) if len(self._paces[way]) == 2 else 0
-
-
-def repays_compiling(seconds: float) -> bool:
-    """Whether updates that would take ``seconds`` as they are should win back what the last compilation took."""
-    return os.environ.get("TORCH_COMPILE_DISABLE") != "1" and _SAVED_SHARE * seconds > _compile_seconds[-1]
+_SHARER_BYTES = 4e9
 
 
 def data_device(device: torch.device, size: int) -> torch.device:
@@ -66,57 +26,62 @@ def data_device(device: torch.device, size: int) -> torch.device:
     return device
 
 
-def uploading(draw: Draw, device: torch.device) -> Draw:
-    """``draw``, with its batches on ``device``.
+def sharers(device: str) -> int:
+    """How many runs may use a GPU at once. One alone leaves it idle while it reads its data or runs a simulator."""
+    return max(int(torch.cuda.mem_get_info(device)[0] // _SHARER_BYTES), 1)
 
-    Those from the host go through pinned memory on a stream of their own. No step waits for the device, so the host
-    runs ahead, and the next batches arrive while this one is computed.
+
+def uploaded(batch: Batch, device: torch.device) -> Batch:
+    """``batch`` on ``device``. It goes through pinned memory, so that the host can draw the next one meanwhile."""
+    if device.type == "cuda" and batch[0].is_cpu:
+        batch = tuple(tensor.contiguous().pin_memory() for tensor in batch)
+    return tuple(tensor.to(device, non_blocking=True) for tensor in batch)
+
+
+class Replay:
+    """``update(draw())``, recorded once as a CUDA graph and then launched whole, with the same kernels and results.
+
+    The models are so small that launching their kernels one by one takes most of an update. A replay runs no Python,
+    so ``update`` and ``draw`` must depend on nothing but tensors that stay in place and torch's generator.
     """
-    if device.type != "cuda":
-        return lambda: tuple(tensor.to(device) for tensor in draw())
-    main, side = torch.cuda.current_stream(device), torch.cuda.Stream(device)
 
-    def upload() -> Batch:
-        batch = draw()
-        if batch[0].is_cuda:
-            return batch
+    def __init__(self, update: Callable[[Batch], Tensor], draw: Draw, device: torch.device) -> None:
+        self._update, self._draw, self._device = update, draw, device
+        self._calls = 0
+        self._graph = torch.cuda.CUDAGraph()
+        self._streamed: Batch = ()
+        """Where the graph reads a batch that is drawn on the host. Any other is drawn by the graph itself."""
+
+    def __call__(self) -> Tensor:
+        self._calls += 1
+        if self._calls <= WARM_UP:
+            return self._warm_up()
+        if self._calls == WARM_UP + 1:
+            self._record()
+        if self._streamed:
+            torch._foreach_copy_(self._streamed, uploaded(self._draw(), self._device))
+        self._graph.replay()
+        return self._loss.clone()  # The next replay overwrites it.
+
+    def _warm_up(self) -> Tensor:
+        main, side = torch.cuda.current_stream(self._device), _recording_stream(self._device)
+        drawn = self._draw()
+        batch = uploaded(drawn, self._device)
+        self._streamed = batch if drawn[0].is_cpu else ()
+        side.wait_stream(main)
         with torch.cuda.stream(side):
-            batch = tuple(tensor.contiguous().pin_memory().to(device, non_blocking=True) for tensor in batch)
+            loss = self._update(batch)
         main.wait_stream(side)
-        for tensor in batch:
-            tensor.record_stream(main)
-        return batch
-
-    return upload
-
-
-def compiled(loss: Loss, example: Batch, module: nn.Module) -> Loss:
-    """``loss`` as CUDA graphs; or as it is, with a notice, where they cannot be built.
-
-    A graph copies its inputs at every call, which is why batches are drawn outside it.
-    """
-
-    def entry(*batch: Tensor) -> Tensor:
-        return loss(*batch)
-
-    # Dynamo caches by code object, and past a limit stops compiling for one. So each phase gets its own.
-    # In one graph, the loss's own functions are never such a key, and a limit is an error instead of a silent stop.
-    entry.__code__ = entry.__code__.replace()
-    began = time.perf_counter()
-    graph = torch.compile(entry, dynamic=False, fullgraph=True, **COMPILE_OPTIONS)  # type: ignore[call-overload]
-
-    def replay(*batch: Tensor) -> Tensor:
-        torch.compiler.cudagraph_mark_step_begin()
-        return graph(*batch).clone()  # The next call overwrites the graph's output.
-
-    try:
-        for _ in range(_TRIAL_CALLS):
-            module.zero_grad()
-            replay(*example).sum().backward()
-    except Exception as error:  # A missing compiler, an old GPU and an untraceable loss all raise their own types.
-        notice(f"warning: torch.compile failed ({brief(error)}), so training goes on without it.")
         return loss
-    finally:
-        module.zero_grad()
-    _compile_seconds.append(time.perf_counter() - began)
-    return replay
+
+    def _record(self) -> None:
+        # A stricter mode fails if another thread uses the GPU, or the garbage collector frees an older graph.
+        recording = torch.cuda.graph(self._graph, stream=_recording_stream(self._device), capture_error_mode="relaxed")
+        with torch.cuda.device(self._device), recording:
+            self._loss = self._update(self._streamed or self._draw())
+
+
+@functools.cache
+def _recording_stream(device: torch.device) -> torch.cuda.Stream:
+    """The default stream cannot be recorded. One serves all phases, since cuBLAS keeps work space for each."""
+    return torch.cuda.Stream(device)

@@ -6,8 +6,8 @@ import math
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -47,7 +47,7 @@ class Phase:
     draw: gpu.Draw
     """Draws a batch with torch's own generator, wherever the data is held."""
     loss: gpu.Loss
-    """From that batch's tensors, on the module's device, a scalar."""
+    """From that batch's tensors, on the module's device, a scalar. On a GPU it may be called only a few times."""
     steps: int
     learning_rate: float
     weight_decay: float = 0.0
@@ -59,6 +59,8 @@ class Phase:
 
     It is called in eval mode and without gradients, and whatever it draws leaves the training as it was.
     """
+    calls_plugin: bool = False
+    """Whether ``loss`` calls a user's function. That may count its calls or draw from NumPy, so is not replayed."""
 
 
 def reseed(seed: int, device: torch.device) -> None:
@@ -75,46 +77,6 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         reseed(seed, device)
         yield
-
-
-class Stepper:
-    """Takes a phase's steps. On a GPU it times the first ones, and compiles the loss if the rest should repay that."""
-
-    def __init__(self, phase: Phase, optimizer: torch.optim.Optimizer, device: torch.device) -> None:
-        self.phase, self.optimizer, self.device = phase, optimizer, device
-        self.may_compile = device.type == "cuda"
-        self._losses = gpu.Race(phase.loss)
-
-    def run(self, steps: range, *seeds: int) -> Tensor:
-        """The mean loss, on the host. Reading it waits for the device, so that is done once for many steps."""
-        if self.may_compile and gpu.repays_compiling(self._losses.pace * (self.phase.steps - steps.start)):
-            self.may_compile = False
-            self._losses.add(gpu.compiled(self.phase.loss, self.phase.draw(), self.phase.module))
-        with self._losses.turn(len(steps)) as loss:
-            phase = replace(self.phase, loss=loss, draw=self._seeded_draw(len(steps), seeds))
-            return torch.stack([train_step(phase, self.optimizer, step) for step in steps]).mean(0).cpu()
-
-    def _seeded_draw(self, count: int, seeds: Sequence[int]) -> gpu.Draw:
-        reseed(seeds[0], self.device)
-        return self.phase.draw
-
-
-@dataclass(frozen=True)
-class Block:
-    """The steps between two entries of the log."""
-
-    stepper: Stepper
-    steps: range
-    seed: int
-    after: int
-    """How many steps its run has taken before, in all phases."""
-
-    def run(self) -> float:
-        return self.stepper.run(self.steps, self.seed).item()
-
-
-block_runner: ContextVar[Callable[[Block], float]] = ContextVar("block_runner", default=Block.run)
-"""Takes a block's steps and gives their mean loss. Runs that are trained together replace it."""
 
 
 class Loop:
@@ -164,11 +126,11 @@ class Loop:
             optimizer.state[parameters[int(index)]][name] = value.to(self._device)
         phase.module.train()
         with seeded(self._seed, self._device), progress(phase.name, phase.steps, start, quiet=quiet) as advance:
-            stepper = Stepper(on_device(phase, self._device), optimizer, self._device)
+            take = stepper(phase, optimizer, self._device)
             for first in range(start, phase.steps, _LOG_STEPS):
                 steps = range(first, min(first + _LOG_STEPS, phase.steps))
-                seed = derive_seed(self._seed, phase.name, before + first)
-                loss = block_runner.get()(Block(stepper, steps, seed, sum(self._done.values())))
+                reseed(derive_seed(self._seed, phase.name, before + first), self._device)
+                loss = torch.stack([take(step) for step in steps]).mean().item()  # Reading it waits for the device.
                 _check_finite(phase, parameters, loss, steps)
                 self._done[phase.name] = before + steps.stop
                 self._curves.add(phase.name, before + steps.stop, loss)
@@ -216,21 +178,51 @@ class Loop:
 
 def new_optimizer(phase: Phase) -> torch.optim.Optimizer:
     parameters = [parameter for parameter in phase.module.parameters() if parameter.requires_grad]
-    return torch.optim.AdamW(parameters, phase.learning_rate, weight_decay=phase.weight_decay, fused=True)
+    # A recorded update would keep a number for good, and reads a tensor anew.
+    rate = parameters[0].new_tensor(phase.learning_rate) if parameters[0].is_cuda else phase.learning_rate
+    return torch.optim.AdamW(parameters, rate, weight_decay=phase.weight_decay, fused=True)
+
+
+def stepper(phase: Phase, optimizer: torch.optim.Optimizer, device: torch.device) -> Callable[[int], Tensor]:
+    """From the number of a step, its loss once it is taken. On a GPU, prefkit's own updates are replayed."""
+    if device.type != "cuda" or phase.calls_plugin:
+        return partial(train_step, on_device(phase, device), optimizer)
+
+    def update(batch: gpu.Batch) -> Tensor:
+        # Fused Adam is the same either way, but refuses to be recorded without this, and warns with it otherwise.
+        optimizer.param_groups[0]["capturable"] = torch.cuda.is_current_stream_capturing()
+        return _update(phase, optimizer, batch)
+
+    replay = gpu.Replay(update, phase.draw, device)
+
+    def take(step: int) -> Tensor:
+        _schedule(phase, optimizer, step)
+        return replay()
+
+    return take
 
 
 def on_device(phase: Phase, device: torch.device) -> Phase:
     """``phase`` with its batches on ``device``."""
-    return phase if device.type == "cpu" else replace(phase, draw=gpu.uploading(phase.draw, device))
+    return phase if device.type == "cpu" else replace(phase, draw=lambda: gpu.uploaded(phase.draw(), device))
 
 
 def train_step(phase: Phase, optimizer: torch.optim.Optimizer, step: int) -> Tensor:
     """One update. It never waits for the device."""
-    optimizer.param_groups[0]["lr"] = phase.learning_rate * (1 + math.cos(math.pi * step / phase.steps)) / 2
-    optimizer.zero_grad()  # First, since a CUDA graph reuses the memory of the last gradients.
-    loss = phase.loss(*phase.draw())
-    loss.backward(torch.ones_like(loss))  # A stack of runs has a loss for each.
+    _schedule(phase, optimizer, step)
+    return _update(phase, optimizer, phase.draw())
+
+
+def _schedule(phase: Phase, optimizer: torch.optim.Optimizer, step: int) -> None:
+    group, rate = optimizer.param_groups[0], phase.learning_rate * (1 + math.cos(math.pi * step / phase.steps)) / 2
+    group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
+
+
+def _update(phase: Phase, optimizer: torch.optim.Optimizer, batch: gpu.Batch) -> Tensor:
+    loss = phase.loss(*batch)
+    loss.backward()
     optimizer.step()
+    optimizer.zero_grad()
     if phase.after_step:
         phase.after_step()
     return loss.detach()

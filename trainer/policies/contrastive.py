@@ -117,7 +117,7 @@ def contrastive_phase(
         log_policy = likelihood(samples, actor(observations), stds)
         return preferences.loss(verdicts, alpha * (inside * score(log_policy, log_b)).sum(-1), pair_loss)
 
-    return Phase(name, actor, draw, loss, settings.steps, settings.learning_rate)
+    return Phase(name, actor, draw, loss, settings.steps, settings.learning_rate, calls_plugin=bool(settings.plugin))
 
 
 class ContrastiveLearner(Learner[CPLSettings]):

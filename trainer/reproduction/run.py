@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import os
 import shlex
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -18,6 +17,7 @@ from data_cards.format.manifest import MANIFEST
 from data_cards.store.reader import Dataset, open_dataset
 from trainer import simulation
 from trainer.core.devices import choose_device
+from trainer.core.gpu import sharers
 from trainer.policies.custom import load_score
 from trainer.reproduction import centred, policy_gaps, ppl, reasons, recouple, steering, transfer
 from trainer.reproduction.labelling import add_dense_labels, add_labels
@@ -33,13 +33,11 @@ from trainer.reproduction.trials import (
     stages,
     store,
     train_elsewhere,
-    train_team,
+    train_here,
 )
 from trainer.rewards.custom import load_loss
 
 _POLICY_TABLES = ppl.TABLES | centred.TABLES | policy_gaps.TABLES
-_TEAM = 6
-"""The most runs that are trained together. Each holds its own copy of the data."""
 TABLES = recouple.TABLES | transfer.TABLES | reasons.TABLES | steering.TABLES | _POLICY_TABLES
 
 
@@ -145,46 +143,24 @@ def _train(trials: Sequence[Trial], device: str, cluster: simulation.Cluster) ->
     ordered = sorted(trials, key=lambda trial: str(trial.data))
     gpus = int(device != "cpu")
     with (
-        cluster.open_pool(one_at_a_time=bool(gpus) and cluster.is_local) as pool,
+        cluster.open_pool(most=sharers(device) if gpus and cluster.is_local else None) as pool,
         progress("Training runs", len(trials)) as advance,
     ):
         folders = {trial.data for trial in ordered if trial.data}
         keys = {folder: hashlib.sha256((folder / MANIFEST).read_bytes()).hexdigest() for folder in folders}
         sent = {} if pool.shares_disk else {f: pool.share(dataset_files(open_dataset(f))) for f in folders}
 
-        def given(trial: Trial) -> tuple[Any, ...]:
-            key = keys[trial.data] if trial.data else ""
-            return trial.command, trial.settings(device), trial.code, key, trial.entry.measure
-
         jobs = {}
-        for team in _teams(ordered, device) if pool.shares_disk else [[trial] for trial in ordered]:
-            first, name = team[0], ", ".join(f"`{trial.command}`" for trial in team)
+        for trial in ordered:
+            key, name = keys[trial.data] if trial.data else "", f"`{trial.command}`"
+            given = trial.command, trial.settings(device), trial.code, key, trial.entry.measure
             if pool.shares_disk:
-                job = simulation.job(name, train_team, tuple((*given(trial), trial.folder) for trial in team), gpus)
+                job = simulation.job(name, train_here, (*given, trial.folder), gpus)
             else:
-                files = sent[first.data] if first.data else {}
-                job = simulation.job(name, train_elsewhere, (*given(first), files, reward_files(first)), gpus)
-            jobs[job.name] = job, team
+                files = sent[trial.data] if trial.data else {}
+                job = simulation.job(name, train_elsewhere, (*given, files, reward_files(trial)), gpus)
+            jobs[job.name] = job, trial
         for job, result in pool.run([job for job, _ in jobs.values()]):
-            team = jobs[job.name][1]
             if not pool.shares_disk:
-                store(team[0], result)
-            advance(len(team))
-
-
-def _teams(trials: Sequence[Trial], device: str) -> list[list[Trial]]:
-    """The runs that one job trains together: on a GPU, a method's seeds, tasks and labels on one dataset of states.
-
-    A processor gains nothing by that, so there each run is alone, and its weights depend on no other. So is a run
-    with a user's function, which may keep state that a batched model would miss.
-    """
-    if device == "cpu":
-        return [[trial] for trial in trials]
-    folders = {trial.data for trial in trials if trial.data}
-    states = {folder for folder in folders if not open_dataset(folder).manifest.shards("videos")}
-    alike: dict[object, list[Trial]] = defaultdict(list)
-    for trial in trials:
-        settings = trial.entry.settings
-        joins = trial.data in states and not settings.plugin
-        alike[(trial.data, settings.method) if joins else trial.folder].append(trial)
-    return [runs[first : first + _TEAM] for runs in alike.values() for first in range(0, len(runs), _TEAM)]
+                store(jobs[job.name][1], result)
+            advance(1)

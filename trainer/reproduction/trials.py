@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -26,7 +25,6 @@ from trainer.core.devices import choose_device, has_fast_bfloat16
 from trainer.core.memory import GpuMemoryError
 from trainer.core.settings import RunSettings
 from trainer.core.sharing import sharing
-from trainer.core.together import train_together
 from trainer.policies.settings import ONLINE_DEFAULTS
 from trainer.reproduction.plans import Entry, Labels, Metrics
 from trainer.rewards.settings import PIXEL_DEFAULTS
@@ -186,14 +184,6 @@ def train_here(command: str, settings: RunSettings, code: str, dataset: str, mea
         raise PrefkitError(f"`{command}` failed, and finished runs are kept. {error}") from None
     write_atomically(folder / _LOG, log.getvalue().encode())
     write_atomically(folder / HARDWARE, _hardware(choose_device(settings.device)).encode())
-
-
-def train_team(*runs: tuple[Any, ...]) -> None:
-    """A worker's job. Each of ``runs`` is the arguments of :func:`train_here`."""
-    if len(runs) == 1:
-        train_here(*runs[0])
-    else:
-        train_together([functools.partial(train_here, *run) for run in runs])
 
 
 def train_elsewhere(

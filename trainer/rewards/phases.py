@@ -54,6 +54,7 @@ def reward_phases(
             settings.steps,
             settings.learning_rate,
             settings.weight_decay,
+            calls_plugin=bool(settings.plugin),
         )
 
     return map(phase, model.encoders, model.spec.separate_tasks or [""])  # type: ignore[arg-type]
