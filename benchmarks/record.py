@@ -1,8 +1,10 @@
 """Adds the runs of a report of pref-train reproduce to benchmarks/results, so that a table can be made in parts.
 
     python benchmarks/record.py runs/reproduce/ppl.json
+    python benchmarks/record.py runs/reproduce/steering.json --repeat "RFP, read"
 
 A row is replaced whole, so that no cell mixes two machines' runs. Other rows stay.
+With --repeat the table is left as it is, and that row's runs go to repeats.json, to be set against the recorded ones.
 """
 
 import argparse
@@ -59,25 +61,47 @@ def merged(name: str, kept: report.Report, new: report.Report) -> dict[str, Any]
     }
 
 
+def repeat(row: str, kept: report.Report, new: report.Report) -> dict[str, Any]:
+    """The runs of ``row`` in ``new``, which may have fewer seeds than ``kept``."""
+    recorded = set(map(_key, kept["runs"]))
+    runs = [run for run in new["runs"] if run["row"] == row]
+    if not runs or not recorded.issuperset(map(_key, runs)):
+        raise ValueError(f"The report has no runs of the row {row!r}, or not the recorded ones.")
+    return {"row": row, "runs": [{key: run[key] for key in ("command", "figures", "hardware")} for run in runs]}
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def _record(path: Path) -> str:
+    target, new = RESULTS / path.name, _read(path)
+    if new["command"] != f"pref-train reproduce {path.stem}":
+        raise ValueError(f"{path} was made by `{new['command']}`, not with the table's own sizes and methods.")
+    result = merged(path.stem, _read(target) if target.exists() else new | {"runs": []}, new)
+    if not result["runs"]:
+        raise ValueError(f"No row of {path} is finished.")
+    target.write_text(report.as_json(result), encoding="utf-8")
+    return f"{target.name} has {len(result['runs'])} runs, and lacks {result['missing_runs']}."
+
+
+def _record_repeat(path: Path, row: str) -> str:
+    target, found = RESULTS / "repeats.json", repeat(row, _read(RESULTS / path.name), _read(path))
+    target.write_text(json.dumps(_read(target) | {path.stem: found}, indent=1) + "\n", encoding="utf-8")
+    return f"{target.name} has {len(found['runs'])} runs of {path.stem}."
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("report", type=Path, help="TABLE.json")
-    path = parser.parse_args().report
-    target = RESULTS / path.name
+    parser.add_argument("--repeat", metavar="ROW", help="the full name of a row that was made again")
+    given = parser.parse_args()
     try:
-        if path.stem not in TABLES:
-            raise ValueError(f"{path.name} is not named for a table: {', '.join(TABLES)}.")
-        new = json.loads(path.read_text(encoding="utf-8"))
-        if new["command"] != f"pref-train reproduce {path.stem}":
-            raise ValueError(f"{path} was made by `{new['command']}`, not with the table's own sizes and methods.")
-        kept = json.loads(target.read_text(encoding="utf-8")) if target.exists() else new | {"runs": []}
-        result = merged(path.stem, kept, new)
-        if not result["runs"]:
-            raise ValueError(f"No row of {path} is finished.")
+        if given.report.stem not in TABLES:
+            raise ValueError(f"{given.report.name} is not named for a table: {', '.join(TABLES)}.")
+        print(_record_repeat(given.report, given.repeat) if given.repeat else _record(given.report))
     except (OSError, ValueError) as error:
         parser.error(str(error))
-    target.write_text(report.as_json(result), encoding="utf-8")
-    print(f"{target.name} has {len(result['runs'])} runs, and lacks {result['missing_runs']}.")
 
 
 if __name__ == "__main__":

@@ -195,7 +195,43 @@ def kills(kinds: dict[str, Any]) -> str:
     return report.layout(["", *header], rows)
 
 
+def repeats(tables: dict[str, Any]) -> str:
+    def line(name: str) -> list[str]:
+        recorded, row, runs = _results(name), tables[name]["row"], tables[name]["runs"]
+        before = {run["command"]: run for run in recorded["runs"] if run["row"] == row}
+        pairs = [(before[run["command"]], run) for run in runs]
+        gaps = [abs(value - old["figures"][column]) for old, new in pairs for column, value in new["figures"].items()]
+        seeds = defaultdict(list)
+        for run in before.values():
+            for column, value in run["figures"].items():
+                seeds[column].append(value)
+        ranges = [max(values) - min(values) for values in seeds.values() if len(values) > 1]
+        places = recorded["decimals"] + 1
+        return [
+            f"`{name}`: {row}",
+            "yes" if all(old["hardware"] == new["hardware"] for old, new in pairs) else "no",
+            f"{sum(gap < 1e-5 for gap in gaps)} of {len(gaps)}",
+            f"{max(gaps):.{places}f}",
+            f"{max(ranges):.{places}f}" if ranges else "",
+        ]
+
+    header = ["", "The same processor", "Figures equal", "Largest difference", "Largest between recorded seeds"]
+    return report.layout(header, [line(name) for name in TABLES if name in tables])
+
+
+def gpu_check(check: dict[str, Any]) -> str:
+    def line(phase: dict[str, Any]) -> list[str]:
+        times = [f"{phase[f'{way}_ms']:.2f}" for way in ("cpu", "plain", "replayed", "streamed")]
+        gains = [f"{phase[f'{way}_ms'] / phase['replayed_ms']:.0f}×" for way in ("cpu", "plain")]
+        return [f"`{phase['method']}`", phase["phase"].replace("toy", "").strip(), *times, *gains]
+
+    header = ["Phase", "One core", "GPU, plain", "Replayed", "Replayed, streamed", "Against the core", "Against plain"]
+    return report.layout(["", *header], list(map(line, check["phases"])))
+
+
 OTHERS = {
+    "gpu-check": gpu_check,
+    "repeats": repeats,
     "scale": scale,
     "kills": kills,
     "speed": speed,
@@ -213,8 +249,12 @@ SUMMARIES = {"ppl-means": "ppl", "warnings": "centred", "policy-gains": "policy-
 """Tables with no file of their own, and the one that each is made from."""
 
 
+def _results(name: str) -> dict[str, Any]:
+    return json.loads((HERE / "results" / f"{name}.json").read_text(encoding="utf-8"))
+
+
 def markdown(name: str) -> str:
-    results = json.loads((HERE / "results" / f"{SUMMARIES.get(name, name)}.json").read_text(encoding="utf-8"))
+    results = _results(SUMMARIES.get(name, name))
     if name in OTHERS:
         return OTHERS[name](results)
     whole = all(len(cell["seeds"]) == TABLES[name].seeds for cell in results["cells"])
