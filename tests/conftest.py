@@ -21,6 +21,16 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="let the tests see this machine's GPUs")
+
+
+def pytest_configure(config):
+    """Most tests pin what a seed gives on a CPU, and a GPU draws other batches."""
+    if not config.getoption("gpu"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 @pytest.fixture(scope="session")
 def shared_folder(tmp_path_factory):
     """A temporary folder that all of pytest's worker processes see."""

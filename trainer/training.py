@@ -13,7 +13,7 @@ from trainer.core.settings import AnySettings, RunSettings
 from trainer.methods import method_of
 from trainer.policies.plan import plan_policy
 from trainer.rewards.plan import plan_reward
-from trainer.runs.folder import CONFIG, METRICS, Run, check_current, choose_folder, open_run
+from trainer.runs.folder import CONFIG, METRICS, Run, TakenError, check_current, choose_folder, open_run
 from trainer.runs.sources import Plan
 
 if TYPE_CHECKING:
@@ -35,6 +35,10 @@ def train(settings: RunSettings, out: str | os.PathLike[str] | None = None, *, r
     try:
         with writing(f"the run {folder}"), explained_shortage(folder), memory_budget(settings.memory_gb):
             return _train(settings, folder)
+    except TakenError:
+        if out is not None or resume:
+            raise
+        return train(settings)  # Commands that start together choose the same free folder.
     except DiskFullError as error:
         if not (folder / CONFIG).exists():
             raise

@@ -12,10 +12,10 @@ import pytest
 import torch
 
 import trainer
-from data_cards import PrefkitError
+from data_cards import PrefkitError, encode_video, write_dataset
 from trainer.core import gpu, loop
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU, and pytest --gpu")
 
 CUDA = torch.device("cuda")
 REWARD = {"steps": 120, "batch_size": 64, "hidden_size": 32}
@@ -46,7 +46,8 @@ def score(log_policy, log_behavior):
 
 
 @pytest.fixture
-def data(robot):
+def data(robot, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     return str(robot.write(reasons=("it is closer", "it follows better")).root)
 
 
@@ -145,8 +146,9 @@ def test_an_older_graph_may_be_freed_while_one_is_recorded():
 
 def test_a_full_gpu_is_named_and_the_run_goes_on_without_it(data, tmp_path):
     settings = on("cuda", "sft", data, batch_size=20_000, hidden_size=128, steps=5)
+    gc.collect()
     torch.cuda.empty_cache()
-    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 3e8) / torch.cuda.mem_get_info()[1])
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 1e8) / torch.cuda.mem_get_info()[1])
     try:
         with pytest.raises(PrefkitError, match="--device cpu"):
             trainer.train(settings, tmp_path / "run")
@@ -166,6 +168,31 @@ def test_loaded_models_give_the_cpus_answers_on_a_gpu(data):
     assert torch.autograd.grad(found[0].sum(), taken)[0].abs().sum() > 0
     stored = reward.rewards(observations[0].numpy(), actions[0].numpy(), "follow")
     np.testing.assert_allclose(stored, expected[0][0].detach(), atol=1e-4)
+
+
+def test_figures_measured_on_a_gpu_are_those_of_the_saved_model_on_the_cpu(data):
+    run = trainer.train(on("cuda", "rfp", data))
+    again = trainer.evaluate_reward(run)
+    assert again["accuracy"] == run.metrics["accuracy"]
+    brier = run.metrics["calibration"]["validation"]["brier"]
+    assert again["calibration"]["validation"]["brier"] == pytest.approx(brier, abs=1e-5)
+
+
+def test_a_pixel_model_learns_and_repeats(robot, placement, tmp_path):
+    plain, rng = robot.write(), np.random.default_rng(0)
+
+    def film(episode):
+        light = rng.normal(230 + 12 * episode.rewards.sum(), 5, (len(episode) + 1, 48, 48, 3))
+        return encode_video(light.clip(0, 255).astype(np.uint8))
+
+    episodes = {split: plain.episodes(split) for split in plain.splits}
+    videos = {episode.episode_id: film(episode) for group in episodes.values() for episode in group}
+    pairs = [pair for split in plain.splits for pair in plain.pairs(split)]
+    data = write_dataset(tmp_path / "filmed", episodes, pairs, videos=videos)
+    settings = trainer.BTSettings(data=str(data.root), inputs="pixels", steps=150, device="cuda")
+    first, second = (trainer.train(settings, tmp_path / name) for name in "ab")
+    assert first.metrics["accuracy"]["validation"]["follow"] > 0.85
+    assert weights(first) == weights(second)
 
 
 def test_a_run_on_the_cpu_does_not_start_cuda(data, tmp_path):

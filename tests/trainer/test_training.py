@@ -8,13 +8,16 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 
 import pytest
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import trainer
+import trainer.training
 from data_cards import PrefkitError
+from data_cards.base.files import locked
 from trainer.core import loop
 
 REWARD = {"steps": 120, "batch_size": 8, "hidden_size": 8}
@@ -229,3 +232,22 @@ def test_a_command_spells_a_usual_default_where_another_would_apply():
 def test_a_flag_that_would_do_nothing_is_refused(method, given, metaworld_data, tmp_path):
     with pytest.raises(PrefkitError, match=f"--{list(given)[-1].replace('_', '-')} (has no effect|is part of)"):
         trainer.train(method(data=metaworld_data.root, **given), tmp_path)
+
+
+@pytest.mark.parametrize("finished", [False, True])
+def test_runs_that_start_together_each_get_a_folder(finished, robot, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    settings = trainer.SFTSettings(data=str(robot.write().root), steps=2, cloning_steps=2)
+    plan = trainer.training.plan_policy
+
+    def overtaken(given):
+        monkeypatch.setattr(trainer.training, "plan_policy", plan)
+        trainer.train(settings.model_copy(update={"seed": 1}))
+        if not finished:
+            held.enter_context(locked(tmp_path / "runs/sft"))
+        return plan(given)
+
+    monkeypatch.setattr(trainer.training, "plan_policy", overtaken)
+    with ExitStack() as held:
+        assert str(trainer.train(settings).path) == "runs/sft-2"
+    assert [trainer.open_run(f"runs/{name}").config["settings"]["seed"] for name in ("sft", "sft-2")] == [1, 0]

@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -14,7 +14,7 @@ from typing import Any, Literal
 from data_cards.base.console import notice
 from data_cards.base.documents import read_json
 from data_cards.base.errors import PrefkitError
-from data_cards.base.files import STATE_FOLDER, locked, write_json
+from data_cards.base.files import STATE_FOLDER, BusyError, locked, write_json
 from data_cards.base.hub_ids import cached_hub_id
 from data_cards.base.lfs import refuse_lfs_pointer
 from data_cards.base.plugins import code_digest
@@ -121,6 +121,10 @@ def is_unit_free(folder: Path, dataset: Dataset) -> bool:
     return not dataset.manifest.facts.known_units
 
 
+class TakenError(BusyError):
+    """The folder is in use, or holds another run than the one that is to be trained."""
+
+
 def choose_folder(settings: AnySettings, out: str | os.PathLike[str] | None, resume: bool) -> tuple[Path, AnySettings]:
     """Where to train, and with what settings: on ``resume``, the run's own. Nothing is written."""
     folder = _default_folder(settings.method, resume) if out is None else Path(out).expanduser()
@@ -164,13 +168,17 @@ def claim_folder(
         "plugins": _plugin_digests(settings, runs_here=True),
         "versions": package_versions(["numpy", "torch", "transformers"]),
     }
-    with locked(folder):
+    with ExitStack() as held:
+        try:
+            held.enter_context(locked(folder))
+        except BusyError as error:
+            raise TakenError(str(error)) from None
         if not (folder / CONFIG).exists():
             write_json(folder / CONFIG, config)
         elif (old := _read_config(folder))["files"] != config["files"]:
-            raise PrefkitError(f"The data has changed since {folder} was started. Start again in another --out.")
+            raise TakenError(f"The data has changed since {folder} was started. Start again in another --out.")
         elif any(value != config["settings"].get(key) for key, value in old["settings"].items() if key != "device"):
-            raise PrefkitError(f"Another command has started a run in {folder}. Choose another --out.")
+            raise TakenError(f"Another command has started a run in {folder}. Choose another --out.")
         elif config["plugins"] and "plugins" not in old:
             notice(f"warning: {folder} has no record of your function's code, so an edit to it would go unnoticed.")
         else:
