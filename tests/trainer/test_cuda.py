@@ -145,7 +145,7 @@ def test_an_older_graph_may_be_freed_while_one_is_recorded():
 
 
 def test_a_full_gpu_is_named_and_the_run_goes_on_without_it(data, tmp_path):
-    settings = on("cuda", "sft", data, batch_size=20_000, hidden_size=128, steps=5)
+    settings = on("cuda", "sft", data, batch_size=400_000, hidden_size=128, steps=5)
     gc.collect()
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 1e8) / torch.cuda.mem_get_info()[1])
