@@ -5,6 +5,7 @@ BIN := $(CURDIR)/.venv/bin
 MANISKILL := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
 EXTRAS := dev,ray$(if $(MANISKILL),$(shell echo ,maniskill))
 DEMO := runs/demo
+TWIN_MODEL := rfp --data data/twin --readout reasons --weight-decay 5 --steps 1500 --batch-size 64 --segment-samples 4 --hidden-size 128 --resume
 # The GPU check installs nothing. It takes the first of these that has torch.
 TORCH_PYTHON ?= $(shell for name in python3 python "$(BIN)/python"; do \
 	"$$name" -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("torch"))' 2>/dev/null && echo "$$name" && break; done)
@@ -29,14 +30,18 @@ demo: install
 	cd $(DEMO) && "$(BIN)/pref-train" ppl --data data/metaworld --eval-episodes 30 --out ppl --resume
 ifneq ($(MANISKILL),)
 	sh .ci/system-packages libgl1 libglib2.0-0
-	cd $(DEMO) && "$(BIN)/pref-gen" maniskill --tasks pick,push --swap-colors --pairs 50 --eval-pairs 15
-	cd $(DEMO) && "$(BIN)/pref-train" bt --data data/maniskill --steps 100 --out colour-bt --resume
-	cd $(DEMO) && "$(BIN)/pref-train" recouple --data data/maniskill --out colour-recouple --resume
+	@echo "What reasons buy. The larger cube is always red and always wins, and only the reasons say that it won for being red."
+	cd $(DEMO) && "$(BIN)/pref-gen" maniskill --cause color --anchors place,pull --obs state --pairs 150 --eval-pairs 40 --out data/twin
+	cd $(DEMO) && "$(BIN)/pref-train" $(TWIN_MODEL) --out reasons
+	cd $(DEMO) && "$(BIN)/pref-train" $(TWIN_MODEL) --out shuffled --shuffle-reasons
+	cd $(DEMO) && "$(BIN)/pref-train" compare reasons shuffled
+	@echo "In test_swapped the smaller cube is the red one. A model is right there only if it took the reasons' meaning."
 endif
 
 test: lint
 	sh .ci/system-packages chromium libegl1 libgl1 libgl1-mesa-dri libglib2.0-0
 	"$(BIN)/pytest" --numprocesses auto --dist loadfile
+	"$(BIN)/pytest" --gpu --quiet tests/trainer/test_cuda.py
 
 bench: install
 	"$(BIN)/python" benchmarks/speed $(CASES)

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,13 +20,22 @@ from trainer.runs.sources import Plan
 if TYPE_CHECKING:
     import torch
 
+_FOLDER_TRIES = 100
+"""Commands that start together choose the same free folder, and all but one must choose again."""
+
 
 def train(settings: RunSettings, out: str | os.PathLike[str] | None = None, *, resume: bool = False) -> Run:
     """Train and evaluate in the folder ``out``, by default the first free ``runs/METHOD[-N]``.
 
     With ``resume``, a run that is already there goes on with its own settings and dataset.
     """
-    folder, settings = choose_folder(settings, out, resume)
+    for _ in range(_FOLDER_TRIES if out is None and not resume else 0):
+        with suppress(TakenError):
+            return _train_in(*choose_folder(settings, out, resume))
+    return _train_in(*choose_folder(settings, out, resume))
+
+
+def _train_in(folder: Path, settings: RunSettings) -> Run:
     if (folder / METRICS).exists():
         run = open_run(folder)
         check_current(run, settings)
@@ -35,10 +45,6 @@ def train(settings: RunSettings, out: str | os.PathLike[str] | None = None, *, r
     try:
         with writing(f"the run {folder}"), explained_shortage(folder), memory_budget(settings.memory_gb):
             return _train(settings, folder)
-    except TakenError:
-        if out is not None or resume:
-            raise
-        return train(settings)  # Commands that start together choose the same free folder.
     except DiskFullError as error:
         if not (folder / CONFIG).exists():
             raise

@@ -112,7 +112,7 @@ def test_rewards_are_tested_on_the_pairs_that_they_share(robot, command):
     agreed = sum(labels[pair.pair_id] == pair.label for pair in dataset.pairs("validation", "sloppy"))
     shutil.move(data.root, "moved")
     assert "If it has moved, name it with --data" in command("pref-train", "compare", runs[2], other)
-    above = command("pref-train", "compare", runs[2], other, "--data", "moved").partition("Groups of runs")[0]
+    above, _ = command("pref-train", "compare", runs[2], other, "--data", "moved").split("Runs, grouped")
     assert "Different training labels and evaluation labels: " in above
     assert f"is tested on {agreed} of 240 pairs" in above
 

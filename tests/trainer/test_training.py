@@ -234,15 +234,15 @@ def test_a_flag_that_would_do_nothing_is_refused(method, given, metaworld_data, 
         trainer.train(method(data=metaworld_data.root, **given), tmp_path)
 
 
-@pytest.mark.parametrize("finished", [False, True])
-def test_runs_that_start_together_each_get_a_folder(finished, robot, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("finished", "seed"), [(False, 1), (True, 1), (True, 0)])
+def test_runs_that_start_together_each_get_a_folder(finished, seed, robot, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     settings = trainer.SFTSettings(data=str(robot.write().root), steps=2, cloning_steps=2)
     plan = trainer.training.plan_policy
 
     def overtaken(given):
         monkeypatch.setattr(trainer.training, "plan_policy", plan)
-        trainer.train(settings.model_copy(update={"seed": 1}))
+        trainer.train(settings.model_copy(update={"seed": seed}))
         if not finished:
             held.enter_context(locked(tmp_path / "runs/sft"))
         return plan(given)
@@ -250,4 +250,4 @@ def test_runs_that_start_together_each_get_a_folder(finished, robot, tmp_path, m
     monkeypatch.setattr(trainer.training, "plan_policy", overtaken)
     with ExitStack() as held:
         assert str(trainer.train(settings).path) == "runs/sft-2"
-    assert [trainer.open_run(f"runs/{name}").config["settings"]["seed"] for name in ("sft", "sft-2")] == [1, 0]
+    assert [trainer.open_run(f"runs/{name}").config["settings"]["seed"] for name in ("sft", "sft-2")] == [seed, 0]

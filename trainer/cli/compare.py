@@ -49,7 +49,7 @@ def _print_results(found: "trainer.Comparison") -> None:
     from trainer.comparing.groups import as_words
 
     rows: list[Any] = [(g.name, ", ".join(map(str, g.runs)), as_words(g.settings) or None) for g in found.groups]
-    print_table("Groups of runs that differ in their seed alone", ["group", "seeds", "settings that differ"], rows)
+    print_table("Runs, grouped by their settings", ["group", "seed numbers", "settings that differ"], rows)
     rows = [(*_metric(m), m.group, _rounded(m.mean), _span(m.interval)) for m in found.means]
     print_table("Results", ["metric", "task", "group", "mean", "95% over seeds"], _ditto(rows))
 
@@ -60,11 +60,11 @@ def _print_tests(found: "trainer.Comparison") -> None:
         for d in found.differences
     ]
     header = ["metric", "task", "group", "difference", "95% interval", "p", "Holm's p", "allows for"]
-    print_table(printable(f"Minus {found.groups[0].name}"), header, _ditto(rows))
+    print_table(printable(f"Each group minus {found.groups[0].name}"), header, _ditto(rows))
     for scope in (scopes := dict.fromkeys(d.allows_for.split()[-1] for d in found.differences if d.allows_for)):
         print(_SCOPES[scope])
     if scopes:
-        print("Holm's p allows for the number of tests. A high p does not show that two groups are alike.")
+        print("Holm's p is p corrected for the number of tests. A high p does not show that two groups are alike.")
 
 
 def _metric(row: Any) -> tuple[str, str]:

@@ -76,7 +76,8 @@ def _figure(groups: list[str], means: Sequence[Mean], notes: Sequence[str]) -> F
     down = math.ceil(len(shown) / _ACROSS)
     across = math.ceil(len(shown) / down)
     width = max(0.5 + 0.07 * max(map(len, groups)) + 2.6 * across, 5.5)
-    lines = ["Each seed, and their mean with its 95% interval."]
+    several = any(len(mean.values) > 1 for mean in means)
+    lines = ["Orange: seeds. Blue: their mean and its 95% interval." if several else "One run each, so no interval."]
     lines += [f"The first {_PANELS} of {len(panels)} metrics."] * (len(panels) > _PANELS)
     lines += [line for note in notes[:3] for line in textwrap.wrap(printable(note), int(14 * width), max_lines=3)]
     figure = Figure(figsize=(width, 0.2 + 0.17 * len(lines) + down * (0.8 + 0.32 * len(groups))), layout="constrained")
@@ -84,6 +85,7 @@ def _figure(groups: list[str], means: Sequence[Mean], notes: Sequence[str]) -> F
     for axes, metric in zip(grid, shown, strict=False):
         for mean in panels[metric]:
             row, own = groups.index(mean.group), list(mean.values.values())
+            own = own if several else []
             axes.plot(own, [row + 0.22] * len(own), "o", color="#e69f00", markersize=3.5, alpha=0.7)
             axes.plot(mean.interval or [], [row] * len(mean.interval or []), color="#0072b2")
             axes.plot(mean.mean, row, "D", color="#0072b2", markersize=5)

@@ -177,7 +177,9 @@ def claim_folder(
             write_json(folder / CONFIG, config)
         elif (old := _read_config(folder))["files"] != config["files"]:
             raise TakenError(f"The data has changed since {folder} was started. Start again in another --out.")
-        elif any(value != config["settings"].get(key) for key, value in old["settings"].items() if key != "device"):
+        elif (folder / METRICS).exists() or any(
+            value != config["settings"].get(key) for key, value in old["settings"].items() if key != "device"
+        ):
             raise TakenError(f"Another command has started a run in {folder}. Choose another --out.")
         elif config["plugins"] and "plugins" not in old:
             notice(f"warning: {folder} has no record of your function's code, so an edit to it would go unnoticed.")

@@ -24,7 +24,7 @@ def reward_details(metrics: Mapping[str, Any], *, bins: bool = False) -> Iterato
     if not (splits := metrics.get("calibration")):
         return
     rows: list[Sequence[object]] = [(s, c["log_loss"], c["brier"], c["ece"], c["pairs"]) for s, c in splits.items()]
-    yield "Calibration", ("split", "log loss", "Brier score", "calibration error", "pairs with ties"), rows
+    yield "Calibration", ("split", "log loss", "Brier score", "calibration error", "pairs, ties included"), rows
     split = next((name for name in splits if name != "train"), "train")
     if bins:
         rows = [
