@@ -219,6 +219,27 @@ def repeats(tables: dict[str, Any]) -> str:
     return report.layout(header, [line(name) for name in TABLES if name in tables])
 
 
+def centred_means(seed_3: dict[str, Any]) -> str:
+    found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for run in _results("centred")["runs"]:
+        for column, value in run["figures"].items():
+            found[run["row"]][column].append(value)
+    groups = {
+        "Six tasks": [row for name, row in found.items() if not name.startswith("Untuned")],
+        "Untuned tasks": [row for name, row in found.items() if name.startswith("Untuned")],
+        "Six tasks, generator seed 3": list(seed_3["rows"].values()),
+    }
+
+    def cell(rows: list[dict[str, list[float]]], column: str) -> str:
+        if column not in rows[0]:
+            return ""
+        return f"{fmean(fmean(row[column]) for row in rows):.0f} ± {fmean(stdev(row[column]) for row in rows):.1f}"
+
+    columns = list(groups["Six tasks"][0])
+    lines = [[name, str(len(rows)), *(cell(rows, column) for column in columns)] for name, rows in groups.items()]
+    return report.layout(["", "Rows", *columns], lines)
+
+
 def gpu_check(check: dict[str, Any]) -> str:
     def line(phase: dict[str, Any]) -> list[str]:
         times = [f"{phase[f'{way}_ms']:.2f}" for way in ("cpu", "plain", "replayed", "streamed")]
@@ -231,6 +252,7 @@ def gpu_check(check: dict[str, Any]) -> str:
 
 OTHERS = {
     "gpu-check": gpu_check,
+    "centred-means": centred_means,
     "repeats": repeats,
     "scale": scale,
     "kills": kills,
