@@ -50,14 +50,14 @@ def test_a_reader_that_is_overtaken_does_not_call_the_data_damaged(toy):
 
 
 def test_the_second_of_two_exports_to_one_file_is_refused(toy, tmp_path, monkeypatch):
-    dataset, out, write = toy.write(), tmp_path / "pairs.csv", exporting.staged
+    dataset, out, write = toy.write(), tmp_path / "pairs.csv", exporting.write_atomically
 
     def overtaken(*arguments, **options):
-        monkeypatch.setattr(exporting, "staged", write)
+        monkeypatch.setattr(exporting, "write_atomically", write)
         export_pairs(dataset, out, split="validation")
         return write(*arguments, **options)
 
-    monkeypatch.setattr(exporting, "staged", overtaken)
+    monkeypatch.setattr(exporting, "write_atomically", overtaken)
     with pytest.raises(PrefkitError, match="exists"):
         export_pairs(dataset, out, split="train")
     assert out.read_text().count("validation") == 2 and not list(tmp_path.glob(".*"))
