@@ -207,9 +207,11 @@ def repeats(tables: dict[str, Any]) -> str:
                 seeds[column].append(value)
         ranges = [max(values) - min(values) for values in seeds.values() if len(values) > 1]
         places = recorded["decimals"] + 1
+        same = all(old["hardware"] == new["hardware"] for old, new in pairs)
+        unknown = any(old["hardware"] == "unrecorded" for old, _ in pairs)
         return [
             f"`{name}`: {row}",
-            "yes" if all(old["hardware"] == new["hardware"] for old, new in pairs) else "no",
+            "unknown" if unknown else "yes" if same else "no",
             f"{sum(gap < 1e-5 for gap in gaps)} of {len(gaps)}",
             f"{max(gaps):.{places}f}",
             f"{max(ranges):.{places}f}" if ranges else "",

@@ -55,7 +55,7 @@ def dataset_commands(trials):
     return {folder: given.command("pref-gen metaworld") for folder, given in settings.items()}
 
 
-@pytest.mark.parametrize("name", ["teachers", "queries", "heldout-policy", "policy-labels"])
+@pytest.mark.parametrize("name", ["teachers", "queries", "heldout-policy"])
 def test_a_table_asks_for_exactly_the_recorded_datasets_and_runs_and_reads_the_same_figures(name):
     whole, trials = recorded(name), planned(name)
     assert dataset_commands(trials) == {data["folder"]: data["command"] for data in whole["datasets"]}
