@@ -143,12 +143,18 @@ def vision_language(runs: dict[str, Any]) -> str:
     return report.layout(["", *runs], [[row, *(found[row] for found in columns)] for row in columns[0]])
 
 
-def gains(results: dict[str, Any]) -> str:
-    """PPL's lead over each other method, with Student's 95% interval over the seeds, which share their test starts."""
+def _by_row(results: dict[str, Any]) -> dict[str, dict[str, list[float]]]:
+    """Each row's figures by column, in the order of the seeds."""
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for run in sorted(results["runs"], key=lambda run: run["seed"]):
         for column, value in run["figures"].items():
             found[run["row"]][column].append(value)
+    return found
+
+
+def gains(results: dict[str, Any]) -> str:
+    """PPL's lead over each other method, with Student's 95% interval over the seeds, which share their test starts."""
+    found = _by_row(results)
 
     def lead(ours: list[float], theirs: list[float]) -> str:
         low, high = stats.ttest_rel(ours, theirs).confidence_interval() if ours != theirs else (0, 0)
@@ -201,11 +207,7 @@ def repeats(tables: dict[str, Any]) -> str:
         before = {run["command"]: run for run in recorded["runs"] if run["row"] == row}
         pairs = [(before[run["command"]], run) for run in runs]
         gaps = [abs(value - old["figures"][column]) for old, new in pairs for column, value in new["figures"].items()]
-        seeds = defaultdict(list)
-        for run in before.values():
-            for column, value in run["figures"].items():
-                seeds[column].append(value)
-        ranges = [max(values) - min(values) for values in seeds.values() if len(values) > 1]
+        ranges = [max(values) - min(values) for values in _by_row(recorded)[row].values() if len(values) > 1]
         places = recorded["decimals"] + 1
         same = all(old["hardware"] == new["hardware"] for old, new in pairs)
         unknown = any(old["hardware"] == "unrecorded" for old, _ in pairs)
@@ -222,10 +224,7 @@ def repeats(tables: dict[str, Any]) -> str:
 
 
 def centred_means(seed_3: dict[str, Any]) -> str:
-    found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for run in _results("centred")["runs"]:
-        for column, value in run["figures"].items():
-            found[run["row"]][column].append(value)
+    found = _by_row(_results("centred"))
     groups = {
         "Six tasks": [row for name, row in found.items() if not name.startswith("Untuned")],
         "Untuned tasks": [row for name, row in found.items() if name.startswith("Untuned")],
