@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator, model_validator
 
 from data_cards.base import limits
 from data_cards.base.errors import PrefkitError
@@ -13,7 +13,7 @@ from data_cards.format.folders import PLAIN_NAME
 LOG_PROB_KINDS = ("gaussian", "squashed", "categorical")
 POLICY_TEACHER = "policy_teacher"
 """Among ``Facts.suggested``: the teacher whose labels a policy method adds, where the dataset lacks them."""
-ACTION_KINDS = ("box", "discrete")
+ACTION_KINDS = ("box", "discrete", "multi_discrete")
 
 
 class Record(BaseModel):
@@ -69,7 +69,8 @@ class ConfoundInfo(Record):
 
 
 class ActionSpace(_Checked):
-    """``ActionSpace(kind="box", low=[-2], high=[2])``, or ``ActionSpace(kind="discrete", n=3)``."""
+    """``ActionSpace(kind="box", low=[-2], high=[2])``, ``ActionSpace(kind="discrete", n=3)``, or
+    ``ActionSpace(kind="multi_discrete", sizes=[3, 2])``."""
 
     kind: str
     low: list[float | None] | None = None
@@ -77,6 +78,8 @@ class ActionSpace(_Checked):
     high: list[float | None] | None = None
     n: int | None = Field(default=None, ge=1)
     """A discrete action is one of 0 to n - 1."""
+    sizes: list[PositiveInt] | None = None
+    """A multi-discrete action has a column for each part, which holds one of 0 to its size - 1."""
 
     @field_validator("low", "high")
     @classmethod
@@ -89,6 +92,10 @@ class ActionSpace(_Checked):
     def _complete(self) -> Self:
         if self.kind == "discrete" and (self.n is None or self.low or self.high):
             raise ValueError("a discrete space has n, and no bounds")
+        if self.kind == "multi_discrete" and (not self.sizes or self.n or self.low or self.high):
+            raise ValueError("a multi-discrete space has sizes, and no n or bounds")
+        if self.kind in ("box", "discrete") and self.sizes:
+            raise ValueError("only a multi_discrete space has sizes")
         if self.kind == "box":
             if not self.low or not self.high or len(self.low) != len(self.high) or self.n:
                 raise ValueError("a box has low and high of one length, and no n")
@@ -153,3 +160,10 @@ class Facts(_Checked):
     def discrete_actions(self) -> int | None:
         """How many actions there are, where they are discrete."""
         return self.action_space.n if self.action_space and self.action_space.kind == "discrete" else None
+
+    @property
+    def action_sizes(self) -> list[int] | None:
+        """How many choices each column of ``actions`` has, where they are discrete or multi-discrete."""
+        if self.action_space and self.action_space.kind == "multi_discrete":
+            return self.action_space.sizes
+        return [self.discrete_actions] if self.discrete_actions else None

@@ -49,14 +49,16 @@ def episode_problems(episode: Episode, facts: Facts | None = None) -> Iterator[s
 
 
 def _action_problems(episode: Episode, facts: Facts, kind: str) -> Iterator[str]:
-    actions, space, count = episode.actions, facts.action_space, facts.discrete_actions
-    if count and (actions.shape[1] != 1 or ((actions < 0) | (actions >= count) | (actions % 1 != 0)).any()):
-        yield f"its discrete actions are not one column of whole numbers from 0 to {count - 1}"
+    actions, space, sizes = episode.actions, facts.action_space, facts.action_sizes
+    if sizes and (actions.shape[1] != len(sizes) or ((actions < 0) | (actions >= sizes) | (actions % 1 != 0)).any()):
+        columns = f"{len(sizes)} columns" if len(sizes) > 1 else "one column"
+        last = ", ".join(str(size - 1) for size in sizes)
+        yield f"its discrete actions are not {columns} of whole numbers from 0 to {last}"
     if space and space.kind == "box" and actions.shape[1] != len(space.low or ()):
         yield f"actions has {actions.shape[1]} columns, and the action space {len(space.low or ())}"
     if episode.log_probs is None:
         return
-    if kind in ("gaussian", "squashed") and count:
+    if kind in ("gaussian", "squashed") and sizes:
         yield "its actions are discrete, so log_prob_kind should be categorical"
     elif kind == "categorical" and (space is None or space.kind == "box"):
         yield "its log_probs are categorical, so action_space should be discrete"
