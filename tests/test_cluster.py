@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -35,21 +35,26 @@ SETTINGS = MetaWorldSettings(
 NODE = {"num_cpus": 1, "num_gpus": 0, "node_ip_address": "127.0.0.1", "object_store_memory": 100_000_000}
 
 
-@pytest.fixture(scope="module")
-def cluster():
+@contextmanager
+def started(gpus=0, **config):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)  # Ray counts no more GPUs than it names.
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # On any system, this keeps Ray to loopback.
         from ray.cluster_utils import Cluster
 
-        watchful = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
         nodes = Cluster()
         try:
-            nodes.add_node(**NODE, include_dashboard=False, _system_config=watchful)
+            nodes.add_node(**NODE | {"num_gpus": gpus}, include_dashboard=False, _system_config=config)
             yield nodes
         finally:
             nodes.shutdown()
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with started(health_check_initial_delay_ms=0, health_check_period_ms=500) as nodes:
+        yield nodes
 
 
 @pytest.fixture
@@ -71,6 +76,25 @@ def freeze_a_job(node):
                     return child
                 child.resume()
     return None
+
+
+def test_a_job_that_is_always_killed_for_its_memory_ends_the_command():
+    full = {"memory_usage_threshold": 0.001, "min_memory_free_bytes": -1, "memory_monitor_refresh_ms": 100}
+    with started(gpus=1, **full) as nodes, choose_pool("ray", nodes.address, 1) as pool:
+        for gpus in (0, 1):
+            with pytest.raises(PrefkitError, match=r"hungry \((OutOfMemory|ActorDied)Error.*memory"):
+                pool.map([Job("hungry", time.sleep, (600,), gpus=gpus)])
+
+
+def test_a_gpu_job_waits_for_a_cluster_that_grows_from_no_gpu(cluster, monkeypatch):
+    added = []
+    grow = lambda message: added.append(cluster.add_node(**NODE | {"num_gpus": 1}))  # noqa: E731
+    monkeypatch.setattr("datagen.execution.cluster.notice", grow)
+    try:
+        with choose_pool("ray", cluster.address, 1) as pool:
+            assert pool.map([Job("sum", sum, ([1, 2],), gpus=1)]) == [3]
+    finally:
+        cluster.remove_node(*added)
 
 
 def test_a_node_that_dies_midway_changes_no_row(cluster, second_node, tmp_path):
@@ -118,7 +142,8 @@ def test_maniskill_and_gymnasium_give_the_rows_of_a_local_run(
     assert generate_gym(settings, "theirs", **where).manifest == generate_gym(settings, "ours", workers=1).manifest
 
 
-def test_a_tables_runs_on_the_cluster_are_those_of_this_machine(cluster, tmp_path):
+def test_a_tables_runs_on_the_cluster_are_those_of_this_machine(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr("datagen.execution.cluster.PATIENCE_SECONDS", 0)
     where = {"executor": "ray", "address": cluster.address, "device": "cpu"}
     report = trainer.reproduce("ppl", tmp_path, quick=True, rows=["Homogeneous sparse"], **where)
     (theirs,) = map(trainer.open_run, tmp_path.glob("quick/runs/*-cpl-*"))
@@ -127,7 +152,7 @@ def test_a_tables_runs_on_the_cluster_are_those_of_this_machine(cluster, tmp_pat
     assert (theirs.path / "model.safetensors").read_bytes() == (ours.path / "model.safetensors").read_bytes()
     means = {cell["column"]: cell["mean"] for cell in report["cells"]}
     assert means["CPL"] == 100 * ours.metrics["success"]["drawer-open"]
-    with pytest.raises(PrefkitError, match="has no GPU"):
+    with pytest.raises(PrefkitError, match="no node with a GPU"):
         trainer.reproduce("ppl", tmp_path, quick=True, rows=["Homogeneous dense"], **where | {"device": "cuda"})
 
 

@@ -4,6 +4,7 @@ import logging
 import os
 import socket
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import metadata
@@ -75,12 +76,12 @@ class RayPool(Pool):
 
     def run(self, jobs: Sequence[Job[Result]]) -> Iterator[tuple[Job[Result], Result]]:
         ray, gpus = self._ray, max((job.gpus for job in jobs), default=0)
-        if gpus > ray.cluster_resources().get("GPU", 0):
-            raise PrefkitError("The Ray cluster has no GPU. Add a node that has one, or use --device cpu.")
-        task = ray.remote(num_cpus=1, max_retries=RETRIES)(_work)
-        gpu_worker = ray.remote(num_cpus=1, num_gpus=gpus, max_restarts=-1, max_task_retries=RETRIES)(_GpuWorker)
+        # Ray tries nothing again, since it would for ever try a job that it killed for its memory.
+        task = ray.remote(num_cpus=1, max_retries=0)(_work)
+        gpu_worker = ray.remote(num_cpus=1, num_gpus=gpus)(_GpuWorker)
         waiting, capacity = list(reversed(jobs)), _Capacity(ray, gpus)
         busy: dict[Any, tuple[Job[Result], Any]] = {}
+        deaths: Counter[int] = Counter()
 
         def assign(free: Any = None) -> None:
             # Results wait in the nodes' memory, so few jobs are out at once. One more lets the cluster grow.
@@ -94,16 +95,24 @@ class RayPool(Pool):
 
         try:
             with self._explained("take the jobs"):
-                assign()
-                while busy:
+                while waiting or busy:
+                    assign()
                     ready, _ = ray.wait(list(busy), timeout=_LOOK_SECONDS)
                     if not ready:
-                        assign()
                         continue
                     job, worker = busy.pop(ready[0])
-                    assign(worker)
                     with self._explained(f"run {job.name}"):
-                        reply = ray.get(ready[0])
+                        try:
+                            reply = ray.get(ready[0])
+                        except ray.exceptions.RayError:
+                            if worker:
+                                ray.kill(worker)
+                            deaths[id(job)] += 1
+                            if deaths[id(job)] > RETRIES:
+                                raise
+                            waiting.append(job)
+                            continue
+                    assign(worker)
                     yield job, result_of(job, reply)
         finally:
             for reference, (_, worker) in busy.items() if ray.is_initialized() else ():
