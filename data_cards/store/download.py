@@ -19,7 +19,9 @@ def download_dataset(repo_id: str, revision: str | None) -> Path:
         raise PrefkitError(f"{repo_id} on the Hub is not a prefkit dataset: it has no {MANIFEST}. Check the name.")
     if missing := {path: file.size for path, file in read_manifest(root).files.items() if not (root / path).exists()}:
         notice(f"Fetching {sum(missing.values()) / 1e6:.1f} MB of {repo_id} from the Hub.")
-        fetch(repo_id, root.name, list(missing))  # The folder is named after the commit.
+        # The client tries every pattern on every file, so there is one for each folder.
+        patterns = {f"{Path(path).parent}/*{Path(path).suffix}" for path in missing}
+        fetch(repo_id, root.name, sorted(patterns))  # The folder is named after the commit.
     return root
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import HfApi, constants
 
 from data_cards import PrefkitError, open_dataset, push_dataset, validate
 from data_cards.base.hub_ids import parse_hub_id
@@ -272,3 +272,15 @@ def test_the_advice_about_the_hub_works(hub, toy, follow, capsys):
     hf(str(refusal.value))
     add_labels(Path("data/toy"), "bob")
     assert validate("data/toy") == []
+
+
+def test_a_download_asks_for_folders_and_not_for_each_file(hub, toy, monkeypatch):
+    """The client matches every pattern against every file."""
+    monkeypatch.setattr("data_cards.exchange.storing.SHARD_BYTES", 1)
+    dataset, asked, download = toy.write(), [], HfApi.snapshot_download
+    push_dataset(dataset.root, NAME)
+    monkeypatch.setattr(
+        HfApi, "snapshot_download", lambda *a, **k: asked.extend(k["allow_patterns"]) or download(*a, **k)
+    )
+    assert validate(open_dataset(NAME)) == []
+    assert len(asked) < len(dataset.manifest.shards("episodes"))
