@@ -11,12 +11,12 @@ TORCH_PYTHON ?= $(shell for name in python3 python "$(BIN)/python"; do \
 	"$$name" -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("torch"))' 2>/dev/null && echo "$$name" && break; done)
 GPU_PYTHON ?= 3.12
 
-.PHONY: install demo test lint bench gpu-check gpu-wheels
+.PHONY: install demo test test-quick lint bench gpu-check gpu-wheels
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
-	@test -n "$(PYTHON)" || { echo "prefkit needs Python 3.11 or 3.12. Name one: make PYTHON=/path/to/python3.12"; exit 1; }
+	@test -n "$(PYTHON)" || { echo "The pinned versions need Python 3.11 or 3.12. Name one: make PYTHON=/path/to/python3.12"; exit 1; }
 	"$(BIN)/python" -m pip --version >/dev/null 2>&1 || $(PYTHON) -m venv .venv
 	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt --editable ".[$(EXTRAS)]"
 	touch $@
@@ -42,6 +42,9 @@ test: lint
 	sh .ci/system-packages chromium libegl1 libgl1 libgl1-mesa-dri libglib2.0-0
 	"$(BIN)/pytest" --numprocesses auto --dist loadfile
 	"$(BIN)/pytest" --gpu --quiet tests/trainer/test_cuda.py
+
+test-quick: install
+	"$(BIN)/pytest" --numprocesses auto --dist loadfile --quiet -m "not slow"
 
 bench: install
 	"$(BIN)/python" benchmarks/speed $(CASES)
