@@ -1,50 +1,22 @@
 """An outside format's episodes as an :class:`EpisodeSource`: named columns, tasks, splits and H.264 videos."""
 
-import re
-import zipfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-import av
 import numpy as np
-import pyarrow as pa
-import yaml
 
 from data_cards.base.console import progress
-from data_cards.base.errors import PrefkitError, brief, unknown_name
-from data_cards.base.names import task_name
+from data_cards.base.errors import PrefkitError
 from data_cards.base.seeding import random_stream
-from data_cards.exchange.formats.archive import Archive, Array, Clip, Take
+from data_cards.exchange.formats.archive import Archive, Array, Clip, Take, chosen_cameras, plain_names, reading
 from data_cards.exchange.source import EpisodeSource, Recording
 from data_cards.format.facts import Facts
 from data_cards.format.imports import ImportSettings
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import NO_STATE, SOURCE_INDEX, Episode
 from data_cards.store.video import USUAL_FPS, encode_frames, scaled, video_problem
-
-_DAMAGE = (
-    OSError,
-    LookupError,
-    TypeError,
-    ValueError,
-    AttributeError,
-    av.FFmpegError,
-    pa.ArrowException,
-    yaml.YAMLError,
-    zipfile.BadZipFile,
-)
-
-
-@contextmanager
-def reading(what: str) -> Iterator[None]:
-    """Name ``what`` in whatever a library raises over a damaged file."""
-    try:
-        yield
-    except _DAMAGE as error:
-        cause = f"it lacks {brief(error)}" if isinstance(error, KeyError) else brief(error)
-        raise PrefkitError(f"Cannot read {what}: {cause}. Fetch or write it again.") from None
 
 
 class Conversion(EpisodeSource):
@@ -56,16 +28,17 @@ class Conversion(EpisodeSource):
             raise PrefkitError(f"{archive.path} holds no episodes.")
         self._tasks = _tasks(archive, settings)
         self._validation = self._held_back()
-        self._first = self._take(first := next(iter(archive.sentences)))
+        with reading(f"episode {(first := next(iter(archive.sentences)))} of {archive.path}"):
+            self._cameras = chosen_cameras(archive.take(first).cameras, settings.cameras)
+        self._first = self._take(first)
         for number in archive.sentences:
             if (shape := _shape(take := self._take(number))) != _shape(self._first):
                 raise PrefkitError(
                     f"In {take.file}, episode {number} has {shape}, and {first} has {_shape(self._first)}."
                 )
-        self._cameras = _plain_names({name: re.split(r"[./]", name)[-1] for name in self._first.cameras})
-        if settings.cameras is not None:
-            owners = {plain: name for name, plain in self._cameras.items()}
-            self._cameras = {owners[plain]: plain for plain in _known_cameras(settings.cameras, owners)}
+            for clip in take.cameras.values():
+                with reading(f"the frames of episode {number} in {clip.file}"):
+                    clip.check()
 
     def tasks(self) -> dict[str, TaskInfo]:
         states = self._first.states
@@ -105,6 +78,8 @@ class Conversion(EpisodeSource):
         with reading(f"episode {number} of {self._archive.path}"):
             take = self._archive.take(number)
             steps, where = len(take.actions), f"Episode {number} of {take.file}"
+        if self._settings.cameras is not None:
+            take = replace(take, cameras={name: clip for name, clip in take.cameras.items() if name in self._cameras})
         if not steps:
             raise PrefkitError(f"{where} has no steps. Take it out of the source.")
         counts = {name: len(rows) for name, rows in take.states.items()}
@@ -153,13 +128,6 @@ class Conversion(EpisodeSource):
         return video
 
 
-def _known_cameras(given: Iterable[str], known: Mapping[str, str]) -> list[str]:
-    names = [name.strip().lower().replace("_", "-") for name in given if name.strip()]
-    for name in (name for name in names if name not in known):
-        raise unknown_name("camera", name, known)
-    return names
-
-
 def _shape(take: Take) -> str:
     widths = {name: rows[0].size for name, rows in {"action": take.actions, **take.states}.items()}
     return ", ".join(
@@ -180,7 +148,7 @@ def _episode(take: Take, task: str, number: int) -> Episode:
         observations=np.hstack(states) if states else np.zeros((steps, 1)),
         actions=take.actions.reshape(steps, -1),
         rewards=None if take.rewards is None else take.rewards.ravel(),
-        success=None if won is None else bool(won.size),
+        success=take.success if won is None else bool(won.size),
         success_step=int(won[0]) if won is not None and won.size else None,
         terminated=take.terminated,
         seed=take.seed,
@@ -198,18 +166,5 @@ def _tasks(archive: Archive, settings: ImportSettings) -> dict[int, tuple[str, s
             f"{archive.path} has {len(distinct)} tasks, such as {distinct[0]!r} and {distinct[1]!r}. "
             "Leave out --task, or make them one by adding --instruction."
         )
-    names = dict.fromkeys(distinct, settings.task) if settings.task else _plain_names({text: text for text in distinct})
+    names = dict.fromkeys(distinct, settings.task) if settings.task else plain_names({text: text for text in distinct})
     return {number: (names[sentence], sentence) for number, sentence in sentences.items()}
-
-
-def _plain_names(given: Mapping[str, str]) -> dict[str, str]:
-    """For each key, a distinct name of lower-case letters, digits and hyphens, made from its value."""
-    names: dict[str, str] = {}
-    taken: set[str] = set()
-    for key, text in given.items():
-        name = task_name(re.sub(r"[^a-z0-9]+", "-", text.lower())[:56].strip("-")) or "unnamed"
-        while name in taken:
-            name = f"{name}-{len(taken) + 1}"
-        names[key] = name
-        taken.add(name)
-    return names

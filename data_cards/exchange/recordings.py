@@ -8,7 +8,8 @@ from data_cards.base.console import notice, printable
 from data_cards.base.errors import PrefkitError
 from data_cards.base.hub_ids import parse_hub_id
 from data_cards.base.settings import flag
-from data_cards.exchange.conversion import Conversion, reading
+from data_cards.exchange.conversion import Conversion
+from data_cards.exchange.formats.archive import reading
 from data_cards.exchange.formats.lerobot import INFO
 from data_cards.exchange.formats.opening import open_archive
 from data_cards.exchange.importing import import_npz

@@ -1,19 +1,53 @@
 """What every outside format is read into, before it becomes a dataset."""
 
+import re
+import zipfile
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
+import av
 import numpy as np
+import pyarrow as pa
+import yaml
 from numpy.typing import NDArray
 
 from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError, brief, unknown_name
+from data_cards.base.names import task_name
 from data_cards.format.facts import Facts
 from data_cards.format.records import NO_ACTION
 
 Array = NDArray[Any]
+_DAMAGE = (
+    OSError,
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    EOFError,
+    RecursionError,
+    av.FFmpegError,
+    pa.ArrowException,
+    yaml.YAMLError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Name ``what`` in whatever a library raises over a damaged file."""
+    try:
+        yield
+    except _DAMAGE as error:
+        cause = f"it lacks {brief(error)}" if isinstance(error, KeyError) else brief(error)
+        raise PrefkitError(f"Cannot read {what}: {cause}. Fetch or write it again.") from None
 
 
 @dataclass(frozen=True)
@@ -23,6 +57,8 @@ class Clip:
     count: int
     frames: Callable[[], Iterable[NDArray[np.uint8]]]
     file: Path
+    check: Callable[[], object] = lambda: None
+    """Raises if the frames cannot be found. It is called only for the cameras that are kept."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +75,8 @@ class Take:
     """(T,) after each action."""
     terminated: bool | None = None
     seed: int | None = None
+    success: bool | None = None
+    """Of the whole episode, where there are no ``successes``."""
 
 
 class Archive(ABC):
@@ -73,3 +111,31 @@ class Archive(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Let go of any open file."""
+
+
+def chosen_cameras(names: Iterable[str], wanted: Sequence[str] | None) -> dict[str, str]:
+    """The dataset's name for each of a source's cameras, or for the ``wanted`` ones in that order."""
+    last = {name: re.split(r"[./]", name)[-1] for name in names}
+    uses = Counter(last.values())
+    cameras = plain_names({name: part if uses[part] == 1 else name for name, part in last.items()})
+    if wanted is None:
+        return cameras
+    owners, chosen = {plain: name for name, plain in cameras.items()}, {}
+    for given in filter(None, map(str.strip, wanted)):
+        if (plain := cameras.get(given, given.lower().replace("_", "-"))) not in owners:
+            raise unknown_name("camera", plain, owners)
+        chosen[owners[plain]] = plain
+    return chosen
+
+
+def plain_names(given: Mapping[str, str]) -> dict[str, str]:
+    """For each key, a distinct name of lower-case letters, digits and hyphens, made from its value."""
+    names: dict[str, str] = {}
+    taken: set[str] = set()
+    for key, text in given.items():
+        name = task_name(re.sub(r"[^a-z0-9]+", "-", text.lower())[:56].strip("-")) or "unnamed"
+        while name in taken:
+            name = f"{name}-{len(taken) + 1}"
+        names[key] = name
+        taken.add(name)
+    return names

@@ -114,9 +114,9 @@ SHARED = "videos/observation.images.top/chunk-000/file-001.mp4"
     ("kind", "spoil", "message"),
     [
         ("v2.1", lambda s, r: (s / VIDEO).unlink(), "episode_000009.mp4 is missing, and episode 9"),
-        ("v2.1", lambda s, r: (s / VIDEO).write_bytes(b"junk"), "Cannot read episode 9 of"),
-        ("v2.1", lambda s, r: r.write_video(s / VIDEO, r.frames(9)[:5]), "has 5 frames of episode 9, and its table 8"),
-        ("v3.0", lambda s, r: r.write_video(s / SHARED, r.frames(9)), "file-001.mp4 has 3 frames of episode 9"),
+        ("v2.1", lambda s, r: (s / VIDEO).write_bytes(b"junk"), "episode 9"),
+        ("v2.1", lambda s, r: r.write_video(s / VIDEO, r.frames(9)[:5]), "episode_000009.mp4.*episode 9"),
+        ("v3.0", lambda s, r: r.write_video(s / SHARED, r.frames(9)), "file-001.mp4.*episode 9"),
         ("v3.0", lambda s, r: (s / "meta/info.json").write_text("{}"), "lacks 'codebase_version'"),
         ("v3.0", lambda s, r: (s / "meta/info.json").unlink(), "neither LeRobot's"),
         ("robomimic", lambda s, r: edit(s, "data/demo_9/actions", None), "Cannot read episode 9 of"),
