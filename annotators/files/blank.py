@@ -22,6 +22,7 @@ from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import SOURCE_INDEX
 from data_cards.store.reader import Dataset, as_dataset
 from data_cards.store.video import encode_frames
+from data_cards.store.writer import note_sheet
 
 SHEET = "sheet.csv"
 SHOWN_COLUMNS = ("instruction", "clip", "segment_a", "segment_b")
@@ -62,7 +63,7 @@ def export_sheet(
     if clips and render is None and not dataset.manifest.shards("videos"):
         raise PrefkitError(f"{dataset.root} has no videos, and no simulator to draw clips with. Leave out --clips.")
     check_writable(folder)
-    names = {row.pair.pair_id: f"{number:05d}-{row.pair.pair_id}.mp4" for number, row in enumerate(rows, 1)}
+    names = {row.pair.pair_id: f"{number:05d}-{row.pair.pair_id}.mp4" for number, row in enumerate(rows, 1) if clips}
     for pair_id, clip in _clips(dataset, rows, render) if clips else ():
         write_atomically(folder / names[pair_id], clip)
     writer = csv.writer(text := io.StringIO(newline=""))
@@ -71,7 +72,8 @@ def export_sheet(
     numbers = {episode.episode_id: episode.attributes.get(SOURCE_INDEX, episode.episode_id) for episode in episodes}
     for pair in (row.pair for row in rows):
         places = (f"episode {numbers[name]}, steps {start} to {start + steps}" for name, start, steps in pair.spans)
-        writer.writerow([pair.pair_id, "", "", escape_cell(pair.instruction), names[pair.pair_id] * clips, *places])
+        writer.writerow([pair.pair_id, "", "", escape_cell(pair.instruction), names.get(pair.pair_id), *places])
+    note_sheet(dataset.root)
     _write_keeping(folder / SHEET, text.getvalue().encode("utf-8-sig"), overwrite)
     return len(rows)
 
@@ -113,6 +115,6 @@ def _side_by_side(a: Frames, b: Frames) -> Iterator[Frames]:
         for left, letter, frames in ((0, "A", a), (width + _GAP, "B", b)):
             frame = frames[min(step, len(frames) - 1)].repeat(scale, axis=0).repeat(scale, axis=1)
             picture.paste(Image.fromarray(frame), (left, _BANNER))
-            title = letter + " (ended)" * (step >= len(frames))
+            title = letter if step < len(frames) else f"{letter} (ended)"
             ImageDraw.Draw(picture).text((left + 6, 2), title, fill="white", font_size=20)
         yield np.asarray(picture)

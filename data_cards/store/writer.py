@@ -22,6 +22,7 @@ from data_cards.store.shards import EncodedFile, Shard
 
 JOURNALS = "journals"
 """The folder, inside a dataset, where people's answers are kept as they are given."""
+_SHEETS_OUT = f"{STATE_FOLDER}/sheets-out"
 
 
 def journal_path(root: Path, name: str) -> Path:
@@ -32,6 +33,18 @@ def journal_marks(path: Path) -> list[str]:
     """A hash of each entry, after the header. Entries have times, so two copies that went apart share no later one."""
     lines = path.read_bytes().splitlines() if path.exists() else []
     return [hashlib.sha256(line.strip()).hexdigest()[:16] for line in lines[1:] if line.strip()]
+
+
+def note_sheet(root: Path) -> None:
+    """Remember that a sheet of the dataset's pairs was written: its answers can only come back to those pairs."""
+    with suppress(PrefkitError):  # What cannot be written to cannot be overwritten either.
+        check_editable(root)
+        write_json(root / _SHEETS_OUT, True)
+
+
+def sheets_may_be_out(root: Path, manifest: Manifest) -> bool:
+    """Release 0.1.0 kept no note of its sheets."""
+    return (root / _SHEETS_OUT).exists() or manifest.versions.get("prefkit") == "0.1.0"
 
 
 class DatasetWriter(Draft):
@@ -187,9 +200,9 @@ def _refuse_other_settings(root: Path, what: str, old: dict[str, Any], new: dict
 
 
 def _holds_irreplaceable_labels(root: Path, manifest: Manifest) -> bool:
-    """Queries count, since sheets of them may be out with people."""
-    unjudged = bool(manifest.shards(QUERIES))
-    return unjudged or any((root / JOURNALS).glob("*")) or not all(s.remakeable for s in manifest.label_sets.values())
+    """Labels that people may still be giving count too."""
+    awaited = bool(manifest.shards(QUERIES)) or sheets_may_be_out(root, manifest)
+    return awaited or any((root / JOURNALS).glob("*")) or not all(s.remakeable for s in manifest.label_sets.values())
 
 
 def _move_aside(root: Path) -> None:
@@ -200,7 +213,7 @@ def _move_aside(root: Path) -> None:
         number += 1
     with writing(aside):
         root.rename(aside)
-    notice(f"{root} held labels that cannot be made again, so it was moved whole to {aside}.")
+    notice(f"{root} may have sheets out, or labels that cannot be made again, so it was moved whole to {aside}.")
 
 
 def _remove_dataset(root: Path, manifest: Manifest, plan: dict[str, Any], cards: Cards) -> None:
