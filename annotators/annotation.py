@@ -10,7 +10,7 @@ from typing import Any
 from annotators.choosing import choose_ids
 from annotators.fingerprints import loadable
 from annotators.frames import Renderer, StoredVideos, no_frames
-from annotators.label_sets import Source, add_label_set, check_new_name, check_room, open_folder
+from annotators.label_sets import Source, add_label_set, check_new_name, check_room, only_once, open_folder
 from annotators.questions import Question, recorded, stored_pairs, without_reason
 from annotators.segments import Segment, Segments, query_of
 from annotators.settings import EXACT_TEACHER_NAMES, TEACHER_NAMES, AnnotateSettings
@@ -29,6 +29,7 @@ from annotators.teachers.vlm.counting import CallCount, count
 from annotators.teachers.vlm.teacher import model_teacher
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
+from data_cards.format.folders import label_config
 from data_cards.format.manifest import MODEL_ANNOTATOR, LabelSetInfo
 from data_cards.store.by_task import TaskReader
 from data_cards.store.memo import Memo
@@ -76,12 +77,15 @@ def annotate(
     dataset = open_folder(source)
     check_new_name(dataset, name, overwrite=overwrite, resume=own is not None or settings.teacher == "vlm")
     check_room(dataset, name)
-    stored, earlier, questions = _chosen(dataset, settings)
-    reasons = _reasons(dataset, settings, stored, questions)
-    aspects = []
-    if settings.teacher == "aspects":
-        aspects = choose_aspects(dataset, sorted({q.pair.task for q in questions}), settings.aspects, more_aspects)
     with ExitStack() as stack:
+        request = settings.model_dump(mode="json")
+        if overwrite and stack.enter_context(only_once(dataset, label_config(name), request)):
+            return dataset
+        stored, earlier, questions = _chosen(dataset, settings)
+        reasons = _reasons(dataset, settings, stored, questions)
+        aspects = []
+        if settings.teacher == "aspects":
+            aspects = choose_aspects(dataset, sorted({q.pair.task for q in questions}), settings.aspects, more_aspects)
         teacher = None
         render = render or (StoredVideos(dataset, dataset.splits) if dataset.manifest.shards("videos") else no_frames)
         if close := getattr(render, "close", None):
@@ -329,8 +333,9 @@ def _model_info(dataset: Dataset, name: str, settings: AnnotateSettings, record:
 
 def _reason_givers(settings: AnnotateSettings, teacher: JournalledTeacher | None, earlier: _Rows) -> str | None:
     """Where the set's reasons came from, if there is more to it than the rule that ``--reasons`` names."""
-    givers = ["the teacher's own"] * bool(teacher and teacher.gave_reasons)
-    givers += [f"those of {settings.extend}"] * any(row.pair.reason for row in earlier.values())
+    givers = ["the teacher's own"] if teacher and teacher.gave_reasons else []
+    if any(row.pair.reason for row in earlier.values()):
+        givers.append(f"those of {settings.extend}")
     if settings.reasons_only or not givers:
         return None
-    return " and ".join(givers + [settings.reasons] * (settings.reasons != "none"))
+    return " and ".join(givers if settings.reasons == "none" else [*givers, settings.reasons])

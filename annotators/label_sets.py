@@ -8,20 +8,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from annotators.journal import teacher_journal_path, unused_path
-from annotators.questions import Question, by_split, stored_pairs
+from annotators.questions import Question, by_split, stored_pairs, stored_places
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
-from data_cards.base.files import BusyError, check_writable, locked, write_atomically
+from data_cards.base.files import STATE_FOLDER, BusyError, check_writable, locked, write_atomically, write_json
 from data_cards.card import writing
 from data_cards.card.editing import edit_dataset
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, check_label_name, label_config
-from data_cards.format.manifest import LabelSetInfo
+from data_cards.format.manifest import LabelSetInfo, read_manifest
 from data_cards.store.draft import Draft, check_editable, finish_interrupted
-from data_cards.store.progress import interrupted
+from data_cards.store.progress import interrupted, read_record
 from data_cards.store.reader import Dataset, open_dataset
-from data_cards.store.writer import JOURNALS, journal_path
+from data_cards.store.writer import JOURNALS, journal_path, sheets_may_be_out
 
 Source = Dataset | str | os.PathLike[str]
 """A dataset, or its folder."""
@@ -53,10 +54,47 @@ def check_new_name(dataset: Dataset, name: str, *, overwrite: bool | None = None
         if not (replaceable and overwrite):
             hint = ", or add --overwrite to replace it" if replaceable and overwrite is not None else ""
             raise PrefkitError(f"{dataset.root} already has a label set {name!r}. Choose another --name{hint}.")
+        if sheets_may_be_out(dataset.root, dataset.manifest) and _has_pairs_of_its_own(dataset, name):
+            raise PrefkitError(f"Sheets may be out with pairs that only {name!r} holds. Choose another --name.")
     if journal_path(dataset.root, name).exists():
         raise PrefkitError(f"Someone has begun labelling {dataset.root} as {name!r}. Choose another --name.")
     if not (overwrite or resume) and teacher_journal_path(dataset.root, name).exists():
         raise PrefkitError(f"A teacher has begun labelling {dataset.root} as {name!r}. Choose another --name.")
+
+
+def _has_pairs_of_its_own(dataset: Dataset, name: str) -> bool:
+    others = [other for other in dataset.label_sets if other != name]
+    if dataset.manifest.shards(QUERIES):
+        others.append(QUERIES)
+    return bool(set(stored_places(dataset, name)).difference(*(stored_places(dataset, other) for other in others)))
+
+
+@contextmanager
+def only_once(dataset: Dataset, config: str, request: dict[str, Any]) -> Iterator[bool]:
+    """For a command that would add more each time it runs: whether it was killed after its commit, and is done.
+
+    A note holds the ``request`` and what the folder ``config`` held before it, until the block has ended.
+    """
+
+    def held() -> list[str]:
+        manifest = read_manifest(dataset.root)
+        return [manifest.files[path].sha256 for path in manifest.shards(config)]
+
+    path, before, done = dataset.root / STATE_FOLDER / f"adding-{config}.json", held(), False
+    with suppress(LookupError):
+        note = read_record(path)
+        done = note["request"] == request and note["before"] != before
+    if done:
+        notice("This command was stopped after it had stored its work, so nothing more was added.")
+    else:
+        write_json(path, {"request": request, "before": before})
+    try:
+        yield done
+    except PrefkitError:
+        if not done and held() == before:
+            path.unlink(missing_ok=True)
+        raise
+    path.unlink(missing_ok=True)
 
 
 def check_room(dataset: Dataset, name: str) -> None:
@@ -95,6 +133,8 @@ def add_label_set(
         check_new_name(draft.dataset, name, overwrite=overwrite, resume=resume)
         if (old := draft.manifest.label_sets.get(name)) and not old.remakeable:
             _keep_replaced(draft.dataset, name, rows)
+        if info.voters and any(row.pair.length_b for row in rows):  # Those sets may be replaced later.
+            info.settings["lengths"] = sorted(draft.manifest.compared_lengths(info))
         draft.add_labels(name, info, by_split(rows), replace=overwrite)
     decided = {row.pair.task for row in rows if row.pair.label != 0.5}
     if tied := sorted({row.pair.task for row in rows} - decided):

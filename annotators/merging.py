@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
@@ -47,15 +48,19 @@ def merge_labels(source: Source, name: str, labels: str | Sequence[str], *, fina
             raise PrefkitError(f"{judge} is both in --labels and --final. Take it out of --labels.")
         pairs |= {pair_id: {judge: row} for pair_id, row in stored_pairs(dataset, judge).items()}
         settings |= {"merged": [*names, judge], "final": judge}
+    weighed = (dataset.manifest.label_sets[voter].settings.get("aspects", ()) for voter in settings["merged"])
+    if aspects := list(dict.fromkeys(chain(*weighed))):  # Its reasons are in their words, which decides the encoder.
+        settings["aspects"] = aspects
     info = LabelSetInfo(origin="merge", annotator=", ".join(settings["merged"]), settings=settings)
-    return add_label_set(dataset, name, info, [_merged(name, votes) for votes in pairs.values()])
+    return add_label_set(dataset, name, info, [merged(name, list(votes.values())) for votes in pairs.values()])
 
 
-def _merged(name: str, votes: _Votes) -> Question:
-    rows = [row.pair for row in votes.values()]
+def merged(name: str, votes: Sequence[Question]) -> Question:
+    """One pair's rows as one: their mean label, and the first reason for the side that wins."""
+    rows = [row.pair for row in votes]
     label = _mean([pair.label for pair in rows])
     why = next((pair for pair in rows if pair.reason and label != 0.5 and pair.choice == choice_of(label)), None)
-    row = answered(next(iter(votes.values())), name, label, why.reason if why else None)
+    row = answered(votes[0], name, label, why.reason if why else None)
     return Question(
         row.split, replace(row.pair, reason_key=why.reason_key if why else None, votes=tuple(p.label for p in rows))
     )

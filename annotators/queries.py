@@ -2,9 +2,10 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from annotators.label_sets import Source, edit_labels, open_folder
+from annotators.label_sets import Source, edit_labels, only_once, open_folder
 from annotators.proposing import all_segments, possible_pairs, random_queries
 from annotators.segments import Segment
 from annotators.settings import ProposeSettings
@@ -25,7 +26,20 @@ _EVAL_SHARE = 4
 
 def propose(source: Source, settings: ProposeSettings) -> Dataset:
     """Add queries, each within one task and split and from two episodes. Those that the dataset has are kept."""
-    with edit_labels(open_folder(source)) as draft:
+    with proposed(source, settings) as dataset:
+        return dataset
+
+
+@contextmanager
+def proposed(source: Source, settings: ProposeSettings) -> Iterator[Dataset]:
+    """:func:`propose`, which counts as finished only when the block ends. Until then, a second call adds nothing."""
+    dataset = open_folder(source)
+    with only_once(dataset, QUERIES, settings.model_dump(mode="json")) as done:
+        yield dataset if done else _add_queries(dataset, settings)
+
+
+def _add_queries(dataset: Dataset, settings: ProposeSettings) -> Dataset:
+    with edit_labels(dataset) as draft:
         dataset = draft.dataset
         tasks = known_tasks(settings.tasks or dataset.tasks(), dataset.tasks())
         queries = {split: dataset.queries(split) for split in dataset.splits}

@@ -20,6 +20,8 @@ MANIFEST = "manifest.json"
 MODEL_ANNOTATOR = "vlm/"
 """With the model's name after it, the ``annotator`` of a pair that a vision-language model labelled."""
 SAFE_PATH = re.compile(r"[\w-]+/\w[\w.-]*", re.ASCII)
+_SUMMING_TEACHERS = ("oracle", "noisy", "myopic", "mistake", "skip", "equal", "regret", "advantage")
+_TEACHERS_LENGTHS = dict.fromkeys(_SUMMING_TEACHERS, "sum") | dict.fromkeys(("aspects", "policy-regret"), "mean")
 
 
 class TaskInfo(Record):
@@ -75,6 +77,13 @@ class LabelSetInfo(Record):
         copied = settings.get("reasons") == "keep" or self.keeps_labels
         return [name for name in (settings.get("extend"), copied and settings.get("labels")) if name]
 
+    @property
+    def voters(self) -> list[str]:
+        """The label sets whose labels were copied or merged into this one."""
+        settings = self.settings
+        names = (*settings.get("merged", ()), settings.get("extend"), self.keeps_labels and settings.get("labels"))
+        return [name.removeprefix("pairs_") for name in names if name]
+
 
 class FileInfo(Record):
     sha256: str
@@ -125,6 +134,21 @@ class Manifest(Record):
     def default_config(self) -> str:
         names = [DEFAULT_LABELS, *map(label_config, self.label_sets)]
         return next((name for name in names if self.shards(name)), "episodes")
+
+    def compared_lengths(self, info: LabelSetInfo, seen: tuple[str, ...] = ()) -> set[str]:
+        """How the judges behind a label set compared unequal lengths: by ``sum``, by ``mean``, or ``unknown``.
+
+        A set that took labels from others has their judges too, unless it records them as ``lengths``.
+        """
+        settings, found = info.settings, set()
+        if "lengths" in settings:
+            return set(settings["lengths"])
+        if not (info.keeps_labels or "merged" in settings):
+            found.add(_TEACHERS_LENGTHS.get(info.annotator, "unknown") if info.origin == "teacher" else "unknown")
+        for name in info.voters:
+            if name in self.label_sets and name not in seen:
+                found |= self.compared_lengths(self.label_sets[name], (*seen, name))
+        return found or {"unknown"}
 
     def save(self, root: Path) -> None:
         """Write it in the present format, with the facts that an older one left unsaid."""

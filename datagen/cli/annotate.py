@@ -82,7 +82,7 @@ def _print_count(count: dict[str, int], *, json: bool) -> None:
     if json:
         print_json(count)
     else:
-        saved = " {saved_calls:,} more calls are saved from an unfinished run." * bool(count["saved_calls"])
+        saved = " {saved_calls:,} more calls are saved from an unfinished run." if count["saved_calls"] else ""
         print(("{pairs:,} pairs would take {calls:,} calls, with {images:,} images." + saved).format_map(count))
 
 

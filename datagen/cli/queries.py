@@ -16,16 +16,17 @@ from datagen.cli.options import Folder
 @with_settings(ProposeSettings)
 def propose(folder: Folder, settings: ProposeSettings, json: JsonFlag = False) -> None:
     """Draw pairs of segments for people or a teacher to judge."""
-    dataset = annotators.propose(folder, settings)
-    counts = Counter((split, query.task) for split in dataset.splits for query in dataset.queries(split))
-    rows = [{"split": split, "task": task, "queries": count} for (split, task), count in counts.items()]
-    if json:
-        print_json({"path": str(dataset.root), "queries": rows})
-        return
-    print_table("Queries", ["split", "task", "queries"], (list(row.values()) for row in rows))
+    from annotators.queries import proposed
     from data_cards.store.reader import judging_advice
 
-    print(judging_advice(dataset))
+    with proposed(folder, settings) as dataset:
+        counts = Counter((split, query.task) for split in dataset.splits for query in dataset.queries(split))
+        rows = [{"split": split, "task": task, "queries": count} for (split, task), count in counts.items()]
+        if json:
+            print_json({"path": str(dataset.root), "queries": rows})
+        else:
+            print_table("Queries", ["split", "task", "queries"], (list(row.values()) for row in rows))
+            print(judging_advice(dataset))
 
 
 def merge(

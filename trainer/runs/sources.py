@@ -16,9 +16,6 @@ from data_cards.store.reader import Dataset
 from trainer.core.settings import AnySettings, RunSettings
 
 _OFFSET_PAIRS = 50
-_BY_RETURN = ("oracle", "noisy", "myopic", "mistake", "skip", "equal")
-_TEACHERS_LENGTHS = dict.fromkeys(_BY_RETURN, "sum") | {"aspects": "mean"}
-"""What the simulated teachers compare."""
 _LENGTH_NOTICES = {
     "mean": "and that earns nothing. If the judges minded it, add --lengths sum.",
     "sum": "and their sums are compared. If the judges did not mind length, add --lengths mean.",
@@ -94,9 +91,15 @@ def with_lengths(dataset: Dataset, settings: AnySettings, pairs: Sequence[Pair])
     if not (hasattr(settings, "lengths") and (unequal := {pair.task for pair in pairs if pair.length_b})):
         return settings
     if (lengths := settings.lengths) is None:
-        info = dataset.manifest.label_sets[dataset.label_set(settings.labels or DEFAULT_LABELS)]
-        lengths = _TEACHERS_LENGTHS.get(info.annotator) if info.origin == "teacher" else None
-        lengths = lengths or suggested(dataset, type(settings), "lengths", "mean")
+        name, usual = dataset.label_set(settings.labels or DEFAULT_LABELS), "mean"
+        if "unknown" in (rules := dataset.manifest.compared_lengths(dataset.manifest.label_sets[name])):
+            usual = suggested(dataset, type(settings), "lengths", usual)
+        lengths, *others = {usual if rule == "unknown" else rule for rule in rules}
+        if others:
+            raise PrefkitError(
+                f"Segments differ in length, and only some of the judges behind {name!r} are known to have compared "
+                "sums. Add --lengths sum if length counted, or --lengths mean if it did not."
+            )
         notice(f"Segments differ in length, {_LENGTH_NOTICES[lengths]}")
     if lengths == "sum" and (few := sorted(unequal - set(offset_tasks(pairs)))):
         notice(f"Too few pairs of {', '.join(few)} differ in length to fix a reward's offset, so it counts as open.")
