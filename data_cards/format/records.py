@@ -104,6 +104,18 @@ class Episode:
                 digest.update(np.ascontiguousarray(array, dtype="<f4").tobytes())
         return digest.hexdigest()[:20]
 
+    def steps_id(self) -> str:
+        """A hash of the task, observations and actions. Equal episodes share it, whatever their seeds or attributes."""
+        digest = hashlib.sha256(self.task.encode())
+        for array in (self.observations, self.actions):
+            digest.update(np.ascontiguousarray(array, dtype="<f4").tobytes())
+        return digest.hexdigest()[:20]
+
+    @property
+    def still(self) -> bool:
+        """Whether no observation or action ever changes, so that only its frames can tell it from another."""
+        return all((array == array[0]).all() for array in map(np.asarray, (self.observations, self.actions)))
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Query:

@@ -62,6 +62,8 @@ EPISODES = pa.schema(
         "attributes": pa.string(),
     }
 )
+_LARGE_SEED = "large_seed"
+"""The attribute that holds a seed of 2^63 or more, as half of Minari's are. The column ``seed`` is then null."""
 ARRAY_COLUMNS = tuple(column.name for column in EPISODES if pa.types.is_list(column.type))
 
 _VIDEO_FEATURES = {
@@ -131,6 +133,7 @@ def videos_to_table(videos: Mapping[str, bytes]) -> pa.Table:
 
 
 def episodes_to_table(episodes: Sequence[Episode]) -> pa.Table:
+    episodes = list(map(_with_storable_seed, episodes))
     columns: dict[str, Any] = {}
     for column in EPISODES:
         values = [getattr(episode, column.name) for episode in episodes]
@@ -138,6 +141,12 @@ def episodes_to_table(episodes: Sequence[Episode]) -> pa.Table:
             values = [json.dumps(value, sort_keys=True) for value in values]
         columns[column.name] = _list_array(values, column.type) if column.name in ARRAY_COLUMNS else values
     return pa.table(columns, schema=EPISODES)
+
+
+def _with_storable_seed(episode: Episode) -> Episode:
+    if episode.seed is None or episode.seed < 2**63:
+        return episode
+    return replace(episode, seed=None, attributes=episode.attributes | {_LARGE_SEED: episode.seed})
 
 
 def table_to_episodes(table: pa.Table) -> list[Episode]:
@@ -149,6 +158,8 @@ def table_to_episodes(table: pa.Table) -> list[Episode]:
             [v for part in column.chunks for v in _views(part)] if name in ARRAY_COLUMNS else column.to_pylist()
         )
     columns["attributes"] = [_attributes(text) for text in columns["attributes"]]
+    seeds = zip(columns["attributes"], columns.get("seed") or [None] * len(table), strict=True)
+    columns["seed"] = [attributes.pop(_LARGE_SEED, seed) for attributes, seed in seeds]
     return [Episode(**dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
 
 
