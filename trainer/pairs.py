@@ -32,7 +32,7 @@ class PairDataset(torch.utils.data.Dataset[dict[str, Any]]):
     An item is a dict. Its arrays are in the dataset's units, with segment a before b, and are padded with zeros to T,
     the steps of the longer one:
 
-    - ``observations`` (2, T, D) and ``actions`` (2, T, A). A discrete action is its number, and A is 1.
+    - ``observations`` (2, T, D) and ``actions`` (2, T, A). A discrete action is a number for each of its A parts.
     - ``mask`` (2, T) is false in padding. ``weights`` (2, T) is 0 there, and makes a weighted sum over steps the
       segment's score: with ``lengths="mean"`` it scales both sides to their mean length, and with ``"sum"`` it does
       not. The default is that of training.

@@ -54,7 +54,7 @@ def main() -> None:
     report: dict[str, Any] = {
         "gpu": on_gpu,
         "device": where,
-        "bfloat16": has_fast_bfloat16(device.type),
+        "bfloat16": has_fast_bfloat16(device),
         "versions": {"python": platform.python_version(), "cuda": torch.version.cuda}
         | {name: metadata.version(name) for name in ("torch", "numpy")},
         "steps": given.steps,

@@ -28,8 +28,8 @@ def choose_device(name: str) -> torch.device:
 
 
 @functools.cache
-def has_fast_bfloat16(device_type: str) -> bool:
+def has_fast_bfloat16(device: torch.device | str) -> bool:
     """Whether the hardware multiplies bfloat16 itself, several times faster than float32. Emulation is far slower."""
-    if device_type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device_type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    if (device := torch.device(device)).type == "cuda":
+        return bool(torch.version.hip) or torch.cuda.get_device_properties(device).major >= 8
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))

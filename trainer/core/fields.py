@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from data_cards.format.facts import Facts
 from data_cards.format.manifest import TaskInfo
 
 
@@ -15,14 +16,23 @@ class ModelFields(BaseModel):
     action_fields: list[str]
     other_tasks: dict[str, dict[str, Any]] = {}
     """What differs for a task that has a network of its own, and other columns than the first."""
-    discrete_actions: int | None = None
-    """How many there are, where they are discrete."""
+    discrete_actions: int | list[int] | None = None
+    """How many there are, where they are discrete; or where they are multi-discrete, how many each part has."""
     unit_free: bool = False
     """See :mod:`trainer.core.scaling`."""
+
+    @property
+    def action_sizes(self) -> list[int] | None:
+        """How many choices each column of an action has. A discrete action has one column."""
+        return [self.discrete_actions] if isinstance(self.discrete_actions, int) else self.discrete_actions
 
     def of(self, task: str) -> Self:
         """As it is for ``task``."""
         return self.model_copy(update=self.other_tasks[task]) if task in self.other_tasks else self
+
+
+def discrete_actions_of(facts: Facts) -> int | list[int] | None:
+    return facts.discrete_actions or facts.action_sizes
 
 
 def fields_of(info: TaskInfo) -> dict[str, Any]:

@@ -52,7 +52,7 @@ class MLP(nn.Module):
         first, *rest = self.hidden
         features = first(self.standardize(inputs).flatten(0, -2))
         # Inputs and outputs need float32. Between them, a large training batch does as well in bfloat16.
-        if self.training and len(features) >= _BFLOAT16_ROWS and has_fast_bfloat16(features.device.type):
+        if self.training and len(features) >= _BFLOAT16_ROWS and has_fast_bfloat16(features.device):
             features = features.bfloat16()
         features = features.relu_()
         for layer in rest:

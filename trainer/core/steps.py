@@ -124,12 +124,14 @@ def evened(lengths: Tensor) -> Tensor:
     return sides.mean(1, keepdim=True) / sides
 
 
-def one_hot_actions(actions: Tensor, count: int) -> Tensor:
-    """(N, count) from discrete actions (N, 1)."""
-    columns = actions == torch.arange(count, device=actions.device)
-    if not columns.any(1).all():
-        raise PrefkitError(f"A discrete action should be a whole number from 0 to {count - 1}.")
-    return columns.float()
+def one_hot_actions(actions: Tensor, sizes: Sequence[int]) -> Tensor:
+    """(..., sum of sizes) from discrete actions (..., P), whose P parts have so many choices."""
+    parts = []
+    for column, size in zip(actions.unbind(-1), sizes, strict=True):
+        parts.append(column[..., None] == torch.arange(size, device=actions.device))
+        if not parts[-1].any(-1).all():
+            raise PrefkitError(f"A discrete action should be a whole number from 0 to {size - 1}.")
+    return torch.cat(parts, -1).float()
 
 
 def every_row(starts: Tensor, lengths: Tensor, longest: int) -> tuple[Tensor, Tensor]:

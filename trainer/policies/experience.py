@@ -35,14 +35,14 @@ class Experience:
     ) -> None:
         episodes = [unsquashed(episode, facts) for episode in episodes] if facts else episodes
         self.steps, self.unit_free = Steps(episodes, device), unit_free
-        self.choices = facts.discrete_actions if facts else None
-        """How many actions there are, where they are discrete. They are then held one-hot."""
-        self.family: Family = Categorical() if self.choices else Gaussian()
+        self.choices = facts.action_sizes if facts else None
+        """How many choices each part of an action has, where they are discrete. They are then held one-hot."""
+        self.family: Family = Categorical(self.choices) if self.choices else Gaussian()
         self.clipped: dict[str, int] = {}
         """How many stray values each of the columns that were read had."""
         self.observations = self.steps.column("observations")
         if self.choices:
-            self.actions = self.samples = self.steps.computed(partial(one_hot_actions, count=self.choices), "actions")
+            self.actions = self.samples = self.steps.computed(partial(one_hot_actions, sizes=self.choices), "actions")
             self.units = ActionUnits.of(self.samples, unit_free=False)
             return
         samples = self.steps.column("actions", lambda e: e.actions if e.raw_actions is None else e.raw_actions)

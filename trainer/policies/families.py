@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from data_cards.format.facts import Facts
@@ -41,15 +42,19 @@ class Gaussian:
 
 
 class Categorical:
-    """Its samples are one-hot, and it has no use for ``stds``."""
+    """Independent choices in parts of these ``sizes``. Samples are one-hot in each, and ``stds`` are not used."""
 
     move_unit = NOMINAL_STD
 
+    def __init__(self, sizes: list[int]) -> None:
+        self._sizes = sizes
+
     def mean(self, outputs: Tensor) -> Tensor:
-        return outputs.softmax(-1)
+        return torch.cat([part.softmax(-1) for part in outputs.split(self._sizes, -1)], -1)
 
     def error(self, outputs: Tensor, samples: Tensor) -> Tensor:
-        return -(samples * outputs.log_softmax(-1)).sum(-1)
+        log_probs = torch.cat([part.log_softmax(-1) for part in outputs.split(self._sizes, -1)], -1)
+        return -(samples * log_probs).sum(-1)
 
     def log_density(self, samples: Tensor, outputs: Tensor, stds: Tensor) -> Tensor:
         return -self.error(outputs, samples)

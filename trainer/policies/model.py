@@ -44,11 +44,18 @@ class Actor:
 
     weights: Mapping[str, Floats]
     limit: float = input_limit(unit_free=False)
-    discrete: bool = False
+    discrete: int | list[int] | None = None
+    """As ``ModelFields.discrete_actions``."""
 
     def __call__(self, observation: Floats) -> Floats:
-        outputs = self.outputs(observation)
-        return outputs.argmax(-1) if self.discrete else outputs
+        if not self.discrete:
+            return self.outputs(observation)
+        choices = [logits.argmax(-1) for logits in self.logits(observation)]
+        return choices[0] if isinstance(self.discrete, int) else np.stack(choices, -1)
+
+    def logits(self, observation: Floats) -> list[Floats]:
+        """Those of each part of a discrete action."""
+        return np.split(self.outputs(observation), np.cumsum(self.discrete or 0)[:-1], axis=-1)
 
     def outputs(self, observation: Floats) -> Floats:
         w = self.weights
@@ -72,21 +79,27 @@ class Policy:
             task: Actor(
                 {k.removeprefix(f"{index}."): v for k, v in weights.items() if k.startswith(f"{index}.")},
                 input_limit(spec.unit_free),
-                bool(spec.discrete_actions),
+                spec.discrete_actions,
             )
             for index, task in enumerate(spec.tasks)
         }
 
     def __call__(self, observation: Floats, task: str | None = None) -> Floats:
-        """The mean action (..., A) for observations (..., D), unclipped; or the likeliest discrete one's number."""
+        """The mean action (..., A) for observations (..., D), unclipped; or the likeliest discrete one's number.
+
+        A multi-discrete action has a number for each part, as (..., P).
+        """
         return self._actor(observation, task)(observation)
 
     def probabilities(self, observation: Floats, task: str | None = None) -> Floats:
-        """(..., n) those of the discrete actions, as the ``--policy`` of ``pref-gen gym`` takes them."""
+        """(..., n) those of the discrete actions, as the ``--policy`` of ``pref-gen gym`` takes them.
+
+        The parts of a multi-discrete action stand end to end, and each sums to 1.
+        """
         if not self.spec.discrete_actions:
             raise PrefkitError("This policy's actions are continuous. Ask for its gaussian.")
-        logits = self._actor(observation, task).outputs(observation).astype(np.float64)
-        return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
+        parts = (logits.astype(np.float64) for logits in self._actor(observation, task).logits(observation))
+        return np.concatenate([np.exp(part - np.logaddexp.reduce(part, axis=-1, keepdims=True)) for part in parts], -1)
 
     def network(self, task: str | None = None) -> "nn.Module":
         """A copy of the task's network as a PyTorch module, to move to any device, differentiate or train on.

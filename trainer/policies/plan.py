@@ -60,7 +60,7 @@ def _resolve(settings: PolicySettings) -> tuple[Dataset, PolicySettings]:
     chosen["comparisons"] = settings.comparisons or ("dense" if dense else "sparse")
     if isinstance(settings, CPLSettings):
         settings = settings.resolved()
-        if settings.likelihood == "squared" and dataset.manifest.facts.discrete_actions:
+        if settings.likelihood == "squared" and dataset.manifest.facts.action_sizes:
             raise PrefkitError(f"{dataset.root} has discrete actions, which have no squared error. Drop --likelihood.")
         if not settings.is_centred and settings.lambda_loser is None:
             chosen["lambda_loser"] = suggested(dataset, CPLSettings, "lambda_loser", _CPL_LAMBDA)

@@ -57,6 +57,7 @@ class SFTSettings(PolicySettings):
     """Clone all the data, and then the preferred segments."""
 
     method = "sft"
+    without_flags = ("comparisons",)
     batch_size: BatchSize = Field(1024, description="Steps in an update.")
 
 

@@ -14,7 +14,7 @@ from data_cards.format.records import Pair
 from data_cards.store.reader import Dataset
 from data_cards.store.scratch import held_episodes
 from trainer import simulation
-from trainer.core.fields import by_first_task, fields_of
+from trainer.core.fields import by_first_task, discrete_actions_of, fields_of
 from trainer.core.gpu import data_device
 from trainer.core.loop import save_tensors, seeded
 from trainer.core.scaling import clipped, report_strays
@@ -56,7 +56,7 @@ def _train(
         tasks=list(tasks),
         **by_first_task({task: fields_of(dataset.manifest.tasks[task]) for task in tasks}),
         unit_free=is_unit_free(folder, dataset),
-        discrete_actions=dataset.manifest.facts.discrete_actions,
+        discrete_actions=discrete_actions_of(dataset.manifest.facts),
         simulator=simulator.name if simulator else "",
         simulator_settings=simulator.arguments if simulator else {},
     )

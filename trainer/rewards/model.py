@@ -237,7 +237,7 @@ class RewardModel(nn.Module):
                     f"{dataset.root} has {len(theirs)} ({', '.join(theirs[:3])}, ...). "
                     "Use a model that was trained on data from the same simulator."
                 )
-        if spec.sees_actions and spec.discrete_actions not in (None, dataset.manifest.facts.discrete_actions):
+        if spec.sees_actions and spec.action_sizes not in (None, dataset.manifest.facts.action_sizes):
             raise PrefkitError(
                 f"The reward model takes {spec.discrete_actions} discrete actions, unlike {dataset.root}."
             )

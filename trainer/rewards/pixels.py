@@ -32,7 +32,7 @@ class FrameEncoder(nn.Module):
         """(..., FEATURES) from uint8 frames (..., H, W, 3)."""
         # The permuted view is in channels-last order, which convolutions are fastest on.
         images = frames.flatten(0, -4).permute(0, 3, 1, 2).float().div_(255).sub_(0.5)
-        halved = self.training and frames.is_cuda and has_fast_bfloat16("cuda")
+        halved = self.training and frames.is_cuda and has_fast_bfloat16(frames.device)
         with torch.autocast("cuda", torch.bfloat16) if halved else nullcontext():
             maps = self.convolutions(images)
         pooled = maps.flatten(1) if self._flatten else maps.amax(dim=(2, 3))

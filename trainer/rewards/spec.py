@@ -65,7 +65,8 @@ class RewardSpec(ModelFields):
     def input_names(self) -> list[str]:
         """One for each column of :meth:`inputs`."""
         observed = [*self.observation_fields, *["image features"] * self.image_features]
-        actions = [f"action {n}" for n in range(self.discrete_actions or 0)] or self.action_fields
+        parts = zip(self.action_fields, self.action_sizes or (), strict=False)
+        actions = [f"{name} {n}" for name, size in parts for n in range(size)] or self.action_fields
         return [observed[column] for column in self.columns] + actions * self.sees_actions
 
     def episodes(
@@ -88,6 +89,6 @@ class RewardSpec(ModelFields):
 
     def select(self, observations: Tensor | None, actions: Tensor) -> Tensor:
         parts = [] if observations is None else [observations[:, self.columns]]
-        if self.sees_actions and self.discrete_actions:
-            actions = one_hot_actions(actions, self.discrete_actions)
+        if self.sees_actions and self.action_sizes:
+            actions = one_hot_actions(actions, self.action_sizes)
         return torch.cat([*parts, actions if self.sees_actions else actions[:, :0]], dim=1)

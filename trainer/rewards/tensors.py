@@ -42,11 +42,9 @@ def step_inputs(
 
 def _actions(spec: RewardSpec, actions: Tensor | None, steps: Sequence[int]) -> Tensor:
     wanted, given = (*steps, len(spec.action_fields)), None if actions is None else tuple(actions.shape)
-    if actions is None or given not in (wanted, wanted[:-1] if spec.discrete_actions else wanted):
+    if actions is None or given not in (wanted, wanted[:-1] if isinstance(spec.discrete_actions, int) else wanted):
         raise PrefkitError(f"This reward model takes an action for each observation, as {wanted}, not {given}.")
-    if spec.discrete_actions:
-        return one_hot_actions(actions.reshape(-1, 1), spec.discrete_actions).view(*steps, spec.discrete_actions)
-    return actions
+    return one_hot_actions(actions.reshape(wanted), spec.action_sizes) if spec.action_sizes else actions
 
 
 def _views(spec: RewardSpec, frames: TensorViews | None, steps: Sequence[int]) -> list[Tensor]:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from data_cards.base.errors import PrefkitError
 from data_cards.format.folders import DEFAULT_LABELS, label_config
-from trainer.core.fields import by_first_task, fields_of
+from trainer.core.fields import by_first_task, discrete_actions_of, fields_of
 from trainer.core.loop import save_tensors, seeded
 from trainer.core.sentences import check_readable, embed_sentences, remembering_sentences
 from trainer.rewards.accuracy import accuracy, unscored_tasks
@@ -70,7 +70,7 @@ def _train(
         instructions=instructions,
         separate_tasks=list(tasks) if separate else None,
         sees_actions="actions" in inputs,
-        discrete_actions=dataset.manifest.facts.discrete_actions,
+        discrete_actions=discrete_actions_of(dataset.manifest.facts),
         frame_size=size,
         cameras=list(settings.cameras) if settings.cameras else None,
         image_encoder=encoder,

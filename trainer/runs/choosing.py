@@ -33,7 +33,7 @@ def _lack(needs: Needs, dataset: Dataset, tasks: Collection[str] | None = None) 
         return f"{root} has no train split. Add one, or choose another dataset."
     if needs.labels and labels is None:
         return str(missing_labels(dataset, needs.labels[-1]))
-    if (dataset.manifest.facts.discrete_actions or 0) > limits.DISCRETE_ACTIONS:
+    if sum(dataset.manifest.facts.action_sizes or ()) > limits.DISCRETE_ACTIONS:
         return f"{root} has more discrete actions than the limit of {limits.DISCRETE_ACTIONS:,}."
     if needs.control and (lack := _uncontrollable(dataset, tasks)):
         return f"{root} has {lack}, so no policy can be fitted to it. A reward model, such as bt, can."

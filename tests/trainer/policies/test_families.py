@@ -35,8 +35,10 @@ def discrete(folder, episodes, pairs):
 def test_the_categorical_is_torchs():
     logits, actions = torch.randn(9, 4, generator=torch.Generator().manual_seed(0)), torch.arange(9) % 4
     theirs = torch.distributions.Categorical(logits=logits)
-    torch.testing.assert_close(Categorical().log_density(torch.eye(4)[actions], logits, None), theirs.log_prob(actions))
-    torch.testing.assert_close(Categorical().mean(logits), theirs.probs)
+    torch.testing.assert_close(
+        Categorical([4]).log_density(torch.eye(4)[actions], logits, None), theirs.log_prob(actions)
+    )
+    torch.testing.assert_close(Categorical([4]).mean(logits), theirs.probs)
 
 
 def test_a_squashed_log_prob_becomes_the_density_of_the_stored_action():
