@@ -10,7 +10,7 @@ from data_cards.base.hub_ids import parse_hub_id
 from data_cards.base.settings import flag
 from data_cards.exchange.conversion import Conversion
 from data_cards.exchange.formats.archive import reading
-from data_cards.exchange.formats.lerobot import INFO
+from data_cards.exchange.formats.lerobot import INFO, LeRobot
 from data_cards.exchange.formats.opening import open_archive
 from data_cards.exchange.importing import import_npz
 from data_cards.exchange.streaming import import_episodes
@@ -36,7 +36,7 @@ def import_source(
     settings, root, path = settings or ImportSettings(), Path(out).expanduser(), Path(source).expanduser()
     check_destination(root)
     if hub_id := isinstance(source, str) and path.suffix.lower() not in _FILE_SUFFIXES and parse_hub_id(source):
-        path = _download(*hub_id)
+        path = _download(*hub_id, settings)
     if path.is_dir() and root.resolve().is_relative_to(path.resolve()):
         raise PrefkitError(f"{root} is inside the source, which is never changed. Choose another --out.")
     with reading(str(path)):
@@ -54,10 +54,11 @@ def import_source(
         return import_episodes(conversion, root, overwrite=overwrite)
 
 
-def _download(repo_id: str, revision: str | None) -> Path:
+def _download(repo_id: str, revision: str | None, settings: ImportSettings) -> Path:
     if not ((root := fetch(repo_id, revision, [INFO])) / INFO).is_file():
         raise PrefkitError(f"{repo_id} on the Hub is not a LeRobot dataset: it has no {INFO}. Check the name.")
     notice(f"Fetching {repo_id} from the Hub.")
-    return fetch(
-        repo_id, root.name, ["README.md", "meta/*", "data/*", "videos/*"]
-    )  # The folder is named after the commit.
+    fetch(repo_id, root.name, ["README.md", "meta/*", "data/*"])  # The folder is named after the commit.
+    with reading(repo_id):
+        videos = LeRobot(root, settings.max_gb).video_patterns(settings.cameras)
+    return fetch(repo_id, root.name, [INFO, *videos])

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from numbers import Real
-from pathlib import Path
 
 import av
 import numpy as np
@@ -81,8 +80,8 @@ def scaled(frame: NDArray[np.uint8], longest: int | None) -> NDArray[np.uint8]:
     return np.asarray(picture)
 
 
-def frame_count(video: bytes | Path) -> int:
-    with av.open(video if isinstance(video, Path) else io.BytesIO(video), "r", format="mp4") as container:
+def frame_count(video: bytes) -> int:
+    with av.open(io.BytesIO(video), "r", format="mp4") as container:
         return sum(packet.size > 0 for packet in container.demux(container.streams.video[0]))
 
 
@@ -102,13 +101,8 @@ def decode_video(video: bytes, steps: Sequence[int] | None = None) -> NDArray[np
     return np.stack(frames if steps is None else [frames[place] for place in np.searchsorted(wanted or [], steps)])
 
 
-def iter_frames(
-    video: bytes, steps: Sequence[int] | None = None, size: tuple[int, int] | None = None
-) -> Iterator[NDArray[np.uint8]]:
-    """The frames (H, W, 3) of :func:`decode_video` one at a time, for ``steps`` that increase.
-
-    With ``size``, a height and a width, each is scaled to that as it is decoded.
-    """
+def iter_frames(video: bytes, steps: Sequence[int] | None = None) -> Iterator[NDArray[np.uint8]]:
+    """The frames (H, W, 3) of :func:`decode_video` one at a time, for ``steps`` that increase."""
     if steps is not None and (not steps or steps[0] < 0):
         raise PrefkitError(f"Ask for one or more frames, counted from 0, not {list(steps)}.")
     count = given = 0
@@ -116,18 +110,14 @@ def iter_frames(
         with av.open(io.BytesIO(video), "r", format="mp4") as container:
             stream = container.streams.video[0]
             stream.codec_context.thread_count = 1
-            padded = re.fullmatch(r"padded from (\d{1,5})x(\d{1,5})", container.metadata.get("comment", ""))
+            size = re.fullmatch(r"padded from (\d{1,5})x(\d{1,5})", container.metadata.get("comment", ""))
             converter = VideoReformatter()
             for count, frame in enumerate(container.decode(stream), start=1):
                 if steps is None or count - 1 == steps[given]:
-                    width, height = map(int, padded.groups()) if padded else (frame.width, frame.height)
+                    rgb = converter.reformat(frame, format="rgb24", threads=1)
+                    width, height = map(int, size.groups()) if size else (frame.width, frame.height)
                     if {frame.width - width, frame.height - height} - {0, 1}:  # Rescaled since by another tool.
                         width, height = frame.width, frame.height
-                    if size is None or size == (height, width):
-                        rgb = converter.reformat(frame, format="rgb24", threads=1)
-                    else:
-                        height, width = size
-                        rgb = converter.reformat(frame, width, height, "rgb24", interpolation="AREA", threads=1)
                     yield np.asarray(rgb.to_ndarray(), dtype=np.uint8)[:height, :width]
                     given += 1
                     if steps is not None and given == len(steps):

@@ -1,32 +1,31 @@
 """LeRobot v2 and v3. In v2 an episode has files of its own, and in v3 episodes share them."""
 
 import functools
-import io
+import glob
+import itertools
 import re
-from collections.abc import Iterator, Mapping
-from pathlib import Path, PurePosixPath
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import yaml
 from numpy.typing import NDArray
-from PIL import Image
 
 from data_cards.base.documents import check_yaml, parse_json, read_json
 from data_cards.base.errors import PrefkitError
 from data_cards.base.lfs import refuse_lfs_pointer
-from data_cards.exchange.formats.archive import Archive, Array, Clip, Take
-from data_cards.store.video import frame_count
+from data_cards.exchange.formats.archive import Archive, Array, Clip, Take, chosen_cameras, reading
+from data_cards.exchange.formats.lerobot_features import Features, numbers
+from data_cards.exchange.formats.lerobot_frames import cell_frame, frame_times, inside, nearest, video_frames
 
 INFO = "meta/info.json"
 _MARKS = ("valid", "invalid")
 """GR00T's datasets list these among an episode's tasks."""
-_READ = ("next.reward", "next.success", "episode_index", "frame_index")
-_BOOKKEEPING = ("timestamp", "index", "task_index", "next.done")
 
 
 class LeRobot(Archive):
@@ -34,129 +33,199 @@ class LeRobot(Archive):
 
     def __init__(self, path: Path, max_gb: float) -> None:
         super().__init__(path, max_gb)
-        self._info = read_json(path / INFO, "Fetch the dataset again.")
-        if (version := str(self._info["codebase_version"])).partition(".")[0] not in ("v2", "v3"):
-            raise PrefkitError(f"{path} is a LeRobot {version} dataset. Convert it to v2.1 or v3.0 with LeRobot.")
-        self._shares_files, features = version.startswith("v3"), self._info["features"]
-        self._action = [name for name in ("action", "actions") if name in features][:1]  # openpi has the latter.
-        if not self._action and any("action" in name.lower() for name in features):
-            raise PrefkitError(f"{path / INFO} has no feature called action. Its features: {', '.join(features)}.")
-        kinds = {name: feature["dtype"] for name, feature in features.items()}
-        self._videos, self._images = ([name for name in kinds if kinds[name] == kind] for kind in ("video", "image"))
-        self._states = [
-            name
-            for name, feature in features.items()
-            if name.startswith(("observation", "state"))
-            and kinds[name] not in ("video", "image", "string")
-            and len(feature["shape"]) < 2
-        ]
-        self._columns = [*self._action, *self._states, *self._images, *(name for name in _READ if name in features)]
-        self.unread = set(features) - {*self._columns, *self._videos, *_BOOKKEEPING}
-        self.column_names = {name: _names(features[name].get("names")) for name in self._states}
-        self.column_names["action"] = _names(features[self._action[0]].get("names")) if self._action else []
-        self.facts.fps, self.license = self._info["fps"], _license(path / "README.md")
-        self.facts.absolute_actions = any(name.endswith(".pos") for name in self.column_names["action"])
-        self._episodes = {row["episode_index"]: row for row in self._listed()}
-        if len(self._episodes) < (total := self._info.get("total_episodes", 0)):
+        self._info = info = read_json(path / INFO, "Fetch the dataset again.")
+        if (major := str(info["codebase_version"]).lstrip("v").partition(".")[0]) not in ("2", "3"):
+            raise PrefkitError(f"{path} is a LeRobot {info['codebase_version']} dataset. Convert it to v2.1 or v3.0.")
+        if (storage := info.get("storage_format")) not in (None, "lerobot"):
+            raise PrefkitError(f"{path} is stored as {storage}. Import the Parquet dataset that it was made from.")
+        self._shares_files = major == "3"
+        self._episodes = {row["episode_index"]: row for row in self._records("episodes")}
+        if len(self._episodes) < (total := info.get("total_episodes", 0)):
             raise PrefkitError(
                 f"{path / INFO} counts {total} episodes, and meta lists {len(self._episodes)}. Fetch the dataset "
                 "again, or if you took some out, correct total_episodes."
             )
-        self.sentences = {number: _sentence(self._episodes[number]["tasks"]) for number in sorted(self._episodes)}
-        self._table = functools.lru_cache(maxsize=1)(self._read_table)
-        self._frame_count = functools.lru_cache(maxsize=len(self._videos))(frame_count)
+        if not self._episodes:
+            raise PrefkitError(f"{path} holds no episodes.")
+        self._row_counts, self._files = functools.cache(_row_counts), functools.cache(self._find_files)
+        with reading(f"episode {min(self._episodes)} of {(file := self._files(min(self._episodes))[0])}"):
+            first = next(pq.ParquetFile(file).iter_batches(1), None)
+            self._features = features = Features(info["features"], first.to_pylist()[0] if first else {})
+        self._table = functools.lru_cache(maxsize=1 + len(features.images))(_read_table)
+        self._frame_times = functools.lru_cache(maxsize=len(features.videos))(frame_times)
+        self._starts = functools.cache(self._find_starts)
+        self.unread = features.unread
+        self.column_names = {name: features.column_names(name) for name in features.states}
+        self.column_names["action"] = features.action_names()
+        self.facts.fps, self.license = info["fps"], _license(path / "README.md")
+        self.facts.absolute_actions = any(name.endswith(".pos") for name in self.column_names["action"])
+        self._check_lengths()
+        tasks = {row["task_index"]: _task_text(row) for row in self._records("tasks")}
+        self.sentences = {number: self._sentence(number, tasks) for number in sorted(self._episodes)}
 
     def take(self, number: int) -> Take:
-        listed, file = self._episodes[number], self._file("data_path", number, "data")
-        table = self._table(file)
-        rows = table.filter(pc.equal(table["episode_index"], number)).sort_by("frame_index")
-        if len(rows) != listed["length"]:
-            raise PrefkitError(f"{file} has {len(rows)} rows of episode {number}, and meta lists {listed['length']}.")
-        arrays = {name: _numbers(rows[name]) for name in self._columns if name not in self._images}
-        cameras = {name: self._clip(name, number) for name in self._videos}
-        cameras |= {name: Clip(len(rows), functools.partial(_images, rows[name]), file) for name in self._images}
-        states = {name: arrays[name] for name in self._states}
-        actions = arrays[self._action[0]] if self._action else self.no_actions(len(rows))
-        return Take(file, actions, states, cameras, arrays.get("next.reward"), arrays.get("next.success"))
+        features, file = self._features, self._files(number)[0]
+        rows = self._rows(number, features.numbers)
+        with reading(f"episode {number} of {file}"):
+            arrays = {name: numbers(rows, name) for name in features.numbers}
+        cameras = {name: self._video(name, number, rows) for name in features.videos}
+        for name in features.images:
+            cameras[name] = Clip(len(rows), functools.partial(self._images, name, number), file)
+        parts = [arrays[name] for name in features.actions]
+        successes, success = arrays.get(features.success), None
+        if successes is not None and not np.isfinite(successes).all():
+            raise PrefkitError(f"Episode {number} of {file} lacks a value of {features.success}. Fill it in.")
+        if successes is not None and successes.all() and features.success != "next.success":
+            successes, success = None, True  # The episode's flag, repeated in each row, does not say when.
+        ending = [bool(arrays[name][-1, 0]) for name in features.endings]
+        return Take(
+            file,
+            np.hstack(parts) if parts else self.no_actions(len(rows)),
+            {name: arrays[name] for name in features.states},
+            cameras,
+            rewards=arrays.get(features.reward),
+            successes=successes,
+            success=success,
+            terminated=ending == [True, False] if ending else None,
+        )
 
-    def _listed(self) -> Iterator[dict[str, Any]]:
-        if not self._shares_files:
-            lines = (self.path / "meta/episodes.jsonl").read_text(encoding="utf-8").split("\n")
-            yield from map(parse_json, filter(str.strip, lines))
-        for file in sorted(self.path.glob("meta/episodes/*/*.parquet")) if self._shares_files else ():
+    def video_patterns(self, cameras: Sequence[str] | None) -> list[str]:
+        """The files of the videos that an import keeps, as patterns for the Hub."""
+        kept = chosen_cameras([*self._features.videos, *self._features.images], cameras)
+        places = (
+            self._info["video_path"].replace("{video_key}", name) for name in self._features.videos if name in kept
+        )
+        return [re.sub(r"\{.*?\}", "*", glob.escape(place)) for place in places]
+
+    def _check_lengths(self) -> None:
+        found = {n: sum(self._row_counts(file)[n] for file in self._files(n)) for n in sorted(self._episodes)}
+        stale = sum(found.values()) == self._info.get("total_frames")  # No row is lost, so only the list can be wrong.
+        for number, count in found.items():
+            if not count or (count != self._episodes[number]["length"] and not stale):
+                raise PrefkitError(
+                    f"{self._files(number)[0]} has {count} rows of episode {number}, and meta lists "
+                    f"{self._episodes[number]['length']}. Fetch the dataset again, or if you cut rows, correct meta."
+                )
+
+    def _sentence(self, number: int, tasks: dict[int, str]) -> str | None:
+        """What the rows' ``task_index`` names, in their order, or failing that what the list of episodes says."""
+        said = self._episodes[number].get("tasks") or []
+        if "task_index" in self._features.bookkeeping:
+            indexes = numbers(self._rows(number, ()), "task_index").ravel().tolist()
+            said = [tasks[index] for index in indexes] if tasks.keys() >= set(indexes) else said
+        runs = itertools.groupby([said] if isinstance(said, str) else said)
+        return " ".join(text for text, _ in runs if text and text not in _MARKS) or None
+
+    def _records(self, name: str) -> Iterator[dict[str, Any]]:
+        """The rows of the list of episodes or of tasks."""
+        patterns = (f"{name}.parquet", f"{name}/*/*.parquet") if self._shares_files else (f"{name}.jsonl",)
+        for file in sorted(file for pattern in patterns for file in self.path.glob(f"meta/{pattern}")):
             refuse_lfs_pointer(file)
-            names = [name for name in pq.read_schema(file).names if not name.startswith("stats/")]
-            yield from pq.read_table(file, columns=names).to_pylist()
+            with reading(str(file)):
+                if self._shares_files:
+                    columns = [column for column in pq.read_schema(file).names if not column.startswith("stats/")]
+                    yield from pq.read_table(file, columns=columns).to_pylist()
+                else:
+                    yield from map(parse_json, filter(str.strip, file.read_text(encoding="utf-8-sig").split("\n")))
 
     def _file(self, template: str, number: int, prefix: str, key: str = "") -> Path:
         place = {"episode_chunk": number // self._info.get("chunks_size", 1000), "episode_index": number}
         if self._shares_files:
-            place = {name: self._episodes[number][f"{prefix}/{name}"] for name in ("chunk_index", "file_index")}
-        relative = PurePosixPath(self._info[template].format(video_key=key, **place))
-        if relative.is_absolute() or ".." in relative.parts:
-            raise PrefkitError(f"{self.path / INFO} names the file {relative}, which is outside the dataset.")
-        if not (file := self.path / relative).is_file():
+            place = {name: int(self._episodes[number][f"{prefix}/{name}"]) for name in ("chunk_index", "file_index")}
+        return inside(self.path, self._info[template].format(video_key=key, **place))
+
+    def _find_files(self, number: int) -> list[Path]:
+        """Those that hold an episode's rows. LeRobot never looks at which file v3 lists, so that can be wrong."""
+        file = self._file("data_path", number, "data")
+        with reading(f"episode {number} of {file}"):
+            count = self._row_counts(file)[number] if file.is_file() else 0
+        if self._shares_files and count != self._episodes[number]["length"]:
+            found = []
+            for other in sorted(self.path.glob("data/*/*.parquet")):
+                with reading(f"{other}, which may hold episode {number}"):
+                    found += [other] if self._row_counts(other)[number] else []
+            if found:
+                return found
+        if not file.is_file():
             raise PrefkitError(f"{file} is missing, and episode {number} needs it. Fetch the dataset again.")
+        return [file]
+
+    def _rows(self, number: int, names: Sequence[str]) -> pa.Table:
+        columns, tables = (*self._features.bookkeeping, *names), []
+        for file in self._files(number):
+            with reading(f"episode {number} of {file}"):
+                table = self._table(file, columns)
+                tables.append(table.filter(pc.equal(table["episode_index"], number)))
+        rows = pa.concat_tables(tables)
+        return rows.sort_by("frame_index") if "frame_index" in columns else rows
+
+    def _images(self, name: str, number: int) -> Iterator[NDArray[np.uint8]]:
+        return (cell_frame(cell.as_py(), self.path) for cell in self._rows(number, [name])[name])
+
+    def _video(self, name: str, number: int, rows: pa.Table) -> Clip:
+        file = self._file("video_path", number, f"videos/{name}", name)
+        times = functools.partial(self._times, file, name, number, rows)
+        return Clip(len(rows), lambda: video_frames(file, times()), file, check=times)
+
+    def _times(self, file: Path, name: str, number: int, rows: pa.Table) -> Array:
+        """When each row's frame is shown in ``file``."""
         refuse_lfs_pointer(file)
-        return file
-
-    def _read_table(self, file: Path) -> pa.Table:
-        return pq.read_table(file, columns=self._columns)
-
-    def _clip(self, name: str, number: int) -> Clip:
-        file, listed, fps = (
-            self._file("video_path", number, f"videos/{name}", name),
-            self._episodes[number],
-            self._info["fps"],
-        )
-        first, stop = 0, self._frame_count(file)
-        if self._shares_files:  # Unrounded, a timestamp can fall just before its frame, or just after.
-            first, last = (round(listed[f"videos/{name}/{end}_timestamp"] * fps) for end in ("from", "to"))
-            stop = min(last, stop)
-        if stop - first != listed["length"]:
+        if not file.is_file():
             raise PrefkitError(
-                f"{file} has {max(stop - first, 0)} frames of episode {number}, and its table {listed['length']} rows."
+                f"{file} is missing, and episode {number} needs it. "
+                "Fetch the dataset again, or name the cameras that you have with --cameras."
             )
-        return Clip(
-            stop - first, functools.partial(_decoded, file, first, stop, fps if self._shares_files else None), file
-        )
+        shown, fps, listed = self._frame_times(file), self._info["fps"], self._episodes[number]
+        stamped = "timestamp" in rows.column_names
+        wanted = numbers(rows, "timestamp")[:, 0] if stamped else np.arange(len(rows)) / fps
+        if self._shares_files:
+            start, stop = listed[f"videos/{name}/from_timestamp"], listed.get(f"videos/{name}/to_timestamp") or 0
+            wanted = wanted + start
+            if start + 0.5 / fps < stop and round(stop * fps) in self._starts(name)[file]:  # The next episode's frames.
+                shown = shown[shown < stop - 0.1 / fps]
+        elif len(shown) == len(rows):  # A frame for each row, whatever clock stamped them.
+            return shown
+        found = nearest(shown, wanted) if len(shown) else np.full(len(rows), np.inf)
+        if (missed := np.flatnonzero(~(np.abs(found - wanted) <= 0.5 / fps))).size:
+            raise PrefkitError(
+                f"{file} has no frame at {wanted[missed[0]]:.3f} s, for step {missed[0]} of episode {number}. "
+                "Fetch the dataset again, or name its other cameras with --cameras."
+            )
+        return found
+
+    def _find_starts(self, name: str) -> dict[Path, set[int]]:
+        """The steps at which episodes begin, in each of a camera's shared videos."""
+        starts: dict[Path, set[int]] = {}
+        for number, listed in self._episodes.items():
+            step = round(listed[f"videos/{name}/from_timestamp"] * self._info["fps"])
+            starts.setdefault(self._file("video_path", number, f"videos/{name}", name), set()).add(step)
+        return starts
 
 
-def _decoded(file: Path, first: int, stop: int, fps: float | None) -> Iterator[NDArray[np.uint8]]:
-    """Frames are placed by their times at ``fps``, or without it by their order."""
-    with av.open(file, format="mp4") as container:
-        stream = container.streams.video[0]
-        if first and fps and stream.time_base:
-            container.seek(int((first - 0.5) / fps / stream.time_base), stream=stream)
-        for count, frame in enumerate(container.decode(stream)):
-            if (place := round(frame.time * fps) if fps else count) >= stop:
-                break
-            if place >= first:
-                yield np.asarray(frame.to_ndarray(format="rgb24"), dtype=np.uint8)
+def _read_table(file: Path, columns: Sequence[str]) -> pa.Table:
+    return pq.ParquetFile(file).read(columns).select(columns)
 
 
-def _images(column: pa.ChunkedArray) -> Iterator[NDArray[np.uint8]]:
-    return (np.asarray(Image.open(io.BytesIO(cell["bytes"].as_py())).convert("RGB")) for cell in column)
+def _row_counts(file: Path) -> Counter[int]:
+    """How many rows of each episode a table holds."""
+    refuse_lfs_pointer(file)
+    table = _read_table(file, ["episode_index"])
+    return Counter(numbers(table, "episode_index").ravel().tolist() if len(table) else ())
 
 
-def _numbers(column: pa.ChunkedArray) -> Array:
-    return np.array(column.to_pylist(), dtype=np.float64)
-
-
-def _names(given: Any) -> list[str]:
-    """A list, or in older datasets a mapping that holds one."""
-    names = next(iter(given.values()), None) if isinstance(given, Mapping) else given
-    return list(map(str, names)) if isinstance(names, list) else []
-
-
-def _sentence(tasks: list[str]) -> str | None:
-    return " ".join(sorted(set(tasks) - set(_MARKS))) or None
+def _task_text(row: dict[str, Any]) -> str:
+    """In v3 the sentence is pandas' index, which may have any name or none."""
+    texts = (row.get("__index_level_0__"), row.get("task"), *row.values())
+    return next((text for text in texts if isinstance(text, str)), "")
 
 
 def _license(card: Path) -> str | None:
     text = card.read_text(encoding="utf-8-sig", errors="replace") if card.is_file() else ""
     if not (header := re.match(r"(?s)\s*---\n(.*?)\n---", text)):
         return None
-    check_yaml(header[1])
-    given = (yaml.safe_load(header[1]) or {}).get("license") or []
+    try:
+        check_yaml(header[1])
+        given = yaml.safe_load(header[1]).get("license") or []
+    except (ValueError, AttributeError, yaml.YAMLError):  # LeRobot never reads the card.
+        return None
     return ", ".join(map(str, given if isinstance(given, list) else [given])) or None
