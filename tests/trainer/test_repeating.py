@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import trainer
-from trainer.runs.folder import read_weights
+from data_cards import open_dataset
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 POLICY = "--cloning-steps 3 --eval-episodes 0 --batch-size 4"
@@ -31,12 +31,19 @@ def test_the_weights_are_the_same(robot, command, line):
 
 @pytest.mark.parametrize("name", ["reward", "policy", "piql"])
 def test_a_format_1_run_is_made_again(robot, command, name):
-    """To a tolerance, since this may be another processor."""
-    old = trainer.open_run(FORMAT_1 / name)
-    command("pref-train", old.config["method"], "--config", old, "--data", FORMAT_1 / "dataset", "--out", "new")
-    again = read_weights(trainer.open_run("new"))
-    for key, weights in read_weights(old).items():
-        np.testing.assert_allclose(again[key], weights, atol=1e-3)
+    """By what it does: Adam turns a gradient that is only rounding into a whole step, so weights vary by processor."""
+    old, dataset = trainer.open_run(FORMAT_1 / name), open_dataset(FORMAT_1 / "dataset")
+
+    def outputs(run):
+        if name == "reward":
+            return trainer.load_reward(run).logits(dataset, dataset.pairs())
+        return trainer.load_policy(run)(dataset.episodes()[0].observations)
+
+    def error(out, *flags):
+        command("pref-train", old.config["method"], "--config", old, "--data", dataset.root, "--out", out, *flags)
+        return np.abs(outputs(out) - outputs(old)).max() / np.abs(outputs(old)).max()
+
+    assert error("again") < 0.05 < error("control", "--seed", 1)
 
 
 def test_other_weights_are_explained(robot, command):
