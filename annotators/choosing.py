@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
-from annotators.files.ids import read_order
+from annotators.files.table import read_order
 from annotators.questions import Question, stored_pairs, stored_places
 from annotators.settings import QuestionSettings
 from data_cards.base.errors import PrefkitError, unknown_name

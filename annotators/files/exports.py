@@ -1,9 +1,9 @@
 """Reading back a sheet that ``pref-gen export`` wrote, where ``choice`` and ``label`` say one thing twice."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 
-from annotators.files.cells import number
+from annotators.files.cells import BLANK, CHOICES, keyword, number
 from annotators.files.table import Row
 from annotators.questions import stored_pairs
 from data_cards.base.errors import PrefkitError
@@ -14,30 +14,19 @@ _ROUNDING = 1e-6
 """A spreadsheet saves fewer digits than it read."""
 
 
-def exported_pairs(dataset: Dataset, rows: Mapping[str, Row]) -> dict[str, Pair]:
-    """Each row as it was before any edit: its pair in the label set that the sheet is most like.
-
-    A row is left out where no set has it, or where sets that are equally like the sheet disagree on it.
-    """
-    best = 0
-    likest: list[dict[str, Pair]] = []
+def exported_set(dataset: Dataset, rows: Sequence[tuple[str, Row]]) -> tuple[str | None, dict[Row, Pair]]:
+    """The label set that the sheet is most like, and the pair that each row was there, if it still is."""
+    found: dict[str | None, dict[Row, Pair]] = {None: {}}
     for name in dataset.label_sets:
-        pairs = {
-            pair_id: row.pair
-            for pair_id, row in stored_pairs(dataset, name).items()
-            if pair_id in rows and rows[pair_id].cells["annotator"] == as_read(row.pair.annotator)
+        stored = stored_pairs(dataset, name)
+        pairs = ((row, stored[pair_id].pair) for pair_id, row in rows if pair_id in stored)
+        found[name] = {
+            row: pair
+            for row, pair in pairs
+            if row.cells["annotator"] == as_read(pair.annotator)
+            and _same(row.cells["exported_label"] or row.cells["label"], pair.label)
         }
-        likeness = sum(_likeness(rows[pair_id], pair) for pair_id, pair in pairs.items())
-        if likeness > best:
-            best, likest = likeness, []
-        if likeness == best:
-            likest.append(pairs)
-    return {
-        pair_id: pair
-        for pairs in likest
-        for pair_id, pair in pairs.items()
-        if all(other.get(pair_id, pair).label == pair.label for other in likest)
-    }
+    return max(found.items(), key=lambda item: sum(1 + has_its_reason(*both) for both in item[1].items()))
 
 
 def as_read(text: str | None) -> str:
@@ -45,41 +34,26 @@ def as_read(text: str | None) -> str:
     return (text or "").replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
-def exported_label(row: Row, exported: Pair | None) -> float | None:
-    """The row's label before any edit. Only the sheet can say: its label set may have been made anew since."""
-    cell = row.cells["exported_label"]
-    if exported is not None and _same(cell, exported.label):
-        return exported.label  # With all its digits.
-    label = number(cell)
-    return label if label is not None and 0 <= label <= 1 else None
+def has_its_reason(row: Row, exported: Pair) -> bool:
+    return as_read(row.cells["reason"]) == as_read(exported.reason)
 
 
-def was_edited(cell: str, before: float | None) -> bool:
-    """Whether a ``label`` cell is known to be the user's own."""
-    return before is not None and bool(cell) and not _same(cell, before)
-
-
-def settled_label(chosen: float, cell: str, before: float | None) -> float:
+def settled_label(row: Row, chosen: float | None, exported: Pair | None) -> float | None:
     """The label that a row's choice and its ``label`` cell mean together. The one that was edited counts."""
-    if before is not None and _same(cell, before):
-        return before if choice_of(chosen) == choice_of(before) else chosen
-    label = number(cell)
-    if label is None or not 0 <= label <= 1:
-        if was_edited(cell, before):
-            raise PrefkitError(f"Cannot read the label {cell[:40]!r}. Write the probability that a is preferred.")
+    cell, before = row.cells["label"], number(row.cells["exported_label"])
+    if keyword(cell) in BLANK or (before is None and (chosen is None or number(cell) is None)):
         return chosen
-    if choice_of(label) == choice_of(chosen) or (before is not None and choice_of(chosen) == choice_of(before)):
-        return label
-    if before is not None:
-        raise PrefkitError(f"The choice and the label {cell} were both changed, and disagree. Clear the label.")
-    return chosen
+    if exported is not None and before is not None:
+        before = exported.label  # With all its digits.
+    same_choice = before is not None and chosen == CHOICES[choice_of(before)]
+    if before is not None and _same(cell, before):
+        return before if same_choice else chosen
+    if (label := number(cell)) is None or not 0 <= label <= 1:
+        raise PrefkitError(f"Cannot read the label {cell[:40]!r}. Write the probability that a is preferred.")
+    if not same_choice and (chosen is None or choice_of(label) != choice_of(chosen)):
+        raise PrefkitError(f"The choice and the label {cell} disagree. Make them agree, or clear the label.")
+    return label
 
 
 def _same(cell: str, label: float) -> bool:
     return (given := number(cell)) is not None and math.isclose(given, label, abs_tol=_ROUNDING)
-
-
-def _likeness(row: Row, pair: Pair) -> int:
-    cells = row.cells
-    same_reason = as_read(cells["reason"]) == as_read(pair.reason)
-    return 1 + _same(cells["label"], pair.label) + (cells["choice"] == pair.choice) + same_reason

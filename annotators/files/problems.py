@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from data_cards.base import limits
 from data_cards.base.errors import PrefkitError
 
-LONG_ROW = f"The row is over the limit of {limits.SHEET_ROW:,} characters. Check its quotes and line ends."
-_SHOWN = 10
-_COUNTED = 1000
+_SHOWN, _COUNTED = 10, 1000
 
 
 class Problems:
@@ -28,7 +25,7 @@ class Problems:
             return
         shown = [f"{self._path}, line {line}: {problem}" for line, problem in sorted(self._found)[:_SHOWN]]
         if more := len(self._found) - len(shown):
-            shown.append(f"And {'at least ' * (more >= _COUNTED)}{more} more.")
+            shown.append(f"And {more} more." if more < _COUNTED else f"And at least {more} more.")
         raise PrefkitError("\n".join([*shown, "Nothing was written."]))
 
 

@@ -1,23 +1,43 @@
-"""Splitting text into CSV records or JSON objects, one at a time, each with the line that it starts on."""
+"""A file's CSV records, JSON objects or worksheet rows, one at a time, each with the line that it starts on."""
 
 import csv
 import json
 import re
+import warnings
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from annotators.files.problems import LONG_ROW, refuse
+from annotators.files.problems import refuse
 from data_cards.base import limits
+from data_cards.base.errors import PrefkitError, brief
 
+Record = tuple[int, list[str]]
 LINE = re.compile(r".+\n?|\n")
-_TO_BRACKET = re.compile(r'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.)*+")*+([\[\]{}])')
-_ARRAY = re.compile(r"\s*\[")
-_AFTER_COMMAS = re.compile(r"[^\s,]")
-_NO_OBJECT = "This is not a JSON object. Write one on each line, or an array of them."
+_LONG_ROW = f"The row is over the limit of {limits.SHEET_ROW:,} characters. Check its quotes and line ends."
+_BETWEEN_OBJECTS = re.compile(r"[\s,]*+")
+_USUAL_ROW = 4096
 
 
-def csv_records(path: Path, text: str, start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+def read_text(path: Path, encoding: str | None, fix: str) -> str:
+    """The text, with ``\\n`` ending each line. ``fix`` is what to do if it is in another encoding."""
+    try:
+        text = path.read_text(encoding or "utf-8").removeprefix("\ufeff")
+    except LookupError:
+        raise PrefkitError(
+            f"There is no --encoding {encoding}. Name one such as utf-16, cp1252, cp1251 or gbk."
+        ) from None
+    except UnicodeError:
+        text = None
+    if text is None or "\0" in text:
+        raise PrefkitError(f"{path} is not {encoding or 'UTF-8'} text. {fix}")
+    if (lines := text.count("\n")) > limits.SHEET_LINES:
+        raise PrefkitError(f"{path} has {lines:,} lines, and the limit is {limits.SHEET_LINES:,}. Split it.")
+    return text
+
+
+def csv_records(path: Path, text: str, start: int, separator: str) -> Iterator[Record]:
     """The records from position ``start``. A stray quote is an error, since it would swallow rows."""
     mark, offset, size = re.escape(separator), text.count("\n", 0, start), 0
     padded = re.compile(rf'((?:^|{mark}) *+"(?:[^"]++|"")*+(?:"|\Z)) *+(?={mark}|$)')
@@ -25,58 +45,75 @@ def csv_records(path: Path, text: str, start: int, separator: str) -> Iterator[t
     def lines() -> Iterator[str]:
         nonlocal size
         for match in LINE.finditer(text, start):
-            opened = '"' * bool(size)  # A record goes on to another line only within quotes.
+            opened = '"' if size else ""  # A record goes on to another line only within quotes.
             if (size := size + match.end() - match.start()) > limits.SHEET_ROW:
-                raise refuse(path, number, LONG_ROW)
-            line = match[0]
-            yield (
-                padded.sub(r"\1", opened + line)[len(opened) :] if '" ' in opened + line and separator != " " else line
-            )
+                raise refuse(path, number, _LONG_ROW)
+            line = opened + match[0]
+            yield (padded.sub(r"\1", line) if '" ' in line else line).removeprefix(opened)
 
     csv.field_size_limit(max(csv.field_size_limit(), limits.SHEET_ROW))
     reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=True)
-    while True:
-        number, size = offset + reader.line_num + 1, 0
-        try:
-            if cells := next(reader):
-                yield number, cells
-        except StopIteration:
-            return
-        except csv.Error as error:
-            problem = f'The row cannot be read ({error}). Put the cell in quotes, and double each " inside it.'
-            raise refuse(path, number, problem) from None
+    number = offset + 1
+    try:
+        for cells in reader:
+            yield number, cells
+            number, size = offset + reader.line_num + 1, 0
+    except csv.Error as error:
+        problem = f'The row cannot be read ({error}). Put the cell in quotes, and double each " inside it.'
+        raise refuse(path, number, problem) from None
 
 
-def json_records(path: Path, text: str, start: int) -> Iterator[tuple[int, tuple[tuple[str, Any], ...]]]:
-    """The keys and values of the objects from position ``start``, which follow each other or are in one array."""
-    in_array = bool(opening := _ARRAY.match(text, start))
-    number, counted, start = 1, 0, opening.end() if opening else start
-    while found := _AFTER_COMMAS.search(text, start):
-        start = found.start()
-        number, counted = number + text.count("\n", counted, start), start
-        if in_array and found[0] == "]":
-            start, in_array = start + 1, False
+def json_records(path: Path, text: str) -> Iterator[tuple[int, tuple[tuple[str, Any], ...]]]:
+    """The keys and values of objects that follow each other, or are in one array."""
+    decoder, opening = json.JSONDecoder(object_pairs_hook=tuple), re.match(r"\s*\[", text)
+    number, start, end = 1, 0, opening.end() if opening else 0
+    while (gap := _BETWEEN_OBJECTS.match(text, end)) and gap.end() < len(text):
+        number, start = number + text.count("\n", start, gap.end()), gap.end()
+        if opening and text[start] == "]":
+            opening, end = None, start + 1
             continue
-        end = _object_end(path, number, text, start)
-        try:
-            record = json.loads(text[start:end], object_pairs_hook=tuple)
-        except ValueError:
-            record = None
+        for most in (_USUAL_ROW, limits.SHEET_ROW):  # The parser is never given more than a row's limit.
+            try:
+                record, size = decoder.raw_decode(text[start : start + most])
+                break
+            except (ValueError, RecursionError):
+                record = None
         if not isinstance(record, tuple):
-            raise refuse(path, number, _NO_OBJECT)
+            problem = f"This is not a JSON object, or is past the limit of {limits.SHEET_ROW:,} characters."
+            raise refuse(path, number, f"{problem} Write one on each line, or an array of them.")
         yield number, record
-        start = end
-    if in_array:
+        end = start + size
+    if opening:
         raise refuse(path, number, "The array does not end. Was the file cut short?")
 
 
-def _object_end(path: Path, number: int, text: str, start: int) -> int:
-    """Where the brackets that open at ``start`` close, found before the parser spends memory on them."""
-    depth, end, limit = 0, start, start + limits.SHEET_ROW
-    while match := _TO_BRACKET.match(text, end, limit):
-        depth, end = depth + (1 if match[1] in "[{" else -1), match.end()
-        if depth > limits.NESTING:
-            raise refuse(path, number, f"This JSON is nested deeper than the limit of {limits.NESTING} levels.")
-        if depth <= 0:
-            return end
-    raise refuse(path, number, LONG_ROW if limit < len(text) else _NO_OBJECT)
+def unpacked_size(path: Path) -> int:
+    """The bytes that reading the file would go through."""
+    if not (path.is_file() and zipfile.is_zipfile(path)):
+        return path.stat().st_size
+    with zipfile.ZipFile(path) as archive:
+        return sum(member.file_size for member in archive.infolist())
+
+
+def worksheets(path: Path) -> dict[str, list[Record]]:
+    """The rows of each tab of an ``.xlsx`` workbook. A formula is read as the value that was saved with it."""
+    import openpyxl
+    from openpyxl.utils.escape import unescape
+
+    tabs: dict[str, list[Record]] = {}
+    try:
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # They are about styles.
+            for tab in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+                tab.reset_dimensions()  # type: ignore[attr-defined]  # Some programs record too few rows.
+                rows = ([unescape(as_cell(value)) for value in row] for row in tab.values)
+                tabs[tab.title] = [(number, cells) for number, cells in enumerate(rows, start=1) if any(cells)]
+    except Exception as error:
+        raise PrefkitError(f"{path} is not an .xlsx workbook ({brief(error)}). Save it again, or as CSV.") from None
+    return tabs
+
+
+def as_cell(value: object) -> str:
+    """pandas writes a missing value as NaN, and a whole number beside one as 7.0."""
+    if isinstance(value, float):
+        return "" if value != value else str(value).removesuffix(".0")
+    return "" if value is None else str(value)

@@ -1,33 +1,41 @@
-"""Reading a table as people save it: CSV, TSV or JSON, under any title, with its columns named in any style."""
+"""A sheet or an order file: CSV, TSV, JSON or ``.xlsx``, under any title, with its columns named in any style."""
 
 import csv
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from annotators.files.problems import refuse
-from annotators.files.records import LINE, csv_records, json_records
-from annotators.files.text import read_text
+from annotators.files.cells import keyword
+from annotators.files.problems import Problems, refuse
+from annotators.files.records import (
+    LINE,
+    Record,
+    as_cell,
+    csv_records,
+    json_records,
+    read_text,
+    unpacked_size,
+    worksheets,
+)
+from data_cards.base import limits
 from data_cards.base.errors import PrefkitError
 from data_cards.base.spreadsheet import unescape_cell
 
-_SEPARATORS = ",\t;| "
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
-_JSON = re.compile(r'\s*+(\[\s*+\[\s*+["\[{]|(\[\s*+)?\{\s*+("|$))')
-_PAIR_ID = re.compile(r"\bp[0-9a-f]{19}\b", re.IGNORECASE)
-_TITLE_LINES, _HEADER_LENGTH = 100, 100_000
-_UNREAD_KEPT = 1000
-_ALSO_NAMED = {
-    "pair_id": re.compile(r"(input|answer)pairid"),
-    "choice": re.compile(r"(answer|your)choice"),
-    "reason": re.compile(r"(answer|your)?reason(s|ing|text)?(optional)?"),
+PAIR_ID = re.compile(r"\bp[0-9a-f]{19}\b", re.IGNORECASE)
+_JSON = re.compile(r"\s*+(\[\s*+\[|(\[\s*+)?\{)")
+_TITLE_LINES, _HEADER_LENGTH, _UNREAD_KEPT = 100, 100_000, 1000
+_ALSO_HEADED = {
+    "pair_id": ("inputpairid", "(answer|output)?pairids?"),
+    "choice": ("(answer|output|your)?choices?(label)?",),
+    "reason": ("(answer|output|your)?reason(s|ing|text)?(optional)?",),
+    "worker": ("(assignment)?workerid", "participantid|prolificpid", "(annotator|rater|labell?er)(id)?|completedby"),
 }
-"""What forms and crowd services make of a column's name. ``Input.reason`` was shown, not given, so it is not here."""
+"""What forms and crowd services call a column, likeliest first. ``Input.reason`` was shown, and is no answer."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Row:
     line: int
     """Where the row starts in the file, from 1."""
@@ -36,137 +44,158 @@ class Row:
 
 
 class Table:
-    """The rows under the header that names the ``required`` columns, read as they are asked for.
+    """The rows under the header that has ``pair_id``, read as they are asked for.
 
-    ``names`` gives the file's own name for a column. ``max_gb`` is the value of a flag that moves the size limit.
+    ``columns`` maps each further column to its heading. ``max_gb`` is ``None`` for an order file, which has no flags.
     """
 
     def __init__(
-        self,
-        path: Path,
-        required: Sequence[str],
-        optional: Sequence[str] = (),
-        *,
-        names: Mapping[str, str] | None = None,
-        encoding: str | None = None,
-        max_gb: float | None = None,
+        self, path: Path, columns: Mapping[str, str], encoding: str | None = None, max_gb: float | None = None
     ) -> None:
-        self._path, self._required, self._encoding, self._max_gb = path, required, encoding, max_gb
-        self._wanted = {name: name for name in (*required, *optional)} | dict(names or {})
+        self._path, self._encoding, self._max_gb = path.expanduser(), encoding, max_gb
+        self._wanted = {"pair_id": "pair_id", **columns}
         self.found: set[str] = set()
         """The wanted columns that the file has, in the rows so far."""
         self.unread: dict[str, None] = {}
         """The other columns that hold anything, in the rows so far."""
 
     def __iter__(self) -> Iterator[Row]:
-        text = read_text(self._path, self._encoding, self._max_gb)
-        top = list(islice(LINE.finditer(text), _TITLE_LINES))
-        # A title may stand above JSON too. It is told from a table's header by naming no column.
-        key = _column(self._required[0])
-        first = next((m for m in top if _JSON.match(text, m.start()) or key in _column(_start_of(m))), None)
-        if first and _JSON.match(text, first.start()):
-            self._check_title(top[: top.index(first)])
-            rows = self._json_rows(text, first.start())
-        else:
-            rows = self._delimited_rows(text, top)
-        if (row := next(rows, None)) is None:
+        header = None
+        for line, headings, cells in self._records():
+            if not keyword("".join(cells)):
+                continue
+            if headings != header:
+                header, positions = headings, self._positions(line, headings)
+                self.found.update(positions)
+                others = [i for i in range(len(headings)) if i not in positions.values()]
+            if "pair_id" not in self.found:
+                raise self._lacks_ids(headings)
+            for i in others if len(self.unread) < _UNREAD_KEPT else ():
+                if i < len(cells) and cells[i].strip():
+                    self.unread[headings[i].strip() or f"number {i + 1}"] = None
+            given = {name: cells[i] for name, i in positions.items() if i < len(cells)}
+            yield Row(line, dict.fromkeys(self._wanted, "") | given)
+        if header is None:
             raise PrefkitError(f"{self._path} has no rows under its header.")
-        yield row
-        yield from rows
 
-    def _check_title(self, lines: Sequence[re.Match[str]]) -> None:
-        """Sorting a whole sheet moves its header down, and the rows above it must not pass for a title."""
-        for number, line in enumerate(lines, start=1):
-            if _PAIR_ID.search(_start_of(line)):
-                problem = f"This pair stands above the header, on line {len(lines) + 1}. Move that up."
-                raise refuse(self._path, number, problem)
+    def _records(self) -> Iterator[tuple[int, list[str], list[str]]]:
+        """Each row's line, headings and cells."""
+        path, allowed, has_flags = self._path, self._max_gb or limits.SHEET_GB, self._max_gb is not None
+        try:
+            if (size := unpacked_size(path)) > allowed * 1e9:
+                fix = f"Add {limits.raised_limit(size)}" if has_flags else "Give --order only the rows to ask about"
+                raise PrefkitError(f"{path} has {size / 1e9:.3g} GB, and the limit is {allowed:g} GB. {fix}.")
+            if path.suffix.lower() in (".xlsx", ".xlsm"):
+                return self._workbook_records()
+            fix = ", or name its encoding, as in --encoding cp1252 or --encoding utf-16." if has_flags else "."
+            text = read_text(path, self._encoding, f"Save it as .xlsx or CSV UTF-8{fix}")
+        except OSError as error:
+            raise PrefkitError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        return self._json_records(text) if _JSON.match(text) else self._csv_records(text)
+
+    def _json_records(self, text: str) -> Iterator[tuple[int, list[str], list[str]]]:
+        for line, record in json_records(self._path, text):
+            headings = [key for key, _ in record]
+            if nested := {i for i, (_, value) in enumerate(record) if value and isinstance(value, list | tuple)}:
+                for name, i in self._positions(line, headings).items():
+                    if i in nested and name in ("choice", "reason"):
+                        raise refuse(self._path, line, f"The {name} is a list or an object. Write it as a string.")
+            yield line, headings, [as_cell(value) if value not in ([], ()) else "" for _, value in record]
+
+    def _csv_records(self, text: str) -> Iterator[tuple[int, list[str], list[str]]]:
+        lines = list(islice(LINE.finditer(text), _TITLE_LINES))
+        starts = [text[line.start() : min(line.end(), line.start() + _HEADER_LENGTH)] for line in lines]
+        readings = {
+            mark: [
+                (n, next(csv.reader([line], delimiter=mark, skipinitialspace=True))) for n, line in enumerate(starts, 1)
+            ]
+            for mark in ",\t;|"
+        }
+        mark = max(readings, key=lambda mark: max(map(self._fit, readings[mark]), default=0))
+        first, header = self._header(readings[mark])
+        width = max(i for i, name in enumerate(header) if name.strip()) + 1
+        for line, cells in _below(header, csv_records(self._path, text, lines[first - 1].end(), mark)):
+            if "".join(cells[width:]):
+                problem = f"There are more cells than the header's {width}. Put quotes around text with {mark!r}."
+                raise refuse(self._path, line, problem)
+            yield line, header, cells
+
+    def _workbook_records(self) -> Iterator[tuple[int, list[str], list[str]]]:
+        tabs = worksheets(self._path)
+        fitting = [name for name, rows in tabs.items() if any(map(self._fit, rows[:_TITLE_LINES]))]
+        if len(fitting) > 1:
+            raise PrefkitError(f"The tabs {', '.join(fitting)} of {self._path} each have a pair_id. Keep one of them.")
+        rows = tabs[fitting[0]] if fitting else next(iter(tabs.values()), [])
+        first, header = self._header(rows[:_TITLE_LINES])
+        header = header + [""] * (max(len(cells) for _, cells in rows) - len(header))
+        return ((line, header, cells) for line, cells in _below(header, rows) if line > first)
+
+    def _fit(self, record: Record) -> int:
+        """How many wanted columns a record has as a header."""
+        found = self._positions(*record) if "pairid" in _plain("".join(record[1])) else {}
+        return len(found) if "pair_id" in found else 0
+
+    def _header(self, top: Sequence[Record]) -> Record:
+        if not top or not self._fit(header := max(top, key=self._fit)):
+            raise self._lacks_ids(top[0][1] if top else [])
+        for line, cells in top:  # Sorting a whole sheet moves its header down, and what is above is then no title.
+            if line < header[0] and PAIR_ID.search(" ".join(cells)):
+                raise refuse(self._path, line, f"This pair stands above the header, on line {header[0]}. Move that up.")
+        return header
+
+    def _lacks_ids(self, first: Sequence[str]) -> PrefkitError:
+        start = f"It starts with {', '.join(first)[:100]!r}." if first else "It is empty."
+        return PrefkitError(f"{self._path} has no column pair_id. {start} Give that heading to the pairs' ids.")
 
     def _positions(self, line: int, header: Sequence[str]) -> dict[str, int]:
-        """Where each wanted column is. Under another name it is taken only if there is no doubt."""
-        positions, columns = {}, list(map(_column, header))
-        for name, own in self._wanted.items():
-            plain = _column(own)
-            found = [i for i, column in enumerate(columns) if column == plain]
-            found = found or [i for i, column in enumerate(columns) if column == plain + "s"]
-            if len(found) > 1:
-                raise refuse(self._path, line, f"There are {len(found)} columns named {own}. Keep one.")
-            if not found and (pattern := _ALSO_NAMED.get(own)):
-                found = [i for i, column in enumerate(columns) if pattern.fullmatch(column)]
+        """Where each wanted column is. Under another heading it is taken only if there is no doubt."""
+        positions, free = {}, dict(enumerate(map(_plain, header)))
+        for name, heading in self._wanted.items():
+            if len(found := [i for i in free if free[i] == _plain(heading)]) > 1:
+                raise refuse(self._path, line, f"There are {len(found)} columns named {heading}. Keep one.")
+            for pattern in _ALSO_HEADED.get(heading, ()):
+                found = found or [i for i in free if re.fullmatch(pattern, free[i])]
             if len(found) == 1:
                 positions[name] = found[0]
+                del free[found[0]]
         return positions
 
-    def _row(self, line: int, header: Sequence[str], positions: Mapping[str, int], cells: Sequence[str]) -> Row:
-        self.found.update(positions)
-        read = set(positions.values())
-        for i, (name, cell) in enumerate(zip(header, cells, strict=False)):
-            if i not in read and cell.strip() and len(self.unread) < _UNREAD_KEPT:
-                self.unread[name.strip() or f"number {i + 1}"] = None
-        found = {name: cells[i] for name, i in positions.items() if i < len(cells)}
-        return Row(line, dict.fromkeys(self._wanted, "") | found)
 
-    def _json_rows(self, text: str, start: int) -> Iterator[Row]:
-        header: list[str] = []
-        positions: dict[str, int] = {}
-        for number, record in json_records(self._path, text, start):
-            if header != (header := [key for key, _ in record]):
-                positions = self._positions(number, header)
-            for name, position in positions.items():
-                if name in (*self._required, "reason") and isinstance(record[position][1], list | tuple):
-                    raise refuse(self._path, number, f"The {name} is a list or an object. Write it as a string.")
-            # pandas writes a missing value as NaN.
-            cells = ["" if value is None or value != value else str(value) for _, value in record]
-            if any(str(value or "").strip() for _, value in record):
-                yield self._row(number, header, positions, cells)
-
-    def _delimited_rows(self, text: str, top: Sequence[re.Match[str]]) -> Iterator[Row]:
-        first, separator, header = self._find_header(top)
-        self._check_title(top[: first - 1])
-        positions, columns = self._positions(first, header), list(map(_column, header))
-        width = max(i for i, name in enumerate(header) if name.strip()) + 1
-        for number, cells in csv_records(self._path, text, top[first - 1].end(), separator):
-            repeats_header = len(cells) == len(columns) and all(map(str.__eq__, map(_column, cells), columns))
-            if repeats_header or not keyword("".join(cells)):
-                continue
-            if "".join(cells[width:]).strip():
-                problem = f"There are more cells than the header's {width}. Put quotes around text with {separator!r}."
-                raise refuse(self._path, number, problem)
-            yield self._row(number, header, positions, [unescape_cell(cell.strip()) for cell in cells[:width]])
-
-    def _find_header(self, top: Sequence[re.Match[str]]) -> tuple[int, str, list[str]]:
-        """The header's line, its separator and its cells."""
-        nearest: tuple[int, list[str]] | None = None
-        for number, line in enumerate(map(_start_of, top), start=1):
-            if not any(_column(name) in _column(line) for name in self._wanted.values()):
-                continue
-            for separator in _SEPARATORS:
-                # NumPy's savetxt starts its header with "# ".
-                header = next(csv.reader([line.removeprefix("# ")], delimiter=separator, skipinitialspace=True), [])
-                found = self._positions(number, header)
-                # Split at spaces, a title such as "choice by pair_id" would pass for the header.
-                if separator == " " and len(found) < sum(bool(cell.strip()) for cell in header):
-                    continue
-                if all(name in found for name in self._required):
-                    return number, separator, header
-                if found and nearest is None:
-                    nearest = number, [name for name in self._required if name not in found]
-        if nearest:
-            raise refuse(self._path, nearest[0], f"The header has no column {nearest[1][0]}. Add it, or rename one.")
-        raise PrefkitError(
-            f"{self._path} has no header. Start it with the line {','.join(self._required)}, "
-            "or write one JSON object on each line."
-        )
+def _below(header: Sequence[str], records: Iterable[Record]) -> Iterator[Record]:
+    """The records with their cells as they were typed, and without the header, which joined files repeat."""
+    plain = list(map(_plain, header))
+    for line, cells in records:
+        if len(cells) != len(plain) or not all(map(str.__eq__, map(_plain, cells), plain)):
+            yield line, [unescape_cell(cell.strip()) for cell in cells]
 
 
-def keyword(cell: str) -> str:
-    """A cell that holds an id or a fixed word, without what a spreadsheet may have added."""
-    return cell.translate(_INVISIBLE).strip().strip("'\"").strip().casefold()
-
-
-def _start_of(line: re.Match[str]) -> str:
-    return line.string[line.start() : min(line.end(), line.start() + _HEADER_LENGTH)]
-
-
-def _column(name: str) -> str:
+def _plain(heading: str) -> str:
     """``Pair ID``, ``pair-id`` and ``pairId`` are all ``pairid``."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+    return re.sub(r"[\W_]+", "", heading.casefold())
+
+
+def with_pair_ids(rows: Iterable[Row], known: Collection[str], problems: Problems) -> Iterator[tuple[str, Row]]:
+    """Each row with its ``pair_id``. One that is unknown, or that its worker answered already, goes to ``problems``."""
+    seen: dict[str, dict[str, int]] = {}
+    for row in rows:
+        pair_id, worker = keyword(row.cells["pair_id"]), keyword(row.cells.get("worker", ""))
+        if not pair_id:
+            problems.add(row.line, "There is no pair_id. Fill it in, or delete the row.")
+        elif pair_id not in known:
+            problems.add(row.line, f"The dataset has no pair_id {pair_id[:60]!r}. Is the file for another dataset?")
+        elif (lines := seen.setdefault(pair_id, {})) and (not worker or worker in lines or "" in lines):
+            fix = "Keep one row for each pair, or for each pair and WorkerId."
+            problems.add(
+                row.line, f"The pair_id {pair_id} is already on line {lines.get(worker, min(lines.values()))}. {fix}"
+            )
+        else:
+            lines[worker] = row.line
+            yield pair_id, row
+
+
+def read_order(path: Path, known: Collection[str]) -> list[str]:
+    """The ``pair_id`` column of a table, from the top."""
+    problems = Problems(path)
+    ids = [pair_id for pair_id, _ in with_pair_ids(Table(path, {}), known, problems)]
+    problems.check()
+    return ids

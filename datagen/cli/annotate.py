@@ -24,12 +24,15 @@ def annotate(
     name: Annotated[str, typer.Option(help="The new label set, stored as pairs_NAME.")],
     settings: AnnotateSettings,
     file: Annotated[
-        Path | None, typer.Option("--from", help="Read pair_id, choice and reason from CSV, TSV or JSON.")
+        Path | None, typer.Option("--from", help="Read pair_id, choice and reason from CSV, TSV, JSON or .xlsx.")
     ] = None,
     one_means: Annotated[
         Literal["a", "b"] | None, typer.Option(help="With --from: the side that a choice of 1 prefers.")
     ] = None,
-    encoding: Annotated[str | None, typer.Option(help="With --from: the file's encoding. [default: detected]")] = None,
+    encoding: Annotated[str | None, typer.Option(help="With --from: the file's encoding. [default: UTF-8]")] = None,
+    choice_column: Annotated[
+        str | None, typer.Option(help="With --from: the column that holds the choices. [default: choice]")
+    ] = None,
     reason_column: Annotated[
         str | None, typer.Option(help="With --from: the column that holds the reasons. [default: reason]")
     ] = None,
@@ -47,8 +50,9 @@ def annotate(
 ) -> None:
     """Add a label set from a simulated teacher, a vision-language model or a file."""
     switches = {"overwrite": overwrite, "keep_answers": keep_answers, "dry_run": dry_run}
-    reading = {"one_means": one_means, "encoding": encoding, "reason_column": reason_column, "max_gb": max_gb}
-    for_file: dict[str, Any] = {key: value for key, value in reading.items() if value is not None}
+    reading = {"one_means": one_means, "encoding": encoding, "max_gb": max_gb}
+    columns = {"choice_column": choice_column, "reason_column": reason_column}
+    for_file: dict[str, Any] = {key: value for key, value in (reading | columns).items() if value is not None}
     if file is None:
         if for_file:
             raise PrefkitError(f"{flag(min(for_file))} is for a file of labels, given with --from. Leave it out.")

@@ -32,7 +32,7 @@ def annotate(metaworld_copy, metaworld_data, tmp_path):
         ("--teacher oracle --labels regret --reasons keep", "--reasons", "reasons", "softmax"),
         ("--teacher oracle --name regret", "--overwrite", "teacher", "oracle"),
         ("--from 1.csv", "--one-means", "one_means", "b"),
-        ("--from a.csv --max-gb 1e-8", "--max-gb", "file", "a.csv"),
+        ("--from a.csv --max-gb 1e-8", "--max-gb", "skipped", 0),
         ("--reasons-only", "--reasons", "reasons", "softmax"),
     ],
 )

@@ -8,7 +8,7 @@ import pytest
 
 import trainer
 from annotators import AnnotateSettings, ProposeSettings, annotate, export_sheet, import_labels, merge_labels, propose
-from data_cards import Episode, Pair, PrefkitError, TaskInfo, open_dataset, write_dataset
+from data_cards import Episode, Pair, PrefkitError, TaskInfo, export_pairs, open_dataset, write_dataset
 from data_cards.card.editing import create_dataset, edit_dataset
 from data_cards.format.manifest import LabelSetInfo, Manifest
 
@@ -74,6 +74,12 @@ def test_a_merge_remembers_voters_that_were_replaced_since(root, capsys):
     merge_labels(root, "both", "one,two")
     teach(root, "two", teacher="aspects", aspects="effort")
     assert compared(root, "both", capsys) == "sum"
+
+
+def test_an_export_that_comes_back_keeps_its_rule(root, tmp_path, capsys):
+    export_pairs(teach(root, "oracle", teacher="oracle"), tmp_path / "out.csv", labels="oracle")
+    import_labels(root, "back", tmp_path / "out.csv")
+    assert compared(root, "back", capsys) == "sum"
 
 
 def test_judges_who_differ_about_length_need_the_flag(root):

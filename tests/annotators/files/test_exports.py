@@ -50,7 +50,7 @@ def test_an_export_comes_into_a_copy_that_lacks_its_set(edited, metaworld_data, 
     assert (labels, reasons[0], reasons[3]) == ([1 / 3, 0.9, 0, 0, 0.5 + 1e-12, 0.5], REASONS[0], REASONS[3])
 
 
-def test_whichever_of_choice_and_label_was_edited_counts(edited, capsys):
+def test_whichever_of_choice_and_label_was_edited_counts(edited):
     edits = {
         0: {"label": "0.333333333"},  # As a spreadsheet saves it.
         1: {"choice": "b"},
@@ -59,15 +59,16 @@ def test_whichever_of_choice_and_label_was_edited_counts(edited, capsys):
         4: {"choice": ""},
         5: {"choice": "a", "label": "0.75"},
     }
-    assert edited(edits)[0] == [1 / 3, 0, 0, 0.25, 0.75]
-    said = capsys.readouterr().err
-    assert "on line 3, the reason is one that the dataset gives for the other side" in said
-    assert "On line 5, the label was edited" in said
+    assert edited(edits) == ([1 / 3, 0, 0, 0.25, 0.75], [REASONS[0], None, "it is slower", REASONS[3], None])
 
 
 @pytest.mark.parametrize(
     ("edit", "message"),
-    [({"choice": "tie", "label": "0.9"}, "both changed"), ({"label": "2"}, "Cannot read the label")],
+    [
+        ({"choice": "tie", "label": "0.9"}, "disagree"),
+        ({"choice": "", "label": "0.9"}, "disagree"),
+        ({"label": "2"}, "Cannot read the label"),
+    ],
 )
 def test_an_edit_that_means_no_one_label_is_refused(edited, edit, message):
     with pytest.raises(PrefkitError, match=f"line 2: .*{message}"):
@@ -90,7 +91,7 @@ def test_edits_are_told_by_the_exported_set_and_not_by_one_like_it(metaworld_cop
 
 
 @pytest.mark.parametrize("columns", [None, -1], ids=["today's", "without exported_label"])
-def test_an_edited_choice_counts_after_its_set_was_made_anew(columns, metaworld_copy, tmp_path, capsys):
+def test_an_edited_choice_counts_after_its_set_was_made_anew(columns, metaworld_copy, tmp_path):
     def labels(seed):
         settings = AnnotateSettings(teacher="mistake", mistake_rate=0.5, split="train", seed=seed)
         return [pair.label for pair in annotate(metaworld_copy, "m", settings, overwrite=True).pairs("train", "m")]
@@ -102,5 +103,8 @@ def test_an_edited_choice_counts_after_its_set_was_made_anew(columns, metaworld_
         row[1] = {1: "a", 0: "b", 0.5: "tie"}[label]
     with sheet.open("w", newline="") as file:
         csv.writer(file).writerows(row[:columns] for row in rows)
-    assert [pair.label for pair in import_labels(metaworld_copy, "mine", sheet).pairs("train", "mine")] == wanted
-    assert ("does not agree with the choice, and was not read" in capsys.readouterr().err) == bool(columns)
+    if columns:  # Nothing then says which of the two was edited.
+        with pytest.raises(PrefkitError, match="disagree"):
+            import_labels(metaworld_copy, "mine", sheet)
+    else:
+        assert [pair.label for pair in import_labels(metaworld_copy, "mine", sheet).pairs("train", "mine")] == wanted

@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 
 from annotators import import_labels
@@ -46,7 +45,7 @@ def test_a_second_person_may_give_the_same_reason_for_the_other_side(sheet, meta
 def test_a_spreadsheets_error_is_no_reason(sheet, metaworld_copy, capsys):
     dataset = import_labels(metaworld_copy, "r", sheet("{0},a,#NAME?\n{1},b,#1 is fast\n{2},a,Err:510\n{3},b,#REF!\n"))
     assert [pair.reason for pair in dataset.pairs("train", "r")] == [None, "#1 is fast", None, None]
-    assert "on line 2 and 2 more, a spreadsheet's error" in capsys.readouterr().err
+    assert "no reason, on line 2 and 2 more" in capsys.readouterr().err
 
 
 def test_a_half_filled_sheet_comes_in_with_a_count_of_the_rest(sheet, metaworld_copy, capsys):
@@ -54,14 +53,7 @@ def test_a_half_filled_sheet_comes_in_with_a_count_of_the_rest(sheet, metaworld_
     assert [(p.pair_id, p.label) for s in dataset.splits for p in dataset.pairs(s, "half")] == [(sheet.ids[0], 0)]
     settings, said = dataset.manifest.label_sets["half"].settings, capsys.readouterr().err
     assert (settings["unfilled"], settings["skipped"]) == (3, 1)
-    assert "3 of 5 rows have no choice" in said and "on line 4, a reason has no choice" in said
-
-
-def test_numpys_savetxt_is_read(sheet, metaworld_copy, tmp_path):
-    rows = np.array(list(zip(sheet.ids, [1.0, 0.0, 0.5, 0.25], strict=False)), dtype=object)
-    np.savetxt(tmp_path / "np.txt", rows, fmt=["%s", "%e"], header="pair_id choice")
-    dataset = import_labels(metaworld_copy, "n", tmp_path / "np.txt", one_means="b")
-    assert [pair.label for pair in dataset.pairs("train", "n")] == [0, 1, 0.5, 0.75]
+    assert "no choice were left out, on line 3 and 2 more" in said and "on line 4, a reason has no choice" in said
 
 
 def test_other_columns_are_named_and_one_can_give_the_reasons(sheet, metaworld_copy, tmp_path, command, follow):

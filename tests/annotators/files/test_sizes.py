@@ -25,8 +25,8 @@ def test_a_gigabyte_is_refused_unread(capped, metaworld_copy, tmp_path, flags, f
         (ORDER, HEADER, ROW, 4 * 10**6, "And at least 1000 more"),
         (SHEET, HEADER, ",", 10**8, "limit of 2,000,000 characters"),
         (SHEET, '{"pair_id": [', "[],", 10**7, "limit of 2,000,000 characters"),
-        (SHEET, "", '{"pair_id": ', 10**5, "limit of 100 levels"),
-        (ORDER, "", "[", 10**5, "limit of 100 levels"),
+        (SHEET, "", '{"pair_id": ', 10**5, "not a JSON object"),
+        (ORDER, "", "[", 10**5, "not a JSON object"),
     ],
 )
 def test_other_excess_is_refused(capped, metaworld_copy, tmp_path, flags, start, part, times, message):
@@ -47,7 +47,7 @@ def test_a_budget_has_a_limit(capped, metaworld_copy, command_line):
 def test_reading_takes_a_few_times_the_files_size(tmp_path, content):
     (tmp_path / "rows").write_text(content)
     tracemalloc.start()
-    count = sum(1 for _ in Table(tmp_path / "rows", ["pair_id"]))
+    count = sum(1 for _ in Table(tmp_path / "rows", {}))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (count, peak < 3 * len(content) + 200_000) == (5_000, True), peak
