@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import default_collate
 
 import data_cards
+from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.names import known_tasks
 from data_cards.format.folders import DEFAULT_LABELS
@@ -23,6 +24,7 @@ from trainer.policies.families import unsquashed
 from trainer.rewards.inputs import choose_cameras, observation_columns
 from trainer.rewards.plan import is_explained
 from trainer.rewards.settings import BTSettings
+from trainer.runs.labels import copy_warnings, scored_pairs
 from trainer.runs.sources import with_lengths
 
 
@@ -68,8 +70,10 @@ class PairDataset(torch.utils.data.Dataset[dict[str, Any]]):
             raise unknown_name("lengths", lengths, ["mean", "sum"])
         dataset = as_dataset(data)
         chosen = None if tasks is None else known_tasks(tasks, dataset.manifest.tasks)
-        self.pairs: list[Pair] = dataset.pairs(split, labels, tasks=chosen)
-        """The stored rows, in the order of the items."""
+        self.pairs: list[Pair] = scored_pairs(dataset, split, labels, chosen)
+        """The stored rows, in the order of the items. In ``validation``, none shows a copy of a training episode."""
+        for warning in copy_warnings(dataset, labels, chosen) if split == "validation" else ():
+            notice(f"warning: {warning}")
         if not self.pairs:
             raise PrefkitError(f"The label set {labels!r} has no pairs of these tasks in {split}. Choose others.")
         infos = {pair.task: dataset.manifest.tasks[pair.task] for pair in self.pairs}

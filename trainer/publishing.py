@@ -1,13 +1,16 @@
 """``pref-train push``: a finished run goes to the Hub, with a model card."""
 
+import copy
 import json
 import os
+import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import locked, write_atomically, write_json
+from data_cards.base.local_paths import without_paths
 from data_cards.card.header import license_id
 from data_cards.card.kept import read_kept, set_aside
 from data_cards.format.folders import CARD
@@ -15,7 +18,9 @@ from data_cards.hub.kept import hub_kept
 from data_cards.hub.repository import PushResult, Repository
 from trainer.methods import METHODS
 from trainer.runs.card import PICTURES, model_card
-from trainer.runs.folder import CLONE, CONFIG, METRICS, WEIGHTS, open_run, read_weights
+from trainer.runs.folder import CLONE, CONFIG, METRICS, WEIGHTS, Run, open_run, read_weights
+
+_MODEL_ID = r"\w[\w.-]*(/[\w.-]+)?"
 
 
 def push_run(
@@ -29,7 +34,7 @@ def push_run(
     """Upload a run's weights, config, metrics and curves with a model card, as one commit.
 
     The card is also written to the run's folder, even in a dry run, and keeps the section that you write there.
-    A local dataset or encoder is named by its folder's name alone, so no path of your machine is published.
+    A local dataset, encoder or other file is given by its name alone, so no path of your machine is published.
     """
     finished = open_run(run)
     read_weights(finished)
@@ -37,17 +42,21 @@ def push_run(
     repository = Repository(repo_id, "model", public=public, dry_run=dry_run)
     if not repository.is_blank and not _holds_a_run(repository):
         raise PrefkitError(f"{repo_id} holds something other than a prefkit run. Push to another name.")
-    config = _public(finished.config)
+    shown = _public(finished)
+    pictures = [name for name in PICTURES if (finished.path / name).is_file()]
+    if finished.config["settings"].get("policy_labels") == "estimated":
+        pictures = []  # Its curves are titled by behaviour policies, which an older dataset names by their paths.
     with locked(finished.path), TemporaryDirectory() as staging:
         kept = read_kept(card := finished.path / CARD)
         if CARD in repository.files:
             kept = kept.or_else(hub_kept(repository, card))
-        set_aside(card, content := model_card(finished, config, repo_id, kept, chosen, *_described(config)))
+        set_aside(card, content := model_card(shown, pictures, repo_id, kept, chosen, *_described(shown.config)))
         write_atomically(card, content)
-        write_json(Path(staging, CONFIG), config)
-        names = CARD, WEIGHTS, CLONE, METRICS, *PICTURES
-        files = {name: file for name in names if (file := finished.path / name).is_file()}
-        return repository.push(files | {CONFIG: Path(staging, CONFIG)}, stale=(CLONE, *PICTURES))
+        files = {name: file for name in (CARD, WEIGHTS, CLONE, *pictures) if (file := finished.path / name).is_file()}
+        for name, document in ((CONFIG, shown.config), (METRICS, shown.metrics)):
+            files[name] = Path(staging, name)
+            write_json(files[name], document)
+        return repository.push(files, stale=(CLONE, *PICTURES))
 
 
 def _holds_a_run(repository: Repository) -> bool:
@@ -59,24 +68,26 @@ def _holds_a_run(repository: Repository) -> bool:
         return False
 
 
-def _public(config: dict[str, Any]) -> dict[str, Any]:
-    return config | {
-        part: {k: _without_folder(k, v) for k, v in config[part].items()} for part in ("settings", "model")
-    }
-
-
-def _without_folder(name: str, value: Any) -> Any:
-    if not (isinstance(value, str) and Path(value).is_absolute()):
-        return value
-    # A bare name would fetch whichever encoder has that name on the Hub.
-    return f"./{Path(value).name}" if name in ("language_model", "image_encoder") else Path(value).name
+def _public(run: Run) -> Run:
+    """Without the folders of any local path. Sentences and the names of fields stay as they are."""
+    config, metrics = copy.deepcopy((run.config, run.metrics))
+    for part in (config["settings"], config["model"], metrics, metrics.get("training_labels", {})):
+        for name, value in part.items():
+            if name in ("simulator_settings", "judge", "accuracy_by_annotator"):
+                part[name] = without_paths(value)
+            elif name in ("data", "reward") and value and Path(value).is_absolute():
+                part[name] = Path(value).name
+            elif name in ("language_model", "image_encoder") and value and not re.fullmatch(_MODEL_ID, value):
+                part[name] = f"./{Path(value).name}"  # A bare name would fetch an encoder from the Hub.
+    return Run(run.path, config, metrics)
 
 
 def _described(config: dict[str, Any]) -> tuple[str | None, str | None]:
     """The command that trains the run again, and its method's paper. A method of a later release has neither."""
     if (method := METHODS.get(config["method"])) is None:
         return None, None
-    values = {k: tuple(v) if isinstance(v, list) else v for k, v in config["settings"].items() if k != "device"}
+    unsaid = "device", *method.settings.without_flags
+    values = {k: tuple(v) if isinstance(v, list) else v for k, v in config["settings"].items() if k not in unsaid}
     command = method.settings.model_construct(None, **values).command(f"pref-train {config['method']}")
     if values.get("objective") == "centred":
         return command, f"prefkit's centred objective, which is not the published loss. It adapts {method.paper}"

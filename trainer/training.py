@@ -15,6 +15,7 @@ from trainer.methods import method_of
 from trainer.policies.plan import plan_policy
 from trainer.rewards.plan import plan_reward
 from trainer.runs.folder import CONFIG, METRICS, Run, TakenError, check_current, choose_folder, open_run
+from trainer.runs.labels import judge_of
 from trainer.runs.sources import Plan
 
 if TYPE_CHECKING:
@@ -70,6 +71,8 @@ def _train(settings: Any, folder: Path) -> Run:
 
 
 def _announced(plan: Plan[AnySettings]) -> Plan[AnySettings]:
+    if labels := plan.settings.labels:
+        notice(f"Training on {len(plan.pairs)} pairs of the label set {labels!r} ({judge_of(plan.dataset, labels)}).")
     for warning in plan.warnings:
         notice(f"warning: {warning}")
     return plan

@@ -31,14 +31,16 @@ def compare(
     found = trainer.compare_runs(runs, out, data=data or ())
     if json:
         groups = [
-            vars(group) | {"runs": {seed: str(run) for seed, run in group.runs.items()}} for group in found.groups
+            vars(g) | {"runs": {seed: str(run) for seed, run in g.runs.items()}, "eval_labels": g.eval_labels}
+            for g in found.groups
         ]
         tables = {"means": list(map(asdict, found.means)), "differences": list(map(asdict, found.differences))}
         print_json({"notes": found.notes, "groups": groups, **tables, "files": list(map(str, found.files))})
         return
     for note in found.notes:
         print(f"note: {printable(note)}")
-    print("\n" * bool(found.notes), end="")
+    if found.notes:
+        print()
     _print_results(found)
     if found.differences:
         _print_tests(found)
@@ -46,12 +48,15 @@ def compare(
 
 
 def _print_results(found: "trainer.Comparison") -> None:
-    from trainer.comparing.groups import as_words
+    from trainer.comparing.groups import accuracy_caption, as_words
 
     rows: list[Any] = [(g.name, ", ".join(map(str, g.runs)), as_words(g.settings) or None) for g in found.groups]
     print_table("Runs, grouped by their settings", ["group", "seed numbers", "settings that differ"], rows)
     rows = [(*_metric(m), m.group, _rounded(m.mean), _span(m.interval)) for m in found.means]
-    print_table("Results", ["metric", "task", "group", "mean", "95% over seeds"], _ditto(rows))
+    title = "Results"
+    if any(mean.measure == "accuracy" for mean in found.means):
+        title = printable(f"Results. {accuracy_caption(found.groups)}")
+    print_table(title, ["metric", "task", "group", "mean", "95% over seeds"], _ditto(rows))
 
 
 def _print_tests(found: "trainer.Comparison") -> None:

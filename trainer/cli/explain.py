@@ -26,5 +26,6 @@ def explain(
         return
     if found.shares:
         rows = sorted(found.shares.items(), key=lambda row: -row[1])
-        print_table("Each reason's share of the reward's changes. They overlap.", ["reason", "share"], rows)
+        title = f"The {len(rows)} commonest training reasons, and their shares of the reward's changes, which overlap"
+        print_table(title, ["reason", "share"], rows)
     print(f"Wrote {' and '.join(map(str, found.files))}.")

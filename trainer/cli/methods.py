@@ -11,6 +11,7 @@ from data_cards.base.console import notice
 from trainer.cli.results import print_metrics
 from trainer.core.settings import RunSettings
 from trainer.methods import METHODS
+from trainer.runs.measures import with_labels
 
 
 def _say_if_repeated(config: Path, run: "trainer.Run") -> None:
@@ -31,7 +32,7 @@ def _command(model: type[RunSettings]) -> Command:
         json: JsonFlag = False,
     ) -> None:
         run = trainer.train(settings, out, resume=resume)
-        print_metrics(run.path, run.metrics, json=json)
+        print_metrics(run.path, with_labels(run), json=json)
         if config is not None:
             _say_if_repeated(config, run)
 

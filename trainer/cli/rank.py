@@ -33,5 +33,6 @@ def rank(
         print_json({"path": str(out), "pairs": [asdict(pair) for pair in ranked]})
         return
     rows = [(pair.pair_id, pair.task, pair.score) for pair in ranked[:_SHOWN]]
-    print_table(f"The first {len(rows)} of {len(ranked)} pairs", ["pair_id", "task", "score"], rows)
+    title = f"The first {len(rows)} of {len(ranked)} ranked pairs, all from the {split} split"
+    print_table(title, ["pair_id", "task", "score"], rows)
     print(f"Ask about them in this order with --order {out} in pref-gen label or pref-gen annotate.")

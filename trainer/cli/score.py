@@ -11,7 +11,7 @@ import trainer
 from data_cards.base.budget import memory_budget
 from data_cards.base.commands import JsonFlag
 from data_cards.base.console import print_json, print_table
-from trainer.cli.using import Data, MemoryGb
+from trainer.cli.using import Data, MemoryGb, episode_share
 
 
 def score(
@@ -43,4 +43,4 @@ def score(
         unsure = {each.task: each for each in sorted(scored, key=lambda each: each.uncertainty or 0)}
         doubts = [(t, unsure[t].episode_id, unsure[t].score, unsure[t].uncertainty) for t in counts]
         print_table("Where the runs disagree most", ["task", "episode", "score", "uncertainty"], doubts)
-    print(f"All {len(scored)} are in {out}.")
+    print(f"Wrote the scores of {episode_share(len(scored), runs[0], data)} to {out}.")

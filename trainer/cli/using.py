@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
+import data_cards
 import trainer
 from data_cards.base.budget import MEMORY_HELP, memory_budget
 from data_cards.base.commands import JsonFlag
-from data_cards.base.console import notice, print_written
+from data_cards.base.console import notice, print_json
 from data_cards.base.errors import PrefkitError
 from trainer.cli.results import print_metrics
 
@@ -49,12 +50,25 @@ def evaluate(
 def relabel(
     run: RunFolder,
     data: Data = None,
-    tasks: Annotated[str | None, typer.Option(help="Tasks to relabel, separated by commas. [default: all]")] = None,
+    tasks: Annotated[str | None, typer.Option(help="Tasks to relabel, separated by commas.")] = None,
     out: Annotated[Path | None, typer.Option(help="The Parquet file to write. [default: RUN/rewards.parquet]")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file.")] = False,
     memory_gb: MemoryGb = None,
     json: JsonFlag = False,
 ) -> None:
     """Write a reward model's reward for every step of a dataset."""
+    import pyarrow.parquet as pq
+
     with memory_budget(memory_gb):
-        print_written(trainer.relabel(run, out, data=data, tasks=tasks, overwrite=overwrite), json=json)
+        path = trainer.relabel(run, out, data=data, tasks=tasks, overwrite=overwrite)
+    if json:
+        print_json({"path": str(path)})
+    else:
+        print(f"Wrote the rewards of {episode_share(pq.read_metadata(path).num_rows, run, data)} to {path}.")
+
+
+def episode_share(count: int, run: Path, data: str | None) -> str:
+    """Such as "16 of the dataset's 240 episodes"."""
+    dataset = data_cards.open_dataset(data or trainer.open_run(run).config["settings"]["data"])
+    total = sum(1 for split in dataset.splits for _ in dataset.iter_episodes(split, arrays=()))
+    return f"all {total} episodes" if count == total else f"{count} of the dataset's {total} episodes"

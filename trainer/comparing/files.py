@@ -12,7 +12,7 @@ from data_cards.base.console import printable
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import write_atomically
 from data_cards.card.plots import png
-from trainer.comparing.groups import Group, as_words
+from trainer.comparing.groups import Group, accuracy_caption, as_words
 from trainer.comparing.results import ALL_TASKS, Difference, Mean, Metric
 from trainer.rewards.sheets import check_replaceable, write_sheet
 
@@ -59,6 +59,8 @@ def write_files(
     averages = ((*_key(m), len(m.values), m.mean, *(m.interval or none)) for m in means)
     for (name, header), rows in zip(_HEADERS.items(), (runs, averages, tests), strict=True):
         write_sheet(folder / name, header, rows)
+    if any(mean.measure == "accuracy" for mean in means):
+        notes = [accuracy_caption(groups), *notes]
     write_atomically(folder / _PLOT, png(lambda: _figure(list(named), means, notes)))
     return [folder / name for name in (*_HEADERS, _PLOT)]
 

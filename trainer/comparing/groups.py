@@ -11,6 +11,7 @@ from data_cards.base.errors import PrefkitError
 from trainer.comparing.conditions import circumstances, full_settings
 from trainer.methods import METHODS
 from trainer.runs.folder import Run
+from trainer.runs.measures import unscored
 
 _LONGEST_NAME = 48
 
@@ -22,6 +23,12 @@ class Group:
     """Those that set it apart from the other groups."""
     runs: dict[int, Run]
     """By seed."""
+
+    @property
+    def eval_labels(self) -> str | None:
+        """The label set that its accuracy is against."""
+        settings = self.first.config["settings"]
+        return settings.get("eval_labels") or settings.get("labels")
 
     @property
     def first(self) -> Run:
@@ -55,6 +62,13 @@ def group_runs(runs: Sequence[Run]) -> tuple[list[Group], list[str]]:
 def as_words(settings: Mapping[str, Any]) -> str:
     words = {name: ",".join(map(str, v)) if isinstance(v, list) else str(v) for name, v in settings.items()}
     return " ".join(f"{name}={shlex.quote(word)}" for name, word in words.items())
+
+
+def accuracy_caption(groups: Sequence[Group]) -> str:
+    """A sentence that names the label sets that accuracy is against."""
+    if len({group.eval_labels for group in groups}) == 1:
+        return f"Accuracy is against the label set {groups[0].eval_labels!r}."
+    return f"Accuracy is against {', '.join(f'{g.eval_labels!r} for {g.name}' for g in groups if g.eval_labels)}."
 
 
 def _settings(run: Run) -> dict[str, Any]:
@@ -113,5 +127,8 @@ def _cautions(groups: Sequence[Group]) -> Iterator[str]:
     for package in runs[0].config["versions"]:
         if len(versions := {str(run.config["versions"].get(package)) for run in runs}) > 1:
             yield f"The runs were made with different versions of {package}: {', '.join(sorted(versions))}."
+    for group in groups:
+        if sentence := unscored(group.first.metrics):
+            yield f"{group.name}: {sentence}"
     if cloned := [run for run in runs if any(d["fell_back"] for d in run.metrics.get("diagnostics", {}).values())]:
         yield f"These hold a plain clone, in place of what a task's labels taught: {', '.join(map(str, cloned))}."

@@ -1,5 +1,6 @@
 """Testing reward models against each other, on the pairs that they share."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -16,6 +17,7 @@ from trainer.comparing.statistics import Chance, of_pairs, of_seeds, t_test
 from trainer.rewards.calibration import hits
 from trainer.rewards.model import load_reward
 from trainer.runs.folder import changed_file
+from trainer.runs.labels import copy_warnings, scored_pairs
 
 
 @dataclass(frozen=True)
@@ -94,9 +96,16 @@ def _answers(
         )
         return {}
     found: dict[Metric, Answers] = {}
+    labels = group.first.config["settings"]["eval_labels"]
+    if "judge" not in group.first.metrics and copy_warnings(dataset, labels, [metric.task for metric in metrics]):
+        notes.append(
+            f"The stored validation accuracy of {group.name} counts copies of training episodes, and its tests do not. "
+            f"For the right figure, run: pref-train eval {shlex.quote(str(group.first))}"
+        )
     for metric in metrics:
-        pairs = dataset.pairs(str(metric.split), group.first.config["settings"]["eval_labels"], tasks=[metric.task])
-        found[metric] = Answers([pair for pair in pairs if pair.label != 0.5], {})
+        pairs = scored_pairs(dataset, str(metric.split), labels, [metric.task])
+        if decided := [pair for pair in pairs if pair.label != 0.5]:
+            found[metric] = Answers(decided, {})
     for seed, run in group.runs.items():
         model = load_reward(run)
         for metric, answers in found.items():

@@ -30,7 +30,9 @@ class RunSettings(Settings):
         None, description="A dataset's folder or Hub id. [default: the newest that suits, in data/]"
     )
     labels: str | None = Field(
-        None, description="The label set to train on. [default: pairs; for a policy, regret where there is one]"
+        None,
+        description="The label set to train on. Required where people's or a model's labels stand beside others. "
+        "[default: pairs; for a policy, regret where there is one; or the only set]",
     )
     tasks: TaskNames | None = Field(
         None, description="Tasks to train on, separated by commas. [default: all in the train split]"

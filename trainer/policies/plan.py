@@ -14,7 +14,8 @@ from data_cards.store.reader import Dataset, open_dataset
 from trainer import simulation
 from trainer.core.memory import require_room
 from trainer.policies.settings import TRUE_REWARD, CPLSettings, PIQLSettings, PolicySettings, PPLSettings
-from trainer.runs.choosing import choose_dataset, has_column, training_labels
+from trainer.runs.choosing import choose_dataset, has_column
+from trainer.runs.labels import copy_warnings, training_labels
 from trainer.runs.sources import (
     Plan,
     lasting_name,
@@ -33,7 +34,15 @@ def plan_policy(settings: PolicySettings) -> Plan[PolicySettings]:
     dataset, settings = _resolve(settings)
     pairs = training_pairs(dataset, settings.labels, settings.tasks or ()) if settings.labels else []
     _require_room(settings, pairs)
-    return Plan(dataset, with_lengths(dataset, settings, pairs), pairs, tie_warnings(pairs, settings.labels or ""))
+    warnings = tie_warnings(pairs, settings.labels or "")
+    if settings.labels:
+        warnings += copy_warnings(dataset, settings.labels, settings.tasks or ())
+    if dataset.cameras:
+        warnings.append(
+            f"The policy reads the state alone, and not the dataset's cameras ({', '.join(dataset.cameras)}). "
+            "It cannot react to anything that only they show."
+        )
+    return Plan(dataset, with_lengths(dataset, settings, pairs), pairs, warnings)
 
 
 def _resolve(settings: PolicySettings) -> tuple[Dataset, PolicySettings]:
@@ -47,7 +56,7 @@ def _resolve(settings: PolicySettings) -> tuple[Dataset, PolicySettings]:
         # A given reward needs no preferences, so a held-out task will do.
         chosen["tasks"] = known_tasks(settings.tasks or training_tasks(dataset, None), dataset.tasks())
         return dataset, settings.resolved().model_copy(update=chosen)
-    chosen["labels"] = training_labels(settings.needs, dataset)
+    chosen["labels"] = training_labels(settings.needs, dataset, settings.tasks)
     if chosen["labels"] not in dataset.label_sets:
         training_tasks(dataset, settings.tasks)  # Refused now, and not after minutes of simulation.
         dataset = _with_labels(dataset, chosen["labels"])

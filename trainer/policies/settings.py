@@ -50,7 +50,7 @@ class PolicySettings(RunSettings):
     def needs(self) -> Needs:
         if self.given_reward:
             return Needs(rewards=self.given_reward == TRUE_REWARD, control=True)
-        return Needs((self.labels,) if self.labels else ("regret", DEFAULT_LABELS), control=True)
+        return Needs((self.labels,) if self.labels else ("regret", DEFAULT_LABELS), bool(self.labels), control=True)
 
 
 class SFTSettings(PolicySettings):

@@ -31,6 +31,7 @@ from trainer.policies.verdicts import policy_warnings
 from trainer.rewards.model import RewardModel, load_reward
 from trainer.runs.curves import open_loop
 from trainer.runs.folder import CLONE, WEIGHTS, Run, claim_folder, finish, is_unit_free, weights_digest
+from trainer.runs.labels import judge_of, scored_pairs
 from trainer.runs.sources import Plan, file_hashes
 
 _ARRAYS = ["observations", "rewards", "raw_actions", "policy_means", "policy_stds", "log_probs"]
@@ -87,6 +88,8 @@ def _train(
         save_tensors(folder / CLONE, nn.ModuleList(clones).state_dict())
         cloned = as_policy(spec, clones) if settings.eval_cloning else None
         metrics = success(as_policy(spec, actors), settings.eval_episodes, settings.seed, cloned)
+        if settings.labels:
+            metrics |= {"labels": settings.labels, "judge": judge_of(dataset, settings.labels)}
         metrics["diagnostics"] = {task: asdict(found[task]) | {"fell_back": task in fell_back} for task in tasks}
         strays = (clipped(each.experience.clipped, task) for task, each in by_task.items())
         verdicts = (policy_warnings(task, found[task], metrics, fell_back=task in fell_back) for task in tasks)
@@ -126,7 +129,7 @@ def _learner(
 
 def _diagnose(learner: Learner[Any], dataset: Dataset, task: str) -> Diagnostics:
     experience, labels, validation = learner.experience, learner.settings.labels, None
-    pairs = dataset.pairs("validation", labels, tasks=[task]) if labels and "validation" in dataset.splits else []
+    pairs = scored_pairs(dataset, "validation", labels, [task]) if labels and "validation" in dataset.splits else []
     if pairs := [pair for pair in pairs if pair.label != 0.5]:
         held = validation_experience(learner, dataset, pairs)
         validation = Validation(held, Preferences(pairs, held.steps, dense=False))

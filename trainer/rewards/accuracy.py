@@ -12,6 +12,7 @@ from data_cards.store.reader import Dataset
 from trainer.rewards.breakdowns import breakdown, reason_of
 from trainer.rewards.calibration import calibration, hits
 from trainer.rewards.model import RewardModel
+from trainer.runs.labels import copy_warnings, is_simulated, judge_of, scored_pairs
 
 
 def unscored_tasks(model: RewardModel, dataset: Dataset, trained: Collection[str]) -> set[str]:
@@ -26,20 +27,39 @@ def unscored_tasks(model: RewardModel, dataset: Dataset, trained: Collection[str
     return tasks
 
 
+def reward_metrics(
+    model: RewardModel,
+    dataset: Dataset,
+    trained_on: str | None,
+    labels: str,
+    skip: Collection[str],
+    warnings: Sequence[str] = (),
+) -> dict[str, Any]:
+    """:func:`accuracy` against ``labels``. A model of people's or a model's labels is scored against those too."""
+    metrics = accuracy(model, dataset, labels, skip, warnings)
+    if trained_on and trained_on != metrics["eval_labels"] and not is_simulated(dataset, trained_on):
+        own = accuracy(model, dataset, trained_on, skip)
+        metrics["training_labels"] = {name: own[name] for name in ("eval_labels", "judge", "accuracy", "pairs", "ties")}
+    return metrics
+
+
 def accuracy(
     model: RewardModel, dataset: Dataset, labels: str, skip: Collection[str] = (), warnings: Sequence[str] = ()
 ) -> dict[str, Any]:
     """``accuracy``, the ``pairs`` it is over and the ``ties`` left out of it, each by split and task.
 
-    A predicted tie counts as half right. ``calibration``, ``accuracy_by_reason`` and ``accuracy_by_annotator`` are by
-    split, over all its tasks. Where a figure is missing or means nothing, ``warnings`` says so.
+    All are of the label set ``eval_labels``, whose answers came from ``judge``. A predicted tie counts as half right.
+    ``calibration``, ``accuracy_by_reason`` and ``accuracy_by_annotator`` are by split, over all its tasks.
+    ``unscored_tasks`` lists the other tasks. Where a figure is missing or means nothing, ``warnings`` says so.
     """
-    metrics: dict[str, Any] = {"accuracy": {}, "pairs": {}, "ties": {}}
-    found = list(warnings)
+    metrics: dict[str, Any] = {"eval_labels": dataset.label_set(labels), "judge": judge_of(dataset, labels)}
+    metrics |= {"accuracy": {}, "pairs": {}, "ties": {}}
+    tasks = [task for task in dataset.tasks() if task not in skip and model.covers(task)]
+    found = [*warnings, *copy_warnings(dataset, labels, tasks)]
     for split in dataset.splits:
         scored, blocks = list[Pair](), []
         for task in dataset.tasks(split):
-            if task in skip or not model.covers(task) or not (pairs := dataset.pairs(split, labels, tasks=[task])):
+            if task not in tasks or not (pairs := scored_pairs(dataset, split, labels, [task])):
                 continue
             logits, given = model.logits(dataset, pairs, split=split), np.array([pair.label for pair in pairs])
             if not np.isfinite(logits).all():
@@ -56,6 +76,8 @@ def accuracy(
             blocks.append(logits)
         for name, figures in _details(scored, np.concatenate(blocks)) if scored else ():
             metrics.setdefault(name, {})[split] = figures
+    if unscored := [task for task in dataset.tasks() if not any(task in own for own in metrics["pairs"].values())]:
+        metrics["unscored_tasks"] = unscored
     if list(metrics["accuracy"]) == ["train"]:
         found.append("Only the train split has an accuracy. For a model fitted to it, that may measure memory alone.")
     return metrics | ({"warnings": found} if found else {})

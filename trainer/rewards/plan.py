@@ -20,6 +20,7 @@ from trainer.rewards.settings import (
     RewardSettings,
 )
 from trainer.runs.choosing import choose_dataset
+from trainer.runs.labels import training_labels
 from trainer.runs.sources import (
     Plan,
     lasting_name,
@@ -79,13 +80,13 @@ def shuffle_reasons(pairs: Sequence[Pair], seed: int) -> list[Pair]:
 
 def _resolve(settings: RewardSettings) -> tuple[Dataset, RewardSettings]:
     """Open the dataset, and fill in the settings that depend on it."""
-    labels = settings.labels or DEFAULT_LABELS
     try:
         dataset, source = choose_dataset(settings.data, settings.needs, settings.tasks)
     except PrefkitError as error:
         if not reads_out_reasons(settings):
             raise
         raise PrefkitError(str(error).replace("bt-multi instead", "bt-multi without --readout reasons")) from None
+    labels = training_labels(settings.needs, dataset, settings.tasks)
     inputs = choose_inputs(dataset, settings.inputs)
     scored_on_own = settings.eval_labels == DEFAULT_LABELS and DEFAULT_LABELS not in dataset.label_sets
     chosen: dict[str, object] = {
@@ -98,6 +99,8 @@ def _resolve(settings: RewardSettings) -> tuple[Dataset, RewardSettings]:
     weighs_aspects = "aspects" in dataset.manifest.label_sets[dataset.label_set(labels)].settings
     if weighs_aspects and "language_model" not in settings.model_fields_set:
         chosen["language_model"] = ASPECTS_ENCODER
+    elif (folder := lasting_name(settings.language_model)) != settings.language_model:
+        chosen["language_model"] = folder
     if "pixels" in inputs:
         chosen["image_encoder"] = settings.image_encoder and lasting_name(settings.image_encoder)
         chosen["cameras"] = choose_cameras(dataset, settings.cameras)

@@ -11,11 +11,11 @@ from scipy.special import expit
 
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, unknown_name
-from data_cards.base.names import known_tasks
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import Floats
 from data_cards.store.reader import Dataset, as_dataset
 from trainer.rewards.model import load_reward
+from trainer.rewards.relabelling import scored_tasks
 from trainer.rewards.sheets import check_replaceable, write_sheet
 from trainer.runs.folder import Run, open_run, training_dataset
 
@@ -73,7 +73,7 @@ def rank_pairs(
     if out is not None:
         check_replaceable(Path(out).expanduser(), _HEADER, "an order from pref-train rank")
     dataset = as_dataset(data) if data else _trained_on(finished)
-    chosen = None if tasks is None else known_tasks(tasks, dataset.manifest.tasks)
+    chosen = scored_tasks(finished, dataset, tasks)
     unjudged = dataset.means_queries(labels)
     if not (pairs := dataset.queries(split, tasks=chosen) if unjudged else dataset.pairs(split, labels, tasks=chosen)):
         raise PrefkitError(f"The label set {labels!r} has no pairs in {split} to rank. Check --labels and --tasks.")

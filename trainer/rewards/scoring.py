@@ -53,8 +53,9 @@ def score_episodes(
     tasks: str | Sequence[str] | None = None,
     out: _Path | None = None,
 ) -> list[ScoredEpisode]:
-    """Every episode of ``data``, by default the first run's own, task by task and best first.
+    """The episodes of ``data``, by default the first run's own, task by task and best first.
 
+    A run of ``bt`` scores only the tasks that it was trained on.
     Several runs are an ensemble, which gives each score an ``uncertainty``. ``by`` is a sentence to score by in place
     of the task. ``out`` names a CSV file to write.
     """
@@ -69,7 +70,7 @@ def score_episodes(
     home = _scale_source(runs[0], dataset) if data and len(runs) > 1 else dataset
     episodes = (episode for split in dataset.splits for episode in dataset.iter_episodes(split, arrays=()))
     scored, sources = [], {episode.episode_id: episode.attributes.get(SOURCE_INDEX) for episode in episodes}
-    for task in _chosen(models, dataset, tasks):
+    for task in _chosen(models, dataset, scored_tasks(runs, dataset, tasks)):
         places, table = _scores(models, dataset, task, dataset.splits)
         scores, spreads = table[0], [None] * len(places)
         if len(runs) > 1:
@@ -91,8 +92,7 @@ def score_episodes(
     return scored
 
 
-def _chosen(models: Sequence[RewardModel], dataset: Dataset, tasks: str | Sequence[str] | None) -> list[str]:
-    wanted = scored_tasks(models, dataset, tasks)
+def _chosen(models: Sequence[RewardModel], dataset: Dataset, wanted: Sequence[str]) -> list[str]:
     for task in (task for task in wanted if len({model.counts_length(task) for model in models}) > 1):
         raise PrefkitError(
             f"Some of these runs score {task} by the sum of its steps, and some by their mean. "

@@ -84,7 +84,7 @@ class RewardSettings(RunSettings):
     @property
     def needs(self) -> Needs:
         videos = "pixels" in (self.inputs or ()) or bool(self.cameras or self.image_encoder)
-        return Needs((self.labels or DEFAULT_LABELS,), reasons=self.needs_reasons, videos=videos)
+        return Needs((self.labels or DEFAULT_LABELS,), bool(self.labels), reasons=self.needs_reasons, videos=videos)
 
     def _other_defaults(self) -> Collection[str]:
         return ["language_model", *(PIXEL_DEFAULTS if self.inputs is None or "pixels" in self.inputs else ())]

@@ -13,7 +13,7 @@ from data_cards.format.folders import DEFAULT_LABELS, label_config
 from trainer.core.fields import by_first_task, discrete_actions_of, fields_of
 from trainer.core.loop import save_tensors, seeded
 from trainer.core.sentences import check_readable, embed_sentences, remembering_sentences
-from trainer.rewards.accuracy import accuracy, unscored_tasks
+from trainer.rewards.accuracy import accuracy, reward_metrics, unscored_tasks
 from trainer.rewards.batches import random_directions
 from trainer.rewards.features import encoder_digest, frame_features
 from trainer.rewards.frames import Frames
@@ -122,7 +122,7 @@ def _train(
         if spec.reasons:
             measure_spreads(model, phase.draw, tasks, embedded)
         save_tensors(folder / WEIGHTS, model.state_dict())
-        metrics = accuracy(model, dataset, settings.eval_labels, untrained, plan.warnings)
+        metrics = reward_metrics(model, dataset, labels, settings.eval_labels, untrained, plan.warnings)
         return finish(folder, metrics | control, spec.model_dump())
 
 

@@ -1,6 +1,7 @@
 """A run's model card."""
 
 import json
+from collections.abc import Collection
 from importlib import resources
 from typing import Any
 
@@ -8,21 +9,21 @@ from data_cards.audit.tables import Table
 from data_cards.card.kept import Kept, compose
 from data_cards.card.markdown import render
 from trainer.runs.folder import CURVES, PROGRESS, Run
-from trainer.runs.measures import measures, reward_details
+from trainer.runs.measures import accuracy_tables, measures, reward_details, unscored, with_labels
 
 PICTURES = {CURVES: "Training curves", PROGRESS: "Success against the number of queries"}
 
 
 def model_card(
     run: Run,
-    config: dict[str, Any],
+    pictures: Collection[str],
     repo_id: str,
     kept: Kept,
     license: str | None,
     command: str | None,
     paper: str | None,
 ) -> bytes:
-    data = config["settings"]["data"] or ""
+    config, data = run.config, run.config["settings"]["data"] or ""
     metadata = {"library_name": "prefkit", "pipeline_tag": "robotics", **kept.user_metadata}
     metadata["tags"] = metadata.get("tags") or ["prefkit", "preference-learning"]
     if "/" in data:
@@ -35,13 +36,10 @@ def model_card(
         settings=config["settings"],
         settings_json=json.dumps(config["settings"], indent=2, ensure_ascii=False),
         repo_id=repo_id,
-        results=_results(run.metrics),
-        details=[
-            Table(title, tuple(header), [[f"{x:.3f}" if isinstance(x, float) else x for x in row] for row in rows])
-            for title, header, rows in reward_details(run.metrics, bins=True)
-        ],
+        tables=_tables(with_labels(run)),
+        unscored=unscored(run.metrics),
         versions=Table("", ("package", "version"), list(config["versions"].items())),
-        pictures={name: title for name, title in PICTURES.items() if (run.path / name).is_file()},
+        pictures={name: title for name, title in PICTURES.items() if name in pictures},
         metrics=run.metrics,
         command=command,
         license=metadata.get("license"),
@@ -50,14 +48,12 @@ def model_card(
     return compose(metadata, body, kept)
 
 
-def _results(metrics: dict[str, Any]) -> Table:
-    if "accuracy" in metrics:
-        scores = [
-            (split, task, f"{accuracy:.3f}", metrics["pairs"][split][task], metrics["ties"][split][task])
-            for split, tasks in metrics["accuracy"].items()
-            for task, accuracy in tasks.items()
-        ]
-        return Table("", ("split", "task", "accuracy", "pairs", "ties left out"), scores)
-    name, rows = next(measures(metrics), ("success", []))
-    means = [(task, f"{mean:.3f}", interval, metrics["episodes"]) for task, mean, interval, _ in rows]
-    return Table("", ("task", name, "95% interval", "new starts"), means)
+def _tables(metrics: dict[str, Any]) -> list[Table]:
+    found = [*accuracy_tables(metrics), *reward_details(metrics, bins=True)] if "accuracy" in metrics else []
+    for name, rows in measures(metrics):
+        header = "task", name, "95% interval", "new starts"
+        found.append((name.capitalize(), header, [(*row[:3], metrics["episodes"]) for row in rows]))
+    return [
+        Table(title, tuple(header), [[f"{x:.3f}" if isinstance(x, float) else x for x in row] for row in rows])
+        for title, header, rows in found
+    ]

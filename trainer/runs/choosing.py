@@ -9,28 +9,24 @@ from data_cards.base import limits
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.hub_ids import cached_hub_id
-from data_cards.format.facts import ACTION_KINDS, LOG_PROB_KINDS, POLICY_TEACHER
+from data_cards.format.facts import ACTION_KINDS, LOG_PROB_KINDS
 from data_cards.format.manifest import MANIFEST
 from data_cards.format.records import NO_ACTION, NO_STATE
 from data_cards.store.reader import Dataset, missing_labels, open_dataset
 from trainer import simulation
 from trainer.core.needs import Needs
+from trainer.runs.labels import has_reasons, possible_labels
 from trainer.runs.sources import lasting_name
 
 DATA_FOLDER = Path("data")
 
 
-def training_labels(needs: Needs, dataset: Dataset) -> str | None:
-    """For a policy, they may be those of the teacher that the dataset suggests, and still to be made."""
-    known = [*dataset.label_sets, needs.control and dataset.manifest.facts.suggested.get(POLICY_TEACHER)]
-    return next((name for given in needs.labels if (name := given.removeprefix("pairs_")) in known), None)
-
-
 def _lack(needs: Needs, dataset: Dataset, tasks: Collection[str] | None = None) -> str | None:
     """The first thing that ``dataset`` lacks for ``tasks``, and what to do about it."""
-    root, labels = dataset.root, training_labels(needs, dataset)
+    root = dataset.root
     if "train" not in dataset.splits and (needs.labels or tasks is None):
         return f"{root} has no train split. Add one, or choose another dataset."
+    labels = next(iter(possible_labels(needs, dataset, tasks)), None)
     if needs.labels and labels is None:
         return str(missing_labels(dataset, needs.labels[-1]))
     if sum(dataset.manifest.facts.action_sizes or ()) > limits.DISCRETE_ACTIONS:
@@ -39,10 +35,10 @@ def _lack(needs: Needs, dataset: Dataset, tasks: Collection[str] | None = None) 
         return f"{root} has {lack}, so no policy can be fitted to it. A reward model, such as bt, can."
     if needs.videos and not dataset.manifest.shards("videos"):
         return f"A pixel model needs videos, and {root} has none. Train with --inputs state,actions."
-    if needs.reasons and labels and not _has_reasons(dataset, labels, tasks):
-        return f"This method needs reasons, and the label set {labels!r} of {root} has none. " + _reasons_fix(
-            dataset, labels, tasks
-        )
+    pairs = dataset.pairs("train", labels, tasks=tasks) if needs.reasons and labels else []
+    if labels and pairs and not any(pair.reason and pair.label != 0.5 for pair in pairs):
+        fix = _reasons_fix(dataset, labels, tasks)
+        return f"This method needs reasons, and the label set {labels!r} of {root} has none. {fix}"
     if needs.rewards and not has_column(dataset, "rewards", tasks):
         return f"{root} has episodes without rewards. Leave out --reward, to fit one to the preferences."
     if needs.log_probs and not has_column(dataset, "log_probs", tasks):
@@ -103,15 +99,8 @@ def _maker(needs: Needs) -> str:
     return f", or run: pref-gen {generator}{flags}" + (f" --out {DATA_FOLDER / name}" if name != generator else "")
 
 
-def _has_reasons(dataset: Dataset, labels: str, tasks: Collection[str] | None) -> bool:
-    pairs = dataset.pairs("train", labels, tasks=tasks)
-    return not pairs or any(pair.reason and pair.label != 0.5 for pair in pairs)  # Having no pairs is another fault.
-
-
 def _reasons_fix(dataset: Dataset, labels: str, tasks: Collection[str] | None) -> str:
-    if other := next(
-        (n for n in dataset.label_sets if dataset.pairs("train", n) and _has_reasons(dataset, n, tasks)), None
-    ):
+    if other := next((name for name in dataset.label_sets if has_reasons(dataset, name, tasks)), None):
         return f"Train bt-multi instead, or use --labels {other}."
     if cached_hub_id(dataset.root) or not all(info.reward_terms for info in dataset.manifest.tasks.values()):
         return "Train bt-multi instead, which reads none."

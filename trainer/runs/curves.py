@@ -19,6 +19,7 @@ from data_cards.format.records import Pair
 from data_cards.store.reader import Dataset
 from trainer.core.loop import Loop, Points
 from trainer.runs.folder import CHECKPOINT, CURVES
+from trainer.runs.labels import scored_pairs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -62,7 +63,7 @@ def open_loop(folder: Path, model: nn.Module, seed: int, device: torch.device) -
 
 def validation_pairs(dataset: Dataset, labels: str, tasks: Sequence[str], most: int) -> list[Pair]:
     """Those that a curve is measured on: all, or a sample that no run's seed changes."""
-    pairs = dataset.pairs("validation", labels, tasks=tasks) if "validation" in dataset.splits else []
+    pairs = scored_pairs(dataset, "validation", labels, tasks) if "validation" in dataset.splits else []
     return [pairs[index] for index in sorted(random_stream(0, "validation").permutation(len(pairs))[:most])]
 
 

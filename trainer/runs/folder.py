@@ -213,7 +213,7 @@ def _check_plugins(folder: Path, config: Mapping[str, Any], digests: Mapping[str
 
 def _means_the_same(name: str, given: Any, stored: Any) -> bool:
     """Whether a flag as typed resolves to the setting as stored."""
-    if name in ("data", "reward", "image_encoder") and stored:
+    if name in ("data", "reward", "image_encoder", "language_model") and stored:
         return given == stored or lasting_name(given) in (stored, stored.rpartition("@")[0])
     return (given.removeprefix("pairs_") if name.endswith("labels") and isinstance(given, str) else given) == stored
 

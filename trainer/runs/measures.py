@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from trainer.runs.folder import Run
+
 _INTERVALS = {"success": ("interval", "{:.2f}-{:.2f}"), "return": ("return_interval", "{:.4g} to {:.4g}")}
 Row = tuple[str, float, str | None, float | None]
 """A task, its policy's mean, the 95% interval of that, and its clone's mean."""
@@ -19,22 +21,54 @@ def measures(metrics: Mapping[str, Any]) -> Iterator[tuple[str, list[Row]]]:
             yield name, [(t, v, intervals[t] and form.format(*intervals[t]), cloning.get(t)) for t, v in means.items()]
 
 
+def accuracy_tables(metrics: Mapping[str, Any]) -> Iterator[Detail]:
+    """Against the evaluation's label set, and against the one that was trained on where that was measured too."""
+    for own in filter(None, (metrics, metrics.get("training_labels"))):
+        rows: list[Sequence[object]] = [
+            (split, task, own["accuracy"].get(split, {}).get(task), count, own["ties"][split][task])
+            for split, counts in own["pairs"].items()
+            for task, count in counts.items()
+        ]
+        yield f"Accuracy against {_labels(own)}", ("split", "task", "accuracy", "pairs", "ties left out"), rows
+
+
+def unscored(metrics: Mapping[str, Any]) -> str | None:
+    """A sentence on the tasks that a reward's figures say nothing of."""
+    if not (tasks := metrics.get("unscored_tasks")):
+        return None
+    scored = len({task for counts in metrics["pairs"].values() for task in counts})
+    return f"These figures cover {scored} of the dataset's {scored + len(tasks)} tasks. Not scored: {', '.join(tasks)}."
+
+
+def with_labels(run: Run) -> dict[str, Any]:
+    """A run's metrics, with the names of its label sets, which version 0.1.0 kept in its settings alone."""
+    settings = run.config["settings"]
+    return {name: settings[name] for name in ("labels", "eval_labels") if settings.get(name)} | run.metrics
+
+
+def _labels(metrics: Mapping[str, Any]) -> str:
+    name = f"the label set {metrics['eval_labels']!r}"
+    return f"{name} ({metrics['judge']})" if "judge" in metrics else name
+
+
 def reward_details(metrics: Mapping[str, Any], *, bins: bool = False) -> Iterator[Detail]:
     """Each split's calibration. Then, of the first held-out split, its ``bins`` and any breakdown that has two rows."""
     if not (splits := metrics.get("calibration")):
         return
     rows: list[Sequence[object]] = [(s, c["log_loss"], c["brier"], c["ece"], c["pairs"]) for s, c in splits.items()]
-    yield "Calibration", ("split", "log loss", "Brier score", "calibration error", "pairs, ties included"), rows
+    against = f"against {metrics['eval_labels']!r}"
+    header = "split", "log loss", "Brier score", "calibration error", "pairs, ties included"
+    yield f"Calibration {against}", header, rows
     split = next((name for name in splits if name != "train"), "train")
     if bins:
         rows = [
             (f"{b['low']:.2f} to {b['high']:.2f}", b["confidence"], b["observed"], b["pairs"])
             for b in splits[split]["bins"]
         ]
-        yield f"Reliability in {split}", ("predicted probability", "its mean", "observed", "pairs"), rows
+        yield f"Reliability in {split}, {against}", ("predicted probability", "its mean", "observed", "pairs"), rows
     for kind in ("reason", "annotator"):
         found = metrics.get(f"accuracy_by_{kind}", {}).get(split, {"groups": []})
         groups = [*found["groups"], *(found[key] | {"name": name} for key, name in _REST.items() if key in found)]
         if len(groups) > 1:
             rows = [(group["name"], group["accuracy"], group["pairs"]) for group in groups]
-            yield f"Accuracy by {kind} in {split}", (kind, "accuracy", "pairs"), rows
+            yield f"Accuracy by {kind} in {split}, {against}", (kind, "accuracy", "pairs"), rows
