@@ -34,7 +34,7 @@ def generated(env_id: str) -> Dataset:
     if not Path(files[-1]).exists():
         agent = kind("MlpPolicy", env_id, seed=SEED, device="cpu", **settings)
         agent.learn(interval * kept[-1], CheckpointCallback(interval, env_id))
-    policies = ["random", *(f"sb3:{file}" for file in files)]
+    policies = ["random", *(f"sb3:{file},none" for file in files)]
     dataset = datagen.generate_gym(datagen.GymSettings(env_id=env_id, policy=policies, seed=SEED), f"data/{env_id}")
     coin = annotators.AnnotateSettings(teacher="mistake", mistake_rate=0.5)
     return dataset if "coin" in dataset.label_sets else annotators.annotate(dataset, "coin", coin)

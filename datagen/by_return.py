@@ -21,8 +21,9 @@ from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.invariants import episode_problems
 from data_cards.format.manifest import LabelSetInfo, Manifest, TaskInfo
 from data_cards.format.records import Episode, Pair
+from data_cards.format.schema import table_to_episodes
 from data_cards.store.reader import Dataset
-from data_cards.store.shards import Shard
+from data_cards.store.shards import Shard, encode_episodes, encode_videos
 from data_cards.store.validation import task_problems
 from data_cards.store.writer import DatasetWriter
 from datagen.execution.jobs import Job, Pool
@@ -52,7 +53,7 @@ class ByReturn(Recipe):
 
     @abstractmethod
     def queries(self, episodes: list[Episode], info: TaskInfo, count: int, rng: np.random.Generator) -> list[Segments]:
-        """The segments that are compared, among the episodes of one task and split."""
+        """Up to ``count`` pairs of segments, among the episodes of one task and split."""
 
     def shard_jobs(self, writer: DatasetWriter, pool: Pool) -> tuple[Iterator[Job[Shard]], int]:
         manifest = writer.manifest
@@ -71,19 +72,51 @@ class ByReturn(Recipe):
         return jobs(), len(manifest.tasks) * sum(-(-count // SHARD_EPISODES) for count, _ in self._sizes.values())
 
     def finish(self, writer: DatasetWriter) -> None:
+        _drop_copies(writer)
         info = LabelSetInfo(origin="teacher", annotator="oracle", dense=True)
-        places = [(split, task) for split in self._sizes for task in writer.manifest.tasks]
+        places = [(split, task) for split in self._sizes for task in writer.dataset.tasks(split)]
         writer.add_labels(DEFAULT_LABELS, info, ((s, self._labelled(writer.dataset, s, task)) for s, task in places))
 
     def _labelled(self, dataset: Dataset, split: str, task: str) -> list[Pair]:
         episodes = dataset.episodes(split, tasks=[task], arrays=["rewards", "reward_terms"])
-        rng = random_stream(self._seed, split, task, "pairs")
-        queries = self.queries(episodes, dataset.manifest.tasks[task], self._sizes[split][1], rng)
+        rng, count = random_stream(self._seed, split, task, "pairs"), self._sizes[split][1]
+        queries = self.queries(episodes, dataset.manifest.tasks[task], count, rng)
+        if not queries and split == "train":
+            raise PrefkitError(
+                f"Fewer than two episodes of {task} have a segment: the longest has {max(map(len, episodes))} steps. "
+                "Lower --segment-length, and add --overwrite."
+            )
+        if len(queries) < count:
+            notice(f"warning: {len(episodes)} {split} episodes of {task} make only {len(queries)} pairs, not {count}.")
         oracle = EXACT_TEACHERS["oracle"]
         pairs = label_queries(queries, oracle, annotator="oracle", reasons=self._reasons, seed=self._seed)
-        if all(pair.label == 0.5 for pair in pairs):
+        if pairs and all(pair.label == 0.5 for pair in pairs):
             notice(f"warning: every {split} pair of {task} is a tie. Use policies that differ more in their returns.")
         return pairs
+
+
+def _drop_copies(writer: DatasetWriter) -> None:
+    """Take out of ``validation`` each episode that ``train`` has too, as happens where little is left to chance."""
+    dataset, shards = writer.dataset, writer.manifest.shards
+    trained = set(map(Episode.steps_id, dataset.iter_episodes("train", arrays=["observations"])))
+    copies = {
+        e.episode_id for e in dataset.iter_episodes("validation", arrays=["observations"]) if e.steps_id() in trained
+    }
+    if not copies:
+        return
+    notice(f"{len(copies)} validation episodes repeated training episodes, and were left out.")
+    films = shards("videos", "validation")
+    for index, path in enumerate(shards("episodes", "validation")):
+        if kept := [e for e in table_to_episodes(dataset.read_table(path)) if e.episode_id not in copies]:
+            writer.add_file(encode_episodes("validation", index, kept, writer.manifest.facts))
+        else:
+            writer.remove_file(path)
+        if films and kept:
+            rows = dataset.read_table(films[index]).to_pylist()
+            videos = {row["episode_id"]: row["video"]["bytes"] for row in rows if row["episode_id"] not in copies}
+            writer.add_file(encode_videos("validation", index, videos))
+        elif films:
+            writer.remove_file(films[index])
 
 
 def turns(policies: Sequence[_Policy], numbers: range, *keys: str | int) -> Iterator[tuple[_Policy, int]]:

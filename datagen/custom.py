@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from annotators.proposing import all_segments, random_queries
+from annotators.proposing import all_segments, possible_pairs, random_queries
 from annotators.segments import Segments
 from data_cards.base.errors import PrefkitError
 from data_cards.base.names import known_tasks
@@ -68,10 +68,8 @@ class _Rollouts(ByReturn):
 
     def queries(self, episodes: list[Episode], info: TaskInfo, count: int, rng: np.random.Generator) -> list[Segments]:
         length = self._settings.segment_length
-        if not (segments := all_segments(episodes, info, length, max(length // 2, 1))):
-            longest, task = max(map(len, episodes)), episodes[0].task
-            raise PrefkitError(f"No episode of {task} has more than {longest} steps. Lower --segment-length.")
-        return random_queries(segments, count, rng)
+        segments = all_segments(episodes, info, length, max(length // 2, 1))
+        return random_queries(segments, min(count, possible_pairs(segments)), rng)
 
     def _policies(self, task: str) -> list[BehaviorPolicy]:
         space: Any = self.simulator.env(task).action_space

@@ -36,6 +36,8 @@ class Recipe(ABC):
     """The user's code that the episodes depend on, each as ``module:name``."""
     digests: Mapping[str, str] = {}
     """A hash of whatever else of the user's they depend on, by its name."""
+    typed: str | None = None
+    """The command with the user's paths, where the stored one has names in their place."""
 
     @abstractmethod
     def manifest(self, pool: Pool) -> Manifest:
@@ -74,7 +76,7 @@ def generate(
             manifest.versions |= {reference: code_digest(reference) for reference in recipe.plugins}
             manifest.versions |= recipe.digests
             if not overwrite:
-                refuse_stale(root, manifest, [*recipe.plugins, *recipe.digests], recipe.fault)
+                refuse_stale(root, manifest, [*recipe.plugins, *recipe.digests], recipe.fault, recipe.typed)
             writer = folder.enter_context(create_dataset(root, manifest, overwrite=overwrite))
             if writer.complete:
                 return writer.dataset

@@ -13,7 +13,9 @@ Fault = Callable[[Mapping[str, str]], str | None]
 """From a dataset's versions, a clause on what is wrong with its episodes."""
 
 
-def refuse_stale(root: Path, manifest: Manifest, plugins: Collection[str], fault: Fault) -> None:
+def refuse_stale(
+    root: Path, manifest: Manifest, plugins: Collection[str], fault: Fault, typed: str | None = None
+) -> None:
     """Raise if ``root`` holds the dataset that ``manifest`` describes, or part of it, as other code made it.
 
     A dataset that records no digest of a plug-in is taken on trust, and so ``manifest`` then records none either.
@@ -33,6 +35,6 @@ def refuse_stale(root: Path, manifest: Manifest, plugins: Collection[str], fault
     if generator.settings.get("online"):
         fix = f"Train again, in a new run: {generator.command}"
     else:
-        again = f"{generator.command} --out {shlex.quote(str(root))} --overwrite"
+        again = f"{typed or generator.command} --out {shlex.quote(str(root))} --overwrite"
         fix = f"Choose another --out, or replace it, which keeps any labels from people: {again}"
     raise PrefkitError(f"{root} was {'made' if (root / MANIFEST).exists() else 'begun'} by {cause}. {fix}")

@@ -1,5 +1,6 @@
 """``pref-gen gym``: a dataset from a Gymnasium environment, labelled by its returns."""
 
+import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -23,13 +24,13 @@ from datagen.by_return import TRIAL_STEPS, ByReturn, require_sound, turns, users
 from datagen.execution.executors import Executor
 from datagen.execution.jobs import Job, Pool
 from datagen.generate import generate, new_manifest
-from datagen.gym.checkpoints import Checkpoint
-from datagen.gym.policies import Function, GymPolicy, Random, plain_kind
+from datagen.gym.arguments import with_names, with_paths
+from datagen.gym.checkpoints import Checkpoint, read_checkpoints
+from datagen.gym.policies import Draws, Function, GymPolicy, Random, plain_kind
 from datagen.gym.rollout import record, term_names
 from datagen.gym.settings import SB3, GymSettings
 from datagen.gym.simulator import Gym
 from datagen.settings import RANDOM
-from datagen.simulator import clipped
 
 
 def generate_gym(
@@ -53,9 +54,11 @@ class _GymRecipe(ByReturn):
     def __init__(self, settings: GymSettings) -> None:
         super().__init__(settings, reason_annotator(settings))
         size = settings.image_size if settings.obs == "rgb" else None
-        self._settings, self._arguments = settings, (settings.env_id, settings.arguments, settings.episode_length, size)
+        arguments = with_paths(settings.arguments)  # Here, since a cluster's nodes do not know what a name stands for.
+        self._settings, self._arguments = settings, (settings.env_id, arguments, settings.episode_length, size)
         self.simulator = Gym(*self._arguments)
         self._policies = _policies(settings, self.simulator)
+        self.typed = settings.command("pref-gen gym")
         self.plugins = [policy.name for policy in self._policies if isinstance(policy, Function)]
         self.digests = {policy.name: policy.digest for policy in self._policies if isinstance(policy, Checkpoint)}
         if module := settings.env_id.rpartition(":")[0]:
@@ -64,11 +67,14 @@ class _GymRecipe(ByReturn):
 
     def manifest(self, pool: Pool) -> Manifest:
         settings, simulator, policies = self._settings, self.simulator, self._policies
-        manifest = new_manifest("gym", settings, simulator)
+        public: dict[str, Any] = {"policy": [policy.name for policy in policies] if settings.policy else []}
+        if (named := with_names(settings.arguments)) != settings.arguments:
+            public["env_kwargs"] = json.dumps(named)
+        manifest = new_manifest("gym", settings.model_copy(update=public), simulator)
         kinds, facts = {policy.kind for policy in policies}, manifest.facts
         facts.log_prob_kind = min(kinds)
         facts.squashed_policies = [policy.name for policy in policies if policy.kind == "squashed" and len(kinds) > 1]
-        facts.cameras = ["main"] * (settings.obs == "rgb")
+        facts.cameras = ["main"] if settings.obs == "rgb" else []
         manifest.intended = ["length"]  # Only a termination shortens a segment, and the return counts that.
         (info,) = simulator.tasks().values()
         with users_code(settings.env_id):
@@ -99,16 +105,11 @@ class _GymRecipe(ByReturn):
         groups = [windows(episode, info, length, max(length // 2, 1)) for episode in episodes]
         if short := sum(not group for group in groups):
             notice(f"warning: {short} of {len(groups)} episodes were cut off before they had --segment-length steps.")
-        if not (queries := queries_by_episode([group for group in groups if group], count, rng)):
-            raise PrefkitError("Fewer than two episodes of a split have a segment. Lower --segment-length.")
-        if len(queries) < count:
-            notice(f"warning: {len(episodes)} episodes make only {len(queries)} pairs, not {count}.")
-        return queries
+        return queries_by_episode([group for group in groups if group], count, rng)
 
     def _terms(self) -> list[str] | None:
         env = self.simulator.flat
-        env.reset(seed=0)
-        names = term_names(env.step(clipped(env, np.zeros(env.action_space.shape)))[-1])
+        names = term_names(env.step(Draws(env, self._policies[0], 0)(env.reset(seed=0)[0]))[-1])
         if not names and self._settings.reasons != "none":
             raise PrefkitError(
                 f"{self._settings.env_id} reports no terms of its reward, as reward_NAME in a step's info, so "
@@ -119,16 +120,13 @@ class _GymRecipe(ByReturn):
 
 def _policies(settings: GymSettings, simulator: Gym) -> list[GymPolicy]:
     env, names = simulator.flat, list(dict.fromkeys(settings.policy or [RANDOM]))
-    made: dict[str, GymPolicy] = {}
-    for name in (name for name in names if name != RANDOM):
-        if name.startswith(SB3):
-            made[name] = Checkpoint.read(name, env, settings.env_id)
-        elif ":" in name:
-            made[name] = Function(name, plain_kind(env), code_digest(name))
-        else:
+    made: dict[str, GymPolicy] = {**read_checkpoints([n for n in names if n.startswith(SB3)], env, settings.env_id)}
+    for name in [name for name in names if name not in (RANDOM, *made)]:
+        if ":" not in name:
             raise PrefkitError(f"--policy should be {RANDOM}, module:callable or {SB3}FILE.zip, not {name!r}.")
+        made[name] = Function(name, plain_kind(env), code_digest(name))
     made[RANDOM] = Random(plain_kind(env, list(made.values())))
-    return [made[name] for name in names]
+    return list(dict.fromkeys(made[name] for name in names))
 
 
 def _make(*arguments: Any) -> None:

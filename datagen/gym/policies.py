@@ -10,18 +10,21 @@ from gymnasium import spaces
 
 from data_cards.base.errors import PrefkitError
 from data_cards.base.plugins import load_callable
+from data_cards.base.seeding import random_stream
 from data_cards.format.invariants import TANH_FLOOR
 from data_cards.format.records import Floats
 from datagen.gym.spaces import FlatEnv
 from datagen.policies import RandomPolicy, checked_gaussian, guarded, require_code
 from datagen.rollout import policy_columns
 from datagen.settings import RANDOM
-from datagen.simulator import clipped
 
 _SQUASHED_STD = 0.9
 """Through tanh, such noise is nearly uniform."""
 Distribution = Callable[[Floats], Any]
-"""From a flat observation, a Gaussian's mean and standard deviation, or the probability of each discrete action."""
+"""From a flat observation, a Gaussian's mean and standard deviation, or the probabilities of each part's choices.
+
+A Gaussian may have a third item, its own noise in standard deviations.
+"""
 
 
 class GymPolicy(Protocol):
@@ -37,7 +40,8 @@ class GymPolicy(Protocol):
     @property
     def description(self) -> str: ...
 
-    def start(self, env: FlatEnv) -> Distribution: ...
+    def start(self, env: FlatEnv, rng: np.random.Generator) -> Distribution:
+        """The policy for one episode."""
 
 
 @dataclass(frozen=True)
@@ -49,9 +53,9 @@ class Random:
     def description(self) -> str:
         return "Each action is as likely." if self.kind == "categorical" else "Noise around the middle of the actions."
 
-    def start(self, env: FlatEnv) -> Distribution:
-        if choices := env.choices:
-            return lambda observation: np.full(choices, 1 / choices)
+    def start(self, env: FlatEnv, rng: np.random.Generator) -> Distribution:
+        if sizes := env.actions.sizes:
+            return lambda observation: [np.full(size, 1 / size) for size in sizes]
         box = RandomPolicy.within(self.name, env.action_space.low, env.action_space.high)
         return lambda observation: (0.0, _SQUASHED_STD) if self.kind == "squashed" else (box.means, box.stds)
 
@@ -65,53 +69,56 @@ class Function:
     digest: str
     description: str = "A policy from the module that its name gives."
 
-    def start(self, env: FlatEnv) -> Distribution:
+    def start(self, env: FlatEnv, rng: np.random.Generator) -> Distribution:
         function = load_callable(self.name)
         require_code(self.name, self.digest)
 
         def distribution(observation: Floats) -> Any:
             answer = guarded(self.name, function, spaces.unflatten(env.env.observation_space, observation.copy()))
-            if env.choices:
-                return self._probabilities(answer, env.choices)
+            if env.actions.sizes:
+                return self._probabilities(answer, env.actions.sizes)
             return checked_gaussian(self.name, answer, len(env.action_space.low))
 
         return distribution
 
-    def _probabilities(self, answer: object, count: int) -> Floats:
+    def _probabilities(self, answer: Any, sizes: list[int]) -> list[Floats]:
         try:
-            given = np.asarray(answer, dtype=np.float64)
+            given = np.concatenate([np.asarray(part, dtype=np.float64).ravel() for part in answer])
         except (TypeError, ValueError, RuntimeError):
             given = np.empty(0)
-        if given.shape != (count,) or not ((given >= 0).all() and abs(given.sum() - 1) < 1e-3):
+        parts = np.split(given, np.cumsum(sizes)[:-1])
+        if len(given) != sum(sizes) or not all((part >= 0).all() and abs(part.sum() - 1) < 1e-3 for part in parts):
+            each = ", as a list for each part" if len(sizes) > 1 else ""
             raise PrefkitError(
                 f"The policy {self.name} returned {answer!r:.60}. The actions are discrete, so it should return "
-                f"{count} probabilities that sum to 1."
+                f"{' and '.join(map(str, sizes))} probabilities that sum to 1{each}."
             )
-        return given
+        return parts
 
 
 class Draws:
-    """Draws one episode's actions from ``distribution``, and keeps what the dataset stores of each."""
+    """Draws one episode's actions from ``policy``, and keeps what the dataset stores of each."""
 
-    def __init__(self, env: FlatEnv, kind: str, distribution: Distribution, rng: np.random.Generator) -> None:
-        self._env, self._kind, self._distribution, self._rng = env, kind, distribution, rng
+    def __init__(self, env: FlatEnv, policy: GymPolicy, seed: int) -> None:
+        self._env, self._kind, self._rng = env, policy.kind, random_stream(seed, "noise")
+        self._distribution = policy.start(env, self._rng)
         self._draws: list[Any] = []
 
     def __call__(self, observation: Floats) -> Floats:
         """The action as the environment receives it."""
         given, space = self._distribution(observation), self._env.action_space
         if self._kind == "categorical":
-            probabilities = np.asarray(given, np.float64) / np.sum(given, dtype=np.float64)
-            action = self._rng.choice(len(probabilities), p=probabilities)
-            self._draws.append(np.log(probabilities[action]))
-            return np.array([action], np.float32)
+            parts = [np.asarray(part, np.float64) / np.sum(part, dtype=np.float64) for part in given]
+            choices = [self._rng.choice(len(part), p=part) for part in parts]
+            self._draws.append(sum(np.log(part[choice]) for part, choice in zip(parts, choices, strict=True)))
+            return np.array(choices, np.float32)
         # Rounded to float32 first, so that the stored numbers are the very ones that were used.
-        mean, std = map(functools.partial(np.full, space.shape, dtype=np.float32), given)
-        raw = mean + std * self._rng.standard_normal(space.shape, dtype=np.float32)
+        mean, std = map(functools.partial(np.full, space.shape, dtype=np.float32), given[:2])
+        raw = mean + std * (given[2] if len(given) > 2 else self._rng.standard_normal(space.shape, dtype=np.float32))
         self._draws.append((raw, mean, std))
         if self._kind == "squashed":
             raw = space.low + (_tanh(raw) + 1) / 2 * (space.high - space.low)
-        return clipped(self._env, raw)
+        return self._env.actions.nearest(raw).astype(np.float32)
 
     def columns(self) -> dict[str, Any]:
         if self._kind == "categorical":
@@ -124,7 +131,7 @@ class Draws:
 
 def plain_kind(env: FlatEnv, others: Sequence[GymPolicy] = ()) -> str:
     """That of a policy that could be of any, so that a dataset has one kind wherever it can."""
-    if env.choices:
+    if env.actions.sizes:
         return "categorical"
     return "squashed" if {policy.kind for policy in others} == {"squashed"} else "gaussian"
 

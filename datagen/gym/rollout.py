@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from data_cards.base.errors import PrefkitError
-from data_cards.base.seeding import random_stream
 from data_cards.format.records import OTHER_TERMS, Episode
 from datagen.gym.policies import Draws, GymPolicy
 from datagen.gym.simulator import Gym, any_success, reported_success
@@ -31,7 +30,7 @@ def record(
 ) -> Episode:
     """Roll ``policy`` out, for ``steps`` at most. ``watch`` is called at each observation."""
     env = simulator.flat
-    draws = Draws(env, policy.kind, policy.start(env), random_stream(seed, "noise"))
+    draws = Draws(env, policy, seed)
     observations, actions, rewards, reports, named = [env.reset(seed=seed)[0]], [], list[float](), [], []
     watch()
     for _ in itertools.islice(itertools.count(), steps):

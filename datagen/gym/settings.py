@@ -23,7 +23,7 @@ class GymSettings(ReasonSettings):
     env_kwargs: str = Field("{}", description="Arguments for gymnasium.make, as a JSON object.")
     policy: list[str] = Field(
         default_factory=list,
-        description=f"{SB3}FILE.zip, or {SB3}FILE.zip,STATS.pkl with its VecNormalize statistics; your own as "
+        description=f"{SB3}FILE.zip, then ,STATS.pkl for its VecNormalize statistics or ,none; your own as "
         f"module:callable; or {RANDOM}. Repeatable, and they take turns. [default: {RANDOM}]",
     )
     instruction: str | None = Field(None, description="The task, as a sentence. [default: do well in ENV_ID]")

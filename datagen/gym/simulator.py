@@ -20,6 +20,7 @@ from data_cards.base.plugins import import_module
 from data_cards.format.facts import Facts, SimulatorInfo
 from data_cards.format.manifest import TaskInfo
 from data_cards.store.video import scaled
+from datagen.gym.arguments import with_names, with_paths
 from datagen.gym.spaces import FlatEnv
 from datagen.simulator import Controller, Outcome, Simulator, clipped
 
@@ -39,13 +40,13 @@ class Gym(Simulator):
         episode_length: int | None = None,
         image_size: int | None = None,
     ) -> None:
-        self._id, self._kwargs, self._image_size = env_id, dict(env_kwargs or {}), image_size
+        self._id, self._kwargs, self._image_size = env_id, with_paths(dict(env_kwargs or {})), image_size
         self._episode_length = episode_length
         self.task = task_name(re.sub(r"-v\d+$", "", re.split("[:/]", env_id)[-1]))
 
     def tasks(self) -> Mapping[str, TaskInfo]:
         env = self.flat
-        fields: dict[str, Any] = {"observation_fields": env.observation_fields(), "action_fields": env.action_fields()}
+        fields: dict[str, Any] = {"observation_fields": env.observation_fields(), "action_fields": env.actions.fields}
         return {self.task: TaskInfo(instruction=f"do well in {self._id}", **fields)}
 
     def make_env(self, task: str) -> FlatEnv:
@@ -73,11 +74,11 @@ class Gym(Simulator):
         return self.env(self.task)  # type: ignore[return-value]
 
     def facts(self) -> Facts:
-        arguments = {"env_id": self._id, "env_kwargs": self._kwargs, "episode_length": self._episode_length}
+        arguments = {"env_id": self._id, "env_kwargs": with_names(self._kwargs), "episode_length": self._episode_length}
         return Facts(
             simulator=SimulatorInfo(name="gym", title=self._id, arguments=arguments),
             fps=self.flat.metadata.get("render_fps") or None,
-            action_space=self.flat.stored_action_space(),
+            action_space=self.flat.actions.stored,
             suggested={"lengths": "sum"},  # Its labels compare returns.
             tags=["gymnasium"],
             licenses=["Gymnasium is under the MIT licence. An environment from elsewhere has its own."],

@@ -8,47 +8,30 @@ from gymnasium import spaces
 
 from data_cards.base import limits
 from data_cards.base.errors import PrefkitError
-from data_cards.format.facts import ActionSpace
 from data_cards.format.records import Floats
-from data_cards.format.spaces import leaves, space_fields
-
-_NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+from data_cards.format.spaces import NUMERIC, ActionColumns, leaves, space_fields
 
 
 class FlatEnv(gymnasium.Wrapper[Floats, Floats, Any, Any]):
-    """Observations and actions as ``gymnasium.spaces.flatten`` has them, except that a discrete action is (1,)."""
+    """Observations as ``gymnasium.spaces.flatten`` has them, and actions as a dataset stores them."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], name: str) -> None:
         super().__init__(env)
         _refuse_unsupported(env, name)
-        own = env.action_space
-        self.choices = int(own.n) if isinstance(own, spaces.Discrete) else None
+        self.actions = ActionColumns(env.action_space)
         self.observation_space: Any = spaces.flatten_space(env.observation_space)
-        self.action_space: Any = spaces.Box(0, self.choices - 1, (1,)) if self.choices else spaces.flatten_space(own)
+        self.action_space: Any = spaces.Box(self.actions.low.astype(np.float32), self.actions.high.astype(np.float32))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Floats, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         return self._flat(observation), info
 
     def step(self, action: Floats) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
-        own: Any = int(action[0]) if self.choices else spaces.unflatten(self.env.action_space, self._within(action))
-        observation, reward, terminated, truncated, info = self.env.step(own)
+        observation, reward, terminated, truncated, info = self.env.step(self.actions.action(action))
         return self._flat(observation), float(reward), bool(terminated), bool(truncated), info
 
     def observation_fields(self) -> list[str]:
         return space_fields(self.env.observation_space, "observation")
-
-    def action_fields(self) -> list[str]:
-        return ["action"] if self.choices else space_fields(self.env.action_space, "action")
-
-    def stored_action_space(self) -> ActionSpace:
-        if self.choices:
-            return ActionSpace(kind="discrete", n=self.choices)
-        return ActionSpace(kind="box", low=self.action_space.low.tolist(), high=self.action_space.high.tolist())
-
-    def _within(self, action: Floats) -> Floats:
-        """A bound in float64 may lie just inside its float32."""
-        return np.clip(action.astype(self.action_space.dtype), self.action_space.low, self.action_space.high)
 
     def _flat(self, observation: Any) -> Floats:
         return np.array(spaces.flatten(self.env.observation_space, observation), np.float32)
@@ -56,8 +39,8 @@ class FlatEnv(gymnasium.Wrapper[Floats, Floats, Any, Any]):
 
 def _refuse_unsupported(env: gymnasium.Env[Any, Any], name: str) -> None:
     for key, leaf in leaves(env.observation_space):
-        where = f"The observation{f' {key!r}' * bool(key)} of {name}"
-        if not isinstance(leaf, _NUMERIC):
+        where = f"The observation {key!r} of {name}" if key else f"The observation of {name}"
+        if not isinstance(leaf, NUMERIC):
             raise PrefkitError(f"{where} is a {type(leaf).__name__}, which has no columns. Wrap it to give numbers.")
         if isinstance(leaf, spaces.Box) and leaf.dtype == np.uint8 and len(leaf.shape) == 3:
             raise PrefkitError(
@@ -66,11 +49,3 @@ def _refuse_unsupported(env: gymnasium.Env[Any, Any], name: str) -> None:
             )
     if (columns := spaces.flatdim(env.observation_space)) > limits.COLUMNS:
         raise PrefkitError(f"An observation of {name} has {columns:,} columns, past the limit of {limits.COLUMNS:,}.")
-    actions = env.action_space
-    if isinstance(actions, spaces.Discrete) and actions.start == 0 and 1 < actions.n <= limits.DISCRETE_ACTIONS:
-        return
-    if not all(isinstance(leaf, spaces.Box) and np.dtype(leaf.dtype).kind == "f" for _, leaf in leaves(actions)):
-        raise PrefkitError(
-            f"The action space of {name}, {actions}, is not supported. Wrap it as a Box of floats, a Dict of those, "
-            f"or a Discrete of 2 to {limits.DISCRETE_ACTIONS:,} actions from 0."
-        )

@@ -8,6 +8,7 @@ import pytest
 
 WORLDS = """
 import copy
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -38,9 +39,59 @@ class Walk(gymnasium.Env):
 ODD = {
     "text": spaces.Text(3),
     "image": spaces.Dict(pixels=spaces.Box(0, 255, (8, 8, 3), np.uint8)),
-    "multi": spaces.MultiDiscrete([2, 2]),
-    "shifted": spaces.Discrete(3, start=-1),
+    "wide": spaces.MultiDiscrete([4000, 4000]),
 }
+ACTIONS = {
+    "multi": spaces.MultiDiscrete([3, 2]),
+    "binary": spaces.MultiBinary(3),
+    "plain": spaces.Discrete(3),
+    "shifted": spaces.Discrete(3, start=-1),
+    "parts": spaces.Tuple([spaces.MultiDiscrete([3, 2], start=[5, -1]), spaces.Dict(on=spaces.MultiBinary([1, 1]))]),
+    "counts": spaces.Box(-1, 1, (2,), np.int32),
+    "mixed": spaces.Dict([("move", spaces.Box(-1, 1, (2,))), ("grip", spaces.Discrete(3, start=1))]),
+}
+
+
+def numbers(action):
+    if isinstance(action, dict | tuple):
+        return np.concatenate([numbers(part) for part in (action.values() if isinstance(action, dict) else action)])
+    return np.ravel(action)
+
+
+class Echo(gymnasium.Env):
+    '''It shows the action that it was last given, and then a random number.'''
+
+    def __init__(self, actions="plain", file=None):
+        self.action_space, self.pay = ACTIONS[actions], float(Path(file).read_text()) if file else 1
+        self.observation_space = spaces.Box(-9, 9, (len(numbers(self.action_space.sample())) + 1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.random(self.observation_space.shape, np.float32), {}
+
+    def step(self, action):
+        assert action in self.action_space
+        seen = np.append(numbers(action), self.np_random.random()).astype(np.float32)
+        return seen, self.pay * float(seen[-1]), False, False, {}
+
+
+class Masked(Echo):
+    def action_masks(self):
+        return np.array([False, True, True, True, True])[: spaces.flatdim(self.action_space)]
+
+
+def stacked():
+    stack = gymnasium.wrappers.FrameStackObservation(gymnasium.make("Pendulum-v1"), 3)
+    return gymnasium.wrappers.FlattenObservation(stack)
+
+
+def by_part(observation):
+    return [0.2, 0.3, 0.5], [0.9, 0.1]
+
+
+gymnasium.register("Echo-v0", Echo, max_episode_steps=20)
+gymnasium.register("Masked-v0", Masked, max_episode_steps=20)
+gymnasium.register("Stacked-v0", stacked)
 gymnasium.register("Walk-v0", Walk, max_episode_steps=12)
 
 
@@ -61,7 +112,8 @@ def worlds(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield path
     sys.modules.pop("worlds", None)
-    gymnasium.registry.pop("Walk-v0", None)
+    for name in ("Walk", "Echo", "Masked", "Stacked"):
+        gymnasium.registry.pop(f"{name}-v0", None)
 
 
 @pytest.fixture

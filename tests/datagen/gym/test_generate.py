@@ -1,7 +1,9 @@
 """``pref-gen gym``, with plain Gymnasium as the oracle."""
 
+import json
 import re
 import shlex
+import shutil
 from dataclasses import replace
 
 import gymnasium
@@ -16,6 +18,7 @@ from annotators import AnnotateSettings, annotate
 from annotators.proposing import queries_by_episode, windows
 from annotators.segments import Segment
 from data_cards import Episode, PrefkitError, decode_video, open_dataset, validate
+from data_cards.format.spaces import ActionColumns
 
 SMALL = "--episodes 24 --eval-episodes 2 --pairs 30 --eval-pairs 1 --segment-length 4"
 
@@ -116,8 +119,10 @@ def test_videos_and_clips_show_each_observation(made):
         ("nowhere:Walk-v0", "No module named 'nowhere'"),
         ("""worlds:Walk-v0 --env-kwargs '{"observations": "text"}'""", "is a Text"),
         ("""worlds:Walk-v0 --env-kwargs '{"observations": "image"}'""", "observation 'pixels' of .* is an image"),
-        ("""worlds:Walk-v0 --env-kwargs '{"actions": "multi"}'""", "MultiDiscrete.* is not supported"),
-        ("""worlds:Walk-v0 --env-kwargs '{"actions": "shifted"}'""", "start=-1.* is not supported"),
+        ("""worlds:Walk-v0 --env-kwargs '{"actions": "text"}'""", "Text.* has no columns"),
+        ("""worlds:Walk-v0 --env-kwargs '{"actions": "wide"}'""", "8,000 choices, past the limit"),
+        ("worlds:Echo-v0 --policy worlds:by_part", "should return 3 probabilities"),
+        ("CartPole-v1 --policy ./worlds.py:lean", "in the current folder"),
         ("""worlds:Walk-v0 --env-kwargs '{"seeded": false}' --segment-length 2""", "does not follow from reset"),
         ("worlds:Walk-v0 --env-kwargs pace=1", "should be a JSON object"),
         ("worlds:Walk-v0 --obs rgb", "no render mode rgb_array"),
@@ -140,3 +145,99 @@ def test_an_edited_environment_is_not_passed_off_as_the_old_one(worlds, made):
     worlds.write_text(worlds.read_text().replace("pace=0.2", "pace=0.25"))
     with pytest.raises(PrefkitError, match="worlds:Walk-v0 before it was edited"):
         made("worlds:Walk-v0")
+
+
+@pytest.mark.parametrize(
+    ("actions", "sizes", "first"),
+    [
+        ("multi", [3, 2], 0),
+        ("binary", [2, 2, 2], 0),
+        ("shifted", [3], -1),
+        ("parts", [3, 2, 2], [5, -1, 0]),
+        ("counts", [3, 3], -1),
+    ],
+)
+def test_choices_are_stored_from_zero_and_reach_the_environment_as_its_own(worlds, made, actions, sizes, first):
+    dataset = made("worlds:Echo-v0", env_kwargs=json.dumps({"actions": actions}))
+    assert (dataset.manifest.facts.action_sizes, validate(dataset)) == (sizes, [])
+    for episode in dataset.episodes():
+        np.testing.assert_array_equal(episode.actions + first, episode.observations[1:, :-1])
+        np.testing.assert_allclose(episode.log_probs, -np.log(np.prod(sizes)), rtol=1e-6)
+    assert [len(set(column)) for column in np.concatenate([e.actions for e in dataset.episodes()]).T] == sizes
+
+
+def test_a_users_policy_gives_probabilities_for_each_part(worlds, made):
+    for episode in made("worlds:Echo-v0", "worlds:by_part", env_kwargs='{"actions": "multi"}').episodes():
+        one, other = episode.actions.astype(int).T
+        expected = np.array([0.2, 0.3, 0.5])[one] * np.array([0.9, 0.1])[other]
+        np.testing.assert_allclose(np.exp(episode.log_probs), expected, rtol=1e-5)
+
+
+def test_a_choice_among_continuous_actions_is_rounded(worlds, made):
+    dataset = made("worlds:Echo-v0", env_kwargs='{"actions": "mixed"}')
+    assert (dataset.manifest.tasks["echo"].action_fields, validate(dataset)) == (["move_0", "move_1", "grip_0"], [])
+    for episode in dataset.episodes():
+        np.testing.assert_array_equal(episode.actions + np.array([0, 0, 1]), episode.observations[1:, :-1])
+        np.testing.assert_array_equal(episode.actions[:, 2], episode.raw_actions[:, 2].round().clip(0, 2))
+
+
+def test_every_action_comes_back_from_its_columns(worlds, monkeypatch):
+    monkeypatch.syspath_prepend(worlds.parent)
+    from worlds import ACTIONS
+
+    for space in ACTIONS.values():
+        columns, _ = ActionColumns(space), space.seed(0)
+        for action in (space.sample() for _ in range(20)):
+            np.testing.assert_equal(columns.action(columns.columns(action)), action)
+
+
+def courses(dataset, split):
+    return {(e.observations.tobytes(), e.actions.tobytes()) for e in dataset.episodes(split)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "more", [{}, {"obs": "rgb", "image_size": 16, "episodes": 30, "episode_length": 2, "segment_length": 2}]
+)
+def test_no_validation_episode_repeats_a_training_one(made, more):
+    settings = {"episodes": 100, "eval_episodes": 30, "eval_pairs": 20} | more
+    dataset = made("FrozenLake-v1", **settings)
+    assert not courses(dataset, "train") & courses(dataset, "validation")
+    assert 1 < len(dataset.episodes("validation")) < 30
+    assert (len(dataset.pairs("validation")), validate(dataset)) == (20, [])
+
+
+@pytest.mark.slow
+def test_where_every_episode_is_a_copy_no_accuracy_is_measured(worlds, made, command, monkeypatch):
+    worlds.write_text("up = lambda seen: [1, 0, 0, 0]\nright = lambda seen: [0, 1, 0, 0]")
+    arguments = "CliffWalking-v1", "worlds:up", "worlds:right"
+    with monkeypatch.context() as patch:  # Stopped after the copies were taken out, it can still be finished.
+        patch.setattr("data_cards.store.writer.DatasetWriter.commit", lambda self: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            made(*arguments, episode_length=8)
+    dataset = made(*arguments, episode_length=8)
+    assert (dataset.splits, validate(dataset)) == (["train"], [])
+    result = json.loads(command("pref-train", "bt", "--data", dataset.root, "--steps", 2, "--json"))
+    assert "validation" not in result["accuracy"]
+
+
+def test_a_path_among_the_arguments_is_stored_as_a_name_and_found_again(worlds, made, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (file := tmp_path / "alice/pay.txt").parent.mkdir()
+    file.write_text("7")
+    for _ in range(2):
+        dataset = made("worlds:Echo-v0", env_kwargs=json.dumps({"file": str(file)}))
+    assert not [path for path in dataset.root.rglob("*") if path.is_file() and b"alice" in path.read_bytes()]
+    assert validate(dataset) == []
+
+    def pay():
+        return datagen.load_simulator("gym", dataset.manifest.facts.simulator.arguments).env("echo").unwrapped.pay
+
+    assert pay() == 7
+    again = datagen.generate_gym(datagen.GymSettings.from_file(dataset.root), tmp_path / "again")
+    assert again.manifest == dataset.manifest
+    shutil.rmtree(tmp_path / "cache")
+    with pytest.raises(PrefkitError, match=r"needs pay\.txt"):
+        pay()
+    file.rename("pay.txt")
+    assert pay() == 7
