@@ -65,7 +65,7 @@ def test_iql_backs_up_from_the_next_observation_of_the_same_episode(robot):
     experience, settings = Experience(episodes, torch.device("cpu")), trainer.PIQLSettings(batch_size=2000)
     networks = new_actor(experience, 4), Critics(experience, 4)
     states, *_, following = iql_phase(
-        "", *networks, experience, experience.steps.column("rewards"), settings, True
+        "", *networks, experience, experience.steps.column("rewards"), settings, torch.zeros(0)
     ).draw()
     true = {(e.observations[t, 0], e.observations[t + 1, 0]) for e in episodes for t in range(len(e))}
     assert set(zip(states[:, 0].tolist(), following[:, 0].tolist(), strict=True)) == {

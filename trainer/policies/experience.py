@@ -15,7 +15,6 @@ from trainer.core.scaling import TARGETS, Strays
 from trainer.core.steps import Steps, every_row, in_blocks, joined, one_hot_actions
 from trainer.policies.actions import SMALLEST_STD, ActionUnits
 from trainer.policies.families import Categorical, Family, Gaussian, unsquashed
-from trainer.runs.sources import offset_tasks
 
 PairLoss = Callable[[Tensor, Tensor, Tensor], Tensor]
 """From the scores of a and b and the label, the loss of each comparison."""
@@ -89,7 +88,7 @@ class Preferences:
 
     def __init__(self, pairs: Sequence[Pair], steps: Steps, *, dense: bool, summed: bool = False) -> None:
         self.starts, self.lengths = steps.segments(pairs)
-        self.counts_length = summed and bool(offset_tasks(pairs))
+        self.pairs, self.summed = pairs, summed
         self._scales = self.lengths.float().mean() / self.lengths if self.lengths.ndim > 1 and not summed else None
         self.longest = max(max(pair.lengths) for pair in pairs)
         self.labels = torch.tensor([pair.label for pair in pairs], device=steps.device)

@@ -4,7 +4,7 @@ Unlike the original, the policy starts from cloning, as every policy here does, 
 """
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -22,6 +22,7 @@ from trainer.core.steps import in_blocks, joined
 from trainer.policies.experience import Experience, Preferences
 from trainer.policies.learner import Learner
 from trainer.policies.settings import PIQLSettings
+from trainer.rewards.endings import comparisons, ending_worths, worth_of
 
 _REWARD_SPREAD = 0.1
 """At a spread of 1, the critics' noise drives the advantage weights, and the policy ends below its clone."""
@@ -86,13 +87,9 @@ def iql_losses(
     return value_loss.mean() + (q - backup).square().mean() + (weight * error).mean()
 
 
-def scaled_rewards(rewards: Tensor, ends: Tensor, discount: float, *, knows_offset: bool) -> Tensor:
-    """Standardised. A step that ``ends`` its episode also earns all that the state which follows is worth for ever.
-
-    That state earns 0 where the offset is known. Otherwise it earns what the last step did, so no offset matters.
-    """
+def scaled_rewards(rewards: Tensor, ends: Tensor, after: Tensor, discount: float) -> Tensor:
+    """Standardised. Each step that ``ends`` its episode also earns its entry of ``after``, at every step for ever."""
     ever = discount / (1 - discount)
-    after = torch.zeros_like(rewards[ends]) if knows_offset else rewards[ends]
     both = torch.cat([rewards, after.repeat(min(round(ever), _MOST_AFTER))])
     spread = both.std(correction=0).clamp(min=torch.finfo(rewards.dtype).tiny)
     scaled = _REWARD_SPREAD * (rewards - both.mean()) / spread
@@ -107,8 +104,9 @@ def iql_phase(
     experience: Experience,
     rewards: Tensor,
     settings: PIQLSettings,
-    knows_offset: bool,
+    after: Tensor,
 ) -> Phase:
+    """``after`` is the worth of each termination, in the order of the episodes."""
     steps = experience.steps
     rewards = experience.tamed(rewards, "rewards", REWARDS)
     if experience.unit_free:
@@ -119,7 +117,7 @@ def iql_phase(
     finals = finals.to(steps.device)
     stops = torch.tensor([rows.stop for rows in steps.rows.values()], device=steps.device)
     continues = steps.column("terminated", lambda e: np.append(np.ones(len(e) - 1), not e.terminated))
-    rewards = scaled_rewards(rewards, continues == 0, settings.discount, knows_offset=knows_offset)
+    rewards = scaled_rewards(rewards, continues == 0, after.to(rewards), settings.discount)
     # A last step has no backup if the episode was cut off and its final observation is unknown.
     usable = steps.column("steps", lambda e: np.append(np.ones(len(e) - 1), _ends_usably(e))).nonzero()[:, 0]
 
@@ -164,16 +162,43 @@ class IQLLearner(Learner[PIQLSettings]):
     ) -> None:
         super().__init__(experience, preferences, rewards, settings)
         self.critics = Critics(experience, settings.hidden_size)
+        episodes = experience.steps.episodes
+        self._ended, self._after = [episode for episode in episodes if episode.terminated], torch.zeros(0)
+        unsaid = self._ended and not settings.ending and any(episode.success is None for episode in self._ended)
+        if unsaid and preferences and not comparisons(preferences.pairs, episodes, summed=preferences.summed):
+            raise self._question()  # Now, and not once a reward has been fitted.
+
+    def value_endings(self, worths: Mapping[str, float], plain: Tensor) -> None:
+        """Settle what each termination earns, from ``worths`` in the units of the rewards before steering."""
+        given = plain, plain if self.rewards is None else self.rewards
+        own, steered = (self.experience.tamed(each, "rewards", REWARDS).cpu().numpy() for each in given)
+        flags = {episode.success for episode in self._ended}
+        after = {success: worth_of(worths, success, self.settings.ending, own, steered) for success in flags}
+        if None in after.values():
+            raise self._question()
+        self._after = torch.tensor([after[episode.success] for episode in self._ended], dtype=torch.float64)
 
     def improve(self, task: str) -> Iterator[Phase]:
-        settings = self.settings
-        if self.preferences is not None:
+        settings, steps = self.settings, self.experience.steps
+        if (rewards := self.rewards) is None:
+            preferences = self.require_preferences()
             yield reward_phase(
-                f"{task} reward", self.critics, self.preferences, settings.reward_steps, settings.learning_rate
+                f"{task} reward", self.critics, preferences, settings.reward_steps, settings.learning_rate
             )
-        rewards = self.critics.fitted_rewards() if self.rewards is None else self.rewards
+            rewards = self.critics.fitted_rewards()
+            if self._ended:
+                fitted = rewards.cpu().numpy()
+                by_id = {name: fitted[rows.start : rows.stop] for name, rows in steps.rows.items()}
+                worths = ending_worths(preferences.pairs, steps.episodes, by_id, summed=preferences.summed)
+                self.value_endings(worths, rewards)
         name = f"{task} {settings.method}"
-        yield iql_phase(name, self.actor, self.critics, self.experience, rewards, settings, self.knows_offset)
+        yield iql_phase(name, self.actor, self.critics, self.experience, rewards, settings, self._after)
+
+    def _question(self) -> PrefkitError:
+        return PrefkitError(
+            f"Episodes of {self._ended[0].task} terminate, and no label or success flag says whether that is good. "
+            "Start a new run with --ending good if they reach a goal, or --ending bad if they fail."
+        )
 
 
 def _ends_usably(episode: Episode) -> bool:

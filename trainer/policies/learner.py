@@ -30,8 +30,6 @@ class Learner(nn.Module, ABC, Generic[MethodSettings]):
         """Plain cloning: the baseline, and where ``actor`` starts."""
         self.actor = new_actor(experience, settings.hidden_size)
         self.register_buffer("started", torch.tensor(False))
-        self.knows_offset = preferences is not None and preferences.counts_length
-        """Whether a reward of 0 is known to be what a terminated episode goes on earning."""
         self.relevance: float | None = None
         """The mean weight of a step, once a method that discounts some has begun."""
 

@@ -244,6 +244,9 @@ class PIQLSettings(PolicySettings):
     )
     reward_steps: Updates = Field(1500, description="Updates of the reward that is fitted.")
     lengths: Lengths = Field(None, description=LENGTHS)
+    ending: Literal["good", "bad"] | None = Field(
+        None, description="Whether a termination is good, as a goal is, or bad. [default: as labels or success say]"
+    )
     expectile: float = Field(0.7, gt=0, lt=1, description="The expectile of Q that V learns.")
     temperature: float = Field(1 / 3, gt=0, description="The temperature of the advantage weights.")
     discount: float = Field(0.99, ge=0, lt=1, description="The discount.")

@@ -23,6 +23,7 @@ from trainer.core.steps import held_bytes
 from trainer.policies.diagnostics import Diagnostics, Validation, diagnose
 from trainer.policies.evaluation import success
 from trainer.policies.experience import Experience, Preferences, shuffle_labels
+from trainer.policies.iql import IQLLearner
 from trainer.policies.learner import Learner
 from trainer.policies.model import PolicySpec, as_policy
 from trainer.policies.settings import TRUE_REWARD, PIQLSettings, PolicySettings
@@ -122,8 +123,10 @@ def _learner(
         rewards = _rewards(model, dataset, split, task, experience)
     with seeded(settings.seed, device):
         learner = kind(experience, preferences, rewards, settings).to(device)
-    if rewards is not None:
-        learner.knows_offset = model is None or model.counts_length(task)
+    if isinstance(learner, IQLLearner) and rewards is not None and any(episode.terminated for episode in episodes):
+        if model and learner.settings.prefer is not None:
+            rewards = _rewards(model._plain(), dataset, split, task, experience)
+        learner.value_endings(model.ending_worths(task) if model else {"unflagged": 0}, rewards)
     return learner
 
 

@@ -3,7 +3,7 @@
 import copy
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from data_cards.base.errors import PrefkitError
 from data_cards.base.names import task_name
 from data_cards.format.records import Episode, Floats, Query
 from data_cards.store.reader import Dataset
+from trainer.core.scaling import IGNORED
 from trainer.core.sentences import check_readable, embed_sentences
 from trainer.core.steps import Steps, evened, filled, segment_sums
 from trainer.rewards.encoder import FRAME_CHUNK, Encoder
@@ -28,7 +29,7 @@ from trainer.rewards.spec import RewardSpec
 from trainer.rewards.tensors import TensorViews, rows_of, step_inputs
 from trainer.runs.folder import open_run, read_weights
 
-_SCORED_STEPS = 16_384
+_SCORED_STEPS, _PROBES = 16_384, 4096
 _Scorer = Callable[[Tensor, Tensor | None], Tensor]
 Views = NDArray[np.uint8] | Mapping[Any, NDArray[np.uint8]]
 """An episode's frames; or for a model of several cameras, each one's by name."""
@@ -104,6 +105,11 @@ class RewardModel(nn.Module):
         steered._steering = task_weight * weight, task_weight * added + direction
         return steered
 
+    def _plain(self) -> Self:
+        plain = copy.copy(self)
+        plain._steering = None
+        return plain
+
     def _understood(self, sentence: str) -> Reading:
         if not (self.spec.reasons and self.spec.loss_read_reasons):
             cause = "is too old to hold a record of its reasons" if self.spec.reasons is None else "learned no reasons"
@@ -144,8 +150,25 @@ class RewardModel(nn.Module):
         return self.spec.of(self._spelled(task))
 
     def counts_length(self, task: str) -> bool:
-        """Whether the labels fixed the offset of the task's reward, so that sums of unequal length can be compared."""
+        """Whether the task's labels compared sums of unequal length, and not means."""
         return self._spelled(task) in self.spec.counted_tasks
+
+    def ending_worths(self, task: str) -> dict[str, float]:
+        """What each step after an ending is worth without steering, for the kinds that the training data spoke of.
+
+        The kinds are ``success``, ``failure`` and ``unflagged``.
+        """
+        if self.spec.ending_worths is None:
+            return {"unflagged": 0} if self.counts_length(task) else {}
+        return self.spec.ending_worths.get(self._spelled(task), {})
+
+    def _probed(self, task: str, instruction: str | None) -> tuple[Floats, Floats]:
+        """The task's own rewards and this model's, of random inputs with the training data's mean and spread."""
+        plain, scaling = self._plain(), self._encoder(task).body.standardize
+        noise = torch.randn(_PROBES, len(scaling.mean), generator=torch.Generator().manual_seed(0))
+        inputs = scaling.mean.cpu() + noise * scaling.scale.where(scaling.scale < IGNORED, 0).cpu()
+        own = None if self._spelled(task) in self.spec.instructions else instruction
+        return plain._rewards(inputs, None, task, own).numpy(), self._rewards(inputs, None, task, instruction).numpy()
 
     def rewards(
         self,
@@ -189,9 +212,11 @@ class RewardModel(nn.Module):
         inputs = spec.select(*(torch.tensor(x[:steps], dtype=torch.float32) for x in (observations, actions)))
         return inputs, torch.tensor(side_by_side(views)) if spec.frame_size else None
 
-    def step_rewards(self, dataset: Dataset, task: str, *, split: str = "train") -> dict[str, Floats]:
-        """The rewards (T,) of each episode of a task, by id."""
-        steps, inputs, frames, score = self._read(dataset, split, task)
+    def step_rewards(
+        self, dataset: Dataset, task: str, *, split: str = "train", episodes: Collection[str] | None = None
+    ) -> dict[str, Floats]:
+        """The rewards (T,) of each episode of a task by id, or of those whose ids are in ``episodes``."""
+        steps, inputs, frames, score = self._read(dataset, split, task, episodes)
         spans = {episode: slice(rows.start, rows.stop) for episode, rows in steps.rows.items()}
         if frames is None:
             rewards = score(inputs, None)
@@ -248,11 +273,13 @@ class RewardModel(nn.Module):
                 "Use data with the same --image-size."
             )
 
-    def _read(self, dataset: Dataset, split: str, task: str) -> tuple[Steps, Tensor, Frames | None, _Scorer]:
+    def _read(
+        self, dataset: Dataset, split: str, task: str, only: Collection[str] | None = None
+    ) -> tuple[Steps, Tensor, Frames | None, _Scorer]:
         """A task's steps, their inputs and frames, and a function that gives the rewards of any of them."""
         self.check_inputs(dataset, task)
         spec = self.spec.of(task)
-        steps = Steps(spec.episodes(dataset, split, [task]), torch.device("cpu"))
+        steps = Steps(spec.episodes(dataset, split, [task], only=only), torch.device("cpu"))
         size, instruction = self.spec.frame_size, dataset.manifest.tasks[task].instruction
         frames = None if size is None else Frames(dataset, split, steps, size, 0, spec.views)
         return steps, spec.inputs(steps), frames, lambda x, seen: self._rewards(x, seen, task, instruction)
@@ -265,14 +292,19 @@ class RewardModel(nn.Module):
         return filled(inputs.new_empty(len(inputs), device="cpu"), (block.cpu() for block in blocks))
 
     def _steps(self, inputs: Tensor, frames: Tensor | None, task: str, instruction: str | None) -> Tensor:
+        task = self._spelled(task)
+        encoder, direction = self._encoder(task), self._direction(task, instruction)
+        offset = self.spec.offsets.get(task, 0)
+        if self._steering:
+            weight, added = self._steering
+            direction, offset = weight * direction + added.to(direction), weight * offset
+        return encoder.step_rewards(inputs.to(direction), direction, frames) + offset
+
+    def _encoder(self, task: str) -> Encoder:
         task, separate = self._spelled(task), self.spec.separate_tasks
         if separate and task not in separate:
             raise PrefkitError(f"This bt run has models for {', '.join(separate)} only. For {task}, train bt-multi.")
-        encoder = self.encoders[separate.index(task) if separate else 0]
-        direction = self._direction(task, instruction)
-        if self._steering:
-            direction = self._steering[0] * direction + self._steering[1].to(direction)
-        return encoder.step_rewards(inputs.to(direction), direction, frames)  # type: ignore[operator]
+        return self.encoders[separate.index(task) if separate else 0]  # type: ignore[return-value]
 
     def _spelled(self, task: str) -> str:
         return task if task in self.spec.instructions else task_name(task)

@@ -45,7 +45,11 @@ class RewardSpec(ModelFields):
     image_encoder_digest: str | None = None
     image_features: int = 0
     counted_tasks: list[str] = Field(default_factory=list)
-    """Those whose labels compared sums over unequal lengths, which fixes the reward's offset."""
+    """Those whose labels compared sums over unequal lengths."""
+    offsets: dict[str, float] = Field(default_factory=dict)
+    """What is added to a task's reward, so that its one kind of ending is worth 0."""
+    ending_worths: dict[str, dict[str, float]] | None = None
+    """By task and kind, with the offset: see :mod:`trainer.rewards.endings`. ``None`` in a run of 0.1.0."""
 
     @property
     def sees_frames(self) -> bool:
@@ -70,12 +74,16 @@ class RewardSpec(ModelFields):
         return [observed[column] for column in self.columns] + actions * self.sees_actions
 
     def episodes(
-        self, dataset: Dataset, split: str, tasks: Collection[str], device: torch.device | str = "cpu"
+        self,
+        dataset: Dataset,
+        split: str,
+        tasks: Collection[str],
+        device: torch.device | str = "cpu",
+        only: Collection[str] | None = None,
     ) -> list[Episode]:
-        """With the arrays that the model reads."""
-        episodes = held_episodes(
-            dataset.iter_episodes(split, tasks=tasks, arrays=["observations"] if self.columns else [])
-        )
+        """With the arrays that the model reads: all of ``tasks``, or ``only`` those with these ids."""
+        stored = dataset.iter_episodes(split, tasks=tasks, arrays=["observations"] if self.columns else [])
+        episodes = held_episodes(episode for episode in stored if only is None or episode.episode_id in only)
         if self.image_encoder is None:
             return episodes
         require_encoder(self.image_encoder, self.image_encoder_digest)

@@ -1,7 +1,7 @@
 """Training a reward model on a dataset."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +10,14 @@ from torch import Tensor
 
 from data_cards.base.errors import PrefkitError
 from data_cards.format.folders import DEFAULT_LABELS, label_config
+from data_cards.format.records import Episode, Pair
+from data_cards.store.reader import Dataset
 from trainer.core.fields import by_first_task, discrete_actions_of, fields_of
 from trainer.core.loop import save_tensors, seeded
 from trainer.core.sentences import check_readable, embed_sentences, remembering_sentences
 from trainer.rewards.accuracy import accuracy, reward_metrics, unscored_tasks
 from trainer.rewards.batches import random_directions
+from trainer.rewards.endings import comparisons, ending_worths
 from trainer.rewards.features import encoder_digest, frame_features
 from trainer.rewards.frames import Frames
 from trainer.rewards.inputs import frame_size, observation_columns
@@ -32,7 +35,10 @@ from trainer.rewards.spec import RewardSpec
 from trainer.rewards.validation import watched
 from trainer.runs.curves import open_loop
 from trainer.runs.folder import WEIGHTS, Run, claim_folder, finish, is_unit_free
-from trainer.runs.sources import Plan, file_hashes, offset_tasks
+from trainer.runs.sources import Plan, file_hashes
+
+_PIXEL_EPISODES = 16
+"""Those from which the range of a pixel model's rewards is taken."""
 
 
 def train_reward(plan: Plan[RewardSettings], loss: RewardLoss, folder: Path, device: torch.device) -> Run:
@@ -76,7 +82,7 @@ def _train(
         image_encoder=encoder,
         image_encoder_digest=encoder and encoder_digest(encoder),
         image_features=len(cameras) * frame_features(blank, encoder).size if encoder else 0,
-        counted_tasks=offset_tasks(pairs) if settings.lengths == "sum" else [],
+        counted_tasks=sorted({pair.task for pair in pairs if pair.length_b and settings.lengths == "sum"}),
         pooling=settings.pooling,
         readout="reasons" if reads_out_reasons(settings) else "task",
         reasons={} if getattr(settings, "random_reasons", False) else known_reasons(pairs),
@@ -95,7 +101,7 @@ def _train(
     phases = reward_phases(
         model,
         loss,
-        spec.episodes(dataset, "train", tasks, device),
+        episodes := spec.episodes(dataset, "train", tasks, device),
         pairs,
         [*instructions.values(), *reasons],
         embeddings,
@@ -121,9 +127,28 @@ def _train(
             model.task_embeddings.copy_(directions)
         if spec.reasons:
             measure_spreads(model, phase.draw, tasks, embedded)
+        spec.ending_worths = {task: _settle_endings(model, dataset, task, episodes, pairs) for task in tasks}
         save_tensors(folder / WEIGHTS, model.state_dict())
         metrics = reward_metrics(model, dataset, labels, settings.eval_labels, untrained, plan.warnings)
         return finish(folder, metrics | control, spec.model_dump())
+
+
+def _settle_endings(
+    model: RewardModel, dataset: Dataset, task: str, episodes: Sequence[Episode], pairs: Sequence[Pair]
+) -> dict[str, float]:
+    """What the task's endings are worth. Where there is one kind, the reward is offset so that it is worth 0."""
+    episodes, summed = [episode for episode in episodes if episode.task == task], model.counts_length(task)
+    if not (summed or any(episode.terminated for episode in episodes)):
+        return {}
+    pairs, scored = comparisons([pair for pair in pairs if pair.task == task], episodes, summed=summed), None
+    if model.spec.frame_size:
+        scored = {episode.episode_id for episode in episodes[:: max(len(episodes) // _PIXEL_EPISODES, 1)]}
+        scored |= {name for pair in pairs for name, _, _ in pair.spans}
+    worths = ending_worths(pairs, episodes, model.step_rewards(dataset, task, episodes=scored), summed=summed)
+    if len(worths) != 1:
+        return worths
+    model.spec.offsets[task] = -sum(worths.values())
+    return dict.fromkeys(worths, 0)
 
 
 def _embeddings(instructions: list[str], reasons: list[str], settings: RewardSettings) -> Tensor:

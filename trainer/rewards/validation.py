@@ -53,8 +53,8 @@ def _sample(model: RewardModel, dataset: Dataset, pairs: Sequence[Pair]) -> tupl
     """The arguments of an encoder, on the host. Lengths count as in ``RewardModel.logits``."""
     spec, host = model.spec.of(pairs[0].task), torch.device("cpu")
     named = {episode for pair in pairs for episode, _, _ in pair.spans}
-    episodes = spec.episodes(dataset, "validation", {pair.task for pair in pairs}, model.task_embeddings.device)
-    steps = Steps([episode for episode in episodes if episode.episode_id in named], host)
+    tasks = {pair.task for pair in pairs}
+    steps = Steps(spec.episodes(dataset, "validation", tasks, model.task_embeddings.device, named), host)
     starts, lengths = steps.segments(pairs)
     with seeded(0, host):
         if spec.frame_size:

@@ -2,16 +2,16 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from data_cards.base.console import notice
-from data_cards.base.errors import PrefkitError
+from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.format.records import Floats
 from trainer.rewards.columns import column_reader
+from trainer.rewards.endings import Ending, worth_of
 from trainer.rewards.model import RewardModel, load_reward
 from trainer.rewards.settings import PREFER_WEIGHT
 
@@ -22,8 +22,10 @@ class LearnedReward(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.Recor
     As in training, an action is scored in the observation in which it was taken, after clipping to the action space.
     ``prefer`` is a sentence that says how the task should be done, as in :meth:`RewardModel.preferring`.
 
-    Where the labels left the reward's offset open, a step that terminates the episode also earns its own reward for
-    ever after, at the agent's ``discount``. No offset then pays it to end an episode, or to prolong one.
+    A termination is worth what the labels or success flags say. Where nothing says, the first one is refused: give
+    ``ending="good"`` if it is a goal, or ``"bad"`` if it is a failure. Either overrules the data. Where successes and
+    failures both terminate, the last step pays for the difference at the agent's ``discount``. With ``discount=0`` the
+    model's reward is left as it is.
     """
 
     def __init__(
@@ -35,12 +37,17 @@ class LearnedReward(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.Recor
         instruction: str | None = None,
         prefer: str | None = None,
         prefer_weight: float = PREFER_WEIGHT,
+        ending: Ending | None = None,
         discount: float = 0.99,
     ) -> None:
         source = reward if isinstance(reward, RewardModel) else str(Path(reward).expanduser().resolve())
         options = {"instruction": instruction, "prefer": prefer, "prefer_weight": prefer_weight, "discount": discount}
-        gymnasium.utils.RecordConstructorArgs.__init__(self, reward=source, task=task, **options)  # type: ignore[arg-type]
+        gymnasium.utils.RecordConstructorArgs.__init__(self, reward=source, task=task, ending=ending, **options)  # type: ignore[arg-type]
+        if isinstance(env, gymnasium.vector.VectorEnv):
+            raise PrefkitError("LearnedReward wraps one environment. Give it to gymnasium.make_vec among its wrappers.")
         super().__init__(env)
+        if ending not in (None, *get_args(Ending)):
+            raise unknown_name("ending", str(ending), get_args(Ending))
         if not 0 <= discount < 1:
             raise PrefkitError(f"The discount should be at least 0 and below 1, not {discount}.")
         self._model = load_reward(source) if isinstance(source, str) else source
@@ -51,7 +58,6 @@ class LearnedReward(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.Recor
         if prefer is not None:
             self._model = self._model.preferring(prefer, prefer_weight)
         self._task, self._instruction = task, instruction
-        self._last_weight = 1 if self._model.counts_length(task) else 1 / (1 - discount)
         self._observation: Floats | None = None
         # Spaces or a task that do not fit the model are refused here, and not in the middle of someone's training.
         spec, actions = self._model.spec_for(task), env.action_space
@@ -62,28 +68,34 @@ class LearnedReward(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.Recor
         self._observed = column_reader(env.observation_space, spec.observation_fields, "observation")
         self._acted = column_reader(actions, spec.action_fields, "action") if spec.sees_actions else None
         self._score(np.zeros(len(spec.observation_fields)), np.zeros(len(spec.action_fields)))
-        self._has_ended = False
+        known, probed = self._model.ending_worths(task), self._model._probed(task, instruction)
+        self._worths = {flag: worth_of(known, flag, ending, *probed) if discount else 0 for flag in (None, True, False)}
+        # Rewards count from the worth of the usual ending, which is then right at any discount.
+        self._zero = self._worths[False if len(known) > 1 else None] or 0
+        self._ever = discount / (1 - discount)
+        self._success: bool | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._observation = self._observed(observation)
+        self._observation, self._success = self._observed(observation), None
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._observation is None:
             raise gymnasium.error.ResetNeeded("Call reset before step.")
         taken = self._acted(_clipped(self.action_space, action)) if self._acted else None
-        reward = self._score(self._observation, taken)
+        reward = self._score(self._observation, taken) - self._zero
         observation, true_reward, terminated, truncated, info = self.env.step(action)
         self._observation = self._observed(observation)
-        if terminated and self._last_weight != 1:
-            reward *= self._last_weight
-            if not self._has_ended:
-                notice(
-                    f"The labels left this reward's offset open, so a terminating step counts {self._last_weight:.4g} "
-                    "times. Give LearnedReward your agent's discount=, or 0 for the plain reward."
+        if (flag := info.get("success", info.get("is_success"))) is not None:
+            self._success = self._success or bool(flag)
+        if terminated:
+            if (worth := self._worths[self._success]) is None:
+                raise PrefkitError(
+                    'The episode terminated with no info["success"], and the reward model does not know what that is '
+                    'worth. Give LearnedReward ending="good" if it is a goal, or ending="bad" if it is a failure.'
                 )
-            self._has_ended = True
+            reward += self._ever * (worth - self._zero)
         return observation, reward, terminated, truncated, info | {"true_reward": true_reward}
 
     def _score(self, observation: Floats, action: Floats | None) -> float:

@@ -1,7 +1,6 @@
 """The tasks, pairs and files that a run reads from its dataset."""
 
 import shlex
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +14,6 @@ from data_cards.format.records import Pair
 from data_cards.store.reader import Dataset
 from trainer.core.settings import AnySettings, RunSettings
 
-_OFFSET_PAIRS = 50
 _LENGTH_NOTICES = {
     "mean": "and that earns nothing. If the judges minded it, add --lengths sum.",
     "sum": "and their sums are compared. If the judges did not mind length, add --lengths mean.",
@@ -88,7 +86,7 @@ def tie_warnings(pairs: Sequence[Pair], labels: str) -> list[str]:
 
 def with_lengths(dataset: Dataset, settings: AnySettings, pairs: Sequence[Pair]) -> AnySettings:
     """With ``--lengths`` chosen, where the method has it and some of ``pairs`` need it."""
-    if not (hasattr(settings, "lengths") and (unequal := {pair.task for pair in pairs if pair.length_b})):
+    if not (hasattr(settings, "lengths") and any(pair.length_b for pair in pairs)):
         return settings
     if (lengths := settings.lengths) is None:
         name, usual = dataset.label_set(settings.labels or DEFAULT_LABELS), "mean"
@@ -101,15 +99,7 @@ def with_lengths(dataset: Dataset, settings: AnySettings, pairs: Sequence[Pair])
                 "sums. Add --lengths sum if length counted, or --lengths mean if it did not."
             )
         notice(f"Segments differ in length, {_LENGTH_NOTICES[lengths]}")
-    if lengths == "sum" and (few := sorted(unequal - set(offset_tasks(pairs)))):
-        notice(f"Too few pairs of {', '.join(few)} differ in length to fix a reward's offset, so it counts as open.")
     return settings.model_copy(update={"lengths": lengths})
-
-
-def offset_tasks(pairs: Sequence[Pair]) -> list[str]:
-    """Those with enough pairs of unequal lengths that comparing their sums fixes a reward's offset."""
-    every, unequal = Counter(pair.task for pair in pairs), Counter(pair.task for pair in pairs if pair.length_b)
-    return sorted(task for task, count in unequal.items() if count >= min(_OFFSET_PAIRS, every[task] / 2))
 
 
 def suggested(dataset: Dataset, kind: type[RunSettings], name: str, otherwise: Any) -> Any:

@@ -58,27 +58,6 @@ def test_a_policy_is_measured_by_plain_gymnasiums_returns_and_filmed(made, comma
     assert len(decode_video((tmp_path / "film.mp4").read_bytes())) == 21
 
 
-def test_no_offset_decides_whether_to_end_an_episode(worlds, made, tmp_path):
-    dataset = made("worlds:Walk-v0", segment_length=1)
-    run = trainer.train(trainer.BTSettings(data=dataset.root, steps=5, hidden_size=8), tmp_path / "bt")
-
-    def lead_of_hurrying(offset, discount):
-        model, values = trainer.load_reward(run), []
-        plain = model.rewards
-        model.rewards = lambda *given, **named: plain(*given, **named) + offset
-        for push in (2, 1):
-            env = trainer.LearnedReward(gymnasium.make("Walk-v0"), model, "walk", discount=discount)
-            env.reset(seed=0)
-            results = []
-            while not (results and results[-1][2]):
-                results.append(env.step({"push": np.float32([push])}))
-            values.append(sum(0.9**step * result[1] for step, result in enumerate(results)))
-        return values[0] - values[1]
-
-    assert lead_of_hurrying(5, 0.9) == pytest.approx(lead_of_hurrying(-5, 0.9), abs=1e-4)
-    assert lead_of_hurrying(5, 0) < 0 < lead_of_hurrying(-5, 0)
-
-
 def test_the_wrapper_reads_a_dict_by_name_and_an_array_as_it_is(worlds, made, tmp_path):
     dataset = made("worlds:Walk-v0", segment_length=1)
     run = trainer.train(trainer.BTSettings(data=dataset.root, steps=5, hidden_size=8), tmp_path / "bt")

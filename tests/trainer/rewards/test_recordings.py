@@ -16,7 +16,6 @@ import trainer
 from data_cards import Episode, Facts, Pair, PrefkitError, decode_video, encode_video
 from trainer.core.sentences import embed_sentences
 from trainer.rewards import features
-from trainer.runs.sources import offset_tasks
 
 ENCODER = "facebook/dinov2-small"
 
@@ -48,12 +47,6 @@ def test_length_earns_nothing_unless_asked(tmp_path, capsys):
         scored = [(e.score, lengths[e.episode_id]) for e in trainer.score_episodes(run) if e.split == "validation"]
         assert least < spearmanr(*zip(*scored, strict=True))[0] <= most
         assert (run.metrics["accuracy"]["validation"]["t"] > 0.9) == (given == "sum")
-
-
-def test_an_offset_counts_as_learned_only_from_enough_unequal_pairs():
-    a, b = (Episode(task="t", policy="p", observations=np.zeros((n, 1)), actions=np.zeros((n, 1))) for n in (2, 3))
-    for equal, unequal, tasks in ((400, 1, []), (400, 50, ["t"]), (5, 5, ["t"]), (5, 0, [])):
-        assert offset_tasks([whole(a, a, 1)] * equal + [whole(a, b, 1)] * unequal) == tasks
 
 
 class Lamps(data_cards.EpisodeSource):
