@@ -160,7 +160,7 @@ def test_a_reward_gives_a_mixed_batch_what_it_gives_each_episode(ragged, setting
     for frames in (None, batch["frames"]["top"], {camera: view / 255 for camera, view in batch["frames"].items()}):
         with pytest.raises(PrefkitError, match=r"uint8 of shape \(12, 2, 9, H, W, 3\), in a dict .* top, wrist"):
             model(batch["observations"], batch["actions"], "a", frames=frames)
-    with pytest.raises(PrefkitError, match=r"\(40, 64\), .* not \(32, 64\)"):
+    with pytest.raises(PrefkitError, match=r"32x40, not of 32x32"):
         model(
             batch["observations"], batch["actions"], "a", frames=dict.fromkeys(ragged.cameras, batch["frames"]["top"])
         )

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-import data_cards
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import write_atomically
 from data_cards.card.plots import png
 from data_cards.format.records import SOURCE_INDEX, Episode, Floats
 from data_cards.store.reader import Dataset, as_dataset
+from data_cards.store.video import iter_frames, scaled
 from trainer import simulation
 from trainer.rewards.explanation_figure import explanation_figure
 from trainer.rewards.frames import side_by_side
@@ -21,7 +22,7 @@ from trainer.rewards.model import RewardModel, load_reward
 from trainer.rewards.sheets import check_replaceable, write_sheet
 from trainer.runs.folder import open_run, training_dataset
 
-_MOST_REASONS, _STILLS = 8, 8
+_MOST_REASONS, _STILLS, _STILL_SIZE = 8, 8, 256
 _HEADER = ("step", "along", "reward")
 
 
@@ -52,10 +53,9 @@ def explain_episode(
     files = [] if out is None else [Path(out).expanduser() / f"{found.episode_id}.{kind}" for kind in ("png", "csv")]
     if files:
         check_replaceable(files[1], _HEADER, "a table from pref-train explain")
-    model.check_inputs(dataset, found.task)
-    frames = {name: _frames(dataset, split, found, name) for name in model.spec.views if model.spec.sees_frames}
-    instruction = dataset.manifest.tasks[found.task].instruction
-    rewards, along = model.reason_parts(found, instruction, frames, _reasons(model, dataset, found.task))
+    _, inputs, frames, _ = model._read(dataset, split, found.task, [found.episode_id])
+    seen, instruction = (inputs, frames.episode(0) if frames else None), dataset.manifest.tasks[found.task].instruction
+    rewards, along = model._parts(seen, found.task, instruction, _reasons(model, dataset, found.task))
     moves = rewards.astype(np.float64) - rewards.mean(dtype=np.float64)
     shares = {key: float(moves @ part / max(moves @ moves, 1e-30)) for key, part in along.items()}
     explanation = Explanation(found.episode_id, found.task, rewards, along, shares, files)
@@ -81,12 +81,10 @@ def _reasons(model: RewardModel, dataset: Dataset, task: str) -> list[str]:
     return [key for key in spec.reasons or () if key not in others][:_MOST_REASONS]
 
 
-def _frames(
-    dataset: Dataset, split: str, episode: Episode, camera: str | None, steps: list[int] | None = None
-) -> NDArray[np.uint8]:
+def _stills(dataset: Dataset, split: str, episode: Episode, camera: str | None, steps: list[int]) -> torch.Tensor:
     for name, video in dataset.iter_videos(split, camera):
         if name == episode.episode_id:
-            return data_cards.decode_video(video, steps)
+            return torch.from_numpy(np.stack([scaled(frame, _STILL_SIZE) for frame in iter_frames(video, steps)]))
     raise PrefkitError(f"Episode {episode.episode_id} of {dataset.root} has no video. Run pref-gen validate.")
 
 
@@ -94,7 +92,7 @@ def _write(found: Explanation, dataset: Dataset, split: str, episode: Episode, m
     steps = sorted({round(place) for place in np.linspace(0, len(episode) - 1, _STILLS)})
     stills: NDArray[np.uint8] | None = None
     if dataset.cameras:
-        stills = side_by_side([_frames(dataset, split, episode, camera, steps) for camera in model.spec.views])
+        stills = side_by_side([_stills(dataset, split, episode, camera, steps) for camera in model.spec.views]).numpy()
     else:
         try:
             stills = simulation.stills(dataset, episode, steps)

@@ -5,7 +5,7 @@ import hashlib
 import io
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -40,12 +40,14 @@ class _Encoder:
     """Of all that decides its features."""
 
 
-def frame_features(frames: NDArray[np.uint8], encoder: str, device: torch.device | str = "cpu") -> Floats:
-    """(T, F) from frames (T, H, W, 3), each of which is stretched to a square and encoded."""
+def frame_features(frames: Iterable[NDArray[np.uint8]], encoder: str, device: torch.device | str = "cpu") -> Floats:
+    """(T, F) from T frames (H, W, 3), each of which is stretched to a square as it comes, and encoded."""
     loaded, blocks = _load(encoder), []
-    network = loaded.network.to(device)
-    for block in torch.tensor(frames).split(_BATCH):
-        images = interpolate(block.permute(0, 3, 1, 2) / 255, (loaded.side,) * 2, mode="bilinear", antialias=True)
+    network, square = loaded.network.to(device), (loaded.side, loaded.side)
+    whole = (torch.tensor(frame[None]).permute(0, 3, 1, 2) / 255 for frame in frames)
+    squares = (interpolate(image, square, mode="bilinear", antialias=True) for image in whole)
+    while block := list(itertools.islice(squares, _BATCH)):
+        images = torch.cat(block)
         with torch.no_grad():
             states = network(pixel_values=((images - loaded.mean) / loaded.std).to(device)).last_hidden_state.float()
         if states.ndim == 3:  # A transformer's patches come after its other tokens.
@@ -101,10 +103,7 @@ def _cached(video: bytes, steps: int, encoder: str, device: torch.device | str) 
         return path
     from data_cards.store.video import iter_frames  # A model of states needs no PyAV.
 
-    frames, blocks = iter_frames(video, range(0, steps, STRIDE)), []
-    while block := list(itertools.islice(frames, _BATCH)):
-        blocks.append(frame_features(np.stack(block), encoder, device))
-    np.save(content := io.BytesIO(), np.concatenate(blocks))
+    np.save(content := io.BytesIO(), frame_features(iter_frames(video, range(0, steps, STRIDE)), encoder, device))
     with writing(f"to the cache {path.parent}, which XDG_CACHE_HOME moves"):
         write_atomically(path, content.getvalue())
     return path

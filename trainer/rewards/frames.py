@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import interpolate, pad
 
 from data_cards.base.budget import Budget, current_budget
 from data_cards.base.errors import PrefkitError
@@ -23,21 +24,24 @@ _SHARED_BYTES = 3 << 29
 """Enough for every split of the default dataset."""
 _VIDEOS_SHARE = 0.25
 _UPLOAD_FRAMES = _SEEN_PAIRS = 1024
+_SHAPE_TOLERANCE = 0.03
 _Kept = NDArray[np.uint8] | Place
+Size = tuple[int, int]
+"""A height and a width."""
 
 
 @dataclass
 class _Cache:
     budget: Budget
     frames: defaultdict[Hashable, dict[int, _Kept]] = field(default_factory=lambda: defaultdict(dict))
-    """By episode and cameras, and then by step."""
+    """By episode, cameras and size, and then by step."""
     scratch: Scratch = field(default_factory=Scratch)
 
 
 class Frames:
-    """The frame of each row of ``steps``, with those of several ``cameras`` side by side.
+    """The frame of each row of ``steps``, which :func:`framed` makes from those of ``cameras`` as they are decoded.
 
-    Decoded frames are kept as uint8: in ``cache_bytes`` of memory, by default the budget, and then in a scratch file.
+    Frames are kept as uint8: in ``cache_bytes`` of memory, by default the budget, and then in a scratch file.
     A video that has to be decoded gives at once all the frames that batches of ``pairs`` can hold. With
     ``cache_bytes=0``, for frames that are asked for once, none are kept.
     """
@@ -47,12 +51,13 @@ class Frames:
         dataset: Dataset,
         split: str,
         steps: Steps,
-        size: tuple[int, int],
+        size: Size,
         cache_bytes: int | None = None,
         cameras: Sequence[str | None] = (None,),
+        view_sizes: Sequence[Size] | None = None,
         pairs: Sequence[Pair] = (),
     ) -> None:
-        self._steps, self._size, self._cameras = steps, size, tuple(cameras)
+        self._steps, self._size, self._cameras, self._view_sizes = steps, size, tuple(cameras), view_sizes
         budget = current_budget() if cache_bytes is None else Budget(cache_bytes)
         self._cache = shared(
             "frames", lambda: _Cache(Budget(_SHARED_BYTES)), lambda: None if cache_bytes == 0 else _Cache(budget)
@@ -92,7 +97,7 @@ class Frames:
         if (cache := self._cache) is None:
             return dict(self._decode(index, steps))
         episode_id = self._steps.episodes[index].episode_id
-        kept, rows = cache.frames[episode_id, self._cameras], self._steps.rows[episode_id]
+        kept, rows = cache.frames[episode_id, self._cameras, self._size], self._steps.rows[episode_id]
         if steps - kept.keys():
             seen = self._seen[slice(*np.searchsorted(self._seen, (rows.start, rows.stop)))] - rows.start
             for step, frame in self._decode(index, {*steps, *seen.tolist()} - kept.keys()):
@@ -105,9 +110,11 @@ class Frames:
         episode_id, ordered = self._steps.episodes[index].episode_id, sorted(steps)
         videos = (self._scratch.read(video).tobytes() for video in self._videos[episode_id])
         for step, *views in zip(ordered, *(iter_frames(video, ordered) for video in videos), strict=True):
-            if (frame := side_by_side([view[None] for view in views])[0]).shape[:2] != self._size:
-                raise PrefkitError(f"The video of episode {episode_id} differs in size from the others.")
-            yield step, frame
+            try:
+                frame = framed([torch.from_numpy(view) for view in views], self._size, self._view_sizes)
+            except PrefkitError as error:
+                raise PrefkitError(f"The video of episode {episode_id} does not fit. {error}") from None
+            yield step, frame.numpy()
 
 
 class ResidentFrames:
@@ -123,31 +130,50 @@ class ResidentFrames:
         return self._frames[torch.searchsorted(self._rows, rows)]
 
 
-def side_by_side(views: Sequence[NDArray[np.uint8]]) -> NDArray[np.uint8]:
-    """Several cameras' frames (T, H, W, 3) as one camera's. The lower ones have black below them."""
+def framed(views: Sequence[Tensor], size: Size, view_sizes: Sequence[Size] | None) -> Tensor:
+    """What a model sees (..., *size, 3) of its cameras' uint8 frames (..., H, W, 3), scaled and side by side."""
+    if view_sizes or len(views) == 1:
+        views = list(map(_scaled, views, view_sizes or [size]))
+    if (given := (frames := side_by_side(views)).shape[-3:-1]) != size:
+        raise PrefkitError(
+            f"This reward model sees a height and width of {size}, with its cameras side by side, not {tuple(given)}. "
+            "Scale the frames to the sizes that it was trained on, or train it again."
+        )
+    return frames
+
+
+def _scaled(view: Tensor, size: Size) -> Tensor:
+    height, width = view.shape[-3:-1]
+    if (height, width) == size:
+        return view
+    if abs(height * size[1] - width * size[0]) > max(height, width, _SHAPE_TOLERANCE * height * size[1]):
+        raise PrefkitError(
+            f"This reward model sees frames in the shape of {size[1]}x{size[0]}, not of {width}x{height}. "
+            "Give it those of the cameras that it was trained on, or crop them to that shape."
+        )
+    images = view.reshape(-1, height, width, 3).permute(0, 3, 1, 2).cpu()  # Only there can uint8 be interpolated.
+    images = interpolate(images, size, mode="bilinear", antialias=True)
+    return images.permute(0, 2, 3, 1).reshape(*view.shape[:-3], *size, 3).to(view.device)
+
+
+def side_by_side(views: Sequence[Tensor]) -> Tensor:
+    """Several cameras' frames (..., H, W, 3) as one camera's. The lower ones have black below them."""
     if len(views) == 1:
         return views[0]
-    height = max(view.shape[1] for view in views)
-    return np.concatenate([np.pad(v, ((0, 0), (0, height - v.shape[1]), (0, 0), (0, 0))) for v in views], axis=2)
+    height = max(view.shape[-3] for view in views)
+    return torch.cat([pad(view, (0, 0, 0, 0, 0, height - view.shape[-3])) for view in views], -2)
 
 
-def checked_views(
-    frames: object, cameras: Sequence[str | None], steps: int, size: tuple[int, int] | None
-) -> list[NDArray[np.uint8]]:
+def checked_views(frames: object, cameras: Sequence[str | None], steps: int) -> list[NDArray[np.uint8]]:
     """What a user gave as an episode's frames, as the first ``steps`` of each camera's."""
     named = frames if isinstance(frames, Mapping) else {cameras[0]: frames}
     views = [np.asarray(named.get(camera)) for camera in cameras]
     if all(v.dtype == np.uint8 and v.shape[3:] == (3,) and len(v) in (steps, steps + 1) for v in views):
-        views = [view[:steps] for view in views]
-        if size in (None, side_by_side([view[:1] for view in views]).shape[1:3]):
-            return views
+        return [view[:steps] for view in views]
+    wanted = f"uint8 of shape ({steps}, H, W, 3)"
     if len(cameras) > 1:
-        raise PrefkitError(
-            f"This reward model sees pixels. Give it frames= as a dict of {steps} uint8 frames from each of "
-            f"{', '.join(map(str, cameras))}, in the sizes that it was trained on."
-        )
-    shape = ", ".join(map(str, (steps, *(size or "HW"), 3)))
-    raise PrefkitError(f"This reward model sees pixels. Give it frames= as uint8 of shape ({shape}).")
+        wanted = f"a dict of {steps} uint8 frames from each of {', '.join(map(str, cameras))}"
+    raise PrefkitError(f"This reward model sees pixels. Give it frames= as {wanted}.")
 
 
 def seen_rows(episodes: Sequence[Episode], pairs: Sequence[Pair]) -> Tensor:

@@ -7,9 +7,10 @@ from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.format.records import NO_ACTION
 from data_cards.store.reader import Dataset
-from trainer.rewards.settings import Input
+from trainer.rewards.settings import SMALLEST_FRAME, Input
 
-_SMALLEST_FRAME = 32
+_THINNEST = 4
+"""The side of the first convolution."""
 
 
 def choose_inputs(dataset: Dataset, given: tuple[Input, ...] | None) -> tuple[Input, ...]:
@@ -43,22 +44,31 @@ def choose_cameras(dataset: Dataset, given: tuple[str, ...] | None) -> tuple[str
     return tuple(dict.fromkeys(spelled[name.replace("_", "-")] for name in given))
 
 
-def frame_size(
-    dataset: Dataset, cameras: Sequence[str | None] = (None,), *, pretrained: bool = False
-) -> tuple[int, int]:
-    """The height and width of the cameras' frames, side by side. A ``pretrained`` encoder takes any."""
-    sizes = []
-    for camera in cameras:
-        if not (first := next((item for split in dataset.splits for item in dataset.iter_videos(split, camera)), None)):
-            raise PrefkitError(f"A pixel model needs videos, and {dataset.root} has none. Use a dataset that has them.")
-        sizes.append(data_cards.decode_video(first[1], [0]).shape[1:3])
-    height, width = max(size[0] for size in sizes), sum(size[1] for size in sizes)
-    if min(height, width) < _SMALLEST_FRAME and not pretrained:
+def view_sizes(dataset: Dataset, cameras: Sequence[str | None], longest: int) -> list[tuple[int, int]]:
+    """The height and width of each camera's frames, once scaled down to no side above ``longest``."""
+    sizes = [data_cards.decode_video(first_video(dataset, camera), [0]).shape[1:3] for camera in cameras]
+    height, width = joined_size(sizes)
+    if min(height, width) < SMALLEST_FRAME:
         raise PrefkitError(
-            f"{dataset.root} has {width}x{height} frames, and a pixel model needs {_SMALLEST_FRAME} "
+            f"{dataset.root} has {width}x{height} frames, and a pixel model needs {SMALLEST_FRAME} "
             "a side. Make larger frames, or train with --inputs state,actions."
         )
-    return height, width
+    factors = [min(longest / max(size), 1) for size in sizes]
+    return [
+        (max(round(height * factor), _THINNEST), max(round(width * factor), _THINNEST))
+        for (height, width), factor in zip(sizes, factors, strict=True)
+    ]
+
+
+def joined_size(sizes: Sequence[tuple[int, ...]]) -> tuple[int, int]:
+    """That of frames of these heights and widths, side by side."""
+    return max(size[0] for size in sizes), sum(size[1] for size in sizes)
+
+
+def first_video(dataset: Dataset, camera: str | None) -> bytes:
+    if not (first := next((item for split in dataset.splits for item in dataset.iter_videos(split, camera)), None)):
+        raise PrefkitError(f"A pixel model needs videos, and {dataset.root} has none. Use a dataset that has them.")
+    return first[1]
 
 
 def _finger_columns(dataset: Dataset, task: str) -> list[int]:

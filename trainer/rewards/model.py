@@ -21,8 +21,8 @@ from trainer.core.sentences import check_readable, embed_sentences
 from trainer.core.steps import Steps, evened, filled, segment_sums
 from trainer.rewards.encoder import FRAME_CHUNK, Encoder
 from trainer.rewards.features import STRIDE, appended, frame_features, require_encoder
-from trainer.rewards.frames import Frames, checked_views, framed_rows, side_by_side
-from trainer.rewards.inputs import frame_size
+from trainer.rewards.frames import Frames, checked_views, framed, framed_rows
+from trainer.rewards.inputs import first_video
 from trainer.rewards.reading import Reader, Reading
 from trainer.rewards.settings import PREFER_WEIGHT
 from trainer.rewards.spec import RewardSpec
@@ -134,11 +134,16 @@ class RewardModel(nn.Module):
         self, episode: Episode, instruction: str, frames: Views | None, keys: Sequence[str]
     ) -> tuple[Floats, dict[str, Floats]]:
         """An episode's rewards (T,), and r∥ = q (ψ·θ)/|ψ|² for each of the reasons ``keys``."""
-        spec, parts = self.spec, {}
-        given = *self._prepared(episode.observations, episode.actions, episode.task, frames), episode.task, instruction
+        seen = self._prepared(episode.observations, episode.actions, episode.task, frames)
+        return self._parts(seen, episode.task, instruction, keys)
+
+    def _parts(
+        self, seen: tuple[Tensor, Tensor | None], task: str, instruction: str, keys: Sequence[str]
+    ) -> tuple[Floats, dict[str, Floats]]:
+        spec, parts, given = self.spec, {}, (*seen, task, instruction)
         for key in keys:
             psi = embed_sentences((spec.reasons or {})[key].sentences, spec.language_model).mean(0)
-            theta = self._direction(self._spelled(episode.task), instruction)
+            theta = self._direction(self._spelled(task), instruction)
             parts[key] = self.along(psi * (psi @ theta) / (psi @ psi))._rewards(*given).numpy()
         return self._rewards(*given).numpy(), parts
 
@@ -182,7 +187,8 @@ class RewardModel(nn.Module):
         """(T,) the reward of each action (T, A) in its observation (T or T + 1, D).
 
         A task that the training data did not name needs its ``instruction``. A pixel model needs the uint8
-        ``frames`` (T or T + 1, H, W, 3) of the observations. ``actions`` may be ``None`` if the model sees none.
+        ``frames`` (T or T + 1, H, W, 3) of the observations, which it scales to its own size. ``actions`` may be
+        ``None`` if the model sees none.
         """
         return self._rewards(*self._prepared(observations, actions, task, frames), task, instruction).numpy()
 
@@ -203,14 +209,18 @@ class RewardModel(nn.Module):
                 f"not {observations.shape} and {actions.shape}."
             )
         steps = len(actions)
-        views = checked_views(frames, spec.views, steps, spec.frame_size) if spec.sees_frames else []
+        views = checked_views(frames, spec.views, steps) if spec.sees_frames else []
         if spec.image_encoder:
             require_encoder(spec.image_encoder, spec.image_encoder_digest)
             observations = appended(
                 observations, [frame_features(each[::STRIDE], spec.image_encoder) for each in views]
             )
         inputs = spec.select(*(torch.tensor(x[:steps], dtype=torch.float32) for x in (observations, actions)))
-        return inputs, torch.tensor(side_by_side(views)) if spec.frame_size else None
+        if spec.frame_size is None:
+            return inputs, None
+        by_step = ([torch.from_numpy(view[[step]]) for view in views] for step in range(steps))
+        seen = (framed(each, spec.frame_size, spec.view_sizes) for each in by_step)
+        return inputs, filled(torch.empty(steps, *spec.frame_size, 3, dtype=torch.uint8), seen)
 
     def step_rewards(
         self, dataset: Dataset, task: str, *, split: str = "train", episodes: Collection[str] | None = None
@@ -266,12 +276,8 @@ class RewardModel(nn.Module):
             raise PrefkitError(
                 f"The reward model takes {spec.discrete_actions} discrete actions, unlike {dataset.root}."
             )
-        size = frame_size(dataset, spec.views, pretrained=not spec.frame_size) if spec.sees_frames else None
-        if spec.frame_size not in (None, size):
-            raise PrefkitError(
-                f"The reward model sees frames of {self.spec.frame_size} pixels, and {dataset.root} has {size}. "
-                "Use data with the same --image-size."
-            )
+        for camera in spec.views if spec.sees_frames else ():
+            first_video(dataset, camera)
 
     def _read(
         self, dataset: Dataset, split: str, task: str, only: Collection[str] | None = None
@@ -281,7 +287,7 @@ class RewardModel(nn.Module):
         spec = self.spec.of(task)
         steps = Steps(spec.episodes(dataset, split, [task], only=only), torch.device("cpu"))
         size, instruction = self.spec.frame_size, dataset.manifest.tasks[task].instruction
-        frames = None if size is None else Frames(dataset, split, steps, size, 0, spec.views)
+        frames = None if size is None else Frames(dataset, split, steps, size, 0, spec.views, spec.view_sizes)
         return steps, spec.inputs(steps), frames, lambda x, seen: self._rewards(x, seen, task, instruction)
 
     @torch.no_grad()

@@ -104,10 +104,10 @@ def _resolve(settings: RewardSettings) -> tuple[Dataset, RewardSettings]:
     if "pixels" in inputs:
         chosen["image_encoder"] = settings.image_encoder and lasting_name(settings.image_encoder)
         chosen["cameras"] = choose_cameras(dataset, settings.cameras)
-    elif unused := settings.changed(["pooling", "cameras", "image_encoder"]):
+    elif unused := settings.changed(["image_size", "pooling", "cameras", "image_encoder"]):
         raise PrefkitError(f"{flag(unused[0])} has no effect without pixels. Leave it out, or add pixels to --inputs.")
-    if settings.image_encoder and settings.pooling != "max":
-        raise PrefkitError("--pooling has no effect with --image-encoder. Leave it out.")
+    if settings.image_encoder and (unused := settings.changed(["image_size", "pooling"])):
+        raise PrefkitError(f"{flag(unused[0])} has no effect with --image-encoder. Leave it out.")
     if "pixels" in inputs and not settings.image_encoder:
         chosen |= {name: value for name, value in PIXEL_DEFAULTS.items() if name not in settings.model_fields_set}
     if isinstance(settings, ReCouPLeSettings):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import BeforeValidator, Field
 
+from data_cards.base import limits
 from data_cards.base.errors import unknown_name
 from data_cards.base.settings import flag
 from data_cards.format.folders import DEFAULT_LABELS
@@ -20,6 +21,7 @@ PIXEL_DEFAULTS = {
     "segment_samples": 2,
 }
 """What a pixel model takes in place of the defaults below."""
+SMALLEST_FRAME = 32
 PREFER_WEIGHT = 0.5
 ASPECTS_ENCODER = "sentence-transformers/paraphrase-mpnet-base-v2"
 """Of those that were measured, it reads a new wording of an aspect best."""
@@ -63,6 +65,9 @@ class RewardSettings(RunSettings):
     hidden_size: HiddenSize = Field(256, description="The width of the encoder's two hidden layers.")
     segment_samples: int = Field(
         8, ge=0, description="Steps drawn from each segment in an update; 0 takes all that evaluation does."
+    )
+    image_size: int = Field(
+        128, ge=SMALLEST_FRAME, le=limits.IMAGE_SIZE, description="Larger frames are scaled down to this longest side."
     )
     pooling: Literal["max", "flatten"] = Field(
         "max", description="What becomes of a frame's last feature map. DrQ-v2 flattens it."

@@ -29,7 +29,9 @@ class RewardSpec(ModelFields):
     """The columns of an observation that the model sees, where that is not all of them."""
     sees_actions: bool = True
     frame_size: tuple[int, int] | None = None
-    """The height and width of a frame, where the model sees pixels."""
+    """The height and width of a frame with all cameras side by side, where the model sees pixels."""
+    view_sizes: list[tuple[int, int]] | None = None
+    """Those to which each camera's frames are scaled. ``None`` in a run of 0.1.0."""
     pooling: str = "max"
     readout: str = "task"
     """With ``reasons``, the stored direction of each task is that of its training reasons, and not of its sentence."""

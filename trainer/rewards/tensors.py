@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from data_cards.base.errors import PrefkitError
 from trainer.core.steps import one_hot_actions
 from trainer.rewards.features import frame_features, require_encoder
+from trainer.rewards.frames import framed
 from trainer.rewards.spec import RewardSpec
 
 TensorViews = Tensor | Mapping[Any, Tensor]
@@ -37,7 +37,7 @@ def step_inputs(
             parts.append(torch.from_numpy(features).to(observations).view(*steps, -1))
     if spec.sees_actions:
         parts.append(_actions(spec, actions, steps).to(observations))
-    return torch.cat(parts, -1), _side_by_side(views, spec.frame_size) if spec.frame_size else None
+    return torch.cat(parts, -1), framed(views, spec.frame_size, spec.view_sizes) if spec.frame_size else None
 
 
 def _actions(spec: RewardSpec, actions: Tensor | None, steps: Sequence[int]) -> Tensor:
@@ -57,16 +57,6 @@ def _views(spec: RewardSpec, frames: TensorViews | None, steps: Sequence[int]) -
         each = f", in a dict with the keys {', '.join(map(str, spec.views))}" * (len(spec.views) > 1)
         raise PrefkitError(f"This reward model sees pixels. Give it frames= as uint8 of shape ({shape}){each}.")
     return views
-
-
-def _side_by_side(views: Sequence[Tensor], size: tuple[int, int]) -> Tensor:
-    given = max(view.shape[-3] for view in views), sum(view.shape[-2] for view in views)
-    if given != size:
-        raise PrefkitError(
-            f"This reward model sees a height and width of {size}, with any cameras side by side, not {given}. "
-            "Scale the frames to the sizes that it was trained on."
-        )
-    return torch.cat([pad(view, (0, 0, 0, 0, 0, size[0] - view.shape[-3])) for view in views], -2)
 
 
 def rows_of(frames: TensorViews | None, rows: list[int]) -> TensorViews | None:

@@ -20,7 +20,7 @@ from trainer.rewards.batches import random_directions
 from trainer.rewards.endings import comparisons, ending_worths
 from trainer.rewards.features import encoder_digest, frame_features
 from trainer.rewards.frames import Frames
-from trainer.rewards.inputs import frame_size, observation_columns
+from trainer.rewards.inputs import joined_size, observation_columns, view_sizes
 from trainer.rewards.losses import RewardLoss
 from trainer.rewards.model import RewardModel
 from trainer.rewards.phases import reward_phases
@@ -53,7 +53,8 @@ def _train(
     tasks, labels, inputs = settings.tasks or (), settings.labels or DEFAULT_LABELS, settings.inputs or ()
     separate = settings.model_for_each_task
     cameras, encoder = settings.cameras or (None,), settings.image_encoder
-    size = frame_size(dataset, cameras) if "pixels" in inputs and not encoder else None
+    sizes = view_sizes(dataset, cameras, settings.image_size) if "pixels" in inputs and not encoder else None
+    size = joined_size(sizes) if sizes else None
     blank = np.zeros((1, 8, 8, 3), np.uint8)
 
     instructions = {task: info.instruction for task, info in dataset.manifest.tasks.items()}
@@ -78,6 +79,7 @@ def _train(
         sees_actions="actions" in inputs,
         discrete_actions=discrete_actions_of(dataset.manifest.facts),
         frame_size=size,
+        view_sizes=sizes,
         cameras=list(settings.cameras) if settings.cameras else None,
         image_encoder=encoder,
         image_encoder_digest=encoder and encoder_digest(encoder),
@@ -105,7 +107,7 @@ def _train(
         pairs,
         [*instructions.values(), *reasons],
         embeddings,
-        lambda steps, cache_bytes: Frames(dataset, "train", steps, size or (0, 0), cache_bytes, cameras, pairs),
+        lambda steps, cache_bytes: Frames(dataset, "train", steps, size or (0, 0), cache_bytes, cameras, sizes, pairs),
         settings,
     )
     phases = itertools.chain([next(phases)], phases)  # Damaged data is refused before the folder is made.

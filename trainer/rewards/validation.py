@@ -67,4 +67,4 @@ def _sample(model: RewardModel, dataset: Dataset, pairs: Sequence[Pair]) -> tupl
     batch = spec.inputs(steps)[rows], weights * torch.where(counted[:, None], 1, evened(lengths))[..., None]
     if spec.frame_size is None:
         return batch
-    return *batch, Frames(dataset, "validation", steps, spec.frame_size, 0, spec.views)[rows]
+    return *batch, Frames(dataset, "validation", steps, spec.frame_size, 0, spec.views, spec.view_sizes)[rows]
