@@ -1,5 +1,6 @@
 """Checks on what a user gives to be stored. Each refusal names the episode or the pair."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -7,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.names import task_name
 from data_cards.exchange.precision import warn_of_lost_columns
@@ -20,8 +22,6 @@ from data_cards.format.schema import ARRAY_COLUMNS
 from data_cards.store.validation import segment_problems, task_problems
 from data_cards.store.video import video_problem
 
-Homes = dict[str, tuple[str, str, int]]
-"""Each episode's split, task and length, by id."""
 _Row = TypeVar("_Row", bound=Query)
 
 
@@ -30,8 +30,8 @@ def known_facts(given: Facts, cameras: list[str]) -> Facts:
     if not isinstance(given, Facts):
         raise PrefkitError(f"facts should be a data_cards.Facts, not a {type(given).__name__}.")
     facts = Facts.model_validate(given.model_dump() | {"cameras": cameras})
-    for name in facts.model_extra or ():
-        raise unknown_name("fact", name, Facts.model_fields)
+    if facts.model_extra:
+        raise unknown_name("fact", min(facts.model_extra), Facts.model_fields)
     if facts.log_prob_kind not in (None, *LOG_PROB_KINDS):
         raise unknown_name("log_prob_kind", str(facts.log_prob_kind), LOG_PROB_KINDS)
     if facts.action_space and facts.action_space.kind not in ACTION_KINDS:
@@ -58,13 +58,35 @@ def storable(given: Episode, split: str, facts: Facts, place: str) -> Episode:
     return episode
 
 
-def add_home(homes: Homes, episode: Episode, split: str, place: str) -> None:
-    if episode.episode_id in homes:
-        raise PrefkitError(
-            f"Episode {place} has the id of an earlier one in {homes[episode.episode_id][0]}. "
-            "Ids come from content: leave it out, or tell the two apart by seed or attributes."
-        )
-    homes[episode.episode_id] = (split, episode.task, len(episode))
+class Splits:
+    """Where each episode is stored. Equal ones are never both in ``train`` and outside it."""
+
+    def __init__(self) -> None:
+        self.homes: dict[str, tuple[str, str, int]] = {}
+        """Each episode's split, task and length, by id."""
+        self.moved: set[str] = set()
+        """The ids of those that followed an equal episode into its split."""
+        self._first: dict[str, str] = {}
+
+    def add(self, episode: Episode, split: str, videos: Iterable[bytes], place: str) -> str:
+        """The split in which to store an episode that was given for ``split``."""
+        if episode.episode_id in self.homes:
+            raise PrefkitError(
+                f"Episode {place} has the id of an earlier one in {self.homes[episode.episode_id][0]}. "
+                "Ids come from content: leave it out, or tell the two apart by seed or attributes."
+            )
+        content = episode.steps_id()
+        if episode.still or split == "test_swapped":  # A swapped twin differs from its original only in its frames.
+            content += "".join(hashlib.sha256(video).hexdigest() for video in videos)
+        if (first := self._first.setdefault(content, split)) != split and "train" in (first, split):
+            self.moved.add(episode.episode_id)
+            split = first
+        self.homes[episode.episode_id] = (split, episode.task, len(episode))
+        return split
+
+    def report(self) -> None:
+        if self.moved:
+            notice(f"{len(self.moved)} episodes equal an earlier one of another split, and are stored in that split.")
 
 
 def add_task(tasks: dict[str, TaskInfo], episode: Episode, given: Mapping[str, str | TaskInfo]) -> None:
@@ -76,13 +98,13 @@ def add_task(tasks: dict[str, TaskInfo], episode: Episode, given: Mapping[str, s
             raise PrefkitError(f"The task {name!r} has no instruction. Add tasks={{{name!r}: 'a sentence'}}.")
         info = given[name]
         tasks[name] = numbered_task(info, episode) if isinstance(info, str) else info
-    for problem in task_problems(episode, tasks[name]):
+    if problem := next(iter(task_problems(episode, tasks[name])), None):
         raise PrefkitError(f"Cannot store episode {episode.episode_id} of {name}: {problem}.")
 
 
 def check_video(config: str, video: bytes, episode: Episode) -> None:
     if problem := video_problem(video, len(episode)):
-        where = f" in {config}" * (config != "videos")
+        where = "" if config == "videos" else f" in {config}"
         raise PrefkitError(f"Cannot store episode {episode.episode_id}: {problem}{where}.")
 
 
@@ -105,7 +127,8 @@ def warn_of_rounding(episodes: Iterable[Episode]) -> None:
         warn_of_lost_columns(name, group)
 
 
-def by_split(rows: Iterable[_Row], kind: type[_Row], homes: Homes) -> dict[str, list[_Row]]:
+def by_split(rows: Iterable[_Row], kind: type[_Row], splits: Splits) -> dict[str, list[_Row]]:
+    homes = splits.homes
     one, many = ("pair", "pairs") if kind is Pair else ("query", "queries")
     indexes: dict[str, dict[str, tuple[str, int]]] = {split: {} for split in SPLITS}
     for name, (split, task, steps) in homes.items():
@@ -118,6 +141,11 @@ def by_split(rows: Iterable[_Row], kind: type[_Row], homes: Homes) -> dict[str, 
             )
         split = homes[row.episode_a][0] if row.episode_a in homes else "train"
         problems = list(pair_problems(row)) or list(segment_problems(row, indexes[split]))
+        if problems and (copies := splits.moved & {row.episode_a, row.episode_b}):
+            problems[0] += (
+                f". Episode {min(copies)} equals one in {homes[min(copies)][0]}, and equal episodes stay in one split. "
+                f"Leave out the {one}, or give both of its episodes for that split"
+            )
         if row.pair_id in found.setdefault(split, {}):
             fix = "give their mean label, or a second label set" if kind is Pair else "leave one out"
             problems.append(f"an earlier {one} has the same segments; {fix}")

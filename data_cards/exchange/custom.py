@@ -36,7 +36,7 @@ def write_dataset(
     """Write your own data as a dataset, with its card. All of it is checked before anything is written.
 
     Args:
-        episodes: The episodes of each split.
+        episodes: The episodes of each split. One that equals an episode of ``train`` is stored there.
         pairs: The default label set. Each pair goes into the split of its episodes.
         queries: Pairs that nobody has judged yet.
         tasks: Each task's instruction, or a ``TaskInfo`` that also names its columns. By default the instruction
@@ -53,23 +53,25 @@ def write_dataset(
     check_destination(Path(out).expanduser())  # The episodes may be rolled out only as they are asked for.
     facts = _checked_facts(facts, videos, cameras)
     given = {split: list(group) for split, group in episodes.items()}
-    for split in set(given) - set(SPLITS):
-        raise unknown_name("split", split, SPLITS)
-    homes: checks.Homes = {}
-    stored: dict[str, Episode] = {}
-    for split, group in given.items():
-        for number, item in enumerate(group):
-            episode = checks.storable(item, split, facts, f"{number} of {split}")
-            checks.add_home(homes, episode, split, f"{number} of {split}")
-            stored[episode.episode_id] = episode
-    if not stored:
+    if unknown := set(given) - set(SPLITS):
+        raise unknown_name("split", min(unknown), SPLITS)
+    places = [
+        (checks.storable(item, split, facts, f"{number} of {split}"), split, f"{number} of {split}")
+        for split in SPLITS  # Train is first, so that copies of its episodes join it.
+        for number, item in enumerate(given.get(split, ()))
+    ]
+    if not (stored := {episode.episode_id: episode for episode, _, _ in places}):
         raise PrefkitError("There are no episodes to write. Give at least one.")
-    labelled = {split: list(map(checks.plain, group)) for split, group in checks.by_split(pairs, Pair, homes).items()}
-    unjudged = checks.by_split(queries, Query, homes)
     folders = {} if videos is None else {"videos": videos}
     folders |= {config: (cameras or {})[camera] for camera, config in video_configs(list(cameras or ())).items()}
     for config, clips in folders.items():
         _check_videos(config, clips, stored)
+    splits, recordings = checks.Splits(), []
+    for episode, split, place in places:
+        own = {config: clips[episode.episode_id] for config, clips in folders.items()}
+        recordings.append(Recording(episode, splits.add(episode, split, own.values(), place), own))
+    labelled = {split: list(map(checks.plain, group)) for split, group in checks.by_split(pairs, Pair, splits).items()}
+    unjudged = checks.by_split(queries, Query, splits)
     manifest = Manifest(generator=GeneratorInfo(name="custom"), versions=package_versions(["numpy", "pyarrow"]))
     manifest.facts = facts
     manifest.notes = [notes] if isinstance(notes, str) else list(notes)
@@ -79,19 +81,14 @@ def write_dataset(
     for episode in stored.values():
         checks.add_task(manifest.tasks, episode, described)
         manifest.policies[episode.policy] = PolicyInfo(description=(policies or {}).get(episode.policy, ""))
-    for name in set(described) - set(manifest.tasks):
-        raise unknown_name("task", name, manifest.tasks)
+    if unknown := set(described) - set(manifest.tasks):
+        raise unknown_name("task", min(unknown), manifest.tasks)
     checks.check_instructions(rows, manifest.tasks)
-    for name in set(policies or ()) - set(manifest.policies):
-        raise unknown_name("policy", name, manifest.policies)
+    if unknown := set(policies or ()) - set(manifest.policies):
+        raise unknown_name("policy", min(unknown), manifest.policies)
     checks.warn_of_rounding(itertools.chain(*given.values()))
-    recordings = (
-        Recording(episode, homes[name][0], {config: clips[name] for config, clips in folders.items()})
-        for name, episode in stored.items()
-    )
-    splits = itertools.groupby(recordings, lambda recording: recording.split)
-    files = [file for _, split_recordings in splits for file in episode_files(split_recordings, facts=facts)]
-    files += [*pair_files(labelled), *query_files(unjudged)]
+    splits.report()
+    files = [*episode_files(recordings, facts=facts), *pair_files(labelled), *query_files(unjudged)]
     if labelled:
         manifest.label_sets[DEFAULT_LABELS] = given_labels(itertools.chain(*labelled.values()))
     manifest.generator.settings = {"content": content_hash(manifest, [file.info() for file in files])}

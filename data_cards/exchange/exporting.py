@@ -19,12 +19,13 @@ from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import check_writable, refuse_existing, write_atomically
 from data_cards.base.spreadsheet import escape_cell
-from data_cards.format.folders import DEFAULT_LABELS
+from data_cards.format.folders import DEFAULT_LABELS, label_config
 from data_cards.format.records import Floats, Pair
 from data_cards.format.schema import rare_columns
 from data_cards.store.reader import Dataset, as_dataset, pasteable
 from data_cards.store.scratch import held_episodes
 from data_cards.store.validation import check_pairs
+from data_cards.store.writer import note_sheet
 
 _CSV_COLUMNS = (
     *("pair_id", "choice", "reason", "reason_key", "label", "split", "task", "instruction"),
@@ -61,7 +62,13 @@ def export_pairs(
             f"{pasteable('inspect', dataset)} shows its splits and tasks."
         )
     write = partial(_write_csv, pairs) if suffix == ".csv" else _npz_writer(dataset, splits[0], pairs[splits[0]])
+    if suffix == ".csv":  # It can be edited, and come back as labels.
+        note_sheet(dataset.root)
     write_atomically(path, write, overwrite=overwrite)
+    shards = dataset.manifest.shards(label_config(dataset.label_set(labels)))
+    if count < (total := sum(dataset.manifest.files[shard].rows or 0 for shard in shards)):
+        chosen = ", ".join(splits) + (f" of {', '.join(tasks)}" if tasks else "")
+        notice(f"{path.name} has {count} of the {total} pairs of {labels}: those in {chosen}.")
     return count
 
 

@@ -3,7 +3,8 @@
 import hashlib
 import os
 import shlex
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,12 @@ from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import flag
 from data_cards.card.editing import create_dataset, edit_dataset
 from data_cards.exchange.npz import PairFile, read_pair_file
-from data_cards.exchange.source import EpisodeSource, Recording
+from data_cards.exchange.source import Recording
 from data_cards.exchange.storing import episode_files, numbered_task, pair_files
 from data_cards.format.facts import GeneratorInfo
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.imports import RECORDINGS_ONLY, ImportSettings
-from data_cards.format.manifest import MANIFEST, LabelSetInfo, Manifest, PolicyInfo, TaskInfo, package_versions
+from data_cards.format.manifest import MANIFEST, LabelSetInfo, Manifest, PolicyInfo, package_versions
 from data_cards.format.records import Episode, Pair
 from data_cards.store.draft import Draft
 from data_cards.store.progress import interrupted
@@ -52,8 +53,8 @@ def import_npz(
     """
     path, root = Path(file).expanduser(), Path(out).expanduser()
     check_destination(root)
-    for name in settings.changed(RECORDINGS_ONLY):
-        raise PrefkitError(f"{flag(name)} is for recordings, and not for a pair file. Leave it out.")
+    if misplaced := settings.changed(RECORDINGS_ONLY):
+        raise PrefkitError(f"{flag(misplaced[0])} is for recordings, and not for a pair file. Leave it out.")
     if not settings.task and path.is_file():
         raise PrefkitError("--task is required for a pair file, which does not name its task.")
     arrays = read_pair_file(path, settings)
@@ -107,16 +108,17 @@ def _add(draft: Draft, job: _Import) -> None:
     known = manifest.tasks.get(settings.task)
     instruction = known.instruction if known else settings.instruction or settings.task
     elsewhere = {
-        episode.episode_id
+        episode.steps_id()
         for other in (draft.dataset.splits if known else ())
         if "train" in (split, other)
-        for episode in draft.dataset.iter_episodes(other, tasks=[settings.task], arrays=())
+        for episode in draft.dataset.iter_episodes(other, tasks=[settings.task], arrays=["observations"])
     }
-    source = _PairFileSource(job, instruction, elsewhere)
-    manifest.tasks.setdefault(settings.task, source.tasks()[settings.task])
-    for file in episode_files(source.recordings(), draft.next_index("episodes", split)):
+    episodes, pairs = _records(job, instruction, elsewhere)
+    manifest.tasks.setdefault(settings.task, numbered_task(instruction, episodes[0]))
+    recordings = (Recording(episode, split) for episode in episodes)
+    for file in episode_files(recordings, draft.next_index("episodes", split)):
         draft.add_file(file)
-    for file in pair_files({split: source.pairs()}, draft.next_index(DEFAULT_LABELS, split)):
+    for file in pair_files({split: pairs}, draft.next_index(DEFAULT_LABELS, split)):
         draft.add_file(file)
     if job.record not in (imports := manifest.generator.settings["imports"]):
         imports.append(job.record)
@@ -125,38 +127,23 @@ def _add(draft: Draft, job: _Import) -> None:
     manifest.generator.command = " && ".join(filter(None, [manifest.generator.command, job.command]))
 
 
-class _PairFileSource(EpisodeSource):
-    def __init__(self, job: _Import, instruction: str, elsewhere: Collection[str]) -> None:
-        self._settings, self._instruction = job.settings, instruction
-        self._episodes, self._pairs = _records(job, instruction, elsewhere)
-
-    def tasks(self) -> dict[str, TaskInfo]:
-        return {self._settings.task: numbered_task(self._instruction, self._episodes[0])}
-
-    def recordings(self) -> Iterator[Recording]:
-        return (Recording(episode, self._settings.split) for episode in self._episodes)
-
-    def pairs(self) -> list[Pair]:
-        return self._pairs
-
-
 def _records(job: _Import, instruction: str, elsewhere: Collection[str]) -> tuple[list[Episode], list[Pair]]:
-    """The file's distinct segments, and one pair for each of its rows, in order.
+    """The file's distinct segments, and a pair for each of its rows, in order.
 
-    Ids come from content. So a pair that the file repeats, or a segment that is in ``elsewhere``, gets a copy of
-    the segment, told apart by the attribute ``copy``.
+    A row is left out if a segment's ``steps_id`` is in ``elsewhere``. Ids come from content, so a pair that the file
+    repeats gets a copy of a segment, told apart by the attribute ``copy``.
     """
     arrays, settings = job.arrays, job.settings
     episodes: dict[str, Episode] = {}
     pairs: list[Pair] = []
-    latest: dict[tuple[str, str], Episode] = {}
-    shared = 0
+    copies: Counter[tuple[str, str]] = Counter()
     for row, second_wins in enumerate(arrays.second_wins.tolist()):
-        a, b = (_segment(job, row, side, elsewhere) for side in (0, 1))
-        shared += bool(a.attributes or b.attributes)
-        if (key := (a.episode_id, b.episode_id)) in latest:
-            b = _next_copy(latest[key], elsewhere)
-        latest[key] = b
+        a, b = (_segment(job, row, side) for side in (0, 1))
+        if elsewhere and (a.steps_id() in elsewhere or b.steps_id() in elsewhere):
+            continue
+        if earlier := copies[key := (a.episode_id, b.episode_id)]:
+            b = replace(b, attributes={"copy": earlier}, episode_id="")
+        copies[key] += 1
         episodes |= {a.episode_id: a, b.episode_id: b}
         pair = Pair(
             task=settings.task,
@@ -170,28 +157,24 @@ def _records(job: _Import, instruction: str, elsewhere: Collection[str]) -> tupl
             annotator=settings.annotator,
         )
         pairs.append(pair)
-    if shared:
-        notice(
-            f"warning: {shared} of the {len(pairs)} pairs in {job.record['file']} have a segment that is both in train "
-            "and in another split. They are imported as they are, so accuracy there partly measures memory."
+    if shared := len(arrays.second_wins) - len(pairs):
+        other = "another split" if settings.split == "train" else "train"
+        found = (
+            f"{shared} of the {len(arrays.second_wins)} pairs in {job.record['file']} have a segment that is already "
+            f"in {other}, where it would make accuracy a measure of memory."
         )
+        if not pairs:
+            raise PrefkitError(f"{found} Leave this file out, or take its pairs out of {other}.")
+        notice(f"{found} Those pairs are left out.")
     return list(episodes.values()), pairs
 
 
-def _segment(job: _Import, row: int, side: int, elsewhere: Collection[str]) -> Episode:
+def _segment(job: _Import, row: int, side: int) -> Episode:
     arrays = job.arrays
-    episode = Episode(
+    return Episode(
         task=job.settings.task,
         policy=_POLICY,
         observations=arrays.observations[side][row],
         actions=arrays.actions[side][row],
         rewards=None if arrays.rewards is None else arrays.rewards[side][row],
     )
-    return _next_copy(episode, elsewhere) if episode.episode_id in elsewhere else episode
-
-
-def _next_copy(episode: Episode, taken: Collection[str]) -> Episode:
-    while True:
-        episode = replace(episode, attributes={"copy": episode.attributes.get("copy", 0) + 1}, episode_id="")
-        if episode.episode_id not in taken:
-            return episode

@@ -23,6 +23,7 @@ from data_cards.format.records import Floats
 
 _REQUIRED = ("obs_1", "obs_2", "action_1", "action_2", "label")
 _REWARDS = ("reward_1", "reward_2")
+_KEYS = (*_REQUIRED, *_REWARDS)
 _Shape = tuple[int, ...]
 
 
@@ -43,11 +44,11 @@ def read_pair_file(path: Path, settings: ImportSettings) -> PairFile:
     try:
         with zipfile.ZipFile(path) as archive:
             members = {m.filename.removesuffix(".npy"): m for m in archive.infolist() if m.filename.endswith(".npy")}
-            shapes = {key: _shape(path, archive, key, member) for key, member in members.items()}
-            keys = _check_shapes(path, shapes)
+            shapes = {key: _shape(path, archive, key, member) for key, member in members.items() if key in _KEYS}
+            keys = _check_shapes(path, shapes, list(members))
             # A narrower type grows to float32, and each pair becomes records whatever its size.
-            size = sum(member.file_size for member in archive.infolist()) + shapes["label"][0] * limits.PAIR_BYTES
-            size += sum(max(4 * math.prod(shapes[key]) - members[key].file_size, 0) for key in keys)
+            size = sum(max(4 * math.prod(shapes[key]), members[key].file_size) for key in keys)
+            size += shapes["label"][0] * limits.PAIR_BYTES
             if size > settings.max_gb * 1e9:
                 raise PrefkitError(
                     f"{path} would unpack to {size / 1e9:.3g} GB, as {shapes['label'][0]:,} pairs of float32, past "
@@ -62,7 +63,7 @@ def read_pair_file(path: Path, settings: ImportSettings) -> PairFile:
         raise PrefkitError(
             f"{path} is damaged, or is not an .npz file ({error}). Fetch it again, or save it with numpy.savez."
         ) from None
-    if unused := sorted(set(shapes) - set(keys)):
+    if unused := sorted(set(members) - set(keys)):
         notice(f"These arrays of {path.name} are not imported: {', '.join(map(repr, unused))}.")
     return PairFile(
         observations=(arrays["obs_1"], arrays["obs_2"]),
@@ -95,21 +96,19 @@ def _shape(path: Path, archive: zipfile.ZipFile, key: str, member: zipfile.ZipIn
         raise PrefkitError(
             f"{path}: {key!r} holds pickled objects, which can run code when loaded. Save it as an array of numbers."
         )
-    if key in (*_REQUIRED, *_REWARDS) and dtype.kind not in "biuf":
+    if dtype.kind not in "biuf":
         raise PrefkitError(f"{path}: {key} holds {dtype}. Save it as an array of real numbers.")
     if math.prod(shape) * dtype.itemsize > member.file_size:
         raise ValueError(f"{key!r} claims the shape {shape}, and holds only {member.file_size} bytes")
     return tuple(shape)
 
 
-def _check_shapes(path: Path, shapes: dict[str, _Shape]) -> tuple[str, ...]:
-    """The keys to read, once their shapes are known to fit together."""
+def _check_shapes(path: Path, shapes: dict[str, _Shape], names: list[str]) -> tuple[str, ...]:
+    """The keys to read, once their shapes are known to fit together. ``names`` are all that the file has."""
     if missing := [key for key in _REQUIRED if key not in shapes]:
-        if {"obs", "action"} <= shapes.keys():
-            raise PrefkitError(
-                f"{path} has one row for each segment, as CPL's released files do, and no pairs. Use import_source."
-            )
-        found = ", ".join(map(repr, list(shapes)[:12])) or "no arrays"
+        if "obs" in names and ("action" in names or "acts" in names):
+            raise PrefkitError(f"{path} has episodes or segments, and no pairs. Use import_source.")
+        found = ", ".join(map(repr, names[:12])) or "no arrays"
         raise PrefkitError(
             f"{path} lacks {', '.join(missing)}. It has {found}; a pair file has {', '.join(_REQUIRED)}."
         )

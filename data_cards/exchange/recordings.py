@@ -51,7 +51,9 @@ def import_source(
         conversion = Conversion(archive, settings)
         if archive.unread:
             notice(f"These parts of {source} are not imported: {printable(', '.join(sorted(archive.unread)))}.")
-        return import_episodes(conversion, root, overwrite=overwrite)
+        for note in archive.notes:
+            notice(note)
+        return import_episodes(conversion, root, notes=archive.notes, overwrite=overwrite)
 
 
 def _download(repo_id: str, revision: str | None, settings: ImportSettings) -> Path:

@@ -66,14 +66,8 @@ def numbered_task(instruction: str, episode: Episode) -> TaskInfo:
 
 
 def content_hash(manifest: Manifest, files: Iterable[FileInfo]) -> str:
-    """It stands in for a generator's settings, and tells a repeated call from one with other data.
-
-    A call that format 1 could store has the hash that it had then.
-    """
-    content = manifest.model_copy(update={"format_version": 1}).model_dump_json(exclude={"versions", "facts"})
-    content += "".join(file.sha256 for file in files)
-    if manifest.facts != Facts():
-        content += manifest.facts.model_dump_json(exclude_defaults=True)
+    """It stands in for a generator's settings, and tells a repeated call from one with other data."""
+    content = manifest.model_dump_json(exclude={"versions"}) + "".join(file.sha256 for file in files)
     return hashlib.sha256(content.encode()).hexdigest()[:16]
 
 

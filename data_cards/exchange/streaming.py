@@ -76,11 +76,11 @@ def _files(source: EpisodeSource, manifest: Manifest) -> Iterator[EncodedFile]:
     """The source's shards. ``manifest`` gains its tasks, policies and label set as they are met."""
     if not isinstance(tasks := source.tasks(), Mapping):
         raise PrefkitError("A source's tasks should map each task's name to its instruction.")
-    homes: checks.Homes = {}
-    yield from episode_files(_rows(source.recordings(), tasks, manifest, homes), facts=manifest.facts, lean=True)
-    if not homes:
+    splits = checks.Splits()
+    yield from episode_files(_rows(source.recordings(), tasks, manifest, splits), facts=manifest.facts, lean=True)
+    if not splits.homes:
         raise PrefkitError("There are no episodes to write. Give at least one.")
-    if labelled := checks.by_split(source.pairs(), Pair, homes):
+    if labelled := checks.by_split(source.pairs(), Pair, splits):
         pairs = list(itertools.chain(*labelled.values()))
         checks.check_instructions(pairs, manifest.tasks)
         manifest.label_sets[DEFAULT_LABELS] = given_labels(pairs)
@@ -88,7 +88,7 @@ def _files(source: EpisodeSource, manifest: Manifest) -> Iterator[EncodedFile]:
 
 
 def _rows(
-    recordings: Iterable[Recording], tasks: Mapping[str, str | TaskInfo], manifest: Manifest, homes: checks.Homes
+    recordings: Iterable[Recording], tasks: Mapping[str, str | TaskInfo], manifest: Manifest, splits: checks.Splits
 ) -> Iterator[Recording]:
     configs = video_configs(manifest.facts.cameras)
     first: dict[str, list[Episode]] = {}
@@ -97,7 +97,6 @@ def _rows(
             raise PrefkitError(f"Item {number} of the recordings is a {type(recording).__name__}, not a Recording.")
         given = copy.deepcopy(recording.episode)  # The source may read its next episode into the same arrays.
         episode = checks.storable(given, recording.split, manifest.facts, f"{number} of the source")
-        checks.add_home(homes, episode, recording.split, f"{number} of the source")
         if episode.task not in tasks:
             raise unknown_name("task", episode.task, tasks)
         checks.add_task(manifest.tasks, episode, tasks)
@@ -111,5 +110,8 @@ def _rows(
             checks.check_video(configs[camera], video, episode)
         if len(first.get(episode.task, ())) < _WATCHED and (episode.task in first or len(first) < _WATCHED_TASKS):
             first.setdefault(episode.task, []).append(given)
-        yield Recording(episode, recording.split, {configs[camera]: recording.videos[camera] for camera in configs})
+        videos = {configs[camera]: recording.videos[camera] for camera in configs}
+        split = splits.add(episode, recording.split, videos.values(), f"{number} of the source")
+        yield Recording(episode, split, videos)
+    splits.report()
     checks.warn_of_rounding(itertools.chain(*first.values()))

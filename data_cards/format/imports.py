@@ -11,7 +11,7 @@ from data_cards.base.settings import Settings
 from data_cards.format.folders import SPLITS
 
 PAIRS_ONLY = ("annotator", "tie_label", "label_codes")
-RECORDINGS_ONLY = ("validation_fraction", "fps", "cameras", "image_size", "absolute_actions")
+RECORDINGS_ONLY = ("validation_fraction", "fps", "cameras", "image_size", "upside_down", "absolute_actions")
 
 
 class ImportSettings(Settings):
@@ -47,6 +47,9 @@ class ImportSettings(Settings):
         ge=32,
         le=limits.IMAGE_SIZE,
         description="Scale frames down to this longest side. [default: as they are]",
+    )
+    upside_down: bool | None = Field(
+        default=None, description="Say that the frames are upside down, to turn them upright. [default: the source's]"
     )
     absolute_actions: bool = Field(default=False, description="Say that actions are positions to go to.")
     max_gb: float = Field(

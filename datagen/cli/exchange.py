@@ -28,8 +28,9 @@ def import_file(
 ) -> None:
     """Import LeRobot, Minari, robomimic or ManiSkill recordings, or an .npz.
 
-    An .npz has a row for each segment (obs, action, reward), as CPL's have; or for each labelled pair (obs_1, obs_2,
-    action_1, action_2, label), as IPL's and Preference Transformer's have. A second pair file adds a split or a task.
+    LIBERO's, RoboCasa's and Isaac Lab's files import as robomimic's do. An .npz holds imitation's rollouts, CPL's
+    segments (obs, action, reward), or labelled pairs (obs_1, obs_2, action_1, action_2, label) as in IPL and Preference
+    Transformer. A second pair file adds a split or a task.
     """
     print_summary(data_cards.import_source(file, out, settings, overwrite=overwrite), json=json)
 

@@ -1,15 +1,12 @@
 """Episodes alone, queries, unequal lengths, votes, cameras, and the facts of actions."""
 
 import csv
-import hashlib
-import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import datasets
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
 from scipy import integrate, stats
 
@@ -205,25 +202,6 @@ def test_the_generators_state_the_facts_of_their_environments():
     shared = {"fps", "action_space", "log_prob_kind"}
     for name, simulator in (("metaworld", MetaWorld()), ("maniskill", ManiSkill())):
         assert simulator.facts().model_dump(include=shared) == implied_facts(name, {}).model_dump(include=shared)
-
-
-def test_a_call_that_format_1_could_store_still_finds_its_dataset(toy):
-    root = toy.write().root
-    raw = json.loads((root / "manifest.json").read_text()) | {"format_version": 1}
-    del raw["facts"]
-    hashed = {k: v for k, v in raw.items() if k != "versions"} | {"files": {}}
-    hashed["generator"] = raw["generator"] | {"settings": {}}
-    shards = [
-        f"{folder}/{split}-00000.parquet" for folder in ("episodes", "pairs") for split in ("train", "validation")
-    ]
-    content = json.dumps(hashed, separators=(",", ":")) + "".join(raw["files"][path]["sha256"] for path in shards)
-    assert raw["generator"]["settings"] == {"content": hashlib.sha256(content.encode()).hexdigest()[:16]}
-    old = Path(__file__).parents[1] / "fixtures/format-1/dataset" / shards[2]
-    assert pq.read_schema(root / shards[2]) == pq.read_schema(old)
-    (root / "manifest.json").write_text(json.dumps(raw))
-    assert toy.write().manifest.format_version == 1 and json.loads((root / "manifest.json").read_text()) == raw
-    with pytest.raises(PrefkitError, match="other settings"):
-        toy.write(facts=Facts(fps=30))
 
 
 def test_importing_the_same_file_again_leaves_format_1_as_it_is(tmp_path):

@@ -20,12 +20,13 @@ from numpy.typing import NDArray
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, brief, unknown_name
 from data_cards.base.names import task_name
-from data_cards.format.facts import Facts
+from data_cards.format.facts import ActionSpace, Facts
 from data_cards.format.records import NO_ACTION
 
 Array = NDArray[Any]
 _DAMAGE = (
     OSError,
+    ArithmeticError,
     LookupError,
     TypeError,
     ValueError,
@@ -86,7 +87,7 @@ class Archive(ABC):
 
     def __init__(self, path: Path, max_gb: float) -> None:
         self.path, self.max_gb = path, max_gb
-        self.name = path.resolve().name.partition(".")[0]
+        self.name = path.name.partition(".")[0] or path.resolve().name
         """What the source calls itself."""
         self.sentences: dict[int, str | None] = {}
         """Each episode's instruction, where it has one, by its number in the source."""
@@ -98,6 +99,10 @@ class Archive(ABC):
         self.column_names: dict[str, Sequence[str]] = {}
         """Of a state, or of ``action``, where the source names them."""
         self.unread: set[str] = set()
+        self.notes: list[str] = []
+        """Sentences for the card, on how the stored values differ from the source's."""
+        self.upside_down: bool | None = False
+        """Whether frames are stored bottom row first, as OpenGL gives them. ``None`` where they may well be."""
 
     def no_actions(self, steps: int) -> Array:
         """What stands for the actions of recordings that have none."""
@@ -111,6 +116,13 @@ class Archive(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Let go of any open file."""
+
+
+def discrete_space(sizes: list[int]) -> ActionSpace:
+    """That of actions with this many choices in each column."""
+    if len(sizes) == 1:
+        return ActionSpace(kind="discrete", n=sizes[0])
+    return ActionSpace(kind="multi_discrete", sizes=sizes)
 
 
 def chosen_cameras(names: Iterable[str], wanted: Sequence[str] | None) -> dict[str, str]:

@@ -7,7 +7,7 @@ import h5py
 
 from data_cards.base.errors import PrefkitError
 from data_cards.base.lfs import refuse_lfs_pointer
-from data_cards.exchange.formats import lerobot, minari, segments
+from data_cards.exchange.formats import lerobot, minari, rollouts
 from data_cards.exchange.formats.archive import Archive
 from data_cards.exchange.formats.maniskill import ManiSkillTrajectories
 from data_cards.exchange.formats.robomimic import Robomimic
@@ -19,8 +19,8 @@ def open_archive(path: Path, max_gb: float) -> Archive | None:
         if (path / lerobot.INFO).is_file():
             return lerobot.LeRobot(path, max_gb)
         for folder in (path / "data", path):
-            if (folder / minari.METADATA).is_file():
-                return minari.Minari(folder, max_gb)
+            if (folder / minari.METADATA).is_file() or (folder / minari.MAIN).is_file():
+                return minari.Minari(path, folder, max_gb)
         raise PrefkitError(
             f"{path} is a folder with neither LeRobot's {lerobot.INFO} nor Minari's data/{minari.METADATA}. "
             "Name the dataset's own folder, or an .hdf5, .h5 or .npz file."
@@ -33,8 +33,10 @@ def open_archive(path: Path, max_gb: float) -> Archive | None:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             keys = {name.removesuffix(".npy") for name in archive.namelist()}
-        if set(segments.KEYS[:2]) <= keys and "obs_1" not in keys:
-            return segments.Segments(path, max_gb)
+        if {"obs", "action"} <= keys and "obs_1" not in keys:
+            return rollouts.Segments(path, max_gb)
+        if {"obs", "acts", "indices"} <= keys:
+            return rollouts.Rollouts(path, max_gb)
     return None
 
 
@@ -45,9 +47,9 @@ def _hdf5(path: Path, max_gb: float) -> Archive:
         return ManiSkillTrajectories(path, max_gb)
     if "data" in kinds:
         return Robomimic(path, max_gb)
-    if "episode" in kinds and path.with_name(minari.METADATA).is_file():
-        return minari.Minari(path.parent, max_gb)
+    if "episode" in kinds and path.name == minari.MAIN:
+        return minari.Minari(path, path.parent, max_gb)
     raise PrefkitError(
-        f"{path} has neither robomimic's data/demo_N, ManiSkill's traj_N, nor Minari's episode_N with its "
-        f"{minari.METADATA}. For a layout of your own, subclass data_cards.EpisodeSource."
+        f"{path} has neither robomimic's data/demo_N nor ManiSkill's traj_N, and is not Minari's {minari.MAIN}. "
+        "For a layout of your own, subclass data_cards.EpisodeSource."
     )

@@ -1,50 +1,121 @@
-"""robomimic's files: ``data/demo_N``, whose last state is only in ``next_obs``."""
+"""``data/demo_N`` in an HDF5 file, as robomimic, MimicGen, LIBERO, RoboCasa and Isaac Lab write it.
 
+In robomimic and MimicGen, row t of ``obs`` comes before action t and row t of ``rewards`` after it. The others differ.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from data_cards.base.documents import parse_json
 from data_cards.exchange.formats.archive import Clip, Take
-from data_cards.exchange.formats.hdf5 import HDF5Archive
+from data_cards.exchange.formats.arrays import HDF5Archive, leaves, numbered
+
+_LIBERO = ("bddl_file_name", "macros_image_convention", "problem_info")
+"""Attributes that LIBERO's ``create_dataset.py`` writes, and OpenVLA's script for regenerating it does not."""
+_LATE_OBSERVATIONS = "The source stores the observation after each action, so each episode's first action is left out."
+_EARLY_REWARDS = "The source stores the reward before each action, so each episode's last action is left out."
 
 
 class Robomimic(HDF5Archive):
     title = "robomimic"
 
     def __init__(self, path: Path, max_gb: float) -> None:
-        super().__init__(path, path, max_gb)
-        attributes = self.root["data"].attrs
-        arguments = parse_json(attributes.get("env_args", "{}"))
-        self.bottom_up = attributes.get("macros_image_convention") == "opengl"  # As in LIBERO.
-        sentence = parse_json(attributes.get("problem_info", "{}")).get("language_instruction")
+        super().__init__(path, max_gb)
+        data = self.root["data"]
+        arguments, problem = _attribute(data, "env_args"), _attribute(data, "problem_info")
         self.environment = arguments.get("env_name")
         self.facts.fps = arguments.get("env_kwargs", {}).get("control_freq")
-        self.sentences = dict.fromkeys(self.numbers(self.root["data"], "demo"), sentence)
-        self._has_actions = any(f"data/demo_{number}/actions" in self.root for number in self.sentences)
+        if "decimation" in (timing := arguments.get("sim_args", {})):  # Isaac Lab
+            self.facts.fps = round(1 / (timing["dt"] * timing["decimation"]), 6)
+        sentence = "".join(problem.get("language_instruction") or "").strip('"')
+        demos = {number: data[f"demo_{number}"] for number in numbered(data, "demo")}
+        self.sentences = {n: _attribute(demo, "ep_meta").get("lang") or sentence for n, demo in demos.items()}
+        self._has_actions = any("actions" in demo for demo in demos.values())
         if "mask/valid" in self.root:
-            self.validation = set(self.numbers(self.root["mask/valid"].asstr()[:], "demo"))
+            self.validation = set(numbered(map(_text, self.root["mask/valid"]), "demo"))
+        first = next(iter(demos.values()), {})
+        self.upside_down = _text(data.attrs.get("macros_image_convention")) == "opengl"
+        if "obs/agentview_rgb" in first and "macros_image_convention" not in data.attrs:
+            self.upside_down = None
+        # Observations that were recorded together with their next ones are in line, whoever wrote them.
+        plain = self._has_actions and "obs" in first and "next_obs" not in first
+        self._late_observations = plain and self._follows_actions(first, any(name in data.attrs for name in _LIBERO))
+        self._early_rewards = plain and "rewards" in first and _is_robocasas(first)
+        if self._late_observations:
+            self.notes.append(_LATE_OBSERVATIONS)
+        elif self._early_rewards:
+            self.notes.append(_EARLY_REWARDS)
 
     def take(self, number: int) -> Take:
         group = self.root[f"data/demo_{number}"]
         self.pass_over(group, seen := "obs" if "obs" in group else "states", "next_obs", "actions", "rewards")
-        states, cameras = self.observed(group[seen], "state")
+        states, cameras = self.observed(leaves(group[seen], "state"))
         if self._has_actions:
-            actions = self.array(group["actions"])
+            actions = self.joined_actions(leaves(group["actions"], "action"))
         else:
             actions = self.no_actions(min([*map(len, states.values()), *(clip.count for clip in cameras.values())]))
-        later, later_cameras = self.observed(group["next_obs"], "state") if "next_obs" in group else ({}, {})
-        if states.keys() <= later.keys() and cameras.keys() <= later_cameras.keys():
-            states = {name: np.concatenate([rows, later[name][-1:]]) for name, rows in states.items()}
-            cameras = {
-                name: Clip(clip.count + 1, partial(_with_last, clip, later_cameras[name]), self.file)
-                for name, clip in cameras.items()
-            }
-        return Take(self.file, actions, states, cameras, self.optional(group, "rewards"))
+        if "next_obs" in group:
+            last, last_frames = self.observed(leaves(group["next_obs"], "state"), rows=slice(-1, None))
+            if states.keys() <= last.keys() and cameras.keys() <= last_frames.keys():
+                states = {name: np.concatenate([rows, last[name]]) for name, rows in states.items()}
+                cameras = {
+                    name: Clip(clip.count + 1, partial(_chained, clip, last_frames[name]), self.file)
+                    for name, clip in cameras.items()
+                }
+        elif seen == "states" and "initial_state" in group:  # Isaac Lab records each of its states after the action.
+            start, _ = self.observed(leaves(group["initial_state"], "state"), rows=slice(-1, None))
+            states = {name: np.concatenate([start[name], rows]) for name, rows in states.items()}
+            self.unread.discard("initial_state")
+        success, seed = group.attrs.get("success"), group.attrs.get("seed")
+        take = Take(
+            self.file,
+            actions,
+            states,
+            cameras,
+            self.optional(group, "rewards"),
+            success=bool(success) if isinstance(success, np.bool_ | np.number) else None,
+            seed=int(seed) if isinstance(seed, np.integer) else None,
+        )
+        if self._late_observations or self._early_rewards:
+            rewards = None if take.rewards is None else take.rewards[1:]
+            return replace(take, actions=actions[1:] if self._late_observations else actions[:-1], rewards=rewards)
+        return take
+
+    def _follows_actions(self, demo: Any, marked_as_libero: bool) -> bool:
+        """Whether row t of ``obs`` comes after action t, as in LIBERO's own files and not in regenerated ones.
+
+        Scripts copy and drop attributes, so the simulator's states are asked first. Row t of those always comes before
+        action t, and holds the time and then the arm's joints.
+        """
+        joints, states = self.optional(demo, "obs/joint_states"), demo.get("states")
+        if joints is None or joints.ndim != 2 or getattr(states, "ndim", 0) != 2:
+            return marked_as_libero
+        positions = self.array(states)[:, 1 : 1 + joints.shape[1]]
+        if positions.shape != joints.shape:
+            return marked_as_libero
+        before, after = (np.abs(joints[:-1] - rows).sum() for rows in (positions[:-1], positions[1:]))
+        return bool(after < before) if 3 * min(before, after) < max(before, after) else marked_as_libero
 
 
-def _with_last(clip: Clip, later: Clip) -> Any:
-    return chain(clip.frames(), islice(later.frames(), later.count - 1, None))
+def _is_robocasas(demo: Any) -> bool:
+    """RoboCasa's script for observations adds ``cam_configs``, and robomimic's own adds ``camera_info``."""
+    return "cam_configs" in _attribute(demo, "ep_meta") and "camera_info" not in demo.attrs
+
+
+def _attribute(group: Any, name: str) -> Any:
+    return json.loads(group.attrs.get(name) or "{}") or {}
+
+
+def _text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _chained(*clips: Clip) -> Iterator[NDArray[np.uint8]]:
+    for clip in clips:
+        yield from clip.frames()

@@ -59,6 +59,27 @@ def test_splits_share_no_episode_and_no_pair(toy):
         toy.write({"train": [a], "validation": [b]}, [toy.pair(a, b)])
 
 
+def test_an_episode_that_equals_one_of_train_joins_it(toy):
+    a, b, c, d = toy.episodes(4)
+    copy = toy.change(a, seed=99, policy="other", attributes={"take": 2})
+    splits = {"validation": [copy, c, d], "train": [a, b]}
+    with pytest.raises(PrefkitError, match=f"{copy.episode_id} equals one in train"):
+        toy.write(splits, [toy.pair(copy, c)])
+    dataset = toy.write(splits, [toy.pair(a, b), toy.pair(c, d)])
+    assert [episode.episode_id for episode in dataset.episodes()] == [a.episode_id, b.episode_id, copy.episode_id]
+    assert len(dataset.episodes("validation")) == 2 and validate(dataset) == []
+
+
+def test_a_swapped_twin_with_frames_of_its_own_keeps_its_split(toy):
+    a, b = toy.episodes(2)
+    twin = toy.change(a, attributes={"color": "blue"})
+    videos = {
+        e.episode_id: encode_video(np.full((13, 16, 16, 3), 90 * n, np.uint8)) for n, e in enumerate((a, b, twin))
+    }
+    dataset = toy.write({"train": [a, b], "test_swapped": [twin]}, [toy.pair(a, b)], videos=videos)
+    assert len(dataset.episodes("test_swapped")) == 1
+
+
 def test_csv_has_every_pair_and_no_formula(toy, tmp_path):
     episodes = toy.episodes(6)
     reasons = ['=HYPERLINK("x")', "it is smoother,\nnaïvely", None]

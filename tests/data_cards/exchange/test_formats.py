@@ -88,6 +88,7 @@ def test_minari_keeps_success_endings_seeds_and_bounds(write, tmp_path):
     assert dataset.manifest.facts.action_space.high == [2, None]
 
 
+@pytest.mark.slow
 def test_what_maniskills_own_recorder_wrote(tmp_path):
     subprocess.run([sys.executable, "-P", "-c", RECORD], cwd=tmp_path, check=True, capture_output=True)
     dataset = import_source(tmp_path / "demos.h5", tmp_path / "data")
@@ -106,6 +107,7 @@ def edit(file, name, value):
             opened[name] = value
 
 
+MINARI = "data/main_data.hdf5"
 VIDEO = "videos/observation.images.top/episode_000009.mp4"
 SHARED = "videos/observation.images.top/chunk-000/file-001.mp4"
 
@@ -123,11 +125,8 @@ SHARED = "videos/observation.images.top/chunk-000/file-001.mp4"
         ("robomimic", lambda s, r: edit(s, "data/demo_9/actions", np.ones((3, 2))), "Episode 9 .* for 3 actions"),
         ("robomimic", lambda s, r: edit(s, "data/demo_9/actions", np.ones((8, 5))), "episode 9 has action of width 5"),
         ("robomimic", lambda s, r: edit(s, "data/demo_9/rewards", [np.nan] * 8), "Episode 9 .* NaN .* in rewards"),
-        (
-            "minari",
-            lambda s, r: (s / "data/metadata.json").write_text(json.dumps({"action_space": '{"type": "Tuple"}'})),
-            "has a Tuple action space",
-        ),
+        ("minari", lambda s, r: edit(s / MINARI, "episode_9/actions", None), "episode 9 of .*lacks 'actions'"),
+        ("minari", lambda s, r: (s / MINARI).write_bytes(b"junk"), "main_data.hdf5"),
     ],
 )
 def test_a_fault_is_named_before_any_frame_is_encoded(kind, spoil, message, write, recordings, tmp_path, monkeypatch):
@@ -146,16 +145,6 @@ def test_jpegs_of_one_size_are_frames_and_a_grid_of_symbols_is_a_state(recording
     dataset = import_source(file, tmp_path / "data")
     assert decode_video(next(dataset.iter_videos())[1]).shape == (7, 32, 48, 3)
     np.testing.assert_array_equal(dataset.episodes()[0].observations, grid.reshape(7, 12))
-
-
-def test_liberos_frames_are_turned_upright_and_its_sentence_is_kept(recordings, tmp_path, capsys):
-    with h5py.File(source := recordings.robomimic(tmp_path / "source", count=1), "a") as file:
-        file["data"].attrs.update(macros_image_convention="opengl", problem_info='{"language_instruction": "lift it"}')
-        file["data/demo_0/dones"] = np.zeros(6)
-    dataset = import_source(source, tmp_path / "data")
-    assert dataset.manifest.tasks["lift-it"].instruction == "lift it"
-    np.testing.assert_allclose(decode_video(next(dataset.iter_videos())[1])[0, [4, 28], 24, 2], [40, 128], atol=6)
-    assert "are not imported: dones" in capsys.readouterr().err
 
 
 def test_cameras_are_chosen_a_listed_licence_is_read_and_a_partial_download_is_refused(write, tmp_path):

@@ -76,13 +76,24 @@ def test_later_calls_add_splits_and_replace_nothing(bring, tmp_path):
     assert_exports_as(open_dataset(tmp_path / "set.kept-1"), train)
 
 
-def test_a_file_that_repeats_train_is_imported_with_a_warning(bring, capsys):
-    train = pair_arrays()
-    bring(train)
-    dataset = bring(tail := {key: array[-2:] for key, array in train.items()}, split="validation")
-    assert "2 of the 2 pairs" in capsys.readouterr().err
-    assert validate(dataset) == [] and audit_dataset(dataset).overlap[0].shared_steps == 4
-    assert_exports_as(dataset, tail, split="validation")
+@pytest.mark.parametrize("splits", [("train", "validation"), ("validation", "train")])
+def test_a_segment_is_never_both_in_train_and_outside_it(bring, capsys, splits):
+    first, later = pair_arrays(), pair_arrays(4, seed=1)
+    bring(first, split=splits[0])
+    with pytest.raises(PrefkitError, match="2 of the 2 pairs"):
+        bring({key: array[-2:] for key, array in first.items()}, split=splits[1])
+    later["obs_2"][0], later["action_2"][0] = first["obs_1"][3], first["action_1"][3]
+    later |= {"reward_1": np.ones((4, 10)), "reward_2": np.ones((4, 10))}  # They give the copy another id.
+    dataset = bring(later, split=splits[1])
+    assert "1 of the 4 pairs" in capsys.readouterr().err
+    assert validate(dataset) == [] and audit_dataset(dataset).overlap[0].shared_steps == 0
+    assert_exports_as(dataset, {key: array[1:] for key, array in later.items()}, split=splits[1])
+    assert "has 3 of the 9 pairs" in capsys.readouterr().err
+
+
+def test_arrays_that_are_not_needed_are_not_read(bring, capsys):
+    dataset = bring(pair_arrays() | {"infos": np.array([{}] * 6), "images": np.zeros(200_000)}, max_gb=0.001)
+    assert len(dataset.pairs()) == 6 and "'images', 'infos'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -123,7 +134,7 @@ def test_bad_arrays_are_named_and_nothing_is_written(bring, tmp_path, change, me
 
 def test_damaged_and_oversized_archives_are_refused(bring, tmp_path):
     with pytest.raises(PrefkitError, match=r"past the limit of 0.001 GB"):
-        bring(pair_arrays() | {"padding": np.zeros(200_000)}, max_gb=0.001)
+        bring(pair_arrays(width=2000), max_gb=0.001)
     whole, header, lying = (tmp_path / "in.npz").read_bytes(), io.BytesIO(), io.BytesIO()
     np.lib.format.write_array_header_1_0(header, {"descr": "<f8", "fortran_order": False, "shape": (10**6,) * 3})
     with zipfile.ZipFile(lying, "w") as archive:

@@ -139,6 +139,15 @@ def test_a_fault_in_the_last_recording_leaves_the_folder_as_it_was(tmp_path, cha
     assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
 
 
+def test_a_copy_follows_its_original_into_its_split(tmp_path):
+    def copy(_):
+        first = recording(0)
+        return Recording(replace(first.episode, attributes={"source_index": 4}, episode_id=""), "train", first.videos)
+
+    dataset = import_episodes(Logs(5, copy), tmp_path / "data")
+    assert [e.attributes["source_index"] for e in dataset.episodes("validation")] == [0, 3, 4]
+
+
 def test_a_source_that_lacks_a_part_is_refused_by_name(tmp_path):
     class Half(EpisodeSource):
         tasks = Logs.tasks
