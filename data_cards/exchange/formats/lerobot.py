@@ -26,6 +26,8 @@ from data_cards.exchange.formats.lerobot_frames import cell_frame, frame_times, 
 INFO = "meta/info.json"
 _MARKS = ("valid", "invalid")
 """GR00T's datasets list these among an episode's tasks."""
+_ON_TIME = 1e-3
+"""Seconds between a row and its frame that are only rounding."""
 
 
 class LeRobot(Archive):
@@ -178,14 +180,16 @@ class LeRobot(Archive):
         shown, fps, listed = self._frame_times(file), self._info["fps"], self._episodes[number]
         stamped = "timestamp" in rows.column_names
         wanted = numbers(rows, "timestamp")[:, 0] if stamped else np.arange(len(rows)) / fps
+        own = shown
         if self._shares_files:
             start, stop = listed[f"videos/{name}/from_timestamp"], listed.get(f"videos/{name}/to_timestamp") or 0
-            wanted = wanted + start
+            wanted, own = wanted + start, shown[slice(*np.searchsorted(shown, np.array([start, stop]) - 0.25 / fps))]
             if start + 0.5 / fps < stop and round(stop * fps) in self._starts(name)[file]:  # The next episode's frames.
-                shown = shown[shown < stop - 0.1 / fps]
-        elif len(shown) == len(rows):  # A frame for each row, whatever clock stamped them.
-            return shown
+                shown = shown[shown < stop - 0.25 / fps]
         found = nearest(shown, wanted) if len(shown) else np.full(len(rows), np.inf)
+        on_time = np.ptp(wanted) > 0 and np.abs(found - wanted).max() < _ON_TIME
+        if len(own) == len(rows) and not on_time:  # A frame for each row, which another clock stamped.
+            return own
         if (missed := np.flatnonzero(~(np.abs(found - wanted) <= 0.5 / fps))).size:
             raise PrefkitError(
                 f"{file} has no frame at {wanted[missed[0]]:.3f} s, for step {missed[0]} of episode {number}. "

@@ -197,8 +197,16 @@ def test_rows_may_repeat_a_frame_or_go_back(make):
     assert_steps(source.load(), {0: order})
 
 
-def test_a_video_with_a_frame_for_each_row_needs_no_true_timestamps(make):
-    assert_steps(make("v2.1").add("timestamp", lambda n, t: 1.7e9 + t / 28).load())
+@both
+@pytest.mark.parametrize("clock", [lambda n, t: 1.7e9 + t / 30, lambda n, t: t / 33, lambda n, t: 0.0])
+def test_a_video_with_a_frame_for_each_row_needs_no_true_timestamps(make, version, clock):
+    assert_steps(make(version).add("timestamp", clock).load())
+
+
+def test_true_timestamps_count_for_more_than_to_timestamp(make):
+    source = make(lengths=[8])
+    source.rows[0], source.listed[0] = source.rows[0][2:], {f"videos/{TOP}/to_timestamp": 6 / 30}
+    assert_steps(source.load(), {0: range(2, 8)})
 
 
 def test_to_timestamp_may_be_the_time_of_the_last_frame(make):

@@ -133,7 +133,10 @@ def test_a_lerobot_dataset_imports_by_its_hub_id(recordings, hub, cli, tmp_path)
     api.create_repo("alice/cups", repo_type="dataset")
     assert "not a LeRobot dataset" in cli("pref-gen", "import", "alice/cups", fails=True).stderr
     api.upload_folder(repo_id="alice/cups", repo_type="dataset", folder_path=folder)
+    cli("pref-gen", "import", "alice/cups", "--out", "wrist", "--cameras", "wrist-cam")
+    assert not list(tmp_path.glob("hf/hub/*/snapshots/*/videos"))
     cli("pref-gen", "import", "alice/cups", "--out", "cups")
+    assert list(tmp_path.glob("hf/hub/*/snapshots/*/videos"))
     dataset = open_dataset(tmp_path / "cups")
     assert sorted(map(len, dataset.episodes())) == [6, 8, 10]
     assert f"alice/cups@{hub.repo('alice/cups').head}" in dataset.manifest.facts.citations[0]
