@@ -104,7 +104,7 @@ def worksheets(path: Path) -> dict[str, list[Record]]:
     try:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # They are about styles.
             for tab in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-                tab.reset_dimensions()  # type: ignore[attr-defined]  # Some programs record too few rows.
+                tab.reset_dimensions()  # Some programs record too few rows.
                 rows = ([unescape(as_cell(value)) for value in row] for row in tab.values)
                 tabs[tab.title] = [(number, cells) for number, cells in enumerate(rows, start=1) if any(cells)]
     except Exception as error:
