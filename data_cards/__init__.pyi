@@ -19,6 +19,7 @@ from .format.records import Episode as Episode
 from .format.records import Pair as Pair
 from .format.records import Query as Query
 from .hub.push import push_dataset as push_dataset
+from .hub.repair import repair_dataset as repair_dataset
 from .hub.repository import PushResult as PushResult
 from .store.reader import Dataset as Dataset
 from .store.reader import open_dataset as open_dataset

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from data_cards.base.errors import PrefkitError
 from data_cards.format import schema
 from data_cards.format.folders import QUERIES, SPLITS, label_config, video_configs
-from data_cards.format.format1 import first_observation_problems, success_problems
 from data_cards.format.invariants import episode_problems, pair_problems
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import Episode, Query
+from data_cards.store.faults import known_faults
 from data_cards.store.reader import Dataset, as_dataset, pasteable
 
 EpisodeIndex = dict[str, tuple[str, int]]
@@ -20,19 +20,7 @@ def validate(source: Dataset | str | os.PathLike[str]) -> list[str]:
     """Everything that is wrong with a dataset, one sentence each. A sound dataset gives an empty list."""
     dataset = as_dataset(source)
     # Records are read only from intact files, or one lost shard would show as thousands of bad pairs.
-    problems = list(_file_problems(dataset)) or list(_record_problems(dataset))
-
-    def episodes_of(task: str) -> Iterator[Episode]:
-        return (
-            e for split in dataset.splits for e in dataset.iter_episodes(split, tasks=[task], arrays=["observations"])
-        )
-
-    manifest = dataset.manifest
-    made = manifest.generator, manifest.tasks, manifest.versions
-    return problems or [
-        *first_observation_problems(dataset.root, *made, episodes_of),
-        *success_problems(dataset.root, *made),
-    ]
+    return list(_file_problems(dataset)) or list(_record_problems(dataset)) or list(known_faults(dataset))
 
 
 def _file_problems(dataset: Dataset) -> Iterator[str]:

@@ -27,6 +27,7 @@ COMMANDS: dict[str, Command] = {
     "merge": queries.merge,
     "inspect": datasets.inspect,
     "validate": datasets.validate,
+    "repair": datasets.repair,
     "audit": audit.audit,
     "card": publishing.card,
     "push": publishing.push,

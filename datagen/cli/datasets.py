@@ -1,4 +1,9 @@
-"""``pref-gen inspect`` and ``pref-gen validate``."""
+"""``pref-gen inspect``, ``pref-gen validate`` and ``pref-gen repair``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
 
 import data_cards
 from data_cards.base.commands import JsonFlag
@@ -25,6 +30,13 @@ def validate(folder: Folder, json: JsonFlag = False) -> None:
         notice("\n".join(problems[:_PROBLEMS_SHOWN]))
         more = " Add --json to see them all." if len(problems) > _PROBLEMS_SHOWN and not json else ""
         raise PrefkitError(f"{folder} has {len(problems)} problem{'s' * (len(problems) > 1)}.{more}")
+
+
+def repair(
+    folder: Folder, out: Annotated[Path, typer.Option(help="A new folder for the copy.")], json: JsonFlag = False
+) -> None:
+    """Copy a dataset without the local paths, repeated episodes and doubtful reasons that validate reports."""
+    print_summary(data_cards.repair_dataset(folder, out), json=json)
 
 
 def print_summary(dataset: "data_cards.Dataset", *, json: bool, episodes: bool = False) -> None:

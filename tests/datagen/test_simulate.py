@@ -190,4 +190,8 @@ def test_only_the_generators_the_tables_and_format_1_name_a_simulator():
     ]
     naming = {path for path in sources if re.search("(?i)mani_?skill|meta-?world", path.read_text())}
     importers = {"maniskill.py", "opening.py", "recordings.py"}  # ManiSkill's files are among those that import.
-    assert {path.name for path in naming if path.parent.name != "reproduction"} == {"format1.py", *importers}
+    assert {path.name for path in naming if path.parent.name != "reproduction"} == {
+        "format1.py",
+        "faults.py",
+        *importers,
+    }

@@ -1,0 +1,153 @@
+"""What earlier releases stored wrongly: one plain finding for each kind, with the way to mend it."""
+
+import hashlib
+import itertools
+import json
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from data_cards.base.hub_ids import cached_hub_id
+from data_cards.base.local_paths import local_folders
+from data_cards.format.format1 import lacks_successes, remaking_command, stale_tasks
+from data_cards.format.records import NO_STATE
+from data_cards.store.reader import Dataset
+from data_cards.store.writer import journal_path
+
+_STALE_REWARD_TASKS = ("dial-turn", "window-close", "window-open")
+_OBJECT = slice(4, 7)
+_LEAST_JUMP = 0.001
+_MAY_NAME_A_SIDE = re.compile(r"\b(?:[AB12]|(?i:b|left|right|first|second|former|latter|1st|2nd))\b|[^\x00-\x7f]")
+"""An English word for a side, or a letter of another language."""
+
+
+def known_faults(dataset: Dataset) -> Iterator[str]:
+    """A sentence or two on each fault of a dataset whose files and rows are sound."""
+    yield from _metaworld_faults(dataset)
+    yield from _misread_recordings(dataset)
+    for policy, info in dataset.manifest.policies.items():
+        if re.match(r"A Stable-Baselines3 Maskable.*ε-greedy", info.description):
+            yield (
+                f"{policy} is a MaskablePPO that was run as if it were a DQN, so its actions and log-probs are not "
+                f"its own. {_remaking_advice(dataset)}"
+            )
+    folder = shlex.quote(str(dataset.root))
+    repair = f"Make a copy without this fault, with the labels: pref-gen repair {folder} --out {_new_folder(dataset)}"
+    if path := next(local_folders(dataset.manifest.model_dump(exclude={"tasks", "notes", "files"})), None):
+        yield f"The manifest names the local path {path}, which the card and rows may repeat. {repair}"
+    if copies := copied_episodes(dataset):
+        yield f"{len(copies)} validation episodes are copies of training episodes, so they test nothing. {repair}"
+    for name in dataset.label_sets:
+        if doubtful := swapped_reasons(dataset, name):
+            yield (
+                f"{len(doubtful)} reasons in {name!r} were typed while the page had swapped the clips, so they may be "
+                f"reworded wrongly, or be about the other clip. The labels are right. {repair}"
+            )
+
+
+def copied_episodes(dataset: Dataset) -> set[str]:
+    """The validation episodes whose task, observations, actions and videos are those of a training episode."""
+    if dataset.manifest.facts.fresh_layouts or not {"train", "validation"} <= {*dataset.splits}:
+        return set()
+    contents = {
+        split: {e.episode_id: e.steps_id() for e in dataset.iter_episodes(split, arrays=["observations"])}
+        for split in ("train", "validation")
+    }
+    if {*contents["train"].values()}.isdisjoint(contents["validation"].values()):
+        return set()
+    for split, camera in itertools.product(contents, dataset.cameras):
+        for episode, video in dataset.iter_videos(split, camera):
+            contents[split][episode] += hashlib.sha256(video).hexdigest()
+    trained = set(contents["train"].values())
+    return {episode for episode, content in contents["validation"].items() if content in trained}
+
+
+def swapped_reasons(dataset: Dataset, name: str) -> set[tuple[str, str]]:
+    """The pair's id and the text of each doubtful reason of a person. Release 0.1.0 showed b on the left at random."""
+    standing = {}
+    if (journal := journal_path(dataset.root, name)).is_file():
+        for line in journal.read_bytes().splitlines()[1:]:
+            with suppress(ValueError, LookupError, TypeError):  # A kill may have cut the last line short.
+                entry = json.loads(line)
+                standing[entry["pair_id"]] = entry
+    return {
+        (pair_id, entry["reason"])
+        for pair_id, entry in standing.items()
+        if entry.get("left") == "b" and ("typed" in entry or _MAY_NAME_A_SIDE.search(entry.get("reason", "")))
+    }
+
+
+def _misread_recordings(dataset: Dataset) -> Iterator[str]:
+    manifest = dataset.manifest
+    source = re.match(r"Episodes: the (\w+) dataset \S+(?: of (\S+))?", "".join(manifest.facts.citations[:1]))
+    if manifest.versions.get("prefkit") != "0.1.0" or not source:
+        return
+    kind, environment = source[1], (source[2] or "").lower()
+    fields = {field for task in manifest.tasks.values() for field in task.observation_fields}
+    again = "Import the source again into another folder, and keep this one for any labels from people."
+    if kind == "robomimic" and (environment.startswith("libero") or (environment and "ee_states_0" in fields)):
+        yield (
+            "These LIBERO episodes are one step out of line: each observation is the one after its action, so a "
+            f"policy would learn the previous action. {again}"
+        )
+    if kind == "robomimic" and {"robot0_base_pos_0", "robot0_base_to_eef_pos_0"} & fields:
+        yield f"These RoboCasa episodes lost their own sentences, and share one task. {again}"
+    if kind == "Minari" and fields == {NO_STATE} and not dataset.cameras:
+        yield f"The observations of these Minari episodes were dropped, and are stored as zeros. {again}"
+    for camera in dataset.cameras if kind == "LeRobot" else ():
+        if "depth" in camera and _is_mostly_white(dataset, camera):
+            yield f"The camera {camera} is a depth map that was read as a white picture. {again}"
+
+
+def _is_mostly_white(dataset: Dataset, camera: str) -> bool:
+    from data_cards.store.video import decode_video
+
+    _, video = next(dataset.iter_videos(dataset.splits[0], camera))
+    return bool(np.median(decode_video(video)[0]) > 245)
+
+
+def _metaworld_faults(dataset: Dataset) -> Iterator[str]:
+    manifest = dataset.manifest
+    if manifest.generator.name != "metaworld":
+        return
+    suspects = stale_tasks(manifest.tasks, manifest.versions)
+    if jumps := {task: jump for task in suspects if (jump := _largest_jump(dataset, task)) > _LEAST_JUMP}:
+        found = ", ".join(f"{task} (by up to {100 * jump:.1f} cm)" for task, jump in jumps.items())
+        problem = f"The first observations have the object in the wrong place in {found}."
+        if rewarded := [task for task in jumps if task in _STALE_REWARD_TASKS]:
+            problem += f" The rewards of {', '.join(rewarded)} are measured from that place, and teachers use them."
+        yield (
+            f"{problem} An earlier prefkit did this. Clips show the true scene, so labels from people hold for these "
+            f"episodes: keep this folder for them. {_remaking_advice(dataset)}"
+        )
+    if lacks_successes(manifest.tasks, manifest.versions):
+        yield (
+            "Every episode of stick-push is marked a failure, and its values and regret labels follow from that. An "
+            f"earlier prefkit did this. Rewards, and labels by return or from people, hold. {_remaking_advice(dataset)}"
+        )
+
+
+def _largest_jump(dataset: Dataset, task: str) -> float:
+    """How far, in metres, the object moves in an episode's first step."""
+    episodes = (e for s in dataset.splits for e in dataset.iter_episodes(s, tasks=[task], arrays=["observations"]))
+    return max((float(np.linalg.norm(np.diff(e.observations[:2, _OBJECT], axis=0))) for e in episodes), default=0.0)
+
+
+def _remaking_advice(dataset: Dataset) -> str:
+    generator = dataset.manifest.generator
+    if generator.command is None:
+        return "Generate the dataset again in another folder."
+    if generator.settings.get("online"):
+        return f"Train again, in a new run: {generator.command}"
+    return f"Make sound data in a new one: {remaking_command(generator)} --out {_new_folder(dataset)}"
+
+
+def _new_folder(dataset: Dataset) -> str:
+    """An unused folder beside the dataset's, quoted for a shell."""
+    root = Path("data", dataset.manifest.generator.name) if cached_hub_id(dataset.root) else dataset.root.resolve()
+    names = (root.with_name(f"{root.name}-{number}") for number in itertools.count(2))
+    return shlex.quote(str(next(path for path in names if not path.exists())))
