@@ -147,7 +147,9 @@ class AnnotateSettings(QuestionSettings, ReasonSettings):
         default=None, ge=16, le=limits.IMAGE_SIZE, description="A longer side is scaled down to this. [vlm: 512]"
     )
     camera: str | None = Field(default=None, description="The camera or view that the model sees. [vlm: the first]")
-    grid: bool | None = Field(default=None, description="Send a segment's frames as one image, in rows.")
+    grid: bool | None = Field(
+        default=None, description="Send a segment's frames as one image, in rows. [vlm: on with --endpoint]"
+    )
     max_tokens: int | None = Field(
         default=None, ge=1, le=limits.MODEL_TOKENS, description="The longest reply, with any thinking. [vlm: 256]"
     )

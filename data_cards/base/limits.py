@@ -70,8 +70,6 @@ CONCURRENCY = 256
 RETRIES = 100
 TIMEOUT = 86_400
 """Seconds."""
-RETRY_AFTER = 900
-"""Seconds. A server that asks for a longer wait ends the run."""
 REPLY_MB = 2
 
 
