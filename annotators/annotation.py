@@ -25,8 +25,7 @@ from annotators.teachers.reasons import ReasonAnnotator, SparseReasons, StoredRe
 from annotators.teachers.regret import REGRET_TEACHERS, Values, with_values
 from annotators.teachers.tastes import MoreAspects, Tastes, choose_aspects, spreads_of, whole_episodes
 from annotators.teachers.user import UserTeacher
-from annotators.teachers.vlm.counting import CallCount, count
-from annotators.teachers.vlm.teacher import model_teacher
+from annotators.teachers.vlm.teacher import CallCount, count, model_teacher
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.format.folders import label_config

@@ -1,5 +1,6 @@
 """A costly teacher's journal: what its lines hold, and when a run goes on from it."""
 
+import hashlib
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -34,6 +35,8 @@ class Run(Header):
     """Whether it began with ``--overwrite``. The same command again must go on, and not begin once more."""
     setup: dict[str, Any] | None = None
     """What a model's answers depend on."""
+    model_digest: str | None = None
+    """Of ``--model`` as it was typed, since ``setup`` has only the last part of a path."""
 
 
 class Answer(Entry):
@@ -46,6 +49,7 @@ class Answer(Entry):
     """A model's own words, in which A is the segment that was shown first. ``choice`` is skip if they say nothing."""
     cut: bool | None = None
     revision: str | None = None
+    prompt_tokens: int | None = None
 
     @property
     def key(self) -> str:
@@ -57,6 +61,10 @@ TeacherJournal = Journal[Run, Answer]
 
 def call_key(pair_id: str, asked: Asked) -> str:
     return f"{pair_id} {asked}"
+
+
+def name_digest(name: str) -> str:
+    return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
 
 
 @contextmanager
@@ -89,7 +97,8 @@ def saved_answers(
         except BaseException as error:
             if journal.answers and path.exists():
                 saved = f"Its {len(journal.answers)} answers so far are saved, and will not be asked for again."
-                saved += " If you edit the teacher first, add --keep-answers to keep them." * (code is not None)
+                if code is not None:
+                    saved += " If you edit the teacher first, add --keep-answers to keep them."
                 if isinstance(error, PrefkitError):
                     raise PrefkitError(f"{error}\n{saved}") from error.__cause__
                 notice(f"The teacher was stopped. {saved}")
@@ -114,7 +123,7 @@ def _goes_on(journal: TeacherJournal, run: Run, code: str | None, keep_answers: 
     if not answers:
         return begun.model_dump(exclude={"journal"}) == run.model_dump(exclude={"journal"})
     if source := _other_source(begun, run):
-        if run.overwrite:
+        if run.overwrite or all(answer.asked and answer.choice == "skip" for answer in answers):
             return False
         raise PrefkitError(
             f"{journal.path} holds {len(answers)} answers from {source}. "
@@ -134,11 +143,20 @@ def _goes_on(journal: TeacherJournal, run: Run, code: str | None, keep_answers: 
 def _other_source(begun: Run, run: Run) -> str | None:
     """What the earlier answers came from, if ``run`` is something else."""
     if (begun.teacher, begun.seed) != (run.teacher, run.seed):
-        return f"--teacher {begun.teacher}" + f" --seed {begun.seed}" * (begun.seed is not None)
-    for key, value in (run.setup or {}).items():
-        if (old := (begun.setup or {}).get(key)) != value:
-            if isinstance(old, bool):
-                return f"a run {'with' if old else 'without'} {flag(key)}"
-            others = {"prompt": "another prompt, which its first line has", "revision": f"the model's revision {old}"}
-            return others.get(key, f"{flag(key)} {old}")
+        return f"--teacher {begun.teacher}" + ("" if begun.seed is None else f" --seed {begun.seed}")
+    old, new = begun.setup or {}, run.setup or {}
+    if name_digest(old.get("model", "")) == run.model_digest:
+        new = new | {"model": old["model"]}  # Release 0.1.0 kept the whole of a relative path.
+    elif new.get("endpoint") and old["model"] == new["model"] and begun.model_digest not in (None, run.model_digest):
+        return f"another --model whose name ends in {old['model']}"
+    for key in new | old:
+        # A dry run does not look a model's revision up.
+        if (value := old.get(key)) == new.get(key) or (key == "revision" and key not in new):
+            continue
+        if key == "grid":
+            return "a run with --grid" if value else "a run with --no-grid"
+        if value is None or isinstance(value, bool):
+            return f"a run {'with' if value else 'without'} {flag(key)}"
+        others = {"prompt": "another prompt, which its first line has", "revision": f"the model's revision {value}"}
+        return others.get(key, f"{flag(key)} {value}")
     return None

@@ -2,7 +2,9 @@
 
 import functools
 import hashlib
+from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -47,12 +49,15 @@ class LocalChat:
                 return_dict=True,
                 return_tensors="pt",
             ).to(model.device, model.dtype)
+            length = inputs["input_ids"].shape[1]
+            if length > (context := getattr(model.config.get_text_config(), "max_position_embeddings", length)):
+                raise ValueError(f"the message has {length:,} tokens, and its context holds {context:,}")
             (tokens,) = model.generate(**inputs, do_sample=False, max_new_tokens=self._max_tokens)
         except (RuntimeError, ValueError, IndexError) as error:
             raise PrefkitError(
-                f"The model {self._name} failed: {brief(error)}\nIf that is for lack of room, try fewer --frames."
+                f"The model {self._name} failed: {brief(error)}\nIf that is for lack of room, add --grid."
             ) from error
-        new = tokens if model.config.is_encoder_decoder else tokens[inputs["input_ids"].shape[1] :]
+        new = tokens if model.config.is_encoder_decoder else tokens[length:]
         return Reply(processor.decode(new, skip_special_tokens=True), len(new) >= self._max_tokens, self.revision)
 
     def stop(self) -> None:
@@ -75,18 +80,33 @@ class LocalChat:
         dtype = "auto" if gpu else torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
         source = {**self._source, "trust_remote_code": False}
         try:
+            processor = _processor(source)  # Before the weights are downloaded.
+            if not (hasattr(processor, "image_processor") and processor.chat_template):
+                raise ValueError("it has no image processor or no chat template. Choose an Instruct model that sees.")
             with torch.random.fork_rng(devices=[]):
                 model = transformers.AutoModelForImageTextToText.from_pretrained(**source, dtype=dtype)
-            processor = transformers.AutoProcessor.from_pretrained(**source)
             model.to("cuda" if gpu else "cpu")
         except Exception as error:  # The Hub client and transformers raise many unrelated types.
+            fix = "Install it with: pip install torchvision" if "torchvision" in str(error).lower() else _OTHERWISE
             raise PrefkitError(
-                f"Cannot load {self._name} as a model of images and text: {brief(error)}\n{_OTHERWISE}"
+                f"Cannot load {self._name} as a model of images and text: {brief(error)}\n{fix}"
             ) from None
         # Splitting would enlarge each small frame, and cut it into as many as 17 images.
-        if getattr(getattr(processor, "image_processor", None), "do_image_splitting", False):
+        if getattr(processor.image_processor, "do_image_splitting", False):
             processor.image_processor.do_image_splitting = False
         return processor, model
+
+
+def _processor(source: dict[str, Any]) -> Any:
+    """The model's own. Where its part for videos lacks torchvision, it does without that part, as no video is sent."""
+    import transformers
+
+    with suppress(ImportError):
+        return transformers.AutoProcessor.from_pretrained(**source)
+    whole = transformers.PROCESSOR_MAPPING[type(transformers.AutoConfig.from_pretrained(**source))]
+    unchecked = {"check_argument_for_proper_class": lambda *_: None, "__repr__": object.__repr__}
+    for_images: Any = type(whole.__name__, (whole,), unchecked)
+    return for_images.from_pretrained(**source, video_processor=SimpleNamespace(num_frames=None, fps=None))
 
 
 def _commit(repo: str, revision: str | None) -> str:

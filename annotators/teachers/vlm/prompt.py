@@ -1,12 +1,16 @@
-"""The words that a model is asked in."""
+"""The words that a model is asked in, and the images that stand for a segment."""
 
 import json
+import math
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image
+import numpy as np
+from PIL import Image, ImageOps
 
+from annotators.frames import Frames
 from annotators.teachers.vlm.chat import Message
 from data_cards.base import limits
 from data_cards.base.console import printable
@@ -25,6 +29,7 @@ The second is "Reason: " and then one sentence on what the better attempt does, 
 EXPLAIN = f"""{_SHOWN}\
 Clip {{preferred}} was judged better. Reply with one sentence on what it does better, without naming a clip.
 """
+_GAP = 4
 _FIELD = re.compile(r"\{(\w+)\}")
 _CONTROL_TOKEN = re.compile(r"(<(?=[^\s<>]+>)|\[(?=/?[A-Z_]+\]))")
 """How ``<image>``, ``<|im_end|>`` and ``[INST]`` begin. Tokenizers obey these wherever they stand."""
@@ -43,7 +48,9 @@ def read_prompt(path: Path | None, *, explaining: bool) -> str:
         raise PrefkitError(f"The prompt {path} is not UTF-8 text. Save it as that.") from None
     if len(prompt) > limits.PROMPT:
         raise PrefkitError(f"The prompt {path} has more than the limit of {limits.PROMPT:,} characters. Shorten it.")
-    fields, needed = _FIELD.findall(prompt), ["clip_a", "clip_b", *["preferred"] * explaining]
+    fields, needed = _FIELD.findall(prompt), ["clip_a", "clip_b"]
+    if explaining:
+        needed.append("preferred")
     if unknown := sorted(set(fields) - {"instruction", *needed}):
         known = ", ".join(f"{{{name}}}" for name in ("instruction", *needed))
         raise PrefkitError(f"The prompt {path} has {{{unknown[0]}}}, and here only these are filled in: {known}.")
@@ -69,3 +76,36 @@ def fill(
         else:
             text += words[piece] if number % 2 else piece
     return [part for part in (*message, text) if part != ""]
+
+
+@dataclass(frozen=True)
+class Pictures:
+    frames: int
+    frame_size: int
+    grid: bool
+
+    def count(self, steps: int) -> int:
+        """The images of each segment of a pair whose longer one has ``steps`` steps."""
+        return 1 if self.grid else min(self.frames, steps + 1)
+
+    def of(self, clip: Frames, steps: int, longest: int) -> list[Image.Image]:
+        """Evenly spaced frames over the pair's ``longest`` segment, or the last alone. A shorter one holds its last."""
+        clip = np.asarray(clip)
+        if clip.dtype != np.uint8 or clip.ndim != 4 or clip.shape[3] != 3 or not clip.size:
+            raise PrefkitError(f"render should give uint8 frames (T, H, W, 3), not {clip.dtype} {clip.shape}.")
+        end = (len(clip) - 1) * longest / steps
+        places = np.linspace(end, 0, min(self.frames, longest + 1))[::-1].round().clip(max=len(clip) - 1).astype(int)
+        images = [Image.fromarray(clip[place]) for place in places]
+        for image in images:
+            image.thumbnail((self.frame_size, self.frame_size), Image.Resampling.LANCZOS)
+        return [_tiled(images)] if self.grid else images
+
+
+def _tiled(images: list[Image.Image]) -> Image.Image:
+    """In reading order, with a line around each."""
+    tiles = [ImageOps.expand(image, _GAP // 2, "black") for image in images]
+    (width, height), columns = tiles[0].size, math.ceil(math.sqrt(len(tiles)))
+    sheet = Image.new("RGB", (width * columns, height * math.ceil(len(tiles) / columns)))
+    for number, tile in enumerate(tiles):
+        sheet.paste(tile, (number % columns * width, number // columns * height))
+    return sheet

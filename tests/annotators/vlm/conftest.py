@@ -95,7 +95,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.delenv("PREFKIT_API_KEY", raising=False)
-    monkeypatch.setattr("annotators.teachers.vlm.server.FIRST_WAIT", 0.01)
+    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.01)
     with StandIn() as stand_in:
         threading.Thread(target=stand_in.serve_forever, args=(0.01,), daemon=True).start()
         yield stand_in

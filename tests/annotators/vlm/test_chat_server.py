@@ -51,7 +51,7 @@ def test_retry_after_holds_every_call_back(data, server, ask, header):
 
 
 def test_passing_failures_are_tried_again(write, server, ask):
-    failures = [None, server.error(500), (502, b"<html>", {}), server.error(429, Retry_After="soon"), "slow"]
+    failures = [None, server.error(500), (502, b"<html>", {}), server.error(429, Retry_After="0.01"), "slow"]
 
     def answer(call):
         given = failures[call.number - 1] if call.number <= len(failures) else server.sees(call)
@@ -65,10 +65,10 @@ def test_passing_failures_are_tried_again(write, server, ask):
 @pytest.mark.parametrize(
     ("failure", "message", "tries"),
     [
-        (lambda s: None, "cannot be reached .* the last of 3 tries", 3),
-        (lambda s: s.error(429, "over quota"), r"answered 429 \(over quota\)", 3),
-        (lambda s: s.error(429, Retry_After="3600"), "a wait of 3,600 s", 1),
-        (lambda s: s.error(400, "no images"), r"400 \(no images\).* --frames", 1),
+        (lambda s: None, "cannot be reached", 3),
+        (lambda s: s.error(429, "slow", Retry_After="0.01"), r"429 \(slow\).*rate limit", 3),
+        (lambda s: s.error(429, Retry_After="3600"), "Retry-After: 3600", 1),
+        (lambda s: s.error(400, "no images"), r"400 \(no images\).* takes images", 1),
         (lambda s: s.error(404, "no such model"), "Check --model", 1),
         (lambda s: s.error(401), "refused a call without a key .* PREFKIT_API_KEY", 1),
         (lambda s: (200, b"<html>", {}), "no chat completion", 1),
@@ -132,7 +132,9 @@ def test_a_filtered_pair_does_not_stop_the_rest_and_a_changed_model_is_told(data
     [
         ({"model": "other"}, "--model seer"),
         ({"frames": 2}, "--frames 4"),
-        ({"grid": True}, "a run without --grid"),
+        ({"grid": False}, "a run with --grid"),
+        ({"max_tokens": 999}, "--max-tokens 256"),
+        ({"model": "/other/seer"}, "another --model"),
         ({"reasons_only": True}, "a run without --reasons-only"),
         ({"prompt": "mine.txt"}, "another prompt"),
     ],
@@ -152,11 +154,13 @@ def test_answers_under_another_setup_are_never_mixed_in(data, server, ask, chang
     assert len((data.root / "journals/seen.teacher-1.jsonl").read_text().splitlines()) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["environment", "password", "query"])
 def test_credentials_reach_the_server_and_nothing_else(data, server, cli, monkeypatch, place):
     basic = base64.b64encode(f"me:{KEY}".encode()).decode()
     url = {"password": server.url.replace("//", f"//me:{KEY}@"), "query": f"{server.url}?key={KEY}"}.get(place)
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-of-another-program")
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID", "CUSTOM_HEADERS"):
+        monkeypatch.setenv(f"OPENAI_{name}", "X-Key: of-another-program")
     if url is None:
         monkeypatch.setenv("PREFKIT_API_KEY", KEY)
 
@@ -168,6 +172,7 @@ def test_credentials_reach_the_server_and_nothing_else(data, server, cli, monkey
     server.answer = echo
     words = ["annotate", data.root, "--name", "seen", "--teacher", "vlm", "--model", "m", "--concurrency", 1]
     runs = [cli("pref-gen", *words, "--endpoint", url or server.url, fails=fails) for fails in (True, False)]
+    assert "another-program" not in str([call.headers for call in server.calls])
     sent = {"environment": f"Bearer {KEY}", "password": f"Basic {basic}", "query": None}[place]
     assert {(call.headers.get("Authorization"), KEY in call.path) for call in server.calls} == {(sent, not sent)}
     written = [path.read_bytes() for path in data.root.rglob("*") if path.is_file()]
