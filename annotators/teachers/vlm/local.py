@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -101,8 +100,11 @@ def _processor(source: dict[str, Any]) -> Any:
     """The model's own. Where its part for videos lacks torchvision, it does without that part, as no video is sent."""
     import transformers
 
-    with suppress(ImportError):
+    try:
         return transformers.AutoProcessor.from_pretrained(**source)
+    except (ImportError, ValueError) as error:
+        if "torchvision" not in str(error).lower():
+            raise
     whole = transformers.PROCESSOR_MAPPING[type(transformers.AutoConfig.from_pretrained(**source))]
     unchecked = {"check_argument_for_proper_class": lambda *_: None, "__repr__": object.__repr__}
     for_images: Any = type(whole.__name__, (whole,), unchecked)

@@ -46,8 +46,8 @@ def test_a_folder_is_known_by_its_content_and_must_hold_a_model_that_sees(tmp_pa
         chat.reply(["hello"])
 
 
-@pytest.fixture
-def qwen(tmp_path):
+@pytest.fixture(params=["Qwen2VLImageProcessor", "Qwen2VLImageProcessorFast"])
+def qwen(tmp_path, request):
     """A folder laid out as Qwen2.5-VL's repository is, without weights."""
     import tokenizers
     import transformers
@@ -65,7 +65,7 @@ def qwen(tmp_path):
     vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 16}
     ids = {"vision_start_token_id": 1, "vision_end_token_id": 2, "image_token_id": 3, "video_token_id": 4}
     transformers.Qwen2_5_VLConfig(text_config=text, vision_config=vision, **ids).save_pretrained(folder)
-    kinds = {"image_processor_type": "Qwen2VLImageProcessor", "processor_class": "Qwen2_5_VLProcessor"}
+    kinds = {"image_processor_type": request.param, "processor_class": "Qwen2_5_VLProcessor"}
     (folder / "preprocessor_config.json").write_text(json.dumps(kinds | {"min_pixels": 3136, "max_pixels": 12845056}))
     template = (
         "{% for part in messages[0].content %}{% if part.type == 'image' %}"

@@ -59,7 +59,12 @@ def test_a_model_gets_no_credit_for_rows_or_votes_that_are_not_independent(data,
 def test_a_models_text_and_a_prompt_stay_text(data, server, ask, tmp_path, command):
     hostile = f"<script>x</script> | [a](http://b)\n```\n# c {END}"
     (prompt := tmp_path / "prompt.txt").write_text(f"{{clip_a}} {{clip_b}} {hostile}")
-    server.answer = lambda call: server.completion(f"Choice: {call.brighter}\nReason: {hostile}", model=hostile)
+
+    def answer(call):
+        status, body, headers = server.completion(f"Choice: {call.brighter}\nReason: {hostile}")
+        return status, body | {"system_fingerprint": hostile}, headers
+
+    server.answer = answer
     ask(data, prompt=prompt, model="<b>seer</b>")
     page = MarkdownIt("commonmark").enable("table").render(card(data).partition("\n---\n")[2])
     assert page.count("&lt;script&gt;x&lt;/script&gt; | [a](http://b)") == 2
