@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import chain
 from statistics import fmean
 from typing import Any
 
 from annotators.label_sets import Source, add_label_set, check_new_name, open_folder
-from annotators.questions import Question, answered, stored_pairs
+from annotators.questions import Question, mean_label, merged, stored_pairs
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.format.manifest import LabelSetInfo
@@ -55,27 +54,12 @@ def merge_labels(source: Source, name: str, labels: str | Sequence[str], *, fina
     return add_label_set(dataset, name, info, [merged(name, list(votes.values())) for votes in pairs.values()])
 
 
-def merged(name: str, votes: Sequence[Question]) -> Question:
-    """One pair's rows as one: their mean label, and the first reason for the side that wins."""
-    rows = [row.pair for row in votes]
-    label = _mean([pair.label for pair in rows])
-    why = next((pair for pair in rows if pair.reason and label != 0.5 and pair.choice == choice_of(label)), None)
-    row = answered(votes[0], name, label, why.reason if why else None)
-    return Question(
-        row.split, replace(row.pair, reason_key=why.reason_key if why else None, votes=tuple(p.label for p in rows))
-    )
-
-
-def _mean(labels: Sequence[float]) -> float:
-    return round(fmean(labels), 12)  # Rounding error must not give a tie a winner.
-
-
 def _agreement(voter: str, pairs: Sequence[_Votes]) -> dict[str, Any]:
     """With the mean of the *other* sets, on the pairs where both name a winner."""
     own, same = [votes for votes in pairs if voter in votes], []
     for votes in own:
         others = [row.pair.label for name, row in votes.items() if name != voter]
-        sides = votes[voter].pair.choice, choice_of(_mean(others or [0.5]))
+        sides = votes[voter].pair.choice, choice_of(mean_label(others or [0.5]))
         if "tie" not in sides:
             same.append(sides[0] == sides[1])
     return {"pairs": len(own), "compared": len(same), "agreement": round(fmean(same), 4) if same else None}

@@ -1,16 +1,17 @@
 """Stored pairs with their splits, as they pass from one label set to the next."""
 
 import hashlib
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import pyarrow as pa
 
 from annotators.settings import QuestionSettings
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, label_config
-from data_cards.format.records import Pair, Query
+from data_cards.format.records import Pair, Query, choice_of
 from data_cards.format.schema import table_to_pairs, table_to_queries
 from data_cards.store.reader import Dataset, missing_labels
 
@@ -89,6 +90,21 @@ def answered(question: Question, annotator: str, label: float, reason: str | Non
     """The same segments with someone's answer, and nothing of the judgment that was stored with them."""
     pair = replace(question.pair, score_a=None, score_b=None, reason_key=None, votes=None)
     return Question(question.split, replace(pair, label=label, reason=reason, annotator=annotator))
+
+
+def merged(name: str, votes: Sequence[Question]) -> Question:
+    """One pair's rows as one: their mean label, and the first reason for the side that wins."""
+    rows = [row.pair for row in votes]
+    label = mean_label([pair.label for pair in rows])
+    why = next((pair for pair in rows if pair.reason and label != 0.5 and pair.choice == choice_of(label)), None)
+    row = answered(votes[0], name, label, why.reason if why else None)
+    return Question(
+        row.split, replace(row.pair, reason_key=why.reason_key if why else None, votes=tuple(p.label for p in rows))
+    )
+
+
+def mean_label(labels: Sequence[float]) -> float:
+    return round(fmean(labels), 12)  # Rounding error must not give a tie a winner.
 
 
 def without_reason(question: Question) -> Question:

@@ -24,8 +24,7 @@ from annotators.files.exports import as_read, exported_set, has_its_reason, sett
 from annotators.files.problems import Problems, refuse, some_lines
 from annotators.files.table import PAIR_ID, Row, Table, with_pair_ids
 from annotators.label_sets import Source, add_label_set, check_new_name, import_command, open_folder
-from annotators.merging import merged
-from annotators.questions import Question, answered, file_checksum, stored_pairs
+from annotators.questions import Question, answered, file_checksum, merged, stored_pairs
 from annotators.teachers.reasons import typed_reason
 from data_cards.base import limits
 from data_cards.base.console import notice, printable

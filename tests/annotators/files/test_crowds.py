@@ -8,6 +8,7 @@ import pytest
 from annotators import AnnotateSettings, annotate, import_labels
 from data_cards import PrefkitError, open_dataset, validate
 
+pytestmark = pytest.mark.slow
 TURK = "HITId,WorkerId,AssignmentStatus,Input.pair_id,Input.choice,Answer.choice.label,Answer.reason,Approve,Reject\n"
 
 
