@@ -39,6 +39,8 @@ from datagen.policies import BehaviorPolicy, UserPolicy
 
 LOSER_WEIGHTS = {"expert": 0.1, "biased": 0.9}
 """CPL's and PPL's λ, by what the winners are. A high one pushes a policy past them, away from the losers."""
+_GRASPING_WEIGHT = 0.5
+"""The highest λ for bin-picking, whose grasp fails at 0.9."""
 SHARD_EPISODES = 18
 _CALIBRATION_EPISODES = 250
 _LABEL_SETS = {DEFAULT_LABELS: "oracle", "regret": "regret", "policy-regret": "policy-regret"}
@@ -93,9 +95,9 @@ class _Recipe(Recipe):
             else:
                 manifest.tasks[task].reward_terms = None
         if behavior := self._settings.built_in_behavior:
-            manifest.facts.suggested["lambda_loser"] = LOSER_WEIGHTS[
-                "biased" if behavior in SUCCESS_TARGETS else "expert"
-            ]
+            weight = LOSER_WEIGHTS["biased" if behavior in SUCCESS_TARGETS else "expert"]
+            highest = _GRASPING_WEIGHT if "bin-picking" in self._tasks else 1
+            manifest.facts.suggested["lambda_loser"] = min(weight, highest)
         if not self._settings.values:
             manifest.facts.suggested[POLICY_TEACHER] = "regret"
         if self._settings.obs == "rgb":

@@ -178,7 +178,9 @@ def claim_folder(
         elif (old := _read_config(folder))["files"] != config["files"]:
             raise TakenError(f"The data has changed since {folder} was started. Start again in another --out.")
         elif (folder / METRICS).exists() or any(
-            value != config["settings"].get(key) for key, value in old["settings"].items() if key != "device"
+            not _means_the_same(key, value, config["settings"].get(key))
+            for key, value in old["settings"].items()
+            if key != "device"
         ):
             raise TakenError(f"Another command has started a run in {folder}. Choose another --out.")
         elif config["plugins"] and "plugins" not in old:
@@ -213,7 +215,7 @@ def _check_plugins(folder: Path, config: Mapping[str, Any], digests: Mapping[str
 
 def _means_the_same(name: str, given: Any, stored: Any) -> bool:
     """Whether a flag as typed resolves to the setting as stored."""
-    if name in ("data", "reward", "image_encoder", "language_model") and stored:
+    if name in ("data", "reward", "image_encoder", "language_model") and given and stored:
         return given == stored or lasting_name(given) in (stored, stored.rpartition("@")[0])
     return (given.removeprefix("pairs_") if name.endswith("labels") and isinstance(given, str) else given) == stored
 
