@@ -22,6 +22,7 @@ from data_cards.format.invariants import episode_problems
 from data_cards.format.manifest import LabelSetInfo, Manifest, TaskInfo
 from data_cards.format.records import Episode, Pair
 from data_cards.format.schema import table_to_episodes
+from data_cards.store.faults import copied_episodes
 from data_cards.store.reader import Dataset
 from data_cards.store.shards import Shard, encode_episodes, encode_videos
 from data_cards.store.validation import task_problems
@@ -98,11 +99,7 @@ class ByReturn(Recipe):
 def _drop_copies(writer: DatasetWriter) -> None:
     """Take out of ``validation`` each episode that ``train`` has too, as happens where little is left to chance."""
     dataset, shards = writer.dataset, writer.manifest.shards
-    trained = set(map(Episode.steps_id, dataset.iter_episodes("train", arrays=["observations"])))
-    copies = {
-        e.episode_id for e in dataset.iter_episodes("validation", arrays=["observations"]) if e.steps_id() in trained
-    }
-    if not copies:
+    if not (copies := copied_episodes(dataset)):
         return
     notice(f"{len(copies)} validation episodes repeated training episodes, and were left out.")
     films = shards("videos", "validation")

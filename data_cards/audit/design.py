@@ -32,15 +32,19 @@ class Design:
 
     def action_names(self, fields: Sequence[str]) -> Sequence[str]:
         """The columns of ``action_values``."""
-        return [f"{fields[0]} = {action}" for action in self._discrete] or fields
+        return [f"{fields[column]} = {choice}" for column, choice in self._choices] or fields
 
     def action_values(self, actions: Floats) -> Floats:
         """Discrete actions become a column each, since their numbers have no order."""
-        return (actions[:, :1] == np.array(self._discrete)).astype(np.float32) if self._discrete else actions
+        if not self._choices:
+            return actions
+        columns, choices = np.transpose(self._choices)
+        return np.equal(actions[:, columns], choices).astype(np.float32)
 
     @property
-    def _discrete(self) -> range:
-        return range(min(self.facts.discrete_actions or 0, _MAX_ACTIONS))
+    def _choices(self) -> list[tuple[int, int]]:
+        sizes = enumerate(self.facts.action_sizes or ())
+        return [(column, choice) for column, size in sizes for choice in range(min(size, _MAX_ACTIONS))]
 
     def reason_amounts(self, attributes: Mapping[str, Any]) -> dict[str, float]:
         """How much an episode has of each reason that is no reward term."""

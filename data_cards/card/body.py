@@ -106,10 +106,12 @@ def _recording(dataset: Dataset) -> Table:
     actions = space and space.kind
     if space and space.kind == "box":
         actions = f"continuous, from {_bounds(space.low, '-inf')} to {_bounds(space.high, 'inf')}"
+    elif facts.action_sizes:
+        actions = f"discrete, from 0 to {', '.join(str(size - 1) for size in facts.action_sizes)}"
     rows = {
         "steps in a second": facts.fps and f"{facts.fps:g}",
         "cameras": facts.cameras and ", ".join(f"{name} in `{config}`" for name, config in cameras.items()),
-        "actions": f"discrete, from 0 to {facts.discrete_actions - 1}" if facts.discrete_actions else actions,
+        "actions": actions,
         "`log_probs`": facts.log_prob_kind,
         "`log_probs` that are squashed": ", ".join(facts.squashed_policies),
     }

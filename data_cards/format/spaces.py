@@ -61,12 +61,12 @@ class ActionColumns:
 
     def nearest(self, columns: Floats) -> Floats:
         """(A,) within the bounds, and whole where they are choices."""
-        within: Floats = np.clip(np.where(self.whole, np.rint(columns), columns), self.low, self.high)
-        return within
+        within: Floats = np.minimum(np.maximum(columns, self.low), self.high)
+        return np.rint(within, out=within, where=self.whole)
 
     def action(self, columns: Floats) -> Any:
         """The environment's action that is nearest to ``columns`` (A,)."""
-        return _nested(self._space, iter(self.nearest(columns) + self._first))
+        return _nested(self._space, iter((self.nearest(columns) + self._first).tolist()))
 
 
 def _bounds(leaf: Any) -> Floats:
@@ -88,10 +88,10 @@ def _numbers(space: spaces.Space[Any], action: Any) -> Floats:
 
 
 def _nested(space: Any, numbers: Iterator[Any]) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _nested(part, numbers) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_nested(part, numbers) for part in space)
     if isinstance(space, spaces.Discrete):
         return int(next(numbers))
-    return np.fromiter(numbers, space.dtype, math.prod(space.shape)).reshape(space.shape)
+    if isinstance(space, NUMERIC):
+        return np.fromiter(numbers, space.dtype, math.prod(space.shape or ())).reshape(space.shape or ())
+    if isinstance(space, spaces.Dict):
+        return {key: _nested(part, numbers) for key, part in space.items()}
+    return tuple(_nested(part, numbers) for part in space)

@@ -151,7 +151,7 @@ def same_space(one: Any, other: Any) -> bool:
         return one.keys() == other.keys() and all(same_space(one[key], other[key]) for key in one)
     if isinstance(one, spaces.Box) and isinstance(other, spaces.Box):
         bounds = [np.array([box.low, box.high], np.float64).clip(-1e38, 1e38) for box in (one, other)]
-        return (one.shape, one.dtype) == (other.shape, other.dtype) and np.allclose(*bounds)
+        return (one.shape, one.dtype) == (other.shape, other.dtype) and np.allclose(bounds[0], bounds[1])
     return bool(one == other)
 
 

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -99,11 +100,12 @@ def _misfit(agent: Agent, env: FlatEnv) -> str | None:
     seen, own, frames = agent.policy.observation_space, env.env.observation_space, agent.frames(env)
     if frames == 1 and not same_space(seen, own):
         return f"its observation space is {seen}, not {own}"
-    acted, taken = agent.policy.action_space, env.env.action_space
+    acted = agent.policy.action_space
+    taken: Any = env.env.action_space
     if np.any(getattr(acted, "start", 0)):
         return f"Stable-Baselines3 ignores the start of its action space, {acted}, so train it on actions from 0"
-    if isinstance(taken, spaces.Discrete | spaces.MultiDiscrete):  # It was trained with their start taken off.
-        taken = type(taken)(taken.n if isinstance(taken, spaces.Discrete) else taken.nvec)
+    if np.any(getattr(taken, "start", 0)):  # It was trained with that taken off.
+        taken = spaces.Discrete(taken.n) if isinstance(taken, spaces.Discrete) else spaces.MultiDiscrete(taken.nvec)
     if not same_space(acted, taken):
         return f"its action space is {acted}, not {env.env.action_space}"
     if agent.manner == "masked" and not env.has_wrapper_attr("action_masks"):

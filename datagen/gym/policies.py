@@ -1,6 +1,7 @@
 """Behaviour policies for a Gymnasium environment, and their draws."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -108,9 +109,12 @@ class Draws:
         """The action as the environment receives it."""
         given, space = self._distribution(observation), self._env.action_space
         if self._kind == "categorical":
-            parts = [np.asarray(part, np.float64) / np.sum(part, dtype=np.float64) for part in given]
-            choices = [self._rng.choice(len(part), p=part) for part in parts]
-            self._draws.append(sum(np.log(part[choice]) for part, choice in zip(parts, choices, strict=True)))
+            choices, log_prob = [], 0.0
+            for part in given:
+                totals = part.cumsum(dtype=np.float64)
+                choices.append(totals.searchsorted(self._rng.random() * totals[-1], side="right"))
+                log_prob += math.log(part[choices[-1]] / totals[-1])
+            self._draws.append(log_prob)
             return np.array(choices, np.float32)
         # Rounded to float32 first, so that the stored numbers are the very ones that were used.
         mean, std = map(functools.partial(np.full, space.shape, dtype=np.float32), given[:2])

@@ -164,6 +164,7 @@ def test_choices_are_stored_from_zero_and_reach_the_environment_as_its_own(world
         np.testing.assert_array_equal(episode.actions + first, episode.observations[1:, :-1])
         np.testing.assert_allclose(episode.log_probs, -np.log(np.prod(sizes)), rtol=1e-6)
     assert [len(set(column)) for column in np.concatenate([e.actions for e in dataset.episodes()]).T] == sizes
+    assert f"discrete, from 0 to {sizes[0] - 1}" in (dataset.root / "README.md").read_text()
 
 
 def test_a_users_policy_gives_probabilities_for_each_part(worlds, made):
