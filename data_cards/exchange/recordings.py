@@ -44,8 +44,8 @@ def import_source(
     if archive is None:
         return import_npz(path, out, settings, overwrite=overwrite)
     with closing(archive):
-        for name in settings.changed(PAIRS_ONLY):
-            raise PrefkitError(f"{flag(name)} is for a file of labelled pairs, and {source} has none. Leave it out.")
+        if given := settings.changed(PAIRS_ONLY):
+            raise PrefkitError(f"{flag(given[0])} is for labelled pairs, and {source} has none. Leave it out.")
         if hub_id:
             archive.name = f"{hub_id[0]}@{path.name}"
         conversion = Conversion(archive, settings)

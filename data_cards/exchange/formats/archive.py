@@ -32,7 +32,7 @@ _DAMAGE = (
     ValueError,
     AttributeError,
     EOFError,
-    RecursionError,
+    RuntimeError,
     av.FFmpegError,
     pa.ArrowException,
     yaml.YAMLError,

@@ -53,9 +53,10 @@ class Minari(ArrayArchive):
                 "Discrete actions are counted from 0, and not from the start that the source's space has."
             )
         total = metadata.get("total_episodes")
-        numbers = numbered(self._root or (), "episode") if total is None else range(total)
+        held = list(self._root or map(str, folder.iterdir()))  # One more than these is enough to be refused.
+        numbers = numbered(held, "episode") if total is None else range(min(total, len(held) + 1))
         self.sentences = dict.fromkeys(numbers)
-        if any(name in self._spaces["observations"] for name in _SENTENCES):
+        if not (observed := self._spaces["observations"]) or any(name in observed for name in _SENTENCES):
             self.sentences = {number: self._sentence(number) for number in numbers}
 
     def close(self) -> None:
@@ -156,7 +157,7 @@ def _from_arrow(column: pa.ChunkedArray, space: Mapping[str, Any]) -> Any:
     """The array that the HDF5 storage would hold."""
     if pa.types.is_fixed_size_list(column.type):
         values = column.combine_chunks().flatten().to_numpy(zero_copy_only=False)
-        return values.reshape(len(column), *space.get("shape", np.shape(space.get("nvec")) or [-1]))
+        return values.reshape(len(column), *space.get("shape", np.shape(space.get("nvec", 0)) or [-1]))
     if pa.types.is_binary(column.type):
         return np.fromiter((np.frombuffer(cell, np.uint8) for cell in column.to_pylist()), h5py.vlen_dtype(np.uint8))
     if pa.types.is_string(column.type):

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from data_cards.exchange.formats.archive import Clip, Take
+from data_cards.exchange.formats.archive import Clip, Take, reading
 from data_cards.exchange.formats.arrays import HDF5Archive, leaves, numbered
 
 _LIBERO = ("bddl_file_name", "macros_image_convention", "problem_info")
@@ -39,7 +39,7 @@ class Robomimic(HDF5Archive):
         self._has_actions = any("actions" in demo for demo in demos.values())
         if "mask/valid" in self.root:
             self.validation = set(numbered(map(_text, self.root["mask/valid"]), "demo"))
-        first = next(iter(demos.values()), {})
+        first: Any = next(iter(demos.values()), {})
         self.upside_down = _text(data.attrs.get("macros_image_convention")) == "opengl"
         if "obs/agentview_rgb" in first and "macros_image_convention" not in data.attrs:
             self.upside_down = None
@@ -109,7 +109,8 @@ def _is_robocasas(demo: Any) -> bool:
 
 
 def _attribute(group: Any, name: str) -> Any:
-    return json.loads(group.attrs.get(name) or "{}") or {}
+    with reading(f"{name} of {group.name} in {group.file.filename}"):
+        return json.loads(group.attrs.get(name) or "{}") or {}
 
 
 def _text(value: Any) -> str:

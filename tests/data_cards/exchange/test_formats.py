@@ -125,6 +125,7 @@ SHARED = "videos/observation.images.top/chunk-000/file-001.mp4"
         ("robomimic", lambda s, r: edit(s, "data/demo_9/actions", np.ones((3, 2))), "Episode 9 .* for 3 actions"),
         ("robomimic", lambda s, r: edit(s, "data/demo_9/actions", np.ones((8, 5))), "episode 9 has action of width 5"),
         ("robomimic", lambda s, r: edit(s, "data/demo_9/rewards", [np.nan] * 8), "Episode 9 .* NaN .* in rewards"),
+        ("robomimic", lambda s, r: s.write_bytes(s.read_bytes().replace(b"HEAP", b"junk")), "Cannot read .*source"),
         ("minari", lambda s, r: edit(s / MINARI, "episode_9/actions", None), "episode 9 of .*lacks 'actions'"),
         ("minari", lambda s, r: (s / MINARI).write_bytes(b"junk"), "main_data.hdf5"),
     ],

@@ -242,7 +242,7 @@ def test_cpls_released_form_becomes_episodes_with_no_pairs(command, tmp_path):
     episodes = open_dataset(tmp_path / "set").episodes()
     np.testing.assert_allclose([episode.rewards for episode in episodes], rewards[..., 0], rtol=1e-6)
     np.testing.assert_allclose([episode.actions for episode in episodes], arrays["action_1"], rtol=1e-6)
-    assert "--annotator is for a file of labelled pairs" in command(*IMPORT, "--annotator", "x", fails=True)
+    assert "--annotator is for labelled pairs" in command(*IMPORT, "--annotator", "x", fails=True)
 
 
 @pytest.mark.parametrize("length", [1, 5])
