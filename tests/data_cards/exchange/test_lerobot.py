@@ -345,6 +345,17 @@ def test_an_annotation_is_no_action(make):
     assert not episodes(dataset)[0].actions.any()
 
 
+@pytest.mark.parametrize(("value", "sizes"), [(lambda n, t: t % 3, [3]), (lambda n, t: [t % 3, n % 2], [3, 2])])
+def test_integer_actions_are_choices(make, value, sizes):
+    dataset = make().add("action", value, "int64").load()
+    assert dataset.manifest.facts.action_sizes == sizes
+    np.testing.assert_array_equal(episodes(dataset)[1].actions, [np.ravel(value(1, t)) for t in range(10)])
+
+
+def test_a_servos_ticks_are_no_choices(make):
+    assert make().add("action", lambda n, t: [90 + t, 180], "int64").load().manifest.facts.action_space is None
+
+
 def test_what_lerobot_eval_records(make):
     source = make().drop("observation.state").add("agent_pos", lambda n, t: [n, t + 0.25])
     source.add("next.reward", lambda n, t: t / 2).add("next.success", lambda n, t: t > 8, "bool")
