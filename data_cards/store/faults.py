@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,12 @@ def known_faults(dataset: Dataset) -> Iterator[str]:
         yield f"The manifest names the local path {path}, which the card and rows may repeat. {repair}"
     if copies := copied_episodes(dataset):
         yield f"{len(copies)} validation episodes are copies of training episodes, so they test nothing. {repair}"
-    for name in dataset.label_sets:
+    for name, info in dataset.manifest.label_sets.items():
+        if _cut_by_ollama(info.settings):
+            yield (
+                f"Ollama was sent more images for {name!r} than its default context holds, so it may have dropped the "
+                "task and most of clip A. Ask for these labels again, with --overwrite."
+            )
         if doubtful := swapped_reasons(dataset, name):
             yield (
                 f"{len(doubtful)} reasons in {name!r} were typed while the page had swapped the clips, so they may be "
@@ -79,6 +85,12 @@ def swapped_reasons(dataset: Dataset, name: str) -> set[tuple[str, str]]:
         for pair_id, entry in standing.items()
         if entry.get("left") == "b" and ("typed" in entry or _MAY_NAME_A_SIDE.search(entry.get("reason", "")))
     }
+
+
+def _cut_by_ollama(settings: dict[str, Any]) -> bool:
+    """Release 0.1.0 sent frames one by one, unchecked. A command that does so now has ``--no-grid``."""
+    by_one = not settings.get("grid") and "--no-grid" not in settings.get("command", "")
+    return "fp_ollama" in (settings.get("revision") or "") and by_one and settings.get("frames", 0) >= 3
 
 
 def _misread_recordings(dataset: Dataset) -> Iterator[str]:

@@ -120,3 +120,12 @@ def test_a_checkpoint_that_was_run_as_another_algorithm_is_named(toy):
     assert [problem.partition(" that")[0] for problem in validate(toy.write(policies=policies))] == [
         "left is a MaskablePPO"
     ]
+
+
+@pytest.mark.parametrize(("grid", "found"), [(False, 1), (True, 0)])
+def test_labels_from_a_request_that_ollama_may_have_cut_are_named(toy, grid, found):
+    settings = {"teacher": "vlm", "revision": "fp_ollama", "frames": 4, "grid": grid}
+    with edit_dataset((old := toy.write()).root) as draft:
+        info = LabelSetInfo(origin="model", annotator="vlm/qwen", settings=settings)
+        draft.add_labels("judge", info, [("train", old.pairs())])
+    assert ["Ollama" in problem for problem in validate(old.root)] == [True] * found
