@@ -3,6 +3,7 @@
 import csv
 import json
 from dataclasses import fields, replace
+from unittest import mock
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -91,6 +92,12 @@ def test_a_run_of_some_tasks_says_how_much_it_covers(robot, command):
         assert {row["task"] for row in csv.DictReader(order)} == {"two"}
 
 
+def write_with_copies(*arguments, **options):
+    """As version 0.1.0 wrote a dataset: equal episodes stay in the splits that they are given."""
+    with mock.patch.object(Episode, "steps_id", Episode.content_id):
+        return write_dataset(*arguments, **options)
+
+
 def with_copies(robot, count):
     """The first ``count`` of 16 validation episodes are copies of training ones, under other seeds."""
     plain = robot.write("plain")
@@ -101,7 +108,7 @@ def with_copies(robot, count):
         for n, a in enumerate(held)
         for b in held[:n]
     ]
-    return write_dataset("data/copied", {"train": train, "validation": held}, plain.pairs() + pairs)
+    return write_with_copies("data/copied", {"train": train, "validation": held}, plain.pairs() + pairs)
 
 
 def test_no_figure_counts_copies_of_training_episodes(robot, command):
@@ -115,6 +122,7 @@ def test_no_figure_counts_copies_of_training_episodes(robot, command):
 
 def test_a_split_of_copies_has_no_accuracy_and_no_curve(robot, command, tmp_path):
     command("pref-train", "bt", "--data", with_copies(robot, 16).root, *REWARD)
+    assert "120 of the 120" in command.notices
     assert list(trainer.open_run("runs/bt").metrics["accuracy"]) == ["train"]
     (events,) = (tmp_path / "runs/bt").glob("events.*")
     assert b"loss/bt" in events.read_bytes() and b"validation" not in events.read_bytes()
@@ -130,13 +138,13 @@ def filmed(robot):
     same = {"task": "t", "instruction": "go", "start_a": 0, "start_b": 0, "length": 2, "label": 1, "annotator": "t"}
     ids = [episode.episode_id for episode in episodes]
     pairs = [Pair(episode_a=ids[a], episode_b=ids[b], **same) for a, b in ((0, 1), (2, 3), (3, 4))]
-    return write_dataset(
+    return write_with_copies(
         robot.folder / "filmed", {"train": episodes[:2], "validation": episodes[2:]}, pairs, videos=videos
     )
 
 
 def test_frames_tell_episodes_apart(filmed):
-    assert trainer.PairDataset(filmed, "validation").pairs == filmed.pairs("validation")[:1]
+    assert trainer.PairDataset(filmed, "validation").pairs == filmed.pairs("validation")[:-1] != []
 
 
 def test_a_policy_says_that_it_sees_no_camera(filmed, command):

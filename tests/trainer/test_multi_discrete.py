@@ -1,11 +1,17 @@
 """Actions that are several choices at once."""
 
+import os
+from pathlib import Path
+
+import gymnasium
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 
+import datagen
 import trainer
-from data_cards import ActionSpace, Episode, Facts, Pair, PrefkitError, write_dataset
+from data_cards import ActionSpace, Episode, Facts, Pair, PrefkitError, TaskInfo, write_dataset
 
 pytestmark = pytest.mark.slow
 
@@ -69,3 +75,66 @@ def test_a_reward_model_recovers_the_worth_of_each_choice(data, tmp_path):
     for wrong in ([0, 2], [0.5, 0]):
         with pytest.raises(PrefkitError, match="whole number"):
             model.rewards(SEEN[:1], np.array([wrong]), "play")
+
+
+class Panel(gymnasium.Env):
+    """It shows one of three states, and pays for choosing (state - 1, on)."""
+
+    observation_space = spaces.Dict(state=spaces.Discrete(3))
+    action_space = spaces.Dict([("switch", spaces.MultiBinary(1)), ("dial", spaces.Discrete(3, start=-1))])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = int(self.np_random.integers(3))
+        return {"state": self.state}, {}
+
+    def step(self, action):
+        assert action in self.action_space
+        reward = float(action["dial"] == self.state - 1) + float(action["switch"][0])
+        return self.reset()[0], reward, False, False, {}
+
+
+def test_an_environment_with_actions_in_parts_is_learned_and_measured(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    sizes = {"episodes": 40, "eval_episodes": 2, "pairs": 600, "eval_pairs": 2, "segment_length": 1}
+    settings = datagen.GymSettings(env_id="test_multi_discrete:Panel-v0", **sizes)
+    dataset = datagen.generate_gym(settings, tmp_path / "data", workers=1)
+    small = {"data": dataset.root, "steps": 300, "hidden_size": 16}
+    run = trainer.train(
+        trainer.SFTSettings(**small, cloning_steps=50, eval_episodes=2, learning_rate=0.01), tmp_path / "p"
+    )
+    assert run.metrics["return"] == {"panel": 2 * 8}
+
+    env = trainer.LearnedReward(Panel(), trainer.train(trainer.BTSettings(**small), tmp_path / "r"), "panel")
+    earned = {0: [], 1: [], 2: []}
+    env.reset(seed=0)
+    env.action_space.seed(0)
+    for _ in range(40):
+        _, learned, _, _, info = env.step(env.action_space.sample())
+        earned[info["true_reward"]].append(learned)
+    assert max(earned[0]) < min(earned[1]) and max(earned[1]) < min(earned[2])
+
+
+def test_the_wrapper_reads_choices_as_an_import_stores_them(tmp_path):
+    rng = np.random.default_rng(0)
+    arrays = ({"observations": rng.integers(3, size=(9, 1)), "actions": rng.integers(SIZES, size=(8, 2))} for _ in "ab")
+    a, b = (Episode(task="play", policy="p", **each) for each in arrays)
+    sides = {"episode_a": a.episode_id, "start_a": 0, "episode_b": b.episode_id, "start_b": 0, "length": 8}
+    info = TaskInfo(instruction="win", observation_fields=["state_0"], action_fields=["dial_0", "switch_0"])
+    pair = Pair(task="play", instruction="win", **sides, label=1, annotator="t")
+    facts = Facts(action_space=ActionSpace(kind="multi_discrete", sizes=SIZES))
+    data = write_dataset(tmp_path / "data", {"train": [a, b]}, [pair], tasks={"play": info}, facts=facts)
+    model = trainer.load_reward(trainer.train(trainer.BTSettings(data=data.root, steps=3), tmp_path / "run"))
+    env = trainer.LearnedReward(Panel(), model, "play", discount=0)
+    for seed in range(6):
+        expected = model.rewards([[env.reset(seed=seed)[0]["state"]]], [[0, 1]], "play")[0]
+        assert env.step({"dial": -1, "switch": np.ones(1, np.int8)})[1] == pytest.approx(expected, abs=1e-6)
+    other = Panel()
+    other.action_space = spaces.MultiDiscrete([2, 3])
+    with pytest.raises(PrefkitError, match="MultiDiscrete"):
+        trainer.LearnedReward(other, model, "play")
+
+
+if __name__ == "test_multi_discrete":  # As the id of the environment imports it.
+    gymnasium.register("Panel-v0", Panel, max_episode_steps=8)

@@ -6,11 +6,10 @@ from typing import Any, get_args
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
 
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.format.records import Floats
-from trainer.rewards.columns import column_reader
+from trainer.rewards.columns import action_reader, column_reader
 from trainer.rewards.endings import Ending, worth_of
 from trainer.rewards.model import RewardModel, load_reward
 from trainer.rewards.settings import PREFER_WEIGHT
@@ -60,13 +59,9 @@ class LearnedReward(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.Recor
         self._task, self._instruction = task, instruction
         self._observation: Floats | None = None
         # Spaces or a task that do not fit the model are refused here, and not in the middle of someone's training.
-        spec, actions = self._model.spec_for(task), env.action_space
-        if spec.discrete_actions and actions != spaces.Discrete(spec.discrete_actions):
-            raise PrefkitError(
-                f"This reward model takes one of {spec.discrete_actions} actions, from 0, not {actions}."
-            )
+        spec = self._model.spec_for(task)
         self._observed = column_reader(env.observation_space, spec.observation_fields, "observation")
-        self._acted = column_reader(actions, spec.action_fields, "action") if spec.sees_actions else None
+        self._acted = action_reader(env.action_space, spec) if spec.sees_actions else None
         self._score(np.zeros(len(spec.observation_fields)), np.zeros(len(spec.action_fields)))
         known, probed = self._model.ending_worths(task), self._model._probed(task, instruction)
         self._worths = {flag: worth_of(known, flag, ending, *probed) if discount else 0 for flag in (None, True, False)}
@@ -83,7 +78,7 @@ class LearnedReward(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.Recor
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._observation is None:
             raise gymnasium.error.ResetNeeded("Call reset before step.")
-        taken = self._acted(_clipped(self.action_space, action)) if self._acted else None
+        taken = self._acted(action) if self._acted else None
         reward = self._score(self._observation, taken) - self._zero
         observation, true_reward, terminated, truncated, info = self.env.step(action)
         self._observation = self._observed(observation)
@@ -101,9 +96,3 @@ class LearnedReward(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.Recor
     def _score(self, observation: Floats, action: Floats | None) -> float:
         actions = None if action is None else action[None]
         return float(self._model.rewards(observation[None], actions, self._task, instruction=self._instruction)[0])
-
-
-def _clipped(space: Any, action: Any) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _clipped(part, action[key]) for key, part in space.items()}
-    return np.clip(action, space.low, space.high) if isinstance(space, spaces.Box) else action

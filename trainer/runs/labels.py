@@ -1,13 +1,12 @@
 """The label set that a run learns from, and the pairs that it is measured on."""
 
 import functools
-import hashlib
-import itertools
 from collections.abc import Collection
 
 from data_cards.base.errors import PrefkitError
 from data_cards.format.facts import POLICY_TEACHER
 from data_cards.format.records import Pair
+from data_cards.store.faults import copied_episodes
 from data_cards.store.reader import Dataset
 from trainer.core.needs import Needs
 
@@ -18,6 +17,7 @@ _JUDGES = {
     "import": "imported",
     "merge": "merged from {}",
 }
+_copies = functools.lru_cache(maxsize=1)(copied_episodes)
 
 
 def judge_of(dataset: Dataset, labels: str) -> str:
@@ -91,21 +91,3 @@ def copy_warnings(dataset: Dataset, labels: str, tasks: Collection[str] | None) 
             "so they are left out of every figure."
         ]
     return []
-
-
-@functools.lru_cache(maxsize=1)
-def _copies(dataset: Dataset) -> frozenset[str]:
-    """The validation episodes whose task, observations, actions and videos are those of a training episode."""
-    if dataset.manifest.facts.fresh_layouts or not {"train", "validation"} <= {*dataset.splits}:
-        return frozenset()
-    contents = {
-        split: {e.episode_id: e.steps_id() for e in dataset.iter_episodes(split, arrays=["observations"])}
-        for split in ("train", "validation")
-    }
-    if {*contents["train"].values()}.isdisjoint(contents["validation"].values()):
-        return frozenset()
-    for split, camera in itertools.product(contents, dataset.cameras):
-        for episode, video in dataset.iter_videos(split, camera):
-            contents[split][episode] += hashlib.sha256(video).hexdigest()
-    trained = set(contents["train"].values())
-    return frozenset(episode for episode, content in contents["validation"].items() if content in trained)
