@@ -114,6 +114,8 @@ def _add(draft: Draft, job: _Import) -> None:
         for episode in draft.dataset.iter_episodes(other, tasks=[settings.task], arrays=["observations"])
     }
     episodes, pairs = _records(job, instruction, elsewhere)
+    if not pairs:
+        return
     manifest.tasks.setdefault(settings.task, numbered_task(instruction, episodes[0]))
     recordings = (Recording(episode, split) for episode in episodes)
     for file in episode_files(recordings, draft.next_index("episodes", split)):
@@ -159,13 +161,10 @@ def _records(job: _Import, instruction: str, elsewhere: Collection[str]) -> tupl
         pairs.append(pair)
     if shared := len(arrays.second_wins) - len(pairs):
         other = "another split" if settings.split == "train" else "train"
-        found = (
-            f"{shared} of the {len(arrays.second_wins)} pairs in {job.record['file']} have a segment that is already "
-            f"in {other}, where it would make accuracy a measure of memory."
+        notice(
+            f"{shared} of the {len(arrays.second_wins)} pairs in {job.record['file']} are left out. Each has a segment "
+            f"that is already in {other}, and would make accuracy a measure of memory."
         )
-        if not pairs:
-            raise PrefkitError(f"{found} Leave this file out, or take its pairs out of {other}.")
-        notice(f"{found} Those pairs are left out.")
     return list(episodes.values()), pairs
 
 

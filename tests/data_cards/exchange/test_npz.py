@@ -80,8 +80,8 @@ def test_later_calls_add_splits_and_replace_nothing(bring, tmp_path):
 def test_a_segment_is_never_both_in_train_and_outside_it(bring, capsys, splits):
     first, later = pair_arrays(), pair_arrays(4, seed=1)
     bring(first, split=splits[0])
-    with pytest.raises(PrefkitError, match="2 of the 2 pairs"):
-        bring({key: array[-2:] for key, array in first.items()}, split=splits[1])
+    assert bring({key: array[-2:] for key, array in first.items()}, split=splits[1]).splits == [splits[0]]
+    assert "2 of the 2 pairs" in capsys.readouterr().err
     later["obs_2"][0], later["action_2"][0] = first["obs_1"][3], first["action_1"][3]
     later |= {"reward_1": np.ones((4, 10)), "reward_2": np.ones((4, 10))}  # They give the copy another id.
     dataset = bring(later, split=splits[1])
