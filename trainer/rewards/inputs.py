@@ -7,7 +7,7 @@ from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.format.records import NO_ACTION
 from data_cards.store.reader import Dataset
-from trainer.rewards.settings import SMALLEST_FRAME, Input
+from trainer.rewards.settings import SCALED_FRAME, SMALLEST_FRAME, UNSCALED_FRAME, Input
 
 _THINNEST = 4
 """The side of the first convolution."""
@@ -44,7 +44,7 @@ def choose_cameras(dataset: Dataset, given: tuple[str, ...] | None) -> tuple[str
     return tuple(dict.fromkeys(spelled[name.replace("_", "-")] for name in given))
 
 
-def view_sizes(dataset: Dataset, cameras: Sequence[str | None], longest: int) -> list[tuple[int, int]]:
+def view_sizes(dataset: Dataset, cameras: Sequence[str | None], longest: int | None) -> list[tuple[int, int]]:
     """The height and width of each camera's frames, once scaled down to no side above ``longest``."""
     sizes = [data_cards.decode_video(first_video(dataset, camera), [0]).shape[1:3] for camera in cameras]
     height, width = joined_size(sizes)
@@ -53,7 +53,9 @@ def view_sizes(dataset: Dataset, cameras: Sequence[str | None], longest: int) ->
             f"{dataset.root} has {width}x{height} frames, and a pixel model needs {SMALLEST_FRAME} "
             "a side. Make larger frames, or train with --inputs state,actions."
         )
-    factors = [min(longest / max(size), 1) for size in sizes]
+    factors = [
+        (longest or SCALED_FRAME) / side if side > (longest or UNSCALED_FRAME) else 1 for side in map(max, sizes)
+    ]
     return [
         (max(round(height * factor), _THINNEST), max(round(width * factor), _THINNEST))
         for (height, width), factor in zip(sizes, factors, strict=True)

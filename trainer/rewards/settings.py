@@ -21,7 +21,7 @@ PIXEL_DEFAULTS = {
     "segment_samples": 2,
 }
 """What a pixel model takes in place of the defaults below."""
-SMALLEST_FRAME = 32
+SMALLEST_FRAME, SCALED_FRAME, UNSCALED_FRAME = 32, 96, 128
 PREFER_WEIGHT = 0.5
 ASPECTS_ENCODER = "sentence-transformers/paraphrase-mpnet-base-v2"
 """Of those that were measured, it reads a new wording of an aspect best."""
@@ -66,8 +66,12 @@ class RewardSettings(RunSettings):
     segment_samples: int = Field(
         8, ge=0, description="Steps drawn from each segment in an update; 0 takes all that evaluation does."
     )
-    image_size: int = Field(
-        128, ge=SMALLEST_FRAME, le=limits.IMAGE_SIZE, description="Larger frames are scaled down to this longest side."
+    image_size: int | None = Field(
+        None,
+        ge=SMALLEST_FRAME,
+        le=limits.IMAGE_SIZE,
+        description="Larger frames are scaled down to this longest side. "
+        f"[default: {SCALED_FRAME}, but frames of up to {UNSCALED_FRAME} stay as they are]",
     )
     pooling: Literal["max", "flatten"] = Field(
         "max", description="What becomes of a frame's last feature map. DrQ-v2 flattens it."
