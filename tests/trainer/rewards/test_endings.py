@@ -94,6 +94,7 @@ def test_sums_say_what_an_ending_is_worth_however_few(tmp_path, living, good, co
     ended = {episode.episode_id: episode.terminated for episode in episodes}
     assert ended[trainer.score_episodes(run)[0].episode_id] == good
     rows = pq.read_table(trainer.relabel(run)).to_pylist()
+    assert {(ended[row["episode_id"]], row["ending_worth"]) for row in rows} == {(True, 0), (False, None)}
     assert ended[max(rows, key=lambda row: sum(row["rewards"]))["episode_id"]] == good
 
 
@@ -112,6 +113,7 @@ def test_an_ending_that_nothing_speaks_of_is_asked_about(tmp_path, case):
     endings = {"no label": [], "conflict": [compared(episodes[30 + n], episodes[n], n, 3) for n in (0, 1)]}
     run = fitted(tmp_path, episodes, endings.get(case, [compared(a, b, length=3) for a, b in faster]))
     assert faster
+    assert pq.read_table(trainer.relabel(run))["ending_worth"].null_count == len(episodes)
     with pytest.raises(PrefkitError, match="ending="):
         pays_to_end(run)
     assert [pays_to_end(run, ending=ending) for ending in ("bad", "good")] == [False, True]
@@ -130,6 +132,14 @@ def test_success_flags_tell_a_goal_from_a_crash_though_the_data_held_neither(tmp
         assert crash < slow < quick < goal
     with pytest.raises(PrefkitError, match="ending="):
         pays_to_end(run)
+
+
+def test_relabel_gives_each_kind_of_ending_its_worth(tmp_path):
+    episodes = drives(1, flags=True)
+    rows = {row["episode_id"]: row for row in pq.read_table(trainer.relabel(fitted(tmp_path, episodes))).to_pylist()}
+    steps = np.concatenate([rows[episode.episode_id]["rewards"] for episode in episodes[:30]])
+    crash, goal = (rows[episode.episode_id]["ending_worth"] for episode in episodes[30:32])
+    assert crash < steps.min() < steps.max() < goal
 
 
 def test_a_run_of_the_first_releases_asks_unless_it_learned_from_sums(tmp_path):

@@ -47,7 +47,7 @@ class Stripes(data_cards.EpisodeSource):
 @pytest.fixture
 def filmed(tmp_path, monkeypatch):
     monkeypatch.setattr("data_cards.card.body.add_pictures", lambda draft, facts: {})
-    return lambda name, **sizes: data_cards.import_episodes(lambda: Stripes(**sizes), tmp_path / name)
+    return lambda name, **sizes: data_cards.import_episodes(Stripes(**sizes), tmp_path / name)
 
 
 def test_a_scaled_frame_is_pillows():
@@ -59,7 +59,12 @@ def test_a_scaled_frame_is_pillows():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "given", "seen"),
-    [((128, 128), None, (128, 128)), ((361, 203), None, (96, 54)), ((480, 640), 200, (150, 200)), ((40, 60), 99, (40, 60))],
+    [
+        ((128, 128), None, (128, 128)),
+        ((361, 203), None, (96, 54)),
+        ((480, 640), 200, (150, 200)),
+        ((40, 60), 99, (40, 60)),
+    ],
 )
 def test_only_large_frames_are_scaled_and_they_keep_their_shape(filmed, tmp_path, source, given, seen):
     settings = trainer.BTSettings(data=filmed("d", top=source).root, image_size=given, **SMALL | {"steps": 1})
