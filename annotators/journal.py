@@ -30,7 +30,6 @@ class Header(BaseModel):
 class Entry(BaseModel):
     pair_id: str
     choice: Choice | Literal["undo"]
-    """In the dataset's terms, whichever side a was shown on."""
     reason: str | None = None
     time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="milliseconds"))
 
@@ -53,13 +52,17 @@ class Journal(Generic[_Header, _Entry]):
         self._descriptor = descriptor
         self.answers: dict[str, _Entry] = {}
         """The answers that stand, by key, oldest first."""
+        self.undone: dict[str, list[_Entry]] = {}
+        """The answers that were taken back, by key, oldest first."""
         self.length = 0
         """The number of entries, undone ones and undos included."""
         content = path.read_bytes()
         *lines, last = content.split(b"\n")
         # A crash can cut the last line short. That answer was never acknowledged, so it is asked for again.
         whole = last.rstrip().endswith(b"}") and _parses(entry_type if lines else header_type, last)
-        header, *entries = [*lines, *[last] * whole] or [b""]
+        if whole:
+            lines.append(last)
+        header, *entries = lines or [b""]
         self.header = self._parse(header_type, 1, header)
         for number, line in enumerate(entries, start=2):
             if line.strip():
@@ -85,9 +88,11 @@ class Journal(Generic[_Header, _Entry]):
 
     def _apply(self, entry: _Entry) -> None:
         self.length += 1
-        self.answers.pop(entry.key, None)
+        earlier = self.answers.pop(entry.key, None)
         if entry.choice != "undo":
             self.answers[entry.key] = entry
+        elif earlier is not None:
+            self.undone.setdefault(entry.key, []).append(earlier)
 
     def _parse(self, model: type[_Line], number: int, line: bytes) -> _Line:
         try:

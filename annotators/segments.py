@@ -1,11 +1,12 @@
 """Segments: the stretches of episodes that are judged."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from data_cards.base.errors import PrefkitError
+from data_cards.format.facts import Facts
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import Episode, Floats, Pair
 
@@ -57,3 +58,14 @@ def query_of(pair: Pair, episodes: Mapping[str, Episode], task: TaskInfo) -> Seg
     """The segments that a stored pair points at."""
     a, b = (Segment(episodes[name], task, start, length) for name, start, length in pair.spans)
     return a, b
+
+
+def as_shown(segment: Segment, facts: Facts) -> Segment:
+    """The steps that a segment's clip shows.
+
+    Where a pair is two successful episodes that differ in one thing, as in ManiSkill, the clip runs on to the end of
+    its episode. A segment that stops short of the goal would look like a miss.
+    """
+    if facts.matched_pairs and facts.failures_redrawn:
+        return replace(segment, length=len(segment.episode) - segment.start)
+    return segment

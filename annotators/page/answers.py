@@ -19,9 +19,9 @@ class PersonHeader(Header):
 
 class Answer(Entry):
     left: Literal["a", "b"] | None = None
-    """The segment that was shown on the left."""
+    """The segment that was shown on the left. It is b only in lines from prefkit 0.1.0."""
     typed: str | None = None
-    """The reason as it was typed, where it names a clip and ``reason`` has that name in the dataset's terms."""
+    """The reason as it was typed, where prefkit 0.1.0 reworded it."""
 
 
 PersonJournal = Journal[PersonHeader, Answer]

@@ -7,7 +7,6 @@ from typing import Any, Literal
 from annotators.page.answers import Answer, PersonJournal
 from annotators.page.clips import PAIRS_AHEAD, Clips
 from annotators.page.publishing import Snapshot
-from annotators.page.sides import doubtful_word, swap_sides
 from annotators.questions import Question
 from annotators.settings import LabelSettings
 from annotators.teachers.reasons import MAX_REASON_LENGTH, typed_reason
@@ -23,15 +22,11 @@ class OutOfDateError(PrefkitError):
     """The page answered or undid something other than what is now being asked."""
 
 
-class DoubtError(PrefkitError):
-    """A reason has a word that may name a clip, and only its writer knows."""
-
-
 class QueryQueue:
-    """What is asked next, and what each answer means in the dataset's terms.
+    """What is asked next. Segment a is always on the left, so a reason that names a side is true of the stored pair.
 
-    The page knows a question by a token that stands for the journal, the pair and the sides as shown. So an answer
-    from a stale tab, or one that is sent twice, cannot land on another pair or side.
+    The page knows a question by a token that stands for the journal, the pair and how often its answer was undone. So
+    an answer, an undo or a half-typed reason from a stale tab cannot land on another question.
     """
 
     def __init__(
@@ -42,15 +37,13 @@ class QueryQueue:
         self._by_id = {question.pair.pair_id: question for question in questions}
         self._by_token = {self._token(question): question for question in questions}
         self._total = min(settings.budget or len(questions), len(questions))
-        self._undone: dict[str, str | None] = {}
-        """The reasons of answers that were taken back, by pair id."""
         self._lock = threading.RLock()
 
     def state(self) -> dict[str, Any]:
         with self._lock:
             answers, upcoming = self._answers(), self._upcoming()
             self._clips.prepare(upcoming)
-            state = {
+            return {
                 "mode": "reasons" if self._settings.reasons_only else "labels",
                 "name": self._name,
                 "done": len(answers),
@@ -62,32 +55,20 @@ class QueryQueue:
                 "max_reason_length": MAX_REASON_LENGTH,
                 "views": self._clips.views,
             }
-            if upcoming and (pair_id := upcoming[0].pair.pair_id) in self._undone:
-                return state | {"draft": self._undone[pair_id]}
-            return state
 
-    def answer(self, token: str, choice: PageChoice, reason: str, *, ask: bool = False) -> dict[str, Any]:
-        """With ``ask``, a new reason that may name a clip is sent back. Otherwise such a word stays as it is."""
+    def answer(self, token: str, choice: PageChoice, reason: str) -> dict[str, Any]:
         with self._lock:
             question = next(iter(self._upcoming()), None)
             if question is None or token != self._token(question):
                 raise OutOfDateError("That pair has its answer already, or is no longer being asked. Go on from here.")
-            text = None if choice == "skip" else typed_reason(reason)
+            text = None if choice == "skip" else _checked(reason)
             if choice != "skip" and (choice == "explain") != self._settings.reasons_only:
                 raise PrefkitError(f"This page does not take the answer {choice!r}. Reload it.")
             if choice == "explain" and text is None:
                 raise PrefkitError("Type or pick a reason, or skip the pair.")
-            instruction = question.pair.instruction
-            # Asked whether or not the sides are swapped, which the page must not give away.
-            if ask and text and text not in self._reasons() and (word := doubtful_word(text, instruction)):
-                raise DoubtError(
-                    f"Not saved yet. If “{word}” means a clip, write “clip A” or “clip B”. If not, answer again."
-                )
-            left, right = self._sides(question)
-            meant = {"left": left, "right": right, "explain": question.pair.choice}.get(choice, choice)
-            stored = swap_sides(text, instruction) if text and left == "b" else text
-            entry = {"pair_id": question.pair.pair_id, "choice": meant, "reason": stored, "left": left}
-            self._journal.append(Answer.model_validate(entry | {"typed": None if stored == text else text}))
+            meant = {"left": "a", "right": "b", "explain": question.pair.choice}.get(choice, choice)
+            entry = {"pair_id": question.pair.pair_id, "choice": meant, "reason": text, "left": "a"}
+            self._journal.append(Answer.model_validate(entry))
             return self.state()
 
     def undo(self, token: str) -> dict[str, Any]:
@@ -98,14 +79,13 @@ class QueryQueue:
                 raise OutOfDateError("That answer is no longer the last one, so nothing was undone.")
             self._journal.append(Answer(pair_id=last.pair_id, choice="undo"))
             self._queue.sort(key=lambda other: other is not question)
-            self._undone[last.pair_id] = last.typed or last.reason
+            self._by_token[self._token(question)] = question
             return self.state()
 
     def clip(self, token: str, side: Side, view: str | None = None) -> bytes:
         if (question := self._by_token.get(token)) is None:
             raise OutOfDateError("There is no such clip. Reload the page.")
-        a, b = self._clips.segments(question)
-        return self._clips.get(a if self._sides(question)[side == "right"] == "a" else b, view)
+        return self._clips.get(self._clips.segments(question)[side == "right"], view)
 
     def snapshot(self) -> Snapshot:
         with self._lock:
@@ -129,15 +109,23 @@ class QueryQueue:
         return list(islice(unanswered, min(left, PAIRS_AHEAD)))
 
     def _shown(self, question: Question) -> dict[str, Any]:
-        shown = {"token": self._token(question), "instruction": question.pair.instruction}
+        pair = question.pair
+        shown = {"token": self._token(question), "instruction": pair.instruction}
         if self._settings.reasons_only:
-            shown["preferred"] = "left" if self._sides(question)[0] == question.pair.choice else "right"
+            shown["preferred"] = "left" if pair.choice == "a" else "right"
+        undone = self._journal.undone.get(pair.pair_id)
+        if undone and undone[-1].left != "b":  # What was typed for swapped clips may be false of these.
+            shown["draft"] = undone[-1].reason or ""
         return shown
 
-    def _sides(self, question: Question) -> tuple[str, str]:
-        """Which segment is on the left and which on the right. Each name has its own shuffle."""
-        flipped = derive_seed(self._settings.seed, self._name, "sides", question.pair.pair_id) % 2
-        return ("b", "a") if flipped else ("a", "b")
-
     def _token(self, question: Question) -> str:
-        return f"{derive_seed(self._journal.header.journal, question.pair.pair_id, *self._sides(question)):014x}"
+        pair_id = question.pair.pair_id
+        return f"{derive_seed(self._journal.header.journal, pair_id, len(self._journal.undone.get(pair_id, ()))):014x}"
+
+
+def _checked(reason: str) -> str | None:
+    """A reason as it was typed, without the spaces around it, or ``None`` for a blank one."""
+    typed_reason(reason)  # It refuses what is too long, or is not text.
+    if (text := reason.strip()).isdecimal():
+        raise PrefkitError(f"Not saved: no earlier reason has the number {text}. Type a reason, or empty the box.")
+    return text or None

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from annotators.frames import Frames, Renderer, StoredVideos, no_frames
 from annotators.questions import Question
-from annotators.segments import Segment, Segments, query_of
+from annotators.segments import Segment, Segments, as_shown, query_of
 from data_cards.base import limits
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.files import STATE_FOLDER
@@ -135,6 +135,7 @@ class Clips:
             return path.read_bytes()
         if view not in self._renderers:
             self._renderers[view] = self._render.view(view)  # type: ignore[attr-defined]
+        segment = as_shown(segment, self._dataset.manifest.facts)
         frames = self._renderers[view](segment)
         clip = encode_video(frames, fps=_frame_rate(self._dataset, segment, len(frames)))
         # Another person's page may be drawing the same clip. A full disk costs only the cache.

@@ -9,7 +9,6 @@ from dataclasses import replace
 from annotators.files.cells import CHOICES
 from annotators.label_sets import edit_labels
 from annotators.page.answers import Answer, PersonJournal
-from annotators.page.sides import swap_sides
 from annotators.questions import Question, answered, by_split, recorded, stored_pairs, without_reason
 from annotators.settings import LabelSettings
 from data_cards.base.console import notice
@@ -36,12 +35,9 @@ class Publisher:
         self._settings = recorded(settings)
         self._pairs = stored_pairs(dataset)
         self._explained = stored_pairs(dataset, settings.labels) if settings.reasons_only else None
-        for pair_id in journal.answers.keys() - self._pairs.keys():
-            raise PrefkitError(f"{journal.path} answers {pair_id}, which is no pair of this dataset. Move it back.")
-        if stale := sum(map(self._names_the_shown_side, journal.answers.values())):
-            notice(
-                f"warning: {stale} older reasons in {journal.path} name a clip as shown, with the sides swapped. "
-                "They are true of the other segment. Their lines have left b, and no typed."
+        if unknown := journal.answers.keys() - self._pairs.keys():
+            raise PrefkitError(
+                f"{journal.path} answers {min(unknown)}, which is no pair of this dataset. Move it back."
             )
         self._published = self._published_length(read_manifest(dataset.root), journal.length)
 
@@ -90,11 +86,6 @@ class Publisher:
             stop.set()
             thread.join()
             self.publish(snapshot())
-
-    def _names_the_shown_side(self, entry: Answer) -> bool:
-        if entry.left != "b" or entry.typed or not entry.reason:
-            return False
-        return swap_sides(entry.reason, self._pairs[entry.pair_id].pair.instruction) != entry.reason
 
     def _published_length(self, manifest: Manifest, length: int) -> int:
         """How much of the journal the label set holds. It must hold nothing that the journal lacks."""

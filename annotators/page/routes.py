@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel
 
-from annotators.page.asking import DoubtError, OutOfDateError, PageChoice, QueryQueue, Side
+from annotators.page.asking import OutOfDateError, PageChoice, QueryQueue, Side
 from annotators.page.browsing import Browser
 from data_cards.base.errors import PrefkitError
 from data_cards.store.video import frame_count
@@ -25,7 +25,6 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-_STATUS: dict[type[PrefkitError], int] = {OutOfDateError: 409, DoubtError: 422}
 
 
 class _Undo(BaseModel):
@@ -35,7 +34,6 @@ class _Undo(BaseModel):
 class _Answer(_Undo):
     choice: PageChoice
     reason: str = ""
-    ask: bool = False
 
 
 def make_app(page: QueryQueue | Browser) -> FastAPI:
@@ -45,7 +43,7 @@ def make_app(page: QueryQueue | Browser) -> FastAPI:
 
     @app.exception_handler(PrefkitError)
     def refuse(request: Request, error: PrefkitError) -> Response:
-        return _error(_STATUS.get(type(error), 400), str(error))
+        return _error(409 if isinstance(error, OutOfDateError) else 400, str(error))
 
     @app.exception_handler(RequestValidationError)
     def reject(request: Request, error: RequestValidationError) -> Response:
@@ -64,7 +62,7 @@ def make_app(page: QueryQueue | Browser) -> FastAPI:
 
         @app.post("/api/answer")
         def answer(body: _Answer) -> dict[str, Any]:
-            return page.answer(body.token, body.choice, body.reason, ask=body.ask)
+            return page.answer(body.token, body.choice, body.reason)
 
         @app.post("/api/undo")
         def undo(body: _Undo) -> dict[str, Any]:

@@ -2,8 +2,10 @@
 
 import errno
 import os
+import shlex
 import socket
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -18,7 +20,9 @@ from annotators.page.clips import Clips, open_clips
 from annotators.page.disputes import shown_questions, with_source
 from annotators.page.publishing import Publisher
 from annotators.page.routes import make_app
+from annotators.questions import Question
 from annotators.settings import LabelSettings
+from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.hub_ids import cached_hub_id
 from data_cards.store.reader import Dataset, open_dataset
@@ -43,6 +47,8 @@ def labelling_page(
     explained = dataset.label_set(settings.labels) if settings.reasons_only else None
     if explained and not (questions := [question for question in questions if question.pair.label != 0.5]):
         raise PrefkitError(f"These pairs of {explained!r} are all ties, which have no reasons. Choose other --labels.")
+    if not explained and not settings.disagree:
+        _check_sides(dataset, questions)
     with ExitStack() as stack:
         journal = stack.enter_context(person_journal(dataset, name, explained))
         listener = stack.enter_context(_listen(settings.port))
@@ -71,6 +77,18 @@ def browsing_page(
         _serve(Browser(dataset, settings, clips), clips, listener) as address,
     ):
         yield address
+
+
+def _check_sides(dataset: Dataset, questions: list[Question]) -> None:
+    """prefkit draws a pair's sides at random, but an imported file may list every winner first."""
+    wins = Counter(question.pair.choice for question in questions)
+    decided, lead = wins["a"] + wins["b"], abs(wins["a"] - wins["b"])
+    if lead > max(3 * decided**0.5, 0.2 * decided):
+        notice(
+            f"warning: the stored labels prefer one side in {max(wins['a'], wins['b'])} of these {decided} pairs, "
+            f"so the side gives the answer away. For pairs in random order, run pref-gen propose "
+            f"{shlex.quote(str(dataset.root))}, and label them with --labels queries."
+        )
 
 
 def _listen(port: int | None) -> socket.socket:

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from functools import cache
 
 from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.manifest import LabelSetInfo, Manifest, PolicyInfo
 from data_cards.store.reader import Dataset
@@ -121,7 +122,10 @@ def _freeze_imports() -> None:
 
 def _camera(settings: ManiSkillSettings, pool: Pool, fetch_driver: bool) -> Camera:
     search = Job("the search for a Vulkan driver", find_driver, (fetch_driver,))
-    driver = find_driver(fetch_driver) if pool.shares_disk else pool.map([search])[0]
+    try:
+        driver = find_driver(fetch_driver) if pool.shares_disk else pool.map([search])[0]
+    except PrefkitError as error:
+        raise PrefkitError(f"{error} Or use --obs state, which needs no driver.") from error
     mesh = settings.robot_mesh
     if mesh == "auto":
         mesh = "simplified" if driver.software else "full"

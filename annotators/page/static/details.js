@@ -3,7 +3,12 @@
 import { $, element } from "./dom.js";
 
 const number = (value) => (value === null ? "–" : value.toFixed(2));
-const verdict = (label) => ({ 1: "A", 0: "B", 0.5: "tie" })[label] ?? `A ${Math.round(label * 100)}%`;
+
+function verdict(label) {
+  if (label === 0.5) return "tie";
+  const [winner, share] = label > 0.5 ? ["A", label] : ["B", 1 - label];
+  return share === 1 ? winner : `${winner} ${Math.round(share * 100)}%`;
+}
 
 export function showDetails({ question, failures_redrawn }) {
   fill(

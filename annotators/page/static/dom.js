@@ -12,17 +12,19 @@ export function say(text, isError = false) {
   $("message").classList.toggle("error", isError);
 }
 
-// What this tab keeps over a reload, where the browser allows it. `null` forgets.
+// What this tab keeps, also over a reload where the browser allows it.
+const kept = new Map();
+
 export function remember(key, value) {
+  kept.set(key, value);
   try {
-    if (value === null) sessionStorage.removeItem(key);
-    else sessionStorage.setItem(key, value);
+    sessionStorage.setItem(key, value);
   } catch {}
 }
 
 export function recall(key) {
   try {
-    return sessionStorage.getItem(key);
+    return kept.get(key) ?? sessionStorage.getItem(key);
   } catch {
     return null;
   }

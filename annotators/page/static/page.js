@@ -3,18 +3,16 @@
 import { showDetails } from "./details.js";
 import { $, say } from "./dom.js";
 import { Guard, inViewport } from "./guard.js";
-import { box, edited, expandNumber, showReason } from "./reason.js";
+import { box, edited, expandNumber, handBoxTo, restFocus, showReason } from "./reason.js";
 import { Viewer } from "./viewer.js";
 
 const SAVED = { left: "A is better", right: "B is better", tie: "a tie", skip: "a skip", explain: "the reason" };
 const UNREACHABLE = "The server does not answer, so that may not be saved. Start pref-gen label again, and repeat it.";
 const OUT_OF_DATE = 409;
-const DOUBT = 422;
 
 let state = null;
 let busy = false; // A request is under way.
 let saved = ""; // What the last request did.
-let doubted = null; // The reason that the server has asked about, for the pair on screen.
 
 const buttons = [...document.querySelectorAll("#actions button")];
 const viewer = new Viewer(() => {
@@ -42,20 +40,19 @@ async function go(path, body, acknowledgement = "") {
   undos.reset();
   enable();
   try {
-    show(await request(path, body), body?.reason);
+    show(await request(path, body));
     say((saved = acknowledgement));
   } catch (error) {
     if (error.status === OUT_OF_DATE) await request("api/state").then(show, () => {});
-    if (error.status === DOUBT) doubted = body.reason;
+    if (body) showReason(state);
     say(error.message, true);
   }
   busy = false;
   enable();
 }
 
-function show(next, sentReason) {
+function show(next) {
   state = next;
-  doubted = null;
   const { mode, question, total } = state;
   const browsing = mode === "browse";
   for (const part of document.querySelectorAll("[data-modes]")) {
@@ -72,7 +69,7 @@ function show(next, sentReason) {
     showDetails(state);
     history.replaceState(null, "", `#${done}`);
   } else {
-    showReason(state, sentReason);
+    showReason(state);
   }
   viewer.show(state);
   if (question && !browsing && !inViewport($("clips"))) $("clips").scrollIntoView({ block: "nearest" });
@@ -101,11 +98,13 @@ function act(action, event) {
   if (action === "back" || action === "forward") {
     if (allowed(action)) go(`api/state?index=${state.index + (action === "back" ? -1 : 1)}`);
   } else if (action === "undo") {
-    if (undos.admits(event) && allowed(action)) go("api/undo", { token: state.undo }, "Undone.");
+    if (!undos.admits(event) || !allowed(action)) return;
+    go("api/undo", { token: state.undo }, "Undone.");
+    handBoxTo(null);
   } else if (answers.admits(event) && allowed(action)) {
     expandNumber();
-    const answer = { token: state.question.token, choice: action, reason: box.value, ask: box.value !== doubted };
-    go("api/answer", answer, `Saved: ${SAVED[action]}.`);
+    go("api/answer", { token: state.question.token, choice: action, reason: box.value }, `Saved: ${SAVED[action]}.`);
+    handBoxTo(state.next ?? "no pair");
   } else if (state.question && !busy && !event.repeat && !$("message").classList.contains("error")) {
     say(`${saved ? `${saved} Another` : "That"} press came too soon for this pair, and did not count.`);
   }
@@ -114,42 +113,46 @@ function act(action, event) {
 for (const button of buttons) button.onclick = (event) => act(button.dataset.action, event);
 
 // A button that was clicked must not keep the focus, or Enter and Space would press it again.
-document.addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur());
+document.addEventListener("click", (event) => event.detail && event.target.closest("button") && restFocus());
 
 document.addEventListener("keydown", (event) => {
   if (!state || !event.key) return;
+  if (event.target === box && (event.isComposing || event.keyCode === 229)) return; // An input method has the key.
   if (event.key === "PageUp" || event.key === "PageDown") {
     if (event.ctrlKey || event.metaKey) return;
     viewer.step(event.key === "PageUp" ? -1 : 1);
     event.preventDefault();
-  } else if (event.target === box) {
-    keyInBox(event);
+  } else if (event.target === box && (box.value || types(event))) {
+    keyInText(event);
   } else if (types(event)) {
     document.activeElement?.blur();
     box.focus({ preventScroll: true });
   } else {
-    keyOutsideBox(event);
+    command(event);
   }
 });
 
+// The letter of a shortcut. On a keyboard with another alphabet, it is the Latin one on the same key.
+const letter = ({ key, code }) => (/^[ -~]+$/.test(key) ? key : code.replace("Key", "")).toLowerCase();
+
 function types(event) {
   const shortcut = (event.ctrlKey || event.metaKey) && !event.getModifierState("AltGraph");
-  if (shortcut) return event.key.toLowerCase() === "v";
-  return ([...event.key].length === 1 && event.key !== " ") || ["Dead", "Process", "Backspace"].includes(event.key);
+  if (shortcut) return letter(event) === "v";
+  // One key may give several characters, as in Arabic and Hindi. Those that give none have names.
+  return !/^( |[A-Z][A-Za-z\d]+)$/.test(event.key) || ["Dead", "Process", "Backspace"].includes(event.key);
 }
 
-function keyInBox(event) {
-  if (event.isComposing || event.keyCode === 229) return; // An input method has the key.
+function keyInText(event) {
   if (event.key === "Enter") expandNumber();
   if (event.key === "Enter" && state.mode === "reasons") act("explain", event);
   else if (event.key === "Enter" || event.key === "Escape") box.blur();
 }
 
-function keyOutsideBox(event) {
+function command(event) {
   const { key, target } = event;
   if (event.ctrlKey || event.metaKey) {
     // After typing, this shortcut is meant for the text.
-    if (key.toLowerCase() !== "z" || event.shiftKey || state.mode === "browse" || edited()) return;
+    if (letter(event) !== "z" || event.shiftKey || state.mode === "browse" || edited()) return;
     act("undo", event);
   } else if (event.altKey || event.shiftKey) {
     return;

@@ -4,48 +4,65 @@ import { $, element, recall, remember, say } from "./dom.js";
 
 export const box = $("reason");
 let state = null;
-let shownWith = "";
+let owner = null; // The token of the pair that the text is about. With null, it is about whichever comes next.
+let tooLong = false;
 
-// `sent` is the text that went with the answer just saved. Whatever was typed after it belongs to the next pair.
-export function showReason(next, sent = null) {
-  const typedSince = sent !== null && box.value.startsWith(sent) ? box.value.slice(sent.length) : "";
-  if (sent !== null) remember(key(), null);
+// The box changes hands as a request is sent, so the reply finds nothing to replace while someone is typing.
+export function handBoxTo(token, draft = "") {
+  const early = owner === null && token !== null ? box.value : "";
+  owner = token;
+  const text = (recall(key()) ?? draft) + early;
+  const replaced = text !== box.value;
+  if (replaced) box.value = text;
+  if (early) keep();
+  else if (replaced || !text) restFocus();
+}
+
+// An empty box takes the focus, since an input method needs it from the first key. A phone's keyboard would cover the clips.
+export function restFocus() {
+  document.activeElement?.blur();
+  if (!box.value && !matchMedia("(pointer: coarse)").matches) box.focus({ preventScroll: true });
+}
+
+export function showReason(next) {
   state = next;
-  shownWith = state.question ? (recall(key()) ?? state.draft ?? "") : "";
-  box.value = shownWith + typedSince;
   const explaining = state.mode === "reasons";
   box.placeholder = explaining ? "Type why, and press Enter." : "Optional. Type why, press Enter, and then choose.";
   $("reason-row").hidden = $("earlier").hidden = !state.question;
-  // On a phone, the keyboard that comes with the focus would cover the clips.
-  if (typedSince || (explaining && !matchMedia("(pointer: coarse)").matches)) box.focus({ preventScroll: true });
-  else document.activeElement?.blur();
+  handBoxTo(state.question?.token ?? null, state.question?.draft);
   $("all-reasons").replaceChildren(...state.reasons.map((value) => element("option", { value })));
   $("earlier").replaceChildren(
     ...state.reasons.slice(0, 9).map((text, index) => {
       const button = element("button", { title: text, onclick: () => fill(text) });
-      button.append(element("kbd", { textContent: index + 1 }), " ", text);
+      button.append(element("kbd", { textContent: index + 1 }), " ", element("bdi", { textContent: text }));
       return button;
     }),
   );
 }
 
-export const edited = () => box.value !== shownWith;
+export const edited = () => recall(key()) !== null;
 
-// A number alone stands for the earlier reason that has it.
+// A number alone stands for the earlier reason that has it. An input method may give it in full width.
 export function expandNumber() {
-  const text = /^[1-9]$/.test(box.value.trim()) && state.reasons[box.value - 1];
-  if (text) fill(text);
+  const number = box.value.normalize("NFKC").trim();
+  if (/^[1-9]$/.test(number) && state.reasons[number - 1]) fill(state.reasons[number - 1]);
 }
 
-const key = () => `reason ${state.question.token}`;
+const key = () => `reason ${owner}`;
+
+function keep() {
+  if (owner !== null) remember(key(), box.value);
+}
 
 function fill(text) {
   box.value = text;
-  remember(key(), text);
+  keep();
 }
 
 box.addEventListener("input", () => {
-  remember(key(), box.value);
+  keep();
   const excess = [...box.value.trim()].length - state.max_reason_length;
-  say(excess > 0 ? `A reason holds ${state.max_reason_length} characters. Take out ${excess}.` : "", excess > 0);
+  if (excess > 0) say(`A reason holds ${state.max_reason_length} characters. Take out ${excess}.`, true);
+  else if (tooLong) say("");
+  tooLong = excess > 0;
 });

@@ -51,7 +51,7 @@ def _install(folder: Path) -> None:
             raise PrefkitError(
                 f"No Vulkan driver works here, and fetching lavapipe from conda-forge failed "
                 f"({brief(error)}). Connect to the network and run this again, or install Mesa 24.3 or "
-                "later (mesa-vulkan-drivers), or use --obs state, which needs no driver."
+                "later (mesa-vulkan-drivers)."
             ) from error
         prefix, ready = scratch / "prefix", scratch / "ready"
         manifest = json.loads(next(prefix.glob("share/vulkan/icd.d/lvp_icd*.json")).read_text())

@@ -63,21 +63,18 @@ def find_driver(fetch: bool = True) -> Driver:
     folder = lavapipe_icd().parent
     if not lavapipe_icd().is_file():
         if not fetch or os.environ.get("PREFKIT_FETCH_DRIVER") == "0":
+            refusal = "PREFKIT_FETCH_DRIVER=0" if fetch else "--no-fetch-driver"
             raise PrefkitError(
-                "No Vulkan driver works here, and fetching one was declined. Drop "
-                "--no-fetch-driver and PREFKIT_FETCH_DRIVER=0, or install Mesa 24.3 or later "
-                "(mesa-vulkan-drivers), or use --obs state, which needs no driver."
+                f"No Vulkan driver works here, and fetching one was declined. Drop {refusal}, "
+                "or install Mesa 24.3 or later (mesa-vulkan-drivers)."
             )
         notice(
             f"No Vulkan driver works here. Fetching lavapipe, a software one, from conda-forge "
-            f"into {folder} (80 MB, once; --no-fetch-driver declines).",
+            f"into {folder} (80 MB, once; PREFKIT_FETCH_DRIVER=0 declines).",
         )
         driver = _probe(str(fetch_lavapipe()))
     if driver is None:
-        raise PrefkitError(
-            f"The Vulkan driver in {folder} does not start. Delete that folder to fetch it "
-            "again, or use --obs state, which needs no driver."
-        )
+        raise PrefkitError(f"The Vulkan driver in {folder} does not start. Delete that folder to fetch it again.")
     return driver
 
 

@@ -143,10 +143,9 @@ def test_answers_survive_a_kill_and_train_a_model(tab, serve, cli, metaworld_cop
         for side, (step, frame) in enumerate(frames):
             stored = [render(Segment(episodes[name], None, start + step, 0))[0] for name, start in starts]
             error[side] = [((frame - drawn) ** 2).mean() for drawn in stored]
-        left, right = error.argmin(axis=1)
-        assert left != right
+        assert list(error.argmin(axis=1)) == [0, 1]
         assert error.min(axis=1).max() < 60
-        assert (pair.label, pair.instruction) == ({"a": left == 0, "b": right == 0, "t": 0.5}[key], instruction)
+        assert (pair.label, pair.instruction) == ({"a": 1, "b": 0, "t": 0.5}[key], instruction)
     render.close()
     assert validate(metaworld_copy) == []
 

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import combinations
 
@@ -17,6 +17,15 @@ from data_cards.format.manifest import LabelSetInfo
 
 STEPS, FPS, CAMERAS = 9, 30, {"top": 40, "wrist": 120, "side": 200}
 SENTENCE = "that bus is faster, stub 1 puts the puck further"
+REASONS = [
+    "it goes from A to B, A LOT faster",
+    "both miss, first one is closer; the right one is picked up",
+    "à gauche\u00a0: plus doux",
+    "左の方が速い\u3000Ａ",
+    "اليسار أسرع من B",
+    "\u095bयादा तेज़ cafe\u0301",
+    "👈🏽 👨‍👩‍👧 10/10",
+]
 HTML = '<img src=x onerror="document.title=1"><b>tub</b>'
 COLOURS = """() => [...document.querySelectorAll("video")].map((video) => {
     const context = new OffscreenCanvas(1, 1).getContext("2d");
@@ -37,14 +46,14 @@ def frames(episode, blue, steps=range(STEPS + 1)):
     return np.stack([np.full((16, 16, 3), (40 * episode.seed, 20 + 24 * t, blue), np.uint8) for t in steps])
 
 
-def write(root, instruction="go far", **facts):
+def write(root, instruction="go far", length=STEPS, **facts):
     """Segment a has the lower seed, and so less red."""
     arrays = {"observations": np.zeros((STEPS + 1, 1)), "actions": np.zeros((STEPS, 1)), "success": True}
     episodes = [
         Episode(task="go", policy="p", seed=n, rewards=np.full(STEPS, n), attributes={"target": f"cube {n}"}, **arrays)
         for n in range(1, 6)
     ]
-    same = {"task": "go", "instruction": instruction, "start_a": 0, "start_b": 0, "length": STEPS, "annotator": "toy"}
+    same = {"task": "go", "instruction": instruction, "start_a": 0, "start_b": 0, "length": length, "annotator": "toy"}
     pairs = [
         Pair(**same, episode_a=a.episode_id, episode_b=b.episode_id, label=1) for a, b in combinations(episodes, 2)
     ]
@@ -99,8 +108,24 @@ class Labeller:
             f"() => (shown => shown.length && shown.every(c => Math.abs(c[{channel}] - {value}) < 11))(({COLOURS})())"
         )
 
+    @contextmanager
+    def slow(self, path):
+        """The request that is made inside the block reaches the server only at its end."""
+        held = []
+        self.tab.route(f"**/api/{path}", lambda route: held.append(route), times=1)
+        yield
+        while not held:
+            self.tab.wait_for_timeout(10)
+        held[0].continue_()
+
+    def press(self, key, code, **more):
+        """A key of another keyboard layout."""
+        keyboard = self.tab.context.new_cdp_session(self.tab)
+        for kind in ("keyDown", "keyUp"):
+            keyboard.send("Input.dispatchKeyEvent", {"type": kind, "key": key, "code": code} | more)
+
     def journal(self):
-        return [json.loads(line) for line in (self.root / "journals/ann.jsonl").read_text().splitlines()[1:]]
+        return [json.loads(line) for line in (self.root / "journals/ann.jsonl").read_bytes().splitlines()[1:]]
 
     def pairs(self):
         self.stack.close()
@@ -215,28 +240,133 @@ def test_a_slow_clip_says_so_and_a_failed_one_can_be_tried_again(ann, tab):
     assert tab.evaluate("document.querySelector('video').duration") == pytest.approx(4 / (FPS / 3), abs=0.01)
 
 
-def test_a_reason_that_names_a_side_stays_true(ann, tab):
-    ann.open(budget=6)
-    for answered in range(6):
+@pytest.mark.slow
+def test_any_reason_is_stored_as_typed_with_a_on_the_left(ann, tab):
+    ann.open(budget=len(REASONS))
+    for answered, reason in enumerate(REASONS):
         ann.sees(answered)
         left, right = (colour[0] for colour in tab.evaluate(COLOURS))
-        tab.keyboard.type("A is redder, B is not\n" if left > right else "B is redder, A is not\n")
-        tab.keyboard.press("ArrowLeft" if left > right else "ArrowRight")
+        assert left < right
+        tab.keyboard.type(reason + "\n")
+        tab.keyboard.press("ArrowLeft")
     expect(tab.locator("h1")).to_have_text("All done")
-    assert {entry["left"] for entry in ann.journal()} == {"a", "b"}
-    assert [(pair.label, pair.reason) for pair in ann.pairs()] == [(0, "B is redder, A is not")] * 6
+    assert [(pair.label, pair.reason) for pair in ann.pairs()] == [(1, reason) for reason in REASONS]
 
 
-def test_a_doubt_is_asked_about_and_a_reason_outlasts_undo_and_reload(ann, tab):
+@pytest.mark.slow
+def test_what_is_typed_during_a_request_belongs_to_the_pair_that_follows(ann, tab):
+    ann.open()
+    tab.keyboard.type("it is calm")
+    tab.keyboard.press("Home")
+    tab.keyboard.press("Enter")
+    with ann.slow("answer"):
+        tab.keyboard.press("ArrowLeft")
+        tab.keyboard.type("it li")
+    tab.keyboard.type("fts the object\n")
+    ann.sees(1)
+    expect(ann.box).to_have_value("it lifts the object")
+
+    held = []
+    tab.route("**/api/answer", lambda route: held.append(route), times=1)
+    tab.keyboard.press("ArrowRight")
+    tab.keyboard.type("too early")
+    held[0].abort()
+    expect(tab.locator("#message")).to_contain_text("does not answer")
+    ann.sees(1)
+    expect(ann.box).to_have_value("it lifts the object")
+    tab.keyboard.press("ArrowRight")
+    ann.sees(2)
+    expect(ann.box).to_have_value("too early")
+
+    with ann.slow("undo"):
+        ann.button("Undo").click()
+        tab.keyboard.type(", gent")
+    tab.keyboard.type("ly")
+    ann.sees(1)
+    expect(ann.box).to_have_value("it lifts the object, gently")
+    assert [entry.get("reason") for entry in ann.journal()] == ["it is calm", "it lifts the object", None]
+
+
+@pytest.mark.slow
+def test_input_methods_and_other_alphabets(ann, tab):
+    method = tab.context.new_cdp_session(tab)
+
+    def compose(text):
+        method.send("Input.imeSetComposition", {"text": text, "selectionStart": len(text), "selectionEnd": len(text)})
+
+    ann.open()
+    with ann.slow("answer"):
+        tab.keyboard.press("ArrowLeft")
+        compose("ひだ")
+    ann.sees(1)
+    compose("ひだり")
+    for key in ("ArrowDown", "PageDown", "Enter"):  # They choose among the candidates.
+        ann.press(key, key, windowsVirtualKeyCode=229)
+    method.send("Input.insertText", {"text": "左"})
+    expect(ann.box).to_have_value("左")
+    expect(tab.locator("#pause-text")).to_have_text("Pause")
+    tab.keyboard.press("Enter")
+    ann.press("لا", "KeyB")  # One key, two letters.
+    tab.keyboard.insert_text("لا")
+    ann.button("Tie").click()
+    ann.sees(2)
+    expect(ann.button("Undo")).to_be_enabled()
+    ann.press("я", "KeyZ", modifiers=2)
+    ann.sees(1)
+    expect(ann.box).to_have_value("左لا")
+
+
+@pytest.mark.slow
+def test_with_reasons_alone_the_keys_work_and_a_number_is_no_reason(ann, tab):
+    ann.open(reasons_only=True)
+    tab.keyboard.type("it is calm\n")
+    ann.sees(1)
+    tab.keyboard.press("ArrowDown")
+    for answered in (2, 1):
+        ann.sees(answered)
+        expect(ann.button("Undo")).to_be_enabled()
+        tab.keyboard.press("Control+z")
+    ann.sees(0)
+    tab.keyboard.press("Enter")
+    for number in ("7", "12", "٧"):
+        ann.sees(1)
+        ann.box.fill(number)
+        tab.keyboard.press("Enter")
+        expect(tab.locator("#message")).to_contain_text(f"number {number}")
+        expect(ann.box).to_have_value(number)
+    ann.sees(1)
+    ann.box.fill("１")
+    tab.keyboard.press("Enter")
+    ann.sees(2)
+    assert [entry["choice"] for entry in ann.journal()] == ["a", "skip", "undo", "undo", "a", "a"]
+    assert {entry.get("reason") for entry in ann.journal()} == {"it is calm", None}
+
+
+@pytest.mark.slow
+def test_undo_in_a_stale_tab_brings_back_the_reason_that_was_saved(ann, tab, browser):
+    ann.open()
+    tab.keyboard.type("stale\n")
+    with browser.new_page() as second:
+        second.goto(tab.url)
+        other = Labeller(second, ann.root, ann.stack)
+        other.sees(0)
+        other.box.fill("saved")
+        other.button("Tie").click()
+        other.sees(1)
+    ann.button("A is better").click()
+    ann.sees(1)
+    expect(ann.box).to_have_value("")
+    ann.button("Undo").click()
+    ann.sees(0)
+    expect(ann.box).to_have_value("saved")
+
+
+def test_a_reason_outlasts_undo_and_reload(ann, tab):
     ann.open()
     tab.keyboard.type("A smoother path\n")
-    tab.keyboard.press("ArrowLeft")
-    expect(tab.locator("#message")).to_contain_text("If “A” means a clip")
     tab.reload()
     ann.sees(0)
     expect(ann.box).to_have_value("A smoother path")
-    ann.button("A is better").click()
-    expect(tab.locator("#message")).to_contain_text("Not saved yet")
     ann.button("A is better").click()
     ann.sees(1)
     tab.keyboard.type("half a thought")
@@ -310,6 +440,38 @@ def test_browsing_follows_the_labels_and_claims_no_empty_success(ann, tab, tmp_p
     annotate(ann.root, "later", AnnotateSettings(teacher="oracle"))
     tab.reload()
     expect(tab.locator("#judgments tr:last-child")).to_contain_text("laterB")
+
+
+@pytest.mark.slow
+def test_a_soft_label_names_the_side_that_is_outlined(ann, tab):
+    rows = [replace(pair, label=1 / 3) for pair in open_dataset(ann.root).pairs()]
+    with edit_dataset(ann.root) as draft:
+        draft.add_labels("soft", LabelSetInfo(origin="import", annotator="soft"), [("train", rows)])
+    ann.browse(labels="soft")
+    expect(tab.locator("#judgments")).to_contain_text("softB 67%")
+    expect(tab.locator("figure.preferred")).to_have_text("B")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("matched", "last"), [(False, 4), (True, STEPS)])
+def test_a_clip_of_matched_successes_runs_to_the_goal(ann, tab, tmp_path, matched, last):
+    ann.root = write(tmp_path / "short", length=4, matched_pairs=matched, failures_redrawn=True)
+    ann.open()
+    expect(tab.locator("#frame")).to_contain_text(f"/ {last}")
+    tab.locator("#timeline").fill(str(last))
+    ann.shows(1, 20 + 24 * last)
+
+
+def test_pairs_that_list_the_winner_first_are_named_and_proposed_ones_are_fair(tmp_path, capsys, command):
+    root = write(tmp_path / "d", length=4)
+    with labelling_page(root, "ann", LabelSettings(port=0)):
+        assert "10 of these 10" in capsys.readouterr().err
+    command("pref-gen", "propose", root, "--segment-length", 4, "--pairs", 300)
+    annotate(root, "oracle", AnnotateSettings(teacher="oracle", labels="queries"))
+    assert np.mean([pair.label for pair in open_dataset(root).pairs(labels="oracle")]) == pytest.approx(0.5, abs=0.1)
+    capsys.readouterr()
+    with labelling_page(root, "ann", LabelSettings(port=0, labels="oracle")):
+        assert "warning" not in capsys.readouterr().err
 
 
 def test_only_disputed_pairs_are_shown(ann, tab, command):

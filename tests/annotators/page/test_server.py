@@ -81,18 +81,14 @@ def eventually(condition):
         time.sleep(0.05)
 
 
-def test_two_people_get_their_own_sides_and_the_same_labels(page, metaworld_copy):
+def test_two_people_label_at_once(page, metaworld_copy):
     with page("ann", budget=12) as ann, page("bob", budget=12) as bob:
         for client in [ann, bob] * 12:
             assert client.answer("left" if client.shade("left") > client.shade("right") else "right")[0] == 200
         assert (ann.state()["question"], ann.state()["done"]) == (None, 12)
         eventually(lambda: {"ann", "bob"} <= set(open_dataset(metaworld_copy).label_sets))
-    lefts = []
     for name in ("ann", "bob"):
         assert [pair.label == page.a_is_brighter(pair) for pair in page.pairs(name)] == [True] * 12
-        lefts.append([json.loads(x)["left"] for x in page.journal.with_stem(name).read_text().splitlines()[1:]])
-    assert set(lefts[0]) == {"a", "b"}
-    assert lefts[0] != lefts[1]
     assert validate(metaworld_copy) == []
 
 
@@ -169,21 +165,33 @@ def test_an_answer_or_undo_sent_twice_counts_once(page, metaworld_copy):
     assert len(page.pairs()) == 1
     with page(budget=3) as client:
         assert [client.send("api/undo", body)[0] for _ in range(2)] == [200, 409]
-        assert client.state()["question"]["token"] == body["token"]
+        assert (client.send("api/answer", body)[0], client.state()["done"]) == (409, 1)
     assert "ann" not in open_dataset(metaworld_copy).label_sets
     assert validate(metaworld_copy) == []
     with pytest.raises(PrefkitError, match="has begun labelling"):
         annotate(metaworld_copy, "ann", AnnotateSettings(teacher="oracle"))
 
 
-def test_a_swapped_reason_comes_back_as_it_was_typed(page):
-    with page(budget=12) as client:
-        for _ in range(12):
-            client.answer("left", "A is faster")
-            assert json.loads(client.undo()[1])["draft"] == "A is faster"
-            client.answer("left", "A is faster")
-        assert client.state()["reasons"] == ["A is faster"]
-    assert {(pair.label, pair.reason) for pair in page.pairs()} == {(1, "A is faster"), (0, "B is faster")}
+def test_a_journal_with_swapped_sides_goes_on_and_its_reasons_are_not_offered_for_other_sides(page, metaworld_data):
+    ids = [pair.pair_id for pair in metaworld_data.pairs()[:2]]
+    entries = [{"reason": "B is faster", "typed": "A is faster"}, {"reason": "first one is closer"}]
+    lines = [{"pair_id": name, "choice": "b", "left": "b"} | entry for name, entry in zip(ids, entries, strict=True)]
+    page.journal.parent.mkdir(exist_ok=True)
+    page.journal.write_text("\n".join(map(json.dumps, [{"format_version": 1, "journal": "0f"}, *lines])) + "\n")
+    with page() as client:
+        assert client.state()["reasons"] == ["A is faster", "first one is closer"]
+        assert [(pair.label, pair.reason) for pair in page.pairs()] == [(0, "B is faster"), (0, "first one is closer")]
+        assert "draft" not in json.loads(client.undo()[1])["question"]
+        client.answer("right", "second one is closer")
+    assert [(pair.label, pair.reason) for pair in page.pairs()] == [(0, "B is faster"), (0, "second one is closer")]
+
+
+def test_an_undone_reason_outlasts_a_restart(page):
+    with page(budget=1) as client:
+        client.answer("left", "it is calm")
+        client.undo()
+    with page(budget=1) as client:
+        assert client.state()["question"]["draft"] == "it is calm"
 
 
 def test_other_hosts_and_origins_are_refused(page):

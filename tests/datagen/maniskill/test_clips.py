@@ -6,6 +6,7 @@ import pytest
 import datagen
 from annotators import Segment
 from data_cards import PrefkitError, decode_video
+from datagen.maniskill.graphics import vulkan
 from datagen.simulators import redrawing, redrawing_for_people
 
 
@@ -63,6 +64,17 @@ def test_drawing_goes_on_after_a_refusal_and_after_the_worker_dies(maniskill_dat
         simulator(segment)
     assert np.array_equal(simulator(segment), before)
     simulator.close()
+
+
+@pytest.mark.slow
+def test_a_clip_without_a_driver_advises_no_flag_of_the_generator(maniskill_data, monkeypatch, tmp_path):
+    monkeypatch.setattr(vulkan, "installed_driver", lambda: None)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("PREFKIT_FETCH_DRIVER", "0")
+    vulkan.find_driver.cache_clear()
+    with pytest.raises(PrefkitError, match="PREFKIT_FETCH_DRIVER") as refusal:
+        datagen.load_simulator("maniskill")(Segment(maniskill_data.episodes()[0], None, 0, 0))
+    assert "--" not in str(refusal.value)
 
 
 def test_without_a_driver_people_get_the_stored_videos_and_a_warning(maniskill_data, monkeypatch, capsys):
