@@ -40,6 +40,14 @@ PRESS_AS_IT_APPEARS = """() => new MutationObserver((changes, observer) => {
     }
     document.body.dispatchEvent(new KeyboardEvent("keydown", {key: "z", ctrlKey: true, bubbles: true}));
 }).observe(document.getElementById("clips"), {childList: true, subtree: true})"""
+HOLD_A_REQUEST = """() => {
+    const send = fetch;
+    window.release = null;
+    window.fetch = (path, options) => !options.method ? send(path, options) : new Promise((resolve, reject) => {
+        window.fetch = send;
+        window.release = (lost) => lost ? reject(new TypeError()) : resolve(send(path, options));
+    });
+}"""
 
 
 def frames(episode, blue, steps=range(STEPS + 1)):
@@ -109,14 +117,11 @@ class Labeller:
         )
 
     @contextmanager
-    def slow(self, path):
-        """The request that is made inside the block reaches the server only at its end."""
-        held = []
-        self.tab.route(f"**/api/{path}", lambda route: held.append(route), times=1)
+    def slow(self, *, lost=False):
+        """The request that is made inside the block is sent, or lost, only at its end."""
+        self.tab.evaluate(HOLD_A_REQUEST)
         yield
-        while not held:
-            self.tab.wait_for_timeout(10)
-        held[0].continue_()
+        self.tab.evaluate("(lost) => release(lost)", lost)
 
     def press(self, key, code, **more):
         """A key of another keyboard layout."""
@@ -259,18 +264,16 @@ def test_what_is_typed_during_a_request_belongs_to_the_pair_that_follows(ann, ta
     tab.keyboard.type("it is calm")
     tab.keyboard.press("Home")
     tab.keyboard.press("Enter")
-    with ann.slow("answer"):
+    with ann.slow():
         tab.keyboard.press("ArrowLeft")
         tab.keyboard.type("it li")
     tab.keyboard.type("fts the object\n")
     ann.sees(1)
     expect(ann.box).to_have_value("it lifts the object")
 
-    held = []
-    tab.route("**/api/answer", lambda route: held.append(route), times=1)
-    tab.keyboard.press("ArrowRight")
-    tab.keyboard.type("too early")
-    held[0].abort()
+    with ann.slow(lost=True):
+        tab.keyboard.press("ArrowRight")
+        tab.keyboard.type("too early")
     expect(tab.locator("#message")).to_contain_text("does not answer")
     ann.sees(1)
     expect(ann.box).to_have_value("it lifts the object")
@@ -278,7 +281,7 @@ def test_what_is_typed_during_a_request_belongs_to_the_pair_that_follows(ann, ta
     ann.sees(2)
     expect(ann.box).to_have_value("too early")
 
-    with ann.slow("undo"):
+    with ann.slow():
         ann.button("Undo").click()
         tab.keyboard.type(", gent")
     tab.keyboard.type("ly")
@@ -295,7 +298,7 @@ def test_input_methods_and_other_alphabets(ann, tab):
         method.send("Input.imeSetComposition", {"text": text, "selectionStart": len(text), "selectionEnd": len(text)})
 
     ann.open()
-    with ann.slow("answer"):
+    with ann.slow():
         tab.keyboard.press("ArrowLeft")
         compose("ひだ")
     ann.sees(1)
