@@ -62,7 +62,7 @@ class LeRobot(Archive):
         self.facts.fps, self.license = info["fps"], _license(path / "README.md")
         self.facts.absolute_actions = any(name.endswith(".pos") for name in self.column_names["action"])
         self._check_lengths()
-        tasks = {row["task_index"]: _task_text(row) for row in self._records("tasks")}
+        tasks = {row["task_index"]: text for row in self._records("tasks") if (text := _task_text(row))}
         self.sentences = {number: self._sentence(number, tasks) for number in sorted(self._episodes)}
 
     def take(self, number: int) -> Take:

@@ -266,10 +266,11 @@ def test_a_sentence_is_looked_up_by_its_task_index(make, column):
     assert sentences(source.load()) == ["Even.", "Odd.", "Even."]
 
 
-def test_without_a_table_of_tasks_the_episodes_own_list_is_kept_in_order(make):
+@pytest.mark.parametrize("tasks", [[], [None]])
+def test_where_the_table_of_tasks_says_nothing_the_episodes_own_list_is_kept_in_order(make, tasks):
     source = make("v2.1", lengths=[8])
     source.listed[0] = {"tasks": ["Open it.", "Close it.", "valid"]}
-    source.write().path("meta/tasks.jsonl").unlink()
+    source.tasks = tasks
     assert sentences(source.load()) == ["Open it. Close it."]
 
 
