@@ -12,7 +12,7 @@ from annotators.fingerprints import loadable
 from annotators.frames import Renderer, StoredVideos, no_frames
 from annotators.label_sets import Source, add_label_set, check_new_name, check_room, only_once, open_folder
 from annotators.questions import Question, recorded, stored_pairs, without_reason
-from annotators.segments import Segment, Segments, query_of
+from annotators.segments import Segment, Segments, as_shown, query_of
 from annotators.settings import EXACT_TEACHER_NAMES, TEACHER_NAMES, AnnotateSettings
 from annotators.teachers.advantage import Experts, NearnessToExpert
 from annotators.teachers.aspects import Aspect
@@ -166,7 +166,9 @@ def _annotate_by_model(
     dataset: Dataset, name: str, settings: AnnotateSettings, chosen: _Chosen, render: Renderer, overwrite: bool
 ) -> Dataset:
     def with_segments(questions: list[Question]) -> Iterator[tuple[Question, Segments]]:
-        return (query for _, _, group in _grouped(dataset, questions, None) for query in group)
+        for _, _, group in _grouped(dataset, questions, None):
+            for question, (a, b) in group:
+                yield question, (as_shown(a, dataset.manifest.facts), as_shown(b, dataset.manifest.facts))
 
     (rows, asked), (stored, _, _) = _for_model(settings, chosen), chosen
     with model_teacher(dataset, name, settings, overwrite=overwrite) as teacher:

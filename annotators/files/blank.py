@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 
 from annotators.frames import Frames, Renderer, StoredVideos
 from annotators.questions import Question, stored_pairs
-from annotators.segments import query_of
+from annotators.segments import as_shown, query_of
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.files import check_writable, refuse_existing, write_atomically
@@ -98,7 +98,8 @@ def _clips(dataset: Dataset, rows: Sequence[Question], render: Renderer | None) 
             for (split, task), group in groupby(sorted(rows, key=place), place):
                 episodes = {episode.episode_id: episode for episode in dataset.iter_episodes(split, tasks=[task])}
                 for row in group:
-                    a, b = map(draw, query_of(row.pair, episodes, dataset.manifest.tasks[task]))
+                    segments = query_of(row.pair, episodes, dataset.manifest.tasks[task])
+                    a, b = (draw(as_shown(segment, dataset.manifest.facts)) for segment in segments)
                     yield row.pair.pair_id, encode_frames(_side_by_side(a, b), fps=fps)
                     advance(1)
     finally:

@@ -150,7 +150,8 @@ class ModelTeacher:
     ) -> Iterator[tuple[_Call, Message]]:
         for question, segments in queries:
             pair = question.pair
-            a, b = (self._setup.pictures.of(render(each), each.length, max(pair.lengths)) for each in segments)
+            longest = max(each.length for each in segments)
+            a, b = (self._setup.pictures.of(render(each), each.length, longest) for each in segments)
             for asked in self._missing(question):
                 first, second = (b, a) if asked == "b first" else (a, b)
                 preferred = pair.choice.upper() if self._setup.explaining else ""

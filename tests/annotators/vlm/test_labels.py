@@ -3,13 +3,23 @@
 import csv
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from annotators import AnnotateSettings, annotate, count_calls, import_labels
+from annotators import AnnotateSettings, annotate, count_calls, export_sheet, import_labels
 from annotators.teachers.vlm.prompt import Pictures
-from data_cards import PrefkitError, encode_video, export_pairs, open_dataset, validate, write_dataset
+from data_cards import (
+    Facts,
+    PrefkitError,
+    decode_video,
+    encode_video,
+    export_pairs,
+    open_dataset,
+    validate,
+    write_dataset,
+)
 
 
 def test_both_orders_give_the_stored_sides_and_a_reason_that_is_true_of_them(data, server, ask):
@@ -264,3 +274,16 @@ def test_a_dataset_without_frames_is_refused(write, server, ask):
     with pytest.raises(PrefkitError, match="has no videos"):
         ask(write(videos=False))
     assert server.calls == []
+
+
+def test_a_model_and_a_sheet_see_matched_successes_to_their_end(data, server, ask, tmp_path):
+    short = [replace(pair, length=3, length_b=None, pair_id="") for pair in data.pairs()[:1]]
+    facts, videos = Facts(matched_pairs=True, failures_redrawn=True), dict(data.iter_videos("train"))
+    cut = write_dataset(tmp_path / "cut", {"train": data.episodes()}, short, videos=videos, facts=facts)
+    ask(data, grid=False)
+    whole = [call.greys for call in server.calls]
+    ask(cut, grid=False)
+    assert [call.greys in whole for call in server.calls[len(whole) :]] == [True, True]
+    export_sheet(cut, tmp_path / "sheet", clips=True)
+    (clip,) = (tmp_path / "sheet").glob("*.mp4")
+    assert len(decode_video(clip.read_bytes())) == 7
