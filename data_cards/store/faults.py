@@ -22,16 +22,16 @@ from data_cards.store.writer import journal_path
 _STALE_REWARD_TASKS = ("dial-turn", "window-close", "window-open")
 _OBJECT = slice(4, 7)
 _LEAST_JUMP = 0.001
-_MAY_NAME_A_SIDE = re.compile(r"\b(?:[AB12]|(?i:b|left|right|first|second|former|latter|1st|2nd))\b|[^\x00-\x7f]")
-"""An English word for a side, or a letter of another language."""
+_PLAIN_ENGLISH = re.compile(r"(?ia)(?=[ -~]*$).*\b(?:it|is|was|the|has|more|less|and|not|\w{3,}(?:er|ly|ed|ing))\b")
+_SIDE = re.compile(r"\b(?:[AB12]|(?i:b|a (?:is|was|has)|left|right|first|second|former|latter|1st|2nd))\b")
 
 
 def known_faults(dataset: Dataset) -> Iterator[str]:
     """A sentence or two on each fault of a dataset whose files and rows are sound."""
     yield from _metaworld_faults(dataset)
     yield from _misread_recordings(dataset)
-    for policy, info in dataset.manifest.policies.items():
-        if re.match(r"A Stable-Baselines3 Maskable.*ε-greedy", info.description):
+    for policy, about in dataset.manifest.policies.items():
+        if re.match(r"A Stable-Baselines3 Maskable.*ε-greedy", about.description):
             yield (
                 f"{policy} is a MaskablePPO that was run as if it were a DQN, so its actions and log-probs are not "
                 f"its own. {_remaking_advice(dataset)}"
@@ -83,8 +83,13 @@ def swapped_reasons(dataset: Dataset, name: str) -> set[tuple[str, str]]:
     return {
         (pair_id, entry["reason"])
         for pair_id, entry in standing.items()
-        if entry.get("left") == "b" and ("typed" in entry or _MAY_NAME_A_SIDE.search(entry.get("reason", "")))
+        if entry.get("left") == "b" and entry.get("reason") and ("typed" in entry or _may_name_a_side(entry["reason"]))
     }
+
+
+def _may_name_a_side(reason: str) -> bool:
+    """Only what reads as English, and has no word for a side, is taken to name none."""
+    return not _PLAIN_ENGLISH.match(reason) or bool(_SIDE.search(reason))
 
 
 def _cut_by_ollama(settings: dict[str, Any]) -> bool:

@@ -96,7 +96,7 @@ class WorkerPool(Pool):
         cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
         return PrefkitError(
             f"Worker {list(self._children).index(connection) + 1} (pid {child.pid}) {cause} on {job.name}. "
-            "Finished work is kept: run the command again, with fewer --workers if memory is short."
+            "Finished work is kept: run the command again. If memory is short, free some, or use fewer workers."
         )
 
 

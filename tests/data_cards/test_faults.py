@@ -64,7 +64,7 @@ def test_reasons_typed_on_a_swapped_page_are_named_and_left_out(toy, follow):
     lines = [
         {"left": "b", "typed": "from A to B", "reason": "from B to A"},
         {"left": "b", "reason": "both miss, first one is closer"},
-        {"left": "b", "reason": "左边更快"},
+        {"left": "b", "reason": "la izquierda va mejor"},
         {"left": "b", "reason": "a calmer grasp"},
         {"left": "a", "reason": "the left one is closer"},
     ]
