@@ -30,6 +30,8 @@ from trainer.rewards.tensors import TensorViews, rows_of, step_inputs
 from trainer.runs.folder import open_run, read_weights
 
 _SCORED_STEPS, _PROBES = 16_384, 4096
+_PROBE_SPREAD = 1.5
+"""In the training data's spreads. At 1, random inputs fell short of the best and worst rewards of real steps."""
 _Scorer = Callable[[Tensor, Tensor | None], Tensor]
 Views = NDArray[np.uint8] | Mapping[Any, NDArray[np.uint8]]
 """An episode's frames; or for a model of several cameras, each one's by name."""
@@ -168,9 +170,9 @@ class RewardModel(nn.Module):
         return self.spec.ending_worths.get(self._spelled(task), {})
 
     def _probed(self, task: str, instruction: str | None) -> tuple[Floats, Floats]:
-        """The task's own rewards and this model's, of random inputs with the training data's mean and spread."""
+        """The task's own rewards and this model's, of random inputs around those of the training data."""
         plain, scaling = self._plain(), self._encoder(task).body.standardize
-        noise = torch.randn(_PROBES, len(scaling.mean), generator=torch.Generator().manual_seed(0))
+        noise = _PROBE_SPREAD * torch.randn(_PROBES, len(scaling.mean), generator=torch.Generator().manual_seed(0))
         inputs = scaling.mean.cpu() + noise * scaling.scale.where(scaling.scale < IGNORED, 0).cpu()
         own = None if self._spelled(task) in self.spec.instructions else instruction
         return plain._rewards(inputs, None, task, own).numpy(), self._rewards(inputs, None, task, instruction).numpy()
