@@ -88,7 +88,7 @@ def iql_losses(
 
 
 def scaled_rewards(rewards: Tensor, ends: Tensor, after: Tensor, discount: float) -> Tensor:
-    """Standardised. Each step that ``ends`` its episode also earns its entry of ``after``, at every step for ever."""
+    """Standardised. Each of the rows ``ends`` also earns its entry of ``after``, at every step for ever."""
     ever = discount / (1 - discount)
     both = torch.cat([rewards, after.repeat(min(round(ever), _MOST_AFTER))])
     spread = both.std(correction=0).clamp(min=torch.finfo(rewards.dtype).tiny)
@@ -117,7 +117,8 @@ def iql_phase(
     finals = finals.to(steps.device)
     stops = torch.tensor([rows.stop for rows in steps.rows.values()], device=steps.device)
     continues = steps.column("terminated", lambda e: np.append(np.ones(len(e) - 1), not e.terminated))
-    rewards = scaled_rewards(rewards, continues == 0, after.to(rewards), settings.discount)
+    ends = stops[[number for number, episode in enumerate(steps.episodes) if episode.terminated]] - 1
+    rewards = scaled_rewards(rewards, ends, after.to(rewards), settings.discount)
     # A last step has no backup if the episode was cut off and its final observation is unknown.
     usable = steps.column("steps", lambda e: np.append(np.ones(len(e) - 1), _ends_usably(e))).nonzero()[:, 0]
 

@@ -110,6 +110,9 @@ class Frames:
         episode_id, ordered = self._steps.episodes[index].episode_id, sorted(steps)
         videos = (self._scratch.read(video).tobytes() for video in self._videos[episode_id])
         for step, *views in zip(ordered, *(iter_frames(video, ordered) for video in videos), strict=True):
+            if [view.shape[:2] for view in views] == [self._size]:
+                yield step, views[0]
+                continue
             try:
                 frame = framed([torch.from_numpy(view) for view in views], self._size, self._view_sizes)
             except PrefkitError as error:

@@ -92,7 +92,7 @@ def test_length_weighs_nothing_unless_it_is_summed():
 
 @given(st.floats(-50, 50), st.floats(0.1, 9), st.floats(0, 0.99))
 def test_iql_sees_the_same_rewards_whatever_their_offset_and_scale(offset, scale, discount):
-    rewards, ends = torch.tensor([0.3, -1, 2, 0.5, 1, -2, 3], dtype=torch.float64), torch.tensor([0, 1, 0, 0, 1]) > 0
+    rewards, ends = torch.tensor([0.3, -1, 2, 0.5, 1, -2, 3], dtype=torch.float64), torch.tensor([1, 4])
     plain, moved = (scaled_rewards(r[:5], ends, r[5:], discount) for r in (rewards, scale * rewards + offset))
     torch.testing.assert_close(moved, plain, atol=1e-4, rtol=1e-4)
 

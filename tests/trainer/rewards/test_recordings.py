@@ -5,6 +5,7 @@ import json
 
 import h5py
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
 from PIL import Image
@@ -144,6 +145,8 @@ def test_recordings_without_actions_give_a_reward_and_no_policy(recordings, tmp_
         path = (source := recordings.lerobot(tmp_path / "demos", "v3.0")) / "meta/info.json"
         del (info := json.loads(path.read_text()))["features"]["action"]
         path.write_text(json.dumps(info))
+        for table in source.glob("data/*/*.parquet"):
+            pq.write_table(pq.read_table(table).drop_columns("action"), table)
     dataset = data_cards.import_source(source, tmp_path / "d", data_cards.ImportSettings(instruction="lift"))
     assert [len(e) for e in dataset.episodes()] == [
         recordings.length(e.attributes["source_index"]) for e in dataset.episodes()
