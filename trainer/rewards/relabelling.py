@@ -64,7 +64,7 @@ def _ending_worths(
 ) -> dict[str, float | None]:
     """For each episode that terminates, by id. ``None`` where nothing says."""
     episodes = [e for split in dataset.splits for e in dataset.iter_episodes(split, arrays=[]) if e.task in tasks]
-    worths = {}
+    worths: dict[str, float | None] = {}
     for task in dict.fromkeys(episode.task for episode in episodes if episode.terminated):
         own = [episode for episode in episodes if episode.task == task]
         steps, ended = np.concatenate([rewards[e.episode_id] for e in own]), [e for e in own if e.terminated]
