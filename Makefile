@@ -11,7 +11,7 @@ TORCH_PYTHON ?= $(shell for name in python3 python "$(BIN)/python"; do \
 	"$$name" -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("torch"))' 2>/dev/null && echo "$$name" && break; done)
 GPU_PYTHON ?= 3.12
 
-.PHONY: install demo test test-quick lint bench gpu-check gpu-wheels
+.PHONY: install demo test test-quick lint docs bench gpu-check gpu-wheels
 
 install: .venv/installed
 
@@ -45,6 +45,9 @@ test: lint
 
 test-quick: install
 	"$(BIN)/pytest" --numprocesses auto --dist loadfile --quiet -m "not slow"
+
+docs: install
+	"$(BIN)/mkdocs" build --quiet
 
 bench: install
 	"$(BIN)/python" benchmarks/speed $(CASES)

@@ -1,0 +1,19 @@
+site_name: prefkit
+site_dir: build/docs
+theme: readthedocs
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 2
+            members_order: alphabetical
+            merge_init_into_class: true
+            show_if_no_docstring: true
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+validation:
+  links:
+    not_found: info # The README is outside docs/. tests/test_docs.py checks every link.
