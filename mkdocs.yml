@@ -1,6 +1,7 @@
 site_name: prefkit
 site_dir: build/docs
 theme: readthedocs
+use_directory_urls: false
 plugins:
   - search
   - mkdocstrings:
@@ -13,7 +14,9 @@ plugins:
             show_if_no_docstring: true
             show_root_heading: true
             show_signature_annotations: true
+            show_labels: false
             show_source: false
+            show_submodules: true
 validation:
   links:
     not_found: info # The README is outside docs/. tests/test_docs.py checks every link.

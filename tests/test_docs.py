@@ -56,7 +56,7 @@ def test_the_tables_are_those_of_the_result_files():
 def test_the_built_reference_has_every_public_name_and_no_other(tmp_path):
     subprocess.run([sys.executable, "-m", "mkdocs", "build", "--strict", "-qd", tmp_path], cwd=ROOT, check=True)
     packages = data_cards, annotators, datagen, trainer
-    described = re.findall(r'<h3 id="(\w+\.\w+)"', (tmp_path / "api/index.html").read_text())
+    described = re.findall(r'<h3 id="(\w+\.\w+)"', (tmp_path / "api.html").read_text())
     assert sorted(described) == sorted(f"{each.__name__}.{name}" for each in packages for name in each.__all__)
     assert re.findall(r"(?m)^ +- (\w+)$", (ROOT / "docs/api.md").read_text()) == [
         name for each in packages for name in sorted(each.__all__, key=str.lower) if getattr(each, name)
