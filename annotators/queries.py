@@ -12,8 +12,8 @@ from annotators.settings import ProposeSettings
 from annotators.teachers.labelling import unjudged
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
-from data_cards.base.names import known_tasks
 from data_cards.base.seeding import random_stream
+from data_cards.base.settings import known_tasks
 from data_cards.format.folders import QUERIES
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import Episode, Query

@@ -10,8 +10,8 @@ import numpy as np
 from annotators.proposing import all_segments, possible_pairs, random_queries
 from annotators.segments import Segments
 from data_cards.base.errors import PrefkitError
-from data_cards.base.names import known_tasks
 from data_cards.base.plugins import code_digest
+from data_cards.base.settings import known_tasks
 from data_cards.exchange.storing import numbered_task
 from data_cards.format.facts import SimulatorInfo
 from data_cards.format.manifest import Manifest, PolicyInfo, TaskInfo

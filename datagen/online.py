@@ -14,8 +14,8 @@ from annotators.proposing import all_segments, neighbour_queries, random_queries
 from annotators.teachers.exact import EXACT_TEACHERS
 from annotators.teachers.labelling import label_queries
 from data_cards.base.errors import PrefkitError
-from data_cards.base.names import known_tasks
 from data_cards.base.seeding import derive_seed, random_stream
+from data_cards.base.settings import known_tasks
 from data_cards.card.editing import create_dataset
 from data_cards.format import schema
 from data_cards.format.facts import GeneratorInfo

@@ -13,7 +13,7 @@ from torch.utils.data import default_collate
 import data_cards
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, unknown_name
-from data_cards.base.names import known_tasks
+from data_cards.base.settings import known_tasks
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import Episode, Pair
 from data_cards.store.reader import Dataset, as_dataset

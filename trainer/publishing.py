@@ -10,7 +10,7 @@ from typing import Any
 
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import locked, write_atomically, write_json
-from data_cards.base.local_paths import without_paths
+from data_cards.base.text import without_paths
 from data_cards.card.header import license_id
 from data_cards.card.kept import read_kept, set_aside
 from data_cards.format.folders import CARD

@@ -16,8 +16,8 @@ from annotators.segments import as_shown, query_of
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.files import check_writable, refuse_existing, write_atomically
-from data_cards.base.names import known_tasks
-from data_cards.base.spreadsheet import escape_cell
+from data_cards.base.settings import known_tasks
+from data_cards.base.text import escape_cell
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import SOURCE_INDEX
 from data_cards.store.reader import Dataset, as_dataset

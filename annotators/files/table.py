@@ -21,7 +21,7 @@ from annotators.files.records import (
 )
 from data_cards.base import limits
 from data_cards.base.errors import PrefkitError
-from data_cards.base.spreadsheet import unescape_cell
+from data_cards.base.text import unescape_cell
 
 PAIR_ID = re.compile(r"\bp[0-9a-f]{19}\b", re.IGNORECASE)
 _JSON = re.compile(r"\s*+(\[\s*+\[|(\[\s*+)?\{)")

@@ -24,7 +24,7 @@ from annotators.questions import Question
 from annotators.settings import LabelSettings
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
-from data_cards.base.hub_ids import cached_hub_id
+from data_cards.base.hub_client import cached_hub_id
 from data_cards.store.reader import Dataset, open_dataset
 
 _HOST = "127.0.0.1"

@@ -1,12 +1,12 @@
 """Reading JSON and YAML of any origin, within the limits on size and nesting."""
 
 import json
+import shlex
 from pathlib import Path
 from typing import Any
 
 from data_cards.base import limits
 from data_cards.base.errors import PrefkitError, brief
-from data_cards.base.lfs import refuse_lfs_pointer
 
 TOO_DEEP = f"it is nested past the limit of {limits.NESTING} levels"
 
@@ -108,3 +108,21 @@ def _check_depth(value: Any) -> None:
             return
         level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
     raise ValueError(TOO_DEEP)
+
+
+_POINTER = b"version https://git-lfs.github.com/spec/"
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    """Raise if ``path`` is a pointer. A file that cannot be read is left for its reader to explain."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(len(_POINTER))
+    except OSError:
+        return
+    if start == _POINTER:
+        git = f"git -C {shlex.quote(str(path.parent))} lfs"
+        raise PrefkitError(
+            f"{path} is a Git LFS pointer: the clone did not fetch its content. "
+            f"Install Git LFS, and run: {git} install --local && {git} pull"
+        )

@@ -1,21 +1,18 @@
 """Loading a user's own function, named on the command line as ``module:callable``."""
 
-import ast
 import functools
 import hashlib
 import importlib
-import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from data_cards.base.errors import PrefkitError
 
-_OWN_PACKAGES = ("annotators", "data_cards", "datagen", "trainer")
-_LOADED: dict[str, tuple[object, str]] = {}
-"""Each module's spec, which a reload replaces, and the first digest that was taken under it."""
+_LOADED: dict[str, tuple[object, bytes]] = {}
+"""Each module's spec, which a reload replaces, and its file as it was first read under that spec."""
 
 
 def load_callable(reference: str) -> Callable[..., Any]:
@@ -66,74 +63,28 @@ def callable_name(function: Callable[..., Any]) -> str:
 
 
 def code_digest(reference: str, *, runs_here: bool = False) -> str:
-    """A hash of the code behind ``module:callable``, which tells whether it was edited.
+    """The SHA-256 of the file of ``module:callable``, which tells whether it was edited.
 
-    It covers the module and the user's other modules that it imports, however indirectly. It leaves out comments and
-    layout, installed libraries, and any files that the code reads.
+    Where the module only imports the callable, the file that defines it counts too. No other import does.
     """
-    load_callable(reference)
-    return module_digest(reference.partition(":")[0], runs_here=runs_here)
+    home = callable_name(load_callable(reference)).partition(":")[0]
+    return module_digest(reference.partition(":")[0], home, runs_here=runs_here)
 
 
-def module_digest(name: str, *, runs_here: bool = False) -> str:
-    """As :func:`code_digest`, for an imported module. One that ``runs_here`` must be as it was when it was loaded."""
-    if not (file := _source(name)):
-        return ""
-    trees: dict[Path, str] = {}
-    waiting = [(file, file.parents[name.count(".") + (file.stem == "__init__")])]
-    while waiting:
-        file, root = waiting.pop()
-        if file not in trees:
-            tree = _parsed(file)
-            trees[file] = ast.unparse(tree)
-            for parts in _imports(tree, file.relative_to(root).parts[:-1]):
-                # Among installed packages, only the module's own package is the user's.
-                if home := root if parts[0] == file.relative_to(root).parts[0] else _users_root(parts[0], root):
-                    path = home.joinpath(*parts)
-                    waiting += [(f, home) for f in (path.with_suffix(".py"), path / "__init__.py") if f.is_file()]
-    digest = hashlib.sha256("\0".join(sorted(trees.values())).encode()).hexdigest()[:16]
-    module = sys.modules[name]
-    if _LOADED.get(name, (None,))[0] is not module.__spec__ or module.__spec__ is None:
-        _LOADED[name] = module.__spec__, digest
-    if runs_here and _LOADED[name][1] != digest:
-        raise PrefkitError(f"{name} has changed since this process loaded it. Reload it, or start Python again.")
-    return digest
+def module_digest(*names: str, runs_here: bool = False) -> str:
+    """The SHA-256 of imported modules' files, or ``""`` if they have none, as in a notebook.
 
-
-def _parsed(file: Path) -> ast.AST:
-    content = file.read_bytes()
-    try:
-        return ast.parse(content)
-    except (SyntaxError, ValueError):  # It may be one whose import is never reached.
-        return ast.Constant(content)
-
-
-def _users_root(package: str, beside: Path) -> Path | None:
-    """The folder from which ``package`` is imported, unless it is a part of Python, of prefkit or of a library."""
-    if package in _OWN_PACKAGES or package in sys.stdlib_module_names:
-        return None
-    try:
-        spec = importlib.util.find_spec(package)
-    except (ImportError, ValueError):
-        spec = None
-    places = [*(spec.submodule_search_locations or ()), spec.origin] if spec else []
-    root = Path(places[0]).parent if places and places[0] else beside
-    return None if {"site-packages", "dist-packages"} & set(root.parts) else root
-
-
-def _source(name: str) -> Path | None:
-    file = Path(getattr(sys.modules.get(name), "__file__", None) or "")
-    return file if file.suffix == ".py" and file.is_file() else None
-
-
-def _imports(tree: ast.AST, package: tuple[str, ...]) -> Iterator[list[str]]:
-    """Every dotted name that an import in ``tree`` may load, and each package above it."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            base: list[str] = []
-            if isinstance(node, ast.ImportFrom):
-                base = [*package[: len(package) + 1 - node.level]] if node.level else []
-                base += node.module.split(".") if node.module else []
-            for alias in node.names:
-                parts = base + alias.name.split(".")
-                yield from (parts[:end] for end in range(1, len(parts) + 1))
+    Code that ``runs_here`` must be as it was when it was loaded, or the digest would describe other code.
+    """
+    sources = []
+    for name in dict.fromkeys(names):
+        module = sys.modules.get(name)
+        file = Path(getattr(module, "__file__", None) or "")
+        if module is None or not file.is_file():
+            continue
+        sources.append(file.read_bytes())
+        if module.__spec__ is None or name not in _LOADED or _LOADED[name][0] is not module.__spec__:
+            _LOADED[name] = module.__spec__, sources[-1]
+        if runs_here and _LOADED[name][1] != sources[-1]:
+            raise PrefkitError(f"{name} has changed since this process loaded it. Reload it, or start Python again.")
+    return hashlib.sha256(b"".join(sources)).hexdigest() if sources else ""

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
@@ -12,9 +12,30 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from data_cards.base import limits
 from data_cards.base.documents import read_text
 from data_cards.base.errors import PrefkitError, unknown_name
-from data_cards.base.names import task_names
-from data_cards.base.settings_files import parse_settings
-from data_cards.base.stored_settings import settings_file, stored_document, stored_settings
+from data_cards.base.settings_files import parse_settings, settings_file, stored_document, stored_settings
+
+
+def task_name(text: str) -> str:
+    """The usual spelling of a task: ``" Pick_Place-v3"`` gives ``"pick-place"``."""
+    return text.strip().lower().replace("_", "-").removesuffix("-v3")
+
+
+def task_names(names: str | Iterable[str]) -> tuple[str, ...]:
+    """Distinct tasks, in order, from a comma-separated string or a list."""
+    parts = names.split(",") if isinstance(names, str) else names
+    return tuple(dict.fromkeys(task_name(part) for part in parts if part.strip()))
+
+
+def known_tasks(names: str | Iterable[str], valid: Collection[str]) -> tuple[str, ...]:
+    """The members of ``valid`` that ``names`` spell. Any other name is an error."""
+    spelled = {task_name(name): name for name in valid}
+    tasks = task_names(names)
+    if not tasks:
+        raise PrefkitError("The list of tasks is empty. Name at least one task.")
+    for task in tasks:
+        if task not in spelled:
+            raise unknown_name("task", task, valid)
+    return tuple(spelled[task] for task in tasks)
 
 
 def _parse_tasks(names: Any) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, unknown_name
-from data_cards.base.names import task_name
+from data_cards.base.settings import task_name
 from data_cards.exchange.precision import warn_of_lost_columns
 from data_cards.exchange.storing import numbered_task
 from data_cards.format.facts import ACTION_KINDS, LOG_PROB_KINDS, Facts

@@ -11,8 +11,8 @@ import numpy as np
 from data_cards.base import limits
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError
-from data_cards.base.local_paths import without_paths
 from data_cards.base.seeding import random_stream
+from data_cards.base.text import without_paths
 from data_cards.exchange.formats.archive import (
     Archive,
     Array,

@@ -18,7 +18,7 @@ from data_cards.base import limits
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import check_writable, refuse_existing, write_atomically
-from data_cards.base.spreadsheet import escape_cell
+from data_cards.base.text import escape_cell
 from data_cards.format.folders import DEFAULT_LABELS, label_config
 from data_cards.format.records import Floats, Pair
 from data_cards.format.schema import rare_columns

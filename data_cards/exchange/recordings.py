@@ -6,7 +6,7 @@ from pathlib import Path
 
 from data_cards.base.console import notice, printable
 from data_cards.base.errors import PrefkitError
-from data_cards.base.hub_ids import parse_hub_id
+from data_cards.base.hub_client import parse_hub_id
 from data_cards.base.settings import flag
 from data_cards.exchange.conversion import Conversion
 from data_cards.exchange.formats.archive import reading

@@ -6,8 +6,7 @@ from pydantic import Field, field_validator, model_validator
 
 from data_cards.base import limits
 from data_cards.base.errors import unknown_name
-from data_cards.base.names import task_name
-from data_cards.base.settings import Settings
+from data_cards.base.settings import Settings, task_name
 from data_cards.format.folders import SPLITS
 
 PAIRS_ONLY = ("annotator", "tie_label", "label_codes")

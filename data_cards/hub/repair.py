@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from data_cards.base.errors import PrefkitError
-from data_cards.base.local_paths import without_paths
+from data_cards.base.text import without_paths
 from data_cards.card.editing import create_dataset
 from data_cards.exchange.storing import query_files
 from data_cards.format import schema

@@ -18,7 +18,7 @@ from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-def
 
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError
-from data_cards.base.hub_errors import LOG_IN, explained, find_token
+from data_cards.base.hub_client import LOG_IN, explained, find_token
 from data_cards.format.folders import CARD
 from data_cards.hub import checks
 

@@ -7,8 +7,7 @@ from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-def
 
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
-from data_cards.base.hub_cache import warn_unless_newest
-from data_cards.base.hub_errors import explained
+from data_cards.base.hub_client import explained, warn_unless_newest
 from data_cards.format.manifest import MANIFEST, read_manifest
 
 

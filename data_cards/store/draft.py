@@ -9,7 +9,7 @@ from typing import Protocol
 
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import STATE_FOLDER, BusyError, check_writable, locked, staged, write_atomically
-from data_cards.base.hub_ids import cached_hub_id
+from data_cards.base.hub_client import cached_hub_id
 from data_cards.format.folders import CARD, check_label_name, label_config
 from data_cards.format.manifest import LabelSetInfo, Manifest
 from data_cards.format.records import Pair

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from data_cards.base.hub_ids import cached_hub_id
-from data_cards.base.local_paths import local_folders
+from data_cards.base.hub_client import cached_hub_id
+from data_cards.base.text import local_folders
 from data_cards.format.format1 import lacks_successes, remaking_command, stale_tasks
 from data_cards.format.records import NO_STATE
 from data_cards.store.reader import Dataset

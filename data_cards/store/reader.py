@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from data_cards.base.documents import refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError, brief, unknown_name
-from data_cards.base.hub_ids import parse_hub_id
-from data_cards.base.lfs import refuse_lfs_pointer
-from data_cards.base.names import known_tasks
+from data_cards.base.hub_client import parse_hub_id
+from data_cards.base.settings import known_tasks
 from data_cards.format import schema
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, SPLITS, label_config
 from data_cards.format.manifest import MANIFEST, Manifest, read_manifest

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from data_cards.base.errors import PrefkitError
-from data_cards.base.hub_ids import cached_hub_id
+from data_cards.base.hub_client import cached_hub_id
 from data_cards.format.format1 import remaking_command
 from data_cards.format.imports import ImportSettings
 from data_cards.format.manifest import Manifest

@@ -11,7 +11,7 @@ from data_cards.base.budget import MEMORY_HELP, memory_budget
 from data_cards.base.commands import JsonFlag, with_settings
 from data_cards.base.console import print_json
 from data_cards.base.errors import PrefkitError
-from data_cards.base.names import task_names
+from data_cards.base.settings import task_names
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.imports import ImportSettings
 from datagen.cli.datasets import print_summary

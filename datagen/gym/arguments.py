@@ -8,7 +8,7 @@ from typing import Any
 
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import cache_folder, write_atomically
-from data_cards.base.local_paths import local_folders
+from data_cards.base.text import local_folders
 
 _STORED = re.compile(r"local-([0-9a-f]{12}):([^/\\]*)")
 

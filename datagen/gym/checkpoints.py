@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from data_cards.base.documents import refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError, brief
-from data_cards.base.lfs import refuse_lfs_pointer
 from data_cards.format.spaces import leaves
 from datagen.gym.agent import DESCRIPTIONS, Agent, same_space
 from datagen.gym.policies import Distribution

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from annotators.frames import Frames
 from annotators.segments import Segment
 from data_cards.base.errors import PrefkitError, brief
-from data_cards.base.names import task_name
 from data_cards.base.plugins import import_module
+from data_cards.base.settings import task_name
 from data_cards.format.facts import Facts, SimulatorInfo
 from data_cards.format.manifest import TaskInfo
 from data_cards.store.video import scaled

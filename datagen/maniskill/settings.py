@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from data_cards.base import limits
-from data_cards.base.names import known_tasks
-from data_cards.base.settings import Seed, Settings, TaskNames
+from data_cards.base.settings import Seed, Settings, TaskNames, known_tasks
 from datagen.maniskill.tasks import TASKS, Cause, Cue
 
 if TYPE_CHECKING:

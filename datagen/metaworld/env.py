@@ -11,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 
 from data_cards.base.errors import PrefkitError
-from data_cards.base.names import known_tasks
+from data_cards.base.settings import known_tasks
 from data_cards.format.format1 import STALE_RESET_TASKS
 from data_cards.format.records import Floats
 from datagen.metaworld.shortcuts import apply_shortcuts

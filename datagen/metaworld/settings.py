@@ -8,8 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from annotators.settings import ReasonSettings
 from annotators.spacing import USUAL_SPACING, value_spacing
 from data_cards.base import limits
-from data_cards.base.names import known_tasks
-from data_cards.base.settings import Seed, TaskNames, flag
+from data_cards.base.settings import Seed, TaskNames, flag, known_tasks
 from datagen.metaworld.graphics.cameras import VIEWS
 from datagen.metaworld.tasks import HORIZON, INSTRUCTIONS, PAPER_HOLDOUT, PAPER_TASKS
 

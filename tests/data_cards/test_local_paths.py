@@ -2,7 +2,7 @@
 
 import pytest
 
-from data_cards.base.local_paths import local_folders, without_paths
+from data_cards.base.text import local_folders, without_paths
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,7 @@ def load_pretrained(load: Callable[[Any, bool], _Loaded], what: str, flag: str) 
     """
     import transformers
 
-    from data_cards.base.hub_cache import say_cached_model
-    from data_cards.base.hub_errors import hub_cause
+    from data_cards.base.hub_client import hub_cause, say_cached_model
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from data_cards.base.errors import PrefkitError
-from data_cards.base.names import known_tasks
+from data_cards.base.settings import known_tasks
 from data_cards.format.records import Floats
 from trainer.core.fields import ModelFields
 from trainer.core.scaling import input_limit

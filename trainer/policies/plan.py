@@ -6,7 +6,7 @@ from typing import Any
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import locked
-from data_cards.base.names import known_tasks
+from data_cards.base.settings import known_tasks
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import Pair
 from data_cards.store.draft import check_editable

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
-from data_cards.base.names import task_name
+from data_cards.base.settings import task_name
 from data_cards.format.records import Episode, Floats, Query
 from data_cards.store.reader import Dataset
 from trainer.core.scaling import IGNORED

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import check_writable, refuse_existing, write_atomically
-from data_cards.base.names import known_tasks
+from data_cards.base.settings import known_tasks
 from data_cards.format.records import Floats
 from data_cards.store.reader import Dataset, as_dataset
 from trainer.rewards.endings import worth_of

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import check_writable, write_atomically
-from data_cards.base.spreadsheet import escape_cell
+from data_cards.base.text import escape_cell
 
 
 def check_replaceable(path: Path, header: Sequence[str], what: str, *others: Sequence[str]) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from data_cards.base import limits
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
-from data_cards.base.hub_ids import cached_hub_id
+from data_cards.base.hub_client import cached_hub_id
 from data_cards.format.facts import ACTION_KINDS, LOG_PROB_KINDS
 from data_cards.format.manifest import MANIFEST
 from data_cards.format.records import NO_ACTION, NO_STATE

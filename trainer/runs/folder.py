@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from data_cards.base.console import notice
-from data_cards.base.documents import read_json
+from data_cards.base.documents import read_json, refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import STATE_FOLDER, BusyError, locked, write_json
-from data_cards.base.hub_ids import cached_hub_id
-from data_cards.base.lfs import refuse_lfs_pointer
+from data_cards.base.hub_client import cached_hub_id
 from data_cards.base.plugins import code_digest
 from data_cards.base.settings import flag
 from data_cards.format.manifest import package_versions
@@ -59,7 +58,7 @@ def open_run(folder: str | os.PathLike[str], kind: Kind | None = None) -> Run:
         command = shlex.join(["pref-train", config["method"], "--out", str(path), "--resume"])
         raise PrefkitError(f"{path} is unfinished. Finish it with: {command}")
     if hub_id := cached_hub_id(path, "model"):
-        from data_cards.base.hub_cache import warn_of_old_run
+        from data_cards.base.hub_client import warn_of_old_run
 
         warn_of_old_run(hub_id)
     return Run(path, config, _read_json(path / METRICS))

@@ -8,7 +8,7 @@ from typing import Any, Generic
 
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
-from data_cards.base.names import known_tasks
+from data_cards.base.settings import known_tasks
 from data_cards.format.folders import DEFAULT_LABELS, label_config
 from data_cards.format.records import Pair
 from data_cards.store.reader import Dataset

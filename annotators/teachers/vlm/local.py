@@ -11,8 +11,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from annotators.questions import file_checksum
 from annotators.teachers.vlm.chat import Message, Reply
 from data_cards.base.errors import PrefkitError, brief
-from data_cards.base.hub_cache import say_cached_model
-from data_cards.base.hub_errors import explained
+from data_cards.base.hub_client import explained, say_cached_model
 
 _CONFIG = "config.json"
 _OTHERWISE = "If a server has it, give that server's --endpoint."

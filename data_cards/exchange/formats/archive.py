@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, brief, unknown_name
-from data_cards.base.names import task_name
+from data_cards.base.settings import task_name
 from data_cards.format.facts import ActionSpace, Facts
 from data_cards.format.records import NO_ACTION
 

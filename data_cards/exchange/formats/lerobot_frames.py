@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from data_cards.base.documents import refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
-from data_cards.base.lfs import refuse_lfs_pointer
 from data_cards.exchange.formats.archive import Array
 
 _CONTAINERS = {"format_whitelist": "mov,matroska"}

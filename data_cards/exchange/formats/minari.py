@@ -10,9 +10,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import dataset as arrow
 
-from data_cards.base.documents import read_json
+from data_cards.base.documents import read_json, refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
-from data_cards.base.lfs import refuse_lfs_pointer
 from data_cards.exchange.formats.archive import Take, discrete_space, reading
 from data_cards.exchange.formats.arrays import ArrayArchive, leaves, numbered
 from data_cards.format.facts import ActionSpace

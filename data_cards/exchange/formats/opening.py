@@ -5,8 +5,8 @@ from pathlib import Path
 
 import h5py
 
+from data_cards.base.documents import refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
-from data_cards.base.lfs import refuse_lfs_pointer
 from data_cards.exchange.formats import lerobot, minari, rollouts
 from data_cards.exchange.formats.archive import Archive
 from data_cards.exchange.formats.maniskill import ManiSkillTrajectories

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from annotators.files.cells import keyword
 from annotators.files.table import Table
 from data_cards import PrefkitError
-from data_cards.base.spreadsheet import escape_cell
+from data_cards.base.text import escape_cell
 
 CLEAN = 'pair_id,choice,reason\np1,a,"café, then; tea"\np2,tie,\n'
 NAMES = ("pair_id", "choice", "reason")

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_cards import PrefkitError, encode_video, export_pairs, open_dataset, validate
-from data_cards.base.spreadsheet import escape_cell, unescape_cell
+from data_cards.base.text import escape_cell, unescape_cell
 from data_cards.card.editing import edit_dataset
 from data_cards.store.shards import encode_videos
 

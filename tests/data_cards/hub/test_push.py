@@ -10,7 +10,7 @@ import pytest
 from huggingface_hub import HfApi, constants
 
 from data_cards import PrefkitError, open_dataset, push_dataset, validate
-from data_cards.base.hub_ids import parse_hub_id
+from data_cards.base.hub_client import parse_hub_id
 from data_cards.card.editing import edit_dataset
 from data_cards.card.kept import END
 from data_cards.format.manifest import LabelSetInfo

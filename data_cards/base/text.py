@@ -1,4 +1,4 @@
-"""Finding the folders of a user's machine in what is about to be published."""
+"""Making users' text safe to pass on: without their machine's paths, and never as a formula in a spreadsheet."""
 
 import re
 from collections.abc import Iterator
@@ -27,3 +27,17 @@ def local_folders(value: Any) -> Iterator[str]:
     elif isinstance(value, dict | list | tuple):
         for item in value.items() if isinstance(value, dict) else value:
             yield from local_folders(item)
+
+
+_MARKED = ("=", "+", "-", "@", "\t", "\r", "'")
+"""What a spreadsheet takes for the start of a formula, and the mark itself, so that escaping can be undone."""
+
+
+def escape_cell(text: str) -> str:
+    """Put one apostrophe before text that a spreadsheet would evaluate, or that starts with an apostrophe."""
+    return f"'{text}" if text.startswith(_MARKED) else text
+
+
+def unescape_cell(cell: str) -> str:
+    """Undo :func:`escape_cell`. An apostrophe that it would not have written, as in ``'tis``, stays."""
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_MARKED) else cell
