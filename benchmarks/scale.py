@@ -30,9 +30,8 @@ import datagen
 from data_cards.format.schema import table_to_episodes
 from data_cards.store.shards import Shard, encode_episodes, encode_videos
 from data_cards.store.writer import DatasetWriter
-from datagen.execution.executors import choose_pool
-from datagen.execution.jobs import Job, Pool
-from datagen.execution.workers import WorkerPool
+from datagen.cluster import choose_pool
+from datagen.workers import Job, Pool, WorkerPool
 
 SIZES = (1, 4)
 """Of the two datasets, as multiples of the default."""

@@ -27,8 +27,8 @@ from data_cards.store.reader import Dataset
 from data_cards.store.shards import Shard, encode_episodes, encode_videos
 from data_cards.store.validation import task_problems
 from data_cards.store.writer import DatasetWriter
-from datagen.execution.jobs import Job, Pool
 from datagen.generate import Recipe
+from datagen.workers import Job, Pool
 
 SHARD_EPISODES = 20
 TRIAL_STEPS = 3

@@ -14,8 +14,7 @@ from typing import Literal
 
 from data_cards.base.errors import PrefkitError
 from datagen.maniskill import requirements
-from datagen.maniskill.graphics.lavapipe import lavapipe_icd
-from datagen.maniskill.graphics.vulkan import installed_driver
+from datagen.maniskill.vulkan import installed_driver, lavapipe_icd
 
 _LANGUAGE_MODEL = "google-t5/t5-small"
 _TRIAL_SECONDS = 60
@@ -80,7 +79,7 @@ def _maniskill() -> Finding:
         requirements.require_system_libraries()
     except PrefkitError as error:
         return Finding("ManiSkill", "problem", str(error))
-    if _try("from datagen.maniskill.planning.planner import Planner; Planner()") is None:
+    if _try("from datagen.maniskill.planner import Planner; Planner()") is None:
         fix = "Run: pip install --force-reinstall 'mplib==0.1.1' toppra 'numpy<2'"
         return Finding("ManiSkill", "problem", f"The motion planner does not start. {fix}")
     return Finding("ManiSkill", "ok", f"mani_skill {metadata.version('mani_skill')}; the planner starts")

@@ -11,10 +11,9 @@ import numpy as np
 import data_cards
 from data_cards.base.console import progress
 from data_cards.format.records import Floats
-from datagen.execution.jobs import Job, Pool
-from datagen.execution.workers import ThisWorker, WorkerPool
 from datagen.simulator import Outcome
 from datagen.simulators import load_simulator
+from datagen.workers import Job, Pool, ThisWorker, WorkerPool
 
 _EPISODES_PER_JOB = 10
 _BORDERS = {True: (40, 170, 70), False: (200, 50, 40), None: (128, 128, 128)}

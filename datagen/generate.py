@@ -19,10 +19,10 @@ from data_cards.format.manifest import Manifest, package_versions
 from data_cards.store.reader import Dataset
 from data_cards.store.shards import Shard
 from data_cards.store.writer import DatasetWriter, check_destination
-from datagen.execution.executors import Executor, choose_pool
-from datagen.execution.jobs import Job, Pool
+from datagen.cluster import Executor, choose_pool
 from datagen.simulator import Simulator
 from datagen.staleness import refuse_stale
+from datagen.workers import Job, Pool
 
 _JOBS_AT_ONCE = 20_000
 """The largest datasets have millions, which would fill the memory before the first one ran."""

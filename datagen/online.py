@@ -24,7 +24,6 @@ from data_cards.format.manifest import LabelSetInfo, Manifest, PolicyInfo, TaskI
 from data_cards.format.records import Episode, Floats, Pair
 from data_cards.store.shards import Shard, encode_episodes
 from data_cards.store.writer import DatasetWriter
-from datagen.execution.jobs import Job, Pool
 from datagen.metaworld.env import MetaWorldEnv, shared_env
 from datagen.metaworld.generate import LOSER_WEIGHTS
 from datagen.metaworld.resets import reset_fault, reset_version
@@ -34,6 +33,7 @@ from datagen.metaworld.tasks import HAND, INSTRUCTIONS, OBJECT
 from datagen.policies import Gaussian
 from datagen.simulator import Controller
 from datagen.staleness import refuse_stale
+from datagen.workers import Job, Pool
 
 SIMULATOR = "metaworld"
 

@@ -20,10 +20,10 @@ from data_cards.store.memo import key_of
 from data_cards.store.progress import read_record
 from data_cards.store.reader import Dataset
 from datagen.evaluation import evaluation_pool
-from datagen.execution.jobs import Job
 from datagen.generate import installed_packages
 from datagen.simulator import Simulator
 from datagen.simulators import load_simulator
+from datagen.workers import Job
 
 _EPISODES_PER_JOB = 6
 _LARGEST = float(np.finfo(np.float32).max)

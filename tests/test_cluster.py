@@ -25,9 +25,8 @@ from datagen import (
     generate_maniskill,
     generate_metaworld,
 )
-from datagen.execution.cluster import _work
-from datagen.execution.executors import choose_pool
-from datagen.execution.jobs import Job
+from datagen.cluster import _work, choose_pool
+from datagen.workers import Job
 
 SETTINGS = MetaWorldSettings(
     tasks="reach", episodes=108, eval_episodes=4, pairs=40, eval_pairs=4, episode_length=4, segment_length=4
@@ -89,7 +88,7 @@ def test_a_job_that_is_always_killed_for_its_memory_ends_the_command():
 def test_a_gpu_job_waits_for_a_cluster_that_grows_from_no_gpu(cluster, monkeypatch):
     added = []
     grow = lambda message: added.append(cluster.add_node(**NODE | {"num_gpus": 1}))  # noqa: E731
-    monkeypatch.setattr("datagen.execution.cluster.notice", grow)
+    monkeypatch.setattr("datagen.cluster.notice", grow)
     try:
         with choose_pool("ray", cluster.address, 1) as pool:
             assert pool.map([Job("sum", sum, ([1, 2],), gpus=1)]) == [3]
@@ -115,7 +114,7 @@ def test_a_node_that_dies_midway_changes_no_row(cluster, second_node, tmp_path):
 
 
 def test_gpu_jobs_share_a_process_and_the_loss_of_their_last_node_is_named(cluster, second_node, monkeypatch, capsys):
-    monkeypatch.setattr("datagen.execution.cluster.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("datagen.cluster.PATIENCE_SECONDS", 0)
     with choose_pool("ray", cluster.address, None) as pool:
         pids = pool.map([Job(str(number), os.getpid, (), gpus=1) for number in range(4)])
     # One job waited for a second GPU, and at the end took over the first.
@@ -143,7 +142,7 @@ def test_maniskill_and_gymnasium_give_the_rows_of_a_local_run(
 
 
 def test_a_tables_runs_on_the_cluster_are_those_of_this_machine(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr("datagen.execution.cluster.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("datagen.cluster.PATIENCE_SECONDS", 0)
     where = {"executor": "ray", "address": cluster.address, "device": "cpu"}
     report = trainer.reproduce("ppl", tmp_path, quick=True, rows=["Homogeneous sparse"], **where)
     (theirs,) = map(trainer.open_run, tmp_path.glob("quick/runs/*-cpl-*"))

@@ -16,10 +16,10 @@ from data_cards.store.reader import Dataset, open_dataset
 
 if TYPE_CHECKING:
     from annotators.teachers.aspects import Aspect
+    from datagen.cluster import Executor
     from datagen.evaluation import Trial
-    from datagen.execution.executors import Executor
-    from datagen.execution.jobs import Job, Pool
     from datagen.online import OnlineDataset, OnlineTask, RecordedEnv
+    from datagen.workers import Job, Pool
 
 Starts = Mapping[str, Sequence[int]]
 """The seeds of each task's episodes."""
@@ -87,9 +87,9 @@ class Cluster:
 
     def open_pool(self, *, most: int | None = None) -> "Pool":
         """It has at ``most`` so many workers, unless the user has chosen a number."""
-        from datagen.execution.executors import choose_pool
-        from datagen.execution.workers import worker_count
+        from datagen.cluster import choose_pool
         from datagen.simulators import TABLE_PACKAGES
+        from datagen.workers import worker_count
 
         where = dict(self._where)
         if most and where["workers"] is None:
@@ -110,7 +110,7 @@ def default_settings(simulator: str) -> dict[str, Any]:
 
 
 def job(name: str, function: Callable[..., Any], arguments: tuple[Any, ...], gpus: int) -> "Job[Any]":
-    from datagen.execution.jobs import Job
+    from datagen.workers import Job
 
     return Job(name, function, arguments, gpus)
 

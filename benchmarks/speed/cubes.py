@@ -12,8 +12,8 @@ import numpy as np
 from data_cards.base.files import write_atomically
 from datagen import ManiSkillSettings
 from datagen.maniskill.generate import run_shard
-from datagen.maniskill.graphics.vulkan import find_driver
 from datagen.maniskill.plan import PAIRS_PER_SHARD, Camera, plan_shards
+from datagen.maniskill.vulkan import find_driver
 
 SIZE = 128
 
@@ -56,7 +56,7 @@ def ours(obs_mode: str) -> dict[str, float]:
 
 
 def _psnr(camera: Camera, states: np.ndarray) -> float:
-    from datagen.maniskill.graphics.rendering import shared_renderer
+    from datagen.maniskill.rendering import shared_renderer
 
     simple, full = (shared_renderer(camera.driver, SIZE, mesh).render(states, "red") for mesh in ("simplified", "full"))
     return float(10 * np.log10(255**2 / np.mean((simple.astype(float) - full) ** 2)))

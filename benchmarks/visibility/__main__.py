@@ -20,10 +20,9 @@ from PIL import Image, ImageDraw
 from shares import FIRST_SEED, WANTED, Seen, passes
 
 from datagen import ManiSkillSettings, generate_maniskill
-from datagen.execution.jobs import Job
-from datagen.execution.workers import WorkerPool
 from datagen.maniskill.tasks import TASKS
 from datagen.metaworld.tasks import INSTRUCTIONS
+from datagen.workers import Job, WorkerPool
 
 MANISKILL = "maniskill/"
 ALL = [*INSTRUCTIONS, *(MANISKILL + task for task in TASKS)]

@@ -7,15 +7,15 @@ from numpy.typing import NDArray
 from shares import Seen, goal_in_either_view, in_one_view
 
 from data_cards.format.records import Episode
-from datagen.maniskill.confounds import COLOR
-from datagen.maniskill.graphics.views import VIEWS
-from datagen.maniskill.graphics.vulkan import find_driver
+from datagen.maniskill.scenes import COLOR
+from datagen.maniskill.tasks import VIEWS
+from datagen.maniskill.vulkan import find_driver
 
 
 def measure(episodes: list[Episode]) -> Seen:
     """The shader is matte and nothing is smoothed, so with the fingers painted, a frame's pure colours are masks."""
     find_driver().activate()
-    from datagen.maniskill.graphics.goals import GoalRenderer
+    from datagen.maniskill.rendering import GoalRenderer
 
     renderer, first = GoalRenderer(find_driver(), episodes[0].task), episodes[0]
     steps = np.linspace(0, len(first), 3).astype(int)

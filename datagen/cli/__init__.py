@@ -1,39 +1,26 @@
 """The ``pref-gen`` command. Each subcommand parses, calls one Python function, and prints."""
 
 from data_cards.base.commands import Command, run
-from datagen.cli import (
-    annotate,
-    audit,
-    datasets,
-    doctor,
-    exchange,
-    gym,
-    label,
-    maniskill,
-    metaworld,
-    publishing,
-    queries,
-    simulate,
-)
+from datagen.cli import datasets, episodes, labels
 
 COMMANDS: dict[str, Command] = {
-    "maniskill": maniskill.maniskill,
-    "metaworld": metaworld.metaworld,
-    "gym": gym.gym,
-    "simulate": simulate.simulate,
-    "propose": queries.propose,
-    "annotate": annotate.annotate,
-    "label": label.label,
-    "merge": queries.merge,
+    "maniskill": episodes.maniskill,
+    "metaworld": episodes.metaworld,
+    "gym": episodes.gym,
+    "simulate": episodes.simulate,
+    "propose": labels.propose,
+    "annotate": labels.annotate,
+    "label": labels.label,
+    "merge": labels.merge,
     "inspect": datasets.inspect,
     "validate": datasets.validate,
     "repair": datasets.repair,
-    "audit": audit.audit,
-    "card": publishing.card,
-    "push": publishing.push,
-    "import": exchange.import_file,
-    "export": exchange.export,
-    "doctor": doctor.doctor,
+    "audit": datasets.audit,
+    "card": datasets.card,
+    "push": datasets.push,
+    "import": episodes.import_file,
+    "export": episodes.export,
+    "doctor": datasets.doctor,
 }
 
 

@@ -1,6 +1,7 @@
 """The four tasks as ManiSkill environments. Importing this module registers them with Gymnasium."""
 
 import warnings
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,10 +9,10 @@ import torch
 from torch import Tensor
 
 from data_cards.base.errors import PrefkitError
-from datagen.maniskill import rules, tasks
-from datagen.maniskill.graphics.vulkan import find_driver
-from datagen.maniskill.layouts import Layout, draw_layout
+from datagen.maniskill import tasks
 from datagen.maniskill.requirements import require_maniskill
+from datagen.maniskill.scenes import Layout, draw_layout
+from datagen.maniskill.vulkan import find_driver
 
 require_maniskill()
 
@@ -24,6 +25,55 @@ with warnings.catch_warnings():
     from mani_skill.utils.registration import register_env
     from mani_skill.utils.sapien_utils import look_at
     from mani_skill.utils.structs.pose import Pose
+
+
+GOAL_TOLERANCE = 0.025
+
+
+@dataclass(frozen=True)
+class Situation:
+    """The robot and the cube being judged. Joints are (N, 9) and positions (N, 3)."""
+
+    qpos: Tensor
+    qvel: Tensor
+    tcp: Tensor
+    goal: Tensor
+    cube: Tensor
+    half_size: float
+
+
+def is_grasped(now: Situation) -> Tensor:
+    """The cube is between the fingers, and they are closed to its width."""
+    opening = now.qpos[:, -2:].sum(dim=1)
+    between = (now.cube - now.tcp).norm(dim=1) < 0.02
+    return between & ((opening - 2 * now.half_size).abs() < 0.006)
+
+
+def is_success(task: tasks.Task, now: Situation) -> Tensor:
+    """The arm is still and the cube at the goal: held for pick, else free on the table."""
+    arrived = _goal_distance(task, now) < GOAL_TOLERANCE
+    still = now.qvel[:, :7].abs().amax(dim=1) < 0.2
+    if task.name == "pick":
+        return arrived & still & is_grasped(now)
+    on_table = (now.cube[:, 2] - now.half_size).abs() < 0.005
+    return arrived & still & on_table & ~is_grasped(now)
+
+
+def reward_terms(task: tasks.Task, now: Situation) -> Tensor:
+    """The terms (N, 4) named by ``tasks.REWARD_TERMS``. On success the last replaces the others."""
+    hand_distance = (now.cube - now.tcp).norm(dim=1)
+    grasp = is_grasped(now).float() * (not task.slides)
+    engaged = (hand_distance < 0.07).float() if task.slides else grasp
+    closeness = 1 - torch.tanh(5 * _goal_distance(task, now))
+    success = is_success(task, now).float()[:, None]
+    shaping = torch.stack([1 - torch.tanh(5 * hand_distance), grasp, engaged * closeness], dim=1)
+    return torch.cat([shaping * (1 - success), tasks.MAX_REWARD * success], dim=1)
+
+
+def _goal_distance(task: tasks.Task, now: Situation) -> Tensor:
+    axes = 1 if task.slides else 2 if task.name == "place" else 3
+    distance: Tensor = (now.cube - now.goal)[:, :axes].norm(dim=1)
+    return distance
 
 
 def _rgb(color: Tensor) -> dict[str, Tensor]:
@@ -125,11 +175,11 @@ class LargerCubeEnv(BaseEnv):
     def evaluate(self) -> dict[str, Tensor]:
         """Whether the larger cube is held, and whether it has reached the goal."""
         now = self._situation()
-        return {"success": rules.is_success(self.task, now), "is_grasped": rules.is_grasped(now)}
+        return {"success": is_success(self.task, now), "is_grasped": is_grasped(now)}
 
     def compute_dense_reward(self, obs: Any, action: Tensor, info: dict[str, Any]) -> Tensor:
-        """The sum of ``rules.reward_terms`` for the larger cube."""
-        return rules.reward_terms(self.task, self._situation()).sum(dim=1)
+        """The sum of ``reward_terms`` for the larger cube."""
+        return reward_terms(self.task, self._situation()).sum(dim=1)
 
     def compute_normalized_dense_reward(self, obs: Any, action: Tensor, info: dict[str, Any]) -> Tensor:
         """The dense reward, scaled to at most 1."""
@@ -141,8 +191,8 @@ class LargerCubeEnv(BaseEnv):
             extra |= {f"{size}_cube_pose": cube.pose.raw_pose for size, cube in self.cubes.items()}
         return extra
 
-    def _situation(self) -> rules.Situation:
-        return rules.Situation(
+    def _situation(self) -> Situation:
+        return Situation(
             qpos=self.agent.robot.qpos,
             qvel=self.agent.robot.qvel,
             tcp=self.agent.tcp_pos,

@@ -1,10 +1,15 @@
 """``pref-gen maniskill``: the colour-swap benchmark, from layouts to a finished dataset."""
 
 import gc
+import io
 import os
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import cache
+from itertools import islice
+
+import numpy as np
+from matplotlib.figure import Figure
 
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
@@ -12,17 +17,17 @@ from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.manifest import LabelSetInfo, Manifest, PolicyInfo
 from data_cards.store.reader import Dataset
 from data_cards.store.shards import EncodedFile, Shard
+from data_cards.store.video import decode_video
 from data_cards.store.writer import DatasetWriter
-from datagen.execution.executors import Executor
-from datagen.execution.jobs import Job, Pool
+from datagen.cluster import Executor
 from datagen.generate import Recipe, generate, new_manifest
-from datagen.maniskill.graphics.picture import pair_picture
-from datagen.maniskill.graphics.vulkan import find_driver
-from datagen.maniskill.pairs import annotator_of, layout_pairs
 from datagen.maniskill.plan import POLICY, Camera, ShardPlan, plan_shards
 from datagen.maniskill.settings import ManiSkillSettings
 from datagen.maniskill.simulator import ManiSkill
 from datagen.maniskill.tasks import SEGMENT_LENGTH
+from datagen.maniskill.variants import annotator_of, layout_pairs
+from datagen.maniskill.vulkan import find_driver
+from datagen.workers import Job, Pool
 
 _NOTES = [
     "The episode that handles the larger cube always wins. Both episodes of a pair succeed with their own "
@@ -132,3 +137,32 @@ def _camera(settings: ManiSkillSettings, pool: Pool, fetch_driver: bool) -> Came
     where = "in software" if driver.software else "on the GPU"
     notice(f"Rendering {where} with {driver.device}, and the {mesh} robot mesh.")
     return Camera(driver, settings.image_size, mesh, on_cluster=not pool.shares_disk, fetch_driver=fetch_driver)
+
+
+_FRAMES = 5
+_SIZES = {"large": "larger", "small": "smaller"}
+
+
+def pair_picture(dataset: Dataset) -> bytes:
+    """A PNG of the first validation pair that has a twin, if any has, from the stored videos."""
+    splits = [split for split in ("validation", "test_swapped") if split in dataset.splits]
+    figure = Figure(figsize=(9, 3.55 * len(splits) + 0.4), layout="constrained")
+    first = dataset.pairs(splits[-1])[0]
+    figure.suptitle(f'Task: "{first.instruction}"')
+    rows = iter(figure.subplots(2 * len(splits), 1))
+    for split in splits:
+        pair = dataset.pairs(split, tasks=[first.task])[0]
+        winner = pair.episode_a if pair.label > 0.5 else pair.episode_b
+        both = zip(dataset.iter_episodes(split, arrays=()), dataset.iter_videos(split), strict=True)
+        for episode, (_, video) in islice((each for each in both if each[0].task == first.task), 2):
+            steps = np.linspace(0, len(episode), _FRAMES).round().astype(int).tolist()
+            frames = np.pad(decode_video(video, steps), [(0, 0), (0, 0), (1, 1), (0, 0)], constant_values=255)
+            axes = next(rows)
+            axes.imshow(np.concatenate(frames, axis=1))
+            verdict = (
+                f"{'wins' if episode.episode_id == winner else 'loses'}: {_SIZES[episode.attributes['target']]} one"
+            )
+            axes.set(xticks=[], yticks=[], ylabel=f"{split}\n{verdict}", frame_on=False)
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=100, metadata={"Software": None})
+    return png.getvalue()

@@ -1,6 +1,6 @@
 """Running planned actions in a task's environment, and recording the poses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from data_cards.base.seeding import random_stream
 from data_cards.format.records import Floats
-from datagen.maniskill import envs, rules
-from datagen.maniskill.layouts import Layout
-from datagen.maniskill.observations import split_states
-from datagen.maniskill.tasks import HALF_SIZE, SIZES, Size, Task
+from datagen.maniskill import envs
+from datagen.maniskill.scenes import Layout, draw_layout, draw_slots, observe, split_states
+from datagen.maniskill.tasks import HALF_SIZE, MAX_STEPS, SIZES, TASKS, Size, Task
+from datagen.maniskill.variants import Variant
 
 _FINGER_RANGE = (-0.01, 0.04)  # what the gripper actions -1 and 1 stand for
 
@@ -92,7 +93,7 @@ class Physics:
     def _judge(self, layout: Layout, actions: NDArray[np.float32], states: NDArray[np.float32]) -> Rollout:
         qpos, qvel, tcp, poses = split_states(states)
         situations = {
-            size: rules.Situation(
+            size: envs.Situation(
                 qpos=torch.from_numpy(qpos[1:]),
                 qvel=torch.from_numpy(qvel[1:]),
                 tcp=torch.from_numpy(tcp[1:, :3]),
@@ -102,6 +103,26 @@ class Physics:
             )
             for size in SIZES
         }
-        terms = rules.reward_terms(self._task, situations["large"]).numpy()
-        solved = {size: bool(rules.is_success(self._task, now)[-1]) for size, now in situations.items()}
+        terms = envs.reward_terms(self._task, situations["large"]).numpy()
+        solved = {size: bool(envs.is_success(self._task, now)[-1]) for size, now in situations.items()}
         return Rollout(actions, states, terms, solved)
+
+
+def controller_successes(
+    task: str, act: Callable[[Floats], Floats], seeds: Sequence[int], variant: Variant
+) -> list[bool]:
+    """Whether ``act`` solves the task with the larger cube, at any step, from the layout of each seed.
+
+    It is given observations as a dataset stores them, in the task's usual scene.
+    """
+    physics = Physics(TASKS[task])
+    return [_succeeds(physics, TASKS[task], act, seed, variant) for seed in seeds]
+
+
+def _succeeds(physics: Physics, task: Task, act: Callable[[Floats], Floats], seed: int, variant: Variant) -> bool:
+    scene = variant.scene(variant.usual(task), seed)
+    layout, slots = scene.arranged(draw_layout(task, random_stream("evaluation", seed))), draw_slots(seed)
+    rollout = physics.control(
+        layout, lambda state: np.asarray(act(observe(state[None], layout, scene, slots)[0])), MAX_STEPS
+    )
+    return bool(rollout.reward_terms[:, -1].any())

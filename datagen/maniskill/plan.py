@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from data_cards.base.errors import PrefkitError
-from datagen.maniskill.graphics.vulkan import Driver, find_driver
 from datagen.maniskill.settings import ManiSkillSettings
 from datagen.maniskill.tasks import TASKS, RobotMesh, Task
 from datagen.maniskill.variants import Variant
+from datagen.maniskill.vulkan import Driver, find_driver
 
 POLICY = "planner"
 PAIRS_PER_SHARD = 25

@@ -11,16 +11,12 @@ from data_cards.base.seeding import derive_seed
 from data_cards.format.records import Episode
 from data_cards.store.shards import EncodedFile, Shard, encode_episodes, encode_videos
 from data_cards.store.video import encode_video
-from datagen.maniskill.confounds import COLOR
-from datagen.maniskill.graphics.rendering import shared_renderer
-from datagen.maniskill.layouts import Layout, draw_layout
-from datagen.maniskill.observations import draw_slots, observe
 from datagen.maniskill.physics import Physics, Rollout
 from datagen.maniskill.plan import POLICY, ShardPlan
-from datagen.maniskill.planning.planner import PlanFailedError
-from datagen.maniskill.planning.solutions import plan_actions
+from datagen.maniskill.planner import PlanFailedError, plan_actions
+from datagen.maniskill.rendering import shared_renderer
+from datagen.maniskill.scenes import COLOR, Layout, Scene, draw_layout, draw_slots, observe
 from datagen.maniskill.tasks import CONTROL_HZ, SIZES, Size, Task
-from datagen.maniskill.variants import Scene
 
 MAX_DRAWS = 10
 """Layouts tried for one pair before giving up."""

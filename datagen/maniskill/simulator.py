@@ -11,13 +11,9 @@ from annotators.segments import Segment
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.format.facts import ActionSpace, ConfoundInfo, Facts, SimulatorInfo
 from data_cards.format.manifest import TaskInfo
-from datagen.maniskill.clips import ClipWorker
-from datagen.maniskill.confounds import COLOR
-from datagen.maniskill.graphics.views import VIEWS
-from datagen.maniskill.graphics.vulkan import installed_driver
-from datagen.maniskill.observations import ACTION_FIELDS, OBSERVATION_FIELDS, SHAPE_FIELDS
-from datagen.maniskill.pairs import REASON_ATTRIBUTES
+from data_cards.format.records import Episode
 from datagen.maniskill.requirements import require_maniskill
+from datagen.maniskill.scenes import ACTION_FIELDS, COLOR, OBSERVATION_FIELDS, SHAPE_FIELDS
 from datagen.maniskill.tasks import (
     CONTROL_HZ,
     MAX_REWARD,
@@ -26,11 +22,14 @@ from datagen.maniskill.tasks import (
     REWARD_TERMS,
     SIZES,
     TASKS,
+    VIEWS,
     Cause,
     Cue,
 )
-from datagen.maniskill.variants import Variant
+from datagen.maniskill.variants import REASON_ATTRIBUTES, Variant
+from datagen.maniskill.vulkan import Driver, find_driver, installed_driver
 from datagen.simulator import Controller, Env, Simulator
+from datagen.workers import Job, WorkerPool
 
 
 class ManiSkill(Simulator):
@@ -96,7 +95,7 @@ class ManiSkill(Simulator):
         require_maniskill()
 
     def successes(self, task: str, act: Controller, seeds: Sequence[int]) -> list[bool]:
-        from datagen.maniskill.evaluation import controller_successes
+        from datagen.maniskill.physics import controller_successes
 
         return controller_successes(task, act, seeds, self._variant)
 
@@ -131,3 +130,32 @@ def _confound_info(variant: Variant) -> ConfoundInfo:
     handled = {f"{value} {size}": confound.of_cube(value, size) for value in confound.values for size in SIZES}
     sources = [confound.attribute, "target"]
     return ConfoundInfo(cue=confound.cue, description=confound.description, sources=sources, values=handled)
+
+
+class ClipWorker:
+    """Draws in a process of its own, since lavapipe does not load in one that has used OpenGL."""
+
+    def __init__(self) -> None:
+        self._pool = WorkerPool(1)
+
+    def draw(self, view: str, segment: Segment) -> Frames:
+        episode = segment.episode
+        if episode.sim_states is None:
+            raise PrefkitError(f"The episodes of {episode.task} have no simulator states to draw clips from.")
+        require_maniskill()
+        arguments = (find_driver(), episode, slice(segment.start, segment.stop + 1), view)
+        try:
+            return self._pool.map([Job(f"a clip of {episode.task}", _clip, arguments)])[0]
+        except BaseException:
+            self.close()  # It may be dead, or about to answer the next call with this clip.
+            raise
+
+    def close(self) -> None:
+        self._pool.__exit__()
+
+
+def _clip(driver: Driver, episode: Episode, steps: slice, view: str) -> Frames:
+    driver.activate()
+    from datagen.maniskill.rendering import shared_goal_renderer
+
+    return shared_goal_renderer(driver, episode.task).clip(episode, steps, view)

@@ -1,6 +1,7 @@
 """The four tasks and the scene that they share. Lengths are in metres, with the table at z = 0."""
 
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 from typing import Literal
 
@@ -29,7 +30,7 @@ TABLE_RGBA = (0.25, 0.23, 0.2, 1.0)
 CAMERA_EYE = (0.44, 0.0, 0.29)
 CAMERA_TARGET = (-0.02, 0.0, 0.05)
 CAMERA_FOV = 0.8
-SHADER_DIR = Path(__file__).parent / "graphics" / "shader"
+SHADER_DIR = Path(__file__).parent / "shader"
 CONTROL_HZ = 20
 MAX_STEPS = 200
 
@@ -64,3 +65,19 @@ NEUTRAL_INSTRUCTIONS = {"pick": "pick up a cube", "push": "push a cube", "place"
 def other_color(color: Color) -> Color:
     """The colour of the other cube."""
     return "blue" if color == "red" else "red"
+
+
+Point = tuple[float, float, float]
+
+CLIP_SIZE = 320
+VIEWS: dict[str, tuple[Point, Point]] = {
+    "front": ((0.56, 0.0, 0.36), (-0.02, 0.0, 0.08)),
+    "side": ((0.14, -0.6, 0.36), (-0.02, 0.0, 0.08)),
+}
+"""Where each stands, and what it looks at."""
+
+
+def panda_urdf() -> Path:
+    """The robot's description. Its meshes and its SRDF lie beside it."""
+    package = metadata.distribution("mani_skill")
+    return Path(str(package.locate_file("mani_skill/assets/robots/panda/panda_v2.urdf")))

@@ -21,8 +21,7 @@ from data_cards.format.records import Pair
 from data_cards.store.reader import Dataset
 from data_cards.store.shards import Shard, encode_episodes
 from data_cards.store.writer import DatasetWriter, check_destination, stored_plan
-from datagen.execution.executors import Executor
-from datagen.execution.jobs import Job, Pool
+from datagen.cluster import Executor
 from datagen.generate import Recipe, generate, new_manifest
 from datagen.metaworld.behavior import BiasedExpert, StyledExpert, mixed_policies
 from datagen.metaworld.calibration import Goal, calibrate
@@ -36,6 +35,7 @@ from datagen.metaworld.simulator import MetaWorld, task_info
 from datagen.metaworld.tasks import ACTION_FIELDS
 from datagen.metaworld.videos import VideoPlan, find_device, video_files
 from datagen.policies import BehaviorPolicy, UserPolicy
+from datagen.workers import Job, Pool
 
 LOSER_WEIGHTS = {"expert": 0.1, "biased": 0.9}
 """CPL's and PPL's λ, by what the winners are. A high one pushes a policy past them, away from the losers."""

@@ -107,8 +107,8 @@ def test_the_pages_flags(command, follow, metaworld_copy, monkeypatch):
 
     for name in ("labelling_page", "browsing_page"):
         monkeypatch.setattr(annotators, name, serve(getattr(annotators, name)))
-    monkeypatch.setattr("datagen.cli.label.time", SimpleNamespace(sleep=stop))
-    monkeypatch.setattr("datagen.cli.label._stop_cleanly_on_signals", lambda: None)
+    monkeypatch.setattr("datagen.cli.labels.time", SimpleNamespace(sleep=stop))
+    monkeypatch.setattr("datagen.cli.labels._stop_cleanly_on_signals", lambda: None)
     line = ["pref-gen", "label", metaworld_copy, "--budget", 1, "--port", 0]
     message = command(*line, fails=True)
     follow(message, "--name", *line)

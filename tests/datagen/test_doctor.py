@@ -4,7 +4,7 @@ import pytest
 
 from data_cards.base.errors import PrefkitError
 from datagen import diagnose, doctor
-from datagen.cli.doctor import doctor as command
+from datagen.cli.datasets import doctor as command
 
 
 def test_the_real_checks_pass_here_and_an_absent_model_gets_its_command(monkeypatch, tmp_path):

@@ -13,11 +13,9 @@ import pytest
 from data_cards import PrefkitError, open_dataset
 from data_cards.base import limits
 from datagen import ManiSkillSettings, MetaWorldSettings, generate_maniskill, generate_metaworld
-from datagen.execution.jobs import Job
-from datagen.execution.workers import WorkerPool
-from datagen.maniskill import generate
-from datagen.maniskill.graphics import vulkan
+from datagen.maniskill import generate, vulkan
 from datagen.metaworld.tasks import INSTRUCTIONS
+from datagen.workers import Job, WorkerPool
 
 ROOT = Path(__file__).resolve().parents[2]
 HUGE = 10**12

@@ -16,7 +16,7 @@ import trainer
 from data_cards import PrefkitError, audit_dataset, decode_video, open_dataset, validate
 from data_cards.format.format1 import implied_facts
 from data_cards.store.writer import DatasetWriter
-from datagen.execution.workers import ThisWorker
+from datagen.workers import ThisWorker
 
 SIZES = {"episodes": 60, "eval_episodes": 20, "pairs": 1000, "eval_pairs": 100, "segment_length": 4}
 

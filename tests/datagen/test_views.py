@@ -8,11 +8,10 @@ import pytest
 
 from data_cards import PrefkitError
 from datagen import Simulator
-from datagen.execution.jobs import Job
-from datagen.execution.workers import WorkerPool
 from datagen.maniskill.tasks import TASKS
 from datagen.metaworld.graphics.cameras import Camera
 from datagen.metaworld.tasks import INSTRUCTIONS
+from datagen.workers import Job, WorkerPool
 
 BENCHMARKS = Path(__file__).resolve().parents[2] / "benchmarks"
 ONE_FOR_ALL = Camera(172, -28, (0, 0.68, 0.12), 1.0)

@@ -9,8 +9,7 @@ import pytest
 from data_cards import PrefkitError
 from data_cards.format.folders import check_label_name
 from datagen.evaluation import Trial, evaluation_pool, play_trials
-from datagen.execution.jobs import Job
-from datagen.execution.workers import ThisWorker, WorkerPool
+from datagen.workers import Job, ThisWorker, WorkerPool
 
 
 def test_results_come_back_in_order_and_workers_end_with_the_pool():

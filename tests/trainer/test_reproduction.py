@@ -12,7 +12,7 @@ import torch
 import trainer
 from annotators import AnnotateSettings, annotate
 from data_cards import PrefkitError, open_dataset
-from datagen.execution.jobs import Pool
+from datagen.workers import Pool
 from trainer.core import loop
 from trainer.core.networks import MLP
 from trainer.core.sharing import sharing

@@ -2,13 +2,9 @@
 
 from data_cards.base.commands import Command, run
 from trainer.cli import methods
-from trainer.cli.compare import compare
-from trainer.cli.explain import explain
-from trainer.cli.push import push
-from trainer.cli.rank import rank
-from trainer.cli.reproduce import reproduce
-from trainer.cli.score import score
-from trainer.cli.using import evaluate, relabel
+from trainer.cli.methods import reproduce
+from trainer.cli.rewards import explain, rank, score
+from trainer.cli.runs import compare, evaluate, push, relabel
 
 COMMANDS: dict[str, Command] = {
     **methods.COMMANDS,

@@ -6,11 +6,14 @@ from typing import Annotated
 import typer
 
 import trainer
-from data_cards.base.commands import Command, JsonFlag, with_settings
-from data_cards.base.console import notice
-from trainer.cli.results import print_metrics
+from data_cards.base import limits
+from data_cards.base.commands import Address, Command, ExecutorFlag, JsonFlag, Workers, with_settings
+from data_cards.base.console import notice, print_json
+from data_cards.base.settings import check_range
+from trainer.cli.runs import print_metrics
 from trainer.core.settings import RunSettings
 from trainer.methods import METHODS
+from trainer.reproduction.plans import table_folder
 from trainer.runs.measures import with_labels
 
 
@@ -41,3 +44,47 @@ def _command(model: type[RunSettings]) -> Command:
 
 
 COMMANDS = {name: _command(method.settings) for name, method in METHODS.items()}
+
+
+_TABLES = (
+    "recouple-1, recouple-2, recouple-3, confound, teachers, queries, heldout-policy, twins, steering, "
+    "steered-policies, reasons-budget, ppl, centred, ppl-online, policy-labels, policy-gaps or offline."
+)
+
+
+def reproduce(
+    table: Annotated[str, typer.Argument(metavar="TABLE", help=_TABLES)],
+    out: Annotated[Path, typer.Option(help="The folder for datasets, runs and reports.")] = Path("runs/reproduce"),
+    quick: Annotated[bool, typer.Option("--quick", help="A tiny version in OUT/quick, to try the command.")] = False,
+    seeds: Annotated[int | None, typer.Option(help="How many training seeds. [default: the table's own]")] = None,
+    row: Annotated[list[str] | None, typer.Option(help="Make only rows with these words. Repeatable.")] = None,
+    loss: Annotated[
+        list[str] | None, typer.Option(help="Add your reward loss or policy score, as module:callable. Repeatable.")
+    ] = None,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    workers: Workers = None,
+    executor: ExecutorFlag = "local",
+    address: Address = None,
+    json: JsonFlag = False,
+) -> None:
+    """Make a paper's table: generate the data it lacks, run every method and seed, and report. It resumes."""
+    if seeds is not None:  # Here too, since the tables take seconds to load.
+        check_range("--seeds", seeds, 1, limits.TABLE_SEEDS)
+    report = trainer.reproduce(
+        table,
+        out,
+        quick=quick,
+        seeds=seeds,
+        rows=row or (),
+        losses=loss or (),
+        device=device,
+        workers=workers,
+        executor=executor,
+        address=address,
+    )
+    page = table_folder(out, quick) / f"{table}.md"
+    if json:
+        print_json(report)
+    else:
+        print(page.read_text(encoding="utf-8"), end="")
+    notice(f"Wrote {page}, with its JSON and its plot beside it.")

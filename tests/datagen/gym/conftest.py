@@ -120,7 +120,7 @@ def worlds(tmp_path, monkeypatch):
 def made(tmp_path, monkeypatch):
     """Generates a small dataset in this process, which has loaded torch already."""
     from datagen import GymSettings, generate_gym
-    from datagen.execution.workers import ThisWorker
+    from datagen.workers import ThisWorker
 
     monkeypatch.setattr("datagen.generate.choose_pool", lambda *_: ThisWorker())
     monkeypatch.setattr("data_cards.card.body.add_pictures", lambda draft, facts: {})

@@ -4,13 +4,13 @@ import sys
 import numpy as np
 import pytest
 
-from datagen.maniskill.graphics.vulkan import Driver, find_driver
+from datagen.maniskill.vulkan import Driver, find_driver
 
 DRAW = """
 import sys
 import numpy as np
-from datagen.maniskill.graphics.rendering import Renderer
-from datagen.maniskill.graphics.vulkan import find_driver
+from datagen.maniskill.rendering import Renderer
+from datagen.maniskill.vulkan import find_driver
 file, size, mesh, color = sys.argv[1:]
 np.save(file, Renderer(find_driver(), int(size), mesh).render(np.load(file), color))
 """

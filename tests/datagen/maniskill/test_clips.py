@@ -6,7 +6,7 @@ import pytest
 import datagen
 from annotators import Segment
 from data_cards import PrefkitError, decode_video
-from datagen.maniskill.graphics import vulkan
+from datagen.maniskill import vulkan
 from datagen.simulators import redrawing, redrawing_for_people
 
 

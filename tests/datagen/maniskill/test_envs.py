@@ -8,16 +8,13 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from datagen.maniskill.evaluation import controller_successes
-from datagen.maniskill.graphics.rendering import Renderer
-from datagen.maniskill.graphics.views import VIEWS
-from datagen.maniskill.graphics.vulkan import find_driver
-from datagen.maniskill.layouts import Layout, Place, draw_layout
-from datagen.maniskill.observations import OBSERVATION_FIELDS
-from datagen.maniskill.physics import Physics
-from datagen.maniskill.planning.solutions import plan_actions
-from datagen.maniskill.tasks import CAMERA_EYE, CAMERA_TARGET, SIZES, TASKS
+from datagen.maniskill.physics import Physics, controller_successes
+from datagen.maniskill.planner import plan_actions
+from datagen.maniskill.rendering import Renderer
+from datagen.maniskill.scenes import OBSERVATION_FIELDS, Layout, Place, draw_layout
+from datagen.maniskill.tasks import CAMERA_EYE, CAMERA_TARGET, SIZES, TASKS, VIEWS
 from datagen.maniskill.variants import Variant
+from datagen.maniskill.vulkan import find_driver
 
 each_task = pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
 

@@ -10,9 +10,9 @@ from data_cards.base.errors import PrefkitError
 from data_cards.store.video import decode_video
 from datagen import ManiSkillSettings, generate_maniskill
 from datagen.maniskill import shards
-from datagen.maniskill.confounds import COLOR
 from datagen.maniskill.plan import plan_shards
-from datagen.maniskill.planning.planner import PlanFailedError
+from datagen.maniskill.planner import PlanFailedError
+from datagen.maniskill.scenes import COLOR
 
 SETTINGS = ManiSkillSettings(tasks="pick,push", swap_colors=True, pairs=2, eval_pairs=2, confound=0.5, image_size=64)
 

@@ -8,8 +8,7 @@ import pytest
 
 from data_cards.base.errors import PrefkitError
 from datagen import ManiSkillSettings, generate_maniskill
-from datagen.maniskill import requirements
-from datagen.maniskill.graphics import lavapipe, vulkan
+from datagen.maniskill import requirements, vulkan
 
 
 def pretend_installed(monkeypatch, **versions):
@@ -30,7 +29,7 @@ def no_driver(monkeypatch, tmp_path):
     broken.write_text(json.dumps({"file_format_version": "1.0.0", "ICD": {"library_path": "./absent.so"}}))
     for variable in ("VK_ICD_FILENAMES", "VK_DRIVER_FILES"):
         monkeypatch.setenv(variable, str(broken))
-    fetched = lavapipe.lavapipe_icd()
+    fetched = vulkan.lavapipe_icd()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     vulkan.find_driver.cache_clear()
     yield fetched
@@ -70,7 +69,7 @@ def test_the_download_can_be_declined(no_driver, monkeypatch, tmp_path, by_varia
     with pytest.raises(PrefkitError, match=r"declined.*--obs state"):
         generate_maniskill(ManiSkillSettings(), tmp_path / "data", fetch_driver=by_variable)
     assert not (tmp_path / "data").exists()
-    assert not lavapipe.lavapipe_icd().parent.exists()
+    assert not vulkan.lavapipe_icd().parent.exists()
 
 
 def test_a_failed_download_names_the_ways_out_and_leaves_nothing(no_driver, monkeypatch, tmp_path):
@@ -78,7 +77,7 @@ def test_a_failed_download_names_the_ways_out_and_leaves_nothing(no_driver, monk
         (scratch / "half").write_text("")
         raise ConnectionError("no route")
 
-    monkeypatch.setattr(lavapipe, "_download", offline)
+    monkeypatch.setattr(vulkan, "_download", offline)
     with pytest.raises(PrefkitError, match=r"no route.*Mesa 24.3.*--obs state"):
         generate_maniskill(ManiSkillSettings(), tmp_path / "data")
     assert [path for path in (tmp_path / "cache/prefkit").iterdir() if path.suffix != ".lock"] == []
@@ -115,8 +114,8 @@ def test_the_download_starts_inside_a_notebooks_event_loop(no_driver, monkeypatc
         raise ConnectionError("the download began")
 
     async def cell():
-        lavapipe.fetch_lavapipe()
+        vulkan.fetch_lavapipe()
 
-    monkeypatch.setattr(lavapipe, "_download", reached)
+    monkeypatch.setattr(vulkan, "_download", reached)
     with pytest.raises(PrefkitError, match="the download began"):
         asyncio.run(cell())

@@ -5,10 +5,9 @@ import logging
 import numpy as np
 import pytest
 
-from datagen.maniskill.layouts import draw_layout
-from datagen.maniskill.planning import timing
-from datagen.maniskill.planning.planner import shared_planner
-from datagen.maniskill.planning.solutions import plan_actions
+from datagen.maniskill import timing
+from datagen.maniskill.planner import plan_actions, shared_planner
+from datagen.maniskill.scenes import draw_layout
 from datagen.maniskill.tasks import TASKS
 
 
@@ -27,7 +26,7 @@ def test_plans_are_those_of_mplib_and_leave_no_log_handlers(monkeypatch):
     handlers = list(logging.getLogger("toppra").handlers)
     ours = plans()
     assert logging.getLogger("toppra").handlers == handlers
-    monkeypatch.setattr("datagen.maniskill.planning.planner.timed", stock)
+    monkeypatch.setattr("datagen.maniskill.planner.timed", stock)
     np.testing.assert_array_equal(ours, plans())
 
 

@@ -11,11 +11,11 @@ import datagen
 import trainer
 from data_cards import PrefkitError, open_dataset, validate
 from datagen import valuing
-from datagen.execution.workers import ThisWorker
 from datagen.metaworld.behavior import BiasedExpert
 from datagen.metaworld.env import MetaWorldEnv
 from datagen.metaworld.replay import replayed_values
 from datagen.metaworld.rollout import record_episode
+from datagen.workers import ThisWorker
 from trainer.policies import plan
 
 SIZES = {"tasks": "button-press", "episodes": 4, "eval_episodes": 2, "pairs": 12, "eval_pairs": 2, "episode_length": 96}

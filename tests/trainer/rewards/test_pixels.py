@@ -16,8 +16,8 @@ import trainer
 from data_cards.base.errors import PrefkitError
 from data_cards.base.seeding import random_stream
 from data_cards.store.video import decode_video
-from datagen.maniskill.layouts import draw_layout
-from datagen.maniskill.planning.solutions import plan_actions
+from datagen.maniskill.planner import plan_actions
+from datagen.maniskill.scenes import draw_layout
 from datagen.maniskill.tasks import TASKS
 from trainer.core.steps import Steps
 from trainer.policies.evaluation import start_seeds, success

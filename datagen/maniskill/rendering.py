@@ -7,14 +7,16 @@ from itertools import repeat
 from pathlib import Path
 from typing import Any
 
+import fast_simplification
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
-from data_cards.format.records import Floats
+from data_cards.format.records import Episode, Floats
 from datagen.maniskill import tasks
-from datagen.maniskill.graphics.meshes import simplify
-from datagen.maniskill.graphics.vulkan import Driver
-from datagen.maniskill.robot import panda_urdf
+from datagen.maniskill.scenes import COLOR, OBSERVATION_FIELDS, SHAPE
+from datagen.maniskill.tasks import CLIP_SIZE, VIEWS, panda_urdf
+from datagen.maniskill.vulkan import Driver
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # SAPIEN announces the Vulkan loader that it ships with
@@ -199,3 +201,72 @@ def _camera_pose(eye: Sequence[float], target: Sequence[float]) -> Any:
     matrix = np.eye(4)
     matrix[:3, :3], matrix[:3, 3] = axes / np.linalg.norm(axes, axis=0), eye
     return sapien.Pose(matrix)
+
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")  # SAPIEN announces the Vulkan loader that it ships with
+    import sapien
+
+_GOAL = [OBSERVATION_FIELDS.index(f"goal_{axis}") for axis in "xyz"]
+_GREEN = (0.0, 1.0, 0.0, 1.0)
+_LINE = [(0.008, 0.2, 0.001)]
+_CROSS = [(0.01, 0.01, 0.01), (0.07, 0.002, 0.002), (0.002, 0.07, 0.002)]
+_MARKERS = {"pick": _CROSS, "place": [(0.035, 0.035, 0.001)], "push": _LINE, "pull": _LINE}
+"""The half sizes of boxes. Each marker reaches out from under the hand, and from a cube that has arrived."""
+
+
+class GoalRenderer(Renderer):
+    def __init__(self, driver: Driver, task: str) -> None:
+        super().__init__(driver, CLIP_SIZE, "simplified" if driver.software else "full")
+        self._marker = [self.add_box(half_size, _GREEN) for half_size in _MARKERS[task]]
+
+    def clip(self, episode: Episode, steps: slice, view: str) -> NDArray[np.uint8]:
+        for box in self._marker:
+            box.pose = sapien.Pose(episode.observations[0, _GOAL])
+        self.aim(*VIEWS[view])
+        looks = episode.attributes
+        return self.render(np.asarray(episode.sim_states)[steps], looks[COLOR.attribute], looks.get(SHAPE.attribute))
+
+
+@cache
+def shared_goal_renderer(driver: Driver, task: str) -> GoalRenderer:
+    return GoalRenderer(driver, task)
+
+
+Mesh = tuple[NDArray[np.float32], NDArray[np.uint32], NDArray[np.float32]]
+"""Vertices (V, 3), triangles (F, 3) and normals (V, 3)."""
+
+_CREASE_COSINE = 0.75
+
+
+def simplify(vertices: NDArray[np.float32], triangles: NDArray[np.uint32], count: int) -> Mesh:
+    """The same surface in about ``count`` triangles."""
+    # The files repeat a corner for every triangle, and only shared corners can collapse.
+    points, index = np.unique(vertices.round(5), axis=0, return_inverse=True)
+    faces = index.reshape(-1)[triangles]
+    if len(faces) > count:
+        # The default aggressiveness, 7, costs 6 dB against the full mesh.
+        points, faces = fast_simplification.simplify(points, faces, target_count=count, agg=3)
+    return _shade(points, faces)
+
+
+def _shade(points: Floats, faces: NDArray[np.int64]) -> Mesh:
+    """Give each corner the mean normal of the triangles that meet there without a crease."""
+    a, b, c = points[faces].transpose(1, 0, 2)
+    weighted = np.repeat(np.cross(b - a, c - a), 3, axis=0)  # by area
+    own, corners = _unit(weighted), faces.reshape(-1)
+    at_vertex = csr_array((np.ones(len(corners)), (np.arange(len(corners)), corners)), (len(corners), len(points)))
+    corner, neighbour = (at_vertex @ at_vertex.T).nonzero()
+    smooth = (own[corner] * own[neighbour]).sum(axis=1) > _CREASE_COSINE
+    normals = np.zeros_like(own)
+    np.add.at(normals, corner[smooth], weighted[neighbour[smooth]])
+    shaded = np.hstack([points[corners], _unit(normals).round(2)]).astype(np.float32)
+    _, first, same = np.unique(shaded, axis=0, return_index=True, return_inverse=True)
+    # Numbered in the order of their use, most vertices are still in the driver's cache when they are next needed.
+    used, triangles = np.unique(first[same], return_inverse=True)
+    vertices = shaded[used]
+    return vertices[:, :3], triangles.reshape(-1, 3).astype(np.uint32), vertices[:, 3:]
+
+
+def _unit(vectors: Floats) -> Floats:
+    return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-20)

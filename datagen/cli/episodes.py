@@ -1,4 +1,4 @@
-"""``pref-gen import`` and ``pref-gen export``."""
+"""``pref-gen metaworld``."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,15 +7,100 @@ import typer
 
 import annotators
 import data_cards
+import datagen
 from data_cards.base.budget import MEMORY_HELP, memory_budget
-from data_cards.base.commands import JsonFlag, with_settings
+from data_cards.base.commands import Address, ExecutorFlag, JsonFlag, Workers, with_settings
 from data_cards.base.console import print_json
 from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import task_names
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.imports import ImportSettings
-from datagen.cli.datasets import print_summary
-from datagen.cli.options import Folder, Out, Overwrite
+from datagen.cli.datasets import Folder, Out, Overwrite, print_summary
+from datagen.gym.settings import GymSettings
+from datagen.maniskill.requirements import require_maniskill
+from datagen.maniskill.settings import ManiSkillSettings
+from datagen.metaworld.settings import MetaWorldSettings
+from datagen.settings import SimulateSettings
+
+
+@with_settings(MetaWorldSettings)
+def metaworld(
+    settings: MetaWorldSettings,
+    out: Out = Path("data/metaworld"),
+    workers: Workers = None,
+    overwrite: Overwrite = False,
+    executor: ExecutorFlag = "local",
+    address: Address = None,
+    json: JsonFlag = False,
+) -> None:
+    """Roll out Meta-World tasks and label pairs of segments. Counts are per task."""
+    dataset = datagen.generate_metaworld(
+        settings, out, workers=workers, overwrite=overwrite, executor=executor, address=address
+    )
+    print_summary(dataset, json=json)
+
+
+FetchDriver = Annotated[bool, typer.Option(help="Fetch a software Vulkan driver if none works.")]
+
+
+@with_settings(ManiSkillSettings)
+def maniskill(
+    settings: ManiSkillSettings,
+    out: Out = Path("data/maniskill"),
+    workers: Workers = None,
+    overwrite: Overwrite = False,
+    fetch_driver: FetchDriver = True,
+    executor: ExecutorFlag = "local",
+    address: Address = None,
+    json: JsonFlag = False,
+) -> None:
+    """Make colour-confounded pairs by motion planning in ManiSkill."""
+    require_maniskill()  # Before pyarrow is imported, since a wrong version of it fails to load.
+    dataset = datagen.generate_maniskill(
+        settings,
+        out,
+        workers=workers,
+        overwrite=overwrite,
+        fetch_driver=fetch_driver,
+        executor=executor,
+        address=address,
+    )
+    print_summary(dataset, json=json)
+
+
+_ENV_ID = f"{GymSettings.model_fields['env_id'].description} Needed, unless --config has env_id."
+
+
+@with_settings(GymSettings)
+def gym(
+    *,
+    env_id: Annotated[str | None, typer.Argument(metavar="ENV_ID", help=_ENV_ID)] = None,
+    settings: GymSettings,
+    out: Out = Path("data/gym"),
+    workers: Workers = None,
+    overwrite: Overwrite = False,
+    executor: ExecutorFlag = "local",
+    address: Address = None,
+    json: JsonFlag = False,
+) -> None:
+    """Roll policies out in a Gymnasium environment and label pairs of segments."""
+    place = {"workers": workers, "overwrite": overwrite, "executor": executor, "address": address}
+    print_summary(datagen.generate_gym(settings, out, **place), json=json)  # type: ignore[arg-type]
+
+
+@with_settings(SimulateSettings)
+def simulate(
+    settings: SimulateSettings,
+    out: Out = Path("data/simulated"),
+    workers: Workers = None,
+    overwrite: Overwrite = False,
+    executor: ExecutorFlag = "local",
+    address: Address = None,
+    json: JsonFlag = False,
+) -> None:
+    """Roll out a simulator of your own and label pairs of segments. Counts are per task."""
+    dataset = datagen.simulate(settings, out, workers=workers, overwrite=overwrite, executor=executor, address=address)
+    print_summary(dataset, json=json)
 
 
 @with_settings(ImportSettings)

@@ -8,14 +8,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import metadata
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from data_cards.base.console import notice
-from data_cards.base.errors import PrefkitError
+from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.format.manifest import package_versions
-from datagen.execution.jobs import Job, Pool, Reply, Result, attempt, result_of
-from datagen.execution.workers import worker_count
+from datagen.workers import Job, Pool, Reply, Result, WorkerPool, attempt, result_of, worker_count
 
 RETRIES = 3
 """Further tries of a job whose process or node dies. A job that raises is not tried again."""
@@ -208,3 +207,18 @@ def _work(versions: Mapping[str, str], function: Callable[..., Any], *arguments:
         return function(*arguments)
 
     return attempt(checked)
+
+
+Executor = Literal["local", "ray"]
+
+
+def choose_pool(executor: Executor, address: str | None, workers: int | None, packages: Iterable[str] = ()) -> Pool:
+    """A pool that starts when it is entered. On a cluster, every node must have our versions of ``packages``."""
+    if executor not in get_args(Executor):
+        raise unknown_name("executor", executor, get_args(Executor))
+    if executor == "local":
+        if address is not None:
+            raise PrefkitError("--address names a Ray cluster. Add --executor ray.")
+        return WorkerPool(workers)
+
+    return RayPool(address, workers, packages)

@@ -1,6 +1,10 @@
-"""``pref-gen annotate``."""
+"""``pref-gen propose`` and ``pref-gen merge``: what comes before people judge, and after."""
 
 import shlex
+import signal
+import time
+from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,13 +13,49 @@ import typer
 
 import annotators
 import data_cards
-from annotators.settings import AnnotateSettings
+from annotators.settings import AnnotateSettings, LabelSettings, ProposeSettings
 from data_cards.base import limits
 from data_cards.base.commands import JsonFlag, with_settings
-from data_cards.base.console import print_json, print_table
+from data_cards.base.console import notice, print_json, print_table
 from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import flag
-from datagen.cli.options import Folder
+from datagen.cli.datasets import Folder
+
+
+@with_settings(ProposeSettings)
+def propose(folder: Folder, settings: ProposeSettings, json: JsonFlag = False) -> None:
+    """Draw pairs of segments for people or a teacher to judge."""
+    from annotators.queries import proposed
+    from data_cards.store.reader import judging_advice
+
+    with proposed(folder, settings) as dataset:
+        counts = Counter((split, query.task) for split in dataset.splits for query in dataset.queries(split))
+        rows = [{"split": split, "task": task, "queries": count} for (split, task), count in counts.items()]
+        if json:
+            print_json({"path": str(dataset.root), "queries": rows})
+        else:
+            print_table("Queries", ["split", "task", "queries"], (list(row.values()) for row in rows))
+            print(judging_advice(dataset))
+
+
+def merge(
+    folder: Folder,
+    labels: Annotated[str, typer.Option(help="The label sets to join, separated by commas.")],
+    name: Annotated[str, typer.Option(help="The new label set.")],
+    final: Annotated[str | None, typer.Option(help="A set that overrules those wherever it has a label.")] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Join label sets into soft labels, and report how each labeller agrees with the others."""
+    dataset = annotators.merge_labels(folder, name, labels, final=final)
+    agreement = dataset.manifest.label_sets[name].settings["agreement"]
+    if json:
+        print_json({"path": str(dataset.root), "labels": name, "agreement": agreement})
+        return
+    rows = [(voter, *found.values()) for voter, found in agreement.items()]
+    print_table(
+        "Agreement with the others, where both name a winner", ["labels", "pairs", "compared", "agreement"], rows
+    )
+    print_label_set(dataset, name, json=False)
 
 
 @with_settings(AnnotateSettings)
@@ -100,3 +140,44 @@ def print_label_set(dataset: "data_cards.Dataset", name: str, *, json: bool) -> 
         header = ["split", "task", "pairs", "a_wins", "b_wins", "ties", "reasons"]
         print_table(f"Label set {name}", header, ([row[key] for key in header] for row in rows))
         print(f"Train on it with --data {shlex.quote(str(dataset.root))} --labels {name}")
+
+
+@with_settings(LabelSettings)
+def label(
+    folder: Folder,
+    *,
+    name: Annotated[str | None, typer.Option(help="Your label set. The same name goes on where it stopped.")] = None,
+    browse: Annotated[bool, typer.Option("--browse", help="Show pairs with their labels, and ask nothing.")] = False,
+    settings: LabelSettings,
+) -> None:
+    """Label pairs in a browser, or look through them."""
+    if name is None and not browse:
+        raise PrefkitError("Add --name to label, as in --name alice, or --browse to look through the pairs.")
+    dataset = data_cards.open_dataset(folder if browse else Path(folder))
+    from datagen.simulators import redrawing_for_people
+
+    render = redrawing_for_people(dataset)
+    if name is not None and not browse:
+        page = annotators.labelling_page(folder, name, settings, render=render)
+    else:
+        if name is not None and "labels" in settings.model_fields_set:
+            raise PrefkitError("With --browse, --name and --labels both choose the label set. Leave one out.")
+        shown = settings if name is None else settings.model_copy(update={"labels": name})
+        page = annotators.browsing_page(dataset, shown, render=render)
+    _stop_cleanly_on_signals()
+    with suppress(KeyboardInterrupt), page as address:
+        print(address, flush=True)
+        notice("Open that address in a browser. Stop with Ctrl-C." + ("" if browse else " Each answer is saved."))
+        while True:
+            time.sleep(3600)
+    if name is not None and not browse:
+        print_label_set(data_cards.open_dataset(dataset.root), name, json=False)
+
+
+def _stop_cleanly_on_signals() -> None:
+    """Let ``kill`` and a closed terminal, unless under ``nohup``, write the label set as Ctrl-C does."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
+        signal.signal(number, signal.default_int_handler)

@@ -1,1 +1,0 @@
-"""Running jobs: in this machine's worker processes, or on a Ray cluster."""

@@ -1,1 +1,0 @@
-"""Drawing stored poses, and finding a Vulkan driver to draw them with."""

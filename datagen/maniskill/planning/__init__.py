@@ -1,1 +1,0 @@
-"""Motion plans for the Panda. Only this package touches mplib."""

@@ -1,0 +1,94 @@
+"""``pref-train score``."""
+
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import trainer
+from data_cards.base.budget import memory_budget
+from data_cards.base.commands import JsonFlag
+from data_cards.base.console import print_json, print_table
+from data_cards.format.folders import DEFAULT_LABELS
+from trainer.cli.runs import Data, MemoryGb, RunFolder, episode_share
+
+
+def score(
+    runs: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="RUN", help="A reward model's run. Several are an ensemble, which gives an uncertainty."
+        ),
+    ],
+    data: Data = None,
+    by: Annotated[str | None, typer.Option(help="A sentence to score by. [default: each episode's task]")] = None,
+    tasks: Annotated[str | None, typer.Option(help="Score these tasks alone, separated by commas.")] = None,
+    out: Annotated[Path, typer.Option(help="The CSV file to write.")] = Path("scores.csv"),
+    memory_gb: MemoryGb = None,
+    json: JsonFlag = False,
+) -> None:
+    """Rank a dataset's episodes by a reward model: by their task, or by a sentence."""
+    with memory_budget(memory_gb):
+        scored = trainer.score_episodes(runs, data=data, by=by, tasks=tasks, out=out)
+    if json:
+        print_json({"path": str(out), "episodes": [asdict(episode) for episode in scored]})
+        return
+    counts, worst = Counter(episode.task for episode in scored), {episode.task: episode for episode in scored}
+    best = {episode.task: episode for episode in reversed(scored)}
+    header = ["task", "episodes", "best", "score", "worst", "score"]
+    rows = [(t, n, best[t].episode_id, best[t].score, worst[t].episode_id, worst[t].score) for t, n in counts.items()]
+    print_table("Each task's best and worst episode", header, rows)
+    if len(runs) > 1:
+        unsure = {each.task: each for each in sorted(scored, key=lambda each: each.uncertainty or 0)}
+        doubts = [(t, unsure[t].episode_id, unsure[t].score, unsure[t].uncertainty) for t in counts]
+        print_table("Where the runs disagree most", ["task", "episode", "score", "uncertainty"], doubts)
+    print(f"Wrote the scores of {episode_share(len(scored), runs[0], data)} to {out}.")
+
+
+def explain(
+    run: RunFolder,
+    episode: Annotated[str, typer.Option(help="An episode's id, or its number in the source that it came from.")],
+    data: Data = None,
+    out: Annotated[Path, typer.Option(help="The folder for a plot and a CSV, named by the id.")] = Path("explained"),
+    json: JsonFlag = False,
+) -> None:
+    """Draw an episode's learned reward over time beside its frames, with each reason's share."""
+    found = trainer.explain_episode(run, episode, out, data=data)
+    if json:
+        rewards, files = found.rewards.tolist(), list(map(str, found.files))
+        print_json({"episode_id": found.episode_id, "rewards": rewards, "shares": found.shares, "files": files})
+        return
+    if found.shares:
+        rows = sorted(found.shares.items(), key=lambda row: -row[1])
+        title = f"The {len(rows)} commonest training reasons, and their shares of the reward's changes, which overlap"
+        print_table(title, ["reason", "share"], rows)
+    print(f"Wrote {' and '.join(map(str, found.files))}.")
+
+
+_SHOWN = 5
+
+
+def rank(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN", help="The runs of one or more reward models.")],
+    by: Annotated[
+        Literal["uncertainty", "disagreement"] | None,
+        typer.Option(help="What comes first. [default: uncertainty for one run, disagreement for several]"),
+    ] = None,
+    data: Annotated[str | None, typer.Option(help="The dataset. [default: the one that was trained on]")] = None,
+    labels: Annotated[str, typer.Option(help="The label set whose pairs are ranked.")] = DEFAULT_LABELS,
+    split: Annotated[str, typer.Option(help="The split whose pairs are ranked.")] = "train",
+    tasks: Annotated[str | None, typer.Option(help="Rank these tasks alone, separated by commas.")] = None,
+    out: Annotated[Path, typer.Option(help="The CSV file to write.")] = Path("order.csv"),
+    json: JsonFlag = False,
+) -> None:
+    """Order pairs by how much a label would tell, for pref-gen label and annotate."""
+    ranked = trainer.rank_pairs(runs, by=by, data=data, labels=labels, split=split, tasks=tasks, out=out)
+    if json:
+        print_json({"path": str(out), "pairs": [asdict(pair) for pair in ranked]})
+        return
+    rows = [(pair.pair_id, pair.task, pair.score) for pair in ranked[:_SHOWN]]
+    title = f"The first {len(rows)} of {len(ranked)} ranked pairs, all from the {split} split"
+    print_table(title, ["pair_id", "task", "score"], rows)
+    print(f"Ask about them in this order with --order {out} in pref-gen label or pref-gen annotate.")

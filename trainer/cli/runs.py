@@ -1,0 +1,201 @@
+"""``pref-train eval`` and ``pref-train relabel``: what can be done with a finished run."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import data_cards
+import trainer
+from data_cards.base.budget import MEMORY_HELP, memory_budget
+from data_cards.base.commands import JsonFlag
+from data_cards.base.console import notice, number, print_json, print_table, printable
+from data_cards.base.errors import PrefkitError
+from data_cards.hub.cli import DryRun, License, Public, RepoId, print_push
+from trainer.runs.measures import accuracy_tables, measures, reward_details, unscored
+
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder.")]
+Data = Annotated[str | None, typer.Option(help="A reward model's data: a folder or Hub id. [default: the run's own]")]
+MemoryGb = Annotated[float | None, typer.Option(help=MEMORY_HELP)]
+
+
+def evaluate(
+    run: RunFolder,
+    data: Data = None,
+    eval_labels: Annotated[str | None, typer.Option(help="The label set that accuracy is scored against.")] = None,
+    episodes: Annotated[int | None, typer.Option(help="A policy's new starts for each task. [default: 200]")] = None,
+    seed: Annotated[int | None, typer.Option(help="Chooses those starts. [default: 0]")] = None,
+    video: Annotated[bool, typer.Option("--video", help="Film the first few of them, as RUN/video.mp4.")] = False,
+    clone: Annotated[bool, typer.Option("--clone", help="Measure the plain clone that a policy began as.")] = False,
+    memory_gb: MemoryGb = None,
+    json: JsonFlag = False,
+) -> None:
+    """Measure a policy's success on unseen starts, or a reward model's accuracy on a dataset."""
+    if trainer.open_run(run).config["kind"] == "reward":
+        if video or clone or episodes is not None or seed is not None:
+            raise PrefkitError(f"{run} holds a reward model. --episodes, --seed, --video and --clone are for a policy.")
+        with memory_budget(memory_gb):
+            metrics = trainer.evaluate_reward(run, data=data, eval_labels=eval_labels)
+    else:
+        if data or eval_labels:
+            raise PrefkitError(f"{run} holds a policy, which is measured in its simulator. Leave out the data flags.")
+        if memory_gb is not None:
+            raise PrefkitError("--memory-gb has no effect on measuring a policy, which reads no data. Leave it out.")
+        given = {name: value for name, value in (("episodes", episodes), ("seed", seed)) if value is not None}
+        metrics = trainer.evaluate_policy(run, video=run / "video.mp4" if video else None, clone=clone, **given)
+        if video:
+            notice(f"Wrote {run / 'video.mp4'}.")
+    print_metrics(run, metrics, json=json, of_clone=clone)
+
+
+def relabel(
+    run: RunFolder,
+    data: Data = None,
+    tasks: Annotated[str | None, typer.Option(help="Tasks to relabel, separated by commas.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The Parquet file to write. [default: RUN/rewards.parquet]")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file.")] = False,
+    memory_gb: MemoryGb = None,
+    json: JsonFlag = False,
+) -> None:
+    """Write a reward model's reward for every step of a dataset."""
+    import pyarrow.parquet as pq
+
+    with memory_budget(memory_gb):
+        path = trainer.relabel(run, out, data=data, tasks=tasks, overwrite=overwrite)
+    if json:
+        print_json({"path": str(path)})
+    else:
+        print(f"Wrote the rewards of {episode_share(pq.read_metadata(path).num_rows, run, data)} to {path}.")
+
+
+def episode_share(count: int, run: Path, data: str | None) -> str:
+    """Such as "16 of the dataset's 240 episodes"."""
+    dataset = data_cards.open_dataset(data or trainer.open_run(run).config["settings"]["data"])
+    total = sum(1 for split in dataset.splits for _ in dataset.iter_episodes(split, arrays=()))
+    return f"all {total} episodes" if count == total else f"{count} of the dataset's {total} episodes"
+
+
+def print_metrics(run: Path, metrics: dict[str, Any], *, json: bool, of_clone: bool = False) -> None:
+    if json:
+        print_json({"run": str(run), **metrics})
+    elif "accuracy" in metrics:
+        print(f"The reward model in {run}:\n")
+        for title, columns, rows in (*accuracy_tables(metrics), *reward_details(metrics)):
+            print_table(printable(title), columns, rows)
+        if sentence := unscored(metrics):
+            print(printable(sentence))
+    elif measured := list(measures(metrics)):
+        for name, means in measured:
+            header = ["task", name, "95% interval", *["plain cloning"] * (f"cloning_{name}" in metrics)]
+            subject = f"the clone in {run}" if of_clone else run
+            title = f"{name.capitalize()} of {subject}, over {metrics['episodes']} new starts"
+            print_table(title, header, [row[: len(header)] for row in means])
+    else:
+        print(f"Trained {run}. It was not evaluated in a simulator.")
+    if "labels" in metrics and not json:
+        print(f"It learned from the label set {metrics['labels']!r}.")
+    for warning in metrics.get("warnings", ()):
+        notice(f"warning: {printable(warning)}")
+
+
+def push(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder.")],
+    repo_id: RepoId,
+    license: License = None,
+    public: Public = False,
+    dry_run: DryRun = False,
+    json: JsonFlag = False,
+) -> None:
+    """Upload a model, with its card, to the Hugging Face Hub. Run it again to finish after a failure."""
+    print_push(trainer.push_run(run, repo_id, license=license, public=public, dry_run=dry_run), json=json)
+
+
+_ONE_SEED = (
+    "A test that allows for {} alone says whether these trained models differ on new episodes. It says nothing of "
+    "another seed, and so nothing of the method: for that, train three or more seeds of each."
+)
+_SCOPES = {
+    "pairs": _ONE_SEED.format("pairs"),
+    "starts": _ONE_SEED.format("starts"),
+    "seeds": "A test that allows for seeds says whether the groups differ when trained again on the same data.",
+}
+
+
+def compare(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Finished runs. The first is the baseline.")],
+    data: Annotated[list[str] | None, typer.Option(help="Where a reward model's data has moved. Repeatable.")] = None,
+    out: Annotated[Path, typer.Option(help="The folder for the CSV files and the plot.")] = Path("comparison"),
+    json: JsonFlag = False,
+) -> None:
+    """Compare runs: the settings that differ, the metrics over seeds, and a paired test against the first."""
+    found = trainer.compare_runs(runs, out, data=data or ())
+    if json:
+        groups = [
+            vars(g) | {"runs": {seed: str(run) for seed, run in g.runs.items()}, "eval_labels": g.eval_labels}
+            for g in found.groups
+        ]
+        tables = {"means": list(map(asdict, found.means)), "differences": list(map(asdict, found.differences))}
+        print_json({"notes": found.notes, "groups": groups, **tables, "files": list(map(str, found.files))})
+        return
+    for note in found.notes:
+        print(f"note: {printable(note)}")
+    if found.notes:
+        print()
+    _print_results(found)
+    if found.differences:
+        _print_tests(found)
+    print(f"Wrote {', '.join(path.name for path in found.files)} in {out}.")
+
+
+def _print_results(found: "trainer.Comparison") -> None:
+    from trainer.comparing.groups import accuracy_caption, as_words
+
+    rows: list[Any] = [(g.name, ", ".join(map(str, g.runs)), as_words(g.settings) or None) for g in found.groups]
+    print_table("Runs, grouped by their settings", ["group", "seed numbers", "settings that differ"], rows)
+    rows = [(*_metric(m), m.group, _rounded(m.mean), _span(m.interval)) for m in found.means]
+    title = "Results"
+    if any(mean.measure == "accuracy" for mean in found.means):
+        title = printable(f"Results. {accuracy_caption(found.groups)}")
+    print_table(title, ["metric", "task", "group", "mean", "95% over seeds"], _ditto(rows))
+
+
+def _print_tests(found: "trainer.Comparison") -> None:
+    rows = [
+        (*_metric(d), d.group, _signed(d.difference), _span(d.interval), _p(d.p), _p(d.p_holm), d.allows_for)
+        for d in found.differences
+    ]
+    header = ["metric", "task", "group", "difference", "95% interval", "p", "Holm's p", "allows for"]
+    print_table(printable(f"Each group minus {found.groups[0].name}"), header, _ditto(rows))
+    for scope in (scopes := dict.fromkeys(d.allows_for.split()[-1] for d in found.differences if d.allows_for)):
+        print(_SCOPES[scope])
+    if scopes:
+        print("Holm's p is p corrected for the number of tests. A high p does not show that two groups are alike.")
+
+
+def _metric(row: Any) -> tuple[str, str]:
+    return " ".join(filter(None, (row.split, row.measure))), row.task
+
+
+def _ditto(rows: list[Any]) -> list[Any]:
+    """The metric and the task stand only where they change."""
+    return [
+        (*("" if row[:n] == before[:n] else row[n - 1] for n in (1, 2)), *row[2:])
+        for row, before in zip(rows, [(), *rows], strict=False)
+    ]
+
+
+def _signed(value: float) -> str:
+    return "+" * (value > 0) + _rounded(value)
+
+
+def _span(interval: tuple[float, float] | None) -> str | None:
+    return " to ".join(map(_rounded, interval)) if interval else None
+
+
+def _rounded(value: float) -> str:
+    return number(round(value, 12) + 0.0, 3)
+
+
+def _p(value: float | None) -> str | None:
+    return None if value is None else f"{value:.3f}" if value >= 0.001 else "<0.001"
