@@ -1,8 +1,8 @@
 from .annotation import annotate as annotate
 from .annotation import count_calls as count_calls
 from .files.blank import export_sheet as export_sheet
-from .files.importing import import_labels as import_labels
-from .merging import merge_labels as merge_labels
+from .files.labels import import_labels as import_labels
+from .label_sets import merge_labels as merge_labels
 from .page.server import browsing_page as browsing_page
 from .page.server import labelling_page as labelling_page
 from .queries import propose as propose
@@ -11,6 +11,6 @@ from .settings import AnnotateSettings as AnnotateSettings
 from .settings import LabelSettings as LabelSettings
 from .settings import ProposeSettings as ProposeSettings
 from .teachers.aspects import Aspect as Aspect
-from .teachers.judgment import Judgment as Judgment
 from .teachers.teacher import Comparison as Comparison
+from .teachers.teacher import Judgment as Judgment
 from .teachers.teacher import Teacher as Teacher

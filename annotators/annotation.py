@@ -7,24 +7,26 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from annotators.choosing import choose_ids
-from annotators.fingerprints import loadable
-from annotators.frames import Renderer, StoredVideos, no_frames
 from annotators.label_sets import Source, add_label_set, check_new_name, check_room, only_once, open_folder
 from annotators.questions import Question, recorded, stored_pairs, without_reason
-from annotators.segments import Segment, Segments, as_shown, query_of
+from annotators.segments import Renderer, Segment, Segments, StoredVideos, as_shown, no_frames, query_of
+from annotators.selection import choose_ids
 from annotators.settings import EXACT_TEACHER_NAMES, TEACHER_NAMES, AnnotateSettings
-from annotators.teachers.advantage import Experts, NearnessToExpert
-from annotators.teachers.aspects import Aspect
-from annotators.teachers.exact import EXACT_TEACHERS, ScoreTeacher
-from annotators.teachers.imperfect import ImperfectTeacher, mean_reward
-from annotators.teachers.journalled import JournalledTeacher, journalled
-from annotators.teachers.judgment import Rule
-from annotators.teachers.labelling import ask, explain, label_queries, pair_by_pair
+from annotators.teachers.aspects import Aspect, MoreAspects, Tastes, choose_aspects, spreads_of, whole_episodes
 from annotators.teachers.reasons import ReasonAnnotator, SparseReasons, StoredReasons, reason_annotator
-from annotators.teachers.regret import REGRET_TEACHERS, Values, with_values
-from annotators.teachers.tastes import MoreAspects, Tastes, choose_aspects, spreads_of, whole_episodes
-from annotators.teachers.user import UserTeacher
+from annotators.teachers.simulated import (
+    EXACT_TEACHERS,
+    REGRET_TEACHERS,
+    Experts,
+    ImperfectTeacher,
+    NearnessToExpert,
+    ScoreTeacher,
+    Values,
+    mean_reward,
+    with_values,
+)
+from annotators.teachers.teacher import Rule, ask, explain, label_queries, pair_by_pair
+from annotators.teachers.user import JournalledTeacher, UserTeacher, journalled, loadable
 from annotators.teachers.vlm.teacher import CallCount, count, model_teacher
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError

@@ -4,14 +4,17 @@ import itertools
 import json
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from annotators.journal import teacher_journal_path, unused_path
-from annotators.questions import Question, by_split, stored_pairs, stored_places
+from annotators.questions import Question, by_split, mean_label, merged, stored_pairs, stored_places
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import STATE_FOLDER, BusyError, check_writable, locked, write_atomically, write_json
@@ -19,6 +22,7 @@ from data_cards.card import writing
 from data_cards.card.editing import edit_dataset
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, check_label_name, label_config
 from data_cards.format.manifest import LabelSetInfo, read_manifest
+from data_cards.format.records import choice_of
 from data_cards.store.draft import Draft, check_editable, finish_interrupted
 from data_cards.store.progress import interrupted, read_record
 from data_cards.store.reader import Dataset, open_dataset
@@ -152,3 +156,54 @@ def _keep_replaced(dataset: Dataset, name: str, new: Sequence[Question]) -> None
     lines = (json.dumps({"choice": row.pair.choice, **asdict(row.pair)}) + "\n" for row in old)
     write_atomically(path, "".join(lines).encode())
     notice(f"The replaced labels are kept. To bring them back: {import_command(dataset, name, path)}")
+
+
+_Votes = Mapping[str, Question]
+"""One pair's rows, by label set."""
+
+
+def merge_labels(source: Source, name: str, labels: str | Sequence[str], *, final: str | None = None) -> Dataset:
+    """Add the label set ``name``, in which each pair has the mean of the labels that ``labels`` give it.
+
+    Its reason is the first that was given for the side that wins. The set's settings hold each one's ``agreement``.
+    ``final`` is a further set, whose label and reason stand in place of theirs wherever it has one.
+    """
+    dataset = open_folder(source)
+    given = [part.strip() for part in (labels.split(",") if isinstance(labels, str) else labels) if part.strip()]
+    if len(set(names := list(map(dataset.label_set, given)))) != len(names) or len(names) < 2:
+        raise PrefkitError(
+            f"Name two or more label sets in --labels, each once, from: {', '.join(dataset.label_sets)}."
+        )
+    check_new_name(dataset, name)
+    pairs: dict[str, dict[str, Question]] = defaultdict(dict)
+    for voter in names:
+        for pair_id, row in stored_pairs(dataset, voter).items():
+            pairs[pair_id][voter] = row
+    agreement = {voter: _agreement(voter, list(pairs.values())) for voter in names}
+    for voter, found in agreement.items():
+        if found["agreement"] is not None and found["agreement"] < 0.5:
+            notice(
+                f"warning: {voter} disagrees with the others more often than not. Check that a and b are not reversed."
+            )
+    settings: dict[str, Any] = {"merged": names, "agreement": agreement}
+    if final is not None:
+        if (judge := dataset.label_set(final.strip())) in names:
+            raise PrefkitError(f"{judge} is both in --labels and --final. Take it out of --labels.")
+        pairs |= {pair_id: {judge: row} for pair_id, row in stored_pairs(dataset, judge).items()}
+        settings |= {"merged": [*names, judge], "final": judge}
+    weighed = (dataset.manifest.label_sets[voter].settings.get("aspects", ()) for voter in settings["merged"])
+    if aspects := list(dict.fromkeys(chain(*weighed))):  # Its reasons are in their words, which decides the encoder.
+        settings["aspects"] = aspects
+    info = LabelSetInfo(origin="merge", annotator=", ".join(settings["merged"]), settings=settings)
+    return add_label_set(dataset, name, info, [merged(name, list(votes.values())) for votes in pairs.values()])
+
+
+def _agreement(voter: str, pairs: Sequence[_Votes]) -> dict[str, Any]:
+    """With the mean of the *other* sets, on the pairs where both name a winner."""
+    own, same = [votes for votes in pairs if voter in votes], []
+    for votes in own:
+        others = [row.pair.label for name, row in votes.items() if name != voter]
+        sides = votes[voter].pair.choice, choice_of(mean_label(others or [0.5]))
+        if "tie" not in sides:
+            same.append(sides[0] == sides[1])
+    return {"pairs": len(own), "compared": len(same), "agreement": round(fmean(same), 4) if same else None}

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from annotators.label_sets import Source, edit_labels, only_once, open_folder
-from annotators.proposing import all_segments, possible_pairs, random_queries
+from annotators.pairs import all_segments, possible_pairs, random_queries
 from annotators.segments import Segment
 from annotators.settings import ProposeSettings
-from annotators.teachers.labelling import unjudged
+from annotators.teachers.teacher import unjudged
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.seeding import random_stream

@@ -1,5 +1,7 @@
 """The flags of ``pref-gen annotate`` and ``pref-gen label``, and those that choose how reasons are given."""
 
+import functools
+import math
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -276,3 +278,12 @@ class LabelSettings(QuestionSettings):
         if len(names) != 2 or names[0] == names[1]:
             raise ValueError(f"--disagree takes two different label sets, separated by a comma, not {sets!r}.")
         return given | {"disagree": tuple(names)}
+
+
+USUAL_SPACING = 32
+
+
+@functools.cache
+def value_spacing(length: int, wanted: int = USUAL_SPACING) -> int:
+    """The divisor of a segment's ``length`` that is nearest to ``wanted``."""
+    return min((n for n in range(1, length + 1) if length % n == 0), key=lambda n: abs(math.log(n / wanted)))

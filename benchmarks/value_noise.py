@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from annotators.proposing import all_segments
-from annotators.teachers.regret import negative_regret
+from annotators.pairs import all_segments
+from annotators.teachers.simulated import negative_regret
 from data_cards.card.regret import reversed_share
 from data_cards.format.records import SECOND_VALUES, Episode
 from datagen.metaworld.behavior import BiasedExpert

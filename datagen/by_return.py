@@ -10,9 +10,9 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from annotators.segments import Segments
-from annotators.teachers.exact import EXACT_TEACHERS
-from annotators.teachers.labelling import label_queries
 from annotators.teachers.reasons import ReasonAnnotator
+from annotators.teachers.simulated import EXACT_TEACHERS
+from annotators.teachers.teacher import label_queries
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.seeding import derive_seed, random_stream

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from annotators.proposing import all_segments, possible_pairs, random_queries
+from annotators.pairs import all_segments, possible_pairs, random_queries
 from annotators.segments import Segments
 from data_cards.base.errors import PrefkitError
 from data_cards.base.plugins import code_digest

@@ -10,9 +10,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from annotators.proposing import all_segments, neighbour_queries, random_queries
-from annotators.teachers.exact import EXACT_TEACHERS
-from annotators.teachers.labelling import label_queries
+from annotators.pairs import all_segments, neighbour_queries, random_queries
+from annotators.teachers.simulated import EXACT_TEACHERS
+from annotators.teachers.teacher import label_queries
 from data_cards.base.errors import PrefkitError
 from data_cards.base.seeding import derive_seed, random_stream
 from data_cards.base.settings import known_tasks

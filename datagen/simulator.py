@@ -9,8 +9,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from annotators.frames import Frames, Renderer
-from annotators.segments import Segment
+from annotators.segments import Frames, Renderer, Segment
 from annotators.teachers.aspects import Aspect
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.format.facts import Facts

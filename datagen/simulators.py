@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from annotators.frames import Frames, Renderer
-from annotators.segments import Segment
-from annotators.teachers.advantage import Experts
-from annotators.teachers.tastes import MoreAspects
+from annotators.segments import Frames, Renderer, Segment
+from annotators.teachers.aspects import MoreAspects
+from annotators.teachers.simulated import Experts
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.plugins import construct, load_callable

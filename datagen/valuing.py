@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from annotators.teachers.regret import Values
+from annotators.teachers.simulated import Values
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import STATE_FOLDER, write_json

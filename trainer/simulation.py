@@ -166,7 +166,7 @@ def annotate_defaults() -> dict[str, Any]:
 
 def aspects(dataset: Dataset, labels: str) -> list["Aspect"]:
     """Those that a label set of the aspects teacher weighs."""
-    from annotators.teachers.tastes import choose_aspects
+    from annotators.teachers.aspects import choose_aspects
     from datagen.simulators import aspects_of
 
     names = dataset.manifest.label_sets[labels].settings["aspects"]

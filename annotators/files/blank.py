@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from annotators.frames import Frames, Renderer, StoredVideos
 from annotators.questions import Question, stored_pairs
-from annotators.segments import as_shown, query_of
+from annotators.segments import Frames, Renderer, StoredVideos, as_shown, query_of
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.files import check_writable, refuse_existing, write_atomically

@@ -8,14 +8,15 @@ from itertools import islice
 from pathlib import Path
 
 from annotators.files.cells import keyword
-from annotators.files.problems import Problems, refuse
 from annotators.files.records import (
     LINE,
+    Problems,
     Record,
     as_cell,
     csv_records,
     json_records,
     read_text,
+    refuse,
     unpacked_size,
     worksheets,
 )

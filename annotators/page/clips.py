@@ -10,9 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 
-from annotators.frames import Frames, Renderer, StoredVideos, no_frames
 from annotators.questions import Question
-from annotators.segments import Segment, Segments, as_shown, query_of
+from annotators.segments import Frames, Renderer, Segment, Segments, StoredVideos, as_shown, no_frames, query_of
 from data_cards.base import limits
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.files import STATE_FOLDER

@@ -1,15 +1,20 @@
 """Aspects: what can be measured of a trajectory, beside whether it succeeds, and the words for each."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from annotators.segments import Segment
-from annotators.teachers import aspect_wordings as words
-from data_cards.base.errors import PrefkitError
-from data_cards.format.records import Floats
+from annotators.teachers import wordings as words
+from annotators.teachers.reasons import Reason
+from annotators.teachers.teacher import Judgment
+from data_cards.base.errors import PrefkitError, unknown_name
+from data_cards.base.plugins import load_callable
+from data_cards.base.seeding import random_stream
+from data_cards.format.records import NO_ACTION, Floats
+from data_cards.store.reader import Dataset
 
 _HAND = ("hand_x", "hand_y", "hand_z")
 _EVALUATION_EVERY = 4
@@ -113,3 +118,115 @@ BUILT_IN_ASPECTS = (
     Aspect("height", lambda segment: float(observed(segment, "hand_z").mean()), words.HIGH, words.LOW, ["hand_z"]),
     Aspect("direct", _directness, more=words.DIRECT, fields=_HAND, least_steps=2),
 )
+
+
+MoreAspects = Callable[[], Sequence[Aspect]]
+"""Gives those of a dataset's simulator."""
+CONCENTRATION = 0.3
+"""Of the Dirichlet distribution. Most judges care about one or two aspects."""
+TASTE_TOTAL = 10.0
+"""What a judge's weights add up to, in logits of the reason's softmax for each standard deviation."""
+_ROUNDING = 1e-6
+
+
+def choose_aspects(
+    dataset: Dataset, tasks: Sequence[str], names: Sequence[str] | None, more: MoreAspects | None
+) -> list[Aspect]:
+    """Those that are named, or all that every one of ``tasks`` allows."""
+    of_actions = action_aspects(absolute=dataset.manifest.facts.absolute_actions)
+    known = {aspect.name: aspect for aspect in (*BUILT_IN_ASPECTS, *of_actions)}
+    if more and (names is None or any(name not in known and ":" not in name for name in names)):
+        known |= {aspect.name: aspect for aspect in more()}
+    samples = [next(whole_episodes(dataset, task)) for task in tasks]
+
+    def fault(aspect: Aspect) -> str | None:
+        unrecorded = any(sample.task_info.action_fields == [NO_ACTION] for sample in samples)
+        if aspect in of_actions and (dataset.manifest.facts.discrete_actions or unrecorded):
+            return "continuous actions"
+        return next(filter(None, map(aspect.lacks, samples)), None)
+
+    possible = [aspect for aspect in known.values() if not fault(aspect)]
+    fix = f"Choose from: {', '.join(a.name for a in possible)}." if possible else "Name your own, as module:name."
+    if names is None and not possible:
+        raise PrefkitError(f"{dataset.root} has no rewards, hand position or continuous actions to measure. {fix}")
+    chosen = possible if names is None else [_named(name, known) for name in names]
+    for aspect in chosen:
+        if missing := fault(aspect):
+            raise PrefkitError(f"The aspect {aspect.name} needs {missing}, which {dataset.root} lacks. {fix}")
+        if [each.name for each in chosen].count(aspect.name) > 1:
+            raise PrefkitError(f"Two aspects are called {aspect.name}. Rename one of them.")
+    return chosen
+
+
+def _named(name: str, known: dict[str, Aspect]) -> Aspect:
+    if ":" not in name:
+        if name not in known:
+            raise PrefkitError(f"{unknown_name('aspect', name, known)} Name your own as module:name.")
+        return known[name]
+    if not isinstance(aspect := load_callable(name), Aspect):
+        raise PrefkitError(f"{name} is not an annotators.Aspect. Make it one.")
+    return aspect
+
+
+def whole_episodes(dataset: Dataset, task: str) -> Iterator[Segment]:
+    """Those of the task's training split, or of its own if it is held out."""
+    split = next(split for split in dataset.splits if task in dataset.tasks(split))
+    for episode in dataset.iter_episodes(split, tasks=[task]):
+        yield Segment(episode, dataset.manifest.tasks[task], 0, len(episode))
+
+
+def spreads_of(aspects: Sequence[Aspect], episodes: Iterable[Segment], length: int) -> Floats:
+    """Over the stretches of ``length`` steps in ``episodes``. That of an aspect which never varies is infinite."""
+    amounts = [
+        [aspect(Segment(e.episode, e.task_info, start, min(length, e.length))) for aspect in aspects]
+        for e in episodes
+        for start in range(0, max(e.length - length, 0) + 1, length)
+    ]
+    return np.where(
+        np.ptp(amounts, axis=0) > _ROUNDING * np.abs(amounts).max(axis=0), np.std(amounts, axis=0), math.inf
+    )
+
+
+@dataclass(frozen=True)
+class Tastes:
+    """Judges the pairs of one task, in one split."""
+
+    aspects: Sequence[Aspect]
+    spreads: Floats
+    """Each aspect's standard deviation in this task, which is its unit."""
+    seed: int
+    training: bool
+    temperature: float = 1.0
+    """Of the reason's softmax. At 0 it is the argmax."""
+    _measured: dict[tuple[str, int, int], Floats] = field(default_factory=dict, repr=False)
+
+    def __call__(self, a: Segment, b: Segment, rng: np.random.Generator) -> Judgment:
+        taste = self._taste(a, b)
+        score_a, score_b = (float(taste @ self._amounts(segment)) for segment in (a, b))
+        return Judgment(0.5 if score_a == score_b else float(score_a > score_b), score_a, score_b)
+
+    def explain(self, winner: Segment, loser: Segment, rng: np.random.Generator) -> Reason:
+        """Drawn among the aspects in which the winner is ahead to this judge's taste, so it is always true."""
+        taste = self._taste(winner, loser)
+        leads = taste * (self._amounts(winner) - self._amounts(loser))
+        drawn = leads + self.temperature * rng.gumbel(size=len(leads))
+        chosen = int(np.where(leads > 0, drawn, -np.inf).argmax())
+        aspect, sign = self.aspects[chosen], int(np.sign(taste[chosen]))
+        sentences = aspect.wordings(sign, training=self.training)
+        return Reason(sentences[rng.integers(len(sentences))], aspect.key(sign))
+
+    def _taste(self, a: Segment, b: Segment) -> Floats:
+        """It follows from the two segments, whichever comes first."""
+        rng = random_stream(self.seed, "taste", *(part for span in sorted(map(_span, (a, b))) for part in span))
+        weights = TASTE_TOTAL * rng.dirichlet([CONCENTRATION] * len(self.aspects))
+        weights *= [min(a.length, b.length) >= aspect.least_steps for aspect in self.aspects]
+        return weights * np.array([aspect.signs[rng.integers(len(aspect.signs))] for aspect in self.aspects], float)
+
+    def _amounts(self, segment: Segment) -> Floats:
+        if _span(segment) not in self._measured:
+            self._measured[_span(segment)] = np.array([aspect(segment) for aspect in self.aspects]) / self.spreads
+        return self._measured[_span(segment)]
+
+
+def _span(segment: Segment) -> tuple[str, int, int]:
+    return segment.episode.episode_id, segment.start, segment.length

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from annotators import ProposeSettings, propose, proposing
-from annotators.teachers.exact import EXACT_TEACHERS
-from annotators.teachers.labelling import label_queries
+from annotators import ProposeSettings, propose
+from annotators.pairs import all_segments, disjoint_queries, neighbour_queries, random_queries
+from annotators.teachers.simulated import EXACT_TEACHERS
+from annotators.teachers.teacher import label_queries
 from data_cards import Dataset, Episode, Pair, TaskInfo, write_dataset
 from data_cards.card.editing import edit_dataset
 from data_cards.format.manifest import LabelSetInfo
@@ -39,11 +40,11 @@ def _measured(work: Callable[[], int]) -> dict[str, float]:
 def drawn(way: str) -> dict[str, float]:
     """From 250,000 segments, which is a hundred times the default. Disjoint pairs need two segments each."""
     episodes, rng = _walks(10_800 if way == "disjoint" else 10_500), np.random.default_rng(0)
-    segments = proposing.all_segments(episodes, _INFO, 64, 1 if way == "disjoint" else 8)
+    segments = all_segments(episodes, _INFO, 64, 1 if way == "disjoint" else 8)
     ways = {
-        "random": lambda: proposing.random_queries(segments, PAIRS, rng),
-        "disjoint": lambda: proposing.disjoint_queries(segments, PAIRS, rng),
-        "neighbours": lambda: proposing.neighbour_queries(segments, PAIRS, range(6)),
+        "random": lambda: random_queries(segments, PAIRS, rng),
+        "disjoint": lambda: disjoint_queries(segments, PAIRS, rng),
+        "neighbours": lambda: neighbour_queries(segments, PAIRS, range(6)),
     }
     return _measured(lambda: len(ways[way]()))
 
@@ -71,6 +72,6 @@ def stored(labelled: bool) -> dict[str, float]:
 
 
 def _labelled(dataset: Dataset) -> Iterator[tuple[str, list[Pair]]]:
-    segments = proposing.all_segments(dataset.episodes("train"), dataset.manifest.tasks["walk"], 64, 32)
-    queries = proposing.random_queries(segments, PAIRS, np.random.default_rng(0))
+    segments = all_segments(dataset.episodes("train"), dataset.manifest.tasks["walk"], 64, 32)
+    queries = random_queries(segments, PAIRS, np.random.default_rng(0))
     yield "train", label_queries(queries, EXACT_TEACHERS["oracle"], annotator="oracle")

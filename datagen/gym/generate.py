@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from annotators.proposing import queries_by_episode, windows
+from annotators.pairs import queries_by_episode, windows
 from annotators.segments import Segments
 from annotators.teachers.reasons import reason_annotator
 from data_cards.base.console import notice

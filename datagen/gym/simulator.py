@@ -12,8 +12,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from annotators.frames import Frames
-from annotators.segments import Segment
+from annotators.segments import Frames, Segment
 from data_cards.base.errors import PrefkitError, brief
 from data_cards.base.plugins import import_module
 from data_cards.base.settings import task_name

@@ -6,8 +6,7 @@ from dataclasses import asdict
 
 import gymnasium
 
-from annotators.frames import Frames, Renderer
-from annotators.segments import Segment
+from annotators.segments import Frames, Renderer, Segment
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.format.facts import ActionSpace, ConfoundInfo, Facts, SimulatorInfo
 from data_cards.format.manifest import TaskInfo

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from annotators.frames import Frames, Renderer
-from annotators.segments import Segment
+from annotators.segments import Frames, Renderer, Segment
 from data_cards.base.errors import PrefkitError
 from datagen.metaworld.graphics.cameras import VIEWS, camera_of, known_view
 from datagen.metaworld.graphics.opengl import open_context

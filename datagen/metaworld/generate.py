@@ -7,11 +7,11 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from annotators.proposing import all_segments, disjoint_queries, random_queries
+from annotators.pairs import all_segments, disjoint_queries, random_queries
 from annotators.settings import ReasonSettings
-from annotators.teachers.exact import EXACT_TEACHERS
-from annotators.teachers.labelling import label_queries
 from annotators.teachers.reasons import reason_annotator
+from annotators.teachers.simulated import EXACT_TEACHERS
+from annotators.teachers.teacher import label_queries
 from data_cards.base.console import notice
 from data_cards.base.seeding import derive_seed, random_stream
 from data_cards.format.facts import POLICY_TEACHER

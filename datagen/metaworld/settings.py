@@ -5,8 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from annotators.settings import ReasonSettings
-from annotators.spacing import USUAL_SPACING, value_spacing
+from annotators.settings import USUAL_SPACING, ReasonSettings, value_spacing
 from data_cards.base import limits
 from data_cards.base.settings import Seed, TaskNames, flag, known_tasks
 from datagen.metaworld.graphics.cameras import VIEWS

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from annotators.frames import Frames, Renderer
-from annotators.segments import Segment
-from annotators.teachers.aspect_wordings import CLOSED, OPEN
+from annotators.segments import Frames, Renderer, Segment
 from annotators.teachers.aspects import Aspect, observed
+from annotators.teachers.wordings import CLOSED, OPEN
 from data_cards.format.facts import ActionSpace, Facts, SimulatorInfo
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import Episode

@@ -8,7 +8,7 @@ import pytest
 
 from annotators import AnnotateSettings, Judgment, annotate
 from annotators.settings import EXACT_TEACHER_NAMES
-from annotators.teachers.exact import EXACT_TEACHERS
+from annotators.teachers.simulated import EXACT_TEACHERS
 from data_cards import PrefkitError, open_dataset, validate
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from annotators import AnnotateSettings, Judgment, Teacher, annotate
-from annotators.fingerprints import callable_digest
+from annotators.teachers.user import callable_digest
 from data_cards import Episode, Pair, PrefkitError, encode_video, open_dataset, write_dataset
 
 

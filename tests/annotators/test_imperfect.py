@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from annotators import AnnotateSettings, Segment
-from annotators.teachers.imperfect import ImperfectTeacher
+from annotators.teachers.simulated import ImperfectTeacher
 from data_cards import Episode
 from data_cards.format.manifest import TaskInfo
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from annotators.proposing import (
+from annotators.pairs import (
     all_segments,
     disjoint_queries,
     neighbour_queries,
@@ -97,7 +97,7 @@ def test_a_seed_gives_the_pairs_of_plain_shuffling(sizes, share, seed):
 
 
 def test_one_episode_with_nearly_all_segments_does_not_stall_the_drawing(monkeypatch):
-    monkeypatch.setattr("annotators.proposing._SPARE_DRAWS", 0)
+    monkeypatch.setattr("annotators.pairs._SPARE_DRAWS", 0)
     groups = uneven([1, 3000, 2])
     flat, shuffles = list(itertools.chain(*groups)), []
 

@@ -6,9 +6,9 @@ from scipy import special, stats
 
 from annotators.segments import Segment
 from annotators.settings import ReasonSettings
-from annotators.teachers.exact import EXACT_TEACHERS
-from annotators.teachers.labelling import label_queries
 from annotators.teachers.reasons import reason_annotator
+from annotators.teachers.simulated import EXACT_TEACHERS
+from annotators.teachers.teacher import label_queries
 from annotators.teachers.wordings import WORDINGS
 from data_cards import Episode
 from data_cards.format.manifest import TaskInfo

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from annotators.segments import Segment
-from annotators.teachers.regret import negative_policy_regret, negative_regret
+from annotators.teachers.simulated import negative_policy_regret, negative_regret
 from data_cards import PrefkitError
 
 

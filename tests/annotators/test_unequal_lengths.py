@@ -10,7 +10,7 @@ import pytest
 from annotators import AnnotateSettings, Segment, annotate, import_labels
 from annotators.page.clips import open_clips
 from annotators.questions import stored_pairs
-from annotators.teachers.imperfect import ImperfectTeacher
+from annotators.teachers.simulated import ImperfectTeacher
 from data_cards import Episode, Facts, Pair, TaskInfo, decode_video, encode_video, export_pairs, validate, write_dataset
 
 TASK = TaskInfo(

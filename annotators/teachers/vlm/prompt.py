@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from annotators.frames import Frames
+from annotators.segments import Frames
 from annotators.teachers.vlm.chat import Message
 from data_cards.base import limits
 from data_cards.base.console import printable

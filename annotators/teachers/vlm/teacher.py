@@ -8,12 +8,19 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
 
-from annotators.frames import Renderer
 from annotators.questions import Question, answered
-from annotators.segments import Segments
+from annotators.segments import Renderer, Segments
 from annotators.settings import AnnotateSettings
-from annotators.teachers import saved
-from annotators.teachers.saved import Answer, Asked, Run, TeacherJournal, call_key
+from annotators.teachers.answers import (
+    Asked,
+    TeacherEntry,
+    TeacherHeader,
+    TeacherJournal,
+    answers_so_far,
+    call_key,
+    name_digest,
+    saved_answers,
+)
 from annotators.teachers.vlm.chat import Chat, Message, Reply, make_calls, public_name
 from annotators.teachers.vlm.prompt import Pictures, fill, read_prompt
 from annotators.teachers.vlm.replies import Shown, read_choice, read_reason
@@ -70,10 +77,10 @@ class Setup:
             return ("why a",) if pair.label > 0.5 else ("why b",)
         return "a first", "b first"
 
-    def missing(self, pair: Pair, answers: Mapping[str, Answer]) -> list[Asked]:
+    def missing(self, pair: Pair, answers: Mapping[str, TeacherEntry]) -> list[Asked]:
         """The calls that are still to be made."""
 
-        def stands(answer: Answer | None) -> bool:
+        def stands(answer: TeacherEntry | None) -> bool:
             if answer is None:
                 return False
             # Release 0.1.0 saved Ollama's answers without checking that six images or more had arrived.
@@ -141,7 +148,7 @@ class ModelTeacher:
     def _missing(self, question: Question) -> list[Asked]:
         return self._setup.missing(question.pair, self._journal.answers)
 
-    def _answers(self, question: Question) -> list[Answer]:
+    def _answers(self, question: Question) -> list[TeacherEntry]:
         pair = question.pair
         return [self._journal.answers[call_key(pair.pair_id, asked)] for asked in self._setup.calls(pair)]
 
@@ -171,7 +178,7 @@ class ModelTeacher:
         text = reply.refusal or reply.text
         said: dict[str, Any] = {"reply": text, "cut": reply.cut or None, "revision": reply.revision or None}
         said["prompt_tokens"] = reply.prompt_tokens
-        self._journal.append(Answer(pair_id=pair_id, asked=asked, choice=choice or "skip", reason=reason, **said))
+        self._journal.append(TeacherEntry(pair_id=pair_id, asked=asked, choice=choice or "skip", reason=reason, **said))
         if choice is None:
             self._check_waste(text)
 
@@ -227,8 +234,8 @@ def model_teacher(
         patience = {"retries": given["retries"], "timeout": given["timeout"]}
         chat = ServerChat(Endpoint(settings.endpoint), model, max_tokens=setup.max_tokens, **patience)
         begun, concurrency = setup.record, given["concurrency"]
-    run = Run(teacher="vlm", overwrite=overwrite, setup=begun, model_digest=saved.name_digest(model))
-    with closing(chat), saved.saved_answers(dataset, name, run) as journal:
+    run = TeacherHeader(teacher="vlm", overwrite=overwrite, setup=begun, model_digest=name_digest(model))
+    with closing(chat), saved_answers(dataset, name, run) as journal:
         yield ModelTeacher(setup, chat, journal, concurrency)
 
 
@@ -241,9 +248,9 @@ def count(
         from annotators.teachers.vlm.server import Endpoint
 
         Endpoint(settings.endpoint)  # Refused here as it would be in the run.
-    digest = saved.name_digest(settings.model or "")
-    run = Run(teacher="vlm", overwrite=overwrite, setup=setup.record, model_digest=digest)
-    answers, pairs = saved.answers_so_far(root, name, run), [question.pair for question in questions]
+    digest = name_digest(settings.model or "")
+    run = TeacherHeader(teacher="vlm", overwrite=overwrite, setup=setup.record, model_digest=digest)
+    answers, pairs = answers_so_far(root, name, run), [question.pair for question in questions]
     todo = [pair for pair in pairs for _ in setup.missing(pair, answers)]
     images = sum(2 * setup.pictures.count(max(pair.lengths)) for pair in todo)
     return CallCount(len(pairs), len(todo), images, sum(len(setup.calls(pair)) for pair in pairs) - len(todo))

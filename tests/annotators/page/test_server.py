@@ -14,9 +14,8 @@ import numpy as np
 import pytest
 
 from annotators import AnnotateSettings, LabelSettings, annotate, browsing_page, labelling_page
-from annotators.frames import StoredVideos
-from annotators.page.disputes import shown_questions
-from annotators.segments import Segment
+from annotators.segments import Segment, StoredVideos
+from annotators.selection import shown_questions
 from data_cards import PrefkitError, open_dataset, validate
 from data_cards.card.editing import edit_dataset
 from data_cards.store.shards import encode_videos

@@ -15,7 +15,7 @@ from PIL import Image
 
 import datagen
 from annotators import AnnotateSettings, annotate
-from annotators.proposing import queries_by_episode, windows
+from annotators.pairs import queries_by_episode, windows
 from annotators.segments import Segment
 from data_cards import Episode, PrefkitError, decode_video, open_dataset, validate
 from data_cards.format.spaces import ActionColumns

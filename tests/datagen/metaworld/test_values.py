@@ -8,7 +8,7 @@ import pytest
 from metaworld.policies import ENV_POLICY_MAP
 
 from annotators.segments import Segment
-from annotators.teachers.regret import negative_policy_regret, negative_regret
+from annotators.teachers.simulated import negative_policy_regret, negative_regret
 from datagen import MetaWorldEnv, MetaWorldSettings
 from datagen.metaworld.behavior import BiasedExpert
 from datagen.metaworld.env import shared_env

@@ -27,7 +27,7 @@ Asked = Literal["a first", "b first", "why a", "why b"]
 """Which of a pair's calls to a model: a choice with that segment shown first, or the reason why that one won."""
 
 
-class Run(Header):
+class TeacherHeader(Header):
     teacher: str
     seed: int | None = None
     """Where the answers depend on it."""
@@ -39,7 +39,7 @@ class Run(Header):
     """Of ``--model`` as it was typed, since ``setup`` has only the last part of a path."""
 
 
-class Answer(Entry):
+class TeacherEntry(Entry):
     label: float | None = None
     score_a: float | None = None
     score_b: float | None = None
@@ -56,7 +56,7 @@ class Answer(Entry):
         return self.pair_id if self.asked is None else call_key(self.pair_id, self.asked)
 
 
-TeacherJournal = Journal[Run, Answer]
+TeacherJournal = Journal[TeacherHeader, TeacherEntry]
 
 
 def call_key(pair_id: str, asked: Asked) -> str:
@@ -69,7 +69,7 @@ def name_digest(name: str) -> str:
 
 @contextmanager
 def saved_answers(
-    dataset: Dataset, name: str, run: Run, code: str | None = None, *, keep_answers: bool = False
+    dataset: Dataset, name: str, run: TeacherHeader, code: str | None = None, *, keep_answers: bool = False
 ) -> Iterator[TeacherJournal]:
     """The journal of the label set ``name``. When the block ends well, it is set aside.
 
@@ -83,12 +83,12 @@ def saved_answers(
 
     busy = f"Another command is asking a teacher for the name {name!r}. Wait for it, or choose another --name."
     with sole_writer(root, name, path, busy), ExitStack() as stack:
-        journal = stack.enter_context(open_journal(root, path, run, Answer, check_new))
+        journal = stack.enter_context(open_journal(root, path, run, TeacherEntry, check_new))
         if not _goes_on(journal, run, code, keep_answers):
             stack.close()
             if path.exists():
                 notice(f"The earlier answers are set aside in {path.rename(unused_path(root, path.stem))}.")
-            journal = stack.enter_context(open_journal(root, path, run, Answer, check_new))
+            journal = stack.enter_context(open_journal(root, path, run, TeacherEntry, check_new))
         elif journal.answers:
             notice(f"Going on from the {len(journal.answers)} answers in {path}.")
         ours = path.stat()
@@ -109,15 +109,15 @@ def saved_answers(
             path.rename(unused_path(root, path.stem))
 
 
-def answers_so_far(root: Path, name: str, run: Run) -> Mapping[str, Answer]:
+def answers_so_far(root: Path, name: str, run: TeacherHeader) -> Mapping[str, TeacherEntry]:
     """Those that a model's ``run`` would go on from. Nothing is written."""
     if not (path := teacher_journal_path(root, name)).exists():
         return {}
-    journal = read_journal(path, Run, Answer)
+    journal = read_journal(path, TeacherHeader, TeacherEntry)
     return journal.answers if _goes_on(journal, run, None, False) else {}
 
 
-def _goes_on(journal: TeacherJournal, run: Run, code: str | None, keep_answers: bool) -> bool:
+def _goes_on(journal: TeacherJournal, run: TeacherHeader, code: str | None, keep_answers: bool) -> bool:
     """Whether ``run`` takes up the journal's answers, or sets them aside. Where it does not say, it is refused."""
     begun, answers = journal.header, journal.answers.values()
     if not answers:
@@ -140,7 +140,7 @@ def _goes_on(journal: TeacherJournal, run: Run, code: str | None, keep_answers: 
     )
 
 
-def _other_source(begun: Run, run: Run) -> str | None:
+def _other_source(begun: TeacherHeader, run: TeacherHeader) -> str | None:
     """What the earlier answers came from, if ``run`` is something else."""
     if (begun.teacher, begun.seed) != (run.teacher, run.seed):
         return f"--teacher {begun.teacher}" + ("" if begun.seed is None else f" --seed {begun.seed}")

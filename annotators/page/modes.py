@@ -4,14 +4,18 @@ import threading
 from itertools import islice
 from typing import Any, Literal
 
-from annotators.page.answers import Answer, PersonJournal
+from annotators.page.answers import PersonEntry, PersonJournal, Snapshot
 from annotators.page.clips import PAIRS_AHEAD, Clips
-from annotators.page.publishing import Snapshot
-from annotators.questions import Question
+from annotators.questions import Question, stored_pairs
+from annotators.segments import Segment
+from annotators.selection import shown_questions
 from annotators.settings import LabelSettings
 from annotators.teachers.reasons import MAX_REASON_LENGTH, typed_reason
 from data_cards.base.errors import PrefkitError
 from data_cards.base.seeding import derive_seed
+from data_cards.format.facts import Facts
+from data_cards.format.folders import QUERIES
+from data_cards.store.reader import Dataset, open_dataset
 
 Side = Literal["left", "right"]
 PageChoice = Literal["left", "right", "tie", "skip", "explain"]
@@ -68,7 +72,7 @@ class QueryQueue:
                 raise PrefkitError("Type or pick a reason, or skip the pair.")
             meant = {"left": "a", "right": "b", "explain": question.pair.choice}.get(choice, choice)
             entry = {"pair_id": question.pair.pair_id, "choice": meant, "reason": text, "left": "a"}
-            self._journal.append(Answer.model_validate(entry))
+            self._journal.append(PersonEntry.model_validate(entry))
             return self.state()
 
     def undo(self, token: str) -> dict[str, Any]:
@@ -77,7 +81,7 @@ class QueryQueue:
             last = next(reversed(self._answers()), None)
             if last is None or token != self._token(question := self._by_id[last.pair_id]):
                 raise OutOfDateError("That answer is no longer the last one, so nothing was undone.")
-            self._journal.append(Answer(pair_id=last.pair_id, choice="undo"))
+            self._journal.append(PersonEntry(pair_id=last.pair_id, choice="undo"))
             self._queue.sort(key=lambda other: other is not question)
             self._by_token[self._token(question)] = question
             return self.state()
@@ -95,7 +99,7 @@ class QueryQueue:
         with self._lock:
             return len(self._answers()) >= self._total
 
-    def _answers(self) -> list[Answer]:
+    def _answers(self) -> list[PersonEntry]:
         """The answers to these questions. The journal may also hold those of other splits and tasks."""
         return [entry for pair_id, entry in self._journal.answers.items() if pair_id in self._by_id]
 
@@ -129,3 +133,75 @@ def _checked(reason: str) -> str | None:
     if (text := reason.strip()).isdecimal():
         raise PrefkitError(f"Not saved: no earlier reason has the number {text}. Type a reason, or empty the box.")
     return text or None
+
+
+class Browser:
+    """Segment a is on the left. A pair's token is its id. Labels are read again whenever the dataset has changed."""
+
+    def __init__(self, dataset: Dataset, settings: LabelSettings, clips: Clips) -> None:
+        self._settings, self._clips, self._lock = settings, clips, threading.Lock()
+        self._read(dataset)
+
+    def state(self, index: int = 0) -> dict[str, Any]:
+        with self._lock:
+            old, new = self._dataset.manifest, (dataset := open_dataset(self._dataset.root)).manifest
+            if any(old.files[path] != new.files.get(path) for path in old.shards("episodes")):
+                raise PrefkitError(f"{dataset.root} now holds other episodes. Start pref-gen label again.")
+            if old.files != new.files:
+                self._read(dataset)
+            return self._state(index)
+
+    def clip(self, token: str, side: Side, view: str | None = None) -> bytes:
+        if (question := self._by_id.get(token)) is None:
+            raise OutOfDateError("There is no such clip. Reload the page.")
+        return self._clips.get(self._clips.segments(question)[side == "right"], view)
+
+    def _read(self, dataset: Dataset) -> None:
+        labels = self._settings.labels
+        self._labels = QUERIES if dataset.means_queries(labels) else dataset.label_set(labels)
+        self._questions = shown_questions(dataset, self._settings)[: self._settings.budget]
+        self._by_id = {question.pair.pair_id: question for question in self._questions}
+        self._label_sets = {name: stored_pairs(dataset, name) for name in dataset.label_sets}
+        self._dataset = dataset
+
+    def _state(self, index: int) -> dict[str, Any]:
+        facts = self._dataset.manifest.facts
+        index = min(max(index, 0), len(self._questions) - 1)
+        upcoming = self._questions[index : index + PAIRS_AHEAD]
+        self._clips.prepare(upcoming)
+        question, pair = upcoming[0], upcoming[0].pair
+        judged = {name: rows[pair.pair_id].pair for name, rows in self._label_sets.items() if pair.pair_id in rows}
+        return {
+            "mode": "browse",
+            "name": self._labels,
+            "index": index,
+            "total": len(self._questions),
+            "next": upcoming[1].pair.pair_id if len(upcoming) > 1 else None,
+            "views": self._clips.views,
+            "failures_redrawn": facts.failures_redrawn,
+            "question": {
+                "token": pair.pair_id,
+                "instruction": pair.instruction,
+                "preferred": None if pair.label == 0.5 else "left" if pair.label > 0.5 else "right",
+                "split": question.split,
+                "task": pair.task,
+                "segments": [_details(segment, facts) for segment in self._clips.segments(question)],
+                "judgments": [
+                    {"labels": name, "label": p.label, "scores": [p.score_a, p.score_b], "reason": p.reason}
+                    for name, p in judged.items()
+                ],
+            },
+        }
+
+
+def _details(segment: Segment, facts: Facts) -> dict[str, Any]:
+    episode = segment.episode
+    totals = [] if episode.reward_terms is None else segment.term_totals.tolist()
+    return {
+        "policy": episode.policy,
+        "steps": [segment.start, segment.stop],
+        "success": episode.success,
+        "causes": [[name, episode.attributes.get(name)] for name in facts.causes],
+        "return": None if episode.rewards is None else float(segment.rewards.sum()),
+        "terms": list(zip(segment.task_info.reward_terms or [], totals, strict=False)),
+    }

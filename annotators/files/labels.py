@@ -5,13 +5,14 @@ import os
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from annotators.files.blank import SHOWN_COLUMNS
 from annotators.files.cells import (
     BLANK,
+    CHOICES,
     NO_REASON,
     REJECTION_COLUMNS,
     STATUS_COLUMNS,
@@ -20,8 +21,7 @@ from annotators.files.cells import (
     keyword,
     number,
 )
-from annotators.files.exports import as_read, exported_set, has_its_reason, settled_label
-from annotators.files.problems import Problems, refuse, some_lines
+from annotators.files.records import Problems, refuse, some_lines
 from annotators.files.table import PAIR_ID, Row, Table, with_pair_ids
 from annotators.label_sets import Source, add_label_set, check_new_name, import_command, open_folder
 from annotators.questions import Question, answered, file_checksum, merged, stored_pairs
@@ -168,3 +168,52 @@ def _listed(headings: list[str]) -> str:
     """The last ones, where crowd services put the answers."""
     shown = ", ".join(printable(heading[:60]) for heading in headings[-_COLUMNS_SHOWN:])
     return f"{shown} and {len(headings) - _COLUMNS_SHOWN} more" if len(headings) > _COLUMNS_SHOWN else shown
+
+
+_ROUNDING = 1e-6
+"""A spreadsheet saves fewer digits than it read."""
+
+
+def exported_set(dataset: Dataset, rows: Sequence[tuple[str, Row]]) -> tuple[str | None, dict[Row, Pair]]:
+    """The label set that the sheet is most like, and the pair that each row was there, if it still is."""
+    found: dict[str | None, dict[Row, Pair]] = {None: {}}
+    for name in dataset.label_sets:
+        stored = stored_pairs(dataset, name)
+        pairs = ((row, stored[pair_id].pair) for pair_id, row in rows if pair_id in stored)
+        found[name] = {
+            row: pair
+            for row, pair in pairs
+            if row.cells["annotator"] == as_read(pair.annotator)
+            and _same(row.cells["exported_label"] or row.cells["label"], pair.label)
+        }
+    return max(found.items(), key=lambda item: sum(1 + has_its_reason(*both) for both in item[1].items()))
+
+
+def as_read(text: str | None) -> str:
+    """Stored text as it comes back from a sheet."""
+    return (text or "").replace("\r\n", "\n").replace("\r", "\n").strip()
+
+
+def has_its_reason(row: Row, exported: Pair) -> bool:
+    return as_read(row.cells["reason"]) == as_read(exported.reason)
+
+
+def settled_label(row: Row, chosen: float | None, exported: Pair | None) -> float | None:
+    """The label that a row's choice and its ``label`` cell mean together. The one that was edited counts."""
+    cell, before = row.cells["label"], number(row.cells["exported_label"])
+    if keyword(cell) in BLANK or (before is None and (chosen is None or number(cell) is None)):
+        return chosen
+    if exported is not None and before is not None:
+        before = exported.label  # With all its digits.
+    same_choice = before is not None and chosen == CHOICES[choice_of(before)]
+    if before is not None and _same(cell, before):
+        return before if same_choice else chosen
+    if (label := number(cell)) is None or not 0 <= label <= 1:
+        raise PrefkitError(f"Cannot read the label {cell[:40]!r}. Write the probability that a is preferred.")
+    if not same_choice and (chosen is None or choice_of(label) != choice_of(chosen)):
+        raise PrefkitError(f"The choice and the label {cell} disagree. Make them agree, or clear the label.")
+    return label
+
+
+def _same(cell: str, label: float) -> bool:
+    return (given := number(cell)) is not None and math.isclose(given, label, abs_tol=_ROUNDING)
