@@ -32,9 +32,9 @@ from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.format.folders import label_config
 from data_cards.format.manifest import MODEL_ANNOTATOR, LabelSetInfo
-from data_cards.store.by_task import TaskReader
 from data_cards.store.memo import Memo
 from data_cards.store.reader import Dataset
+from data_cards.store.task_reader import TaskReader
 from data_cards.store.writer import JOURNALS
 
 _BUILT_IN_ARRAYS = ("rewards", "reward_terms", "value_steps", "values")

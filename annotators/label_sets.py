@@ -23,8 +23,7 @@ from data_cards.card.editing import edit_dataset
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, check_label_name, label_config
 from data_cards.format.manifest import LabelSetInfo, read_manifest
 from data_cards.format.records import choice_of
-from data_cards.store.draft import Draft, check_editable, finish_interrupted
-from data_cards.store.progress import interrupted, read_record
+from data_cards.store.draft import Draft, check_editable, finish_interrupted, interrupted, read_record
 from data_cards.store.reader import Dataset, open_dataset
 from data_cards.store.writer import JOURNALS, journal_path, sheets_may_be_out
 

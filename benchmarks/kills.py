@@ -310,7 +310,7 @@ def planted_fault(kind: str) -> Any:
 
     return {
         "Generation": mock.patch.object(DatasetWriter, "reuse_shard", lambda *_: False),
-        "Import": mock.patch("data_cards.store.progress.claim", lambda *_: None),
+        "Import": mock.patch("data_cards.store.draft.claim", lambda *_: None),
         "Annotation": mock.patch.object(Journal, "append", lambda journal, entry: journal._apply(entry)),
         "Merging": mock.patch.object(Draft, "add_file", commit_first),
         "Training": mock.patch.object(loop.Loop, "save", lambda self, *_: save(self)),  # Without Adam's state.

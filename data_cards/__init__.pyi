@@ -23,7 +23,7 @@ from .hub.repair import repair_dataset as repair_dataset
 from .hub.repository import PushResult as PushResult
 from .store.reader import Dataset as Dataset
 from .store.reader import open_dataset as open_dataset
-from .store.summary import summarize as summarize
+from .store.task_reader import summarize as summarize
 from .store.validation import validate as validate
 from .store.video import decode_video as decode_video
 from .store.video import encode_video as encode_video

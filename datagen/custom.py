@@ -12,9 +12,8 @@ from annotators.segments import Segments
 from data_cards.base.errors import PrefkitError
 from data_cards.base.plugins import code_digest
 from data_cards.base.settings import known_tasks
-from data_cards.exchange.storing import numbered_task
 from data_cards.format.facts import SimulatorInfo
-from data_cards.format.manifest import Manifest, PolicyInfo, TaskInfo
+from data_cards.format.manifest import Manifest, PolicyInfo, TaskInfo, numbered_task
 from data_cards.format.records import Episode
 from data_cards.store.reader import Dataset
 from data_cards.store.shards import Shard, encode_episodes

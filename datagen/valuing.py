@@ -16,8 +16,8 @@ from data_cards.base.plugins import module_digest
 from data_cards.format.facts import SimulatorInfo
 from data_cards.format.manifest import package_versions
 from data_cards.format.records import Episode
+from data_cards.store.draft import read_record
 from data_cards.store.memo import key_of
-from data_cards.store.progress import read_record
 from data_cards.store.reader import Dataset
 from datagen.evaluation import evaluation_pool
 from datagen.generate import installed_packages

@@ -15,8 +15,8 @@ from data_cards.audit.design import Design
 from data_cards.base.errors import PrefkitError
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import Episode, Floats, Pair
-from data_cards.store.by_task import TaskReader
 from data_cards.store.reader import pasteable
+from data_cards.store.task_reader import TaskReader
 from data_cards.store.validation import check_pairs
 
 RUN_STEPS = 8

@@ -10,8 +10,8 @@ from data_cards.audit.report import Agreement, AuditReport, Balance, Cue, Overla
 from data_cards.audit.task import TaskAudit
 from data_cards.audit.trust import TrustCounter
 from data_cards.base.errors import unknown_name
-from data_cards.store.by_task import TaskReader
 from data_cards.store.reader import Dataset, as_dataset
+from data_cards.store.task_reader import TaskReader
 
 _LEVELS = ("problem", "warning", "note")
 

@@ -13,8 +13,8 @@ from data_cards.audit.design import Design
 from data_cards.audit.evidence import Evidence, choices, gather
 from data_cards.audit.report import Agreement, Balance, Cue, Overlap
 from data_cards.format.folders import label_config
-from data_cards.store.by_task import TaskReader
 from data_cards.store.memo import key_of
+from data_cards.store.task_reader import TaskReader
 
 _Value = TypeVar("_Value")
 

@@ -18,14 +18,14 @@ from data_cards.card.models import SHOWN_APART, model_labelled, model_runs
 from data_cards.card.pictures import add_pictures
 from data_cards.card.regret import regret_noise
 from data_cards.format import schema
+from data_cards.format.facts import remaking_command
 from data_cards.format.folders import QUERIES
-from data_cards.format.format1 import remaking_command
 from data_cards.format.manifest import LabelSetInfo, Manifest, TaskInfo
 from data_cards.format.records import REMAINDER, VALUE_HORIZON
-from data_cards.store.by_task import TaskReader
 from data_cards.store.draft import Draft
 from data_cards.store.memo import Memo
 from data_cards.store.reader import Dataset
+from data_cards.store.task_reader import TaskReader
 
 _ORIGINS = {
     "teacher": "a simulated teacher",

@@ -5,8 +5,8 @@ from typing import Any
 
 from data_cards.base.errors import unknown_name
 from data_cards.card.kept import Kept
+from data_cards.format.facts import GENERATOR_TAGS
 from data_cards.format.folders import SPLITS
-from data_cards.format.format1 import GENERATOR_TAGS
 from data_cards.format.manifest import Manifest
 
 LICENSES = (

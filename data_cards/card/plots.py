@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 from data_cards.base.console import printable
 from data_cards.card.facts import Facts
 from data_cards.format.records import Episode, Floats, Pair
-from data_cards.store.by_task import TaskReader
 from data_cards.store.reader import Dataset
+from data_cards.store.task_reader import TaskReader
 from data_cards.store.video import decode_video, frame_count, scaled
 
 _BLUE, _ORANGE = "#0072b2", "#e69f00"

@@ -9,9 +9,9 @@ import numpy as np
 
 from data_cards.format.folders import label_config
 from data_cards.format.records import SECOND_VALUES, Episode
-from data_cards.store.by_task import iter_pairs
 from data_cards.store.memo import Memo, folder_key, key_of
 from data_cards.store.reader import Dataset
+from data_cards.store.task_reader import iter_pairs
 
 Gains = dict[int, float]
 """An episode's second value less its first, by step."""

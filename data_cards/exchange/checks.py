@@ -12,11 +12,10 @@ from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.settings import task_name
 from data_cards.exchange.precision import warn_of_lost_columns
-from data_cards.exchange.storing import numbered_task
 from data_cards.format.facts import ACTION_KINDS, LOG_PROB_KINDS, Facts
 from data_cards.format.folders import SPLITS
 from data_cards.format.invariants import episode_problems, pair_problems
-from data_cards.format.manifest import TaskInfo
+from data_cards.format.manifest import TaskInfo, numbered_task
 from data_cards.format.records import Episode, Pair, Query
 from data_cards.format.schema import ARRAY_COLUMNS
 from data_cards.store.validation import segment_problems, task_problems

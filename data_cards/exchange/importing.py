@@ -15,14 +15,13 @@ from data_cards.base.settings import flag
 from data_cards.card.editing import create_dataset, edit_dataset
 from data_cards.exchange.npz import PairFile, read_pair_file
 from data_cards.exchange.source import Recording
-from data_cards.exchange.storing import episode_files, numbered_task, pair_files
+from data_cards.exchange.storing import episode_files, pair_files
 from data_cards.format.facts import GeneratorInfo
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.imports import RECORDINGS_ONLY, ImportSettings
-from data_cards.format.manifest import MANIFEST, LabelSetInfo, Manifest, PolicyInfo, package_versions
+from data_cards.format.manifest import MANIFEST, LabelSetInfo, Manifest, PolicyInfo, numbered_task, package_versions
 from data_cards.format.records import Episode, Pair
-from data_cards.store.draft import Draft
-from data_cards.store.progress import interrupted
+from data_cards.store.draft import Draft, interrupted
 from data_cards.store.reader import Dataset, open_dataset
 from data_cards.store.writer import check_destination
 

@@ -9,8 +9,8 @@ from functools import partial
 from data_cards.exchange.source import Recording
 from data_cards.format.facts import Facts
 from data_cards.format.folders import DEFAULT_LABELS
-from data_cards.format.manifest import FileInfo, LabelSetInfo, Manifest, TaskInfo
-from data_cards.format.records import Episode, Pair, Query
+from data_cards.format.manifest import FileInfo, LabelSetInfo, Manifest
+from data_cards.format.records import Pair, Query
 from data_cards.format.schema import ARRAY_COLUMNS, rare_columns
 from data_cards.store.shards import EncodedFile, encode_episodes, encode_pairs, encode_queries, encode_videos
 
@@ -52,17 +52,6 @@ def _row_files(
 def given_labels(pairs: Iterable[Pair]) -> LabelSetInfo:
     """The manifest's entry for labels that came with a user's episodes."""
     return LabelSetInfo(origin="import", annotator=", ".join(sorted({str(pair.annotator) for pair in pairs})))
-
-
-def numbered_task(instruction: str, episode: Episode) -> TaskInfo:
-    """A task whose columns, as wide as ``episode``'s, have numbers for names."""
-    terms = episode.reward_terms
-    return TaskInfo(
-        instruction=instruction,
-        observation_fields=[f"observation_{i}" for i in range(episode.observations.shape[1])],
-        action_fields=[f"action_{i}" for i in range(episode.actions.shape[1])],
-        reward_terms=None if terms is None else [f"term_{i}" for i in range(terms.shape[1])],
-    )
 
 
 def content_hash(manifest: Manifest, files: Iterable[FileInfo]) -> str:

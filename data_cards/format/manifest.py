@@ -10,13 +10,15 @@ from pydantic import Field, ValidationError, field_validator
 
 from data_cards.base.documents import parse_json, read_json
 from data_cards.base.errors import PrefkitError
-from data_cards.base.files import json_bytes, write_atomically
-from data_cards.format.facts import Facts, GeneratorInfo, Record
+from data_cards.base.files import STATE_FOLDER, json_bytes, write_atomically
+from data_cards.format.facts import Facts, GeneratorInfo, Record, implied_facts
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, SPLITS, label_config, video_configs
-from data_cards.format.format1 import implied_facts
+from data_cards.format.records import Episode
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
+PLAN = f"{STATE_FOLDER}/plan.json"
+"""The settings of a dataset that has been begun, and has no manifest yet."""
 MODEL_ANNOTATOR = "vlm/"
 """With the model's name after it, the ``annotator`` of a pair that a vision-language model labelled."""
 SAFE_PATH = re.compile(r"[\w-]+/\w[\w.-]*", re.ASCII)
@@ -189,3 +191,14 @@ def read_manifest(root: Path) -> Manifest:
 def package_versions(packages: Iterable[str]) -> dict[str, str]:
     """The installed versions of prefkit and ``packages``."""
     return {name: metadata.version(name) for name in ("prefkit", *packages)}
+
+
+def numbered_task(instruction: str, episode: Episode) -> TaskInfo:
+    """A task whose columns, as wide as ``episode``'s, have numbers for names."""
+    terms = episode.reward_terms
+    return TaskInfo(
+        instruction=instruction,
+        observation_fields=[f"observation_{i}" for i in range(episode.observations.shape[1])],
+        action_fields=[f"action_{i}" for i in range(episode.actions.shape[1])],
+        reward_terms=None if terms is None else [f"term_{i}" for i in range(terms.shape[1])],
+    )

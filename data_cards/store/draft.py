@@ -2,19 +2,30 @@
 
 import functools
 import itertools
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
+from data_cards.base.documents import parse_json, read_document
 from data_cards.base.errors import PrefkitError
-from data_cards.base.files import STATE_FOLDER, BusyError, check_writable, locked, staged, write_atomically
+from data_cards.base.files import (
+    STATE_FOLDER,
+    BusyError,
+    check_writable,
+    locked,
+    partial_name,
+    staged,
+    write_atomically,
+    write_json,
+    writing,
+)
 from data_cards.base.hub_client import cached_hub_id
 from data_cards.format.folders import CARD, check_label_name, label_config
-from data_cards.format.manifest import LabelSetInfo, Manifest
+from data_cards.format.manifest import MANIFEST, PLAN, SAFE_PATH, LabelSetInfo, Manifest
 from data_cards.format.records import Pair
 from data_cards.format.schema import rare_columns, table_to_pairs
-from data_cards.store import progress
 from data_cards.store.reader import Dataset, open_local
 from data_cards.store.shards import EncodedFile, encode_pairs
 
@@ -47,13 +58,13 @@ class Draft:
         return Dataset(self.root, self.manifest)
 
     def add_file(self, file: EncodedFile) -> None:
-        progress.claim(self.root, file.path)
+        claim(self.root, file.path)
         write_atomically(self.root / file.path, file.content)
         self.manifest.files[file.path] = file.info()
 
     def remove_file(self, path: str) -> None:
         """Take a file out of the manifest. It stays on disk until the commit."""
-        progress.claim(self.root, path)
+        claim(self.root, path)
         self._replaced.append(path)
         del self.manifest.files[path]
 
@@ -91,17 +102,17 @@ class Draft:
 
         So the card, by which ``load_dataset`` goes, only ever names files that a manifest has committed.
         """
-        progress.begin(self.root)
+        begin(self.root)
         with staged(self.root / CARD, self._cards.next_card(self)):
             self.manifest.save(self.root)
-        progress.remove_claimed(self.root, keep=set(self.manifest.files))
-        progress.forget(self.root)
+        remove_claimed(self.root, keep=set(self.manifest.files))
+        forget(self.root)
         return self.dataset
 
 
 def finish_interrupted(dataset: Dataset, cards: Cards) -> None:
     """After a writer was killed, bring the card level with the manifest and delete what was never committed."""
-    if progress.interrupted(dataset.root):
+    if interrupted(dataset.root):
         Draft(dataset.root, dataset.manifest, cards).commit()
 
 
@@ -130,8 +141,8 @@ def open_draft(root: Path, cards: Cards) -> Iterator[Draft]:
         except BaseException:
             with suppress(PrefkitError):
                 if open_local(root).manifest == before.manifest:
-                    progress.remove_claimed(root, keep=set(before.manifest.files))
-                    progress.forget(root)
+                    remove_claimed(root, keep=set(before.manifest.files))
+                    forget(root)
             raise
 
 
@@ -147,3 +158,58 @@ def held_still(root: Path) -> Iterator[Dataset]:
         except PrefkitError:
             pass
         yield open_local(root)
+
+
+_PROGRESS = f"{STATE_FOLDER}/progress"
+
+
+def record_path(root: Path, kind: str, name: str) -> Path:
+    return root / _PROGRESS / kind / f"{name.replace('/', '.')}.json"
+
+
+def read_record(path: Path) -> Any:
+    """A record's value. One that is missing or damaged raises ``LookupError``, and its work is done again."""
+    try:
+        return parse_json(read_document(path))
+    except (OSError, ValueError):
+        raise LookupError(path) from None
+
+
+def claim(root: Path, path: str) -> None:
+    """Note that a file is prefkit's, before it is written or left out of the manifest."""
+    write_json(record_path(root, "files", path), path)
+
+
+def begin(root: Path) -> None:
+    """Note that a change is under way, even one that adds no file."""
+    with writing(f"to {root}"):
+        (root / _PROGRESS).mkdir(parents=True, exist_ok=True)
+
+
+def interrupted(root: Path) -> bool:
+    return (root / _PROGRESS).exists() or (root / PLAN).exists()
+
+
+def remove_claimed(root: Path, keep: set[str]) -> None:
+    """Delete the claimed files that are not in ``keep``."""
+    with writing(f"to {root}"):
+        for record in (root / _PROGRESS).glob("files/*.json"):
+            if SAFE_PATH.fullmatch(path := record.stem.replace(".", "/", 1)):  # The record's name is all that counts.
+                partial_name(file := root / path).unlink(missing_ok=True)
+                if path not in keep:
+                    file.unlink(missing_ok=True)
+                if file.parent.is_dir() and not any(file.parent.iterdir()):
+                    file.parent.rmdir()
+
+
+def forget_work(root: Path) -> None:
+    """Make sure that no earlier shard or value is taken over. Files stay claimed."""
+    for kind in ("shards", "values"):
+        shutil.rmtree(root / _PROGRESS / kind, ignore_errors=True)
+
+
+def forget(root: Path) -> None:
+    shutil.rmtree(root / _PROGRESS, ignore_errors=True)
+    if (root / MANIFEST).exists():
+        with writing(root / PLAN):
+            (root / PLAN).unlink(missing_ok=True)

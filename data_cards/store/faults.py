@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,17 @@ import numpy as np
 
 from data_cards.base.hub_client import cached_hub_id
 from data_cards.base.text import local_folders
-from data_cards.format.format1 import lacks_successes, remaking_command, stale_tasks
+from data_cards.format.facts import remaking_command
 from data_cards.format.records import NO_STATE
 from data_cards.store.reader import Dataset
 from data_cards.store.writer import journal_path
 
+RESET_VERSION = "metaworld_reset"
+"""The entry of a manifest's ``versions`` that says that its episodes of ``STALE_RESET_TASKS`` start rightly."""
+STALE_RESET_TASKS = ("dial-turn", "drawer-open", "faucet-open", "lever-pull", "window-close", "window-open")
+"""Meta-World's reset of these reads the object's position before it has worked out where the object was moved to."""
+GRASP_TASK, GRASP_VERSION = "stick-push", "metaworld_stick_push"
+"""Its success needs a grasp, which was never seen in a dataset whose ``versions`` lack this entry."""
 _STALE_REWARD_TASKS = ("dial-turn", "window-close", "window-open")
 _OBJECT = slice(4, 7)
 _LEAST_JUMP = 0.001
@@ -125,6 +131,16 @@ def _is_mostly_white(dataset: Dataset, camera: str) -> bool:
 
     _, video = next(dataset.iter_videos(dataset.splits[0], camera))
     return bool(np.median(decode_video(video)[0]) > 245)
+
+
+def stale_tasks(tasks: Iterable[str], versions: Mapping[str, str]) -> list[str]:
+    """Those of ``tasks`` whose episodes start wrongly in a Meta-World dataset made with ``versions``."""
+    return [] if RESET_VERSION in versions else [task for task in tasks if task in STALE_RESET_TASKS]
+
+
+def lacks_successes(tasks: Iterable[str], versions: Mapping[str, str]) -> bool:
+    """Whether a Meta-World dataset made with ``versions`` calls every episode of one of ``tasks`` a failure."""
+    return GRASP_TASK in tasks and GRASP_VERSION not in versions
 
 
 def _metaworld_faults(dataset: Dataset) -> Iterator[str]:

@@ -19,9 +19,8 @@ from data_cards.base.hub_client import parse_hub_id
 from data_cards.base.settings import known_tasks
 from data_cards.format import schema
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, SPLITS, label_config
-from data_cards.format.manifest import MANIFEST, Manifest, read_manifest
+from data_cards.format.manifest import MANIFEST, PLAN, Manifest, read_manifest
 from data_cards.format.records import Episode, Pair, Query
-from data_cards.store.progress import PLAN
 from data_cards.store.repair import repair_advice
 
 if TYPE_CHECKING:

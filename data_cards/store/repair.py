@@ -7,7 +7,7 @@ from typing import Any
 
 from data_cards.base.errors import PrefkitError
 from data_cards.base.hub_client import cached_hub_id
-from data_cards.format.format1 import remaking_command
+from data_cards.format.facts import remaking_command
 from data_cards.format.imports import ImportSettings
 from data_cards.format.manifest import Manifest
 

@@ -13,10 +13,19 @@ from data_cards.base.errors import PrefkitError
 from data_cards.base.files import STATE_FOLDER, locked, write_json, writing
 from data_cards.format.facts import GeneratorInfo
 from data_cards.format.folders import QUERIES
-from data_cards.format.manifest import MANIFEST, FileInfo, Manifest, read_manifest
-from data_cards.store import progress
-from data_cards.store.draft import Cards, Draft, check_editable, finish_interrupted
-from data_cards.store.progress import PLAN, read_record, record_path
+from data_cards.format.manifest import MANIFEST, PLAN, FileInfo, Manifest, read_manifest
+from data_cards.store.draft import (
+    Cards,
+    Draft,
+    check_editable,
+    claim,
+    finish_interrupted,
+    forget,
+    forget_work,
+    read_record,
+    record_path,
+    remove_claimed,
+)
 from data_cards.store.reader import Dataset
 from data_cards.store.shards import EncodedFile, Shard
 
@@ -128,8 +137,8 @@ def open_writer(root: Path, manifest: Manifest, cards: Cards, *, overwrite: bool
         elif (root / PLAN).exists() and (begun := _read_plan(root, overwrite)) != plan:
             if not overwrite:
                 _refuse_other_settings(root, "an unfinished dataset", begun, plan)
-            progress.remove_claimed(root, keep=set())
-            progress.forget(root)
+            remove_claimed(root, keep=set())
+            forget(root)
         write_json(root / PLAN, plan)
         cards.mark_unfinished(root)
         yield DatasetWriter(root, manifest, cards)
@@ -218,11 +227,11 @@ def _move_aside(root: Path) -> None:
 
 def _remove_dataset(root: Path, manifest: Manifest, plan: dict[str, Any], cards: Cards) -> None:
     """Delete the files that the manifest lists, once nothing names them. What the user wrote in the card stays."""
-    progress.forget_work(root)
+    forget_work(root)
     for path in manifest.files:
-        progress.claim(root, path)
+        claim(root, path)
     write_json(root / PLAN, plan)  # Marks the folder as ours while it has no manifest.
     cards.mark_unfinished(root)
     with writing(root / MANIFEST):
         (root / MANIFEST).unlink()
-    progress.remove_claimed(root, keep=set())
+    remove_claimed(root, keep=set())

@@ -131,7 +131,7 @@ def _print_count(count: dict[str, int], *, json: bool) -> None:
 
 
 def print_label_set(dataset: "data_cards.Dataset", name: str, *, json: bool) -> None:
-    from data_cards.store.summary import pair_rows
+    from data_cards.store.task_reader import pair_rows
 
     rows = pair_rows(dataset, name)
     if json:

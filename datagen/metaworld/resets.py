@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from data_cards.format.format1 import GRASP_TASK, GRASP_VERSION, RESET_VERSION, lacks_successes, stale_tasks
+from data_cards.store.faults import GRASP_TASK, GRASP_VERSION, RESET_VERSION, lacks_successes, stale_tasks
 
 
 def reset_version(tasks: Collection[str]) -> dict[str, str]:

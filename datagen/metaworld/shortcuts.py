@@ -14,8 +14,8 @@ import numpy as np
 from metaworld.sawyer_xyz_env import SawyerXYZEnv
 from metaworld.utils.reward_utils import hamacher_product
 
-from data_cards.format.format1 import GRASP_TASK
 from data_cards.format.records import Floats
+from data_cards.store.faults import GRASP_TASK
 from datagen.metaworld import scalars
 
 _REWARD_METHODS = ("compute_reward", "evaluate_state", "_gripper_caging_reward")

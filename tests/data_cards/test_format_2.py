@@ -14,7 +14,7 @@ import data_cards
 from data_cards import ActionSpace, Facts, PrefkitError, Query, audit_dataset, export_pairs, open_dataset, validate
 from data_cards.card.editing import edit_dataset
 from data_cards.card.plots import samples_figure
-from data_cards.format.format1 import implied_facts
+from data_cards.format.facts import implied_facts
 from data_cards.format.invariants import episode_problems
 from data_cards.format.manifest import LabelSetInfo
 from data_cards.store.shards import encode_queries, encode_videos

@@ -14,7 +14,7 @@ import annotators
 import datagen
 import trainer
 from data_cards import PrefkitError, audit_dataset, decode_video, open_dataset, validate
-from data_cards.format.format1 import implied_facts
+from data_cards.format.facts import implied_facts
 from data_cards.store.writer import DatasetWriter
 from datagen.workers import ThisWorker
 

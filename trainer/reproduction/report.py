@@ -10,7 +10,7 @@ from typing import Any
 from data_cards.base.files import write_atomically
 from data_cards.format.manifest import MANIFEST
 from data_cards.store.reader import open_dataset
-from data_cards.store.summary import summarize
+from data_cards.store.task_reader import summarize
 from trainer import simulation
 from trainer.policies.settings import CENTRED_DEFAULTS, ONLINE_DEFAULTS
 from trainer.reproduction.plans import Table

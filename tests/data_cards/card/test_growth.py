@@ -12,9 +12,9 @@ from data_cards import Dataset, audit_dataset, open_dataset, summarize, update_c
 from data_cards.audit.run import audit_changes
 from data_cards.card.editing import edit_dataset
 from data_cards.format.manifest import LabelSetInfo
-from data_cards.store.by_task import TaskReader
 from data_cards.store.memo import Memo
 from data_cards.store.shards import encode_episodes
+from data_cards.store.task_reader import TaskReader
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 FIGURES = ".prefkit/figures"
@@ -127,5 +127,5 @@ def test_shared_shards_past_the_budget_are_let_go(toy, monkeypatch, reads):
     root = write(toy)
     reads.clear()
     report, held = audit_dataset(root), reads.total()
-    monkeypatch.setattr("data_cards.store.by_task._HELD_BYTES", 1)
+    monkeypatch.setattr("data_cards.store.task_reader._HELD_BYTES", 1)
     assert audit_dataset(root) == report and reads.total() > 2 * held
