@@ -86,9 +86,9 @@ def _described(config: dict[str, Any]) -> tuple[str | None, str | None]:
     """The command that trains the run again, and its method's paper. A method of a later release has neither."""
     if (method := METHODS.get(config["method"])) is None:
         return None, None
-    unsaid = "device", *method.settings.without_flags
+    unsaid = "device", *method.without_flags
     values = {k: tuple(v) if isinstance(v, list) else v for k, v in config["settings"].items() if k not in unsaid}
-    command = method.settings.model_construct(None, **values).command(f"pref-train {config['method']}")
+    command = method.model_construct(None, **values).command(f"pref-train {config['method']}")
     if values.get("objective") == "centred":
         return command, f"prefkit's centred objective, which is not the published loss. It adapts {method.paper}"
     return command, method.paper

@@ -11,7 +11,6 @@ from data_cards.base.console import notice
 from data_cards.base.files import DiskFullError, check_writable, writing
 from trainer.core.memory import explained_shortage, require_room
 from trainer.core.settings import AnySettings, RunSettings
-from trainer.methods import method_of
 from trainer.policies.plan import plan_policy
 from trainer.rewards.plan import plan_reward
 from trainer.runs.folder import CONFIG, METRICS, Run, TakenError, check_current, choose_folder, open_run
@@ -55,19 +54,25 @@ def _train_in(folder: Path, settings: RunSettings) -> Run:
 
 def _train(settings: Any, folder: Path) -> Run:
     """Whatever can be checked without torch is checked before that is loaded."""
-    method = method_of(settings)
-    if method.family == "reward":
+    if settings.family == "reward":
         rewards = _announced(plan_reward(settings))
+        from trainer.rewards.objectives import loss_of
         from trainer.rewards.train import train_reward
 
-        return train_reward(rewards, method.load()(rewards.settings), folder, _device(settings.device))
-    if method.family == "policy":
+        return train_reward(rewards, loss_of(rewards.settings), folder, _device(settings.device))
+    if settings.family == "policy" and not getattr(settings, "online", False):
         policies = _announced(plan_policy(settings))
-        from trainer.policies.train import train_policy
+        from trainer.policies.train import LEARNERS, train_policy
 
-        return train_policy(policies, method.load(), folder, _device(settings.device))
+        return train_policy(policies, LEARNERS[settings.method], folder, _device(settings.device))
     require_room(settings.device, 1, settings.hidden_size, settings.batch_size)
-    return method.load()(settings, folder, _device(settings.device))
+    if settings.method == "ppl":
+        from trainer.online.ppl import train_online_ppl
+
+        return train_online_ppl(settings, folder, _device(settings.device))
+    from trainer.online.pebble import train_pebble
+
+    return train_pebble(settings, folder, _device(settings.device))
 
 
 def _announced(plan: Plan[AnySettings]) -> Plan[AnySettings]:

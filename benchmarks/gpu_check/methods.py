@@ -9,10 +9,11 @@ from torch import nn
 
 from data_cards.format.records import Episode, Pair
 from trainer.core.loop import Phase, seeded
-from trainer.methods import method_of
 from trainer.policies.experience import Experience, Preferences
 from trainer.policies.settings import CPLSettings, PIQLSettings, PolicySettings, PPLSettings, SFTSettings
+from trainer.policies.train import LEARNERS
 from trainer.rewards.model import RewardModel
+from trainer.rewards.objectives import loss_of
 from trainer.rewards.phases import reward_phases
 from trainer.rewards.settings import (
     PIXEL_DEFAULTS,
@@ -49,13 +50,13 @@ def start(name: str, device: torch.device) -> tuple[nn.Module, Iterator[Phase]]:
         if isinstance(settings, PolicySettings):
             experience = Experience(episodes, device, unit_free=True)
             preferences = Preferences(pairs, experience.steps, dense=settings.comparisons == "dense")
-            learner = method_of(settings).load()(experience, preferences, None, settings).to(device)
+            learner = LEARNERS[settings.method](experience, preferences, None, settings).to(device)
             return learner, learner.phases(_TASK)
         model = RewardModel(_spec(settings)).to(device)
         embeddings = (torch.randn(1, _EMBEDDING) + torch.randn(2, _EMBEDDING) / 2) / 10  # As alike as T5's are.
         # A flat frame is the same after any shift, and each device draws shifts of its own.
         frames = torch.randint(256, (len(episodes) * _STEPS, 1, 1, 3), dtype=torch.uint8).expand(-1, _FRAME, _FRAME, -1)
-    loss = method_of(settings).load()(settings)
+    loss = loss_of(settings)
     return model, reward_phases(model, loss, episodes, pairs, _SENTENCES, embeddings, lambda *_: frames, settings)
 
 

@@ -184,7 +184,7 @@ def test_stored_settings_are_those_of_their_time(tmp_path, capsys):
     )
     for path in FORMAT_1.glob("*/config.json"):
         config = json.loads(path.read_text())
-        settings = METHODS[config["method"]].settings.from_file(path).resolved()
+        settings = METHODS[config["method"]].from_file(path).resolved()
         assert config["settings"].items() <= settings.model_dump(mode="json").items()
         assert getattr(settings, "objective", "published") == "published"
     with pytest.raises(PrefkitError, match=r"belongs to the published objective.* sets lambda_loser"):

@@ -43,7 +43,7 @@ def _command(model: type[RunSettings]) -> Command:
     return with_settings(model)(command)
 
 
-COMMANDS = {name: _command(method.settings) for name, method in METHODS.items()}
+COMMANDS = {name: _command(method) for name, method in METHODS.items()}
 
 
 _TABLES = (

@@ -11,7 +11,7 @@ def full_settings(run: Run) -> dict[str, Any]:
     """With those that were added since it was stored, and without those that say where it and its data were."""
     settings = run.config["settings"]
     if method := METHODS.get(run.config["method"]):
-        known = method.settings(**{k: v for k, v in settings.items() if k in method.settings.model_fields}).resolved()
+        known = method(**{k: v for k, v in settings.items() if k in method.model_fields}).resolved()
         settings = known.model_dump(mode="json", exclude=known.unused_fields) | settings
     return {name: value for name, value in settings.items() if name not in ("data", "device")}
 

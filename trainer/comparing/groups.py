@@ -77,7 +77,7 @@ def _settings(run: Run) -> dict[str, Any]:
 
 def _apart(own: Mapping[str, Any], every: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """A setting that another group has at another value, or lacks while this one has changed it."""
-    fields = METHODS[own["method"]].settings.model_fields if own["method"] in METHODS else {}
+    fields = METHODS[own["method"]].model_fields if own["method"] in METHODS else {}
     usual = {name: field.default for name, field in fields.items()}
     return {
         name: value

@@ -25,6 +25,8 @@ class RunSettings(Settings):
     """A field left as ``None`` is chosen from the dataset, and the choice is kept in the run's ``config.json``."""
 
     method: ClassVar[str]
+    family: ClassVar[Literal["reward", "policy", "online"]]
+    paper: ClassVar[str | None] = None
 
     data: str | None = Field(
         None, description="A dataset's folder or Hub id. [default: the newest that suits, in data/]"

@@ -28,6 +28,7 @@ TRUE_REWARD = "true"
 class PolicySettings(RunSettings):
     """What all policy methods share. Each starts by cloning all the data, and trains one policy for each task."""
 
+    family = "policy"
     steps: Updates = Field(1500, description="Updates after cloning.")
     learning_rate: float = Field(1e-3, gt=0, description="Adam's first learning rate after cloning.")
     cloning_steps: Updates = Field(2000, description="Updates of plain cloning.")
@@ -65,6 +66,7 @@ class CPLSettings(PolicySettings):
     """Contrastive preference learning: score a segment by the policy's log-likelihood."""
 
     method = "cpl"
+    paper = "Hejna et al., CPL, ICLR 2024."
     steps: Updates = Field(
         1500, description=f"Updates after cloning. [default: {CENTRED_DEFAULTS['steps']}, or 1500 if published]"
     )
@@ -134,6 +136,7 @@ class CPLSettings(PolicySettings):
 class OnlineSettings(RunSettings):
     """What the online methods share."""
 
+    family = "online"
     queries: int = Field(
         6000, ge=1, le=limits.PAIRS, description="Online: the budget of comparisons, spread evenly over the rounds."
     )
@@ -164,6 +167,8 @@ class PPLSettings(OnlineSettings, CPLSettings):
     """Policy-labeled preference learning: score a segment by its regret, given the policy that made it."""
 
     method = "ppl"
+    family = "policy"
+    paper = "Cho et al., *Policy-labeled Preference Learning: Is Preference Enough for RLHF?*, ICML 2025."
     policy_labels: Literal["true", "deterministic", "estimated", "shuffled"] | None = Field(
         None,
         description="The stored log-probs, none, those of a clone of each behaviour policy, or as a control those of "

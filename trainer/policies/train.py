@@ -20,6 +20,7 @@ from trainer.core.loop import save_tensors, seeded
 from trainer.core.scaling import clipped, report_strays
 from trainer.core.sentences import remembering_sentences
 from trainer.core.steps import held_bytes
+from trainer.policies.contrastive import ContrastiveLearner
 from trainer.policies.diagnostics import Diagnostics, Validation, diagnose
 from trainer.policies.evaluation import success
 from trainer.policies.experience import Experience, Preferences, shuffle_labels
@@ -27,6 +28,7 @@ from trainer.policies.iql import IQLLearner
 from trainer.policies.learner import Learner
 from trainer.policies.model import PolicySpec, as_policy
 from trainer.policies.settings import TRUE_REWARD, PIQLSettings, PolicySettings
+from trainer.policies.sft import SFTLearner
 from trainer.policies.validation import validation_experience, watched_phases
 from trainer.policies.verdicts import policy_warnings
 from trainer.rewards.model import RewardModel, load_reward
@@ -35,6 +37,12 @@ from trainer.runs.folder import CLONE, WEIGHTS, Run, claim_folder, finish, is_un
 from trainer.runs.labels import judge_of, scored_pairs
 from trainer.runs.sources import Plan, file_hashes
 
+LEARNERS: dict[str, type[Learner[Any]]] = {
+    "sft": SFTLearner,
+    "cpl": ContrastiveLearner,
+    "ppl": ContrastiveLearner,
+    "piql": IQLLearner,
+}
 _ARRAYS = ["observations", "rewards", "raw_actions", "policy_means", "policy_stds", "log_probs"]
 
 

@@ -1,6 +1,7 @@
 """Each reward method's loss, with the weights that its settings give."""
 
 from functools import partial
+from typing import Any
 
 from data_cards.base.errors import PrefkitError
 from trainer.rewards import losses
@@ -28,3 +29,7 @@ def custom(settings: CustomRewardSettings) -> RewardLoss:
     if settings.loss is None:
         raise PrefkitError("--loss is required. Name your function as module:callable.")
     return load_loss(settings.loss)
+
+
+def loss_of(settings: Any) -> RewardLoss:
+    return {"rfp": rfp, "recouple": recouple, "custom": custom}.get(settings.method, bradley_terry)(settings)

@@ -45,6 +45,7 @@ def _parse_cameras(given: Any) -> tuple[str, ...]:
 class RewardSettings(RunSettings):
     """What all reward methods share, so that they differ in their loss alone."""
 
+    family = "reward"
     needs_reasons: ClassVar[bool] = False
     model_for_each_task: ClassVar[bool] = False
 
@@ -143,6 +144,7 @@ class ReCouPLeSettings(ReasonedSettings):
     """Make the part of the reward that lies along each pair's reason explain the preference."""
 
     method = "recouple"
+    paper = "Hwang, Korkmaz, Seita and Bıyık, ReCouPLe, ICLR 2026."
     needs_reasons = True
     variant: Literal["ec", "ic"] | None = Field(
         None, description="The equality or the inequality constraint. [default: what the dataset suggests, or ic]"
