@@ -36,9 +36,7 @@ BUILT_IN = {
         "datagen.maniskill.settings:ManiSkillSettings",
         "datagen.maniskill.generate:generate_maniskill",
     ),
-    "gym": BuiltIn(
-        "datagen.gym.simulator:Gym", "datagen.gym.settings:GymSettings", "datagen.gym.generate:generate_gym"
-    ),
+    "gym": BuiltIn("datagen.gym.simulator:Gym", "datagen.settings:GymSettings", "datagen.gym.generate:generate_gym"),
 }
 TABLE_PACKAGES = ("metaworld", "mujoco")
 """What a cluster's node needs to evaluate a table's policies."""

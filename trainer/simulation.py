@@ -144,7 +144,7 @@ def annotate(folder: Path, name: str, settings: Mapping[str, Any]) -> Dataset:
     from annotators import annotation
     from annotators.settings import AnnotateSettings
     from datagen.simulators import aspects_of, experts_of
-    from datagen.valuing import values_of
+    from datagen.values import values_of
 
     dataset = open_dataset(folder)
     return annotation.annotate(

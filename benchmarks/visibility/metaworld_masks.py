@@ -6,9 +6,8 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from datagen.metaworld.graphics.cameras import Camera
-from datagen.metaworld.graphics.colors import YELLOW
-from datagen.metaworld.graphics.scene import UNMARKED, Scene
+from datagen.metaworld.cameras import Camera
+from datagen.metaworld.scene import UNMARKED, YELLOW, Scene
 from datagen.metaworld.tasks import OBJECT
 
 _OBJECTS = {

@@ -10,12 +10,11 @@ from shares import FIRST_SEED, Seen, goal_in_either_view, in_one_view
 
 from data_cards.format.records import Episode
 from datagen.metaworld.behavior import expert
-from datagen.metaworld.clips import HEIGHT, WIDTH
+from datagen.metaworld.cameras import VIEWS, Camera, camera_of
 from datagen.metaworld.env import MetaWorldEnv
-from datagen.metaworld.graphics.cameras import VIEWS, Camera, camera_of
-from datagen.metaworld.graphics.opengl import open_context
-from datagen.metaworld.graphics.scene import Scene
+from datagen.metaworld.frames import HEIGHT, WIDTH, open_context
 from datagen.metaworld.rollout import Recorder
+from datagen.metaworld.scene import Scene
 from datagen.metaworld.tasks import HORIZON
 
 _WHOLE_STRIDE = 10

@@ -16,11 +16,10 @@ from data_cards.base.settings import task_names
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.imports import ImportSettings
 from datagen.cli.datasets import Folder, Out, Overwrite, print_summary
-from datagen.gym.settings import GymSettings
 from datagen.maniskill.requirements import require_maniskill
 from datagen.maniskill.settings import ManiSkillSettings
 from datagen.metaworld.settings import MetaWorldSettings
-from datagen.settings import SimulateSettings
+from datagen.settings import GymSettings, SimulateSettings
 
 
 @with_settings(MetaWorldSettings)

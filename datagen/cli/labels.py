@@ -101,7 +101,7 @@ def annotate(
             return
         from annotators.label_sets import open_folder
         from datagen.simulators import aspects_of, experts_of, redrawing, redrawing_for_people
-        from datagen.valuing import values_of
+        from datagen.values import values_of
 
         found = open_folder(folder)
         dataset = annotators.annotate(

@@ -18,8 +18,8 @@ from data_cards.base.errors import PrefkitError, brief
 from data_cards.format.spaces import leaves
 from datagen.gym.agent import DESCRIPTIONS, Agent, same_space
 from datagen.gym.policies import Distribution
-from datagen.gym.settings import SB3
 from datagen.gym.spaces import FlatEnv
+from datagen.settings import SB3
 
 _UNNORMALISED = "none"
 

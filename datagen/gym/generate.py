@@ -20,16 +20,15 @@ from data_cards.format.records import OTHER_TERMS, Episode
 from data_cards.store.reader import Dataset
 from data_cards.store.shards import Shard, encode_episodes, encode_videos
 from data_cards.store.video import USUAL_FPS, encode_frames
-from datagen.by_return import TRIAL_STEPS, ByReturn, require_sound, turns, users_code
 from datagen.cluster import Executor
 from datagen.generate import generate, new_manifest
-from datagen.gym.arguments import with_names, with_paths
 from datagen.gym.checkpoints import Checkpoint, read_checkpoints
+from datagen.gym.paths import with_names, with_paths
 from datagen.gym.policies import Draws, Function, GymPolicy, Random, plain_kind
 from datagen.gym.rollout import record, term_names
-from datagen.gym.settings import SB3, GymSettings
 from datagen.gym.simulator import Gym
-from datagen.settings import RANDOM
+from datagen.settings import RANDOM, SB3, GymSettings
+from datagen.turns import TRIAL_STEPS, ByReturn, require_sound, turns, users_code
 from datagen.workers import Job, Pool
 
 

@@ -19,7 +19,7 @@ from data_cards.base.settings import task_name
 from data_cards.format.facts import Facts, SimulatorInfo
 from data_cards.format.manifest import TaskInfo
 from data_cards.store.video import scaled
-from datagen.gym.arguments import with_names, with_paths
+from datagen.gym.paths import with_names, with_paths
 from datagen.gym.spaces import FlatEnv
 from datagen.simulator import Controller, Outcome, Simulator, clipped
 

@@ -10,8 +10,8 @@ from metaworld.policies import ENV_POLICY_MAP
 
 from data_cards.base.seeding import random_stream
 from data_cards.format.records import Floats
+from datagen.metaworld.env import in_range
 from datagen.metaworld.shortcuts import use_scalar_helpers
-from datagen.metaworld.stepping import in_range
 from datagen.metaworld.tasks import ACTION_FIELDS, GOAL, HAND, OBJECT, sibling
 from datagen.policies import BehaviorPolicy, Gaussian
 from datagen.simulator import Controller

@@ -24,16 +24,15 @@ from data_cards.store.writer import DatasetWriter, check_destination, stored_pla
 from datagen.cluster import Executor
 from datagen.generate import Recipe, generate, new_manifest
 from datagen.metaworld.behavior import BiasedExpert, StyledExpert, mixed_policies
-from datagen.metaworld.calibration import Goal, calibrate
+from datagen.metaworld.calibration import Goal, SACCheckpoint, calibrate, sac_checkpoints
 from datagen.metaworld.env import shared_env
+from datagen.metaworld.frames import VideoPlan, find_device, video_files
 from datagen.metaworld.resets import reset_fault, reset_version
 from datagen.metaworld.reward_terms import TERM_NAMES
 from datagen.metaworld.rollout import record_episode
-from datagen.metaworld.sac import SACCheckpoint, sac_checkpoints
 from datagen.metaworld.settings import DEFAULT_NOISE, SUCCESS_TARGETS, MetaWorldSettings
 from datagen.metaworld.simulator import MetaWorld, task_info
 from datagen.metaworld.tasks import ACTION_FIELDS
-from datagen.metaworld.videos import VideoPlan, find_device, video_files
 from datagen.policies import BehaviorPolicy, UserPolicy
 from datagen.workers import Job, Pool
 

@@ -9,8 +9,7 @@ import numpy as np
 from data_cards.format.records import SECOND_VALUES, Episode, Floats
 from datagen.metaworld.behavior import expert
 from datagen.metaworld.env import MetaWorldEnv
-from datagen.metaworld.reward_terms import TERM_NAMES, reward_terms
-from datagen.metaworld.stages import stages
+from datagen.metaworld.reward_terms import TERM_NAMES, reward_terms, stages
 from datagen.metaworld.tasks import ACTION_FIELDS, HORIZON
 from datagen.metaworld.values import SOLVED_VALUE, expert_value, jittered
 from datagen.policies import BehaviorPolicy

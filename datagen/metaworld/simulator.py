@@ -13,13 +13,11 @@ from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import Episode
 from datagen.metaworld import tasks
 from datagen.metaworld.behavior import expert
-from datagen.metaworld.clips import MetaWorldRenderer
 from datagen.metaworld.env import MetaWorldEnv, shared_env
-from datagen.metaworld.graphics.opengl import open_context
-from datagen.metaworld.replay import replayed_values
-from datagen.metaworld.reward_terms import TERM_NAMES
+from datagen.metaworld.frames import MetaWorldRenderer, open_context
+from datagen.metaworld.reward_terms import TERM_NAMES, stage_names
 from datagen.metaworld.rollout import controller_succeeds, record_controller
-from datagen.metaworld.stages import stage_names
+from datagen.metaworld.values import replayed_values
 from datagen.simulator import Controller, Simulator
 
 _FILM_STRIDE = 4

@@ -106,7 +106,7 @@ def test_a_users_policy_acts_and_episodes_may_end_early(write, monkeypatch):
 
 def test_a_users_values_give_regret_and_are_measured_again_after_an_edit(write, monkeypatch):
     monkeypatch.setattr("data_cards.card.body.add_pictures", lambda draft, facts: {})
-    monkeypatch.setattr("datagen.valuing.evaluation_pool", lambda *simulator: ThisWorker())
+    monkeypatch.setattr("datagen.values.evaluation_pool", lambda *simulator: ThisWorker())
     code = """from data_cards import TaskInfo
         fields = {"observation_fields": ["x", "y"], "action_fields": ["dx", "dy"]}
         return {"centre": TaskInfo(instruction="go", max_reward=0, value_discount=0.5, **fields)}

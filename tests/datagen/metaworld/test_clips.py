@@ -6,8 +6,8 @@ import pytest
 from annotators import Segment
 from data_cards import PrefkitError
 from datagen import MetaWorldEnv, MetaWorldRenderer
+from datagen.metaworld import cameras, scene
 from datagen.metaworld.behavior import expert
-from datagen.metaworld.graphics import cameras, colors, scene
 from datagen.metaworld.rollout import record_controller, record_episode
 from datagen.metaworld.tasks import GOAL, HAND, INSTRUCTIONS, OBJECT
 from datagen.policies import FixedPolicy
@@ -97,5 +97,5 @@ def test_a_pressed_button_shows_through_the_coffee_machine(render):
 
 
 def test_the_tables_name_real_tasks():
-    named = {*cameras._CAMERAS, *scene.UNMARKED, *scene._RAISED, *colors._WITH_HOLE}
-    assert named | {task for task, _ in colors._BY_TASK_AND_BODY} <= set(INSTRUCTIONS)
+    named = {*cameras._CAMERAS, *scene.UNMARKED, *scene._RAISED, *scene._WITH_HOLE}
+    assert named | {task for task, _ in scene._BY_TASK_AND_BODY} <= set(INSTRUCTIONS)

@@ -10,11 +10,10 @@ import annotators
 import datagen
 import trainer
 from data_cards import PrefkitError, open_dataset, validate
-from datagen import valuing
 from datagen.metaworld.behavior import BiasedExpert
 from datagen.metaworld.env import MetaWorldEnv
-from datagen.metaworld.replay import replayed_values
 from datagen.metaworld.rollout import record_episode
+from datagen.metaworld.values import replayed_values
 from datagen.workers import ThisWorker
 from trainer.policies import plan
 
@@ -46,7 +45,7 @@ def test_a_policy_method_adds_the_generators_own_labels_and_a_second_teacher_sim
 ):
     settings = trainer.PPLSettings(data=bare.root, steps=1, cloning_steps=1, eval_episodes=0)
     assert trainer.train(settings, tmp_path / "run").config["settings"]["labels"] == "regret"
-    monkeypatch.setattr(valuing, "evaluation_pool", None)
+    monkeypatch.setattr("datagen.values.evaluation_pool", None)
     later = label(open_dataset(bare.root), "policy-regret")
     for name in ("regret", "policy-regret"):
         assert later.manifest.label_sets[name].dense
@@ -57,7 +56,7 @@ def test_a_policy_method_adds_the_generators_own_labels_and_a_second_teacher_sim
 
 
 def test_of_two_runs_that_start_together_the_second_leaves_the_firsts_labels_in_place(bare, monkeypatch):
-    monkeypatch.setattr(valuing, "evaluation_pool", lambda *simulator: ThisWorker())
+    monkeypatch.setattr("datagen.values.evaluation_pool", lambda *simulator: ThisWorker())
     monkeypatch.setattr(plan, "choose_dataset", lambda *given: (bare, str(bare.root)))  # As both have found it.
     first, second = (plan.plan_policy(trainer.CPLSettings(data=bare.root)) for _ in range(2))
     assert first.dataset.manifest.files == second.dataset.manifest.files == open_dataset(bare.root).manifest.files

@@ -2,8 +2,7 @@ import numpy as np
 
 from datagen import MetaWorldEnv, MetaWorldSettings, generate_metaworld
 from datagen.metaworld.behavior import BiasedExpert
-from datagen.metaworld.calibration import Goal
-from datagen.metaworld.sac import checkpoint_of, new_sac, sac_checkpoints
+from datagen.metaworld.calibration import Goal, checkpoint_of, new_sac, sac_checkpoints
 
 
 def test_a_checkpoint_acts_as_stable_baselines_does():
@@ -19,7 +18,7 @@ def test_a_checkpoint_acts_as_stable_baselines_does():
 
 def test_each_goal_keeps_its_nearest_checkpoint_and_training_stops_once_all_are_met(monkeypatch):
     run = iter([BiasedExpert("", 0, bias) for bias in (9, 8, 0, 7)])
-    monkeypatch.setattr("datagen.metaworld.sac._training", lambda env, seed: run)
+    monkeypatch.setattr("datagen.metaworld.calibration._training", lambda env, seed: run)
     goals = [Goal("good", 0.1, 1, (1, 2, 3)), Goal("bad", 0.2, 0, (4, 5, 6))]
     found = sac_checkpoints("reach", 0, goals, 80, 0)
     assert found == [(BiasedExpert("good", 0.1, 0), 1), (BiasedExpert("bad", 0.2, 9), 0)]

@@ -14,7 +14,7 @@ from data_cards import PrefkitError
 from data_cards.format.invariants import episode_problems
 from data_cards.store.faults import STALE_RESET_TASKS
 from datagen import MetaWorldEnv
-from datagen.metaworld import scalars
+from datagen.metaworld import shortcuts
 from datagen.metaworld.behavior import BiasedExpert, expert, mixed_policies
 from datagen.metaworld.env import shared_env
 from datagen.metaworld.reward_terms import TERM_NAMES
@@ -77,7 +77,7 @@ def test_success_comes_at_the_step_at_which_a_plain_environment_sees_it(task):
 @given(st.floats(-2, 2), st.floats(0, 1), st.floats(0, 1), st.sampled_from(["gaussian", "long_tail", "linear"]))
 def test_the_quick_tolerance_is_metaworlds(x, upper, margin, sigmoid):
     arguments = (np.float64(round(x, 3)), (0, upper), round(margin, 3), sigmoid)
-    assert scalars.tolerance(*arguments) == reward_utils.tolerance(*arguments)
+    assert shortcuts.tolerance(*arguments) == reward_utils.tolerance(*arguments)
 
 
 def test_stored_seed_and_actions_replay_to_the_stored_observations(metaworld_data):

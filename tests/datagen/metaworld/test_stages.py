@@ -7,9 +7,8 @@ from datagen import MetaWorldEnv, MetaWorldSettings, generate_metaworld
 from datagen.generate import generate
 from datagen.metaworld.behavior import expert
 from datagen.metaworld.generate import _Recipe
-from datagen.metaworld.reward_terms import TERM_NAMES
+from datagen.metaworld.reward_terms import TERM_NAMES, stage_names
 from datagen.metaworld.rollout import record_controller
-from datagen.metaworld.stages import stage_names
 from datagen.metaworld.tasks import INSTRUCTIONS
 
 SMALL = {"episodes": 9, "eval_episodes": 2, "pairs": 60, "eval_pairs": 1, "segment_length": 32, "episode_length": 96}

@@ -10,7 +10,7 @@ from annotators import Segment
 from data_cards import PrefkitError, decode_video, open_dataset, validate
 from data_cards.store.writer import DatasetWriter
 from datagen import MetaWorldRenderer, MetaWorldSettings, generate_metaworld
-from datagen.metaworld.videos import VideoPlan, video_files
+from datagen.metaworld.frames import VideoPlan, video_files
 from datagen.simulators import redrawing, redrawing_for_people
 from datagen.workers import Job, WorkerPool
 

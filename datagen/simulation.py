@@ -17,7 +17,6 @@ from data_cards.format.manifest import Manifest, PolicyInfo, TaskInfo, numbered_
 from data_cards.format.records import Episode
 from data_cards.store.reader import Dataset
 from data_cards.store.shards import Shard, encode_episodes
-from datagen.by_return import TRIAL_STEPS, ByReturn, require_sound, turns, users_code
 from datagen.cluster import Executor
 from datagen.generate import generate, new_manifest
 from datagen.policies import BehaviorPolicy, RandomPolicy, UserPolicy, require_code
@@ -25,6 +24,7 @@ from datagen.rollout import record_episode
 from datagen.settings import RANDOM, SimulateSettings
 from datagen.simulator import Simulator
 from datagen.simulators import load_simulator
+from datagen.turns import TRIAL_STEPS, ByReturn, require_sound, turns, users_code
 from datagen.workers import Pool
 
 

@@ -1,1 +1,0 @@
-"""Drawing Meta-World: its cameras, colours, meshes and scenes."""
