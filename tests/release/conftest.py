@@ -1,7 +1,7 @@
-"""What release 0.1.0 (commit a83cd2f) offered and stored, and every later one must keep.
+"""What releases stored, and every later one must open: format 1 from commit a83cd2f, and format 2 from c38f517.
 
-These tests use public names alone, and pass on that commit too. ``recorded/`` holds what it gave. Never change a file
-there: to add one, run its test with that commit on ``PYTHONPATH`` and ``PREFKIT_RECORD=1``.
+``recorded/`` holds what each release read from its own fixtures. Never change a file there: to add one, run its test
+with that commit on ``PYTHONPATH`` and ``PREFKIT_RECORD=1``.
 """
 
 import json

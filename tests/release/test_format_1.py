@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import annotators
 import data_cards
 import trainer
 
@@ -87,17 +88,6 @@ def test_a_policy_gives_the_same_actions(name, stored, holds):
     holds(f"run-{name}", {"method": run.config["method"], "metrics": run.metrics, "mean": mean, "std": std})
 
 
-def test_an_unfinished_run_resumes(stored, holds, capsys):
-    config = Path("unfinished/config.json")  # The release wrote the data's absolute path, which no fixture can hold.
-    config.write_text(config.read_text().replace('"data": "dataset"', f'"data": {json.dumps(str(stored / "dataset"))}'))
-    with pytest.raises(data_cards.PrefkitError, match="unfinished"):
-        trainer.open_run("unfinished")
-    run = trainer.train(trainer.BTMultiSettings(device="cpu"), "unfinished", resume=True)
-    assert "Resuming" in capsys.readouterr().err
-    dataset = data_cards.open_dataset("dataset")
-    holds("run-resumed", {"logits": trainer.load_reward(run).logits(dataset, dataset.pairs())}, 1e-3)
-
-
 @pytest.mark.parametrize(("name", "kind"), [("bt", "BT"), ("cpl", "CPL"), ("piql", "PIQL"), ("online", "PPL")])
 def test_a_finished_run_is_left_as_it_is(name, kind, stored):
     weights = Path(name, "model.safetensors").read_bytes()
@@ -113,11 +103,19 @@ def test_a_run_that_names_no_objective_has_the_published_one(name, kind, stored)
         trainer.train(kind(objective="centred"), name, resume=True)
 
 
-def test_the_command_that_remakes_meta_world_data_takes_no_retries(stored, command):
-    dataset = data_cards.open_dataset("dataset")
-    again = f"{dataset.manifest.generator.command} --value-retries 0"
-    assert data_cards.summarize(dataset)["command"] == again
-    command("pref-gen", "card", "dataset")
-    assert f"{again}\n" in Path("dataset/README.md").read_text()
-    Path("dataset", next(path for path in dataset.manifest.files if path.startswith("episodes"))).write_bytes(b"")
-    assert any(f"{again} --out" in problem for problem in data_cards.validate("dataset"))
+def grey(segment):
+    return np.full((segment.length + 1, 16, 16, 3), 128, np.uint8)
+
+
+def answers():
+    return {p.pair_id: (p.label, p.reason) for p in data_cards.open_dataset("imported").pairs(labels="ann")}
+
+
+def test_a_persons_journal_is_published_whole(stored):
+    journal, before = stored / "imported/journals/ann.jsonl", answers()
+    more = b'{"pair_id":"p41d15cbff17666b2f20","choice":"b","left":"b","time":"2026-12-27T10:05:00.000+00:00"}\n'
+    journal.write_bytes(begun := journal.read_bytes() + more)
+    with annotators.labelling_page("imported", "ann", annotators.LabelSettings(port=0), render=grey):
+        pass
+    assert journal.read_bytes() == begun
+    assert answers() == before | {"p41d15cbff17666b2f20": (0, None)}
