@@ -8,40 +8,29 @@ The two sides of a case run in turn, each in a new process that is held to the s
 import argparse
 import functools
 import importlib
-import io
 import json
 import os
 import platform
 import re
 import subprocess
 import sys
-import tarfile
 import time
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import psutil
-from cases import CASES, LONG_CASES, RELEASE, Case
+from cases import CASES, LONG_CASES, Case
 
 ROOT = Path(__file__).resolve().parents[2]
 RESULTS = ROOT / "benchmarks" / "results" / "speed.json"
 
 
-def release_source(work: Path) -> Path:
-    folder = work / RELEASE
-    if not folder.exists():
-        archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, capture_output=True).stdout
-        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-            files.extractall(folder)
-    return folder
-
-
-def run_side(side: tuple[Any, ...], cores: int, work: Path, source: Path = ROOT) -> dict[str, float]:
+def run_side(side: tuple[Any, ...], cores: int, work: Path) -> dict[str, float]:
     """Its facts, and the peak of the memory that all its processes held together."""
     report = work / "side.json"
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(cores))
-    environment = os.environ | threads | {"PYTHONPATH": str(source)}
+    environment = os.environ | threads | {"PYTHONPATH": str(ROOT)}
     with (work / "side.log").open("w") as log:
         command = [sys.executable, Path(__file__).resolve(), "--side", json.dumps([cores, *side])]
         child, peak = psutil.Popen(command, cwd=work, env=environment, stdout=log, stderr=log), 0
@@ -69,13 +58,10 @@ def be_side(cores: int, name: str, *arguments: Any) -> None:
 
 def measure(case: Case, work: Path) -> dict[str, Any]:
     sides = {name: side for name, side in (("baseline", case.baseline), ("prefkit", case.ours)) if side}
-    sources = {"baseline": release_source(work) if case.against_release else ROOT, "prefkit": ROOT}
     if case.preparation:
-        _run_once(case.preparation, os.cpu_count() or 1, work, sources["baseline"])
+        _run_once(case.preparation, os.cpu_count() or 1, work)
     run = _run_once if case.repeats == 1 else run_side
-    turns = [
-        {name: run(side, case.cores, work, sources[name]) for name, side in sides.items()} for _ in range(case.repeats)
-    ]
+    turns = [{name: run(side, case.cores, work) for name, side in sides.items()} for _ in range(case.repeats)]
     middle = {name: {key: median(turn[name][key] for turn in turns) for key in turns[0][name]} for name in sides}
     named = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
     return {"work": case.work, "processor": named[1] if named else platform.machine(), **middle}

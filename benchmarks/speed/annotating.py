@@ -1,6 +1,7 @@
 """``pref-gen annotate --budget 100`` on 50 tasks with three label sets, from typing to the prompt."""
 
 import compileall
+import itertools
 import os
 import shutil
 import subprocess
@@ -12,61 +13,33 @@ from pathlib import Path
 from statistics import median
 
 DATA = Path("data/fifty-tasks")
-_SIZES = {"train": (90, 1300), "validation": (22, 170)}
-"""The episodes and pairs of a task: a third of the default."""
-_SHARD = 18
 
 
 def prepare(tasks: int = 50) -> dict[str, float]:
-    """Written by the first release. Each episode is one of nine real ones, rescaled so that no two are the same."""
-    from annotators.labelling import label_queries
-    from annotators.pairing import all_segments, random_queries
-    from data_cards.manifest import GeneratorInfo, LabelSetInfo, Manifest
-    from data_cards.seeding import random_stream
-    from data_cards.shards import encode_episodes
-    from data_cards.writer import create_dataset
+    """Each task is a rescaled copy of one real one, of a third of the default size."""
+    import annotators
+    import data_cards
+    import datagen
 
-    from annotators.teachers import EXACT_TEACHERS
-    from datagen.metaworld.behavior import mixed_policies
-    from datagen.metaworld.env import shared_env
-    from datagen.metaworld.generate import task_info
-    from datagen.metaworld.rollout import record_episode
-
-    info, rng = task_info("push"), random_stream(0)
-    manifest = Manifest(generator=GeneratorInfo(name="benchmark", settings={"tasks": tasks}))
-    manifest.tasks = {f"push-{number}": info for number in range(tasks)}
-    with create_dataset(DATA, manifest) as writer:
-        if writer.complete:
-            return {}
-        policies = mixed_policies("push", 0)[:9]
-        real = [record_episode(shared_env("push"), policy, seed, 250, 32) for seed, policy in enumerate(policies)]
-
-        def copy(task: str, number: int):
-            episode, scale = real[number % len(real)], 1 + number / 4096
-            scaled = {name: getattr(episode, name) * scale for name in ("rewards", "reward_terms", "values")}
-            observations = episode.observations * rng.uniform(0.99, 1.01)
-            return replace(episode, task=task, observations=observations, episode_id="", **scaled)
-
-        batches = {name: [] for name in ("oracle", "regret", "policy-regret")}
-        for split, (count, pairs) in _SIZES.items():
-            first = [copy("push", number) for number in range(count)]
-            queries = random_queries(all_segments(first, info, 64, 32), pairs, rng)
-            judged = {name: label_queries(queries, EXACT_TEACHERS[name], annotator=name) for name in batches}
-            for task in manifest.tasks:
-                episodes = [copy(task, number) for number in range(count)]
-                for start in range(0, count, _SHARD):
-                    index = writer.next_index("episodes", split)
-                    writer.add_file(encode_episodes(split, index, episodes[start : start + _SHARD]))
-                ids = {old.episode_id: new.episode_id for old, new in zip(first, episodes, strict=True)}
-                for name, rows in judged.items():
-                    moved = [
-                        replace(row, task=task, episode_a=ids[row.episode_a], episode_b=ids[row.episode_b], pair_id="")
-                        for row in rows
-                    ]
-                    batches[name].append((split, moved))
-        for name, rows in batches.items():
-            writer.add_labels(name.replace("oracle", "pairs"), LabelSetInfo(origin="teacher", annotator=name), rows)
-        writer.commit()
+    if (DATA / "pairs_policy-regret").exists():
+        return {}
+    settings = datagen.MetaWorldSettings(tasks="push", episodes=90, eval_episodes=22, pairs=1300, eval_pairs=170)
+    real = datagen.generate_metaworld(settings, f"{DATA}-seed")
+    episodes, pairs = {split: [] for split in real.splits}, []
+    for split, number in itertools.product(real.splits, range(tasks)):
+        task, scale = f"push-{number}", 1 + number / 4096
+        copies = {
+            e.episode_id: replace(e, task=task, observations=e.observations * scale, episode_id="")
+            for e in real.episodes(split)
+        }
+        episodes[split] += copies.values()
+        for pair in real.pairs(split):
+            a, b = copies[pair.episode_a].episode_id, copies[pair.episode_b].episode_id
+            pairs.append(replace(pair, task=task, episode_a=a, episode_b=b, pair_id=""))
+    described = {f"push-{number}": real.manifest.tasks["push"] for number in range(tasks)}
+    data_cards.write_dataset(DATA, episodes, pairs, tasks=described)
+    for name in ("regret", "policy-regret"):
+        annotators.annotate(DATA, name, annotators.AnnotateSettings(teacher=name), overwrite=True)
     return {}
 
 
@@ -78,17 +51,7 @@ def annotate(carded: bool, times: int = 1) -> dict[str, float]:
     if carded:
         subprocess.run([program, "card", source], check=True)
     for _ in range(times):
-        command = [
-            program,
-            "annotate",
-            _copy(source, "copy"),
-            "--name",
-            "few",
-            "--teacher",
-            "oracle",
-            "--budget",
-            "100",
-        ]
+        command = [program, "annotate", _copy(source, "copy"), "--name=few", "--teacher=oracle", "--budget=100"]
         began = time.perf_counter()
         subprocess.run(command, check=True)
         seconds.append(time.perf_counter() - began)

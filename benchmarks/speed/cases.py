@@ -3,9 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-RELEASE = "a83cd2f"
-"""The commit of the first release."""
-
 
 @dataclass(frozen=True)
 class Case:
@@ -16,8 +13,6 @@ class Case:
     ours: tuple[Any, ...]
     cores: int = 1
     repeats: int = 3
-    against_release: bool = False
-    """Whether the baseline and the preparation import prefkit as it was at ``RELEASE``."""
     preparation: tuple[Any, ...] | None = None
     """Called like a side, once and untimed, to leave data in the working folder."""
 
@@ -37,14 +32,7 @@ CASES = {
         "The same, with only three columns read", ("opening.by_rows", False), ("opening.ours",), cores=2, repeats=1
     ),
     **{
-        name: Case(
-            work,
-            ("annotating.annotate", False, times),
-            ("annotating.annotate", audited, times),
-            repeats=1,
-            against_release=True,
-            preparation=("annotating.prepare",),
-        )
+        name: Case(work, None, ("annotating.annotate", audited, times), repeats=1, preparation=("annotating.prepare",))
         for name, work, audited, times in (
             ("annotate", "`annotate --budget 100` on 50 tasks", True, 3),
             ("annotate-first", "The same, where the audit has no cache yet", False, 1),
@@ -63,7 +51,7 @@ LONG_CASES = {
     )
     for simulator, name in (("maniskill", "ManiSkill"), ("metaworld", "Meta-World"))
 } | {
-    name: Case(work, ("commands.metaworld",), ("commands.metaworld", *flags), cores=2, repeats=1, against_release=True)
+    name: Case(work, None, ("commands.metaworld", *flags), cores=2, repeats=1)
     for name, work, *flags in (
         ("metaworld", "`pref-gen metaworld --reasons softmax`"),
         ("no-values", "The same with `--no-values`", "--no-values"),
