@@ -18,8 +18,7 @@ from annotators.questions import Question, by_split, mean_label, merged, stored_
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import STATE_FOLDER, BusyError, check_writable, locked, write_atomically, write_json
-from data_cards.card import writing
-from data_cards.card.editing import edit_dataset
+from data_cards.card.dataset import CARDS, edit_dataset
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, check_label_name, label_config
 from data_cards.format.manifest import LabelSetInfo, read_manifest
 from data_cards.format.records import choice_of
@@ -39,7 +38,7 @@ def open_folder(source: Source) -> Dataset:
     check_editable(root)
     if interrupted(root):  # Here, since a command that was killed after its commit is refused when run again.
         with suppress(BusyError), locked(root):
-            finish_interrupted(open_dataset(root), writing)
+            finish_interrupted(open_dataset(root), CARDS)
     return open_dataset(root)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from annotators.pairs import all_segments
 from annotators.teachers.simulated import negative_regret
-from data_cards.card.regret import reversed_share
+from data_cards.card.statistics import reversed_share
 from data_cards.format.records import SECOND_VALUES, Episode
 from datagen.metaworld.behavior import BiasedExpert
 from datagen.metaworld.env import shared_env

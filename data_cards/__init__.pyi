@@ -1,8 +1,8 @@
+from .audit.measurements import audit_dataset as audit_dataset
 from .audit.report import AuditReport as AuditReport
-from .audit.run import audit_dataset as audit_dataset
 from .base.budget import memory_budget as memory_budget
 from .base.errors import PrefkitError as PrefkitError
-from .card.editing import update_card as update_card
+from .card.dataset import update_card as update_card
 from .exchange.custom import write_dataset as write_dataset
 from .exchange.exporting import export_pairs as export_pairs
 from .exchange.importing import import_npz as import_npz

@@ -13,7 +13,7 @@ from data_cards.base.errors import PrefkitError
 from data_cards.base.files import DiskFullError
 from data_cards.base.plugins import code_digest
 from data_cards.base.settings import Settings
-from data_cards.card.editing import create_dataset
+from data_cards.card.dataset import create_dataset
 from data_cards.format.facts import GeneratorInfo
 from data_cards.format.manifest import Manifest, package_versions
 from data_cards.store.reader import Dataset

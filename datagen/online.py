@@ -16,7 +16,7 @@ from annotators.teachers.teacher import label_queries
 from data_cards.base.errors import PrefkitError
 from data_cards.base.seeding import derive_seed, random_stream
 from data_cards.base.settings import known_tasks
-from data_cards.card.editing import create_dataset
+from data_cards.card.dataset import create_dataset
 from data_cards.format import schema
 from data_cards.format.facts import GeneratorInfo
 from data_cards.format.folders import DEFAULT_LABELS

@@ -11,11 +11,10 @@ from typing import Any
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import locked, write_atomically, write_json
 from data_cards.base.text import without_paths
-from data_cards.card.header import license_id
-from data_cards.card.kept import read_kept, set_aside
+from data_cards.card.dataset import license_id
+from data_cards.card.user_text import read_kept, set_aside
 from data_cards.format.folders import CARD
-from data_cards.hub.kept import hub_kept
-from data_cards.hub.repository import PushResult, Repository
+from data_cards.hub.repository import PushResult, Repository, hub_kept
 from trainer.methods import METHODS
 from trainer.runs.card import PICTURES, model_card
 from trainer.runs.folder import CLONE, CONFIG, METRICS, WEIGHTS, Run, open_run, read_weights

@@ -13,7 +13,7 @@ from annotators.pairs import all_segments, disjoint_queries, neighbour_queries, 
 from annotators.teachers.simulated import EXACT_TEACHERS
 from annotators.teachers.teacher import label_queries
 from data_cards import Dataset, Episode, Pair, TaskInfo, write_dataset
-from data_cards.card.editing import edit_dataset
+from data_cards.card.dataset import edit_dataset
 from data_cards.format.manifest import LabelSetInfo
 
 PAIRS = 1_000_000

@@ -5,8 +5,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from data_cards.audit.design import Design
-from data_cards.audit.evidence import RUN_STEPS
+from data_cards.audit.evidence import RUN_STEPS, Design
 from data_cards.audit.report import Agreement, Balance, Cue, Finding, ModelTrust, Overlap
 
 _FALSE_ALARM = 0.005

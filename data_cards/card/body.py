@@ -1,31 +1,86 @@
 """The text of a dataset's card: ``dataset.md.j2``, filled with what its rows say."""
 
+import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from importlib import resources
 from statistics import fmean
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
-from data_cards.audit.report import AuditReport
-from data_cards.audit.run import audit_changes
-from data_cards.audit.tables import Table, audit_tables, model_tables, percent
+from data_cards.audit.measurements import audit_changes
+from data_cards.audit.report import AuditReport, Table, audit_tables, model_tables, percent
 from data_cards.base.console import number
-from data_cards.card import columns
-from data_cards.card.facts import Facts, gather_facts
+from data_cards.base.errors import PrefkitError
 from data_cards.card.markdown import render
-from data_cards.card.models import SHOWN_APART, model_labelled, model_runs
-from data_cards.card.pictures import add_pictures
-from data_cards.card.regret import regret_noise
+from data_cards.card.statistics import Facts, gather_facts, regret_noise
 from data_cards.format import schema
 from data_cards.format.facts import remaking_command
-from data_cards.format.folders import QUERIES
+from data_cards.format.folders import DEFAULT_LABELS, QUERIES, label_config
 from data_cards.format.manifest import LabelSetInfo, Manifest, TaskInfo
 from data_cards.format.records import REMAINDER, VALUE_HORIZON
 from data_cards.store.draft import Draft
 from data_cards.store.memo import Memo
 from data_cards.store.reader import Dataset
+from data_cards.store.shards import EncodedFile
 from data_cards.store.task_reader import TaskReader
+
+_SPLITS = {
+    "train": "For fitting.",
+    "validation": "Other episodes of the training tasks.",
+    "test_swapped": "Validation's pairs, with the confounding cue exchanged and nothing else.",
+    "test_heldout": "Tasks that train does not have.",
+}
+_PAIR_COLUMNS = {
+    "pair_id": "Derived from the two segments in order, so it is the same in every label set.",
+    "task": "The task's name.",
+    "instruction": "The task as a sentence.",
+    "episode_a": "The `episode_id` of segment a.",
+    "start_a": "Segment a's first step.",
+    "episode_b": "The `episode_id` of segment b.",
+    "start_b": "Segment b's first step.",
+    "length": "The steps in segment a, and in b unless `length_b` says otherwise.",
+    "label": "The probability that a is preferred, from 0 to 1. A tie is 0.5. A skipped pair has no row.",
+    "score_a": "The teacher's score of a, or null.",
+    "score_b": "The teacher's score of b, or null.",
+    "reason": "Why the winner won, or null. It was written knowing the label, so never give it to a predictor.",
+    "reason_key": "A short name for what the reason says, such as a reward term; or null.",
+    "annotator": "Who or what gave the label.",
+    "length_b": "The steps in segment b, where they differ; otherwise null. Left out where no row has one.",
+    "votes": "The labels that were merged into `label`, or null. A model's two are with a shown first, and with b. "
+    "Left out where no row has any.",
+}
+_EPISODE_COLUMNS = {
+    "episode_id": "Derived from the content.",
+    "task": "The task's name.",
+    "policy": "The behaviour policy that acted.",
+    "seed": "The seed of the start layout.",
+    "success": "Whether the episode reached success.",
+    "success_step": "The first step whose action reached success.",
+    "terminated": "False where the episode was cut off.",
+    "observations": "(T + 1, D), or (T, D) where the final observation is unknown. The manifest names the D columns.",
+    "actions": "(T, A). Action t is taken in observation t and earns reward t. A discrete action is its number.",
+    "rewards": "(T)",
+    "reward_terms": "(T, K) weighted terms that sum to `rewards`. The manifest names them for each task. "
+    "Where the last is `reward_minus_stages`, the others are stages of the task, and no part of its reward.",
+    "raw_actions": "(T, A) the policy's Gaussian samples, before clipping or squashing.",
+    "policy_means": "(T, A) the means of those samples.",
+    "policy_stds": "(T, A) their standard deviations.",
+    "log_probs": "(T) the log-probability of each action. A Gaussian one is the log-density of `raw_actions`.",
+    "value_steps": "The steps at which the expert's value was measured.",
+    "values": "The expert's discounted return from the state at each of `value_steps`.",
+    "sim_states": "(T + 1, S) the poses or joint positions that a renderer needs.",
+    "attributes": "Facts of the scene, as JSON text.",
+}
+_VIDEO_COLUMNS = {
+    "episode_id": "The episode shown.",
+    "video": "An MP4 as `bytes` and `path`. Frame t is observation t.",
+}
+
 
 _ORIGINS = {
     "teacher": "a simulated teacher",
@@ -96,7 +151,7 @@ def _rows(manifest: Manifest, config: str, split: str | None = None) -> int:
 
 def _splits(dataset: Dataset) -> Table:
     names = dataset.manifest.configs()
-    rows = [(s, columns.SPLITS[s], *(f"{_rows(dataset.manifest, n, s):,}" for n in names)) for s in dataset.splits]
+    rows = [(s, _SPLITS[s], *(f"{_rows(dataset.manifest, n, s):,}" for n in names)) for s in dataset.splits]
     return Table("", ("split", "purpose", *names), rows)
 
 
@@ -207,12 +262,12 @@ def _regret_noise(dataset: Dataset, facts: Facts, memo: Memo) -> Table:
 def _columns(manifest: Manifest) -> Iterator[Table]:
     parts: list[tuple[str, pa.Schema, Mapping[str, str]]] = []
     if manifest.label_sets:
-        parts.append(("pairs, and every other label set", schema.PAIRS, columns.PAIRS))
+        parts.append(("pairs, and every other label set", schema.PAIRS, _PAIR_COLUMNS))
     if manifest.shards(QUERIES):
-        parts.append(("queries, which are pairs without a judgment", schema.QUERIES, columns.PAIRS))
-    parts.append(("episodes, where what was not recorded is null", schema.EPISODES, columns.EPISODES))
+        parts.append(("queries, which are pairs without a judgment", schema.QUERIES, _PAIR_COLUMNS))
+    parts.append(("episodes, where what was not recorded is null", schema.EPISODES, _EPISODE_COLUMNS))
     if manifest.shards("videos"):
-        parts.append(("videos", schema.VIDEOS, columns.VIDEOS))
+        parts.append(("videos", schema.VIDEOS, _VIDEO_COLUMNS))
     for title, stored, meanings in parts:
         rows = [(f"`{column.name}`", _type(column.type), meanings.get(column.name)) for column in stored]
         yield Table(title, ("column", "type", "meaning"), rows)
@@ -222,3 +277,96 @@ def _type(kind: pa.DataType) -> str:
     if pa.types.is_list(kind):
         return f"list of {_type(kind.value_type)}"
     return "Video" if pa.types.is_struct(kind) else {"float": "float32", "double": "float64"}.get(str(kind), str(kind))
+
+
+SHOWN_APART = ("model", "revision", "prompt", "calls", "unparsed", "unanswered", "earlier_runs")
+"""The settings of a model's set that have a section of their own."""
+
+
+class ModelRuns(NamedTuple):
+    table: Table
+    prompts: Mapping[str, list[str]]
+    """Each prompt, and the label sets that it made."""
+
+
+def model_runs(manifest: Manifest) -> ModelRuns:
+    rows: list[tuple[Any, ...]] = []
+    prompts: dict[str, list[str]] = {}
+    for name, info in manifest.label_sets.items():
+        for run in [*info.settings.get("earlier_runs", ()), info.settings] if info.asked_model else ():
+            gave = "reasons" if run.get("reasons_only") else "labels and reasons"
+            rows.append((name, gave, *map(run.get, ("model", "revision", "calls", "unparsed", "unanswered"))))
+            if name not in (users := prompts.setdefault(str(run.get("prompt")), [])):
+                users.append(name)
+    header = ("label set", "asked for", "model", "revision", "calls", "replies unparsed", "pairs left without")
+    return ModelRuns(Table("", header, rows), prompts)
+
+
+def model_labelled(manifest: Manifest, audit: AuditReport) -> set[str]:
+    """The label sets in which a model had a say in any label, also through a copy or a merge."""
+    found = {trust.labels for trust in audit.models}
+    for name, info in manifest.label_sets.items():
+        taken = [*info.settings.get("merged", ()), *[info.settings.get("labels")] * info.keeps_labels]
+        if info.origin == "model" or found.intersection(taken):
+            found.add(name)
+    return found
+
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_GENERATORS_PICTURE = "assets/pairs.png"
+_PREFIX = "assets/card-"
+_DRAWING = "2"
+"""Part of each picture's name. Change it with the way they are drawn, so that older ones are drawn again."""
+
+
+def add_pictures(draft: Draft, facts: Facts) -> dict[str, str]:
+    """Bring the draft's pictures up to date, and return the paths of ``pairs``, ``returns`` and ``reasons``."""
+    dataset, manifest = draft.dataset, draft.manifest
+    label_sets = sorted(dataset.label_sets, key=lambda name: name != DEFAULT_LABELS)
+    paths = {}
+    if _GENERATORS_PICTURE in manifest.files:
+        paths["pairs"] = _GENERATORS_PICTURE
+    elif videos := manifest.shards("videos"):
+        labels = next(iter(label_sets), None)
+        shards = videos + (manifest.shards(label_config(labels)) if labels else [])
+        paths["pairs"] = _picture(draft, "pairs", shards, lambda plots: plots.frames_figure(dataset, labels))
+    elif label_sets:
+        shards = manifest.shards(label_config(label_sets[0]))
+        paths["pairs"] = _picture(draft, "pairs", shards, lambda plots: plots.samples_figure(dataset, label_sets[0]))
+    if any(record.returns for record in facts.policies):
+        shards = manifest.shards("episodes")
+        paths["returns"] = _picture(draft, "returns", shards, lambda plots: plots.returns_figure(facts))
+    if explained := next((name for name in label_sets if name in facts.explained), None):
+        shards = manifest.shards(label_config(explained))
+        paths["reasons"] = _picture(
+            draft, "reasons", shards, lambda plots: plots.reasons_figure(_reasons(dataset, explained), explained)
+        )
+    for path in [path for path in manifest.files if path.startswith(_PREFIX) and path not in paths.values()]:
+        draft.remove_file(path)
+    return paths
+
+
+def _picture(draft: Draft, name: str, shards: Sequence[str], draw: Callable[[ModuleType], "Figure"]) -> str:
+    """A picture is named after the shards that it shows, so a new one never overwrites a committed one."""
+    content = _DRAWING + "".join(path + draft.manifest.files[path].sha256 for path in shards)
+    path = f"{_PREFIX}{name}-{hashlib.sha256(content.encode()).hexdigest()[:8]}.png"
+    with suppress(KeyError, PrefkitError):
+        draft.dataset.read_file(path)
+        return path
+    from data_cards.card import plots
+
+    draft.add_file(EncodedFile(path, plots.png(lambda: draw(plots))))
+    return path
+
+
+def _reasons(dataset: Dataset, labels: str) -> dict[str, Counter[str]]:
+    """How often each task has each reason's term, or its sentence where it stands for none."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for path in dataset.manifest.shards(label_config(labels)):
+        columns = dataset.read_table(path, ["task", "reason_key", "reason"]).to_pydict()
+        for task, key, reason in zip(columns["task"], columns["reason_key"], columns["reason"], strict=True):
+            if key or reason:
+                counts[task][key or reason] += 1
+    return dict(counts)

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from data_cards.base.console import printable
-from data_cards.card.kept import END, START
+from data_cards.card.user_text import END, START
 
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 _SPECIAL = re.compile(r"[\\`*\[\]|#!~$<>&]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= |$)|:(?=//)")

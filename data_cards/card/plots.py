@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from data_cards.base.console import printable
-from data_cards.card.facts import Facts
+from data_cards.card.statistics import Facts
 from data_cards.format.records import Episode, Floats, Pair
 from data_cards.store.reader import Dataset
 from data_cards.store.task_reader import TaskReader

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from data_cards.base.errors import PrefkitError, unknown_name
-from data_cards.card.editing import create_dataset
+from data_cards.card.dataset import create_dataset
 from data_cards.exchange import checks
 from data_cards.exchange.source import Recording
 from data_cards.exchange.storing import content_hash, episode_files, given_labels, pair_files, query_files

@@ -12,7 +12,7 @@ from typing import Any
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import flag
-from data_cards.card.editing import create_dataset, edit_dataset
+from data_cards.card.dataset import create_dataset, edit_dataset
 from data_cards.exchange.npz import PairFile, read_pair_file
 from data_cards.exchange.source import Recording
 from data_cards.exchange.storing import episode_files, pair_files

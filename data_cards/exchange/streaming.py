@@ -11,7 +11,7 @@ from pathlib import Path
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.files import writing
 from data_cards.base.plugins import require_whole
-from data_cards.card.editing import create_dataset
+from data_cards.card.dataset import create_dataset
 from data_cards.exchange import checks
 from data_cards.exchange.source import EpisodeSource, Recording
 from data_cards.exchange.storing import content_hash, episode_files, given_labels, pair_files

@@ -11,15 +11,11 @@ from tempfile import TemporaryDirectory
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import write_atomically, writing
-from data_cards.card import writing as cards
-from data_cards.card.header import configs
-from data_cards.card.kept import Kept, lost_edits, read_kept
-from data_cards.card.writing import next_card
+from data_cards.card.dataset import CARDS, configs, next_card
+from data_cards.card.user_text import Kept, lost_edits, read_kept
 from data_cards.format.folders import CARD, DEFAULT_LABELS, SPLITS, label_config
 from data_cards.format.manifest import MANIFEST, LabelSetInfo, Manifest, read_manifest
-from data_cards.hub.checks import check_name
-from data_cards.hub.kept import hub_kept
-from data_cards.hub.repository import PushResult, Repository
+from data_cards.hub.repository import PushResult, Repository, check_name, hub_kept
 from data_cards.store.draft import Draft, held_still
 from data_cards.store.reader import Dataset, open_local
 from data_cards.store.validation import validate
@@ -58,7 +54,7 @@ def _push(dataset: Dataset, repo_id: str, *, public: bool, dry_run: bool) -> Pus
     with ExitStack() as stack:
         if kept != local or local.metadata.get("configs") != configs(manifest):
             with writing("to the temporary folder"):
-                files = _restage(Draft(Path(stack.enter_context(TemporaryDirectory())), manifest, cards), files, kept)
+                files = _restage(Draft(Path(stack.enter_context(TemporaryDirectory())), manifest, CARDS), files, kept)
         if public and not manifest.license and "license" not in kept.metadata:
             command = f"pref-gen card {shlex.quote(str(dataset.root))} --license cc-by-4.0"
             notice(f"warning: the card names no licence. Choose one, for example: {command}")

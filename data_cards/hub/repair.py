@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from data_cards.base.errors import PrefkitError
 from data_cards.base.text import without_paths
-from data_cards.card.editing import create_dataset
+from data_cards.card.dataset import create_dataset
 from data_cards.exchange.storing import query_files
 from data_cards.format import schema
 from data_cards.format.folders import label_config

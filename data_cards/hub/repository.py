@@ -3,24 +3,138 @@
 The client's ``upload_folder`` would split a push into several commits. ``create_commit`` never does.
 """
 
+import base64
+import filecmp
 import hashlib
+import posixpath
 import warnings
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import httpx2
-from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile
-from huggingface_hub.errors import OfflineModeIsEnabled, RepositoryNotFoundError
-from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
+from huggingface_hub import (
+    CommitOperation,
+    CommitOperationAdd,
+    CommitOperationDelete,
+    HfApi,
+    RepoFile,
+    get_session,
+    hf_raise_for_status,
+)
+from huggingface_hub.errors import HFValidationError, OfflineModeIsEnabled, RepositoryNotFoundError
+from huggingface_hub.utils import (  # type: ignore[attr-defined]
+    build_hf_headers,
+    disable_progress_bars,  # type: ignore[attr-defined]
+    validate_repo_id,
+)
 
-from data_cards.base.console import notice, progress
+from data_cards.base.console import notice, printable, progress
 from data_cards.base.errors import PrefkitError
 from data_cards.base.hub_client import LOG_IN, explained, find_token
+from data_cards.card.user_text import Kept, read_kept
 from data_cards.format.folders import CARD
-from data_cards.hub import checks
+
+_FOLDER_FILES, _COMMIT_FILES = 10_000, 25_000
+"""The Hub's own limits."""
+_ASKED_TOGETHER = 256
+_PATIENCE_SECONDS = 60
+
+
+def check_name(repo_id: str) -> None:
+    """The message leaves the name out, since it may be a token that was pasted in the wrong place."""
+    try:
+        validate_repo_id(repo_id)
+    except HFValidationError:
+        pass
+    else:
+        if "/" in repo_id:
+            return
+    raise PrefkitError(
+        "The repository should be named as user/name. Each part has up to 96 letters, digits, '-', '_' and '.', "
+        "with no '--' or '..', no '-' or '.' at either end, and no '.git' at the end."
+    )
+
+
+def check_counts(resulting: Collection[str], uploaded: Collection[str]) -> None:
+    """``resulting`` are the repository's paths after the push."""
+    for folder, count in Counter(map(posixpath.dirname, resulting)).items():
+        if count > _FOLDER_FILES:
+            raise PrefkitError(
+                f"{folder}/ would have {count:,} files, and the Hub allows {_FOLDER_FILES:,} in a folder. "
+                "Split the dataset."
+            )
+    if len(uploaded) > _COMMIT_FILES:
+        raise PrefkitError(
+            f"The push has {len(uploaded):,} files, and the Hub allows {_COMMIT_FILES:,} in a commit. "
+            "Split the dataset."
+        )
+
+
+def check_card(api: HfApi, kind: str, card: Path) -> None:
+    """The Hub judges the card's own text. ``RepoCard.validate`` would send it YAML that was loaded and dumped."""
+    try:
+        asked = {"content": card.read_bytes().decode(), "repoType": kind}
+    except UnicodeDecodeError:
+        raise PrefkitError(f"{card} is not UTF-8, which the Hub needs. Save it as UTF-8, and push again.") from None
+    response = request(api, "POST", "validate-yaml", asked, allowed=400)
+    found = response.json()
+    for warning in found.get("warnings", ()):
+        notice(f"warning: the Hub says of the card's YAML: {printable(warning.get('message'))}")
+    if response.status_code == 400:
+        errors = "; ".join(printable(error.get("message")) for error in found.get("errors", ()))
+        raise PrefkitError(
+            f"The Hub refuses the card's YAML, so nothing was pushed: {errors or printable(found.get('error'))}\n"
+            f"Correct it at the top of the folder's {card.name}, and push again."
+        )
+
+
+def check_ignored(api: HfApi, kind: str, repo_id: str, additions: Sequence[CommitOperationAdd]) -> None:
+    """The client leaves out what an existing repository's ``.gitignore`` matches, and commits the rest."""
+    ignored: list[str] = []
+    for start in range(0, len(additions), _ASKED_TOGETHER):
+        files = [
+            {"path": add.path_in_repo, "size": info.size, "sample": base64.b64encode(info.sample).decode()}
+            for add in additions[start : start + _ASKED_TOGETHER]
+            for info in [add.upload_info]
+        ]
+        answers = request(api, "POST", f"{kind}s/{repo_id}/preupload/main", {"files": files}).json()["files"]
+        ignored += [answer["path"] for answer in answers if answer["shouldIgnore"]]
+    if ignored:
+        raise PrefkitError(
+            f"The .gitignore of {repo_id} makes the Hub drop {listed(ignored)}, so nothing was pushed. "
+            "Edit or delete .gitignore on the Hub, or push to another name."
+        )
+
+
+def check_may_create(api: HfApi, repo_id: str) -> None:
+    """What a dry run can know without trying. A fine-grained token is left for the push itself to try."""
+    account, owner = api.whoami(), repo_id.partition("/")[0]
+    role = account.get("auth", {}).get("accessToken", {}).get("role")
+    if role == "read":
+        raise PrefkitError(f"Cannot push to {repo_id}: the Hub token may only read. Use one with write access.")
+    owners = [account["name"], *(organization["name"] for organization in account.get("orgs", ()))]
+    if role == "write" and owner.lower() not in map(str.lower, owners):
+        raise PrefkitError(f"Cannot push to {repo_id}: the token's owner may write only under {', '.join(owners)}.")
+
+
+def request(api: HfApi, method: str, route: str, asked: Any = None, allowed: int = 200) -> httpx2.Response:
+    """A route of the Hub's API that the client calls only in the middle of a commit."""
+    url, headers = f"{api.endpoint}/api/{route}", build_hf_headers(token=api.token)
+    response: httpx2.Response = get_session().request(
+        method, url, json=asked, headers=headers, timeout=_PATIENCE_SECONDS
+    )
+    if response.status_code != allowed:
+        hf_raise_for_status(response)
+    return response
+
+
+def listed(paths: Sequence[str]) -> str:
+    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
+
 
 _BATCH = 16
 """Files sent together. The Hub keeps those that arrived, and does not ask for them again."""
@@ -46,7 +160,7 @@ class Repository:
     """A repository as it stood when this was made. It need not exist yet."""
 
     def __init__(self, repo_id: str, kind: Literal["dataset", "model"], *, public: bool, dry_run: bool) -> None:
-        checks.check_name(repo_id)
+        check_name(repo_id)
         self.id = repo_id
         self.files: dict[str, RepoFile] = {}
         self._kind, self._public, self._dry_run = kind, public, dry_run
@@ -75,15 +189,15 @@ class Repository:
         """Upload those of ``files`` that differ, and delete those of ``stale`` that exist."""
         uploaded = sorted(path for path, file in files.items() if not self._holds(path, file))
         deleted = sorted(set(stale) & set(self.files) - set(files))
-        checks.check_counts({*self.files, *files}.difference(deleted), uploaded)
+        check_counts({*self.files, *files}.difference(deleted), uploaded)
         additions = [CommitOperationAdd(path, files[path]) for path in uploaded]
         if CARD in uploaded:
             self._check_card(files[CARD])
         with self._talking():
             if self._head is not None:
-                checks.check_ignored(self._api, self._kind, self.id, additions)
+                check_ignored(self._api, self._kind, self.id, additions)
             elif self._dry_run and self._api.token:
-                checks.check_may_create(self._api, self.id)
+                check_may_create(self._api, self.id)
             if not self._dry_run:
                 self._commit(additions, deleted)
                 self._confirm({path: files[path] for path in uploaded}, deleted)
@@ -113,7 +227,7 @@ class Repository:
         """A dry run without a token needs no network."""
         with self._talking():
             try:
-                checks.check_card(self._api, self._kind, card)
+                check_card(self._api, self._kind, card)
             except (httpx2.TransportError, OfflineModeIsEnabled):
                 if self._api.token:
                     raise
@@ -132,7 +246,7 @@ class Repository:
                     )
                 except ConnectionError:
                     # Xet drops the Hub's reason for refusing a write token. Asking again raises it.
-                    checks.request(api, "GET", f"{kind}s/{self.id}/xet-write-token/main")
+                    request(api, "GET", f"{kind}s/{self.id}/xet-write-token/main")
                     raise
                 advance(len(batch))
         if additions or deleted:
@@ -150,7 +264,7 @@ class Repository:
         wrong = [path for path, file in uploaded.items() if not self._holds(path, file)]
         if wrong := wrong + [path for path in deleted if path in self.files]:
             raise PrefkitError(
-                f"The Hub's commit {self._head} of {self.id} differs from what was sent, in {checks.listed(wrong)}. "
+                f"The Hub's commit {self._head} of {self.id} differs from what was sent, in {listed(wrong)}. "
                 "Run the same command again to finish."
             )
 
@@ -168,3 +282,16 @@ class Repository:
     def _talking(self) -> Iterator[None]:
         with disable_progress_bars(), explained(f"push to {self.id}", self.id, "Run the same command again to finish."):
             yield
+
+
+def hub_kept(repository: Repository, local: Path) -> Kept:
+    """The parts of the repository's card that can be kept. The user is told of any other edits."""
+    kept = read_kept(remote := repository.download(CARD))
+    if not (local.is_file() and filecmp.cmp(local, remote, shallow=False)) and (
+        reason := kept.lost_in(read_kept(local).or_else(kept))
+    ):
+        notice(
+            f"warning: the card of {repository.id} {reason}. A push replaces those edits; "
+            "they stay in the repository's history."
+        )
+    return kept

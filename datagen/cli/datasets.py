@@ -71,7 +71,7 @@ Intended = Annotated[
 
 def audit(folder: Folder, intended: Intended = None, json: JsonFlag = False) -> None:
     """Look for leaks, overlap between splits and side bias. Finding one gives exit status 1."""
-    from data_cards.audit.tables import audit_tables, model_tables
+    from data_cards.audit.report import audit_tables, model_tables
 
     report = data_cards.audit_dataset(folder, intended=intended or ())
     if json:

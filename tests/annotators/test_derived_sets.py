@@ -9,7 +9,7 @@ import pytest
 import trainer
 from annotators import AnnotateSettings, ProposeSettings, annotate, export_sheet, import_labels, merge_labels, propose
 from data_cards import Episode, Pair, PrefkitError, TaskInfo, export_pairs, open_dataset, write_dataset
-from data_cards.card.editing import create_dataset, edit_dataset
+from data_cards.card.dataset import create_dataset, edit_dataset
 from data_cards.format.manifest import LabelSetInfo, Manifest
 
 TASK = TaskInfo(instruction="go", observation_fields=["x"], action_fields=["a"], reward_terms=["pace"])

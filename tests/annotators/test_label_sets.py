@@ -7,7 +7,7 @@ import pytest
 
 from annotators import AnnotateSettings, Judgment, annotate
 from data_cards import open_dataset
-from data_cards.card.editing import create_dataset
+from data_cards.card.dataset import create_dataset
 
 BORROWING = [
     {"teacher": "oracle", "extend": "paid"},

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from data_cards import ActionSpace, Episode, Facts, PrefkitError, open_dataset, write_dataset
-from data_cards.audit.design import Design
+from data_cards.audit.evidence import Design
 
 PARTS = Facts(action_space=ActionSpace(kind="multi_discrete", sizes=[3, 2]), log_prob_kind="categorical")
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from data_cards import Facts, PrefkitError, Query, TaskInfo, encode_video, open_dataset, push_dataset, validate
-from data_cards.card.editing import edit_dataset
+from data_cards.card.dataset import edit_dataset
 from data_cards.format.manifest import LabelSetInfo
 from data_cards.store.shards import encode_episodes
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from data_cards import Episode, Pair, PrefkitError, open_dataset, validate
-from data_cards.card.editing import create_dataset
+from data_cards.card.dataset import create_dataset
 from data_cards.format import schema
 from data_cards.format.facts import GeneratorInfo
 from data_cards.format.manifest import LabelSetInfo, Manifest, TaskInfo

@@ -12,7 +12,7 @@ from scipy import integrate, stats
 
 import data_cards
 from data_cards import ActionSpace, Facts, PrefkitError, Query, audit_dataset, export_pairs, open_dataset, validate
-from data_cards.card.editing import edit_dataset
+from data_cards.card.dataset import edit_dataset
 from data_cards.card.plots import samples_figure
 from data_cards.format.facts import implied_facts
 from data_cards.format.invariants import episode_problems

@@ -14,7 +14,7 @@ import pytest
 import data_cards
 from data_cards import ImportSettings, PrefkitError, export_pairs, open_dataset, update_card, validate
 from data_cards.base.files import write_atomically
-from data_cards.card.editing import edit_dataset
+from data_cards.card.dataset import edit_dataset
 from data_cards.exchange import exporting
 from data_cards.format.manifest import LabelSetInfo
 from data_cards.store.shards import encode_pairs

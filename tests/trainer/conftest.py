@@ -64,7 +64,7 @@ class Robot:
 @pytest.fixture
 def robot(tmp_path, monkeypatch):
     """Cards and curves, which take most of a small run's time, are left undrawn."""
-    from data_cards.card.kept import END, START
+    from data_cards.card.user_text import END, START
 
     monkeypatch.setattr("data_cards.card.body.dataset_body", lambda draft: f"{START}\n{END}")
     monkeypatch.setattr("trainer.runs.curves.plot", lambda *arguments: None)

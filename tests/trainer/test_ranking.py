@@ -9,7 +9,7 @@ from scipy.stats import bernoulli
 import trainer
 from annotators import AnnotateSettings, annotate
 from data_cards import PrefkitError
-from data_cards.card.editing import edit_dataset
+from data_cards.card.dataset import edit_dataset
 from data_cards.format.manifest import LabelSetInfo
 from trainer.rewards.ranking import disagreement, uncertainty
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from data_cards.base.console import notice
 from data_cards.base.files import STATE_FOLDER, write_atomically
-from data_cards.card.editing import edit_dataset
+from data_cards.card.dataset import edit_dataset
 from data_cards.format.folders import label_config
 from data_cards.store.reader import open_dataset
 from trainer import simulation

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from importlib import resources
 from typing import Any
 
-from data_cards.audit.tables import Table
-from data_cards.card.kept import Kept, compose
+from data_cards.audit.report import Table
 from data_cards.card.markdown import render
+from data_cards.card.user_text import Kept, compose
 from trainer.runs.folder import CURVES, PROGRESS, Run
 from trainer.runs.measures import accuracy_tables, measures, reward_details, unscored, with_labels
 

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from annotators import AnnotateSettings, LabelSettings, annotate, browsing_page, labelling_page
 from data_cards import Episode, Facts, Pair, PrefkitError, encode_video, open_dataset, write_dataset
-from data_cards.card.editing import edit_dataset
+from data_cards.card.dataset import edit_dataset
 from data_cards.format.manifest import LabelSetInfo
 
 STEPS, FPS, CAMERAS = 9, 30, {"top": 40, "wrist": 120, "side": 200}

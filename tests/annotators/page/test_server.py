@@ -17,7 +17,7 @@ from annotators import AnnotateSettings, LabelSettings, annotate, browsing_page,
 from annotators.segments import Segment, StoredVideos
 from annotators.selection import shown_questions
 from data_cards import PrefkitError, open_dataset, validate
-from data_cards.card.editing import edit_dataset
+from data_cards.card.dataset import edit_dataset
 from data_cards.store.shards import encode_videos
 from data_cards.store.video import decode_video, encode_video
 

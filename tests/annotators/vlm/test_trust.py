@@ -5,7 +5,7 @@ from markdown_it import MarkdownIt
 
 from annotators import AnnotateSettings, annotate, merge_labels
 from data_cards import audit_dataset, open_dataset
-from data_cards.card.kept import END
+from data_cards.card.user_text import END
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 from data_cards import PrefkitError, audit_dataset, update_card
+from data_cards.audit.cues import episode_folds, fit_probe
 from data_cards.audit.findings import _fair_chance
-from data_cards.audit.probe import episode_folds, fit_probe
-from data_cards.card.editing import edit_dataset
+from data_cards.card.dataset import edit_dataset
 from data_cards.format.manifest import LabelSetInfo
 
 pytestmark = pytest.mark.usefixtures("no_plots")

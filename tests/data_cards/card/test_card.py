@@ -13,8 +13,8 @@ from PIL import Image
 
 from data_cards import PrefkitError, TaskInfo, open_dataset, update_card, validate
 from data_cards.card import markdown
-from data_cards.card.editing import edit_dataset
-from data_cards.card.kept import END, START
+from data_cards.card.dataset import edit_dataset
+from data_cards.card.user_text import END, START
 from data_cards.format import schema
 from data_cards.format.manifest import LabelSetInfo
 from data_cards.store.shards import EncodedFile

@@ -9,8 +9,8 @@ import pytest
 
 from annotators import AnnotateSettings, annotate
 from data_cards import Dataset, audit_dataset, open_dataset, summarize, update_card
-from data_cards.audit.run import audit_changes
-from data_cards.card.editing import edit_dataset
+from data_cards.audit.measurements import audit_changes
+from data_cards.card.dataset import edit_dataset
 from data_cards.format.manifest import LabelSetInfo
 from data_cards.store.memo import Memo
 from data_cards.store.shards import encode_episodes

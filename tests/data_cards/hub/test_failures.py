@@ -13,7 +13,7 @@ from huggingface_hub import HfApi, constants
 
 from data_cards import PrefkitError, open_dataset, push_dataset, validate
 from data_cards.base.hub_client import warn_unless_newest
-from data_cards.hub.checks import check_counts
+from data_cards.hub.repository import check_counts
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 NAME = "alice/toy"

@@ -11,8 +11,8 @@ from huggingface_hub import HfApi, constants
 
 from data_cards import PrefkitError, open_dataset, push_dataset, validate
 from data_cards.base.hub_client import parse_hub_id
-from data_cards.card.editing import edit_dataset
-from data_cards.card.kept import END
+from data_cards.card.dataset import edit_dataset
+from data_cards.card.user_text import END
 from data_cards.format.manifest import LabelSetInfo
 from data_cards.store.writer import journal_marks, journal_path
 

@@ -9,7 +9,7 @@ from scipy import stats
 
 import trainer
 from data_cards import Episode, Pair, PrefkitError
-from data_cards.card.editing import create_dataset
+from data_cards.card.dataset import create_dataset
 from data_cards.format.facts import GeneratorInfo
 from data_cards.format.manifest import LabelSetInfo, Manifest, TaskInfo
 from data_cards.store.shards import encode_episodes

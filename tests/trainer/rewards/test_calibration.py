@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import trainer
 from data_cards import write_dataset
-from data_cards.card.kept import Kept
+from data_cards.card.user_text import Kept
 from trainer.rewards.breakdowns import breakdown
 from trainer.rewards.calibration import calibration
 from trainer.runs.card import model_card
