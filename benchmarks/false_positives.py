@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import numpy as np
 from scipy.stats import ttest_rel
 
-from trainer.comparing.results import Metric
-from trainer.comparing.rewards import Answers, difference
-from trainer.comparing.statistics import of_seeds, of_successes, t_test
+from trainer.comparison.differences import Answers, difference
+from trainer.comparison.results import Metric
+from trainer.comparison.statistics import of_seeds, of_successes, t_test
 
 TRIALS = 2000
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from trainer.reproduction import report
-from trainer.reproduction.run import TABLES
+from trainer.reproduction.runner import TABLES
 from trainer.reproduction.trials import Trial
 
 RESULTS = Path(__file__).resolve().parent / "results"

@@ -14,7 +14,7 @@ from scipy import stats
 
 from trainer.policies.diagnostics import FAR
 from trainer.reproduction import report
-from trainer.reproduction.run import TABLES
+from trainer.reproduction.runner import TABLES
 
 HERE = Path(__file__).resolve().parent
 _MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)

@@ -3,16 +3,14 @@
 import copy
 import json
 import runpy
-import sys
 from pathlib import Path
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from datagen import MetaWorldSettings
-from trainer.reproduction.plans import GENERATOR_SEED
 from trainer.reproduction.report import cells
-from trainer.reproduction.run import TABLES
+from trainer.reproduction.runner import TABLES
 from trainer.reproduction.trials import Trial
 from trainer.rewards.settings import PIXEL_DEFAULTS
 
@@ -51,7 +49,7 @@ def planned(name):
 
 
 def dataset_commands(trials):
-    settings = {str(t.data): MetaWorldSettings(**t.entry.data.settings, seed=GENERATOR_SEED) for t in trials}
+    settings = {str(t.data): MetaWorldSettings(**t.entry.data.settings, seed=t.entry.data.seed) for t in trials}
     return {folder: given.command("pref-gen metaworld") for folder, given in settings.items()}
 
 
@@ -62,20 +60,6 @@ def test_a_table_asks_for_exactly_the_recorded_datasets_and_runs_and_reads_the_s
     for trial, run in zip(trials, whole["runs"], strict=True):
         assert (trial.entry.row, trial.seed, trial.command) == (run["row"], run["seed"], run["command"])
         assert trial.entry.figures(run["metrics"]) == pytest.approx(run["figures"], abs=1e-6)
-
-
-def test_offline_has_three_methods_on_six_datasets_like_those_of_policy_labels():
-    tasks = ["bin-picking", "button-press", "door-open", "drawer-open", "plate-slide", "sweep-into"]
-    like = recorded("policy-labels")["datasets"][0]["command"]
-    trials = planned("offline")
-    assert dataset_commands(trials) == {f"data/{t}-equal-noise": like.replace("button-press", t) for t in tasks}
-    expected = []
-    for task in tasks:
-        tuned = ["--objective", "published", *(["--lambda-loser", "0.5"] if task == "bin-picking" else [])]
-        for method, flags in (("sft", []), ("ppl", tuned), ("ppl", [*tuned, "--shuffle-labels"])):
-            start = f"pref-train {method} --data data/{task}-equal-noise --eval-episodes 50 --no-eval-cloning".split()
-            expected += [sorted(start + flags + seed) for seed in ([], ["--seed", "1"], ["--seed", "2"])]
-    assert [sorted(trial.command.split()) for trial in trials] == expected
 
 
 def test_label_sets_and_earlier_runs_are_those_behind_the_recorded_runs():
@@ -114,19 +98,6 @@ def test_a_run_with_other_labels_is_refused():
     other = whole["runs"][0] | {"preparation": ["pref-gen annotate data/transfer --name oracle-explained --budget 9"]}
     with pytest.raises(ValueError, match="is not a run of the full table"):
         merged("teachers", whole, whole | {"runs": [other]})
-
-
-def test_the_script_copies_the_report_of_its_table(tmp_path, monkeypatch):
-    def reproduce(table, out):
-        out.mkdir()
-        (out / f"{table}.json").write_text(f"the report of {table}")
-
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("trainer.reproduce", reproduce)
-    monkeypatch.setattr(sys, "argv", ["metaworld_tables.py", "queries", "--work", "work", "--results", "results"])
-    runpy.run_path(str(BENCHMARKS / "metaworld_tables.py"), run_name="__main__")
-    assert (tmp_path / "results/queries.json").read_text() == "the report of queries"
-    assert (tmp_path / "work/queries.json").exists()
 
 
 def test_a_changed_default_outdates_a_table(monkeypatch):

@@ -1,8 +1,9 @@
 from . import losses as losses
-from .comparing.comparison import Comparison as Comparison
-from .comparing.comparison import compare_runs as compare_runs
+from .comparison.report import Comparison as Comparison
+from .comparison.report import compare_runs as compare_runs
 from .core.sentences import embed_sentences as embed_sentences
 from .core.settings import RunSettings as RunSettings
+from .hub import push_run as push_run
 from .pairs import PairDataset as PairDataset
 from .pairs import collate_pairs as collate_pairs
 from .policies.evaluation import evaluate_policy as evaluate_policy
@@ -13,8 +14,7 @@ from .policies.settings import PebbleSettings as PebbleSettings
 from .policies.settings import PIQLSettings as PIQLSettings
 from .policies.settings import PPLSettings as PPLSettings
 from .policies.settings import SFTSettings as SFTSettings
-from .publishing import push_run as push_run
-from .reproduction.run import reproduce as reproduce
+from .reproduction.runner import reproduce as reproduce
 from .rewards.evaluation import evaluate_reward as evaluate_reward
 from .rewards.explaining import Explanation as Explanation
 from .rewards.explaining import explain_episode as explain_episode

@@ -13,7 +13,7 @@ from scipy import stats
 import trainer
 from annotators import AnnotateSettings, annotate
 from data_cards import PrefkitError
-from trainer.comparing.statistics import Chance, holm, of_pairs, t_test
+from trainer.comparison.statistics import Chance, holm, of_pairs, t_test
 
 ROOT = Path(__file__).parents[2]
 FORMAT_1 = ROOT / "tests/fixtures/format-1"

@@ -18,9 +18,9 @@ from trainer.core.networks import MLP
 from trainer.core.sharing import sharing
 from trainer.policies.cloning import cloning_phase
 from trainer.policies.experience import Experience
-from trainer.reproduction.plans import Data
 from trainer.reproduction.report import markdown_table
-from trainer.reproduction.run import TABLES, _chosen_rows
+from trainer.reproduction.runner import TABLES, _chosen_rows
+from trainer.reproduction.tables import Data
 from trainer.reproduction.trials import Trial, stages
 
 HINGE = """
@@ -141,10 +141,8 @@ def make(transfer_folder, monkeypatch):
         "segment_length": 16,
         "episode_length": 48,
     }
-    data = Data(
-        "transfer", "metaworld", {"reasons": "softmax", "tasks": "pick-place,push-wall", "holdout": "push"} | sizes
-    )
-    monkeypatch.setattr("trainer.reproduction.transfer.transfer_data", lambda quick: data)
+    data = Data("transfer", {"reasons": "softmax", "tasks": "pick-place,push-wall", "holdout": "push"} | sizes)
+    monkeypatch.setattr("trainer.reproduction.recouple.transfer_data", lambda quick: data)
     monkeypatch.setattr("trainer.simulation.Cluster.open_pool", lambda self, **_: InProcess())
     return lambda table, **given: trainer.reproduce(table, transfer_folder, quick=True, workers=1, **given)
 
@@ -211,7 +209,7 @@ def test_a_policy_gets_its_reward_on_a_worker_that_shares_no_disk(
         make("heldout-policy", rows="BT-Multi")
 
 
-@pytest.mark.parametrize(("table", "sizes"), [("queries", [4, 8]), ("heldout-policy", [4, 5]), ("offline", [5])])
+@pytest.mark.parametrize(("table", "sizes"), [("queries", [4, 8]), ("heldout-policy", [4, 5])])
 def test_runs_are_trained_once_and_after_those_they_need_and_an_edited_loss_outdates_them(table, sizes, tmp_path):
     entries = list(TABLES[table].entries(True, ["one:loss", "two:loss"]))
     codes = dict.fromkeys([None, "one:loss", "two:loss"], "")
@@ -283,7 +281,7 @@ def test_rows_are_chosen_by_their_name_or_else_by_words(table, given, count):
         ("ppl", {"rows": ["CPL"]}, "Its rows: Homogeneous dense: bin-picking; "),
         ("ppl", {"losses": ["trainer.rewards.losses:bt"]}, "A policy score takes log_policy"),
         ("confound", {"losses": ["builtins:repr"]}, "returns a scalar tensor, but builtins:repr gave a str"),
-        ("offline", {"losses": ["trainer.rewards.losses:bt"]}, "A policy score takes log_policy"),
+        ("centred", {"losses": ["trainer.rewards.losses:bt"]}, "A policy score takes log_policy"),
         ("confound", {"losses": ["absent:loss"]}, "Cannot load absent:loss"),
         ("confound", {"device": "gpu"}, "Unknown device"),
         ("confound", {"workers": 0}, "--workers should be at least 1"),

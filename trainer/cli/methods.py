@@ -13,12 +13,12 @@ from data_cards.base.settings import check_range
 from trainer.cli.runs import print_metrics
 from trainer.core.settings import RunSettings
 from trainer.methods import METHODS
-from trainer.reproduction.plans import table_folder
+from trainer.reproduction.tables import table_folder
 from trainer.runs.measures import with_labels
 
 
 def _say_if_repeated(config: Path, run: "trainer.Run") -> None:
-    from trainer.comparing.repeats import repeat_verdict
+    from trainer.comparison.groups import repeat_verdict
     from trainer.runs.folder import CONFIG, METRICS
 
     folder = (config.parent if config.name == CONFIG else config).expanduser()

@@ -149,7 +149,7 @@ def compare(
 
 
 def _print_results(found: "trainer.Comparison") -> None:
-    from trainer.comparing.groups import accuracy_caption, as_words
+    from trainer.comparison.groups import accuracy_caption, as_words
 
     rows: list[Any] = [(g.name, ", ".join(map(str, g.runs)), as_words(g.settings) or None) for g in found.groups]
     print_table("Runs, grouped by their settings", ["group", "seed numbers", "settings that differ"], rows)

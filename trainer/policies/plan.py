@@ -14,10 +14,11 @@ from data_cards.store.reader import Dataset, open_dataset
 from trainer import simulation
 from trainer.core.memory import require_room
 from trainer.policies.settings import TRUE_REWARD, CPLSettings, PIQLSettings, PolicySettings, PPLSettings
-from trainer.runs.choosing import choose_dataset, has_column
 from trainer.runs.labels import copy_warnings, training_labels
 from trainer.runs.sources import (
     Plan,
+    choose_dataset,
+    has_column,
     lasting_name,
     suggested,
     tie_warnings,

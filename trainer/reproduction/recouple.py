@@ -1,83 +1,92 @@
-"""The ReCouPLe paper's three tables, and the one of robustness against the confound's strength."""
+"""The tables that compare reward losses: the ReCouPLe paper's three, and those of what labels and reasons are worth."""
 
-from collections.abc import Iterator, Sequence
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import product
 from statistics import fmean
 from typing import Any
 
-from trainer.reproduction.plans import ONE_ROLLOUT, Data, Entry, Metrics, Table, by_column
-from trainer.rewards.settings import (
-    BTMultiSettings,
-    BTSettings,
-    CustomRewardSettings,
-    ReCouPLeSettings,
-    RewardSettings,
-    RFPSettings,
-)
+from trainer.core.settings import RunSettings
+from trainer.policies.settings import TRUE_REWARD, PIQLSettings
+from trainer.reproduction.ppl import percent, policy_sizes, success_table
+from trainer.reproduction.tables import ONE_ROLLOUT, Data, Entry, Labels, Metrics, Table
+from trainer.rewards.settings import BTMultiSettings, BTSettings, CustomRewardSettings, ReCouPLeSettings, RFPSettings
 
+Methods = dict[str, Callable[..., RunSettings]]
+_EC, _IC = partial(ReCouPLeSettings, variant="ec"), partial(ReCouPLeSettings, variant="ic")
+_BASELINES: Methods = {"BT": BTSettings, "BT-Multi": BTMultiSettings, "RFP": RFPSettings}
+_LEADING: Methods = {"ReCouPLe-IC": ReCouPLeSettings, "BT-Multi": BTMultiSettings}
+LOSSES: Methods = {
+    "BT-Multi": BTMultiSettings,
+    "RFP": RFPSettings,
+    "EC": _EC,
+    "IC": _IC,
+    "RFP, shuffled": partial(RFPSettings, shuffle_reasons=True),
+}
 _TWO, _FOUR = ("pick", "push"), ("pick", "push", "place", "pull")
-_CONFOUNDS = (0.5, 0.8, 0.95, 1.0)
-_QUICK_TRAINING: dict[str, Any] = {"steps": 30, "batch_size": 8}
-Methods = dict[str, tuple[type[RewardSettings], dict[str, Any]]]
-
-_BASELINES: Methods = {"BT": (BTSettings, {}), "BT-Multi": (BTMultiSettings, {}), "RFP": (RFPSettings, {})}
-_BOTH_ALPHAS: Methods = {
-    f"ReCouPLe-{variant.upper()}, α {alpha}": (ReCouPLeSettings, {"variant": variant, "alpha": alpha})
-    for variant in ("ec", "ic")
-    for alpha in (0.2, 0.4)
-}
-_EC: Methods = {"ReCouPLe-EC": (ReCouPLeSettings, {"variant": "ec"})}
-_RANDOM_REASON: Methods = {"EC, random reason": (ReCouPLeSettings, {"variant": "ec", "random_reasons": True})}
-_FLATTENED: Methods = {
-    "BT-Multi, flattened": (BTMultiSettings, {"pooling": "flatten"}),
-    "RFP, flattened": (RFPSettings, {"pooling": "flatten"}),
-    "EC, flattened": (ReCouPLeSettings, {"variant": "ec", "pooling": "flatten"}),
-}
+_TRAINED = (
+    *("button-press", "coffee-push", "door-open", "drawer-open", "faucet-open"),
+    *("handle-press", "pick-place", "plate-slide", "sweep-into", "window-open"),
+)
+_HELD_OUT = (
+    *("button-press-topdown", "coffee-pull", "door-close", "drawer-close", "faucet-close"),
+    *("handle-pull", "push", "plate-slide-side", "soccer", "window-close"),
+)
+_READOUTS = {"by the task": "task_readout_accuracy", "by reasons": "accuracy"}
+"""A run with ``--readout reasons`` records both."""
+_SMALL: dict[str, Any] = {"batch_size": 64, "segment_samples": 4, "hidden_size": 128}
 
 
-def reward_settings(
-    methods: Methods, quick: bool, losses: Sequence[str], **shared: Any
-) -> Iterator[tuple[str, RewardSettings]]:
-    """Each of ``methods`` and then of the user's ``losses``, with its name."""
-    own: Methods = {loss: (CustomRewardSettings, {"loss": loss}) for loss in losses}
-    for row, (kind, given) in (methods | own).items():
-        yield row, kind(**given, **shared | (_QUICK_TRAINING if quick else {}))
+def reward_settings(methods: Methods, quick: bool, losses: Sequence[str], **shared: Any) -> dict[str, RunSettings]:
+    """Each of ``methods`` and then of the user's ``losses``, by name."""
+    own: Methods = {loss: partial(CustomRewardSettings, loss=loss) for loss in losses}
+    sizes = {"steps": 30, "batch_size": 8} if quick else {}
+    return {name: method(**shared | sizes) for name, method in (methods | own).items()}
+
+
+def _means(splits: Mapping[str, str], metrics: Metrics, metric: str = "accuracy") -> dict[str, float]:
+    """For each column, the mean over the tasks of the split that it names."""
+    return {column: fmean(metrics[metric][split].values()) for column, split in splits.items()}
 
 
 def _cubes(quick: bool, confound: float = 1.0) -> Data:
     """At full confound it has all four tasks, so that three tables share it."""
-    sizes = {"pairs": 4, "eval_pairs": 2, "image_size": 48} if quick else {}
+    settings = {"swap_colors": True, **({"pairs": 4, "eval_pairs": 2, "image_size": 48} if quick else {})}
     if confound == 1:
-        return Data("cubes", "maniskill", {"swap_colors": True, **sizes})
-    return Data(f"cubes-{confound}", "maniskill", {"swap_colors": True, "tasks": _TWO, "confound": confound, **sizes})
+        return Data("cubes", settings, "maniskill")
+    return Data(f"cubes-{confound}", settings | {"tasks": _TWO, "confound": confound}, "maniskill")
 
 
 def _swap_columns(tasks: Sequence[str]) -> list[str]:
     return [*tasks, *(f"{task}, swapped" for task in tasks)]
 
 
-def _color_swap(tasks: Sequence[str], controls: Methods, quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
+def _color_swap(tasks: Sequence[str], quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
     def figures(metrics: Metrics) -> dict[str, float]:
         values = [metrics["accuracy"][split][task] for split in ("validation", "test_swapped") for task in tasks]
         return dict(zip(_swap_columns(tasks), values, strict=True))
 
-    for row, settings in reward_settings(_BASELINES | _BOTH_ALPHAS | controls, quick, losses, tasks=tasks):
+    methods = dict(_BASELINES)
+    for variant, alpha in product(("ec", "ic"), (0.2, 0.4)):
+        methods[f"ReCouPLe-{variant.upper()}, α {alpha}"] = partial(ReCouPLeSettings, variant=variant, alpha=alpha)
+    methods["EC, random reason"] = partial(_EC, random_reasons=True)
+    if tasks == _TWO:
+        for name in ("BT-Multi", "RFP", "EC"):
+            methods[f"{name}, flattened"] = partial(LOSSES[name], pooling="flatten")
+    for row, settings in reward_settings(methods, quick, losses, tasks=tasks).items():
         yield Entry(row, _cubes(quick), settings, figures)
 
 
 def _confound(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
-    def figures(confound: float, metrics: Metrics) -> dict[str, float]:
-        return {str(confound): fmean(metrics["accuracy"]["test_swapped"].values())}
-
-    for confound in (0.5, 1.0) if quick else _CONFOUNDS:
-        for row, settings in reward_settings(_BASELINES | _EC, quick, losses, tasks=_TWO):
-            yield Entry(row, _cubes(quick, confound), settings, partial(figures, confound))
+    for confound in (0.5, 1.0) if quick else (0.5, 0.8, 0.95, 1.0):
+        for row, settings in reward_settings(_BASELINES | {"ReCouPLe-EC": _EC}, quick, losses, tasks=_TWO).items():
+            yield Entry(row, _cubes(quick, confound), settings, partial(_means, {str(confound): "test_swapped"}))
 
 
 def transfer_data(quick: bool) -> Data:
     sizes = {"episodes": 6, "eval_episodes": 3, "pairs": 60, "eval_pairs": 16, "segment_length": 32}
-    small = sizes | {"episode_length": 96} if quick else {}
-    return Data("transfer", "metaworld", {"reasons": "softmax", **ONE_ROLLOUT, **small})
+    return Data("transfer", {"reasons": "softmax", **ONE_ROLLOUT, **(sizes | {"episode_length": 96} if quick else {})})
 
 
 def _transfer(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
@@ -85,12 +94,80 @@ def _transfer(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
         held_out = metrics["accuracy"].get("test_heldout", {})  # Single-task BT has no model for it.
         return metrics["accuracy"]["validation"] | {f"{task}, held out": value for task, value in held_out.items()}
 
-    ours: Methods = {
-        "ReCouPLe-IC": (ReCouPLeSettings, {"variant": "ic"}),
-        "IC, reasons shuffled": (ReCouPLeSettings, {"variant": "ic", "shuffle_reasons": True}),
-    }
-    for row, settings in reward_settings(_BASELINES | _EC | ours, quick, losses):
+    ours: Methods = {"ReCouPLe-EC": _EC, "ReCouPLe-IC": _IC, "IC, reasons shuffled": partial(_IC, shuffle_reasons=True)}
+    for row, settings in reward_settings(_BASELINES | ours, quick, losses).items():
         yield Entry(row, transfer_data(quick), settings, figures)
+
+
+def _seen_and_held_out(method: str, metrics: Metrics) -> dict[str, float]:
+    return _means({f"{method}, validation": "validation", f"{method}, held out": "test_heldout"}, metrics)
+
+
+def _teachers(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
+    def row(name: str, labels: Labels, methods: Methods) -> Iterator[Entry]:
+        for method, settings in reward_settings(methods, quick, losses, steps=1200).items():
+            yield Entry(name, transfer_data(quick), settings, partial(_seen_and_held_out, method), labels)
+
+    asking: dict[str, Any] = {"split": "train", "reasons": "softmax"}
+    for teacher in ("oracle", "regret", "policy-regret", "noisy", "myopic", "mistake", "skip", "equal"):
+        yield from row(f"`{teacher}`", Labels(f"{teacher}-explained", {"teacher": teacher, **asking}), _LEADING)
+    for share in (50, 10):
+        labels = Labels(f"oracle-{share}", {"teacher": "oracle", **asking, "reason_fraction": share / 100})
+        yield from row(f"`oracle`, reasons on {share}%", labels, {"ReCouPLe-IC": ReCouPLeSettings})
+
+
+def _queries(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
+    data, half = transfer_data(quick), 30 if quick else 150
+    asking = {"teacher": "oracle", "budget": half, "reasons": "softmax"}
+    first = Labels("first", asking, for_each_seed=True)
+    random = Labels("random", asking, for_each_seed=True, extends=first)
+    for method, settings in reward_settings(_LEADING, quick, losses, steps=400).items():
+        # A loss's name may hold what a label set's cannot.
+        name = hashlib.sha256(method.encode()).hexdigest()[:8] if settings.plugin else settings.method
+        ranker = Entry(method, data, settings, labels=first)
+        ranked = Labels(f"ranked-{name}", asking, for_each_seed=True, extends=first, ranked_by=ranker)
+        for second, labels in ((f"{half} random", random), (f"the {half} most uncertain", ranked)):
+            yield Entry(f"{half} random, then {second}", data, settings, partial(_seen_and_held_out, method), labels)
+
+
+def _heldout_policy(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
+    data, success = transfer_data(quick), partial(percent, {"Success": "success"}, "push")
+    learned = PIQLSettings(tasks=("push",), eval_cloning=False, **policy_sizes(quick))
+    for method, settings in reward_settings(_LEADING, quick, losses).items():
+        yield Entry(method, data, learned, success, reward=Entry(method, data, settings))
+    true = PIQLSettings(tasks=("push",), reward=TRUE_REWARD, **policy_sizes(quick))
+    yield Entry("The true reward", data, true, success)
+    yield Entry("Plain cloning", data, true, partial(percent, {"Success": "cloning_success"}, "push"))
+
+
+def _twins(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
+    pairs, unseen, size = (6, 2, 32) if quick else (250, 50, 64)
+    scene = {"anchors": ("place", "pull"), "pairs": pairs, "eval_pairs": unseen, "image_size": size}
+    state = {"inputs": "state,actions", "steps": 1500, "weight_decay": 5, **_SMALL}
+    for (inputs, shared), cause in product((("state", state), ("pixels", {})), ("size", "color")):
+        data = Data(f"twin-{cause}", {"cause": cause, **scene}, "maniskill")
+        columns = dict.fromkeys((inputs, f"{inputs}, `{cause}`"), "test_swapped")
+        for loss, settings in reward_settings(LOSSES, quick, losses, readout="reasons", **shared).items():
+            for readout, metric in _READOUTS.items():
+                yield Entry(f"{loss}, {readout}", data, settings, partial(_means, columns, metric=metric))
+
+
+def _budget(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
+    tasks = {"tasks": _TRAINED[: 2 if quick else None], "holdout": _HELD_OUT[: 1 if quick else None]}
+    sizes = {"episodes": 54, "eval_episodes": 6, "pairs": 320, "eval_pairs": 200, "segment_length": 32}
+    sizes |= {"episodes": 6, "pairs": 40, "eval_pairs": 10, "episode_length": 64} if quick else {"episode_length": 160}
+    data = Data("twenty-tasks", {**tasks, **sizes, "values": False})
+    methods = {name: method for name, method in LOSSES.items() if name != "EC"}
+    for budget in (20, 80) if quick else (50, 200, 800, 3200):
+        labels = Labels(f"first-{budget}", {"teacher": "oracle", "budget": budget, "reasons": "softmax"}, True)
+        for loss, settings in reward_settings(methods, quick, losses, readout="reasons", steps=800, **_SMALL).items():
+            for readout, metric in _READOUTS.items():
+                figures = partial(_means, {str(budget): "test_heldout"}, metric=metric)
+                yield Entry(f"{loss}, {readout}", data, settings, figures, labels)
+
+
+def _by_column(columns: Sequence[str], rows: Mapping[str, Sequence[float]]) -> dict[str, dict[str, float]]:
+    return {row: dict(zip(columns, figures, strict=False)) for row, figures in rows.items()}
 
 
 # Hwang, Korkmaz, Seita and Bıyık, "Causally Robust Preference Learning with Reasons", Tables I to III.
@@ -113,41 +190,72 @@ _TABLE_II = {
     "ReCouPLe-IC, α 0.2": (0.973, 1.000, 1.000, 1.000, 0.940, 1.000, 0.993, 0.987),
     "ReCouPLe-IC, α 0.4": (0.960, 1.000, 1.000, 1.000, 0.960, 1.000, 0.993, 0.987),
 }
-_TRAINED = ("pick-place", "pick-place-wall", "push-wall")
-_TABLE_III = by_column(_TRAINED, {"BT": (0.872, 0.701, 0.786)}) | by_column(
-    (*_TRAINED, "push, held out"),
-    {
-        "BT-Multi": (0.759, 0.673, 0.327, 0.328),
-        "RFP": (0.798, 0.535, 0.811, 0.695),
-        "ReCouPLe-EC": (0.719, 0.678, 0.770, 0.718),
-        "ReCouPLe-IC": (0.808, 0.653, 0.860, 0.789),
-    },
-)
+_TABLE_III = {
+    "BT": (0.872, 0.701, 0.786),
+    "BT-Multi": (0.759, 0.673, 0.327, 0.328),
+    "RFP": (0.798, 0.535, 0.811, 0.695),
+    "ReCouPLe-EC": (0.719, 0.678, 0.770, 0.718),
+    "ReCouPLe-IC": (0.808, 0.653, 0.860, 0.789),
+}
 
 TABLES = {
     "recouple-1": Table(
+        partial(_color_swap, _TWO),
         "The colour swap with two tasks, from pixels",
-        "accuracy",
-        decimals=2,
         seeds=5,
-        entries=partial(_color_swap, _TWO, _RANDOM_REASON | _FLATTENED),
-        paper=by_column(_swap_columns(_TWO), _TABLE_I),
+        paper=_by_column(_swap_columns(_TWO), _TABLE_I),
     ),
     "recouple-2": Table(
+        partial(_color_swap, _FOUR),
         "The colour swap with four tasks, from pixels",
-        "accuracy",
-        decimals=2,
-        seeds=3,
-        entries=partial(_color_swap, _FOUR, _RANDOM_REASON),
-        paper=by_column(_swap_columns(_FOUR), _TABLE_II),
+        paper=_by_column(_swap_columns(_FOUR), _TABLE_II),
     ),
-    "recouple-3": Table("Transfer in Meta-World", "accuracy", decimals=3, seeds=3, entries=_transfer, paper=_TABLE_III),
+    "recouple-3": Table(
+        _transfer,
+        "Transfer in Meta-World",
+        decimals=3,
+        paper=_by_column(("pick-place", "pick-place-wall", "push-wall", "push, held out"), _TABLE_III),
+    ),
     "confound": Table(
+        _confound,
         "The colour swap on pick and push, by the strength of the confound",
         "accuracy with the colours swapped",
-        decimals=2,
-        seeds=3,
-        entries=_confound,
         axis="--confound",
+    ),
+    "teachers": Table(
+        _teachers,
+        "Imperfect teachers and fewer reasons",
+        "accuracy against the oracle",
+        decimals=3,
+        seeds=1,
+        note="Seeds vary the training, on one label set a row. Validation is the mean of three tasks.",
+    ),
+    "queries": Table(
+        _queries,
+        "Random queries and uncertain ones",
+        decimals=3,
+        note="Seeds vary the questions and the training, on one dataset. Each method ranks its own second half. "
+        "Validation is the mean of three tasks.",
+    ),
+    "heldout-policy": success_table(
+        _heldout_policy,
+        "P-IQL on held-out push, by its reward",
+        note="Seeds vary the reward model, the policy and its test starts, on one dataset. Plain cloning is measured "
+        "in the runs of the true reward.",
+    ),
+    "twins": Table(
+        _twins,
+        "Twin datasets, which only their reasons tell apart",
+        "accuracy with the colours swapped",
+        note="Seeds vary the training, on one pair of twins. A column that names no cause is the mean of both, on pick "
+        "and push. BT-Multi by the task reads no reasons. The state models' settings were chosen with RFP.",
+    ),
+    "reasons-budget": Table(
+        _budget,
+        "Ten held-out tasks, by the number of labelled pairs",
+        decimals=3,
+        axis="pairs",
+        note="Seeds vary the questions and the training, on one dataset. The pairs are spread over ten other tasks. "
+        "BT-Multi by the task reads no reasons. No setting was tuned.",
     ),
 }

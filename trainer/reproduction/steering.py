@@ -22,9 +22,9 @@ from trainer.core.steps import Steps
 from trainer.policies.evaluation import start_seeds
 from trainer.policies.model import load_policy
 from trainer.policies.settings import PREFER_DEFAULTS, PIQLSettings
-from trainer.reproduction.plans import Data, Entry, Labels, Metrics, Table
-from trainer.reproduction.reasons import LOSSES
-from trainer.reproduction.recouple import reward_settings
+from trainer.reproduction.ppl import policy_sizes
+from trainer.reproduction.recouple import LOSSES, reward_settings
+from trainer.reproduction.tables import Data, Entry, Labels, Metrics, Table
 from trainer.rewards.model import RewardModel, load_reward
 from trainer.rewards.reading import KnownReason, Reader
 from trainer.runs.folder import Run, training_dataset
@@ -43,7 +43,7 @@ def _data(quick: bool) -> Data:
     sizes = {"episodes": 250, "eval_episodes": 50, "pairs": 8000, "eval_pairs": 300, "episode_length": 160}
     sizes |= {"episodes": 8, "eval_episodes": 4, "pairs": 80, "eval_pairs": 10, "episode_length": 64} if quick else {}
     fixed = {"tasks": _TASKS[: 1 if quick else None], "behavior": "styles", "segment_length": 32, "values": False}
-    return Data("styles", "metaworld", fixed | sizes)
+    return Data("styles", fixed | sizes)
 
 
 class _Validation:
@@ -122,9 +122,9 @@ def _wordings(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
         return metrics[readout]
 
     # BT-Multi has the readout only to keep a record of the reasons, which its loss never reads.
-    methods = LOSSES | {"BT-Multi": (LOSSES["BT-Multi"][0], {"readout": "reasons"})}
-    for loss, settings in reward_settings(methods, quick, losses):
-        for readout in ("read", "embedded", *["read without keys"] * (loss == "RFP")):
+    methods = LOSSES | {"BT-Multi": partial(LOSSES["BT-Multi"], readout="reasons")}
+    for loss, settings in reward_settings(methods, quick, losses).items():
+        for readout in ("read", "embedded", "read without keys") if loss == "RFP" else ("read", "embedded"):
             row = f"{loss}, {readout}"
             yield Entry(row, _data(quick), settings, partial(figures, readout), _TASTES, measure=measure_wordings)
 
@@ -137,36 +137,29 @@ def _policies(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
     more = {} if quick else {"tasks": (*_TASKS, *_UNTUNED), "pairs": 5000}
     data = replace(data, name="styles-2", settings={**data.settings, **more}, seed=2)  # Seed 1 changed the design.
     methods = {name: LOSSES[name] for name in ("RFP", "RFP, shuffled")}
-    rewards = {
-        loss: Entry(loss, data, settings, labels=_MANNERS)
-        for loss, settings in reward_settings(methods, quick, losses, steps=2000)
-    }
+    rewards = reward_settings(methods, quick, losses, steps=2000)
     rows: list[tuple[str, str, str | None]] = [("No sentence", "RFP", None)]
     for loss in ("RFP", "RFP, shuffled", *losses):
         rows += [(f"{loss}: {name}", loss, sentence) for name, sentence in _SENTENCES.items()]
-    sizes: dict[str, Any] = {"steps": 30, "cloning_steps": 100, "eval_episodes": 2} if quick else {"eval_episodes": 30}
     for task, (row, loss, sentence) in product(data.settings["tasks"], rows):
-        settings = PIQLSettings(tasks=(task,), eval_cloning=False, **PREFER_DEFAULTS | sizes)
+        settings = PIQLSettings(tasks=(task,), eval_cloning=False, **PREFER_DEFAULTS | policy_sizes(quick, 30))
         settings = settings.model_copy(update={"prefer": sentence})  # It is checked once its reward is named.
-        yield Entry(row, data, settings, partial(figures, task), reward=rewards[loss], measure=measure_speed)
+        reward = Entry(loss, data, rewards[loss], labels=_MANNERS)
+        yield Entry(row, data, settings, partial(figures, task), reward=reward, measure=measure_speed)
 
 
 TABLES = {
     "steering": Table(
+        _wordings,
         "Ranking by a sentence",
         "accuracy on the aspect that is named",
-        decimals=2,
-        seeds=3,
-        entries=_wordings,
         note="Seeds vary the training, on one dataset. Read is what score --by does, and embedded takes the sentence's "
         "own embedding. An aspect's column is for unseen wordings. BT-Multi's loss reads no reasons.",
     ),
     "steered-policies": Table(
+        _policies,
         "P-IQL, told to be fast or slow",
         "speed, in the data's standard deviations, and success",
-        decimals=2,
-        seeds=3,
-        entries=_policies,
         note="Seeds vary the reward model, the policy and its test starts, on one dataset. Speed is the hand's until "
         "success, less the data's mean.",
     ),

@@ -26,7 +26,7 @@ from trainer.core.memory import GpuMemoryError
 from trainer.core.settings import RunSettings
 from trainer.core.sharing import sharing
 from trainer.policies.settings import ONLINE_DEFAULTS
-from trainer.reproduction.plans import Entry, Labels, Metrics
+from trainer.reproduction.tables import Entry, Labels, Metrics
 from trainer.rewards.settings import PIXEL_DEFAULTS
 from trainer.runs.folder import CHECKPOINT, CONFIG, METRICS, WEIGHTS, Run, changed_file, open_run, weights_digest
 from trainer.training import train

@@ -19,10 +19,10 @@ from trainer.rewards.settings import (
     ReCouPLeSettings,
     RewardSettings,
 )
-from trainer.runs.choosing import choose_dataset
 from trainer.runs.labels import training_labels
 from trainer.runs.sources import (
     Plan,
+    choose_dataset,
     lasting_name,
     suggested,
     tie_warnings,

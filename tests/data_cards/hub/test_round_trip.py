@@ -103,7 +103,7 @@ def test_a_local_text_encoder_is_published_by_name_alone(metaworld_data, languag
 
 def test_a_pixel_models_command_spells_out_a_state_models_defaults():
     from trainer import BTSettings
-    from trainer.publishing import _described
+    from trainer.hub import _described
 
     for inputs, spelled in (("pixels", True), ("state", False)):
         settings = BTSettings(inputs=inputs).model_dump(mode="json")

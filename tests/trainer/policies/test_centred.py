@@ -122,7 +122,7 @@ def test_actions_with_too_little_noise_draw_a_warning(kind, std, warned, robot, 
 
 @pytest.mark.parametrize("objective", ["centred", "published"])
 def test_the_model_card_does_not_credit_the_paper_with_the_centred_objective(objective, robot, tmp_path):
-    from trainer.publishing import _described
+    from trainer.hub import _described
 
     settings = trainer.CPLSettings(data=robot.write().root, objective=objective, steps=5, **SMALL)
     _, credit = _described(trainer.train(settings, tmp_path / "run").config)

@@ -13,9 +13,9 @@ from scipy.special import expit
 import trainer
 from data_cards import write_dataset
 from data_cards.card.user_text import Kept
+from trainer.hub import model_card
 from trainer.rewards.breakdowns import breakdown
 from trainer.rewards.calibration import calibration
-from trainer.runs.card import model_card
 
 
 def test_a_true_probability_is_calibrated_and_an_overconfident_one_is_not():

@@ -1,4 +1,4 @@
-"""Runs that differ in their seed alone are a group."""
+"""What a run was trained under: its settings, and what decides its results beside them."""
 
 import json
 import shlex
@@ -8,10 +8,40 @@ from dataclasses import dataclass
 from typing import Any
 
 from data_cards.base.errors import PrefkitError
-from trainer.comparing.conditions import circumstances, full_settings
+from data_cards.format.folders import label_config
 from trainer.methods import METHODS
-from trainer.runs.folder import Run
+from trainer.runs.folder import WEIGHTS, Run, weights_digest
 from trainer.runs.measures import unscored
+
+
+def full_settings(run: Run) -> dict[str, Any]:
+    """With those that were added since it was stored, and without those that say where it and its data were."""
+    settings = run.config["settings"]
+    if method := METHODS.get(run.config["method"]):
+        known = method(**{k: v for k, v in settings.items() if k in method.model_fields}).resolved()
+        settings = known.model_dump(mode="json", exclude=known.unused_fields) | settings
+    return {name: value for name, value in settings.items() if name not in ("data", "device")}
+
+
+def circumstances(run: Run) -> dict[str, Any]:
+    """Each under a plural noun, for a message. One that the run does not have is left out."""
+    config, files = run.config, run.config["files"]
+
+    def digests(prefix: str) -> list[str]:
+        return [digest for path, digest in sorted(files.items()) if path.startswith(prefix)]
+
+    labels, scored = (config["settings"].get(name) for name in ("labels", "eval_labels"))
+    found = {
+        "episodes": digests("episodes/"),
+        "videos": digests("videos"),
+        "training labels": labels and digests(f"{label_config(labels)}/train-"),
+        "evaluation labels": scored and digests(f"{label_config(scored)}/"),
+        "reward models": files.get("reward"),
+        "functions of your own": sorted(config.get("plugins", {}).values()),
+        "rules for scaling inputs": "own units" if config["model"].get("unit_free") else "known units",
+    }
+    return {name: value for name, value in found.items() if value}
+
 
 _LONGEST_NAME = 48
 
@@ -132,3 +162,20 @@ def _cautions(groups: Sequence[Group]) -> Iterator[str]:
             yield f"{group.name}: {sentence}"
     if cloned := [run for run in runs if any(d["fell_back"] for d in run.metrics.get("diagnostics", {}).values())]:
         yield f"These hold a plain clone, in place of what a task's labels taught: {', '.join(map(str, cloned))}."
+
+
+def repeat_verdict(old: Run, new: Run) -> str | None:
+    """Whether ``new`` has the weights of ``old``, and if not, why. Nothing is said where a setting was changed."""
+    if full_settings(old) != full_settings(new) or not (old.path / WEIGHTS).exists() or old.path.samefile(new.path):
+        return None
+    if weights_digest(old) == weights_digest(new):
+        return f"{new} has the same weights as {old}."
+    then, now = (
+        circumstances(run) | {f"versions of {name}": version for name, version in run.config["versions"].items()}
+        for run in (old, new)
+    )
+    if causes := [name for name in then if now.get(name) != then[name]]:
+        because = f"They have different {' and '.join(causes)}."
+    else:
+        because = "A GPU, another processor or number of threads, or a change to prefkit can do that."
+    return f"warning: {new} has the settings of {old}, but not its weights. {because}"

@@ -13,17 +13,19 @@ from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.files import STATE_FOLDER, locked, write_atomically, writing
 from data_cards.base.settings import check_range
+from data_cards.card.dataset import edit_dataset
+from data_cards.format.folders import label_config
 from data_cards.format.manifest import MANIFEST
 from data_cards.store.reader import Dataset, open_dataset
 from trainer import simulation
 from trainer.core.devices import choose_device
 from trainer.core.gpu import sharers
 from trainer.policies.custom import load_score
-from trainer.reproduction import centred, policy_gaps, ppl, reasons, recouple, steering, transfer
-from trainer.reproduction.labelling import add_dense_labels, add_labels
-from trainer.reproduction.plans import Data, Entry, table_folder
+from trainer.reproduction import ppl, recouple, steering
 from trainer.reproduction.report import write_report
+from trainer.reproduction.tables import Data, Entry, Labels, table_folder
 from trainer.reproduction.trials import (
+    ORDER,
     PACKAGES,
     Trial,
     dataset_files,
@@ -36,9 +38,10 @@ from trainer.reproduction.trials import (
     train_here,
 )
 from trainer.rewards.custom import load_loss
+from trainer.rewards.ranking import rank_pairs
+from trainer.runs.folder import weights_digest
 
-_POLICY_TABLES = ppl.TABLES | centred.TABLES | policy_gaps.TABLES
-TABLES = recouple.TABLES | transfer.TABLES | reasons.TABLES | steering.TABLES | _POLICY_TABLES
+TABLES = recouple.TABLES | steering.TABLES | ppl.TABLES
 
 
 def reproduce(
@@ -65,7 +68,7 @@ def reproduce(
         check_range("--seeds", seeds, 1, limits.TABLE_SEEDS)
     rows, losses = ([given] if isinstance(given, str) else list(dict.fromkeys(given)) for given in (rows, losses))
     for loss in losses:
-        (load_score if table in _POLICY_TABLES else load_loss)(loss)
+        (load_score if table in ppl.TABLES else load_loss)(loss)
     cluster = simulation.Cluster(executor, address, workers)
     if cluster.is_local:
         device = str(choose_device(device))
@@ -164,3 +167,41 @@ def _train(trials: Sequence[Trial], device: str, cluster: simulation.Cluster) ->
             if not pool.shares_disk:
                 store(jobs[job.name][1], result)
             advance(1)
+
+
+def add_labels(trial: Trial, data: Path) -> None:
+    """Make those of its label sets that are missing, or were made otherwise. Its earlier runs must be finished."""
+    for labels in trial.label_sets:
+        name, settings = labels.name_for(trial.seed), labels.settings_for(trial.seed)
+        stamp = data / STATE_FOLDER / f"recipe-{name}"
+        if stamp.exists() and stamp.read_bytes() == _recipe(trial, labels, data):
+            continue
+        notice(f"Label set {name}")
+        if labels.ranked_by:
+            ranker = trial.of(labels.ranked_by).folder
+            rank_pairs(ranker, data=data, out=ranker / ORDER)
+            settings["order"] = ranker / ORDER
+        simulation.annotate(data, name, settings)
+        write_atomically(stamp, _recipe(trial, labels, data))
+
+
+def add_dense_labels(data: Path, labels: str, count: int) -> None:
+    """Make ``LABELS-dense``: an exact teacher's first ``count`` training pairs, and its validation pairs."""
+    dataset, name = open_dataset(data), f"{labels}-dense"
+    sets = dataset.manifest.label_sets
+    info = sets[labels].model_copy(update={"dense": True, "settings": {f"first_pairs_of_{labels}": count}})
+    if sets.get(name) != info:
+        pairs = [("train", dataset.pairs("train", labels)[:count]), ("validation", dataset.pairs("validation", labels))]
+        with edit_dataset(data) as draft:
+            draft.add_labels(name, info, pairs, replace=True)
+
+
+def _recipe(trial: Trial, labels: Labels, data: Path) -> bytes:
+    """What a label set is made from, and what it now holds."""
+    manifest = open_dataset(data).manifest
+    names = [each.name_for(trial.seed) for each in (labels, labels.extends) if each]
+    made = [manifest.files[path].sha256 for name in names for path in manifest.shards(label_config(name))]
+    if labels.ranked_by:
+        ranker = trial.of(labels.ranked_by).folder
+        made += [ranker.name, weights_digest(ranker)]
+    return repr([labels.settings_for(trial.seed), made]).encode()

@@ -11,8 +11,6 @@ from trainer.core.settings import RunSettings
 if TYPE_CHECKING:
     from trainer.runs.folder import Run
 
-GENERATOR_SEED = 1
-"""Every default was chosen on data from seed 0, so none is reported on it."""
 ONE_ROLLOUT = {"value_retries": 0}
 """The values of Meta-World data on which a table was recorded with this setting."""
 Metrics = Mapping[str, Any]
@@ -23,16 +21,14 @@ class Data:
     """A dataset, in the folder ``data/NAME``."""
 
     name: str
-    simulator: str
     settings: Mapping[str, Any]
-    dense_pairs: int = 0
-    """How many of its ``regret`` pairs also make the label set ``DENSE_LABELS``."""
-    seed: int = GENERATOR_SEED
+    simulator: str = "metaworld"
+    seed: int = 1
+    """Every default was chosen on data from seed 0, so none is reported on it."""
     teachers: tuple[str, ...] = ()
-    """Further teachers that label all of its pairs. Each gets a dense set too, ``TEACHER-dense``."""
-
-
-DENSE_LABELS = "regret-dense"
+    """Further teachers that label all of its pairs."""
+    dense_pairs: int = 0
+    """How many pairs of ``regret``, and of each of ``teachers``, also make the label set ``TEACHER-dense``."""
 
 
 @dataclass(frozen=True)
@@ -75,17 +71,17 @@ class Entry:
 
 @dataclass(frozen=True)
 class Table:
-    title: str
-    measure: str
-    decimals: int
-    seeds: int
     entries: Callable[[bool, Sequence[str]], Iterator[Entry]]
     """From whether the quick version is wanted, and the users' own losses."""
+    title: str
+    measure: str = "accuracy"
+    decimals: int = 2
+    seeds: int = 3
+    first_seed: int = 0
     paper: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     """The published figures, by row and column."""
     axis: str | None = None
     """Where columns start with a number, what it measures. Such a table is plotted as lines."""
-    first_seed: int = 0
     note: str = "Seeds vary the training, on one dataset."
     """What a reader of the table alone must know, above all where methods are not treated alike."""
 
@@ -93,7 +89,3 @@ class Table:
 def table_folder(out: str | os.PathLike[str], quick: bool) -> Path:
     """Quick tables are kept apart, so that they never replace a real one's report."""
     return Path(out).expanduser() / ("quick" if quick else "")
-
-
-def by_column(columns: Sequence[str], rows: Mapping[str, Sequence[float]]) -> dict[str, dict[str, float]]:
-    return {row: dict(zip(columns, figures, strict=True)) for row, figures in rows.items()}

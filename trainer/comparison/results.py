@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal, NamedTuple
 
-from trainer.comparing.groups import Group
-from trainer.comparing.statistics import Interval, of_mean, t_test
+from trainer.comparison.groups import Group
+from trainer.comparison.statistics import Interval, of_mean, t_test
 from trainer.runs.folder import Run
 
 ALL_TASKS = "(all tasks)"
