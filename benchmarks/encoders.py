@@ -12,8 +12,8 @@ from unittest.mock import patch
 import torch
 
 from annotators.teachers.aspects import BUILT_IN_ASPECTS
-from trainer.core.sentences import embed_sentences
-from trainer.rewards import reading
+from trainer.core.pretrained import embed_sentences
+from trainer.rewards import reasons
 
 ENCODERS = (
     "google-t5/t5-small",
@@ -26,13 +26,13 @@ WORDINGS = {a.key(sign): a.wordings(sign, training=True) for a in BUILT_IN_ASPEC
 
 
 def share_right(encoder: str) -> float:
-    texts = [*(text for group in WORDINGS.values() for text in group), *reading.UNRELATED]
+    texts = [*(text for group in WORDINGS.values() for text in group), *reasons.UNRELATED]
     embedded, right = dict(zip(texts, embed_sentences(texts, encoder), strict=True)), []
-    with patch.object(reading, "embed_sentences", lambda texts, _: torch.stack([embedded[text] for text in texts])):
+    with patch.object(reasons, "embed_sentences", lambda texts, _: torch.stack([embedded[text] for text in texts])):
         for key, group in WORDINGS.items():
             for text in group:
-                rest = {k: reading.KnownReason(sentences=[t for t in g if t != text]) for k, g in WORDINGS.items()}
-                right.append(reading.Reader(rest, encoder)(text).key == key)
+                rest = {k: reasons.KnownReason(sentences=[t for t in g if t != text]) for k, g in WORDINGS.items()}
+                right.append(reasons.Reader(rest, encoder)(text).key == key)
     return round(sum(right) / len(right), 4)
 
 

@@ -1,6 +1,5 @@
 from .audit.measurements import audit_dataset as audit_dataset
 from .audit.report import AuditReport as AuditReport
-from .base.budget import memory_budget as memory_budget
 from .base.errors import PrefkitError as PrefkitError
 from .card.dataset import update_card as update_card
 from .exchange.custom import write_dataset as write_dataset
@@ -23,6 +22,7 @@ from .hub.repair import repair_dataset as repair_dataset
 from .hub.repository import PushResult as PushResult
 from .store.reader import Dataset as Dataset
 from .store.reader import open_dataset as open_dataset
+from .store.scratch import memory_budget as memory_budget
 from .store.task_reader import summarize as summarize
 from .store.validation import validate as validate
 from .store.video import decode_video as decode_video

@@ -18,12 +18,10 @@ from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import Episode, Pair
 from data_cards.store.reader import Dataset, as_dataset
 from data_cards.store.scratch import held_episodes
-from trainer.core.fields import fields_of
+from trainer.core.columns import fields_of
 from trainer.core.steps import Steps, by_side
 from trainer.policies.families import unsquashed
-from trainer.rewards.inputs import choose_cameras, observation_columns
-from trainer.rewards.plan import is_explained
-from trainer.rewards.settings import BTSettings
+from trainer.rewards.settings import BTSettings, choose_cameras, is_explained, observation_columns
 from trainer.runs.labels import copy_warnings, scored_pairs
 from trainer.runs.sources import with_lengths
 

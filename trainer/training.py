@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from data_cards.base.budget import memory_budget
 from data_cards.base.console import notice
 from data_cards.base.files import DiskFullError, check_writable, writing
+from data_cards.store.scratch import memory_budget
 from trainer.core.memory import explained_shortage, require_room
 from trainer.core.settings import AnySettings, RunSettings
 from trainer.policies.plan import plan_policy
-from trainer.rewards.plan import plan_reward
+from trainer.rewards.settings import plan_reward
 from trainer.runs.folder import CONFIG, METRICS, Run, TakenError, check_current, choose_folder, open_run
 from trainer.runs.labels import judge_of
 from trainer.runs.sources import Plan
@@ -57,7 +57,7 @@ def _train(settings: Any, folder: Path) -> Run:
     if settings.family == "reward":
         rewards = _announced(plan_reward(settings))
         from trainer.rewards.objectives import loss_of
-        from trainer.rewards.train import train_reward
+        from trainer.rewards.training import train_reward
 
         return train_reward(rewards, loss_of(rewards.settings), folder, _device(settings.device))
     if settings.family == "policy" and not getattr(settings, "online", False):

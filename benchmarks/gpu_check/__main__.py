@@ -23,8 +23,7 @@ try:
     from methods import METHODS
 
     from data_cards.base.errors import PrefkitError, brief
-    from trainer.core.devices import choose_device, has_fast_bfloat16
-    from trainer.core.gpu import WARM_UP
+    from trainer.core.devices import WARM_UP, choose_device, has_fast_bfloat16
 except ModuleNotFoundError as error:
     sys.exit(
         f"error: this Python has no {error.name}. Install it; or where there is a network, run "

@@ -16,7 +16,7 @@ from methods import start
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
-from trainer.core import gpu
+from trainer.core import devices
 from trainer.core.loop import Phase, new_optimizer, seeded, stepper
 from trainer.runs.curves import open_loop
 
@@ -53,7 +53,7 @@ def _check_phase(on_cpu: Phase, phase: Phase, reference: nn.Module, model: nn.Mo
     first, row = copy.deepcopy(reference.state_dict()), {}
     with seeded(0, device):
         batch = on_cpu.draw()
-    uploaded = gpu.uploaded(batch, device)
+    uploaded = devices.uploaded(batch, device)
 
     def afresh(measure: Callable[[Phase, torch.device], Any], phase: Phase) -> Any:
         model.load_state_dict(first)
@@ -93,7 +93,7 @@ def _failures(row: dict[str, Any]) -> list[str]:
     return failures + ["the loss did not fall"] * (not row["loss_after"] < row["loss_before"])
 
 
-def _loss_and_gradient(module: nn.Module, loss: gpu.Loss, batch: gpu.Batch) -> tuple[Tensor, Tensor]:
+def _loss_and_gradient(module: nn.Module, loss: devices.Loss, batch: devices.Batch) -> tuple[Tensor, Tensor]:
     (value := loss(*batch)).backward()
     gradient = torch.cat([p.grad.flatten().cpu() for p in module.parameters() if p.grad is not None])
     module.zero_grad()
@@ -130,7 +130,7 @@ def _move(phase: Phase, device: torch.device) -> Tensor:
 def _milliseconds(phase: Phase, device: torch.device) -> float:
     """Of one whole update: the median of several timings."""
     take = _stepper(phase, device)
-    _seconds(take, gpu.WARM_UP + 1, device)
+    _seconds(take, devices.WARM_UP + 1, device)
 
     def unwaiting(step: int) -> Tensor:
         with _no_waiting(device):
@@ -141,7 +141,7 @@ def _milliseconds(phase: Phase, device: torch.device) -> float:
 
 def _recording_milliseconds(phase: Phase, device: torch.device) -> float:
     take = _stepper(phase, device)
-    _seconds(take, gpu.WARM_UP, device)
+    _seconds(take, devices.WARM_UP, device)
     return 1000 * _seconds(take, 1, device)
 
 

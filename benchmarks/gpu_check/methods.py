@@ -13,8 +13,8 @@ from trainer.policies.experience import Experience, Preferences
 from trainer.policies.settings import CPLSettings, PIQLSettings, PolicySettings, PPLSettings, SFTSettings
 from trainer.policies.train import LEARNERS
 from trainer.rewards.model import RewardModel
+from trainer.rewards.network import RewardSpec
 from trainer.rewards.objectives import loss_of
-from trainer.rewards.phases import reward_phases
 from trainer.rewards.settings import (
     PIXEL_DEFAULTS,
     BTMultiSettings,
@@ -23,7 +23,7 @@ from trainer.rewards.settings import (
     RewardSettings,
     RFPSettings,
 )
-from trainer.rewards.spec import RewardSpec
+from trainer.rewards.training import reward_phases
 
 METHODS: dict[str, RewardSettings | PolicySettings] = {
     "bt": BTSettings(),

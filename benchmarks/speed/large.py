@@ -93,7 +93,7 @@ def _trained(settings: Any, gb: float | None) -> dict[str, float]:
     import trainer.policies.train
 
     if "language_model" in type(settings).model_fields:
-        trainer.core.sentences.embed_sentences(["loaded"], settings.language_model)
+        trainer.core.pretrained.embed_sentences(["loaded"], settings.language_model)
     return _measured(lambda folder: trainer.train(settings, folder / "run"), gb)
 
 
@@ -108,7 +108,7 @@ def policy(gb: float | None) -> dict[str, float]:
 
 def frames(gb: float | None) -> dict[str, float]:
     """100 updates draw on every episode. ``decoded_gb`` is what they keep."""
-    from trainer.rewards.frames import seen_rows
+    from trainer.core.frames import seen_rows
 
     facts = _trained(trainer.BTMultiSettings(data=FRAMES, steps=100, eval_labels="few", device="cpu"), gb)
     dataset = data_cards.open_dataset(FRAMES)

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 import trainer
 from data_cards import open_dataset
 from trainer.core import loop
-from trainer.core.sentences import embed_sentences
+from trainer.core.pretrained import embed_sentences
 from trainer.rewards.losses import recouple_ic
 
 DATA = "data/metaworld"

@@ -8,13 +8,13 @@ import typer
 import annotators
 import data_cards
 import datagen
-from data_cards.base.budget import MEMORY_HELP, memory_budget
 from data_cards.base.commands import Address, ExecutorFlag, JsonFlag, Workers, with_settings
 from data_cards.base.console import print_json
 from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import task_names
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.imports import ImportSettings
+from data_cards.store.scratch import MEMORY_HELP, memory_budget
 from datagen.cli.datasets import Folder, Out, Overwrite, print_summary
 from datagen.maniskill.requirements import require_maniskill
 from datagen.maniskill.settings import ManiSkillSettings

@@ -15,9 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_cards import PrefkitError, memory_budget
-from data_cards.base.budget import current_budget
 from data_cards.format.schema import ARRAY_COLUMNS
-from data_cards.store.scratch import concatenated, held_episodes
+from data_cards.store.scratch import concatenated, current_budget, held_episodes
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import torch
 
 import trainer
 from data_cards import PrefkitError, encode_video, write_dataset
-from trainer.core import gpu, loop
+from trainer.core import devices, loop
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU, and pytest --gpu")
 
@@ -53,7 +53,7 @@ def data(robot, tmp_path, monkeypatch):
 
 @pytest.fixture(params=["resident", "streamed"])
 def placement(request, monkeypatch):
-    monkeypatch.setattr(gpu, "_DATA_SHARE", 0.5 if request.param == "resident" else 0)
+    monkeypatch.setattr(devices, "_DATA_SHARE", 0.5 if request.param == "resident" else 0)
 
 
 def on(device, method, data, **changes):
@@ -72,7 +72,7 @@ def test_replayed_updates_reach_the_weights_of_plain_ones(method, data, placemen
     stepper = loop.stepper
     monkeypatch.setattr(loop, "stepper", lambda phase, *rest: stepper(replace(phase, calls_plugin=True), *rest))
     assert weights(trainer.train(on("cuda", method, data))) == weights(replayed)
-    assert len(replays) == count >= 120 - gpu.WARM_UP
+    assert len(replays) == count >= 120 - devices.WARM_UP
     assert weights(trainer.train(on("cuda", method, data, seed=1))) != weights(replayed)
 
 
@@ -95,7 +95,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(method, data, placement,
 
 @pytest.mark.parametrize("method", ["ppl", "published", "cpl", "sft", "piql"])
 def test_on_the_same_batches_a_gpu_learns_the_cpus_policy(method, data, monkeypatch):
-    monkeypatch.setattr(gpu, "_DATA_SHARE", 0)
+    monkeypatch.setattr(devices, "_DATA_SHARE", 0)
     runs = [on("cpu", method, data), on("cuda", method, data), on("cpu", method, data, seed=1)]
     observations = np.random.default_rng(0).uniform(-1, 1, (200, 3)).astype(np.float32)
     cpu, cuda, other = (trainer.load_policy(trainer.train(each).path)(observations, "follow") for each in runs)
@@ -135,12 +135,12 @@ def test_many_runs_in_a_process_take_no_more_memory_than_two(data):
 def test_an_older_graph_may_be_freed_while_one_is_recorded():
     def recorded(before):
         total = torch.zeros((), device=CUDA)
-        replay = gpu.Replay(lambda batch: (before(), total.add_(batch[0]))[1], lambda: (total * 0 + 1,), CUDA)
+        replay = devices.Replay(lambda batch: (before(), total.add_(batch[0]))[1], lambda: (total * 0 + 1,), CUDA)
         assert [replay().item() for _ in range(6)] == [1, 2, 3, 4, 5, 6]
         return replay
 
     older, calls = [recorded(lambda: None)], itertools.count()
-    recorded(lambda: next(calls) == gpu.WARM_UP and older.clear())
+    recorded(lambda: next(calls) == devices.WARM_UP and older.clear())
     assert not older
 
 

@@ -6,8 +6,8 @@ import torch
 
 import trainer
 from data_cards import ActionSpace, Episode, Facts, Pair, PrefkitError, write_dataset
+from trainer.core.frames import framed_rows
 from trainer.core.steps import Steps, every_row, sampled_rows, segment_sums
-from trainer.rewards.frames import framed_rows
 
 WORTH = np.array([0.0, 0.5, -0.5])
 """Of each discrete action. No line through the actions' numbers gives it."""

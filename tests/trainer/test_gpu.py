@@ -14,12 +14,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import trainer
-from trainer.core import gpu, loop
+from trainer.core import devices, loop
+from trainer.core.frames import Frames, ResidentFrames, framed_rows, seen_rows
 from trainer.core.steps import Steps
 from trainer.policies import train as policies
-from trainer.rewards import phases
-from trainer.rewards import train as rewards
-from trainer.rewards.frames import Frames, ResidentFrames, framed_rows, seen_rows
+from trainer.rewards import training as rewards
 from trainer.simulation import Cluster
 
 CPU, META, aten = torch.device("cpu"), torch.device("meta"), torch.ops.aten
@@ -130,7 +129,7 @@ def step_on(device, phase):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_step_stays_on_the_device_and_never_waits_for_it(method, streaming, device, each_phase, monkeypatch):
     device.streaming = streaming
-    for module in (phases, policies) if streaming else ():
+    for module in (rewards, policies) if streaming else ():
         monkeypatch.setattr(module, "data_device", lambda device, size: CPU)
 
     def visit(phase):
@@ -190,7 +189,7 @@ def test_a_run_that_fills_the_gpu_goes_on_as_its_message_says(robot, command, mo
 
 def test_data_that_would_crowd_the_gpu_stays_on_the_host(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (1000, 8000))
-    assert [gpu.data_device(torch.device("cuda"), size).type for size in (400, 600)] == ["cuda", "cpu"]
+    assert [devices.data_device(torch.device("cuda"), size).type for size in (400, 600)] == ["cuda", "cpu"]
 
 
 def test_resident_frames_are_the_decoded_ones(maniskill_data):
@@ -208,4 +207,4 @@ def test_resident_frames_are_the_decoded_ones(maniskill_data):
 def test_a_tables_runs_share_a_gpu_as_far_as_its_memory_and_the_cores_go(free_gb, workers, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free_gb * 10**9, 80 * 10**9))
     monkeypatch.setattr("os.sched_getaffinity", lambda process: range(16), raising=False)
-    assert Cluster("local", None, workers).open_pool(most=gpu.sharers("cuda"))._size == expected
+    assert Cluster("local", None, workers).open_pool(most=devices.sharers("cuda"))._size == expected

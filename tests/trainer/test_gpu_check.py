@@ -11,8 +11,8 @@ CHECK = Path(__file__).resolve().parents[2] / "benchmarks/gpu_check"
 ABSENT = "av datasets gymnasium huggingface_hub mani_skill metaworld mujoco sapien stable_baselines3 transformers"
 PLAIN_MACHINE = f"import sys; sys.modules.update(dict.fromkeys({ABSENT.split()}))"
 WRONG_UPLOAD = """
-import trainer.core.gpu
-trainer.core.gpu.uploaded = lambda batch, device: (*batch[:-1], 1 - batch[-1])
+import trainer.core.devices
+trainer.core.devices.uploaded = lambda batch, device: (*batch[:-1], 1 - batch[-1])
 """
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from trainer.core import loop
-from trainer.core.sharing import sharing
+from trainer.core.loop import sharing
 
 CPU = torch.device("cpu")
 

@@ -6,7 +6,7 @@ import torch
 import trainer
 from data_cards import memory_budget
 from data_cards.store.scratch import Scratch
-from trainer.core import loop, sentences, steps
+from trainer.core import loop, pretrained, steps
 from trainer.policies.cloning import new_actor
 from trainer.policies.experience import Experience
 from trainer.policies.iql import Critics, iql_phase
@@ -46,7 +46,7 @@ def test_a_run_resumes_under_another_budget_and_without_the_language_model(robot
         patch.setattr(loop.Loop, "close", interrupt)
         with pytest.raises(KeyboardInterrupt):
             trainer.train(trainer.ReCouPLeSettings(**given, memory_gb=2), robot.folder / "cut")
-    monkeypatch.setattr(sentences, "_load", lambda name: pytest.fail("The language model was loaded."))
+    monkeypatch.setattr(pretrained, "_language_model", lambda name: pytest.fail("The language model was loaded."))
     resumed = trainer.train(trainer.ReCouPLeSettings(memory_gb=0), robot.folder / "cut", resume=True)
     assert outcome(resumed) == outcome(whole)
     assert not list(resumed.path.rglob("sentences*"))

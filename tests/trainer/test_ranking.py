@@ -11,7 +11,7 @@ from annotators import AnnotateSettings, annotate
 from data_cards import PrefkitError
 from data_cards.card.dataset import edit_dataset
 from data_cards.format.manifest import LabelSetInfo
-from trainer.rewards.ranking import disagreement, uncertainty
+from trainer.rewards.scores import disagreement, uncertainty
 
 
 @pytest.fixture(scope="module")

@@ -14,8 +14,8 @@ from annotators import AnnotateSettings, annotate
 from data_cards import PrefkitError, open_dataset
 from datagen.workers import Pool
 from trainer.core import loop
+from trainer.core.loop import sharing
 from trainer.core.networks import MLP
-from trainer.core.sharing import sharing
 from trainer.policies.cloning import cloning_phase
 from trainer.policies.experience import Experience
 from trainer.reproduction.report import markdown_table
@@ -81,8 +81,8 @@ def test_an_edit_to_prefkit_makes_its_tables_again(tmp_path):
         subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
         return {weights(folder) for folder in root.glob("runs/*")}
 
-    assert len(runs_after("trainer/rewards/encoder.py", "")) == 1
-    assert len(runs_after("trainer/rewards/encoder.py", "_STEP_SCALE = 1 / 4\n")) == 2
+    assert len(runs_after("trainer/rewards/network.py", "")) == 1
+    assert len(runs_after("trainer/rewards/network.py", "_STEP_SCALE = 1 / 4\n")) == 2
     assert [folder.name for folder in root.glob("data/*")] == ["transfer"]
     assert len(runs_after("datagen/metaworld/env.py", "_HAND_SPREAD = _HAND_SPREAD / 2\n")) == 3
     assert sorted(folder.name for folder in root.glob("data/*")) == ["transfer", "transfer.stale-1"]

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trainer
+from trainer.core.columns import REWARDS, TARGETS, unit_free_scaling
 from trainer.core.networks import MLP
-from trainer.core.scaling import REWARDS, TARGETS, unit_free_scaling
 from trainer.core.steps import segment_sums
 from trainer.policies.model import Actor
 

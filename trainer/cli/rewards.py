@@ -8,10 +8,10 @@ from typing import Annotated, Literal
 import typer
 
 import trainer
-from data_cards.base.budget import memory_budget
 from data_cards.base.commands import JsonFlag
 from data_cards.base.console import print_json, print_table
 from data_cards.format.folders import DEFAULT_LABELS
+from data_cards.store.scratch import memory_budget
 from trainer.cli.runs import Data, MemoryGb, RunFolder, episode_share
 
 

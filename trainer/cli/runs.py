@@ -8,11 +8,11 @@ import typer
 
 import data_cards
 import trainer
-from data_cards.base.budget import MEMORY_HELP, memory_budget
 from data_cards.base.commands import JsonFlag
 from data_cards.base.console import notice, number, print_json, print_table, printable
 from data_cards.base.errors import PrefkitError
 from data_cards.hub.cli import DryRun, License, Public, RepoId, print_push
+from data_cards.store.scratch import MEMORY_HELP, memory_budget
 from trainer.runs.measures import accuracy_tables, measures, reward_details, unscored
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder.")]

@@ -14,7 +14,7 @@ from data_cards.store.reader import Dataset, open_dataset
 from trainer.comparison.groups import Group
 from trainer.comparison.results import ALL_TASKS, Difference, Metric, Values
 from trainer.comparison.statistics import Chance, of_interval, of_pairs, of_seeds, of_successes, t_test
-from trainer.rewards.calibration import hits
+from trainer.rewards.metrics import hits
 from trainer.rewards.model import load_reward
 from trainer.runs.folder import changed_file
 from trainer.runs.labels import copy_warnings, scored_pairs

@@ -20,7 +20,7 @@ from trainer.comparison.groups import Group, accuracy_caption, as_words, group_r
 from trainer.comparison.results import ALL_TASKS, Difference, Mean, Metric, means, measured
 from trainer.comparison.statistics import holm
 from trainer.policies.diagnostics import FEWEST_EPISODES
-from trainer.rewards.sheets import check_replaceable, write_sheet
+from trainer.rewards.scores import check_replaceable, write_sheet
 from trainer.runs.folder import open_run
 
 _Folder = str | os.PathLike[str]

@@ -6,10 +6,11 @@ import math
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import safetensors.torch
 import torch
@@ -19,8 +20,35 @@ from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import write_atomically
 from data_cards.base.seeding import derive_seed
-from trainer.core import gpu
-from trainer.core.sharing import shared
+from trainer.core import devices
+
+Value = TypeVar("Value")
+
+_kept: dict[Hashable, dict[Hashable, Any]] = {}
+_store: ContextVar[dict[Hashable, Any] | None] = ContextVar("store", default=None)
+
+
+@contextmanager
+def sharing(dataset: Hashable) -> Iterator[None]:
+    """Share with the runs before this one, for as long as they have all read the same ``dataset``."""
+    if dataset not in _kept:
+        _kept.clear()
+    token = _store.set(_kept.setdefault(dataset, {}))
+    try:
+        yield
+    finally:
+        _store.reset(token)
+
+
+def shared(key: Hashable, new: Callable[[], Value], otherwise: Callable[[], Value] | None = None) -> Value:
+    """What is kept under ``key``, which starts as ``new()``. Outside ``sharing``, ``otherwise()`` or a new one."""
+    store = _store.get()
+    if store is None:
+        return (otherwise or new)()
+    if key not in store:
+        store[key] = new()
+    return store[key]
+
 
 CHECKPOINT_SECONDS = 20.0
 _LOG_STEPS = 50
@@ -44,9 +72,9 @@ class Phase:
     name: str
     module: nn.Module
     """The part of the model that is trained."""
-    draw: gpu.Draw
+    draw: devices.Draw
     """Draws a batch with torch's own generator, wherever the data is held."""
-    loss: gpu.Loss
+    loss: devices.Loss
     """From that batch's tensors, on the module's device, a scalar. On a GPU it may be called only a few times."""
     steps: int
     learning_rate: float
@@ -192,12 +220,12 @@ def stepper(phase: Phase, optimizer: torch.optim.Optimizer, device: torch.device
     if device.type != "cuda" or phase.calls_plugin:
         return partial(train_step, on_device(phase, device), optimizer)
 
-    def update(batch: gpu.Batch) -> Tensor:
+    def update(batch: devices.Batch) -> Tensor:
         # Fused Adam is the same either way, but refuses to be recorded without this, and warns with it otherwise.
         optimizer.param_groups[0]["capturable"] = torch.cuda.is_current_stream_capturing()
         return _update(phase, optimizer, batch)
 
-    replay = gpu.Replay(update, phase.draw, device)
+    replay = devices.Replay(update, phase.draw, device)
 
     def take(step: int) -> Tensor:
         _schedule(phase, optimizer, step)
@@ -208,7 +236,7 @@ def stepper(phase: Phase, optimizer: torch.optim.Optimizer, device: torch.device
 
 def on_device(phase: Phase, device: torch.device) -> Phase:
     """``phase`` with its batches on ``device``."""
-    return phase if device.type == "cpu" else replace(phase, draw=lambda: gpu.uploaded(phase.draw(), device))
+    return phase if device.type == "cpu" else replace(phase, draw=lambda: devices.uploaded(phase.draw(), device))
 
 
 def train_step(phase: Phase, optimizer: torch.optim.Optimizer, step: int) -> Tensor:
@@ -222,7 +250,7 @@ def _schedule(phase: Phase, optimizer: torch.optim.Optimizer, step: int) -> None
     group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
 
 
-def _update(phase: Phase, optimizer: torch.optim.Optimizer, batch: gpu.Batch) -> Tensor:
+def _update(phase: Phase, optimizer: torch.optim.Optimizer, batch: devices.Batch) -> Tensor:
     loss = phase.loss(*batch)
     loss.backward()
     optimizer.step()

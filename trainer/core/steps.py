@@ -70,7 +70,7 @@ class Steps:
         return torch.bucketize(rows, rows.new_tensor([each.stop for each in self.rows.values()]), right=True)
 
     def segments(self, pairs: Sequence[Query]) -> tuple[Tensor, Tensor]:
-        """The first rows (N, 2) of segments a and b, and their lengths: (N, 2), or (N,) where no pair's two differ."""
+        """The first rows (N, 2) of segments a and b, and their lengths (N, 2)."""
         places: list[int] = []
         for pair in pairs:
             for problem in pair_problems(pair):
@@ -82,8 +82,6 @@ class Steps:
                 raise PrefkitError(f"Pair {pair.pair_id} points outside episode {episode}. {_FIX}")
             places += a[pair.start_a], b[pair.start_b], length_a, length_b
         starts, lengths = np.array(places, dtype=np.int64).reshape(-1, 2, 2).transpose(1, 0, 2)
-        if (lengths[:, 0] == lengths[:, 1]).all():
-            lengths = lengths[:, 0]
         return torch.from_numpy(starts.copy()).to(self.device), torch.from_numpy(lengths.copy()).to(self.device)
 
 

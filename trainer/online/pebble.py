@@ -17,7 +17,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from data_cards.format.records import Floats, Pair
 from trainer import simulation
-from trainer.core.gpu import Batch
+from trainer.core.devices import Batch
 from trainer.core.loop import Phase, save_tensors, seeded
 from trainer.core.networks import SquashedMLP
 from trainer.online.rounds import Rounds, centre_on

@@ -11,7 +11,7 @@ from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.format.records import Floats
 from trainer import simulation
-from trainer.core.fields import fields_of
+from trainer.core.columns import fields_of
 from trainer.core.networks import Standardize
 from trainer.policies.evaluation import start_seeds, success
 from trainer.policies.model import Policy, PolicySpec

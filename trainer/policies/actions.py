@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trainer.core.columns import IGNORED, TARGETS, unit_free_scaling
 from trainer.core.networks import MLP
-from trainer.core.scaling import IGNORED, TARGETS, unit_free_scaling
 
 SMALLEST_STD = 0.01
 _SPREAD = 0.5

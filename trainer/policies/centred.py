@@ -13,7 +13,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from trainer.core.gpu import Batch
+from trainer.core.devices import Batch
 from trainer.core.loop import Phase
 from trainer.core.networks import MLP
 from trainer.policies import scores

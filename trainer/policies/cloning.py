@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from trainer.core.gpu import Batch
+from trainer.core.devices import Batch
 from trainer.core.loop import Phase
 from trainer.core.networks import MLP
 from trainer.policies.experience import Experience

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from data_cards.base.errors import PrefkitError
-from trainer.core.gpu import Batch
+from trainer.core.devices import Batch
 from trainer.core.loop import Phase
 from trainer.core.networks import MLP, predict
 from trainer.policies import scores

@@ -11,7 +11,7 @@ from torch import Tensor
 from data_cards.base.seeding import random_stream
 from data_cards.format.facts import Facts
 from data_cards.format.records import Episode, Pair
-from trainer.core.scaling import TARGETS, Strays
+from trainer.core.columns import TARGETS, Strays
 from trainer.core.steps import Steps, every_row, in_blocks, joined, one_hot_actions
 from trainer.policies.actions import SMALLEST_STD, ActionUnits
 from trainer.policies.families import Categorical, Family, Gaussian, unsquashed
@@ -89,7 +89,9 @@ class Preferences:
     def __init__(self, pairs: Sequence[Pair], steps: Steps, *, dense: bool, summed: bool = False) -> None:
         self.starts, self.lengths = steps.segments(pairs)
         self.pairs, self.summed = pairs, summed
-        self._scales = self.lengths.float().mean() / self.lengths if self.lengths.ndim > 1 and not summed else None
+        self._scales = (
+            self.lengths.float().mean() / self.lengths if any(p.length_b for p in pairs) and not summed else None
+        )
         self.longest = max(max(pair.lengths) for pair in pairs)
         self.labels = torch.tensor([pair.label for pair in pairs], device=steps.device)
         self._ranks = None

@@ -14,10 +14,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from data_cards.base.errors import PrefkitError
 from data_cards.format.records import Episode
-from trainer.core.gpu import Batch
+from trainer.core.columns import REWARDS
+from trainer.core.devices import Batch
 from trainer.core.loop import Phase
 from trainer.core.networks import MLP, predict
-from trainer.core.scaling import REWARDS
 from trainer.core.steps import in_blocks, joined
 from trainer.policies.experience import Experience, Preferences
 from trainer.policies.learner import Learner

@@ -12,8 +12,7 @@ from pydantic import Field
 from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import known_tasks
 from data_cards.format.records import Floats
-from trainer.core.fields import ModelFields
-from trainer.core.scaling import input_limit
+from trainer.core.columns import ModelFields, input_limit
 from trainer.runs.folder import CLONE, WEIGHTS, open_run, read_weights
 
 if TYPE_CHECKING:

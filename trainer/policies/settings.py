@@ -10,8 +10,7 @@ from pydantic import Field, model_validator
 from data_cards.base import limits
 from data_cards.base.settings import TaskNames, flag
 from data_cards.format.folders import DEFAULT_LABELS
-from trainer.core.needs import Needs
-from trainer.core.settings import LENGTHS, BatchSize, HiddenSize, Lengths, RunSettings, Starts, Updates
+from trainer.core.settings import LENGTHS, BatchSize, HiddenSize, Lengths, Needs, RunSettings, Starts, Updates
 from trainer.rewards.settings import PREFER_WEIGHT
 
 ONLINE_DEFAULTS = {"lambda_loser": 0.8, "learning_rate": 3e-4, "batch_size": 32}

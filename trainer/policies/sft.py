@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from data_cards.base.errors import PrefkitError
-from trainer.core.gpu import Batch
+from trainer.core.devices import Batch
 from trainer.core.loop import Phase
 from trainer.core.steps import by_side
 from trainer.policies.cloning import cloning_loss

@@ -14,11 +14,10 @@ from data_cards.format.records import Pair
 from data_cards.store.reader import Dataset
 from data_cards.store.scratch import held_episodes
 from trainer import simulation
-from trainer.core.fields import by_first_task, discrete_actions_of, fields_of
-from trainer.core.gpu import data_device
+from trainer.core.columns import by_first_task, clipped, discrete_actions_of, fields_of, report_strays
+from trainer.core.devices import data_device
 from trainer.core.loop import save_tensors, seeded
-from trainer.core.scaling import clipped, report_strays
-from trainer.core.sentences import remembering_sentences
+from trainer.core.pretrained import remembering_sentences
 from trainer.core.steps import held_bytes
 from trainer.policies.contrastive import ContrastiveLearner
 from trainer.policies.diagnostics import Diagnostics, Validation, diagnose

@@ -17,7 +17,7 @@ from trainer.core.networks import predict
 from trainer.core.steps import every_row
 from trainer.policies.experience import Experience
 from trainer.policies.learner import Learner
-from trainer.rewards.calibration import hits
+from trainer.rewards.metrics import hits
 from trainer.runs.curves import ACCURACY, LOSS, validation_pairs
 
 _PAIRS, _CLONED_STEPS = 512, 1024

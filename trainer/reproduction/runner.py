@@ -18,8 +18,7 @@ from data_cards.format.folders import label_config
 from data_cards.format.manifest import MANIFEST
 from data_cards.store.reader import Dataset, open_dataset
 from trainer import simulation
-from trainer.core.devices import choose_device
-from trainer.core.gpu import sharers
+from trainer.core.devices import choose_device, sharers
 from trainer.policies.custom import load_score
 from trainer.reproduction import ppl, recouple, steering
 from trainer.reproduction.report import write_report
@@ -37,8 +36,8 @@ from trainer.reproduction.trials import (
     train_elsewhere,
     train_here,
 )
-from trainer.rewards.custom import load_loss
-from trainer.rewards.ranking import rank_pairs
+from trainer.rewards.losses import load_loss
+from trainer.rewards.scores import rank_pairs
 from trainer.runs.folder import weights_digest
 
 TABLES = recouple.TABLES | steering.TABLES | ppl.TABLES

@@ -17,7 +17,7 @@ from data_cards.format.records import Episode
 from data_cards.store.reader import Dataset
 from trainer import simulation
 from trainer.core.networks import predict
-from trainer.core.sentences import embed_sentences
+from trainer.core.pretrained import embed_sentences
 from trainer.core.steps import Steps
 from trainer.policies.evaluation import start_seeds
 from trainer.policies.model import load_policy
@@ -26,7 +26,7 @@ from trainer.reproduction.ppl import policy_sizes
 from trainer.reproduction.recouple import LOSSES, reward_settings
 from trainer.reproduction.tables import Data, Entry, Labels, Metrics, Table
 from trainer.rewards.model import RewardModel, load_reward
-from trainer.rewards.reading import KnownReason, Reader
+from trainer.rewards.reasons import KnownReason, Reader
 from trainer.runs.folder import Run, training_dataset
 
 _TASKS = ("button-press", "drawer-open", "window-open")

@@ -22,9 +22,9 @@ from data_cards.base.settings import flag
 from data_cards.format.manifest import MANIFEST
 from data_cards.store.reader import Dataset, open_dataset
 from trainer.core.devices import choose_device, has_fast_bfloat16
+from trainer.core.loop import sharing
 from trainer.core.memory import GpuMemoryError
 from trainer.core.settings import RunSettings
-from trainer.core.sharing import sharing
 from trainer.policies.settings import ONLINE_DEFAULTS
 from trainer.reproduction.tables import Entry, Labels, Metrics
 from trainer.rewards.settings import PIXEL_DEFAULTS

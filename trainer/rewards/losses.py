@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from trainer.core.plugins import example, tried
+
 _EPSILON = 1e-8
 
 
@@ -42,8 +44,12 @@ RewardLoss = Callable[[RewardBatch], Tensor]
 
 
 def bradley_terry(scores: Tensor, label: Tensor) -> Tensor:
-    """(B,) each pair's cross-entropy in nats, from the ``scores`` (B, 2) of a and b and the probability (B,) of a."""
-    return binary_cross_entropy_with_logits(scores[:, 0] - scores[:, 1], label, reduction="none")
+    """(B,) each pair's cross-entropy in nats, from the ``scores`` (B, 2) of a and b and the probability (B,) of a.
+
+    There may be more leading axes, over which the label is repeated.
+    """
+    logits = scores[..., 0] - scores[..., 1]
+    return binary_cross_entropy_with_logits(logits, label.expand_as(logits), reduction="none")
 
 
 def bt(batch: RewardBatch) -> Tensor:
@@ -84,3 +90,9 @@ def _decompose(batch: RewardBatch) -> tuple[Tensor, Tensor, Tensor]:
 def _ratio(aligned: Tensor, rest: Tensor, alpha: float) -> Tensor:
     """R, added over both segments."""
     return (aligned.abs() / (aligned.abs() + rest.abs() + _EPSILON) - alpha).relu().sum(-1)
+
+
+def load_loss(reference: str) -> Callable[..., Tensor]:
+    segments, task, reason = example(4, 2, 512), example(4, 512).detach(), example(4, 512).detach().flip(0)
+    batch = RewardBatch(segments, task, reason, torch.arange(4) < 2, torch.tensor([1, 0, 1, 0.5]))
+    return tried(reference, (batch,), (), "A reward loss takes a trainer.RewardBatch and returns a scalar tensor")

@@ -16,17 +16,13 @@ from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import task_name
 from data_cards.format.records import Episode, Floats, Query
 from data_cards.store.reader import Dataset
-from trainer.core.scaling import IGNORED
-from trainer.core.sentences import check_readable, embed_sentences
+from trainer.core.columns import IGNORED
+from trainer.core.frames import Frames, checked_views, framed, framed_rows
+from trainer.core.pretrained import STRIDE, appended, check_readable, embed_sentences, frame_features, require_encoder
 from trainer.core.steps import Steps, evened, filled, segment_sums
-from trainer.rewards.encoder import FRAME_CHUNK, Encoder
-from trainer.rewards.features import STRIDE, appended, frame_features, require_encoder
-from trainer.rewards.frames import Frames, checked_views, framed, framed_rows
-from trainer.rewards.inputs import first_video
-from trainer.rewards.reading import Reader, Reading
-from trainer.rewards.settings import PREFER_WEIGHT
-from trainer.rewards.spec import RewardSpec
-from trainer.rewards.tensors import TensorViews, rows_of, step_inputs
+from trainer.rewards.network import FRAME_CHUNK, Encoder, RewardSpec, TensorViews, rows_of, step_inputs
+from trainer.rewards.reasons import Reader, Reading
+from trainer.rewards.settings import PREFER_WEIGHT, first_video
 from trainer.runs.folder import open_run, read_weights
 
 _SCORED_STEPS, _PROBES = 16_384, 4096

@@ -5,8 +5,7 @@ from typing import Any
 
 from data_cards.base.errors import PrefkitError
 from trainer.rewards import losses
-from trainer.rewards.custom import load_loss
-from trainer.rewards.losses import RewardLoss
+from trainer.rewards.losses import RewardLoss, load_loss
 from trainer.rewards.settings import CustomRewardSettings, ReCouPLeSettings, RewardSettings, RFPSettings
 
 

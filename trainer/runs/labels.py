@@ -8,7 +8,7 @@ from data_cards.format.facts import POLICY_TEACHER
 from data_cards.format.records import Pair
 from data_cards.store.faults import copied_episodes
 from data_cards.store.reader import Dataset
-from trainer.core.needs import Needs
+from trainer.core.settings import Needs
 
 _JUDGES = {
     "teacher": "the simulated teacher {}",

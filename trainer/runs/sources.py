@@ -18,8 +18,7 @@ from data_cards.format.manifest import MANIFEST
 from data_cards.format.records import NO_ACTION, NO_STATE, Pair
 from data_cards.store.reader import Dataset, missing_labels, open_dataset
 from trainer import simulation
-from trainer.core.needs import Needs
-from trainer.core.settings import AnySettings, RunSettings
+from trainer.core.settings import AnySettings, Needs, RunSettings
 from trainer.runs.labels import has_reasons, possible_labels
 
 DATA_FOLDER = Path("data")

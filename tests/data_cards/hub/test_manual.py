@@ -1,7 +1,7 @@
 import pytest
 
 from data_cards import open_dataset
-from trainer.core.sentences import embed_sentences
+from trainer.core.pretrained import embed_sentences
 
 
 @pytest.fixture

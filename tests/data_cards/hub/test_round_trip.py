@@ -25,7 +25,7 @@ print(json.dumps(ids))
 @pytest.fixture
 def language_model(tmp_path):
     """Puts the real T5 into the empty cache that the stand-in Hub's clients get."""
-    from trainer.core.sentences import embed_sentences
+    from trainer.core.pretrained import embed_sentences
     from trainer.rewards.settings import BTSettings
 
     name = BTSettings().language_model

@@ -14,8 +14,7 @@ import trainer
 from data_cards import write_dataset
 from data_cards.card.user_text import Kept
 from trainer.hub import model_card
-from trainer.rewards.breakdowns import breakdown
-from trainer.rewards.calibration import calibration
+from trainer.rewards.metrics import breakdown, calibration
 
 
 def test_a_true_probability_is_calibrated_and_an_overconfident_one_is_not():

@@ -11,7 +11,7 @@ from scipy import stats
 
 import trainer
 from data_cards import PrefkitError
-from trainer.rewards.ensemble import pooled
+from trainer.rewards.scores import pooled
 
 
 @given(st.integers(0, 1000))

@@ -19,11 +19,11 @@ from data_cards.store.video import decode_video
 from datagen.maniskill.planner import plan_actions
 from datagen.maniskill.scenes import draw_layout
 from datagen.maniskill.tasks import TASKS
+from trainer.core.frames import Frames, framed_rows
+from trainer.core.networks import random_shifts
 from trainer.core.steps import Steps
 from trainer.policies.evaluation import start_seeds, success
-from trainer.rewards.batches import random_directions
-from trainer.rewards.frames import Frames, framed_rows
-from trainer.rewards.pixels import random_shifts
+from trainer.rewards.training import random_directions
 
 QUICK = {"steps": 2, "batch_size": 2, "hidden_size": 32, "tasks": "pick"}
 

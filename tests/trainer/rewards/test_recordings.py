@@ -15,8 +15,8 @@ import annotators
 import data_cards
 import trainer
 from data_cards import Episode, Facts, Pair, PrefkitError, decode_video, encode_video
-from trainer.core.sentences import embed_sentences
-from trainer.rewards import features
+from trainer.core import pretrained as features
+from trainer.core.pretrained import embed_sentences
 
 ENCODER = "facebook/dinov2-small"
 

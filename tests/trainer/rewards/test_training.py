@@ -11,9 +11,9 @@ from gymnasium.utils.env_checker import check_env
 import trainer
 from data_cards import PrefkitError, open_dataset
 from datagen import MetaWorldEnv
-from trainer.core.sentences import _load, embed_sentences
+from trainer.core.pretrained import _language_model, embed_sentences
 from trainer.core.steps import every_row, sampled_rows
-from trainer.rewards.plan import shuffle_reasons
+from trainer.rewards.settings import shuffle_reasons
 
 T5 = "google-t5/t5-small"
 
@@ -74,7 +74,7 @@ def test_a_users_loss_takes_one_file(metaworld_data, tmp_path, monkeypatch):
 def test_embeddings_are_t5s_mean_states_and_each_sentence_is_embedded_once():
     sentences = ["it lifts the object off the table", "go", "go", "it lifts the object off the table"]
     seen = []
-    hook = _load(T5)[1].register_forward_hook(lambda module, inputs, output: seen.append(len(output[0])))
+    hook = _language_model(T5)[1].register_forward_hook(lambda module, inputs, output: seen.append(len(output[0])))
     embedded = embed_sentences(sentences, T5)
     hook.remove()
     assert seen == [2]

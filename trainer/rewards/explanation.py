@@ -1,11 +1,14 @@
 """``pref-train explain``: one episode's learned reward over time, and the part of it along each reason."""
 
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from data_cards.base.console import notice
@@ -16,10 +19,9 @@ from data_cards.format.records import SOURCE_INDEX, Episode, Floats
 from data_cards.store.reader import Dataset, as_dataset
 from data_cards.store.video import iter_frames, scaled
 from trainer import simulation
-from trainer.rewards.explanation_figure import explanation_figure
-from trainer.rewards.frames import side_by_side
+from trainer.core.frames import side_by_side
 from trainer.rewards.model import RewardModel, load_reward
-from trainer.rewards.sheets import check_replaceable, write_sheet
+from trainer.rewards.scores import check_replaceable, write_sheet
 from trainer.runs.folder import open_run, training_dataset
 
 _MOST_REASONS, _STILLS, _STILL_SIZE = 8, 8, 256
@@ -103,3 +105,34 @@ def _write(found: Explanation, dataset: Dataset, split: str, episode: Episode, m
     write_atomically(found.files[0], png(lambda: explanation_figure(title, found.rewards, curves, steps, stills)))
     series = [("", found.rewards), *found.along.items()]
     write_sheet(found.files[1], _HEADER, ((t, key, r) for key, values in series for t, r in enumerate(values.tolist())))
+
+
+_WIDTH, _PANEL = 11, 2.4
+
+
+def explanation_figure(
+    title: str, rewards: Floats, reasons: Mapping[str, Floats], steps: Sequence[int], stills: NDArray[np.uint8] | None
+) -> Figure:
+    """The frames of ``steps``, above the reward, above each reason's part of it."""
+    strip = 0 if stills is None else min(_WIDTH / len(steps) * stills.shape[1] / stills.shape[2], _PANEL) + 0.35
+    heights = [strip] * (stills is not None) + [_PANEL * (1 + bool(reasons))]
+    figure = Figure((_WIDTH, sum(heights) + 0.7), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    *rows, last = figure.subfigures(len(heights), height_ratios=heights, squeeze=False).flat
+    if stills is not None:
+        for axes, step, still in zip(rows[0].subplots(1, len(steps), squeeze=False).flat, steps, stills, strict=True):
+            axes.imshow(still)
+            axes.set(xticks=[], yticks=[], title=f"step {step}")
+    panels = last.subplots(1 + bool(reasons), sharex=True, squeeze=False)[:, 0]
+    panels[0].plot(rewards, color="black")
+    panels[0].plot(steps, rewards[list(steps)], "o", color="black", markersize=4)
+    panels[0].set_ylabel("learned reward")
+    if reasons:
+        lines = [panels[1].plot(part - part.mean())[0] for part in reasons.values()]
+        legend = panels[1].legend(lines, reasons, title="share of the changes", loc="upper left", bbox_to_anchor=(1, 1))
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+        panels[1].set_ylabel("along each reason, less its mean")
+    panels[-1].set_xlabel("step")
+    panels[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
+    return figure

@@ -16,8 +16,8 @@ from torch.nn.functional import normalize, one_hot
 
 from data_cards.base import limits
 from data_cards.format.records import Pair
-from trainer.core.sentences import check_readable, embed_sentences
-from trainer.rewards.plan import is_explained
+from trainer.core.pretrained import check_readable, embed_sentences
+from trainer.rewards.settings import is_explained
 
 _RIDGE = 0.5
 _NEAREST = 3

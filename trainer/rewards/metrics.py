@@ -1,18 +1,42 @@
-"""How often a reward model prefers the segment that the label prefers."""
+"""Measuring a finished reward model's accuracy on a dataset."""
 
+import os
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
+from scipy.special import expit, log_expit
 
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
+from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import Floats, Pair
-from data_cards.store.reader import Dataset
-from trainer.rewards.breakdowns import breakdown, reason_of
-from trainer.rewards.calibration import calibration, hits
-from trainer.rewards.model import RewardModel
+from data_cards.store.reader import Dataset, as_dataset
+from trainer.rewards.model import RewardModel, load_reward
+from trainer.rewards.settings import require_decided
+from trainer.runs.folder import open_run, training_dataset
 from trainer.runs.labels import copy_warnings, is_simulated, judge_of, scored_pairs
+
+
+def evaluate_reward(
+    run: str | os.PathLike[str], *, data: Dataset | str | os.PathLike[str] | None = None, eval_labels: str | None = None
+) -> dict[str, Any]:
+    """Accuracy on every split and task of ``data``; by default, on those of the run's own metrics."""
+    finished = open_run(run, "reward")
+    settings = finished.config["settings"]
+    dataset = as_dataset(data) if data else training_dataset(finished)
+    labels = eval_labels or settings["eval_labels"]
+    if not eval_labels and labels not in dataset.label_sets and DEFAULT_LABELS in dataset.label_sets:
+        labels = DEFAULT_LABELS
+    model = load_reward(run)
+    skip = {task for task in dataset.tasks() if not model.covers(task)}
+    if skip == set(dataset.tasks()):
+        raise PrefkitError(f"{run} has no model for the tasks of {dataset.root}. Choose other data, or train bt-multi.")
+    skip |= set() if data else unscored_tasks(model, dataset, settings["tasks"])
+    require_decided(dataset, labels, skip)
+    return reward_metrics(model, dataset, None if eval_labels else settings["labels"], labels, skip)
 
 
 def unscored_tasks(model: RewardModel, dataset: Dataset, trained: Collection[str]) -> set[str]:
@@ -90,3 +114,72 @@ def _details(pairs: Sequence[Pair], logits: Floats) -> Iterator[tuple[str, dict[
     for kind, names in (("reason", list(map(reason_of, decided))), ("annotator", [p.annotator for p in decided])):
         if any(names):
             yield f"accuracy_by_{kind}", breakdown(names, right)
+
+
+_EDGES = np.linspace(0.5, 1, 11).round(2)
+
+
+def log_loss(logits: Floats, labels: Floats) -> float:
+    """The mean cross-entropy, in nats, of ``logits`` (N,) against the probabilities (N,) that a is preferred."""
+    return float(-(labels * log_expit(logits) + (1 - labels) * log_expit(-logits)).mean())
+
+
+def hits(logits: Floats, labels: Floats) -> Floats:
+    """For each pair that has a winner, 1 if ``logits`` pick it, 0 if they do not, and 0.5 if they pick neither."""
+    return (np.sign(logits) * np.sign(labels - 0.5) + 1)[labels != 0.5] / 2
+
+
+def calibration(logits: Floats, labels: Floats) -> dict[str, Any]:
+    """``log_loss``, ``brier``, and the expected calibration error ``ece`` over the reliability ``bins`` with pairs.
+
+    A bin sets the probability given to the side that the model favours against the label's for that side. So nothing
+    depends on which side is called a.
+    """
+    confidence, observed = expit(np.abs(logits)), 0.5 + np.sign(logits) * (labels - 0.5)
+    places = np.digitize(confidence, _EDGES[1:-1])
+    bins = [
+        {
+            "low": float(_EDGES[place]),
+            "high": float(_EDGES[place + 1]),
+            "pairs": int((places == place).sum()),
+            "confidence": float(confidence[places == place].mean()),
+            "observed": float(observed[places == place].mean()),
+        }
+        for place in np.unique(places)
+    ]
+    return {
+        "pairs": len(logits),
+        "log_loss": log_loss(logits, labels),
+        "brier": float(np.square(expit(logits) - labels).mean()),
+        "ece": sum(each["pairs"] * abs(each["confidence"] - each["observed"]) for each in bins) / len(logits),
+        "bins": bins,
+    }
+
+
+MOST_GROUPS, FEWEST_PAIRS = 20, 5
+_LONGEST_NAME = 100
+
+
+def reason_of(pair: Pair) -> str:
+    """Its key; or free text, whose case and spacing make no difference."""
+    return pair.reason_key or " ".join((pair.reason or "").lower().split())
+
+
+def breakdown(names: Sequence[str], hits: Sequence[float]) -> dict[str, Any]:
+    """The largest ``groups`` by name, all ``others`` as one, and the pairs whose name is empty as ``none``."""
+    found = defaultdict[str, list[float]](list)
+    for name, hit in zip(names, hits, strict=True):
+        found[name].append(hit)
+    unnamed = found.pop("", [])
+    largest = sorted(found, key=lambda name: (-len(found[name]), name))[:MOST_GROUPS]
+    groups = [{"name": _cut(name), **_mean(found.pop(name))} for name in largest if len(found[name]) >= FEWEST_PAIRS]
+    rest = {"others": [hit for group in found.values() for hit in group], "none": unnamed}
+    return {"groups": groups} | {key: _mean(group) for key, group in rest.items() if group}
+
+
+def _mean(hits: Sequence[float]) -> dict[str, float]:
+    return {"accuracy": fmean(hits), "pairs": len(hits)}
+
+
+def _cut(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"

@@ -10,12 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import interpolate, pad
 
-from data_cards.base.budget import Budget, current_budget
 from data_cards.base.errors import PrefkitError
 from data_cards.format.records import Episode, Pair
 from data_cards.store.reader import Dataset
-from data_cards.store.scratch import Place, Scratch, concatenated
-from trainer.core.sharing import shared
+from data_cards.store.scratch import Budget, Place, Scratch, concatenated, current_budget
+from trainer.core.loop import shared
 from trainer.core.steps import Steps, by_side
 
 FRAME_STRIDE = 8

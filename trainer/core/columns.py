@@ -1,16 +1,53 @@
-"""Taking units, offsets and stray values out of a dataset's columns.
-
-Where a simulator states its units, a column is standardised by its plain mean and spread. Anywhere else the scaling
-is *unit-free*: no constant in it has a unit, so a column in other units or from another origin gives the same model.
-"""
+"""The columns that a model reads."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
+from pydantic import BaseModel
 
 from data_cards.base.console import notice, printable
+from data_cards.format.facts import Facts
+from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import Floats
+
+
+class ModelFields(BaseModel):
+    """Those of the first task, and how they are scaled."""
+
+    observation_fields: list[str]
+    action_fields: list[str]
+    other_tasks: dict[str, dict[str, Any]] = {}
+    """What differs for a task that has a network of its own, and other columns than the first."""
+    discrete_actions: int | list[int] | None = None
+    """How many there are, where they are discrete; or where they are multi-discrete, how many each part has."""
+    unit_free: bool = False
+    """See :mod:`trainer.core.columns`."""
+
+    @property
+    def action_sizes(self) -> list[int] | None:
+        """How many choices each column of an action has. A discrete action has one column."""
+        return [self.discrete_actions] if isinstance(self.discrete_actions, int) else self.discrete_actions
+
+    def of(self, task: str) -> Self:
+        """As it is for ``task``."""
+        return self.model_copy(update=self.other_tasks[task]) if task in self.other_tasks else self
+
+
+def discrete_actions_of(facts: Facts) -> int | list[int] | None:
+    return facts.discrete_actions or facts.action_sizes
+
+
+def fields_of(info: TaskInfo) -> dict[str, Any]:
+    return info.model_dump(include={"observation_fields", "action_fields"})
+
+
+def by_first_task(fields: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+    """The arguments of :class:`ModelFields`, from those of each task."""
+    first = next(iter(fields.values()))
+    return first | {"other_tasks": {task: own for task, own in fields.items() if own != first}}
+
 
 KNOWN_UNITS_FLOOR = 0.01
 """In metres or radians. It keeps a field that barely moves in the data from being magnified."""
