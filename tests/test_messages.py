@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+from collections import ChainMap
 from pathlib import Path
 
 import typer
@@ -11,7 +12,7 @@ import datagen.cli
 import trainer.cli
 
 ROOT = Path(__file__).resolve().parent.parent
-PROGRAMS = {"pref-gen": datagen.cli.COMMANDS, "pref-train": trainer.cli.COMMANDS}
+PROGRAMS = {"pref-gen": ChainMap(*datagen.cli.JOBS.values()), "pref-train": ChainMap(*trainer.cli.JOBS.values())}
 OTHER_FLAGS = {"--repo-type", "--revision", "--local-dir", "--local", "--head", "--force", "--force-reinstall"}
 """Those of hf, git, ray and pip."""
 OTHER_FLAGS |= {"--num-cpus", "--num-gpus", "--object-store-memory", "--temp-dir"}

@@ -1,14 +1,16 @@
-"""What ``pref-gen`` and ``pref-train`` share: flags made from settings, and errors without tracebacks."""
+"""What ``pref-gen`` and ``pref-train`` share: flags made from settings, grouped help, and short errors."""
 
 import functools
 import inspect
 import re
 import sys
 from collections.abc import Callable, Mapping
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_origin
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
@@ -24,13 +26,22 @@ _CONFIG_HELP = "Settings from a YAML file, or those of an earlier run's or datas
 _CONFIG = Annotated[Path | None, typer.Option(help=_CONFIG_HELP)]
 
 
-def with_settings(model: type[Settings]) -> Callable[[Command], Command]:
+def common(names: str) -> Callable[[Command], Command]:
+    """Name, separated by spaces, the parameters that most users need. ``--help`` lists the others as advanced."""
+
+    def decorate(command: Command) -> Command:
+        vars(command)["common"] = names.split()
+        return command
+
+    return decorate
+
+
+def with_settings(model: type[Settings], shared: Command = lambda: None) -> Callable[[Command], Command]:
     """Replace a command's ``settings`` parameter with ``--config``, and one flag for each field of ``model``.
 
     A field that has no flag is taken from the command's own argument of that name, if there is one. A command that has
-    a parameter ``config`` is told that path too.
+    a parameter ``config`` is told that path too. Its ``**`` parameter stands for the parameters of ``shared``.
     """
-
     flags = [name for name in model.model_fields if name not in model.without_flags]
 
     def decorate(command: Command) -> Command:
@@ -47,48 +58,85 @@ def with_settings(model: type[Settings]) -> Callable[[Command], Command]:
         parameters: list[inspect.Parameter] = []
         for parameter in own.values():
             if parameter.name == "settings":
-                parameters.append(inspect.Parameter("config", parameter.KEYWORD_ONLY, default=None, annotation=_CONFIG))
-                parameters += [_parameter(model, name) for name in flags]
+                parameters.append(parameter.replace(name="config", default=None, annotation=_CONFIG))
+                for name in flags:
+                    parameters.append(parameter.replace(name=name, default=None, annotation=_flag(model, name)))
+            elif parameter.kind == parameter.VAR_KEYWORD:
+                parameters += inspect.signature(shared).parameters.values()
             elif parameter.name != "config":
-                parameters.append(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))
-        parse.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+                parameters.append(parameter)
+        vars(parse)["__signature__"] = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])
         parse.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return parse
 
     return decorate
 
 
-def _parameter(model: type[Settings], name: str) -> inspect.Parameter:
-    """A flag that is ``None`` unless typed, so that the settings know which fields were given."""
+def _flag(model: type[Settings], name: str) -> Any:
+    """The annotation of a flag that is ``None`` unless typed, so that the settings know which fields were given."""
     field = model.model_fields[name]
     kind: Any = field_type(field)
     if get_origin(kind) is tuple:
         kind = str
-    default = None if field.is_required() else field.get_default(call_default_factory=True)
+    text = (field.description or "").removesuffix(" [required]")
+    if field.is_required():
+        text += " [required]"
+    elif "[default:" not in text and (shown := _shown(field.get_default(call_default_factory=True))):
+        text += f" [default: {shown}]"
     names = f"{flag(name)}/{flag('no_' + name)}" if kind is bool else flag(name)
-    shown = ",".join(map(str, default)) if isinstance(default, tuple | list) else default
-    shown = f"{shown:.6g}" if isinstance(shown, float) else shown
-    shown = ("on" if shown else None) if isinstance(shown, bool) else shown
-    text = field.description or ""
-    suffix = "" if shown is None or shown == "" or "[default:" in text else f" [default: {shown}]"
-    suffix = " [required]" if field.is_required() else suffix
-    option = typer.Option(names, help=text.removesuffix(suffix.strip()).rstrip() + suffix, show_default=False)
-    annotation = Annotated[kind | None, option]
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+    return Annotated[kind | None, typer.Option(names, help=text, show_default=False)]
 
 
-def run(program: str, about: str, commands: Mapping[str, Command]) -> None:
-    """Run the command line. A user's mistake ends it with one message and status 1."""
+def _shown(default: Any) -> str:
+    if default is None or isinstance(default, bool):
+        return "on" if default else ""
+    if isinstance(default, tuple | list):
+        return ",".join(map(str, default))
+    return f"{default:.6g}" if isinstance(default, float) else str(default)
+
+
+class _Program(TyperGroup):
+    """Lists its commands by job. Typer's own panels need rich, which would make ``--help`` half as slow again."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for job, commands in groupby(self.commands.items(), lambda item: vars(item[1])["rich_help_panel"]):
+            with formatter.section(job):
+                formatter.write_dl([(name.ljust(width), command.short_help) for name, command in commands])
+
+
+class _Command(TyperCommand):
+    """Lists its common flags before the advanced ones."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        unlisted = {each.name: each for each in self.get_params(ctx)}
+        sections = {
+            "Arguments": [name for name, each in unlisted.items() if each.param_type_name == "argument"],
+            "Options": getattr(self.callback, "common", list(unlisted)),
+            "Advanced options": list(unlisted),
+        }
+        for title, names in sections.items():
+            if rows := [unlisted.pop(name).get_help_record(ctx) for name in names if name in unlisted]:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+
+def run(program: str, about: str, jobs: Mapping[str, Mapping[str, Command]]) -> None:
+    """Run the command line, given each job's commands by name. A user's mistake ends it with a message and status 1."""
     app = typer.Typer(
+        cls=_Program,
         help=about,
+        epilog=f"Run {program} COMMAND --help for a command's flags.",
+        context_settings={"max_content_width": 120},
         no_args_is_help=True,
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
-    for name, command in commands.items():
-        # Left to itself, the list of commands cuts a summary short.
-        app.command(name, short_help=re.split(r"(?<=\.)\s", inspect.getdoc(command) or "")[0])(command)
+    for job, commands in jobs.items():
+        for name, command in commands.items():
+            first_sentence = re.split(r"(?<=\.)\s", inspect.getdoc(command) or "")[0]
+            app.command(name, cls=_Command, short_help=first_sentence, rich_help_panel=job)(command)
     try:
         app(prog_name=program)
     except (PrefkitError, OSError) as error:

@@ -3,26 +3,30 @@
 from data_cards.base.commands import Command, run
 from datagen.cli import datasets, episodes, labels
 
-COMMANDS: dict[str, Command] = {
-    "maniskill": episodes.maniskill,
-    "metaworld": episodes.metaworld,
-    "gym": episodes.gym,
-    "simulate": episodes.simulate,
-    "propose": labels.propose,
-    "annotate": labels.annotate,
-    "label": labels.label,
-    "merge": labels.merge,
-    "inspect": datasets.inspect,
-    "validate": datasets.validate,
-    "repair": datasets.repair,
-    "audit": datasets.audit,
-    "card": datasets.card,
-    "push": datasets.push,
-    "import": episodes.import_file,
-    "export": episodes.export,
-    "doctor": datasets.doctor,
+JOBS: dict[str, dict[str, Command]] = {
+    "Get episodes": {
+        "import": episodes.import_source,
+        "gym": episodes.gym,
+        "metaworld": episodes.metaworld,
+        "maniskill": episodes.maniskill,
+        "simulate": episodes.simulate,
+    },
+    "Get labels": {
+        "propose": labels.propose,
+        "label": labels.label,
+        "annotate": labels.annotate,
+        "merge": labels.merge,
+    },
+    "Check a dataset": {
+        "inspect": datasets.inspect,
+        "validate": datasets.validate,
+        "audit": datasets.audit,
+        "repair": datasets.repair,
+    },
+    "Share it": {"export": datasets.export, "card": datasets.card, "push": datasets.push},
+    "Check this machine": {"doctor": datasets.doctor},
 }
 
 
 def main() -> None:
-    run("pref-gen", "Make, annotate and check robot preference datasets.", COMMANDS)
+    run("pref-gen", "Make, label and check robot preference datasets. Then learn from them with pref-train.", JOBS)

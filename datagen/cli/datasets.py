@@ -1,29 +1,33 @@
-"""``pref-gen inspect``, ``pref-gen validate`` and ``pref-gen repair``."""
+"""The commands that check and share a dataset, and ``doctor``."""
 
+import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+import annotators
 import data_cards
 import datagen
-from data_cards.base.commands import JsonFlag
+from data_cards.base.commands import JsonFlag, common
 from data_cards.base.console import notice, print_json, print_table, print_written, printable
 from data_cards.base.errors import PrefkitError
+from data_cards.base.settings import task_names
+from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.hub.cli import DryRun, License, Public, RepoId, print_push
+from data_cards.store.scratch import MEMORY_HELP, memory_budget
 
 Folder = Annotated[str, typer.Argument(metavar="DIR", help="The dataset's folder.")]
-Out = Annotated[Path, typer.Option(help="The folder to write.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the dataset in --out.")]
-
-
+Intended = Annotated[
+    list[str] | None, typer.Option(help="An attribute or probe that is meant to predict the label. Repeatable.")
+]
 _PROBLEMS_SHOWN = 20
 
 
 def inspect(folder: Folder, json: JsonFlag = False) -> None:
     """Show what a dataset holds."""
-    print_summary(data_cards.open_dataset(folder), json=json, episodes=True)
+    print_dataset(data_cards.open_dataset(folder), json=json, episodes=True)
 
 
 def validate(folder: Folder, json: JsonFlag = False) -> None:
@@ -36,37 +40,15 @@ def validate(folder: Folder, json: JsonFlag = False) -> None:
     if problems:
         notice("\n".join(problems[:_PROBLEMS_SHOWN]))
         more = " Add --json to see them all." if len(problems) > _PROBLEMS_SHOWN and not json else ""
-        raise PrefkitError(f"{folder} has {len(problems)} problem{'s' * (len(problems) > 1)}.{more}")
+        count = "1 problem" if len(problems) == 1 else f"{len(problems)} problems"
+        raise PrefkitError(f"{folder} has {count}.{more}")
 
 
 def repair(
     folder: Folder, out: Annotated[Path, typer.Option(help="A new folder for the copy.")], json: JsonFlag = False
 ) -> None:
-    """Copy a dataset without the local paths, repeated episodes and doubtful reasons that validate reports."""
-    print_summary(data_cards.repair_dataset(folder, out), json=json)
-
-
-def print_summary(dataset: "data_cards.Dataset", *, json: bool, episodes: bool = False) -> None:
-    """Print a dataset's pairs, and with ``episodes`` how each behaviour policy did."""
-    summary = data_cards.summarize(dataset)
-    if json:
-        print_json({"path": str(dataset.root), **summary})
-        return
-    tables = {"Pairs": ["labels", "split", "task", "pairs", "a_wins", "b_wins", "ties", "reasons"]}
-    if not summary["pairs"]:
-        tables, episodes = {}, True
-    if summary["queries"]:
-        tables["Queries"] = ["split", "task", "queries"]
-    if episodes:
-        tables["Episodes"] = ["split", "task", "policy", "episodes", "success", "mean_return"]
-    for title, header in tables.items():
-        print_table(title, header, ([row[key] for key in header] for row in summary[title.lower()]))
-    print(f"{dataset.root}: {summary['bytes'] / 1e6:.1f} MB, made by {summary['command'] or summary['generator']}")
-
-
-Intended = Annotated[
-    list[str] | None, typer.Option(help="An attribute or probe that is meant to predict the label. Repeatable.")
-]
+    """Make a mended copy of a dataset. It has no local paths, repeated episodes or doubtful reasons."""
+    print_dataset(data_cards.repair_dataset(folder, out), json=json)
 
 
 def audit(folder: Folder, intended: Intended = None, json: JsonFlag = False) -> None:
@@ -86,6 +68,46 @@ def audit(folder: Folder, intended: Intended = None, json: JsonFlag = False) -> 
         raise typer.Exit(1)
 
 
+@common("out labels unlabelled clips overwrite")
+def export(
+    folder: Folder,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="A .csv or .npz file; with --unlabelled, a folder. [default: pairs.csv, or sheet]"),
+    ] = None,
+    labels: Annotated[str, typer.Option(help="The label set.")] = DEFAULT_LABELS,
+    split: Annotated[str | None, typer.Option(help="The split. [default: all for .csv, train for .npz]")] = None,
+    tasks: Annotated[str | None, typer.Option(help="Tasks, separated by commas. An .npz holds one.")] = None,
+    unlabelled: Annotated[bool, typer.Option("--unlabelled", help="Write a sheet.csv for someone to fill in.")] = False,
+    without: Annotated[str | None, typer.Option(help="With --unlabelled: leave out this label set's pairs.")] = None,
+    clips: Annotated[bool, typer.Option("--clips", help="With --unlabelled: an MP4 for each row.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out.")] = False,
+    memory_gb: Annotated[float | None, typer.Option(help=MEMORY_HELP)] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Write pairs as a CSV table, an .npz file or a sheet to fill in."""
+    out = out or Path("sheet" if unlabelled else "pairs.csv")
+    given: dict[str, Any] = {"labels": labels, "split": split, "overwrite": overwrite}
+    given["tasks"] = None if tasks is None else task_names(tasks)
+    if unlabelled:
+        if memory_gb is not None:
+            raise PrefkitError("--memory-gb has no effect with --unlabelled. Leave it out.")
+        from datagen.simulators import redrawing_for_people
+
+        dataset = data_cards.open_dataset(folder)
+        render = redrawing_for_people(dataset) if clips else None
+        count = annotators.export_sheet(dataset, out, without=without, clips=clips, render=render, **given)
+    elif clips or without:
+        raise PrefkitError("--clips and --without go with a sheet to fill in. Add --unlabelled.")
+    else:
+        with memory_budget(memory_gb):
+            count = data_cards.export_pairs(folder, out, **given)
+    if json:
+        print_json({"path": str(out), "pairs": count})
+    else:
+        print(f"Wrote {count} pairs to {out}.")
+
+
 def card(folder: Folder, license: License = None, intended: Intended = None, json: JsonFlag = False) -> None:
     """Write a dataset's card again. --license and --intended are stored in its manifest."""
     print_written(data_cards.update_card(folder, license=license, intended=intended), json=json)
@@ -99,7 +121,7 @@ def push(
 
 
 def doctor(json: JsonFlag = False) -> None:
-    """Check NumPy, ManiSkill, Vulkan, OpenGL, CUDA and the language model, and print each fix."""
+    """Check the simulators, drivers, GPU and language model. Each finding comes with its fix."""
     findings = datagen.diagnose()
     if json:
         print_json([asdict(finding) for finding in findings])
@@ -108,3 +130,39 @@ def doctor(json: JsonFlag = False) -> None:
             print(f"{finding.status:<8} {finding.name:<15} {finding.detail}")
     if broken := [finding.name for finding in findings if finding.status == "problem"]:
         raise PrefkitError(f"These need the fix shown above: {', '.join(broken)}.")
+
+
+def print_dataset(dataset: "data_cards.Dataset", *, json: bool, episodes: bool = False) -> None:
+    """Print a dataset's pairs and the next command. With ``episodes`` or no pairs, also how each policy did."""
+    summary = data_cards.summarize(dataset)
+    if json:
+        print_json({"path": str(dataset.root), **summary})
+        return
+    if episodes or not summary["pairs"]:
+        print_rows("Episodes", summary["episodes"], "split task policy episodes success mean_return")
+    print_rows("Queries", summary["queries"], "split task queries")
+    print_rows("Pairs", summary["pairs"], "labels split task pairs a_wins b_wins ties reasons")
+    if episodes:
+        print(f"Made by: {summary['command'] or summary['generator']}")
+    count = sum(row["episodes"] for row in summary["episodes"])
+    held = f"{dataset.root} has {count:,} episodes, in {summary['bytes'] / 1e6:.1f} MB."
+    if summary["pairs"]:
+        print(held, training_advice(dataset, summary["pairs"][-1]["labels"], summary["pairs"]))
+    elif summary["queries"]:
+        from data_cards.store.reader import judging_advice
+
+        print(held, judging_advice(dataset))
+    else:
+        print(held, f"Next: pref-gen propose {shlex.quote(str(dataset.root))}")
+
+
+def training_advice(dataset: "data_cards.Dataset", labels: str, rows: list[dict[str, Any]]) -> str:
+    """The command that learns a reward from the label set, and from its reasons if ``rows`` count any."""
+    reasons = sum(row["reasons"] for row in rows if (row["labels"], row["split"]) == (labels, "train"))
+    method = "recouple" if reasons else "bt"
+    return f"Next: pref-train {method} --data {shlex.quote(str(dataset.root))} --labels {labels}"
+
+
+def print_rows(title: str, rows: list[dict[str, Any]], columns: str) -> None:
+    if rows:
+        print_table(title, columns.split(), ([row[key] for key in columns.split()] for row in rows))

@@ -1,109 +1,34 @@
-"""``pref-gen metaworld``."""
+"""The commands that import or simulate episodes."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-import annotators
 import data_cards
 import datagen
-from data_cards.base.commands import Address, ExecutorFlag, JsonFlag, Workers, with_settings
-from data_cards.base.console import print_json
-from data_cards.base.errors import PrefkitError
-from data_cards.base.settings import task_names
-from data_cards.format.folders import DEFAULT_LABELS
+from data_cards.base.commands import Address, ExecutorFlag, JsonFlag, Workers, common, with_settings
 from data_cards.format.imports import ImportSettings
-from data_cards.store.scratch import MEMORY_HELP, memory_budget
-from datagen.cli.datasets import Folder, Out, Overwrite, print_summary
+from datagen.cli.datasets import print_dataset
 from datagen.maniskill.requirements import require_maniskill
 from datagen.maniskill.settings import ManiSkillSettings
 from datagen.metaworld.settings import MetaWorldSettings
 from datagen.settings import GymSettings, SimulateSettings
 
-
-@with_settings(MetaWorldSettings)
-def metaworld(
-    settings: MetaWorldSettings,
-    out: Out = Path("data/metaworld"),
-    workers: Workers = None,
-    overwrite: Overwrite = False,
-    executor: ExecutorFlag = "local",
-    address: Address = None,
-    json: JsonFlag = False,
-) -> None:
-    """Roll out Meta-World tasks and label pairs of segments. Counts are per task."""
-    dataset = datagen.generate_metaworld(
-        settings, out, workers=workers, overwrite=overwrite, executor=executor, address=address
-    )
-    print_summary(dataset, json=json)
-
-
-FetchDriver = Annotated[bool, typer.Option(help="Fetch a software Vulkan driver if none works.")]
-
-
-@with_settings(ManiSkillSettings)
-def maniskill(
-    settings: ManiSkillSettings,
-    out: Out = Path("data/maniskill"),
-    workers: Workers = None,
-    overwrite: Overwrite = False,
-    fetch_driver: FetchDriver = True,
-    executor: ExecutorFlag = "local",
-    address: Address = None,
-    json: JsonFlag = False,
-) -> None:
-    """Make colour-confounded pairs by motion planning in ManiSkill."""
-    require_maniskill()  # Before pyarrow is imported, since a wrong version of it fails to load.
-    dataset = datagen.generate_maniskill(
-        settings,
-        out,
-        workers=workers,
-        overwrite=overwrite,
-        fetch_driver=fetch_driver,
-        executor=executor,
-        address=address,
-    )
-    print_summary(dataset, json=json)
-
-
+Out = Annotated[Path, typer.Option(help="The dataset's folder.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the dataset in --out.")]
 _ENV_ID = f"{GymSettings.model_fields['env_id'].description} Needed, unless --config has env_id."
 
 
-@with_settings(GymSettings)
-def gym(
-    *,
-    env_id: Annotated[str | None, typer.Argument(metavar="ENV_ID", help=_ENV_ID)] = None,
-    settings: GymSettings,
-    out: Out = Path("data/gym"),
-    workers: Workers = None,
-    overwrite: Overwrite = False,
-    executor: ExecutorFlag = "local",
-    address: Address = None,
-    json: JsonFlag = False,
+def _running(
+    overwrite: Overwrite = False, workers: Workers = None, executor: ExecutorFlag = "local", address: Address = None
 ) -> None:
-    """Roll policies out in a Gymnasium environment and label pairs of segments."""
-    place = {"workers": workers, "overwrite": overwrite, "executor": executor, "address": address}
-    print_summary(datagen.generate_gym(settings, out, **place), json=json)  # type: ignore[arg-type]
+    """The flags that every generator passes on to its Python function."""
 
 
-@with_settings(SimulateSettings)
-def simulate(
-    settings: SimulateSettings,
-    out: Out = Path("data/simulated"),
-    workers: Workers = None,
-    overwrite: Overwrite = False,
-    executor: ExecutorFlag = "local",
-    address: Address = None,
-    json: JsonFlag = False,
-) -> None:
-    """Roll out a simulator of your own and label pairs of segments. Counts are per task."""
-    dataset = datagen.simulate(settings, out, workers=workers, overwrite=overwrite, executor=executor, address=address)
-    print_summary(dataset, json=json)
-
-
+@common("task instruction cameras out append overwrite")
 @with_settings(ImportSettings)
-def import_file(
+def import_source(
     file: Annotated[str, typer.Argument(metavar="SOURCE", help="A folder, a file, or a LeRobot dataset's Hub id.")],
     settings: ImportSettings,
     out: Out = Path("data/imported"),
@@ -116,43 +41,50 @@ def import_file(
     segments (obs, action, reward), or labelled pairs (obs_1, obs_2, action_1, action_2, label) as in IPL and Preference
     Transformer. A second pair file adds a split or a task.
     """
-    print_summary(data_cards.import_source(file, out, settings, overwrite=overwrite), json=json)
+    print_dataset(data_cards.import_source(file, out, settings, overwrite=overwrite), json=json)
 
 
-def export(
-    folder: Folder,
-    out: Annotated[
-        Path | None,
-        typer.Option(help="A .csv or .npz file; with --unlabelled, a folder. [default: pairs.csv, or sheet]"),
-    ] = None,
-    labels: Annotated[str, typer.Option(help="The label set.")] = DEFAULT_LABELS,
-    split: Annotated[str | None, typer.Option(help="The split. [default: all for .csv, train for .npz]")] = None,
-    tasks: Annotated[str | None, typer.Option(help="Tasks, separated by commas. An .npz holds one.")] = None,
-    unlabelled: Annotated[bool, typer.Option("--unlabelled", help="Write a sheet.csv for someone to fill in.")] = False,
-    without: Annotated[str | None, typer.Option(help="With that, leave out the pairs of this label set.")] = None,
-    clips: Annotated[bool, typer.Option("--clips", help="With that, a side-by-side MP4 for each row.")] = False,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out.")] = False,
-    memory_gb: Annotated[float | None, typer.Option(help=MEMORY_HELP)] = None,
+@common("policy instruction episodes pairs obs seed out append overwrite")
+@with_settings(GymSettings, _running)
+def gym(
+    *,
+    env_id: Annotated[str | None, typer.Argument(metavar="ENV_ID", help=_ENV_ID)] = None,
+    settings: GymSettings,
+    out: Out = Path("data/gym"),
     json: JsonFlag = False,
+    **running: Any,
 ) -> None:
-    """Write pairs as a CSV table, as an .npz pair file, or as a sheet to fill in."""
-    out = out or Path("sheet" if unlabelled else "pairs.csv")
-    given: dict[str, Any] = {"labels": labels, "split": split, "overwrite": overwrite}
-    given["tasks"] = None if tasks is None else task_names(tasks)
-    if unlabelled:
-        if memory_gb is not None:
-            raise PrefkitError("--memory-gb has no effect with --unlabelled. Leave it out.")
-        from datagen.simulators import redrawing_for_people
+    """Roll out policies in a Gymnasium environment, and label pairs."""
+    print_dataset(datagen.generate_gym(settings, out, **running), json=json)
 
-        dataset = data_cards.open_dataset(folder)
-        render = redrawing_for_people(dataset) if clips else None
-        count = annotators.export_sheet(dataset, out, without=without, clips=clips, render=render, **given)
-    elif clips or without:
-        raise PrefkitError("--clips and --without go with a sheet to fill in. Add --unlabelled.")
-    else:
-        with memory_budget(memory_gb):
-            count = data_cards.export_pairs(folder, out, **given)
-    if json:
-        print_json({"path": str(out), "pairs": count})
-    else:
-        print(f"Wrote {count} pairs to {out}.")
+
+@common("tasks behavior episodes pairs reasons obs seed out append overwrite")
+@with_settings(MetaWorldSettings, _running)
+def metaworld(
+    settings: MetaWorldSettings, out: Out = Path("data/metaworld"), json: JsonFlag = False, **running: Any
+) -> None:
+    """Roll out Meta-World tasks, and label pairs. Counts are per task."""
+    print_dataset(datagen.generate_metaworld(settings, out, **running), json=json)
+
+
+@common("tasks swap_colors pairs obs seed out overwrite")
+@with_settings(ManiSkillSettings, _running)
+def maniskill(
+    settings: ManiSkillSettings,
+    out: Out = Path("data/maniskill"),
+    fetch_driver: Annotated[bool, typer.Option(help="Fetch a software Vulkan driver if none works.")] = True,
+    json: JsonFlag = False,
+    **running: Any,
+) -> None:
+    """Make the colour-swap benchmark, by motion planning in ManiSkill."""
+    require_maniskill()  # Before pyarrow is imported, since a wrong version of it fails to load.
+    print_dataset(datagen.generate_maniskill(settings, out, fetch_driver=fetch_driver, **running), json=json)
+
+
+@common("simulator tasks policy episodes pairs seed out append overwrite")
+@with_settings(SimulateSettings, _running)
+def simulate(
+    settings: SimulateSettings, out: Out = Path("data/simulated"), json: JsonFlag = False, **running: Any
+) -> None:
+    """Roll out a simulator of your own, and label pairs. Counts are per task."""
+    print_dataset(datagen.simulate(settings, out, **running), json=json)

@@ -1,6 +1,5 @@
-"""``pref-gen propose`` and ``pref-gen merge``: what comes before people judge, and after."""
+"""The commands that draw pairs and get them labelled."""
 
-import shlex
 import signal
 import time
 from collections import Counter
@@ -15,13 +14,14 @@ import annotators
 import data_cards
 from annotators.settings import AnnotateSettings, LabelSettings, ProposeSettings
 from data_cards.base import limits
-from data_cards.base.commands import JsonFlag, with_settings
+from data_cards.base.commands import JsonFlag, common, with_settings
 from data_cards.base.console import notice, print_json, print_table
 from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import flag
-from datagen.cli.datasets import Folder
+from datagen.cli.datasets import Folder, print_rows, training_advice
 
 
+@common("pairs segment_length tasks")
 @with_settings(ProposeSettings)
 def propose(folder: Folder, settings: ProposeSettings, json: JsonFlag = False) -> None:
     """Draw pairs of segments for people or a teacher to judge."""
@@ -34,8 +34,8 @@ def propose(folder: Folder, settings: ProposeSettings, json: JsonFlag = False) -
         if json:
             print_json({"path": str(dataset.root), "queries": rows})
         else:
-            print_table("Queries", ["split", "task", "queries"], (list(row.values()) for row in rows))
-            print(judging_advice(dataset))
+            print_rows("Queries", rows, "split task queries")
+            print(f"{dataset.root} has {counts.total():,} pairs to judge.", judging_advice(dataset))
 
 
 def merge(
@@ -45,19 +45,19 @@ def merge(
     final: Annotated[str | None, typer.Option(help="A set that overrules those wherever it has a label.")] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Join label sets into soft labels, and report how each labeller agrees with the others."""
+    """Join several labellers' sets into one. It has soft labels. Each labeller's agreement is reported."""
     dataset = annotators.merge_labels(folder, name, labels, final=final)
     agreement = dataset.manifest.label_sets[name].settings["agreement"]
     if json:
         print_json({"path": str(dataset.root), "labels": name, "agreement": agreement})
         return
     rows = [(voter, *found.values()) for voter, found in agreement.items()]
-    print_table(
-        "Agreement with the others, where both name a winner", ["labels", "pairs", "compared", "agreement"], rows
-    )
+    title = "Agreement with the others, where both name a winner"
+    print_table(title, ["labels", "pairs", "compared", "agreement"], rows)
     print_label_set(dataset, name, json=False)
 
 
+@common("name teacher file model labels budget reasons")
 @with_settings(AnnotateSettings)
 def annotate(
     folder: Folder,
@@ -88,7 +88,7 @@ def annotate(
     ] = False,
     json: JsonFlag = False,
 ) -> None:
-    """Add a label set from a simulated teacher, a vision-language model or a file."""
+    """Get labels from a simulated teacher, a vision-language model or a file."""
     switches = {"overwrite": overwrite, "keep_answers": keep_answers, "dry_run": dry_run}
     reading = {"one_means": one_means, "encoding": encoding, "max_gb": max_gb}
     columns = {"choice_column": choice_column, "reason_column": reason_column}
@@ -137,11 +137,11 @@ def print_label_set(dataset: "data_cards.Dataset", name: str, *, json: bool) -> 
     if json:
         print_json({"path": str(dataset.root), "labels": name, "pairs": rows})
     elif rows:
-        header = ["split", "task", "pairs", "a_wins", "b_wins", "ties", "reasons"]
-        print_table(f"Label set {name}", header, ([row[key] for key in header] for row in rows))
-        print(f"Train on it with --data {shlex.quote(str(dataset.root))} --labels {name}")
+        print_rows(f"Label set {name}", rows, "split task pairs a_wins b_wins ties reasons")
+        print(f"{name} has {sum(row['pairs'] for row in rows):,} labelled pairs.", training_advice(dataset, name, rows))
 
 
+@common("name browse labels budget port")
 @with_settings(LabelSettings)
 def label(
     folder: Folder,

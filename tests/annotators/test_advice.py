@@ -83,7 +83,7 @@ def test_a_dataset_with_rewards_alone(command, tmp_path):
     assert "softmax" not in command(*line, "oracle", "--reasons", "keep", fails=True)
     assert "Leave out --reasons" in command(*line, "oracle", "--reasons", "softmax", fails=True)
     printed = command(*line, re.search(r"such as (\w+)", command(*line, "regret", fails=True))[1])
-    assert shlex.split(printed.partition("Train on it with ")[2]) == ["--data", "my data", "--labels", "x"]
+    assert shlex.split(printed.partition("pref-train ")[2]) == ["bt", "--data", "my data", "--labels", "x"]
     command(*line, "skip", "--overwrite")
     assert "none of its pairs is skipped" in command.notices
     assert [pair.label for pair in open_dataset(tmp_path / "my data").pairs("train", "x")] == [1]

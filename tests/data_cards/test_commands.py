@@ -8,7 +8,8 @@ import trainer.cli
 from data_cards.base.commands import run, with_settings
 from data_cards.base.settings import Settings
 
-COMMANDS = [("pref-gen", name) for name in datagen.cli.COMMANDS] + [("pref-train", n) for n in trainer.cli.COMMANDS]
+PROGRAMS = {"pref-gen": datagen.cli.JOBS, "pref-train": trainer.cli.JOBS}
+COMMANDS = [(program, name) for program, jobs in PROGRAMS.items() for job in jobs.values() for name in job]
 
 
 @pytest.mark.parametrize(("program", "name"), COMMANDS)
@@ -22,7 +23,7 @@ def test_a_description_cannot_repeat_the_marker(monkeypatch, capsys):
 
     monkeypatch.setattr("sys.argv", ["mine", "--help"])
     with pytest.raises(SystemExit):
-        run("mine", "", {"go": with_settings(Mine)(lambda settings: None)})
+        run("mine", "", {"Job": {"go": with_settings(Mine)(lambda settings: None)}})
     assert capsys.readouterr().out.count("[required]") == 1
 
 
@@ -34,5 +35,44 @@ def test_help_shows_a_switch_that_is_on_and_a_default_that_the_description_state
 
     monkeypatch.setattr("sys.argv", ["mine", "--help"])
     with pytest.raises(SystemExit):
-        run("mine", "", {"go": with_settings(Mine)(lambda settings: None)})
+        run("mine", "", {"Job": {"go": with_settings(Mine)(lambda settings: None)}})
     assert re.findall(r"(\w+)\.\s+\[default: (\w+)\]", capsys.readouterr().out) == [("Shuffle", "on"), ("Steps", "7")]
+
+
+def sections(screen):
+    """The names that each section of a help screen lists, by its title."""
+    found = re.findall(r"^(\S.*):\n((?:  .*\n)+)", screen, re.MULTILINE)
+    return {title: re.findall(r"^  (\S+)", body, re.MULTILINE) for title, body in found}
+
+
+@pytest.mark.parametrize(
+    ("program", "in_order"), [("pref-gen", "import label audit push"), ("pref-train", "recouple score ppl compare")]
+)
+def test_commands_are_listed_by_job_in_the_order_in_which_data_goes(command, program, in_order):
+    jobs = list(sections(command(program, "--help")).values())
+    places = [next(place for place, job in enumerate(jobs) if name in job) for name in in_order.split()]
+    assert places == sorted(set(places))
+    assert {name for job in jobs for name in job} == {"--help", *(name for p, name in COMMANDS if p == program)}
+
+
+@pytest.mark.parametrize(("program", "name"), COMMANDS)
+def test_few_flags_are_common_and_no_required_one_is_advanced(command, program, name):
+    screen = command(program, name, "--help")
+    assert 0 < len(sections(screen)["Options"]) <= 12
+    assert "[required]" not in screen.partition("Advanced options:")[2]
+
+
+def test_advanced_flags_are_listed_too(command):
+    listed = sections(command("pref-gen", "gym", "--help"))
+    assert listed["Arguments"] == ["ENV_ID"]
+    assert {"--policy", "--out"} <= set(listed["Options"])
+    assert {"--executor", "--reason-temperature", "--json"} <= set(listed["Advanced options"])
+
+
+@pytest.mark.slow
+def test_each_command_ends_with_the_next_one(command, follow, tmp_path):
+    sizes = "--episodes 4 --eval-episodes 2 --pairs 4 --eval-pairs 1 --episode-length 40 --workers 1"
+    made = command("pref-gen", "gym", "Pendulum-v1", *sizes.split(), "--out", "my data")
+    assert "6 episodes" in made.splitlines()[-1]
+    follow(follow(made, more="--steps 2"))
+    assert len((tmp_path / "scores.csv").read_text().splitlines()) == 1 + 6

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import ChainMap
 from pathlib import Path
 
 import numpy as np
@@ -136,7 +137,7 @@ def test_a_mistake_is_refused_with_its_line(read, text, message):
 
 
 def test_every_command_with_settings_takes_a_file(command):
-    programs = {"pref-gen": datagen.cli.COMMANDS, "pref-train": trainer.cli.COMMANDS}
+    programs = {"pref-gen": ChainMap(*datagen.cli.JOBS.values()), "pref-train": ChainMap(*trainer.cli.JOBS.values())}
     taking = {name for p, names in programs.items() for name in names if "--config" in command(p, name, "--help")}
     assert taking >= {*METHODS, "metaworld", "maniskill", "gym", "simulate", "propose", "annotate", "label", "import"}
     assert "Cannot read none.yaml" in command("pref-train", "bt", "--config", "none.yaml", fails=True)

@@ -1,23 +1,21 @@
 """The ``pref-train`` command. Each subcommand parses, calls one Python function, and prints."""
 
 from data_cards.base.commands import Command, run
-from trainer.cli import methods
-from trainer.cli.methods import reproduce
-from trainer.cli.rewards import explain, rank, score
-from trainer.cli.runs import compare, evaluate, push, relabel
+from trainer.cli import methods, rewards, runs
 
-COMMANDS: dict[str, Command] = {
-    **methods.COMMANDS,
-    "eval": evaluate,
-    "compare": compare,
-    "relabel": relabel,
-    "score": score,
-    "explain": explain,
-    "rank": rank,
-    "push": push,
-    "reproduce": reproduce,
+JOBS: dict[str, dict[str, Command]] = {
+    "Learn a reward": methods.commands("reward"),
+    "Use a reward": {
+        "score": rewards.score,
+        "explain": rewards.explain,
+        "relabel": rewards.relabel,
+        "rank": rewards.rank,
+    },
+    "Learn a policy": methods.commands("policy", "online"),
+    "Measure and share runs": {"eval": runs.evaluate, "compare": runs.compare, "push": runs.push},
+    "Reproduce a paper": {"reproduce": methods.reproduce},
 }
 
 
 def main() -> None:
-    run("pref-train", "Train reward models and policies on preference datasets.", COMMANDS)
+    run("pref-train", "Train reward models and policies on the preference datasets that pref-gen makes.", JOBS)

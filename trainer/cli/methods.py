@@ -1,5 +1,6 @@
-"""One subcommand for each training method, made from its settings."""
+"""The commands that train: one for each method, made from its settings, and ``reproduce``."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import typer
 
 import trainer
 from data_cards.base import limits
-from data_cards.base.commands import Address, Command, ExecutorFlag, JsonFlag, Workers, with_settings
+from data_cards.base.commands import Address, Command, ExecutorFlag, JsonFlag, Workers, common, with_settings
 from data_cards.base.console import notice, print_json
 from data_cards.base.settings import check_range
 from trainer.cli.runs import print_metrics
@@ -16,14 +17,14 @@ from trainer.methods import METHODS
 from trainer.reproduction.tables import table_folder
 from trainer.runs.measures import with_labels
 
+_TABLES = (
+    "recouple-1, recouple-2, recouple-3, confound, teachers, queries, heldout-policy, twins, steering, "
+    "steered-policies, reasons-budget, ppl, centred, ppl-online, policy-labels or policy-gaps."
+)
 
-def _say_if_repeated(config: Path, run: "trainer.Run") -> None:
-    from trainer.comparison.groups import repeat_verdict
-    from trainer.runs.folder import CONFIG, METRICS
 
-    folder = (config.parent if config.name == CONFIG else config).expanduser()
-    if (folder / METRICS).is_file() and (verdict := repeat_verdict(trainer.open_run(folder), run)):
-        notice(verdict)
+def commands(*families: str) -> dict[str, Command]:
+    return {name: _command(method) for name, method in METHODS.items() if method.family in families}
 
 
 def _command(model: type[RunSettings]) -> Command:
@@ -36,22 +37,28 @@ def _command(model: type[RunSettings]) -> Command:
     ) -> None:
         run = trainer.train(settings, out, resume=resume)
         print_metrics(run.path, with_labels(run), json=json)
+        if not json and run.config["kind"] == "reward":
+            print(f"Next: pref-train score {shlex.quote(str(run.path))}")
+        elif not json:
+            print(f"Load it in Python with trainer.load_policy({str(run.path)!r})")
         if config is not None:
             _say_if_repeated(config, run)
 
     command.__doc__ = model.__doc__
-    return with_settings(model)(command)
+    usual = common("data labels tasks inputs loss variant online steps seed device out resume")
+    return usual(with_settings(model)(command))
 
 
-COMMANDS = {name: _command(method) for name, method in METHODS.items()}
+def _say_if_repeated(config: Path, run: "trainer.Run") -> None:
+    from trainer.comparison.groups import repeat_verdict
+    from trainer.runs.folder import CONFIG, METRICS
+
+    folder = (config.parent if config.name == CONFIG else config).expanduser()
+    if (folder / METRICS).is_file() and (verdict := repeat_verdict(trainer.open_run(folder), run)):
+        notice(verdict)
 
 
-_TABLES = (
-    "recouple-1, recouple-2, recouple-3, confound, teachers, queries, heldout-policy, twins, steering, "
-    "steered-policies, reasons-budget, ppl, centred, ppl-online, policy-labels, policy-gaps or offline."
-)
-
-
+@common("out quick seeds device")
 def reproduce(
     table: Annotated[str, typer.Argument(metavar="TABLE", help=_TABLES)],
     out: Annotated[Path, typer.Option(help="The folder for datasets, runs and reports.")] = Path("runs/reproduce"),
@@ -67,7 +74,7 @@ def reproduce(
     address: Address = None,
     json: JsonFlag = False,
 ) -> None:
-    """Make a paper's table: generate the data it lacks, run every method and seed, and report. It resumes."""
+    """Make a table of results. It generates the data it lacks, trains every method and seed, and can be resumed."""
     if seeds is not None:  # Here too, since the tables take seconds to load.
         check_range("--seeds", seeds, 1, limits.TABLE_SEEDS)
     report = trainer.reproduce(

@@ -1,5 +1,6 @@
-"""``pref-train score``."""
+"""The commands that use a trained reward model."""
 
+import shlex
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
@@ -7,21 +8,20 @@ from typing import Annotated, Literal
 
 import typer
 
+import data_cards
 import trainer
 from data_cards.base.commands import JsonFlag
 from data_cards.base.console import print_json, print_table
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.store.scratch import memory_budget
-from trainer.cli.runs import Data, MemoryGb, RunFolder, episode_share
+from trainer.cli.runs import Data, MemoryGb, RunFolder
+
+Runs = Annotated[list[Path], typer.Argument(metavar="RUN...", help="A reward model's run, or an ensemble of several.")]
+_SHOWN = 5
 
 
 def score(
-    runs: Annotated[
-        list[Path],
-        typer.Argument(
-            metavar="RUN", help="A reward model's run. Several are an ensemble, which gives an uncertainty."
-        ),
-    ],
+    runs: Runs,
     data: Data = None,
     by: Annotated[str | None, typer.Option(help="A sentence to score by. [default: each episode's task]")] = None,
     tasks: Annotated[str | None, typer.Option(help="Score these tasks alone, separated by commas.")] = None,
@@ -29,7 +29,7 @@ def score(
     memory_gb: MemoryGb = None,
     json: JsonFlag = False,
 ) -> None:
-    """Rank a dataset's episodes by a reward model: by their task, or by a sentence."""
+    """Score and rank a dataset's episodes, by their task or by a sentence."""
     with memory_budget(memory_gb):
         scored = trainer.score_episodes(runs, data=data, by=by, tasks=tasks, out=out)
     if json:
@@ -44,7 +44,7 @@ def score(
         unsure = {each.task: each for each in sorted(scored, key=lambda each: each.uncertainty or 0)}
         doubts = [(t, unsure[t].episode_id, unsure[t].score, unsure[t].uncertainty) for t in counts]
         print_table("Where the runs disagree most", ["task", "episode", "score", "uncertainty"], doubts)
-    print(f"Wrote the scores of {episode_share(len(scored), runs[0], data)} to {out}.")
+    print(f"Wrote the scores of {_episode_share(len(scored), runs[0], data)} to {out}.")
 
 
 def explain(
@@ -54,7 +54,7 @@ def explain(
     out: Annotated[Path, typer.Option(help="The folder for a plot and a CSV, named by the id.")] = Path("explained"),
     json: JsonFlag = False,
 ) -> None:
-    """Draw an episode's learned reward over time beside its frames, with each reason's share."""
+    """Plot an episode's learned reward beside its frames. Each reason's share is shown too."""
     found = trainer.explain_episode(run, episode, out, data=data)
     if json:
         rewards, files = found.rewards.tolist(), list(map(str, found.files))
@@ -67,23 +67,20 @@ def explain(
     print(f"Wrote {' and '.join(map(str, found.files))}.")
 
 
-_SHOWN = 5
-
-
 def rank(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN", help="The runs of one or more reward models.")],
+    runs: Runs,
     by: Annotated[
         Literal["uncertainty", "disagreement"] | None,
         typer.Option(help="What comes first. [default: uncertainty for one run, disagreement for several]"),
     ] = None,
-    data: Annotated[str | None, typer.Option(help="The dataset. [default: the one that was trained on]")] = None,
+    data: Data = None,
     labels: Annotated[str, typer.Option(help="The label set whose pairs are ranked.")] = DEFAULT_LABELS,
     split: Annotated[str, typer.Option(help="The split whose pairs are ranked.")] = "train",
     tasks: Annotated[str | None, typer.Option(help="Rank these tasks alone, separated by commas.")] = None,
     out: Annotated[Path, typer.Option(help="The CSV file to write.")] = Path("order.csv"),
     json: JsonFlag = False,
 ) -> None:
-    """Order pairs by how much a label would tell, for pref-gen label and annotate."""
+    """Choose the pairs to label next. The order is for pref-gen label and annotate."""
     ranked = trainer.rank_pairs(runs, by=by, data=data, labels=labels, split=split, tasks=tasks, out=out)
     if json:
         print_json({"path": str(out), "pairs": [asdict(pair) for pair in ranked]})
@@ -91,4 +88,31 @@ def rank(
     rows = [(pair.pair_id, pair.task, pair.score) for pair in ranked[:_SHOWN]]
     title = f"The first {len(rows)} of {len(ranked)} ranked pairs, all from the {split} split"
     print_table(title, ["pair_id", "task", "score"], rows)
-    print(f"Ask about them in this order with --order {out} in pref-gen label or pref-gen annotate.")
+    print(f"Ask about them in this order with --order {shlex.quote(str(out))} in pref-gen label or pref-gen annotate.")
+
+
+def relabel(
+    run: RunFolder,
+    data: Data = None,
+    tasks: Annotated[str | None, typer.Option(help="Tasks to relabel, separated by commas.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The Parquet file to write. [default: RUN/rewards.parquet]")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file.")] = False,
+    memory_gb: MemoryGb = None,
+    json: JsonFlag = False,
+) -> None:
+    """Write a reward model's reward for every step of a dataset."""
+    import pyarrow.parquet as pq
+
+    with memory_budget(memory_gb):
+        path = trainer.relabel(run, out, data=data, tasks=tasks, overwrite=overwrite)
+    if json:
+        print_json({"path": str(path)})
+    else:
+        print(f"Wrote the rewards of {_episode_share(pq.read_metadata(path).num_rows, run, data)} to {path}.")
+
+
+def _episode_share(count: int, run: Path, data: str | None) -> str:
+    """Such as "16 of the dataset's 240 episodes"."""
+    dataset = data_cards.open_dataset(data or trainer.open_run(run).config["settings"]["data"])
+    total = sum(1 for split in dataset.splits for _ in dataset.iter_episodes(split, arrays=()))
+    return f"all {total} episodes" if count == total else f"{count} of the dataset's {total} episodes"

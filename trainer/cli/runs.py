@@ -1,4 +1,4 @@
-"""``pref-train eval`` and ``pref-train relabel``: what can be done with a finished run."""
+"""The commands that measure, compare and share finished runs."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import typer
 
-import data_cards
 import trainer
 from data_cards.base.commands import JsonFlag
 from data_cards.base.console import notice, number, print_json, print_table, printable
@@ -31,7 +30,7 @@ def evaluate(
     memory_gb: MemoryGb = None,
     json: JsonFlag = False,
 ) -> None:
-    """Measure a policy's success on unseen starts, or a reward model's accuracy on a dataset."""
+    """Measure a policy's success, or a reward model's accuracy. A policy is tried on unseen starts."""
     if trainer.open_run(run).config["kind"] == "reward":
         if video or clone or episodes is not None or seed is not None:
             raise PrefkitError(f"{run} holds a reward model. --episodes, --seed, --video and --clone are for a policy.")
@@ -49,33 +48,6 @@ def evaluate(
     print_metrics(run, metrics, json=json, of_clone=clone)
 
 
-def relabel(
-    run: RunFolder,
-    data: Data = None,
-    tasks: Annotated[str | None, typer.Option(help="Tasks to relabel, separated by commas.")] = None,
-    out: Annotated[Path | None, typer.Option(help="The Parquet file to write. [default: RUN/rewards.parquet]")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file.")] = False,
-    memory_gb: MemoryGb = None,
-    json: JsonFlag = False,
-) -> None:
-    """Write a reward model's reward for every step of a dataset."""
-    import pyarrow.parquet as pq
-
-    with memory_budget(memory_gb):
-        path = trainer.relabel(run, out, data=data, tasks=tasks, overwrite=overwrite)
-    if json:
-        print_json({"path": str(path)})
-    else:
-        print(f"Wrote the rewards of {episode_share(pq.read_metadata(path).num_rows, run, data)} to {path}.")
-
-
-def episode_share(count: int, run: Path, data: str | None) -> str:
-    """Such as "16 of the dataset's 240 episodes"."""
-    dataset = data_cards.open_dataset(data or trainer.open_run(run).config["settings"]["data"])
-    total = sum(1 for split in dataset.splits for _ in dataset.iter_episodes(split, arrays=()))
-    return f"all {total} episodes" if count == total else f"{count} of the dataset's {total} episodes"
-
-
 def print_metrics(run: Path, metrics: dict[str, Any], *, json: bool, of_clone: bool = False) -> None:
     if json:
         print_json({"run": str(run), **metrics})
@@ -87,7 +59,9 @@ def print_metrics(run: Path, metrics: dict[str, Any], *, json: bool, of_clone: b
             print(printable(sentence))
     elif measured := list(measures(metrics)):
         for name, means in measured:
-            header = ["task", name, "95% interval", *["plain cloning"] * (f"cloning_{name}" in metrics)]
+            header = ["task", name, "95% interval"]
+            if f"cloning_{name}" in metrics:
+                header.append("plain cloning")
             subject = f"the clone in {run}" if of_clone else run
             title = f"{name.capitalize()} of {subject}, over {metrics['episodes']} new starts"
             print_table(title, header, [row[: len(header)] for row in means])
@@ -100,7 +74,7 @@ def print_metrics(run: Path, metrics: dict[str, Any], *, json: bool, of_clone: b
 
 
 def push(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder.")],
+    run: RunFolder,
     repo_id: RepoId,
     license: License = None,
     public: Public = False,
@@ -128,7 +102,7 @@ def compare(
     out: Annotated[Path, typer.Option(help="The folder for the CSV files and the plot.")] = Path("comparison"),
     json: JsonFlag = False,
 ) -> None:
-    """Compare runs: the settings that differ, the metrics over seeds, and a paired test against the first."""
+    """Compare runs with the first. It shows the settings that differ, the means over seeds, and a paired test."""
     found = trainer.compare_runs(runs, out, data=data or ())
     if json:
         groups = [
@@ -186,7 +160,7 @@ def _ditto(rows: list[Any]) -> list[Any]:
 
 
 def _signed(value: float) -> str:
-    return "+" * (value > 0) + _rounded(value)
+    return f"+{_rounded(value)}" if value > 0 else _rounded(value)
 
 
 def _span(interval: tuple[float, float] | None) -> str | None:
