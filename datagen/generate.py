@@ -90,7 +90,7 @@ def new_manifest(generator: str, settings: Settings, simulator: Simulator) -> Ma
     info = GeneratorInfo(
         name=generator,
         command=settings.command(f"pref-gen {generator}"),
-        settings=settings.stored(),
+        settings=settings.model_dump(mode="json"),
     )
     return Manifest(generator=info, facts=simulator.facts(), versions=package_versions(installed_packages(simulator)))
 

@@ -16,7 +16,7 @@ from data_cards.base.files import locked, write_atomically, write_json
 from data_cards.base.text import without_paths
 from data_cards.card.dataset import license_id
 from data_cards.card.markdown import render
-from data_cards.card.user_text import Kept, compose, read_kept, set_aside
+from data_cards.card.user_text import UserText, compose, read_user_text, set_aside
 from data_cards.format.folders import CARD
 from data_cards.hub.repository import PushResult, Repository, hub_kept
 from trainer.methods import METHODS
@@ -50,7 +50,7 @@ def push_run(
     if finished.config["settings"].get("policy_labels") == "estimated":
         pictures = []  # Its curves are titled by behaviour policies, which an older dataset names by their paths.
     with locked(finished.path), TemporaryDirectory() as staging:
-        kept = read_kept(card := finished.path / CARD)
+        kept = read_user_text(card := finished.path / CARD)
         if CARD in repository.files:
             kept = kept.or_else(hub_kept(repository, card))
         set_aside(card, content := model_card(shown, pictures, repo_id, kept, chosen, *_described(shown.config)))
@@ -104,13 +104,13 @@ def model_card(
     run: Run,
     pictures: Collection[str],
     repo_id: str,
-    kept: Kept,
+    kept: UserText,
     license: str | None,
     command: str | None,
     paper: str | None,
 ) -> bytes:
     config, data = run.config, run.config["settings"]["data"] or ""
-    metadata = {"library_name": "prefkit", "pipeline_tag": "robotics", **kept.user_metadata}
+    metadata = {"library_name": "prefkit", "pipeline_tag": "robotics", **kept.metadata}
     metadata["tags"] = metadata.get("tags") or ["prefkit", "preference-learning"]
     if "/" in data:
         metadata["datasets"] = [data.partition("@")[0]]

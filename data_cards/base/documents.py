@@ -1,7 +1,11 @@
-"""Reading JSON and YAML of any origin, within the limits on size and nesting."""
+"""Reading JSON and YAML of any origin, within the limits on size and nesting.
+
+A ``ValueError`` from here is a clause that names the fault or the limit.
+"""
 
 import json
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +13,7 @@ from data_cards.base import limits
 from data_cards.base.errors import PrefkitError, brief
 
 TOO_DEEP = f"it is nested past the limit of {limits.NESTING} levels"
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 def read_json(path: Path, fix: str) -> dict[str, Any]:
@@ -24,28 +29,18 @@ def read_json(path: Path, fix: str) -> dict[str, Any]:
     return value
 
 
-def read_document(path: Path) -> bytes:
-    """A file's content, or ``ValueError`` where it is too large."""
+def read_document(path: Path) -> str:
+    """The text of a file in one of the encodings that JSON and YAML allow."""
     _check_size(path.stat().st_size)
-    return path.read_bytes()
-
-
-def read_text(path: Path) -> str:
-    """The text of a JSON or YAML file, which is in UTF-8, or in UTF-16 as PowerShell writes it."""
-    refuse_lfs_pointer(path)
+    content = path.read_bytes()
     try:
-        content = read_document(path)
         return content.decode(json.detect_encoding(content))
-    except OSError as error:
-        raise PrefkitError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
-        raise PrefkitError(f"{path} is not text in UTF-8. Save it in that encoding.") from None
-    except ValueError as error:
-        raise PrefkitError(f"Cannot read {path}: {error}. Check the path.") from None
+        raise ValueError("it is not saved as UTF-8") from None
 
 
 def parse_json(text: str | bytes) -> Any:
-    """As ``json.loads``. The message of its ``ValueError`` is a clause that names the fault or the limit."""
+    """As ``json.loads``, which by itself would spend a gigabyte on a file of empty lists."""
     content = text.encode(errors="surrogatepass") if isinstance(text, str) else text
     _check_size(len(content))
     containers = content.count(b"[") + content.count(b"{")
@@ -53,47 +48,20 @@ def parse_json(text: str | bytes) -> Any:
         raise ValueError(f"it holds more than the limit of {limits.JSON_VALUES:,} values")
     try:
         value = json.loads(text)
+        too_deep = containers > limits.NESTING and _depth(value) > limits.NESTING
     except RecursionError:
-        raise ValueError(TOO_DEEP) from None
+        too_deep = True
     except ValueError as error:
         raise ValueError(f"it is not JSON ({brief(error)})") from None
-    if containers > limits.NESTING:
-        _check_depth(value)
+    if too_deep:
+        raise ValueError(TOO_DEEP)
     return value
 
 
-def check_yaml(text: str) -> None:
-    """Raise ``ValueError`` unless ``text`` is YAML within the limits. Nothing is built, so aliases cost nothing."""
-    import yaml
-
-    sizes: dict[str | None, tuple[int, int]] = {}  # The values and the levels that each anchor stands for.
-    opened: list[tuple[str | None, int]] = []
-    deepest, values = [0], 0
-    try:
-        for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
-            if isinstance(event, yaml.CollectionStartEvent):
-                sizes[event.anchor] = (1, limits.NESTING + 1)  # An alias inside its own anchor never ends.
-                opened.append((event.anchor, values))
-                deepest.append(0)
-                values += 1
-            elif isinstance(event, yaml.CollectionEndEvent):
-                (anchor, before), levels = opened.pop(), deepest.pop() + 1
-                sizes[anchor], deepest[-1] = (values - before, levels), max(deepest[-1], levels)
-            elif isinstance(event, yaml.NodeEvent):
-                count, levels = sizes.get(event.anchor, (1, 0)) if isinstance(event, yaml.AliasEvent) else (1, 0)
-                values, deepest[-1] = values + count, max(deepest[-1], levels)
-            if len(opened) + deepest[-1] > limits.NESTING:
-                raise ValueError(TOO_DEEP)
-            if values > limits.YAML_VALUES:
-                raise ValueError(f"it holds more than the limit of {limits.YAML_VALUES:,} values")
-    except yaml.YAMLError as error:
-        if "flow level" in str(error):  # libyaml looks ahead, and may meet its own limit first.
-            raise ValueError(TOO_DEEP) from None
-        if isinstance(error, yaml.MarkedYAMLError) and (mark := error.context_mark or error.problem_mark):
-            place = max(mark.line, error.problem_mark.line if error.problem_mark else 0)
-            lines = f"line {place + 1}" if mark.line == place else f"lines {mark.line + 1} to {place + 1}"
-            raise ValueError(f"it is not YAML ({error.problem}, in {lines})") from None
-        raise ValueError(f"it is not YAML ({brief(error)})") from None
+def _depth(value: Any) -> int:
+    if not isinstance(value, list | dict):
+        return 0
+    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
 
 
 def _check_size(size: int) -> None:
@@ -101,28 +69,39 @@ def _check_size(size: int) -> None:
         raise ValueError(f"it has {size / 1e6:,.0f} MB, past the limit of {limits.DOCUMENT_MB} MB")
 
 
-def _check_depth(value: Any) -> None:
-    level = [value]
-    for _ in range(limits.NESTING + 1):
-        if not (containers := [item for item in level if isinstance(item, list | dict)]):
-            return
-        level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
-    raise ValueError(TOO_DEEP)
+def check_yaml(text: str) -> None:
+    """Refuse ``text`` unless it is YAML within the limits. Nothing is built, so aliases cost nothing."""
+    import yaml
 
-
-_POINTER = b"version https://git-lfs.github.com/spec/"
+    sizes: dict[str | None, int] = {}  # The values that each anchor stands for.
+    opened: list[tuple[str | None, int]] = []
+    values = 0
+    try:
+        for event in yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
+            values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+            if isinstance(event, yaml.CollectionStartEvent):
+                sizes[event.anchor] = limits.YAML_VALUES  # An alias inside its own anchor never ends.
+                opened.append((event.anchor, values))
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, before = opened.pop()
+                sizes[anchor] = values - before
+            if len(opened) > limits.NESTING:
+                raise ValueError(TOO_DEEP)
+            if values > limits.YAML_VALUES:
+                raise ValueError(f"it holds more than the limit of {limits.YAML_VALUES:,} values")
+    except yaml.YAMLError as error:
+        if "flow level" in str(error):  # libyaml looks ahead, and may meet its own limit first.
+            raise ValueError(TOO_DEEP) from None
+        said = " ".join(str(error).replace('"<unicode string>", ', "").split())
+        raise ValueError(f"it is not YAML ({said})") from None
 
 
 def refuse_lfs_pointer(path: Path) -> None:
-    """Raise if ``path`` is a pointer. A file that cannot be read is left for its reader to explain."""
-    try:
-        with path.open("rb") as file:
-            start = file.read(len(_POINTER))
-    except OSError:
-        return
-    if start == _POINTER:
-        git = f"git -C {shlex.quote(str(path.parent))} lfs"
-        raise PrefkitError(
-            f"{path} is a Git LFS pointer: the clone did not fetch its content. "
-            f"Install Git LFS, and run: {git} install --local && {git} pull"
-        )
+    """Raise if ``path`` is what Git leaves when it clones without LFS. Its reader explains any other fault."""
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            git = f"git -C {shlex.quote(str(path.parent))} lfs"
+            raise PrefkitError(
+                f"{path} is a Git LFS pointer: the clone did not fetch its content. "
+                f"Install Git LFS, and run: {git} install --local && {git} pull"
+            )

@@ -10,9 +10,8 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from data_cards.base import limits
-from data_cards.base.documents import read_text
 from data_cards.base.errors import PrefkitError, unknown_name
-from data_cards.base.settings_files import parse_settings, settings_file, stored_document, stored_settings
+from data_cards.base.settings_files import read_settings, settings_file
 
 
 def task_name(text: str) -> str:
@@ -73,10 +72,6 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
     without_flags: ClassVar[tuple[str, ...]] = ()
     """Inherited fields that a command does not offer."""
-    stored_if_changed: ClassVar[tuple[str, ...]] = ()
-    """Fields that a dataset leaves out at their defaults, so that one begun before they existed can be finished."""
-    if_not_stored: ClassVar[dict[str, Any]] = {}
-    """What a field was where it is not stored, for those whose default is now another."""
 
     def __init__(self, **values: Any) -> None:
         try:
@@ -90,9 +85,8 @@ class Settings(BaseModel):
             if first["type"] == "extra_forbidden":
                 raise unknown_name("setting", name, type(self).model_fields) from None
             if first["type"] == "missing":
-                raise PrefkitError(
-                    f"{name.upper() if name in self.without_flags else flag(name)} is required."
-                ) from None
+                shown = name.upper() if name in self.without_flags else flag(name)
+                raise PrefkitError(f"{shown} is required.") from None
             if first["type"] == "less_than_equal" and first["ctx"]["le"] > 1:
                 message = f"has a limit of {first['ctx']['le']:,}"
             raise PrefkitError(f"{flag(name)} {message}, not {first['input']!r}.") from None
@@ -100,12 +94,9 @@ class Settings(BaseModel):
     @classmethod
     def from_file(cls, source: str | os.PathLike[str], /, **overrides: Any) -> Self:
         """The settings in a YAML file, or those stored in a run's or a dataset's folder, changed by ``overrides``."""
-        text = read_text(path := settings_file(Path(source).expanduser()))
-        if document := stored_document(text):
-            command = getattr(cls, "method", cls.__name__.removesuffix("Settings").lower())
-            values, lines = cls.if_not_stored | stored_settings(path, document, command), dict[str, int]()
-        else:
-            values, lines = parse_settings(path, text, cls.model_fields)
+        path = settings_file(Path(source).expanduser())
+        command = getattr(cls, "method", cls.__name__.removesuffix("Settings").lower())
+        values, lines = read_settings(path, command, cls.model_fields)
         values = {name: value for name, value in values.items() if value is not None and name not in overrides}
         try:
             return cls(**values | overrides)
@@ -122,11 +113,6 @@ class Settings(BaseModel):
         """Those of ``names`` that are fields, and not at their defaults."""
         fields = type(self).model_fields
         return [name for name in names if name in fields and getattr(self, name) != fields[name].default]
-
-    def stored(self) -> dict[str, Any]:
-        """As a dataset's manifest holds them."""
-        usual = set(self.stored_if_changed) - set(self.changed(self.stored_if_changed))
-        return self.model_dump(mode="json", exclude=usual)
 
     def command(self, program: str) -> str:
         """The shell command that gives these settings to ``program``. Defaults are left out."""

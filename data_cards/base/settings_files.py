@@ -1,6 +1,7 @@
-"""A settings file in YAML. Every value is read as text, and its field's type decides what it means.
+"""What ``--config`` names: a YAML file, or the settings that a run or a dataset stored.
 
-So ``1e-3`` is a number only where one is wanted, ``no`` is false only for a switch, and ``1.10`` can be a name.
+Every value in YAML is read as text, and its field's type decides what it means. So ``1e-3`` is a number only where one
+is wanted, ``no`` is false only for a switch, and ``1.10`` can be a name.
 """
 
 import json
@@ -17,15 +18,16 @@ import yaml
 from pydantic.fields import FieldInfo
 
 from data_cards.base.console import notice, printable
-from data_cards.base.documents import check_yaml, parse_json
+from data_cards.base.documents import check_yaml, parse_json, read_document, refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError, unknown_name
 
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = ("null", "Null", "NULL", "~")
 _SWITCHES = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 _NUMBER = re.compile(r"[-+]?(\d+(_\d+)*(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 _IN_DOUBLE_QUOTES = re.compile(r'([-:,\[][ \t]*")([^"\n]*)(?="[ \t]*(?:[,\]}#]|\r?$))', re.MULTILINE)
 _ESCAPED_BY_A_PROGRAM = re.compile(r"(?![A-Za-z]:\\[^\\])(?:[^\\]|\\[\\/]|\\x[\dA-F]{2}|\\[uU][\da-fA-F]{4})*")
-_FORM = "Write one setting on each line, as in `seed: 1`."
+_ONLY_FLAGS = ("out", "name", "workers", "overwrite", "resume", "executor", "address", "json", "config")
 
 
 def field_type(field: FieldInfo) -> Any:
@@ -36,37 +38,48 @@ def field_type(field: FieldInfo) -> Any:
     return get_args(kind)[0] if get_origin(kind) is Annotated else kind
 
 
-def parse_settings(path: Path, text: str, fields: Mapping[str, FieldInfo]) -> tuple[dict[str, Any], dict[str, int]]:
-    """The values in ``text``, which is the content of ``path``, and the line of each."""
+def settings_file(source: Path) -> Path:
+    """``source``, or the file that holds the settings of that folder."""
+    for path in (source / "config.json", source / "manifest.json", source):
+        if path.exists() and not path.is_dir():
+            return path
+    raise PrefkitError(f"Cannot read {source}: it is neither a run nor a finished dataset, nor a YAML file.")
+
+
+def read_settings(path: Path, command: str, fields: Mapping[str, FieldInfo]) -> tuple[dict[str, Any], dict[str, int]]:
+    """The values that ``path`` gives to the ``fields`` of ``command``, and the line of each that was typed."""
+    refuse_lfs_pointer(path)
+    try:
+        text = read_document(path)
+        with suppress(ValueError):
+            if isinstance(document := parse_json(text), dict) and "format_version" in document:
+                return _stored_settings(path, document, command), {}
+        text = _IN_DOUBLE_QUOTES.sub(_keep_backslashes, text.replace(":\N{NO-BREAK SPACE}", ": "))
+        check_yaml(text)
+        # Nodes, since `yaml.load` forgets lines and quotes, and takes the last of two equal keys without a word.
+        documents = [node for node in yaml.compose_all(text, _LOADER) if node.value]
+        if len(documents) > 1:
+            raise ValueError(f"a second document begins on line {documents[1].start_mark.line + 1}")
+        if not documents or not isinstance(documents[0], yaml.MappingNode):
+            raise ValueError("it holds no settings. Write one on each line, as in `seed: 1`")
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        raise PrefkitError(f"Cannot read {path}: {error}.") from None
     values: dict[str, Any] = {}
     lines: dict[str, int] = {}
-    for key, node in _entries(path, text):
+    for key, node in documents[0].value:
         line = key.start_mark.line + 1
         try:
-            name = re.sub("[- ]", "_", str(_text(key, "A name")).strip().lstrip("-").lower())
+            name = re.sub("[- ]", "_", _text(key, "A name").strip().lstrip("-").lower())
+            if name not in fields and name in _ONLY_FLAGS:
+                raise PrefkitError(f"{name} is no setting. Take it out, and give --{name} on the command line.")
             if name not in fields:
-                raise _unknown(name, fields)
+                raise unknown_name("setting", name, fields)
             if name in lines:
                 raise PrefkitError(f"{name} is already set on line {lines[name]}. Keep one of them.")
             values[name], lines[name] = _value(name, node, fields[name]), line
-        except PrefkitError as error:
+        except (PrefkitError, RecursionError) as error:
             raise PrefkitError(f"{path}, line {line}: {error}") from None
     return values, lines
-
-
-def _entries(path: Path, text: str) -> list[tuple[yaml.Node, yaml.Node]]:
-    text = _IN_DOUBLE_QUOTES.sub(_keep_backslashes, text.replace(":\N{NO-BREAK SPACE}", ": "))
-    try:
-        check_yaml(text)
-        documents = list(yaml.compose_all(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
-    except (ValueError, yaml.YAMLError) as error:
-        raise PrefkitError(f"Cannot read {path}: {error}. {_FORM}") from None
-    documents = [document for document in documents if document.value]
-    if len(documents) > 1:
-        raise PrefkitError(f"{path}, line {documents[1].start_mark.line + 1}: A second document begins. Keep one.")
-    if not documents or not isinstance(documents[0], yaml.MappingNode):
-        raise PrefkitError(f"{path} holds no settings. {_FORM}")
-    return documents[0].value
 
 
 def _keep_backslashes(quoted: re.Match[str]) -> str:
@@ -74,19 +87,11 @@ def _keep_backslashes(quoted: re.Match[str]) -> str:
     return quoted[0] if _ESCAPED_BY_A_PROGRAM.fullmatch(quoted[2]) else quoted[1] + quoted[2].replace("\\", "\\\\")
 
 
-def _unknown(name: str, fields: Mapping[str, FieldInfo]) -> PrefkitError:
-    if name in ("out", "name", "workers", "overwrite", "resume", "executor", "address", "json", "config"):
-        return PrefkitError(f"{name} is no setting. Take it out, and give --{name} on the command line.")
-    return unknown_name("setting", name, fields)
-
-
 def _value(name: str, node: yaml.Node, field: FieldInfo) -> Any:
     kind = field_type(field)
     if isinstance(node, yaml.ScalarNode) and not node.style:
         if not node.value:
-            raise PrefkitError(
-                f"{name} has no value. Give one, in quotes if it starts with #, or null for the default."
-            )
+            raise PrefkitError(f"{name} has no value. Give one, in quotes if it starts with #, or write null.")
         if node.value in _NULLS or (node.value == "None" and field.default is None):
             return None
     if get_origin(kind) in (tuple, list):
@@ -96,10 +101,10 @@ def _value(name: str, node: yaml.Node, field: FieldInfo) -> Any:
     if name.endswith("kwargs") and isinstance(node, yaml.MappingNode):
         return json.dumps(_argument(node))
     text = _text(node, name)
-    if get_origin(kind) is Literal:
-        return text.lower() if text.lower() in get_args(kind) else text
-    if kind is int and _NUMBER.fullmatch(text) and (number := float(text)).is_integer():
-        return int(number)
+    if get_origin(kind) is Literal and text.lower() in get_args(kind):
+        return text.lower()
+    if kind is int and _NUMBER.fullmatch(text) and float(text).is_integer():
+        return int(float(text))
     return Path(text).expanduser() if kind is Path else text
 
 
@@ -127,28 +132,10 @@ def _argument(node: yaml.Node) -> Any:
     return None if node.value in (*_NULLS, "None", "") else _SWITCHES.get(node.value.lower(), node.value)
 
 
-def settings_file(source: Path) -> Path:
-    """``source``, or the file that holds the settings of that folder."""
-    if not source.is_dir():
-        return source
-    for name in ("config.json", "manifest.json"):
-        if (source / name).is_file():
-            return source / name
-    raise PrefkitError(f"{source} is neither a run nor a finished dataset. Give --config one of those, or a YAML file.")
-
-
-def stored_document(text: str) -> dict[str, Any] | None:
-    """``text`` as an object, if prefkit wrote it."""
-    with suppress(ValueError):
-        if isinstance(document := parse_json(text), dict) and "format_version" in document:
-            return document
-    return None
-
-
-def stored_settings(path: Path, document: Mapping[str, Any], command: str) -> dict[str, Any]:
-    """Those of the ``document`` in ``path``, provided that they are settings of ``command``."""
+def _stored_settings(path: Path, document: Mapping[str, Any], command: str) -> dict[str, Any]:
+    """Those of a run's config or a dataset's manifest, provided that they are settings of ``command``."""
+    is_run = "method" in document
     try:
-        is_run = "method" in document
         made = document if is_run else document["generator"]
         maker, values = str(made["method" if is_run else "name"]), dict(made["settings"])
         imports = [dict(record) for record in values.get("imports", ())]
@@ -165,13 +152,6 @@ def stored_settings(path: Path, document: Mapping[str, Any], command: str) -> di
         words = ["pref-train" if is_run else "pref-gen", maker, *(str(record.get("file")) for record in imports)]
         fix = shlex.join([*words, "--config", str(path)])
         raise PrefkitError(f"{path} holds the settings of {maker}, not of {command}. Use: {fix}")
-    if imports:
-        values = {name: value for name, value in imports[0].items() if name not in ("file", "sha256")}
-    _notice_other_versions(path, versions)
-    return values
-
-
-def _notice_other_versions(path: Path, versions: Mapping[str, Any]) -> None:
     others = []
     for package, then in versions.items():
         with suppress(metadata.PackageNotFoundError, ValueError):  # Not every entry is a package.
@@ -179,3 +159,8 @@ def _notice_other_versions(path: Path, versions: Mapping[str, Any]) -> None:
                 others.append(f"{package} {then} (here {now})")
     if others:
         notice(printable(f"warning: {path} was made with {', '.join(others)}, so the result may differ."))
+    if maker == "metaworld":
+        values.setdefault("value_retries", 0)  # Data that does not name them had none.
+    if imports:
+        return {name: value for name, value in imports[0].items() if name not in ("file", "sha256")}
+    return values

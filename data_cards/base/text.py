@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-_NAME = r"""[^/\\'",\s]+(?: [^/\\'",\s.~-][^/\\'",\s]*){0,8}"""
+_NAME = r"""[^/\\'",<>\s]+(?: [^/\\'",<>\s.~-][^/\\'",<>\s]*){0,8}"""
 """A folder's name may have spaces, but no word of it begins as a flag or another path does."""
 _ROOT = rf"(?<![\w./\\:)\]>-])(?:(?:~[\w.-]*|\.\.)/|/(?={_NAME}/)|[A-Za-z]:\\+)"
 _FOLDERS = re.compile(rf"(?:{_ROOT}|(?<=\bsb3:)|(?<=\bvlm/)/|(?<=\bfile://)/)(?:(?:{_NAME})?[/\\])*")

@@ -1,4 +1,4 @@
-"""A card's YAML, which lets plain ``load_dataset`` open the folder and lets the Hub list it."""
+"""Making and changing a dataset so that its card always follows, with the YAML that ``load_dataset`` reads."""
 
 import hashlib
 import os
@@ -12,8 +12,7 @@ from data_cards.audit.measurements import audit_dataset
 from data_cards.base.console import notice
 from data_cards.base.errors import unknown_name
 from data_cards.base.files import write_atomically
-from data_cards.card.user_text import END, START, Kept, compose, read_kept, set_aside
-from data_cards.format.facts import GENERATOR_TAGS
+from data_cards.card.user_text import END, START, UserText, compose, read_user_text, set_aside
 from data_cards.format.folders import CARD, SPLITS
 from data_cards.format.manifest import Manifest
 from data_cards.store.draft import Cards, Draft, open_draft
@@ -37,24 +36,6 @@ def license_id(name: str) -> str:
     return spelled
 
 
-def metadata(manifest: Manifest, kept: Kept) -> dict[str, Any]:
-    """Keys and tags that the user added stay."""
-    own = kept.user_metadata
-    tags = ["prefkit", "preference-learning", "rlhf", *manifest.facts.tags]
-    if isinstance(own.get("tags"), list):
-        typed = [tag for tag in own["tags"] if tag in tags or tag not in GENERATOR_TAGS]
-        tags = [tag for tag in tags if tag not in typed] + typed
-    rows = sum(manifest.files[path].rows or 0 for path in manifest.shards(manifest.default_config()))
-    return {
-        "task_categories": ["robotics", "reinforcement-learning"],
-        **own,
-        **({"license": manifest.license} if manifest.license else {}),
-        "tags": tags,
-        "size_categories": [_SIZES[min(max(len(str(rows)) - 3, 0), len(_SIZES) - 1)]],
-        "configs": configs(manifest),
-    }
-
-
 def configs(manifest: Manifest) -> list[dict[str, Any]]:
     """Files are listed by name, so that one which the manifest does not list is never loaded."""
     found, default = [], manifest.default_config()
@@ -67,16 +48,13 @@ def configs(manifest: Manifest) -> list[dict[str, Any]]:
     return found
 
 
-_UNFINISHED = "this-dataset-is-unfinished.parquet"
-
-
-def next_card(draft: Draft, kept: Kept | None = None) -> bytes:
+def next_card(draft: Draft, kept: UserText | None = None) -> bytes:
     """The card of a dataset whose manifest is about to be committed. Its pictures are added to the draft.
 
     ``kept`` is what the user wrote, by default in the folder's present card, which is copied if any would be lost.
     """
     manifest, path = draft.manifest, draft.root / CARD
-    if isinstance(written := (kept or read_kept(path)).metadata.get("license"), str):
+    if isinstance(written := (kept or read_user_text(path)).metadata.get("license"), str):
         manifest.license = manifest.license or written
         if written != manifest.license:
             notice(f"The card's licence changes from {written} to the manifest's, {manifest.license}.")
@@ -90,15 +68,25 @@ def next_card(draft: Draft, kept: Kept | None = None) -> bytes:
             f"{pasteable('card', draft.dataset)} writes it again."
         )
         body = f"# Robot preferences\n\n{START}\n{END}\n\n`manifest.json` says how this dataset was made."
-    kept = kept or read_kept(path)  # Read afresh: the body takes a while, and the user may have saved an edit.
-    set_aside(path, card := compose(metadata(manifest, kept), body, kept))
+    kept = kept or read_user_text(path)  # Read afresh: the body takes a while, and the user may have saved an edit.
+    rows = sum(manifest.files[shard].rows or 0 for shard in manifest.shards(manifest.default_config()))
+    metadata = {
+        "task_categories": kept.metadata.get("task_categories") or ["robotics", "reinforcement-learning"],
+        **({"license": manifest.license} if manifest.license else {}),
+        "tags": kept.metadata.get("tags") or ["prefkit", "preference-learning", "rlhf", *manifest.facts.tags],
+        "size_categories": [_SIZES[min(max(len(str(rows)) - 3, 0), len(_SIZES) - 1)]],
+        "configs": configs(manifest),
+    }
+    set_aside(path, card := compose(metadata, body, kept))
     return card
 
 
 def mark_unfinished(root: Path) -> None:
     """Write a card that names no shard. With the old one or none, ``load_dataset`` would serve whatever it found."""
-    kept = read_kept(path := root / CARD)
-    header = kept.user_metadata | {"configs": [{"config_name": "unfinished", "data_files": _UNFINISHED}]}
+    kept = read_user_text(path := root / CARD)
+    header = {"configs": [{"config_name": "unfinished", "data_files": "this-dataset-is-unfinished.parquet"}]}
+    if "tags" in kept.metadata and "tags" not in kept.typed().values():
+        header["tags"] = []  # They were those of the dataset that is being replaced.
     body = f"# Unfinished\n\n{START}\n{END}\n\nRun the command that began this dataset again to finish it."
     set_aside(path, card := compose(header, body, kept))
     write_atomically(path, card)

@@ -169,10 +169,6 @@ class Facts(_Checked):
         return [self.discrete_actions] if self.discrete_actions else None
 
 
-GENERATOR_TAGS = ("maniskill", "metaworld")
-"""Tags that a card may have kept from the dataset that its folder held before, and that are no user's."""
-
-
 def implied_facts(generator: str, settings: Mapping[str, Any]) -> Facts:
     """The facts of a dataset whose manifest has none. They are history, and do not follow later generators."""
     if generator == "maniskill":

@@ -12,7 +12,7 @@ from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import write_atomically, writing
 from data_cards.card.dataset import CARDS, configs, next_card
-from data_cards.card.user_text import Kept, lost_edits, read_kept
+from data_cards.card.user_text import UserText, read_user_text
 from data_cards.format.folders import CARD, DEFAULT_LABELS, SPLITS, label_config
 from data_cards.format.manifest import MANIFEST, LabelSetInfo, Manifest, read_manifest
 from data_cards.hub.repository import PushResult, Repository, check_name, hub_kept
@@ -46,7 +46,7 @@ def _push(dataset: Dataset, repo_id: str, *, public: bool, dry_run: bool) -> Pus
     files = {path: dataset.root / path for path in (*manifest.files, MANIFEST, CARD)}
     if remote is not None:
         files |= _keep_label_sets(repository, remote, dataset, manifest)
-    kept = local = read_kept(dataset.root / CARD)
+    kept = local = read_user_text(dataset.root / CARD)
     if CARD in repository.files:
         kept = local.or_else(hub_kept(repository, dataset.root / CARD))
         if kept.section != local.section:
@@ -111,7 +111,7 @@ def _rows(dataset: Dataset, paths: list[str], *columns: str) -> set[tuple[object
     return {row for table in tables for row in zip(*table.values(), strict=True)}
 
 
-def _restage(draft: Draft, files: Mapping[str, Path], kept: Kept) -> dict[str, Path]:
+def _restage(draft: Draft, files: Mapping[str, Path], kept: UserText) -> dict[str, Path]:
     """Write a new card and manifest in the draft's own folder, leaving the user's as it is."""
     for path in draft.manifest.files:
         (link := draft.root / path).parent.mkdir(exist_ok=True)
@@ -120,7 +120,7 @@ def _restage(draft: Draft, files: Mapping[str, Path], kept: Kept) -> dict[str, P
         except OSError:
             shutil.copyfile(files[path], link)
     write_atomically(draft.root / CARD, card := next_card(draft, kept))
-    if reason := lost_edits(kept, card):
+    if reason := kept.lost_in(card.decode()):
         notice(f"The card {reason}. It has to be written anew for this push, so those edits are not uploaded.")
     draft.manifest.save(draft.root)
     return {path: draft.root / path for path in (*draft.manifest.files, MANIFEST, CARD)}

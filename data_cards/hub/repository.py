@@ -35,7 +35,7 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
 from data_cards.base.console import notice, printable, progress
 from data_cards.base.errors import PrefkitError
 from data_cards.base.hub_client import LOG_IN, explained, find_token
-from data_cards.card.user_text import Kept, read_kept
+from data_cards.card.user_text import UserText, read_user_text
 from data_cards.format.folders import CARD
 
 _FOLDER_FILES, _COMMIT_FILES = 10_000, 25_000
@@ -172,7 +172,7 @@ class Repository:
         elif dry_run:
             notice("There is no Hub token, so this dry run does not know what the repository already holds.")
         else:
-            raise PrefkitError(f"Cannot push to {repo_id}: there is no Hub token. {LOG_IN} to one with write access.")
+            raise PrefkitError(f"Cannot push to {repo_id}: there is no Hub token with write access. {LOG_IN}")
         if not self._private and not public:
             raise PrefkitError(f"{repo_id} is public, so this push would be too. Add --public, or use another name.")
 
@@ -280,15 +280,15 @@ class Repository:
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
-        with disable_progress_bars(), explained(f"push to {self.id}", self.id, "Run the same command again to finish."):
+        with disable_progress_bars(), explained(f"push to {self.id}", "Run the same command again to finish."):
             yield
 
 
-def hub_kept(repository: Repository, local: Path) -> Kept:
+def hub_kept(repository: Repository, local: Path) -> UserText:
     """The parts of the repository's card that can be kept. The user is told of any other edits."""
-    kept = read_kept(remote := repository.download(CARD))
+    kept = read_user_text(remote := repository.download(CARD))
     if not (local.is_file() and filecmp.cmp(local, remote, shallow=False)) and (
-        reason := kept.lost_in(read_kept(local).or_else(kept))
+        reason := kept.lost_in(read_user_text(local).or_else(kept).header)
     ):
         notice(
             f"warning: the card of {repository.id} {reason}. A push replaces those edits; "

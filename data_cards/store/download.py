@@ -26,7 +26,7 @@ def download_dataset(repo_id: str, revision: str | None) -> Path:
 
 def fetch(repo_id: str, revision: str | None, paths: list[str]) -> Path:
     action = f"open {repo_id}, which is no folder here"
-    with explained(action, repo_id, "Check the name and the connection, and try again."), disable_progress_bars():
+    with explained(action, "Check the name and the connection, and try again."), disable_progress_bars():
         root = Path(HfApi().snapshot_download(repo_id, repo_type="dataset", revision=revision, allow_patterns=paths))
     warn_unless_newest(repo_id, "dataset", revision, root.name)
     return root

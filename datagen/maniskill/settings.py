@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 class ManiSkillSettings(Settings):
     """What a colour-swap dataset holds. Counts are per task."""
 
-    stored_if_changed = ("cue", "cause", "anchors")
-
     tasks: TaskNames = Field(tuple(TASKS), description="Tasks, separated by commas.")
     swap_colors: bool = Field(False, description="Add test_swapped: the validation pairs with the colours exchanged.")
     cue: Cue = Field("color", description="What is tied to the larger cube. Any but color adds test_swapped.")
@@ -49,7 +47,7 @@ class ManiSkillSettings(Settings):
     @property
     def has_twins(self) -> bool:
         """Whether there is a ``test_swapped``."""
-        return self.swap_colors or bool(self.changed(self.stored_if_changed))
+        return self.swap_colors or bool(self.changed(["cue", "cause", "anchors"]))
 
     @field_validator("tasks", "anchors")
     @classmethod

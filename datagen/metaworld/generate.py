@@ -66,9 +66,6 @@ def generate_metaworld(
     check_destination(root := Path(out).expanduser())
     stored = {} if overwrite else stored_plan(root)
     begun = stored.get("generator") == "metaworld"
-    if begun and settings.values and "value_retries" not in {*settings.model_fields_set, *stored}:
-        notice(f"{root} has values without retries, so this takes --value-retries 0.")
-        settings = settings.model_copy(update={"value_retries": 0})
     recipe = _Recipe(settings, stages=not begun or _STAGES_VERSION in stored.get("versions", ()))
     return generate(recipe, out, workers=workers, overwrite=overwrite, executor=executor, address=address)
 
@@ -83,8 +80,6 @@ class _Recipe(Recipe):
     def manifest(self, pool: Pool) -> Manifest:
         _try_policies(self._tasks, self.plugins)
         manifest = new_manifest("metaworld", self._settings, self.simulator)
-        if not self._settings.value_retries:
-            del manifest.generator.settings["value_retries"]  # As in format 1, whose datasets can so be resumed.
         manifest.versions |= reset_version(self._tasks)
         manifest.notes += _NOTES if self._settings.values else _NOTES[:1]
         manifest.tasks = {task: task_info(task) for task in self._tasks}

@@ -1,7 +1,7 @@
 """The settings of ``pref-gen metaworld``, and the sizes that follow from them."""
 
 import math
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -27,9 +27,6 @@ _Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: v.split(",") if is
 
 class MetaWorldSettings(ReasonSettings):
     """What to generate. Counts are per task."""
-
-    stored_if_changed = ("values", "obs", "image_size", "cameras")
-    if_not_stored: ClassVar = {"value_retries": 0}
 
     tasks: TaskNames | None = Field(
         None,
@@ -84,9 +81,6 @@ class MetaWorldSettings(ReasonSettings):
         VIEWS, description="The cameras to store videos of, separated by commas. The first is the default one."
     )
     seed: Seed = Field(0, description="The same seed gives the same rows.")
-
-    def _other_defaults(self) -> tuple[str, ...]:
-        return ("value_retries",)  # Left out, it is 0 in a folder that was begun with none.
 
     @property
     def train_tasks(self) -> tuple[str, ...]:

@@ -122,7 +122,7 @@ def test_what_a_program_wrote_is_read_back(read, text):
         ("steps: 1e999", "--steps should be a valid integer"),
         ("seed: 1\ninputs: [stat]", "Did you mean 'state'.* sets inputs on line 2"),
         ("seed: 1\n  steps: 2", "not YAML .*line 2"),
-        ("seed: 1\n---\nseed: 2", "line 3: A second document"),
+        ("seed: 1\n---\nseed: 2", "second document .* line 3"),
         ("seed: *other", "undefined alias"),
         ("seed = 1", "holds no settings"),
         ("", "holds no settings"),

@@ -21,7 +21,7 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from data_cards.base.console import notice, progress
-from data_cards.base.errors import PrefkitError, brief
+from data_cards.base.errors import PrefkitError
 from data_cards.base.files import STATE_FOLDER, cache_folder, write_atomically, writing
 from data_cards.format.records import Episode, Floats
 from data_cards.store.reader import Dataset
@@ -42,7 +42,6 @@ def load_pretrained(load: Callable[[Any, bool], _Loaded], what: str, flag: str) 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     name = what.rpartition(" ")[2]
-    failure: Exception | None = None
     # The cache is tried first, so that a machine without a network does not wait for one.
     for cached in (True, False):
         try:
@@ -55,7 +54,7 @@ def load_pretrained(load: Callable[[Any, bool], _Loaded], what: str, flag: str) 
                 say_cached_model(name)
             return loaded
     raise PrefkitError(
-        f"Cannot load the {what}: {hub_cause(failure, name) or brief(failure)}\n"
+        f"Cannot load the {what}: {hub_cause(failure)}\n"
         f"Check its name and the network, or download it elsewhere and give its folder to {flag}."
     )
 

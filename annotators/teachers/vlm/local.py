@@ -114,7 +114,7 @@ def _commit(repo: str, revision: str | None) -> str:
     """The cache is tried first, so that a run goes on with the model that began it."""
     if revision is None:
         say_cached_model(repo)
-    with explained(f"find the model {repo}", repo, _OTHERWISE):
+    with explained(f"find the model {repo}", _OTHERWISE):
         cached = try_to_load_from_cache(repo, _CONFIG, revision=revision)
         path = cached if isinstance(cached, str) else hf_hub_download(repo, _CONFIG, revision=revision)
     return Path(path).parent.name

@@ -1,6 +1,7 @@
 import re
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import datasets
 import numpy as np
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from PIL import Image
 
-from data_cards import PrefkitError, TaskInfo, open_dataset, update_card, validate
+from data_cards import Facts, PrefkitError, TaskInfo, open_dataset, update_card, validate
 from data_cards.card import markdown
 from data_cards.card.dataset import edit_dataset
 from data_cards.card.user_text import END, START
@@ -197,11 +198,9 @@ def test_yaml_stays_as_it_was_typed(toy, no_plots, load):
     [
         ("configs:\n", "configs:\n- config_name: mine\n  data_files: mine.csv\n"),
         ("task_categories:", "configs: []\ntask_categories:"),
-        ("task_categories:", "tags: [mine]\ntask_categories:"),
-        ("  default: true\n", ""),
         ("- n<1K", "- 1K<n<10K"),
-        ("- rlhf\n", "- no\n"),
-        ("task_categories:", "base: &base {a: 1.10}\n<<: *base\ntask_categories:"),
+        ("size_categories:", "same: &size [a]\nsize_categories: *size\nmine:"),
+        ("task_categories:", "- a list\ntask_categories:"),
         ("task_categories:", "broken: [\ntask_categories:"),
     ],
 )
@@ -211,15 +210,28 @@ def test_a_yaml_edit_that_cannot_stay_is_copied_and_named(toy, no_plots, capsys,
     add_labels(root, "carol")
     assert [path.read_text() for path in root.glob("README.edited*")] == [edited]
     assert "README.edited-1.md" in capsys.readouterr().err
-    assert ("mine" in card_of(root).data.tags) == ("tags: [mine]" in new)
+    assert card_of(root).data.configs[0]["config_name"] in open_dataset(root).manifest.configs()
 
 
-@pytest.mark.parametrize("added", ["", "- config_name: mine\n  data_files: mine.csv\n"])
-def test_a_card_that_does_not_mark_its_generated_yaml_is_copied_only_if_edited(toy, no_plots, added):
-    path = toy.write().root / "README.md"
-    path.write_text(re.sub("<!-- generated YAML.*\n", "", path.read_text()).replace("configs:\n", f"configs:\n{added}"))
-    add_labels(path.parent, "bob")
-    assert path.with_name("README.edited-1.md").exists() == bool(added)
+@pytest.mark.parametrize("typed", ["tags: [mine]\n", "base: &base {a: 1.10}\n<<: *base\n", "'my key': [\n  a\n]\n"])
+def test_yaml_in_any_layout_stays(toy, no_plots, typed):
+    root = toy.write(pairs=[], tasks={"reach": "reach"}).root
+    retype(root, "task_categories:", f"{typed}task_categories:")
+    toy.write(seed=1, overwrite=True)
+    text = (root / "README.md").read_text()
+    assert typed in text and text.count("\ntags:") == 1 and not list(root.glob("README.edited*"))
+
+
+def test_the_tags_of_a_replaced_dataset_go_with_it(toy, no_plots):
+    for tag in ("metaworld", "maniskill"):
+        root = toy.write(pairs=[], tasks={"reach": "reach"}, facts=Facts(tags=[tag]), overwrite=True).root
+        assert card_of(root).data.tags == ["prefkit", "preference-learning", "rlhf", tag]
+
+
+def test_a_card_of_an_earlier_release_is_written_again_without_a_copy(tmp_path, no_plots):
+    root = shutil.copytree(Path(__file__).parents[2] / "fixtures/format-2/dataset", tmp_path / "old")
+    add_labels(root, "carol")
+    assert "pairs_carol" in str(card_of(root).data.configs) and not list(root.glob("README.edited*"))
 
 
 ALIASES = "a0: &a0 {k: x}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n}, ' * 9}]}}\n" for n in range(12))
@@ -230,7 +242,7 @@ ALIASES = "a0: &a0 {k: x}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n}, ' 
     [
         (ALIASES, "200,000 values"),
         ("a: " + "[" * 5000 + "]" * 5000 + "\n", "100 levels"),
-        ("a: &a [*a]\n", "100 levels"),
+        ("a: &a [*a]\n", "200,000 values"),
     ],
     ids=["aliases", "deep", "endless"],
 )

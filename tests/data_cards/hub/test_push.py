@@ -156,7 +156,7 @@ def test_a_push_that_races_another_is_refused(hub, toy, first):
     if not first:
         push_dataset(toy.write().root, NAME)
     hub.before_commit = lambda: hub.repo(NAME).commit(hub.repo(NAME).files)
-    with pytest.raises(PrefkitError, match="changed on the Hub in the meantime"):
+    with pytest.raises(PrefkitError, match=r"412.*same command again"):
         push_dataset(toy.write(name="other", seed=1).root, NAME)
 
 
@@ -164,9 +164,9 @@ def test_a_push_that_races_another_is_refused(hub, toy, first):
     ("token", "name", "message"),
     [
         ("", NAME, "there is no Hub token"),
-        ("hf_expired_secret", NAME, "refused the token"),
-        ("hf_alice_may_read", NAME, "denied permission"),
-        ("hf_alice_may_write", "bob/toy", "denied permission"),
+        ("hf_expired_secret", NAME, "token has expired"),
+        ("hf_alice_may_read", NAME, "403"),
+        ("hf_alice_may_write", "bob/toy", "403"),
         ("hf_pasted secret", NAME, "holds a space"),
     ],
 )
@@ -194,7 +194,7 @@ def test_a_damaged_dataset_and_a_foreign_repository_are_refused(hub, toy):
 def test_reading_from_the_hub(hub, toy, monkeypatch):
     dataset = toy.write()
     push_dataset(dataset.root, NAME)
-    for source, message in (("alice/absent", "no alice/absent that you may see"), (f"{NAME}@v9", "no such revision")):
+    for source, message in (("alice/absent", "Repository Not Found"), (f"{NAME}@v9", "Revision Not Found")):
         with pytest.raises(PrefkitError, match=message):
             open_dataset(source)
     with pytest.raises(PrefkitError, match="cannot be changed in place"):
@@ -241,7 +241,7 @@ def test_yaml_typed_on_the_hub_is_kept_as_typed_or_named(hub, toy, capsys):
     repo, typed = hub.repo(NAME), b"# Ours.\nversion: 1.10\n"
     repo.commit(repo.files | {"README.md": repo.files["README.md"].replace(b"tags:\n", typed + b"tags:\n- hub\n")})
     push_dataset(root, NAME)
-    assert typed in repo.files["README.md"] and "edits to its YAML ('tags')" in capsys.readouterr().err
+    assert typed in repo.files["README.md"] and "YAML ('tags')" in capsys.readouterr().err
 
 
 def test_a_full_disk_is_named_in_a_push_and_a_download(hub, toy, full_disk):

@@ -1,9 +1,6 @@
 """A dataset holds the episodes of one version of a user's policy."""
 
-import json
-import shutil
 import sys
-from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -69,17 +66,3 @@ def test_a_policy_edited_before_a_worker_loads_it_is_refused(write_policy, monke
     monkeypatch.setattr(generate, "_simulate", lambda *arguments: (write_policy(0.25), simulate(*arguments)))
     with pytest.raises(PrefkitError, match="other code for steady:act"):
         generate_metaworld(SETTINGS, "my data", workers=1)
-
-
-def test_a_dataset_that_records_no_code_goes_on_with_a_warning(write_policy, command, tmp_path):
-    folder = shutil.copytree(FORMAT_1 / "steady-unfinished", tmp_path / "my data")
-    plan = json.loads((folder / ".prefkit/plan.json").read_text())
-    plan["versions"] = {package: metadata.version(package) for package in plan["versions"]}
-    (folder / ".prefkit/plan.json").write_text(json.dumps(plan))
-    for outcome in ("Resuming: 1 of 2", "already holds this dataset"):
-        command(*SAME)
-        assert outcome in command.notices
-        assert "does not record the code of steady:act" in command.notices
-        assert "takes --value-retries 0" in command.notices
-    assert stds(folder) == {0.5}
-    assert "value_retries at its default, not 2" in command(*SAME, "--value-retries", 2, fails=True)
