@@ -38,8 +38,6 @@ BUILT_IN = {
     ),
     "gym": BuiltIn("datagen.gym.simulator:Gym", "datagen.settings:GymSettings", "datagen.gym.generate:generate_gym"),
 }
-TABLE_PACKAGES = ("metaworld", "mujoco")
-"""What a cluster's node needs to evaluate a table's policies."""
 
 
 def is_simulator(name: str) -> bool:

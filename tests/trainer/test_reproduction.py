@@ -143,7 +143,7 @@ def make(transfer_folder, monkeypatch):
     }
     data = Data("transfer", {"reasons": "softmax", "tasks": "pick-place,push-wall", "holdout": "push"} | sizes)
     monkeypatch.setattr("trainer.reproduction.recouple.transfer_data", lambda quick: data)
-    monkeypatch.setattr("trainer.simulation.Cluster.open_pool", lambda self, **_: InProcess())
+    monkeypatch.setattr("trainer.reproduction.runner.choose_pool", lambda **_: InProcess())
     return lambda table, **given: trainer.reproduce(table, transfer_folder, quick=True, workers=1, **given)
 
 
@@ -295,6 +295,6 @@ def test_bad_input_is_refused_before_anything_is_written(table, given, message, 
 
 def test_another_dataset_in_a_tables_folder_is_kept_and_named(metaworld_data, tmp_path):
     folder = shutil.copytree(metaworld_data.root, tmp_path / "quick/data/transfer")
-    with pytest.raises(PrefkitError, match=f"In its place, delete {folder}"):
+    with pytest.raises(PrefkitError, match=f"{folder} holds a dataset"):
         trainer.reproduce("recouple-3", tmp_path, quick=True)
     assert open_dataset(folder).manifest == metaworld_data.manifest

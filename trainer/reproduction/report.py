@@ -1,4 +1,4 @@
-"""A table's JSON, and the Markdown whose figures come from that JSON alone."""
+"""A table's JSON, and the Markdown and the plot whose figures come from that JSON alone."""
 
 import json
 import math
@@ -10,12 +10,12 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from annotators.settings import IMPERFECT_TEACHERS, AnnotateSettings
 from data_cards.base.files import write_atomically
 from data_cards.card.plots import png
 from data_cards.format.manifest import MANIFEST
 from data_cards.store.reader import open_dataset
 from data_cards.store.task_reader import summarize
-from trainer import simulation
 from trainer.policies.settings import CENTRED_DEFAULTS, ONLINE_DEFAULTS
 from trainer.reproduction.tables import Table
 from trainer.reproduction.trials import HARDWARE, Trial
@@ -52,19 +52,17 @@ def write_report(root: Path, name: str, table: Table, trials: Sequence[Trial], c
     }
     write_atomically(root / f"{name}.json", as_json(report).encode())
     write_atomically(root / f"{name}.md", _page(report, table.note).encode())
-    write_atomically(root / f"{name}.png", plot_report(report, table.axis))
+    write_atomically(root / f"{name}.png", png(lambda: _lines(report, table.axis) if table.axis else _bars(report)))
     return report
 
 
 def defaults(trials: Sequence[Trial]) -> dict[str, dict[str, Any]]:
     """What a command leaves unsaid: the defaults of each method, generator and teacher that ``trials`` use."""
-    kinds = {type(each.entry.settings) for trial in trials for each in (trial, *trial.earlier)}
-    found = {kind.method: kind().model_dump(mode="json") for kind in kinds}
+    kinds: dict[str, Any] = {t.entry.data.simulator: t.entry.data.kind for t in trials if t.entry.data}
+    kinds |= {each.entry.settings.method: type(each.entry.settings) for t in trials for each in (t, *t.earlier)}
+    found = {name: kind().model_dump(mode="json") for name, kind in kinds.items()}
     if any(trial.entry.labels for trial in trials):
-        found["annotate"] = simulation.annotate_defaults()
-    found |= {
-        name: simulation.default_settings(name) for name in {t.entry.data.simulator for t in trials if t.entry.data}
-    }
+        found["annotate"] = AnnotateSettings().model_dump(mode="json") | IMPERFECT_TEACHERS
     others = {"with pixels": PIXEL_DEFAULTS, "online": ONLINE_DEFAULTS, "centred": CENTRED_DEFAULTS}
     return dict(sorted(found.items())) | others
 
@@ -141,11 +139,7 @@ def as_json(report: Report) -> str:
     return "{\n" + ",\n".join(f"{text(key)}: {text(value)}" for key, value in report.items()) + "\n}\n"
 
 
-def plot_report(report: Mapping[str, Any], axis: str | None) -> bytes:
-    return png(lambda: _bars(report) if axis is None else _lines(report, axis))
-
-
-def _bars(report: Mapping[str, Any]) -> Figure:
+def _bars(report: Report) -> Figure:
     rows, columns = (list(dict.fromkeys(cell[key] for cell in report["cells"])) for key in ("row", "column"))
     across = 4 if len(columns) % 4 == 0 else min(len(columns), 3)
     down = math.ceil(len(columns) / across)
@@ -167,7 +161,7 @@ def _bars(report: Mapping[str, Any]) -> Figure:
     return figure
 
 
-def _lines(report: Mapping[str, Any], axis: str) -> Figure:
+def _lines(report: Report, axis: str) -> Figure:
     figure = Figure(figsize=(6.4, 4), layout="constrained")
     axes = figure.subplots()
     rows = list(dict.fromkeys(cell["row"] for cell in report["cells"]))

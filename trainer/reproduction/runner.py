@@ -4,32 +4,33 @@ import hashlib
 import itertools
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import datagen
 from data_cards.base import limits
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.files import STATE_FOLDER, locked, write_atomically, writing
 from data_cards.base.settings import check_range
 from data_cards.card.dataset import edit_dataset
-from data_cards.format.folders import label_config
 from data_cards.format.manifest import MANIFEST
-from data_cards.store.reader import Dataset, open_dataset
+from data_cards.store.reader import open_dataset
+from datagen.cluster import choose_pool
+from datagen.workers import Job, worker_count
 from trainer import simulation
 from trainer.core.devices import choose_device, sharers
 from trainer.policies.custom import load_score
 from trainer.reproduction import ppl, recouple, steering
 from trainer.reproduction.report import write_report
-from trainer.reproduction.tables import Data, Entry, Labels, table_folder
+from trainer.reproduction.tables import Data, Entry, table_folder
 from trainer.reproduction.trials import (
+    DATA_PACKAGES,
     ORDER,
-    PACKAGES,
+    Files,
     Trial,
-    dataset_files,
-    prefkit_digest,
-    reward_files,
+    package_digest,
     run_code,
     stages,
     store,
@@ -38,9 +39,10 @@ from trainer.reproduction.trials import (
 )
 from trainer.rewards.losses import load_loss
 from trainer.rewards.scores import rank_pairs
-from trainer.runs.folder import weights_digest
+from trainer.runs.folder import CONFIG, METRICS, WEIGHTS
 
 TABLES = recouple.TABLES | steering.TABLES | ppl.TABLES
+_ON_EVERY_NODE = ("numpy", "torch", "transformers", "metaworld", "mujoco")
 
 
 def reproduce(
@@ -68,8 +70,8 @@ def reproduce(
     rows, losses = ([given] if isinstance(given, str) else list(dict.fromkeys(given)) for given in (rows, losses))
     for loss in losses:
         (load_score if table in ppl.TABLES else load_loss)(loss)
-    cluster = simulation.Cluster(executor, address, workers)
-    if cluster.is_local:
+    where: dict[str, Any] = {"executor": executor, "address": address, "workers": workers}
+    if choose_pool(**where).shares_disk:
         device = str(choose_device(device))
     elif device not in ("auto", "cpu", "cuda"):
         raise PrefkitError(f"On a cluster, --device is cpu or cuda, not {device!r}.")
@@ -79,18 +81,16 @@ def reproduce(
     count = seeds or (1 if quick else plan.seeds)
     codes = {plugin: run_code(plugin) for plugin in (None, *losses)}
     trials = [Trial(entry, plan.first_seed + number, root, codes) for entry in entries for number in range(count)]
-    words = [table, *["--quick"] * quick, *(["--seeds", str(seeds)] if seeds else [])]
+    words = [table, *(["--quick"] if quick else []), *(["--seeds", str(seeds)] if seeds else [])]
     words += [word for loss in losses for word in ("--loss", loss)]
     with locked(root), writing(f"to {root}"):
         due = stages(trial for trial in trials if trial.entry.row in wanted)
         for folder, data in {trial.data: trial.entry.data for stage in due for trial in stage}.items():
             if folder and data:
-                _generate(data, folder, cluster)
-        for stage in due:
-            for trial in stage:
-                if trial.data:
-                    add_labels(trial, trial.data)
-            _train(stage, "cpu" if device == "auto" else device, cluster)
+                _generate(data, folder, where)
+        for stage in filter(None, due):
+            _annotate(stage)
+            _train(stage, "cpu" if device == "auto" else device, where)
         return write_report(root, table, plan, trials, f"pref-train reproduce {shlex.join(words)}")
 
 
@@ -110,97 +110,78 @@ def _plain(row: str) -> str:
     return row.replace("`", "").strip().casefold()
 
 
-def _generate(data: Data, folder: Path, cluster: simulation.Cluster) -> None:
+def _generate(data: Data, folder: Path, where: Mapping[str, Any]) -> None:
+    """Make the dataset or finish it. One that a table made with other code or settings is set aside."""
     notice(f"Dataset {folder}")
-    stamp, code = folder / STATE_FOLDER / "code", prefkit_digest(PACKAGES[:-1]).encode()
+    settings = data.kind(**data.settings, seed=data.seed)
+    stamp, made = folder / STATE_FOLDER / "code", (package_digest(*DATA_PACKAGES) + settings.command("")).encode()
     if (folder / MANIFEST).exists() and not stamp.exists():
-        _dataset(data, folder, cluster)  # Refuses one that is not this table's.
-    if folder.exists() and not (stamp.exists() and stamp.read_bytes() == code):
+        raise PrefkitError(f"{folder} holds a dataset that no table made. Move it, or choose another --out.")
+    if stamp.exists() and stamp.read_bytes() != made:
         aside = next(path for n in itertools.count(1) if not (path := Path(f"{folder}.stale-{n}")).exists())
         with locked(folder):
             folder.rename(aside)
         notice(f"{folder} was made by other code than this, so it is made again. The old one is now {aside}.")
-    write_atomically(stamp, code)
-    dataset = _dataset(data, folder, cluster)
+    write_atomically(stamp, made)
+    dataset = getattr(datagen, f"generate_{data.simulator}")(settings, folder, **where)
     for teacher in data.teachers:
         if teacher not in dataset.manifest.label_sets:
             simulation.annotate(folder, teacher, {"teacher": teacher})
     for labels in ("regret", *data.teachers) if data.dense_pairs else ():
-        add_dense_labels(folder, labels, data.dense_pairs)
+        _add_dense_labels(folder, labels, data.dense_pairs)
 
 
-def _dataset(data: Data, folder: Path, cluster: simulation.Cluster) -> Dataset:
-    try:
-        return cluster.generate(data.simulator, {**data.settings, "seed": data.seed}, folder)
-    except PrefkitError as error:
-        if "--overwrite" not in str(error):
-            raise
-        raise PrefkitError(f"{error}\nA table has no --overwrite. In its place, delete {folder}.") from None
-
-
-def _train(trials: Sequence[Trial], device: str, cluster: simulation.Cluster) -> None:
-    """Runs of one dataset follow each other, so that a worker can share its cloning and its frames among them."""
-    if not trials:
-        return
-    ordered = sorted(trials, key=lambda trial: str(trial.data))
-    gpus = int(device != "cpu")
-    with (
-        cluster.open_pool(most=sharers(device) if gpus and cluster.is_local else None) as pool,
-        progress("Training runs", len(trials)) as advance,
-    ):
-        folders = {trial.data for trial in ordered if trial.data}
-        keys = {folder: hashlib.sha256((folder / MANIFEST).read_bytes()).hexdigest() for folder in folders}
-        sent = {} if pool.shares_disk else {f: pool.share(dataset_files(open_dataset(f))) for f in folders}
-
-        jobs = {}
-        for trial in ordered:
-            key, name = keys[trial.data] if trial.data else "", f"`{trial.command}`"
-            given = trial.command, trial.settings(device), trial.code, key, trial.entry.measure
-            if pool.shares_disk:
-                job = simulation.job(name, train_here, (*given, trial.folder), gpus)
-            else:
-                files = sent[trial.data] if trial.data else {}
-                job = simulation.job(name, train_elsewhere, (*given, files, reward_files(trial)), gpus)
-            jobs[job.name] = job, trial
-        for job, result in pool.run([job for job, _ in jobs.values()]):
-            if not pool.shares_disk:
-                store(jobs[job.name][1], result)
-            advance(1)
-
-
-def add_labels(trial: Trial, data: Path) -> None:
-    """Make those of its label sets that are missing, or were made otherwise. Its earlier runs must be finished."""
-    for labels in trial.label_sets:
-        name, settings = labels.name_for(trial.seed), labels.settings_for(trial.seed)
-        stamp = data / STATE_FOLDER / f"recipe-{name}"
-        if stamp.exists() and stamp.read_bytes() == _recipe(trial, labels, data):
-            continue
-        notice(f"Label set {name}")
-        if labels.ranked_by:
-            ranker = trial.of(labels.ranked_by).folder
-            rank_pairs(ranker, data=data, out=ranker / ORDER)
-            settings["order"] = ranker / ORDER
-        simulation.annotate(data, name, settings)
-        write_atomically(stamp, _recipe(trial, labels, data))
-
-
-def add_dense_labels(data: Path, labels: str, count: int) -> None:
+def _add_dense_labels(folder: Path, labels: str, count: int) -> None:
     """Make ``LABELS-dense``: an exact teacher's first ``count`` training pairs, and its validation pairs."""
-    dataset, name = open_dataset(data), f"{labels}-dense"
+    dataset, name = open_dataset(folder), f"{labels}-dense"
     sets = dataset.manifest.label_sets
     info = sets[labels].model_copy(update={"dense": True, "settings": {f"first_pairs_of_{labels}": count}})
     if sets.get(name) != info:
         pairs = [("train", dataset.pairs("train", labels)[:count]), ("validation", dataset.pairs("validation", labels))]
-        with edit_dataset(data) as draft:
+        with edit_dataset(folder) as draft:
             draft.add_labels(name, info, pairs, replace=True)
 
 
-def _recipe(trial: Trial, labels: Labels, data: Path) -> bytes:
-    """What a label set is made from, and what it now holds."""
-    manifest = open_dataset(data).manifest
-    names = [each.name_for(trial.seed) for each in (labels, labels.extends) if each]
-    made = [manifest.files[path].sha256 for name in names for path in manifest.shards(label_config(name))]
-    if labels.ranked_by:
-        ranker = trial.of(labels.ranked_by).folder
-        made += [ranker.name, weights_digest(ranker)]
-    return repr([labels.settings_for(trial.seed), made]).encode()
+def _annotate(trials: Sequence[Trial]) -> None:
+    """Make their label sets, whatever has those names now. A teacher gives the same answers each time."""
+    sets = {(t.data, labels.name_for(t.seed)): (t, labels) for t in trials for labels in t.label_sets if t.data}
+    for (folder, name), (trial, labels) in sets.items():
+        notice(f"Label set {name}")
+        settings = labels.settings_for(trial.seed)
+        if labels.ranked_by:
+            ranker = trial.of(labels.ranked_by).folder
+            settings["order"] = ranker / ORDER
+            rank_pairs(ranker, data=folder, out=settings["order"])
+        simulation.annotate(folder, name, settings)
+
+
+def _train(trials: Sequence[Trial], device: str, where: Mapping[str, Any]) -> None:
+    """Runs of one dataset follow each other, so that a worker can share its cloning and its frames among them."""
+    gpus = int(device != "cpu")
+    if gpus and where["executor"] == "local" and where["workers"] is None:
+        where = {**where, "workers": min(sharers(device), worker_count(None))}
+    named = {f"`{trial.command}`": trial for trial in sorted(trials, key=lambda trial: str(trial.data))}
+    manifests = {folder: (folder / MANIFEST).read_bytes() for trial in trials if (folder := trial.data)}
+    with choose_pool(**where, packages=_ON_EVERY_NODE) as pool, progress("Training runs", len(trials)) as advance:
+        sent = {} if pool.shares_disk else {folder: pool.share(_dataset_files(folder)) for folder in manifests}
+        jobs: list[Job[Any]] = []
+        for name, trial in named.items():
+            key = hashlib.sha256(manifests[trial.data]).hexdigest() if trial.data else ""
+            given = trial.command, trial.settings(device), trial.code, key, trial.entry.measure
+            if pool.shares_disk:
+                jobs.append(Job(name, train_here, (*given, trial.folder), gpus))
+            else:
+                reward = _read(trial.reward.folder, (CONFIG, WEIGHTS, METRICS)) if trial.reward else {}
+                jobs.append(Job(name, train_elsewhere, (*given, sent[trial.data] if trial.data else {}, reward), gpus))
+        for job, result in pool.run(jobs):
+            if not pool.shares_disk:
+                store(named[job.name], result)
+            advance(1)
+
+
+def _dataset_files(folder: Path) -> Files:
+    return _read(folder, (MANIFEST, *open_dataset(folder).manifest.files))
+
+
+def _read(folder: Path, names: Iterable[str]) -> Files:
+    return {name: (folder / name).read_bytes() for name in names}

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -13,9 +14,12 @@ import torch
 from scipy.stats import spearmanr
 from torch import Tensor
 
-from data_cards.format.records import Episode
+from annotators.segments import Segment
+from annotators.teachers.aspects import Aspect, choose_aspects
 from data_cards.store.reader import Dataset
-from trainer import simulation
+from datagen.policies import FixedPolicy
+from datagen.rollout import record_episode
+from datagen.simulators import aspects_of, load_simulator
 from trainer.core.networks import predict
 from trainer.core.pretrained import embed_sentences
 from trainer.core.steps import Steps
@@ -46,10 +50,14 @@ def _data(quick: bool) -> Data:
     return Data("styles", fixed | sizes)
 
 
+def _aspects(dataset: Dataset, names: Sequence[str]) -> list[Aspect]:
+    return choose_aspects(dataset, dataset.tasks(), names, aspects_of(dataset))
+
+
 class _Validation:
     """One task's validation episodes and pairs, as a state model sees them and as the aspects measure them."""
 
-    def __init__(self, model: RewardModel, dataset: Dataset, task: str) -> None:
+    def __init__(self, model: RewardModel, dataset: Dataset, task: str, aspects: Sequence[Aspect]) -> None:
         episodes = dataset.episodes("validation", tasks=[task])
         by_id, steps = {episode.episode_id: episode for episode in episodes}, Steps(episodes, torch.device("cpu"))
         encoder: Any = model.encoders[0]
@@ -59,10 +67,8 @@ class _Validation:
         spans += [(episode.episode_id, 0, len(episode)) for episode in episodes]
         means = [features[steps.rows[name][start] :][:length].mean(0) for name, start, length in spans]
         self._embeddings = encoder.head(torch.stack(means)).detach()
-        self._amounts = {
-            aspect.name: np.array([simulation.amount(aspect, dataset, by_id[name], *span) for name, *span in spans])
-            for aspect in simulation.aspects(dataset, _TASTES.name)
-        }
+        segments = [Segment(by_id[name], dataset.manifest.tasks[task], *span) for name, *span in spans]
+        self._amounts = {aspect.name: np.array([aspect(segment) for segment in segments]) for aspect in aspects}
 
     def agreement(self, direction: Tensor, aspect: str, sign: int) -> tuple[float, float]:
         """Accuracy on the pairs that differ in the aspect, and the rank correlation over whole episodes."""
@@ -82,15 +88,14 @@ def measure_wordings(run: Run) -> dict[str, Any]:
         "read without keys": lambda text: without_keys(text).direction,
         "embedded": lambda text: embed_sentences([text], encoder)[0],
     }
-    tasks = [_Validation(model, dataset, task) for task in dataset.tasks("validation")]
+    aspects = _aspects(dataset, _TASTES.settings["aspects"].split(","))
+    tasks = [_Validation(model, dataset, task, aspects) for task in dataset.tasks("validation")]
     measures: dict[str, Any] = {}
     for readout, direction_of in readouts.items():
         found: dict[str, list[float]] = defaultdict(list)
-        for aspect, seen in product(simulation.aspects(dataset, _TASTES.name), (True, False)):
-            # Of the wordings that were trained on, a quarter are enough.
-            worded = [
-                (s, text) for s in aspect.signs for text in aspect.wordings(s, training=seen)[:: 4 if seen else 1]
-            ]
+        for aspect, seen in product(aspects, (True, False)):
+            every = 4 if seen else 1  # Of the wordings that were trained on, a quarter are enough.
+            worded = [(s, text) for s in aspect.signs for text in aspect.wordings(s, training=seen)[::every]]
             directions = [(sign, direction_of(text)) for sign, text in worded]
             accuracy, rank = np.mean([t.agreement(d, aspect.name, s) for s, d in directions for t in tasks], axis=0)
             found["Seen wordings" if seen else "Unseen wordings"].append(accuracy)
@@ -104,16 +109,13 @@ def measure_wordings(run: Run) -> dict[str, Any]:
 def measure_speed(run: Run) -> dict[str, Any]:
     """The policy's speed until it succeeds, in standard deviations above the mean of its training episodes."""
     dataset, policy = training_dataset(run), load_policy(run)
-    (task,), (speed,) = policy.spec.tasks, (a for a in simulation.aspects(dataset, _TASTES.name) if a.name == "speed")
-
-    def speeds(episodes: Sequence[Episode]) -> list[float]:
-        return [simulation.amount(speed, dataset, episode, 0, episode.success_step) for episode in episodes]
-
+    (task,), (speed,) = policy.spec.tasks, _aspects(dataset, ["speed"])
+    stored, info = dataset.episodes(tasks=[task]), dataset.manifest.tasks[task]
     seeds = start_seeds(policy, "speed", run.config["settings"]["seed"], min(run.metrics["episodes"], _ROLLOUTS))[task]
-    usual, own = (
-        speeds(dataset.episodes(tasks=[task])),
-        speeds(simulation.play(dataset, task, policy.actors[task], seeds)),
-    )
+    actor, steps = FixedPolicy(policy.actors[task]), max(map(len, stored))
+    with closing(load_simulator(policy.spec.simulator, policy.spec.simulator_settings)) as simulator:
+        played = [record_episode(simulator.env(task), task, actor, seed, steps) for seed in seeds]
+    usual, own = ([speed(Segment(e, info, 0, e.success_step or len(e))) for e in each] for each in (stored, played))
     return {"speed": (fmean(own) - fmean(usual)) / pstdev(usual)}
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import datagen
+from data_cards.base.settings import Settings
 from trainer.core.settings import RunSettings
 
 if TYPE_CHECKING:
@@ -29,6 +31,10 @@ class Data:
     """Further teachers that label all of its pairs."""
     dense_pairs: int = 0
     """How many pairs of ``regret``, and of each of ``teachers``, also make the label set ``TEACHER-dense``."""
+
+    @property
+    def kind(self) -> type[Settings]:
+        return datagen.ManiSkillSettings if self.simulator == "maniskill" else datagen.MetaWorldSettings
 
 
 @dataclass(frozen=True)

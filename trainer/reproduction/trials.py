@@ -20,20 +20,17 @@ from data_cards.base.files import STATE_FOLDER, write_atomically, write_json
 from data_cards.base.plugins import code_digest
 from data_cards.base.settings import flag
 from data_cards.format.manifest import MANIFEST
-from data_cards.store.reader import Dataset, open_dataset
+from data_cards.store.reader import open_dataset
 from trainer.core.devices import choose_device, has_fast_bfloat16
 from trainer.core.loop import sharing
 from trainer.core.memory import GpuMemoryError
 from trainer.core.settings import RunSettings
-from trainer.policies.settings import ONLINE_DEFAULTS
 from trainer.reproduction.tables import Entry, Labels, Metrics
-from trainer.rewards.settings import PIXEL_DEFAULTS
-from trainer.runs.folder import CHECKPOINT, CONFIG, METRICS, WEIGHTS, Run, changed_file, open_run, weights_digest
+from trainer.runs.folder import CHECKPOINT, CONFIG, METRICS, Run, changed_file, open_run, weights_digest
 from trainer.training import train
 
 HARDWARE, ORDER, _LOG, _MEASURES = "hardware.txt", "order.csv", "log.txt", "measures.json"
-PACKAGES = ("data_cards", "annotators", "datagen", "trainer")
-_CODE = (".py", ".vert", ".frag")
+DATA_PACKAGES = ("data_cards", "annotators", "datagen")
 Files = Mapping[str, bytes]
 Measure = Callable[[Run], Metrics] | None
 
@@ -65,11 +62,9 @@ class Trial:
 
     @property
     def label_sets(self) -> list[Labels]:
-        """Its own comes last, after those that it extends."""
-        sets: list[Labels] = []
-        while labels := sets[0].extends if sets else self.entry.labels:
-            sets.insert(0, labels)
-        return sets
+        """Its own, after the one that it extends."""
+        own = self.entry.labels
+        return [labels for labels in (own and own.extends, own) if labels]
 
     @property
     def earlier(self) -> list["Trial"]:
@@ -80,7 +75,7 @@ class Trial:
     @property
     def command(self) -> str:
         """What trains it when typed in ``root``, after its ``preparation``."""
-        settings = self._settings(self._typed_data, self.reward._typed_folder if self.reward else None)
+        settings = self._settings(data=self._typed_data, reward=self.reward and self.reward._typed_folder)
         return settings.command(f"pref-train {settings.method}")
 
     @property
@@ -102,35 +97,31 @@ class Trial:
     @property
     def folder(self) -> Path:
         """Tables that ask for the same run share it. Other code, data, settings or earlier runs make another run."""
-        made = [self.command, self.entry.settings.model_dump(mode="json"), self.entry.data, self.code]
-        made += [*self.preparation, *(trial.folder.name for trial in self.earlier), str(bool(self.entry.measure))]
-        digest = hashlib.sha256(repr([*made, PIXEL_DEFAULTS, ONLINE_DEFAULTS]).encode())
+        made = [self.command, self.code, bool(self.entry.measure), *self.preparation]
+        digest = hashlib.sha256(repr([*made, *(trial.folder.name for trial in self.earlier)]).encode())
         source = "online" if self.entry.data is None else self.entry.data.name
         return self.root / "runs" / f"{source}-{self.entry.settings.method}-{self.seed}-{digest.hexdigest()[:8]}"
 
     def settings(self, device: str) -> RunSettings:
-        data = None if self.data is None else str(self.data.resolve())
-        reward = str(self.reward.folder.resolve()) if self.reward else None
-        return self._settings(data, reward).model_copy(update={"device": device})
+        data, reward = self.data and str(self.data.resolve()), self.reward and str(self.reward.folder.resolve())
+        return self._settings(data=data, reward=reward, device=device)
 
     def finished(self) -> Run | None:
         """Its run, if that is whole. One that read other data or another reward than is now in ``root`` is an error."""
-        if not ((self.folder / HARDWARE).exists() and (self.folder / METRICS).exists()):
+        if not all((self.folder / name).exists() for name in (HARDWARE, METRICS)):
             return None
         run = open_run(self.folder)
         if self.data is not None and (self.data / MANIFEST).exists() and changed_file(run, open_dataset(self.data)):
             raise PrefkitError(f"{self.data} has changed since {run.path} was trained. Delete that run.")
-        if (reward := self.reward and self.reward.finished()) and weights_digest(reward) != run.config["files"][
-            "reward"
-        ]:
+        reward = self.reward and self.reward.finished()
+        if reward and weights_digest(reward) != run.config["files"]["reward"]:
             raise PrefkitError(f"{reward} has changed since {run.path} was trained on it. Delete {run.path}.")
         measured = json.loads((self.folder / _MEASURES).read_bytes()) if self.entry.measure else {}
         return replace(run, metrics=run.metrics | measured)
 
-    def _settings(self, data: str | None, reward: str | None) -> RunSettings:
-        labels = {"labels": self.entry.labels.name_for(self.seed)} if self.entry.labels else {}
-        given = {"data": data, "seed": self.seed, **labels, **({"reward": reward} if reward else {})}
-        return self.entry.settings.model_copy(update=given)
+    def _settings(self, **given: object) -> RunSettings:
+        given |= {"seed": self.seed, "labels": self.entry.labels and self.entry.labels.name_for(self.seed)}
+        return self.entry.settings.model_copy(update={name: v for name, v in given.items() if v is not None})
 
     @property
     def _typed_data(self) -> str | None:
@@ -153,16 +144,16 @@ def stages(trials: Iterable[Trial]) -> list[list[Trial]]:
 
 
 @functools.cache
-def prefkit_digest(packages: tuple[str, ...] = PACKAGES) -> str:
-    """A hash of prefkit's own source. Its version stays the same through many edits."""
-    source = Path(__file__).resolve().parents[2]
-    files = sorted(path for package in packages for path in (source / package).rglob("*") if path.suffix in _CODE)
-    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:16]
+def package_digest(*packages: str) -> str:
+    """The SHA-256 of the source files of prefkit's ``packages``. Its version stays the same through many edits."""
+    files = (path for package in packages for path in (Path(__file__).parents[2] / package).rglob("*"))
+    sources = sorted(path for path in files if path.suffix in (".py", ".vert", ".frag"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
 
 
 def run_code(plugin: str | None) -> str:
     """A hash of the code that trains a run: prefkit's, and that of the user's loss or score."""
-    return prefkit_digest() + (code_digest(plugin) if plugin else "")
+    return package_digest(*DATA_PACKAGES, "trainer") + (code_digest(plugin) if plugin else "")
 
 
 def train_here(command: str, settings: RunSettings, code: str, dataset: str, measure: Measure, folder: Path) -> None:
@@ -200,17 +191,6 @@ def train_elsewhere(
         train_here(command, settings, code, dataset, measure, folder)
         kept = (path for path in folder.rglob("*") if path.is_file() and STATE_FOLDER not in path.parts)
         return {str(path.relative_to(folder)): path.read_bytes() for path in kept}
-
-
-def dataset_files(dataset: Dataset) -> Files:
-    files = {path: dataset.read_file(path) for path in dataset.manifest.files}
-    return files | {MANIFEST: (dataset.root / MANIFEST).read_bytes()}
-
-
-def reward_files(trial: Trial) -> Files:
-    return (
-        {name: (trial.reward.folder / name).read_bytes() for name in (CONFIG, WEIGHTS, METRICS)} if trial.reward else {}
-    )
 
 
 def store(trial: Trial, files: Files) -> None:

@@ -17,7 +17,6 @@ from data_cards.format.folders import DEFAULT_LABELS, label_config
 from data_cards.format.manifest import MANIFEST
 from data_cards.format.records import NO_ACTION, NO_STATE, Pair
 from data_cards.store.reader import Dataset, missing_labels, open_dataset
-from trainer import simulation
 from trainer.core.settings import AnySettings, Needs, RunSettings
 from trainer.runs.labels import has_reasons, possible_labels
 
@@ -94,8 +93,10 @@ def _newest(needs: Needs) -> Path:
 
 def _maker(needs: Needs) -> str:
     """The end of a sentence, with a command that generates such a dataset, if one does."""
+    from datagen.simulators import example_command
+
     labels = needs.labels[-1] if needs.labels else None
-    if not (example := simulation.example_command(labels, reasons=needs.reasons, videos=needs.videos)):
+    if not (example := example_command(labels, reasons=needs.reasons, videos=needs.videos)):
         return "."
     generator, flags = example
     name = _free_name(generator, [path.name for path in DATA_FOLDER.glob("*")])
