@@ -19,7 +19,6 @@ from trainer.core.frames import Frames, ResidentFrames, framed_rows, seen_rows
 from trainer.core.steps import Steps
 from trainer.policies import train as policies
 from trainer.rewards import training as rewards
-from trainer.simulation import Cluster
 
 CPU, META, aten = torch.device("cpu"), torch.device("meta"), torch.ops.aten
 REWARD = {"steps": 2, "batch_size": 16, "hidden_size": 8}
@@ -199,12 +198,3 @@ def test_resident_frames_are_the_decoded_ones(maniskill_data):
     for samples in (0, 2):
         rows, _ = framed_rows(*steps.segments(pairs), 64, samples)
         assert torch.equal(resident[rows], frames[rows])
-
-
-@pytest.mark.parametrize(
-    ("free_gb", "workers", "expected"), [(80, None, 16), (11, None, 2), (3, None, 1), (3, 5, 5), (80, 1, 1)]
-)
-def test_a_tables_runs_share_a_gpu_as_far_as_its_memory_and_the_cores_go(free_gb, workers, expected, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free_gb * 10**9, 80 * 10**9))
-    monkeypatch.setattr("os.sched_getaffinity", lambda process: range(16), raising=False)
-    assert Cluster("local", None, workers).open_pool(most=devices.sharers("cuda"))._size == expected

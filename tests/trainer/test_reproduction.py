@@ -147,6 +147,26 @@ def make(transfer_folder, monkeypatch):
     return lambda table, **given: trainer.reproduce(table, transfer_folder, quick=True, workers=1, **given)
 
 
+@pytest.mark.parametrize(
+    ("free_gb", "workers", "expected"), [(80, None, 16), (11, None, 2), (3, None, 1), (3, 5, 5), (80, 1, 1)]
+)
+def test_runs_share_a_gpu_as_far_as_its_memory_and_the_cores_go(free_gb, workers, expected, tmp_path, monkeypatch):
+    class Unstarted(InProcess):
+        def run(self, jobs):
+            raise NotImplementedError
+
+    sizes = []
+    monkeypatch.setattr("trainer.reproduction.runner.choose_device", str)
+    monkeypatch.setattr(
+        "trainer.reproduction.runner.choose_pool", lambda workers, **_: sizes.append(workers) or Unstarted()
+    )
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free_gb * 10**9, 80 * 10**9))
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: range(16), raising=False)
+    with pytest.raises(NotImplementedError):
+        trainer.reproduce("ppl-online", tmp_path, quick=True, device="cuda", workers=workers)
+    assert sizes[-1] == expected
+
+
 def typed(run, root, command, folder):
     """The weights that a run's commands give in ``folder``, on a copy of its dataset."""
     shutil.copytree(root / "data", folder / "data")
@@ -167,9 +187,8 @@ def test_a_teachers_row_trains_on_its_own_labels_whatever_had_their_name(make, t
     assert make("teachers", rows="mistake") == report
     more = make("teachers", rows="oracle, reasons on 10", seeds=2)
     assert [run for run in more["runs"] if run["seed"] == 0] == report["runs"] != more["runs"]
-    assert open_dataset(data.root).manifest == data.manifest, "a current label set was made again"
 
-    annotate(data, "oracle-10", AnnotateSettings(teacher="oracle"), overwrite=True)
+    annotate(data.root, "oracle-10", AnnotateSettings(teacher="oracle"), overwrite=True)
     with pytest.raises(PrefkitError, match="has changed since"):
         make("teachers", rows="mistake")
 

@@ -88,11 +88,11 @@ def _summary(outcomes: simulation.Outcomes, episodes: int) -> dict[str, Any]:
     for task, group in outcomes.items():
         if returns := [total for _, total in group if total is not None]:
             metrics.setdefault("return", {})[task] = fmean(returns)
-            metrics.setdefault("return_interval", {})[task] = _mean_interval(returns)
+            metrics.setdefault("return_interval", {})[task] = mean_interval(returns)
     return metrics
 
 
-def _mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
+def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
     """Student's 95% interval, which one value does not have."""
     from scipy.stats import sem, t
 

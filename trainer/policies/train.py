@@ -32,7 +32,7 @@ from trainer.policies.validation import validation_experience, watched_phases
 from trainer.policies.verdicts import policy_warnings
 from trainer.rewards.model import RewardModel, load_reward
 from trainer.runs.curves import open_loop
-from trainer.runs.folder import CLONE, WEIGHTS, Run, claim_folder, finish, is_unit_free, weights_digest
+from trainer.runs.folder import CLONE, WEIGHTS, Run, claim_folder, finish, weights_digest
 from trainer.runs.labels import judge_of, scored_pairs
 from trainer.runs.sources import Plan, file_hashes
 
@@ -64,7 +64,7 @@ def _train(
     spec = PolicySpec(
         tasks=list(tasks),
         **by_first_task({task: fields_of(dataset.manifest.tasks[task]) for task in tasks}),
-        unit_free=is_unit_free(folder, dataset),
+        unit_free=not dataset.manifest.facts.known_units,
         discrete_actions=discrete_actions_of(dataset.manifest.facts),
         simulator=simulator.name if simulator else "",
         simulator_settings=simulator.arguments if simulator else {},

@@ -48,7 +48,7 @@ from trainer.rewards.settings import (
     view_sizes,
 )
 from trainer.runs.curves import ACCURACY, LOSS, open_loop, validation_pairs
-from trainer.runs.folder import WEIGHTS, Run, claim_folder, finish, is_unit_free
+from trainer.runs.folder import WEIGHTS, Run, claim_folder, finish
 from trainer.runs.sources import Plan, file_hashes
 
 _PIXEL_EPISODES = 16
@@ -84,7 +84,7 @@ def _train(
     }
     spec = RewardSpec(
         **by_first_task(fields),
-        unit_free=is_unit_free(folder, dataset),
+        unit_free=not dataset.manifest.facts.known_units,
         hidden_size=settings.hidden_size,
         language_model=settings.language_model,
         embedding_size=embeddings.shape[1],

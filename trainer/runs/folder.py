@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from data_cards.base.console import notice
 from data_cards.base.documents import read_json, refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import STATE_FOLDER, BusyError, locked, write_json
-from data_cards.base.hub_client import cached_hub_id
+from data_cards.base.hub_client import cached_hub_id, warn_of_old_run
 from data_cards.base.plugins import code_digest
 from data_cards.base.settings import flag
 from data_cards.format.manifest import package_versions
@@ -58,8 +57,6 @@ def open_run(folder: str | os.PathLike[str], kind: Kind | None = None) -> Run:
         command = shlex.join(["pref-train", config["method"], "--out", str(path), "--resume"])
         raise PrefkitError(f"{path} is unfinished. Finish it with: {command}")
     if hub_id := cached_hub_id(path, "model"):
-        from data_cards.base.hub_client import warn_of_old_run
-
         warn_of_old_run(hub_id)
     return Run(path, config, _read_json(path / METRICS))
 
@@ -77,10 +74,14 @@ def training_dataset(run: Run) -> Dataset:
 
 def changed_file(run: Run, dataset: Dataset) -> str | None:
     """The first file that ``run`` read and that ``dataset`` does not hold as it was."""
-    for path, digest in run.config["files"].items():
-        if "/" in path and getattr(dataset.manifest.files.get(path), "sha256", None) != digest:
-            return path
-    return None
+    held = set(_contents({path: file.sha256 for path, file in dataset.manifest.files.items()}))
+    read = {path: digest for path, digest in run.config["files"].items() if "/" in path}
+    return next((path for path, content in zip(read, _contents(read), strict=True) if content not in held), None)
+
+
+def _contents(files: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Each file's folder and split, and its checksum. A shard that is written again gets another number."""
+    return [(path.rpartition("-")[0], digest) for path, digest in files.items()]
 
 
 def read_weights(run: Run, name: str = WEIGHTS) -> dict[str, Any]:
@@ -113,13 +114,6 @@ def check_current(run: Run, settings: RunSettings) -> None:
     _check_plugins(run.path, run.config, digests)
 
 
-def is_unit_free(folder: Path, dataset: Dataset) -> bool:
-    """How the run in ``folder`` scales its data. One that has begun goes on as it began."""
-    if (folder / CONFIG).exists():
-        return _read_config(folder)["model"].get("unit_free", False)
-    return not dataset.manifest.facts.known_units
-
-
 class TakenError(BusyError):
     """The folder is in use, or holds another run than the one that is to be trained."""
 
@@ -138,6 +132,8 @@ def choose_folder(settings: AnySettings, out: str | os.PathLike[str] | None, res
         raise PrefkitError(f"{folder} already holds a run. Add --resume to go on with it, or choose another --out.")
     if config["method"] != settings.method:
         raise PrefkitError(f"{folder} holds a run of {config['method']}, not {settings.method}. Choose another --out.")
+    if "plugins" not in config and not (folder / METRICS).exists():
+        raise PrefkitError(f"{folder} was started by prefkit's first release. Start again in another --out.")
     stored = type(settings)(**config["settings"] | {"device": settings.device, "memory_gb": settings.memory_gb})
     for name in settings.model_fields_set:
         given, own = getattr(settings, name), getattr(stored.resolved(), name)
@@ -174,7 +170,7 @@ def claim_folder(
             raise TakenError(str(error)) from None
         if not (folder / CONFIG).exists():
             write_json(folder / CONFIG, config)
-        elif (old := _read_config(folder))["files"] != config["files"]:
+        elif _contents((old := _read_config(folder))["files"]) != _contents(files):
             raise TakenError(f"The data has changed since {folder} was started. Start again in another --out.")
         elif (folder / METRICS).exists() or any(
             not _means_the_same(key, value, config["settings"].get(key))
@@ -182,8 +178,6 @@ def claim_folder(
             if key != "device"
         ):
             raise TakenError(f"Another command has started a run in {folder}. Choose another --out.")
-        elif config["plugins"] and "plugins" not in old:
-            notice(f"warning: {folder} has no record of your function's code, so an edit to it would go unnoticed.")
         else:
             _check_plugins(folder, old, config["plugins"])
         yield
