@@ -1,49 +1,91 @@
 """``pref-gen annotate --teacher``: a new label set from a teacher: simulated, a model, or a user's own."""
 
-import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
-from itertools import groupby
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from annotators.label_sets import Source, add_label_set, check_new_name, check_room, only_once, open_folder
-from annotators.questions import Question, recorded, stored_pairs, without_reason
-from annotators.segments import Renderer, Segment, Segments, StoredVideos, as_shown, no_frames, query_of
+from annotators.questions import Question, Rows, recorded, stored_pairs, with_segments
+from annotators.segments import (
+    Renderer,
+    StoredVideos,
+    close_renderer,
+    no_frames,
+    whole_episodes,
+)
 from annotators.selection import choose_ids
 from annotators.settings import EXACT_TEACHER_NAMES, TEACHER_NAMES, AnnotateSettings
-from annotators.teachers.aspects import Aspect, MoreAspects, Tastes, choose_aspects, spreads_of, whole_episodes
-from annotators.teachers.reasons import ReasonAnnotator, SparseReasons, StoredReasons, reason_annotator
+from annotators.teachers.answers import unfinished_run
+from annotators.teachers.aspects import Aspect, MoreAspects, Tastes, choose_aspects, spreads_of
+from annotators.teachers.reasons import (
+    ReasonAnnotator,
+    now_and_then,
+    reason_annotator,
+    stored_reasons,
+)
 from annotators.teachers.simulated import (
     EXACT_TEACHERS,
     REGRET_TEACHERS,
     Experts,
-    ImperfectTeacher,
-    NearnessToExpert,
-    ScoreTeacher,
     Values,
-    mean_reward,
+    advantage_teacher,
+    imperfect_teacher,
     with_values,
 )
-from annotators.teachers.teacher import Rule, ask, explain, label_queries, pair_by_pair
-from annotators.teachers.user import JournalledTeacher, UserTeacher, journalled, loadable
-from annotators.teachers.vlm.teacher import CallCount, count, model_teacher
+from annotators.teachers.teacher import Rule, ask, explain, label_queries
+from annotators.teachers.user import UserTeacher
+from annotators.teachers.vlm.chat import public_name
+from annotators.teachers.vlm.teacher import CallCount, ModelTeacher
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.format.folders import label_config
 from data_cards.format.manifest import MODEL_ANNOTATOR, LabelSetInfo
-from data_cards.store.memo import Memo
 from data_cards.store.reader import Dataset
-from data_cards.store.task_reader import TaskReader
 from data_cards.store.writer import JOURNALS
 
 _BUILT_IN_ARRAYS = ("rewards", "reward_terms", "value_steps", "values")
-_Rows = dict[str, Question]
-_Chosen = tuple[_Rows, _Rows, list[Question]]
-"""The pairs of ``--labels``, those of ``--extend``, and those that may be asked about, in order.
+_Judge = Callable[[list[Question], ReasonAnnotator | None], Rows]
 
-Pairs past the budget are left out, unless reasons or aspects rest on them.
-"""
+
+class _Plan:
+    """The rows that a new label set starts from, and the pairs that are asked about."""
+
+    def __init__(self, dataset: Dataset, name: str, settings: AnnotateSettings, overwrite: bool) -> None:
+        self._settings = settings
+        if builds_on_labels := settings.reasons_only or settings.reasons == "keep":
+            dataset.label_set(settings.labels)  # Queries have no labels to keep or to explain.
+        ids = choose_ids(dataset, settings, usual_split="train" if settings.budget else None)
+        begun = unfinished_run(dataset.root, name) if settings.order is None else None
+        if begun and (begun.header.overwrite or not overwrite):
+            # The dataset may have grown since, and new pairs must not push paid ones out of the budget.
+            paid = {entry.pair_id for entry in begun.answers.values()}
+            ids.sort(key=lambda pair_id: pair_id not in paid)
+        self.earlier = stored_pairs(dataset, dataset.label_set(settings.extend)) if settings.extend else {}
+        """The rows of ``--extend``."""
+        needed = None
+        if settings.budget and not builds_on_labels and settings.teacher != "aspects":
+            ids = ids[: settings.budget + len(self.earlier)]
+            needed = {*ids, *self.earlier}
+        self.stored = stored_pairs(dataset, settings.labels, only=needed)
+        """The rows of ``--labels``. Those past the budget are left out, unless reasons or aspects rest on them."""
+        self.tasks, self._ids = sorted({self.stored[pair_id].pair.task for pair_id in ids}), ids
+
+    def rows_and_questions(self, labelled: Rows) -> tuple[Rows, list[Question]]:
+        """What the set holds whatever the answers, and what is asked. ``--reasons-only`` explains ``labelled``."""
+        rows, budget = self.earlier, self._settings.budget
+        if self._settings.reasons_only:
+            rows = {pair_id: row.changed(reason=None, reason_key=None) for pair_id, row in labelled.items()} | rows
+            chosen = (rows[pair_id] for pair_id in self._ids if pair_id in rows)
+            questions = [row for row in chosen if row.pair.label != 0.5 and not row.pair.reason]
+        else:
+            questions = [self.stored[pair_id] for pair_id in self._ids if pair_id not in rows]
+        if not questions:
+            raise PrefkitError("Nothing is left to ask: every chosen pair already has its answer. Choose other pairs.")
+        if budget is not None and budget > len(questions):
+            notice(f"Only {len(questions)} pairs are left to ask about, fewer than the budget of {budget}.")
+        return rows, questions[:budget]
 
 
 def annotate(
@@ -75,58 +117,51 @@ def annotate(
     own = settings.teacher if ":" in settings.teacher_name else None
     if keep_answers and own is None:
         raise PrefkitError("--keep-answers is for a teacher of your own. Leave it out.")
-    dataset = open_folder(source)
-    check_new_name(dataset, name, overwrite=overwrite, resume=own is not None or settings.teacher == "vlm")
+    dataset, costly = open_folder(source), own is not None or settings.teacher == "vlm"
+    check_new_name(dataset, name, overwrite=overwrite, resume=costly)
     check_room(dataset, name)
     with ExitStack() as stack:
-        request = settings.model_dump(mode="json")
-        if overwrite and stack.enter_context(only_once(dataset, label_config(name), request)):
+        if overwrite and stack.enter_context(only_once(dataset, label_config(name), settings.model_dump(mode="json"))):
             return dataset
-        stored, earlier, questions = _chosen(dataset, settings)
-        reasons = _reasons(dataset, settings, stored, questions)
-        aspects = []
-        if settings.teacher == "aspects":
-            aspects = choose_aspects(dataset, sorted({q.pair.task for q in questions}), settings.aspects, more_aspects)
-        teacher = None
+        plan, info = _Plan(dataset, name, settings, overwrite), _info(dataset, name, settings)
         render = render or (StoredVideos(dataset, dataset.splits) if dataset.manifest.shards("videos") else no_frames)
-        if close := getattr(render, "close", None):
-            stack.callback(close)
+        stack.callback(close_renderer, render)
         if settings.teacher == "vlm":
-            return _annotate_by_model(dataset, name, settings, (stored, earlier, questions), render, overwrite)
-        if own is not None:
-            flags = {"overwrite": overwrite, "keep_answers": keep_answers}
-            teacher = stack.enter_context(journalled(dataset, name, UserTeacher(own), settings.seed, **flags))
-        if settings.reasons_only and reasons is not None:
-            labelled = stored
-            if settings.teacher is not None:
-                unanswered = (q for pair_id, q in stored.items() if pair_id not in earlier)
-                labelled = _judged(dataset, unanswered, settings, teacher, None, render, experts, values)
-            rows = {pair_id: without_reason(row) for pair_id, row in labelled.items()} | earlier
-            asked = _unexplained(rows, questions, settings.budget)
-            for split, _, group in _grouped(dataset, asked, _BUILT_IN_ARRAYS):
-                for question, query in group:
-                    rows[question.pair.pair_id] = Question(split, explain(question.pair, query, reasons, settings.seed))
+            rows, asked = plan.rows_and_questions(plan.stored)
+            model = ModelTeacher(dataset, name, settings, overwrite=overwrite)
+            stack.enter_context(model.journalled())
+            answers = model.ask(asked, render)
+            _add_model(info, dataset, settings, record := model.record(asked))
+            cause = (
+                f"{record['unparsed']} of {record['calls']} replies cannot be read. They are kept in "
+                f"{dataset.root / JOURNALS}. Try another --model or --prompt, or more --max-tokens."
+            )
         else:
-            asked = _within_budget([q for q in questions if q.pair.pair_id not in earlier], settings.budget)
-            if aspects:
-                answers = _judged_to_taste(dataset, asked, settings, aspects, stored)
-            else:
-                answers = _judged(dataset, asked, settings, teacher, reasons, render, experts, values)
-            if not answers:
-                stack.close()  # The run is over, so the next one asks again.
-                raise PrefkitError(f"The teacher skipped all {len(asked)} pairs, so no label set was written.")
-            if len(answers) < len(asked):
-                notice(f"The teacher skipped {len(asked) - len(answers)} of {len(asked)} pairs.")
-            rows = earlier | answers
-        info = _info(dataset, name, settings)
-        if aspects:
-            info.settings["aspects"] = list(settings.aspects or (aspect.name for aspect in aspects))
-        if teacher is not None:
-            info.settings |= teacher.record
-        if givers := _reason_givers(settings, teacher, earlier):
-            info.settings["reasons"] = givers
-        in_stored_order = [rows[pair_id] for pair_id in stored | rows if pair_id in rows]
-        return add_label_set(dataset, name, info, in_stored_order, overwrite=overwrite, resume=teacher is not None)
+            reasons, teacher = _reasons(dataset, settings, plan), None if own is None else UserTeacher(own)
+            if teacher:
+                stack.enter_context(
+                    teacher.journalled(
+                        dataset.root, name, settings.seed, overwrite=overwrite, keep_answers=keep_answers
+                    )
+                )
+            judge: _Judge = partial(_judged, dataset, settings, teacher, render, experts, values)
+            if settings.teacher == "aspects":
+                aspects = choose_aspects(dataset, plan.tasks, settings.aspects, more_aspects)
+                info.settings["aspects"] = list(settings.aspects or (aspect.name for aspect in aspects))
+                judge = partial(_judged_to_taste, dataset, settings, aspects, plan.stored)
+            rows, asked, answers = _answers(dataset, settings, plan, judge, reasons)
+            _add_teacher(info, settings, teacher, plan.earlier)
+            cause = ""
+        if not answers:
+            stack.close()  # The run is over, so the next one asks again.
+            raise PrefkitError(
+                f"The teacher skipped all {len(asked)} pairs, so no label set was written. {cause}".strip()
+            )
+        if len(answers) < len(asked):
+            notice(f"The teacher skipped {len(asked) - len(answers)} of {len(asked)} pairs. {cause}".strip())
+        rows = rows | answers
+        in_stored_order = [rows[pair_id] for pair_id in plan.stored | rows if pair_id in rows]
+        return add_label_set(dataset, name, info, in_stored_order, overwrite=overwrite, resume=costly)
 
 
 def count_calls(source: Source, name: str, settings: AnnotateSettings, *, overwrite: bool = False) -> CallCount:
@@ -138,207 +173,140 @@ def count_calls(source: Source, name: str, settings: AnnotateSettings, *, overwr
         raise PrefkitError("--dry-run counts the calls of --teacher vlm. Leave it out.")
     dataset = open_folder(source)
     check_new_name(dataset, name, overwrite=overwrite, resume=True)
-    _, asked = _for_model(settings, _chosen(dataset, settings))
-    return count(dataset.root, name, settings, asked, overwrite=overwrite)
+    plan = _Plan(dataset, name, settings, overwrite)
+    _, asked = plan.rows_and_questions(plan.stored)
+    return ModelTeacher(dataset, name, settings, overwrite=overwrite).count(asked)
 
 
-def _chosen(dataset: Dataset, settings: AnnotateSettings) -> _Chosen:
-    if builds_on_labels := settings.reasons_only or settings.reasons == "keep":
-        dataset.label_set(settings.labels)  # Queries have no labels to keep or to explain.
-    ids = choose_ids(dataset, settings, usual_split="train" if settings.budget else None)
-    earlier = stored_pairs(dataset, dataset.label_set(settings.extend)) if settings.extend else {}
-    needed = None
-    if settings.budget and not builds_on_labels and settings.teacher != "aspects":
-        ids = ids[: settings.budget + len(earlier)]
-        needed = {*ids, *earlier}
-    stored = stored_pairs(dataset, settings.labels, only=needed)
-    return stored, earlier, [stored[pair_id] for pair_id in ids]
-
-
-def _for_model(settings: AnnotateSettings, chosen: _Chosen) -> tuple[_Rows, list[Question]]:
-    """The rows that the set has whatever the model says, and the pairs that it is asked about."""
-    stored, earlier, questions = chosen
+def _answers(
+    dataset: Dataset, settings: AnnotateSettings, plan: _Plan, judge: _Judge, reasons: ReasonAnnotator | None
+) -> tuple[Rows, list[Question], Rows]:
+    """The plan's rows and questions, and the answers to those: labels, or with ``--reasons-only`` reasons."""
     if not settings.reasons_only:
-        return earlier, _within_budget([q for q in questions if q.pair.pair_id not in earlier], settings.budget)
-    rows = {pair_id: without_reason(row) for pair_id, row in stored.items()} | earlier
-    return rows, _unexplained(rows, questions, settings.budget)
+        rows, asked = plan.rows_and_questions(plan.stored)
+        return rows, asked, judge(asked, reasons)
+    unlabelled = [row for pair_id, row in plan.stored.items() if pair_id not in plan.earlier]
+    rows, asked = plan.rows_and_questions(judge(unlabelled, None) if settings.teacher else plan.stored)
+    explained = {
+        question.pair.pair_id: Question(split, explain(question.pair, query, reasons, settings.seed))
+        for split, _, questions, queries in with_segments(dataset, asked, _BUILT_IN_ARRAYS)
+        for question, query in zip(questions, queries, strict=True)
+    }
+    return rows, asked, explained
 
 
-def _annotate_by_model(
-    dataset: Dataset, name: str, settings: AnnotateSettings, chosen: _Chosen, render: Renderer, overwrite: bool
-) -> Dataset:
-    def with_segments(questions: list[Question]) -> Iterator[tuple[Question, Segments]]:
-        for _, _, group in _grouped(dataset, questions, None):
-            for question, (a, b) in group:
-                yield question, (as_shown(a, dataset.manifest.facts), as_shown(b, dataset.manifest.facts))
-
-    (rows, asked), (stored, _, _) = _for_model(settings, chosen), chosen
-    with model_teacher(dataset, name, settings, overwrite=overwrite) as teacher:
-        answers, record = teacher.ask(asked, with_segments, render), teacher.record(asked)
-        unread = f"{record['unparsed']} of {record['calls']} replies cannot be read"
-        kept = f"The replies are kept in {dataset.root / JOURNALS}."
-        if answers:
-            if left := len(asked) - len(answers):
-                notice(f"{unread}, so {left} pairs have no {'reason' if settings.reasons_only else 'label'}. {kept}")
-            info, rows = _model_info(dataset, name, settings, record), rows | answers
-            in_stored_order = [rows[pair_id] for pair_id in stored | rows if pair_id in rows]
-            return add_label_set(dataset, name, info, in_stored_order, overwrite=overwrite, resume=True)
-    raise PrefkitError(
-        f"{unread}, which leaves no pair, so no label set was written. {kept} "
-        "Try another --model or --prompt, or more --max-tokens."
-    )
-
-
-def _unexplained(rows: _Rows, questions: list[Question], budget: int | None) -> list[Question]:
-    bare = (rows[q.pair.pair_id] for q in questions if q.pair.pair_id in rows)
-    return _within_budget([q for q in bare if q.pair.label != 0.5 and not q.pair.reason], budget)
-
-
-def _within_budget(questions: list[Question], budget: int | None) -> list[Question]:
-    if not questions:
-        raise PrefkitError("Nothing is left to ask: every chosen pair already has its answer. Choose other pairs.")
-    if budget is not None and budget > len(questions):
-        notice(f"Only {len(questions)} pairs are left to ask about, fewer than the budget of {budget}.")
-    return questions[:budget]
-
-
-def _reasons(
-    dataset: Dataset, settings: AnnotateSettings, stored: _Rows, questions: list[Question]
-) -> ReasonAnnotator | None:
+def _reasons(dataset: Dataset, settings: AnnotateSettings, plan: _Plan) -> ReasonAnnotator | None:
     if settings.reasons != "keep":
         return reason_annotator(settings)
-    if not any(row.pair.reason for row in stored.values()):
-        has_terms = all(dataset.manifest.tasks[q.pair.task].reward_terms for q in questions)
+    if not any(row.pair.reason for row in plan.stored.values()):
+        has_terms = all(dataset.manifest.tasks[task].reward_terms for task in plan.tasks)
         fix = "Use --reasons softmax." if has_terms else "Name a set that has some with --labels."
         raise PrefkitError(f"The label set {settings.labels!r} has no reasons to keep. {fix}")
-    return SparseReasons(StoredReasons(row.pair for row in stored.values()), settings.reason_fraction)
+    return partial(now_and_then, settings.reason_fraction, stored_reasons(row.pair for row in plan.stored.values()))
 
 
 def _judged(
     dataset: Dataset,
-    questions: Iterable[Question],
     settings: AnnotateSettings,
-    own: JournalledTeacher | None,
-    reasons: ReasonAnnotator | None,
+    own: UserTeacher | None,
     render: Renderer,
     experts: Experts | None,
     values: Values | None,
-) -> _Rows:
-    name = settings.teacher_name
-    rows: _Rows = {}
+    questions: list[Question],
+    reasons: ReasonAnnotator | None,
+) -> Rows:
+    name, rows = settings.teacher_name, Rows()
     arrays = (*_BUILT_IN_ARRAYS, "observations") if name == "advantage" else _BUILT_IN_ARRAYS
-    for split, task, group in _grouped(dataset, questions, None if own else arrays):
-        judge = own.judge if own else pair_by_pair(_built_in(dataset, task, settings, experts))
-        queries = [ab for _, ab in group]
+    for split, task, _, queries in with_segments(dataset, questions, None if own else arrays):
         if values is not None and name in REGRET_TEACHERS:
             queries = with_values(split, task, queries, values)
-        pairs = ask(queries, judge, annotator=name, reasons=reasons, seed=settings.seed, render=render)
+        if own:
+            pairs = ask(queries, own.judge, name, reasons, settings.seed, render)
+        else:
+            rule = _built_in(dataset, task, settings, experts)
+            pairs = label_queries(queries, rule, annotator=name, reasons=reasons, seed=settings.seed)
         rows |= {pair.pair_id: Question(split, pair) for pair in pairs}
     return rows
 
 
 def _judged_to_taste(
-    dataset: Dataset, questions: Iterable[Question], settings: AnnotateSettings, aspects: list[Aspect], stored: _Rows
-) -> _Rows:
+    dataset: Dataset,
+    settings: AnnotateSettings,
+    aspects: list[Aspect],
+    stored: Rows,
+    questions: list[Question],
+    reasons: ReasonAnnotator | None,
+) -> Rows:
     lengths: dict[str, int] = {}
     for pair in (question.pair for question in stored.values()):
         lengths[pair.task] = max(lengths.get(pair.task, 0), *pair.lengths)
-    spreads = functools.cache(lambda task: spreads_of(aspects, whole_episodes(dataset, task), lengths[task]))
-    temperature = settings.reason_temperature if settings.reasons == "softmax" else 0
-    rows: _Rows = {}
-    for split, task, group in _grouped(dataset, questions, None):
+    spreads = cache(lambda task: spreads_of(aspects, whole_episodes(dataset, task), lengths[task]))
+    temperature, rows = settings.reason_temperature if settings.reasons == "softmax" else 0, Rows()
+    for split, task, _, queries in with_segments(dataset, questions):
         judge = Tastes(aspects, spreads(task), settings.seed, split == "train", temperature)
-        reasons = None if settings.reasons == "none" else SparseReasons(judge.explain, settings.reason_fraction)
-        pairs = label_queries((ab for _, ab in group), judge, annotator="aspects", reasons=reasons, seed=settings.seed)
+        own_reasons = reasons and partial(now_and_then, settings.reason_fraction, judge.explain)
+        pairs = label_queries(queries, judge, annotator="aspects", reasons=own_reasons, seed=settings.seed)
         rows |= {pair.pair_id: Question(split, pair) for pair in pairs}
     return rows
 
 
 def _built_in(dataset: Dataset, task: str, settings: AnnotateSettings, experts: Experts | None) -> Rule:
     if settings.teacher_name != "advantage":
-        return EXACT_TEACHERS.get(settings.teacher_name) or _imperfect(dataset, task, settings)
+        return EXACT_TEACHERS.get(settings.teacher_name) or imperfect_teacher(dataset, task, settings.flaws)
     if experts is None:
         raise PrefkitError("The advantage teacher needs an expert. Give annotate experts=datagen.experts_of(dataset).")
-    return ScoreTeacher(NearnessToExpert(experts(task)))
-
-
-def _imperfect(dataset: Dataset, task: str, settings: AnnotateSettings) -> Rule:
-    # A task has one threshold in all splits: that of its training episodes, or of its own split if it is held out.
-    split = next(split for split in dataset.splits if task in dataset.tasks(split))
-    episodes = dataset.episodes(split, tasks=[task], arrays=["rewards"])
-    whole = [Segment(episode, dataset.manifest.tasks[task], 0, len(episode)) for episode in episodes]
-    teacher = ImperfectTeacher(mean_reward(whole), **settings.flaws)
-    if teacher.skip_threshold and teacher.mean_reward <= 0:
-        notice(f"warning: the mean return of {task} is not above zero, so as in B-Pref none of its pairs is skipped.")
-    return teacher
-
-
-def _grouped(
-    dataset: Dataset, questions: Iterable[Question], arrays: tuple[str, ...] | None
-) -> Iterator[tuple[str, str, list[tuple[Question, Segments]]]]:
-    """Questions with their segments, one split and task at a time, so that few episodes are in memory."""
-
-    def place(question: Question) -> tuple[str, str]:
-        return question.split, question.pair.task
-
-    reader = TaskReader(dataset, Memo.load(dataset.root))
-    for (split, task), members in groupby(sorted(questions, key=place), place):
-        group = list(members)
-        ids = {name for q in group for name in (q.pair.episode_a, q.pair.episode_b)}
-        episodes = {e.episode_id: e for e in reader.episodes(split, task, arrays, ids)}
-        yield split, task, [(q, query_of(q.pair, episodes, dataset.manifest.tasks[task])) for q in group]
+    return advantage_teacher(experts(task))
 
 
 def _info(dataset: Dataset, name: str, settings: AnnotateSettings) -> LabelSetInfo:
+    """What the manifest says of the set. It holds no address and no path, since any part of one may be private."""
     sets, teacher = dataset.manifest.label_sets, settings.teacher_name
-    unjudged = dataset.means_queries(settings.labels)
-    source = LabelSetInfo(origin="", annotator="") if unjudged else sets[dataset.label_set(settings.labels)]
-    # Comparing any two segments by their scores would undo a teacher's mistakes, and overspend a budget.
-    exact = not teacher or teacher in EXACT_TEACHER_NAMES
-    complete = settings.reasons_only or not (settings.budget or settings.order)
-    info = LabelSetInfo(
-        origin="teacher" if teacher else source.origin,
-        annotator=teacher or source.annotator,
-        settings=recorded(settings) | settings.flaws,
-        dense=source.dense and exact and complete and settings.extend is None,
+    public = settings.model_copy(
+        update={
+            "teacher": teacher or None,
+            "model": settings.model and public_name(settings.model),
+            "endpoint": settings.endpoint and "URL",
+            "prompt": settings.prompt and Path(settings.prompt.name),
+            "order": settings.order and Path(settings.order.name),
+        }
     )
+    info = LabelSetInfo(origin="teacher", annotator=teacher, settings=recorded(settings) | settings.flaws)
+    if public.model:
+        info.origin, info.annotator = "model", MODEL_ANNOTATOR + public.model
+    if not dataset.means_queries(settings.labels):
+        source = sets[dataset.label_set(settings.labels)]
+        if info.keeps_labels:
+            info.origin, info.annotator = source.origin, source.annotator
+        # Comparing any two segments by their scores would undo a teacher's mistakes, and overspend a budget.
+        exact = info.keeps_labels or teacher in EXACT_TEACHER_NAMES
+        complete = settings.reasons_only or not (settings.budget or settings.order)
+        info.dense = source.dense and exact and complete and settings.extend is None
     for other in info.sources:  # Its reasons are in the same words, which decides the default encoder.
         if aspects := sets[dataset.label_set(other)].settings.get("aspects"):
             info.settings.setdefault("aspects", aspects)
     if info.sources:
         info.settings["from_remakeable"] = all(sets[dataset.label_set(other)].remakeable for other in info.sources)
-    if not callable(settings.teacher) or loadable(settings.teacher):
-        public = {"teacher": teacher or None, "order": settings.order and settings.order.name}
-        info.settings["command"] = settings.model_copy(update=public).command(f"pref-gen annotate DIR --name {name}")
+    info.settings["command"] = public.command(f"pref-gen annotate DIR --name {name}")
     return info
 
 
-def _model_info(dataset: Dataset, name: str, settings: AnnotateSettings, record: dict[str, Any]) -> LabelSetInfo:
-    """The set says whether there was a server, and never where: any part of an address may be private."""
-    public = {
-        "model": record["model"],
-        "endpoint": settings.endpoint and "URL",
-        "prompt": settings.prompt and Path(settings.prompt.name),
-    }
-    info = _info(dataset, name, settings.model_copy(update=public))
-    info.settings = {key: value for key, value in info.settings.items() if key != "reasons"} | record
-    info.origin, info.annotator = "model", MODEL_ANNOTATOR + record["model"]
-    sets = dataset.manifest.label_sets
-    if settings.reasons_only:
-        source = sets[dataset.label_set(settings.labels)]
-        info.origin, info.annotator, info.dense = source.origin, source.annotator, source.dense and not settings.extend
-    if settings.extend and (extended := sets[dataset.label_set(settings.extend)]).asked_model:
-        # That set may be the one that this replaces.
-        before = {key: extended.settings.get(key) for key in record}
+def _add_model(info: LabelSetInfo, dataset: Dataset, settings: AnnotateSettings, record: dict[str, Any]) -> None:
+    """The ``record`` has the model's public name and the prompt's text, which take the place of their paths."""
+    del info.settings["reasons"]
+    info.settings |= record
+    if settings.extend and (extended := dataset.manifest.label_sets[dataset.label_set(settings.extend)]).asked_model:
+        before = {key: extended.settings.get(key) for key in record}  # That set may be the one that this replaces.
         info.settings["earlier_runs"] = [*extended.settings.get("earlier_runs", ()), before]
-    return info
 
 
-def _reason_givers(settings: AnnotateSettings, teacher: JournalledTeacher | None, earlier: _Rows) -> str | None:
-    """Where the set's reasons came from, if there is more to it than the rule that ``--reasons`` names."""
-    givers = ["the teacher's own"] if teacher and teacher.gave_reasons else []
+def _add_teacher(info: LabelSetInfo, settings: AnnotateSettings, own: UserTeacher | None, earlier: Rows) -> None:
+    """The code that answered, and where the reasons came from if that is more than the rule of ``--reasons``."""
+    if own:
+        info.settings |= own.record
+        if not own.loadable:
+            del info.settings["command"]
+    givers = ["the teacher's own"] if own and own.gave_reasons else []
     if any(row.pair.reason for row in earlier.values()):
         givers.append(f"those of {settings.extend}")
-    if settings.reasons_only or not givers:
-        return None
-    return " and ".join(givers if settings.reasons == "none" else [*givers, settings.reasons])
+    if givers and not settings.reasons_only:
+        info.settings["reasons"] = " and ".join(givers if settings.reasons == "none" else [*givers, settings.reasons])

@@ -1,6 +1,6 @@
 """Costly answers, a person's or a teacher's: one JSON line each, on disk as they arrive. Lines are only ever added."""
 
-import itertools
+import json
 import os
 import uuid
 from collections.abc import Callable, Iterator
@@ -11,12 +11,11 @@ from typing import Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
+from annotators.label_sets import check_new_name, unused_path
+from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
-from data_cards.base.files import STATE_FOLDER, BusyError, locked, write_atomically
-from data_cards.store.writer import journal_path
-
-Choice = Literal["a", "b", "tie", "skip"]
-_READ_ONLY = -1
+from data_cards.base.files import BusyError, locked, write_atomically
+from data_cards.store.reader import open_dataset
 
 
 class Header(BaseModel):
@@ -29,7 +28,7 @@ class Header(BaseModel):
 
 class Entry(BaseModel):
     pair_id: str
-    choice: Choice | Literal["undo"]
+    choice: Literal["a", "b", "tie", "skip", "undo"]
     reason: str | None = None
     time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="milliseconds"))
 
@@ -45,11 +44,10 @@ _Line = TypeVar("_Line", bound=BaseModel)
 
 
 class Journal(Generic[_Header, _Entry]):
-    """An open journal. Get one from :func:`open_journal`."""
+    """A journal as it stands on disk. To add to one, get it from :func:`open_journal`."""
 
-    def __init__(self, path: Path, descriptor: int, header_type: type[_Header], entry_type: type[_Entry]) -> None:
-        self.path = path
-        self._descriptor = descriptor
+    def __init__(self, path: Path, header_type: type[_Header], entry_type: type[_Entry]) -> None:
+        self.path, self._descriptor = path, -1
         self.answers: dict[str, _Entry] = {}
         """The answers that stand, by key, oldest first."""
         self.undone: dict[str, list[_Entry]] = {}
@@ -57,22 +55,35 @@ class Journal(Generic[_Header, _Entry]):
         self.length = 0
         """The number of entries, undone ones and undos included."""
         content = path.read_bytes()
-        *lines, last = content.split(b"\n")
-        # A crash can cut the last line short. That answer was never acknowledged, so it is asked for again.
-        whole = last.rstrip().endswith(b"}") and _parses(entry_type if lines else header_type, last)
-        if whole:
-            lines.append(last)
-        header, *entries = lines or [b""]
+        last = content.rpartition(b"\n")[2]
+        try:
+            json.loads(last)
+        except ValueError:  # A crash cut it short. That answer was never acknowledged, so it is asked for again.
+            content = content.removesuffix(last)
+        self._whole_bytes, self._ended = len(content), content.endswith(b"\n")
+        header, *entries = content.split(b"\n")
         self.header = self._parse(header_type, 1, header)
         for number, line in enumerate(entries, start=2):
             if line.strip():
                 self._apply(self._parse(entry_type, number, line))
-        if descriptor == _READ_ONLY:
-            return
-        if whole:
-            os.write(descriptor, b"\n")
-        elif last:
-            os.ftruncate(descriptor, len(content) - len(last))
+
+    @contextmanager
+    def appending(self) -> Iterator[None]:
+        """Mend the last line, and take entries until the block ends. A journal that stays empty is removed."""
+        self._descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND)
+        try:
+            os.ftruncate(self._descriptor, self._whole_bytes)
+            if not self._ended:
+                os.write(self._descriptor, b"\n")
+            yield
+        finally:
+            if not self.length and self.in_place():
+                self.path.unlink()
+            os.close(self._descriptor)
+
+    def in_place(self) -> bool:
+        """Whether ``path`` is still this journal. Its dataset may have been moved aside, and another put there."""
+        return self.path.exists() and os.path.samestat(self.path.stat(), os.fstat(self._descriptor))
 
     def append(self, entry: _Entry) -> None:
         line, size = _encode(entry), os.fstat(self._descriptor).st_size
@@ -103,78 +114,44 @@ class Journal(Generic[_Header, _Entry]):
             ) from None
 
 
-def read_journal(path: Path, header_type: type[_Header], entry_type: type[_Entry]) -> Journal[_Header, _Entry]:
-    """The journal as it stands, without a lock and without mending its last line. Nothing can be added."""
-    return Journal(path, _READ_ONLY, header_type, entry_type)
-
-
-def teacher_journal_path(root: Path, name: str) -> Path:
-    """Where a teacher's answers are until its label set is written. No name has a dot, so this is no person's."""
-    return journal_path(root, f"{name}.teacher")
-
-
-def unused_path(root: Path, stem: str) -> Path:
-    """The first of ``STEM-1.jsonl``, ``STEM-2.jsonl`` and so on that is not among the journals."""
-    return next(path for n in itertools.count(1) if not (path := journal_path(root, f"{stem}-{n}")).exists())
-
-
-@contextmanager
-def sole_writer(root: Path, name: str, path: Path, busy: str) -> Iterator[None]:
-    """Keep other commands from the journal at ``path``, of the label set ``name``. ``busy`` is what they are told."""
-    lock = f"journal-{name}.lock"
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(locked(root, lock))
-        except BusyError:
-            raise PrefkitError(busy) from None
-        held = (root / STATE_FOLDER / lock).stat()
-        try:
-            yield
-        finally:
-            if not path.exists():
-                _remove(root / STATE_FOLDER / lock, held)
-
-
 @contextmanager
 def open_journal(
-    root: Path, path: Path, header: _Header, entry_type: type[_Entry], check_new: Callable[[], None]
+    path: Path,
+    header: _Header,
+    entry_type: type[_Entry],
+    goes_on: Callable[[Journal[_Header, _Entry]], bool],
+    *,
+    overwrite: bool | None = None,
 ) -> Iterator[Journal[_Header, _Entry]]:
-    """Go on with the journal at ``path``, or begin it with ``header``. One that stays empty is removed again.
+    """Go on with the journal at ``path``, as its only writer, or begin one with ``header``.
 
-    The caller is its :func:`sole_writer`. ``check_new`` runs under the dataset's lock, before a journal is begun.
+    ``goes_on`` says whether earlier answers are taken up or set aside. ``overwrite`` is as in ``check_new_name``.
     """
-    with locked(root, wait=300):
-        if not path.exists():
-            check_new()
-            write_atomically(path, _encode(header))
-            _sync_folders(path.parent, root)
+    root, name = path.parents[1], path.name.partition(".")[0]
     with ExitStack() as stack:
-        descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
-        stack.callback(os.close, descriptor)
-        journal = Journal(path, descriptor, type(header), entry_type)
         try:
+            stack.enter_context(locked(root, f"journal-{name}.lock"))
+        except BusyError:
+            raise PrefkitError(
+                f"Another page or teacher is labelling as {name!r}. Use that one, or choose another --name."
+            ) from None
+        journal = Journal(path, type(header), entry_type) if path.exists() else None
+        if journal is None or not journal.length or not goes_on(journal):
+            with locked(root, wait=300):
+                if journal and journal.length:
+                    notice(f"The earlier answers are set aside in {path.rename(unused_path(root, path.stem))}.")
+                elif journal:
+                    path.unlink()
+                check_new_name(open_dataset(root), name, overwrite=overwrite)
+                write_atomically(path, _encode(header))
+                _sync_folders(path.parent, root)
+            journal = Journal(path, type(header), entry_type)
+        with journal.appending():
             yield journal
-        finally:
-            if not journal.length:
-                _remove(path, os.fstat(descriptor))
-
-
-def _remove(path: Path, ours: os.stat_result) -> None:
-    # The dataset may have been moved aside meanwhile, and the path may now be someone else's.
-    if path.exists() and os.path.samestat(path.stat(), ours):
-        path.unlink()
 
 
 def _encode(line: BaseModel) -> bytes:
     return line.model_dump_json(exclude_none=True).encode() + b"\n"
-
-
-def _parses(model: type[BaseModel], line: bytes) -> bool:
-    try:
-        model.model_validate_json(line)
-    except ValidationError:
-        return False
-    return True
 
 
 def _sync_folders(*folders: Path) -> None:

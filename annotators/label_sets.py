@@ -1,19 +1,17 @@
-"""Adding a label set to a finished dataset, without touching anyone else's."""
+"""Adding a label set to a finished dataset, without touching anyone else's, and merging several into one."""
 
 import itertools
 import json
 import os
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
-from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from annotators.journal import teacher_journal_path, unused_path
 from annotators.questions import Question, by_split, mean_label, merged, stored_pairs, stored_places
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
@@ -40,6 +38,16 @@ def open_folder(source: Source) -> Dataset:
         with suppress(BusyError), locked(root):
             finish_interrupted(open_dataset(root), CARDS)
     return open_dataset(root)
+
+
+def teacher_journal_path(root: Path, name: str) -> Path:
+    """Where a teacher's answers are until its label set is written. No name has a dot, so this is no person's."""
+    return journal_path(root, f"{name}.teacher")
+
+
+def unused_path(root: Path, stem: str) -> Path:
+    """The first of ``STEM-1.jsonl``, ``STEM-2.jsonl`` and so on that is not among the journals."""
+    return next(path for n in itertools.count(1) if not (path := journal_path(root, f"{stem}-{n}")).exists())
 
 
 def check_new_name(dataset: Dataset, name: str, *, overwrite: bool | None = None, resume: bool = False) -> None:
@@ -156,10 +164,6 @@ def _keep_replaced(dataset: Dataset, name: str, new: Sequence[Question]) -> None
     notice(f"The replaced labels are kept. To bring them back: {import_command(dataset, name, path)}")
 
 
-_Votes = Mapping[str, Question]
-"""One pair's rows, by label set."""
-
-
 def merge_labels(source: Source, name: str, labels: str | Sequence[str], *, final: str | None = None) -> Dataset:
     """Add the label set ``name``, in which each pair has the mean of the labels that ``labels`` give it.
 
@@ -177,7 +181,7 @@ def merge_labels(source: Source, name: str, labels: str | Sequence[str], *, fina
     for voter in names:
         for pair_id, row in stored_pairs(dataset, voter).items():
             pairs[pair_id][voter] = row
-    agreement = {voter: _agreement(voter, list(pairs.values())) for voter in names}
+    agreement = {voter: _agreement(voter, pairs.values()) for voter in names}
     for voter, found in agreement.items():
         if found["agreement"] is not None and found["agreement"] < 0.5:
             notice(
@@ -190,13 +194,15 @@ def merge_labels(source: Source, name: str, labels: str | Sequence[str], *, fina
         pairs |= {pair_id: {judge: row} for pair_id, row in stored_pairs(dataset, judge).items()}
         settings |= {"merged": [*names, judge], "final": judge}
     weighed = (dataset.manifest.label_sets[voter].settings.get("aspects", ()) for voter in settings["merged"])
-    if aspects := list(dict.fromkeys(chain(*weighed))):  # Its reasons are in their words, which decides the encoder.
+    if aspects := list(
+        dict.fromkeys(itertools.chain(*weighed))
+    ):  # Its reasons are in their words, which decides the encoder.
         settings["aspects"] = aspects
     info = LabelSetInfo(origin="merge", annotator=", ".join(settings["merged"]), settings=settings)
     return add_label_set(dataset, name, info, [merged(name, list(votes.values())) for votes in pairs.values()])
 
 
-def _agreement(voter: str, pairs: Sequence[_Votes]) -> dict[str, Any]:
+def _agreement(voter: str, pairs: Iterable[Mapping[str, Question]]) -> dict[str, Any]:
     """With the mean of the *other* sets, on the pairs where both name a winner."""
     own, same = [votes for votes in pairs if voter in votes], []
     for votes in own:

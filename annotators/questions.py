@@ -1,19 +1,24 @@
 """Stored pairs with their splits, as they pass from one label set to the next."""
 
 import hashlib
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import pyarrow as pa
 
+from annotators.segments import Segments, query_of
 from annotators.settings import QuestionSettings
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, label_config
 from data_cards.format.records import Pair, Query, choice_of
 from data_cards.format.schema import table_to_pairs, table_to_queries
+from data_cards.store.memo import Memo
 from data_cards.store.reader import Dataset, missing_labels
+from data_cards.store.task_reader import TaskReader
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,10 +28,15 @@ class Question:
     split: str
     pair: Pair
 
+    def changed(self, **fields: Any) -> "Question":
+        return Question(self.split, replace(self.pair, **fields))
 
-def stored_pairs(
-    dataset: Dataset, labels: str | None = None, *, only: Container[str] | None = None
-) -> dict[str, Question]:
+
+Rows = dict[str, Question]
+"""By pair id."""
+
+
+def stored_pairs(dataset: Dataset, labels: str | None = None, *, only: Container[str] | None = None) -> Rows:
     """The pairs of one label set, or of all of them and the queries, by id and in stored order.
 
     A query comes as a tie by nobody. ``only`` are the ids that are wanted, if not all are.
@@ -73,6 +83,18 @@ def _as_tie(query: Query) -> Pair:
     return Pair(**{name: getattr(query, name) for name in Query.__dataclass_fields__}, label=0.5, annotator="")
 
 
+def with_segments(
+    dataset: Dataset, questions: Iterable[Question], arrays: Sequence[str] | None = None
+) -> Iterator[tuple[str, str, list[Question], list[Segments]]]:
+    """Questions with their segments, one split and task at a time, so that few episodes are in memory."""
+    reader, place = TaskReader(dataset, Memo.load(dataset.root)), attrgetter("split", "pair.task")
+    for (split, task), members in groupby(sorted(questions, key=place), place):
+        group = list(members)
+        ids = {name for q in group for name in (q.pair.episode_a, q.pair.episode_b)}
+        episodes = {e.episode_id: e for e in reader.episodes(split, task, arrays, ids)}
+        yield split, task, group, [query_of(q.pair, episodes, dataset.manifest.tasks[task]) for q in group]
+
+
 def recorded(settings: QuestionSettings) -> dict[str, Any]:
     """``settings`` for the manifest. An order is known by its name and checksum, not by a private path."""
     record = settings.model_dump(mode="json", exclude_none=True, exclude={"port"})
@@ -88,27 +110,21 @@ def file_checksum(path: Path) -> str:
 
 def answered(question: Question, annotator: str, label: float, reason: str | None) -> Question:
     """The same segments with someone's answer, and nothing of the judgment that was stored with them."""
-    pair = replace(question.pair, score_a=None, score_b=None, reason_key=None, votes=None)
-    return Question(question.split, replace(pair, label=label, reason=reason, annotator=annotator))
+    cleared = dict.fromkeys(("score_a", "score_b", "reason_key", "votes"))
+    return question.changed(label=label, reason=reason, annotator=annotator, **cleared)
 
 
-def merged(name: str, votes: Sequence[Question]) -> Question:
+def merged(name: str, rows: Sequence[Question]) -> Question:
     """One pair's rows as one: their mean label, and the first reason for the side that wins."""
-    rows = [row.pair for row in votes]
-    label = mean_label([pair.label for pair in rows])
-    why = next((pair for pair in rows if pair.reason and label != 0.5 and pair.choice == choice_of(label)), None)
-    row = answered(votes[0], name, label, why.reason if why else None)
-    return Question(
-        row.split, replace(row.pair, reason_key=why.reason_key if why else None, votes=tuple(p.label for p in rows))
-    )
+    votes = tuple(row.pair.label for row in rows)
+    label = mean_label(votes)
+    for_winner = (row.pair for row in rows if label != 0.5 and row.pair.choice == choice_of(label))
+    reason, key = next(((pair.reason, pair.reason_key) for pair in for_winner if pair.reason), (None, None))
+    return answered(rows[0], name, label, reason).changed(reason_key=key, votes=votes)
 
 
 def mean_label(labels: Sequence[float]) -> float:
     return round(fmean(labels), 12)  # Rounding error must not give a tie a winner.
-
-
-def without_reason(question: Question) -> Question:
-    return Question(question.split, replace(question.pair, reason=None, reason_key=None))
 
 
 def by_split(rows: Iterable[Question]) -> list[tuple[str, list[Pair]]]:

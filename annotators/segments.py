@@ -1,8 +1,9 @@
-"""Segments: the stretches of episodes that are judged."""
+"""Segments, the stretches of episodes that are judged, and where their frames come from."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +33,11 @@ class Segment:
     @property
     def stop(self) -> int:
         return self.start + self.length
+
+    @property
+    def span(self) -> tuple[str, int, int]:
+        """The episode's id, the start and the length, as in a pair's ``spans``."""
+        return self.episode.episode_id, self.start, self.length
 
     @property
     def rewards(self) -> Floats:
@@ -64,6 +70,13 @@ def query_of(pair: Pair, episodes: Mapping[str, Episode], task: TaskInfo) -> Seg
     return a, b
 
 
+def whole_episodes(dataset: Dataset, task: str, arrays: Sequence[str] | None = None) -> Iterator[Segment]:
+    """Those of the task's training split, or of its own if it is held out."""
+    split = next(split for split in dataset.splits if task in dataset.tasks(split))
+    for episode in dataset.iter_episodes(split, tasks=[task], arrays=arrays):
+        yield Segment(episode, dataset.manifest.tasks[task], 0, len(episode))
+
+
 def as_shown(segment: Segment, facts: Facts) -> Segment:
     """The steps that a segment's clip shows.
 
@@ -89,7 +102,6 @@ class StoredVideos:
 
     def __init__(self, dataset: Dataset, splits: Iterable[str], camera: str | None = None) -> None:
         self._dataset, self._splits, self._camera = dataset, list(splits), camera
-        self._others: dict[str, StoredVideos] = {}
 
     @property
     def views(self) -> Sequence[str]:
@@ -97,11 +109,7 @@ class StoredVideos:
 
     def view(self, name: str) -> Renderer:
         """The renderer of one camera. Its videos are read when it first draws."""
-        if name not in self.views:
-            raise unknown_name("camera", name, self.views)
-        if name == (self._camera or self.views[0]):
-            return self
-        return self._others.setdefault(name, type(self)(self._dataset, self._splits, name))
+        return type(self)(self._dataset, self._splits, name)
 
     def __call__(self, segment: Segment) -> Frames:
         """``length + 1`` frames. Where the video lacks the final observation, its last frame is held."""
@@ -120,3 +128,14 @@ def no_frames(segment: Segment) -> Frames:
         "This dataset has no videos, and nothing to draw clips with. "
         "From Python, pass a function from a segment to its frames as render=."
     )
+
+
+def view_of(render: Any, camera: str) -> Renderer:
+    if camera not in (views := getattr(render, "views", ())):
+        raise unknown_name("camera", camera, views)
+    return render.view(camera)
+
+
+def close_renderer(render: Renderer) -> None:
+    if close := getattr(render, "close", None):
+        close()

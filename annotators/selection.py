@@ -14,17 +14,11 @@ from data_cards.base.settings import known_tasks
 from data_cards.store.reader import Dataset
 
 
-def choose_questions(dataset: Dataset, settings: QuestionSettings, *, usual_split: str | None) -> list[Question]:
+def choose_ids(dataset: Dataset, settings: QuestionSettings, *, usual_split: str | None) -> list[str]:
     """The pairs that ``settings`` allow, in the order of asking, with no budget applied.
 
     ``usual_split`` holds where neither a split nor an order is given. ``None`` is every split.
     """
-    ids = choose_ids(dataset, settings, usual_split=usual_split)
-    return list(map(stored_pairs(dataset, settings.labels).__getitem__, ids))
-
-
-def choose_ids(dataset: Dataset, settings: QuestionSettings, *, usual_split: str | None) -> list[str]:
-    """The ids of :func:`choose_questions`."""
     places = stored_places(dataset, settings.labels)
     split = settings.split or (None if settings.order else usual_split)
     if split is not None and split not in dataset.splits:
@@ -59,20 +53,25 @@ def with_source(settings: LabelSettings) -> LabelSettings:
 
 
 def shown_questions(dataset: Dataset, settings: LabelSettings) -> list[Question]:
-    """In the order of asking, with no budget applied. A tie disagrees with a winner."""
+    """Those of the page. With ``--disagree``, only the pairs that two sets judge differently, be it by a tie."""
     if settings.disagree is None:
-        return choose_questions(dataset, settings, usual_split="train")
-    first, second = map(dataset.label_set, settings.disagree)
+        ids = choose_ids(dataset, settings, usual_split="train")
+    else:
+        ids = _disputed(dataset, settings, *map(dataset.label_set, settings.disagree))
+    stored = stored_pairs(dataset, settings.labels)
+    return [stored[pair_id] for pair_id in ids]
+
+
+def _disputed(dataset: Dataset, settings: LabelSettings, first: str, second: str) -> list[str]:
     ours, theirs = stored_pairs(dataset, first), stored_pairs(dataset, second)
     shared = ours.keys() & theirs.keys()
     disputed = {pair_id for pair_id in shared if ours[pair_id].pair.choice != theirs[pair_id].pair.choice}
     if not disputed:
         found = f"agree on all {len(shared)} pairs that both have" if shared else "have no pair in common"
         raise PrefkitError(f"{first!r} and {second!r} {found}, so there is nothing to settle.")
-    questions = [q for q in choose_questions(dataset, settings, usual_split=None) if q.pair.pair_id in disputed]
-    if not questions:
+    if not (ids := [pair_id for pair_id in choose_ids(dataset, settings, usual_split=None) if pair_id in disputed]):
         raise PrefkitError(
             f"{first!r} and {second!r} disagree on {len(disputed)} pairs, but none of them fits. "
             "Check --labels, --split, --tasks and --order."
         )
-    return questions
+    return ids

@@ -4,14 +4,14 @@ import csv
 import io
 import os
 from collections.abc import Collection, Iterator, Sequence
-from itertools import count, groupby
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from annotators.questions import Question, stored_pairs
-from annotators.segments import Frames, Renderer, StoredVideos, as_shown, query_of
+from annotators.questions import Question, stored_pairs, with_segments
+from annotators.segments import Frames, Renderer, StoredVideos, as_shown, close_renderer
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.files import check_writable, refuse_existing, write_atomically
@@ -87,23 +87,17 @@ def _write_keeping(path: Path, content: bytes, overwrite: bool) -> None:
 
 
 def _clips(dataset: Dataset, rows: Sequence[Question], render: Renderer | None) -> Iterator[tuple[str, bytes]]:
-    def place(row: Question) -> tuple[str, str]:
-        return row.split, row.pair.task
-
     fps = _DRAWN_FPS if render else dataset.manifest.facts.fps or _DRAWN_FPS
     draw = render or StoredVideos(dataset, {row.split for row in rows})
     try:
         with progress("Drawing clips", len(rows)) as advance:
-            for (split, task), group in groupby(sorted(rows, key=place), place):
-                episodes = {episode.episode_id: episode for episode in dataset.iter_episodes(split, tasks=[task])}
-                for row in group:
-                    segments = query_of(row.pair, episodes, dataset.manifest.tasks[task])
+            for _, _, questions, queries in with_segments(dataset, rows):
+                for row, segments in zip(questions, queries, strict=True):
                     a, b = (draw(as_shown(segment, dataset.manifest.facts)) for segment in segments)
                     yield row.pair.pair_id, encode_frames(_side_by_side(a, b), fps=fps)
                     advance(1)
     finally:
-        if close := getattr(draw, "close", None):
-            close()
+        close_renderer(draw)
 
 
 def _side_by_side(a: Frames, b: Frames) -> Iterator[Frames]:

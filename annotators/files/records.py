@@ -1,4 +1,4 @@
-"""A file's CSV records, JSON objects or worksheet rows, one at a time, each with the line that it starts on."""
+"""A file's CSV records, JSON objects or worksheet rows, each with the line that it starts on, and their problems."""
 
 import csv
 import json

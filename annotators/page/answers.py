@@ -1,23 +1,27 @@
-"""A person's journal: what its lines hold, and going on with it."""
+"""A person's journal, which is the record that counts, and keeping their label set in step with it."""
 
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import AbstractContextManager, contextmanager
 from typing import Literal
 
 from annotators.files.cells import CHOICES
-from annotators.journal import Entry, Header, Journal, open_journal, sole_writer
-from annotators.label_sets import check_new_name, check_room, edit_labels
-from annotators.questions import Question, answered, by_split, recorded, stored_pairs, without_reason
+from annotators.journal import Entry, Header, Journal, open_journal
+from annotators.label_sets import check_room, edit_labels
+from annotators.questions import Question, answered, by_split, recorded, stored_pairs
 from annotators.settings import LabelSettings
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.format.folders import check_label_name, label_config
 from data_cards.format.manifest import LabelSetInfo, Manifest, read_manifest
-from data_cards.store.reader import Dataset, open_dataset
+from data_cards.store.reader import Dataset
 from data_cards.store.writer import journal_marks, journal_path
+
+_POLL_SECONDS = 0.5
+_PAUSE_SECONDS = 2.0
+_PAUSE_PER_SECOND_OF_WORK = 10
+"""Refreshing a large dataset's card takes a while, and must leave the processor to the clips."""
 
 
 class PersonHeader(Header):
@@ -33,32 +37,20 @@ class PersonEntry(Entry):
 
 
 PersonJournal = Journal[PersonHeader, PersonEntry]
+Snapshot = tuple[int, dict[str, PersonEntry]]
+"""A journal's length, and the answers that stood then."""
 
 
-@contextmanager
-def person_journal(dataset: Dataset, name: str, reasons_for: str | None) -> Iterator[PersonJournal]:
-    check_label_name(name)
-    check_room(dataset, name)
-    root, header = dataset.root, PersonHeader(reasons_for=reasons_for)
-    path = journal_path(root, name)
-    busy = f"Another page is open for the name {name!r}. Use that page, or choose another --name."
-    with (
-        sole_writer(root, name, path, busy),
-        open_journal(root, path, header, PersonEntry, lambda: check_new_name(open_dataset(root), name)) as journal,
-    ):
+def person_journal(dataset: Dataset, name: str, reasons_for: str | None) -> AbstractContextManager[PersonJournal]:
+    def goes_on(journal: PersonJournal) -> bool:
         if (begun := journal.header.reasons_for) != reasons_for:
             flags = f"with --reasons-only --labels {begun}" if begun else "without --reasons-only"
             raise PrefkitError(f"The name {name!r} was begun {flags}. Go on that way, or choose another --name.")
-        yield journal
+        return True
 
-
-_POLL_SECONDS = 0.5
-_PAUSE_SECONDS = 2.0
-_PAUSE_PER_SECOND_OF_WORK = 10
-"""Refreshing a large dataset's card takes a while, and must leave the processor to the clips."""
-
-Snapshot = tuple[int, dict[str, PersonEntry]]
-"""A journal's length, and the answers that stood then."""
+    check_label_name(name)
+    check_room(dataset, name)
+    return open_journal(journal_path(dataset.root, name), PersonHeader(reasons_for=reasons_for), PersonEntry, goes_on)
 
 
 class Publisher:
@@ -141,7 +133,5 @@ class Publisher:
             for pair_id, row in self._explained.items():
                 given = answers.get(pair_id)
                 # A reason stands only while the label is still the one that it was written for.
-                if given and given.choice == row.pair.choice:
-                    yield Question(row.split, replace(row.pair, reason=given.reason, reason_key=None))
-                else:
-                    yield without_reason(row)
+                reason = given.reason if given and given.choice == row.pair.choice else None
+                yield row.changed(reason=reason, reason_key=None)

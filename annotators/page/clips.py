@@ -11,10 +11,21 @@ from importlib import metadata
 from pathlib import Path
 
 from annotators.questions import Question
-from annotators.segments import Frames, Renderer, Segment, Segments, StoredVideos, as_shown, no_frames, query_of
+from annotators.segments import (
+    Frames,
+    Renderer,
+    Segment,
+    Segments,
+    StoredVideos,
+    as_shown,
+    close_renderer,
+    no_frames,
+    query_of,
+    view_of,
+)
 from data_cards.base import limits
 from data_cards.base.errors import PrefkitError, unknown_name
-from data_cards.base.files import STATE_FOLDER
+from data_cards.base.files import STATE_FOLDER, write_atomically
 from data_cards.base.seeding import derive_seed
 from data_cards.format.records import Episode
 from data_cards.store.reader import Dataset
@@ -41,7 +52,7 @@ class Clips:
     """The segments of some questions, and their clips. Get one from :func:`open_clips`."""
 
     def __init__(self, dataset: Dataset, questions: list[Question], render: Renderer, cache: Path) -> None:
-        self.views = _views(render)
+        self.views: list[str] = list(getattr(render, "views", ()))
         """The cameras, the usual one first. There are none where the renderer names none."""
         self._dataset, self._render, self._cache = dataset, render, cache
         self._episodes: dict[str, Episode] = {}
@@ -59,7 +70,9 @@ class Clips:
 
     def segments(self, question: Question) -> Segments:
         pair = question.pair
-        if pair.episode_a not in self._episodes:  # The pair was labelled after the page was opened.
+        if (
+            not {pair.episode_a, pair.episode_b} <= self._episodes.keys()
+        ):  # The pair was labelled after the page was opened.
             self._read_episodes(question.split, {pair.task})
         return query_of(pair, self._episodes, self._dataset.manifest.tasks[pair.task])
 
@@ -125,35 +138,23 @@ class Clips:
             except Exception as error:
                 clip.set_exception(PrefkitError(f"A clip cannot be drawn: {type(error).__name__}: {error}"))
         for render in reversed(self._renderers.values()):
-            if close := getattr(render, "close", None):
-                close()
+            close_renderer(render)
 
     def _draw(self, segment: Segment, view: _View) -> bytes:
         path = self._path(segment, view)
         if path.exists():
             return path.read_bytes()
-        if view not in self._renderers:
-            self._renderers[view] = self._render.view(view)  # type: ignore[attr-defined]
+        if view is not None and view not in self._renderers:
+            self._renderers[view] = view_of(self._render, view)
         segment = as_shown(segment, self._dataset.manifest.facts)
         frames = self._renderers[view](segment)
         clip = encode_video(frames, fps=_frame_rate(self._dataset, segment, len(frames)))
-        # Another person's page may be drawing the same clip. A full disk costs only the cache.
-        with suppress(OSError):
-            partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}.partial")
-            with partial.open("wb") as file:
-                file.write(clip)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
+        with suppress(PrefkitError):  # A full disk costs only the cache.
+            write_atomically(path, clip)
         return clip
 
     def _path(self, segment: Segment, view: _View) -> Path:
-        name = derive_seed(segment.episode.episode_id, segment.start, segment.length, view or "")
-        return self._cache / f"{name:014x}.mp4"
-
-
-def _views(render: Renderer) -> list[str]:
-    return list(getattr(render, "views", ()))
+        return self._cache / f"{derive_seed(*segment.span, view or ''):014x}.mp4"
 
 
 def _frame_rate(dataset: Dataset, segment: Segment, frames: int) -> float:
@@ -173,8 +174,8 @@ def open_clips(
     folders = manifest.camera_configs().values()
     videos = [manifest.files[path].sha256 for folder in folders for path in manifest.shards(folder)]
     render = render or (_Enlarged(dataset, dataset.splits) if videos else no_frames)
-    drawn_by = getattr(render, "__qualname__", type(render).__qualname__)
-    key = derive_seed(metadata.version("prefkit"), drawn_by, f"fps {manifest.facts.fps}", *_views(render), *videos)
+    drawn_by, views = getattr(render, "__qualname__", type(render).__qualname__), getattr(render, "views", ())
+    key = derive_seed(metadata.version("prefkit"), drawn_by, f"fps {manifest.facts.fps}", *views, *videos)
     cache = dataset.root / STATE_FOLDER / "clips" / f"{key:x}"
     with ExitStack() as stack:
         if keep:

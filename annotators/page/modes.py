@@ -1,4 +1,4 @@
-"""One person's way through the questions. The page is told nothing that could sway an answer."""
+"""The page's two modes: labelling, where it is told nothing that could sway an answer, and browsing."""
 
 import threading
 from itertools import islice
@@ -17,7 +17,6 @@ from data_cards.format.facts import Facts
 from data_cards.format.folders import QUERIES
 from data_cards.store.reader import Dataset, open_dataset
 
-Side = Literal["left", "right"]
 PageChoice = Literal["left", "right", "tie", "skip", "explain"]
 """``explain`` gives a reason for a label that is already there."""
 
@@ -39,7 +38,7 @@ class QueryQueue:
         self._name, self._settings, self._journal, self._clips = name, settings, journal, clips
         self._queue = list(questions)
         self._by_id = {question.pair.pair_id: question for question in questions}
-        self._by_token = {self._token(question): question for question in questions}
+        self.by_token = {self._token(question): question for question in questions}
         self._total = min(settings.budget or len(questions), len(questions))
         self._lock = threading.RLock()
 
@@ -83,13 +82,8 @@ class QueryQueue:
                 raise OutOfDateError("That answer is no longer the last one, so nothing was undone.")
             self._journal.append(PersonEntry(pair_id=last.pair_id, choice="undo"))
             self._queue.sort(key=lambda other: other is not question)
-            self._by_token[self._token(question)] = question
+            self.by_token[self._token(question)] = question
             return self.state()
-
-    def clip(self, token: str, side: Side, view: str | None = None) -> bytes:
-        if (question := self._by_token.get(token)) is None:
-            raise OutOfDateError("There is no such clip. Reload the page.")
-        return self._clips.get(self._clips.segments(question)[side == "right"], view)
 
     def snapshot(self) -> Snapshot:
         with self._lock:
@@ -145,22 +139,18 @@ class Browser:
     def state(self, index: int = 0) -> dict[str, Any]:
         with self._lock:
             old, new = self._dataset.manifest, (dataset := open_dataset(self._dataset.root)).manifest
-            if any(old.files[path] != new.files.get(path) for path in old.shards("episodes")):
+            changed = {path for path in old.files | new.files if old.files.get(path) != new.files.get(path)}
+            if any(path.startswith("episodes/") for path in changed):
                 raise PrefkitError(f"{dataset.root} now holds other episodes. Start pref-gen label again.")
-            if old.files != new.files:
+            if changed:
                 self._read(dataset)
             return self._state(index)
-
-    def clip(self, token: str, side: Side, view: str | None = None) -> bytes:
-        if (question := self._by_id.get(token)) is None:
-            raise OutOfDateError("There is no such clip. Reload the page.")
-        return self._clips.get(self._clips.segments(question)[side == "right"], view)
 
     def _read(self, dataset: Dataset) -> None:
         labels = self._settings.labels
         self._labels = QUERIES if dataset.means_queries(labels) else dataset.label_set(labels)
         self._questions = shown_questions(dataset, self._settings)[: self._settings.budget]
-        self._by_id = {question.pair.pair_id: question for question in self._questions}
+        self.by_token = {question.pair.pair_id: question for question in self._questions}
         self._label_sets = {name: stored_pairs(dataset, name) for name in dataset.label_sets}
         self._dataset = dataset
 

@@ -1,4 +1,4 @@
-"""``pref-gen label``: serving the page on loopback for as long as a ``with`` block lasts."""
+"""``pref-gen label``: the page's routes, served on loopback alone for as long as a ``with`` block lasts."""
 
 import errno
 import os
@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
@@ -22,7 +22,7 @@ from pydantic import BaseModel
 from annotators.label_sets import Source, open_folder
 from annotators.page.answers import Publisher, person_journal
 from annotators.page.clips import Clips, open_clips
-from annotators.page.modes import Browser, OutOfDateError, PageChoice, QueryQueue, Side
+from annotators.page.modes import Browser, OutOfDateError, PageChoice, QueryQueue
 from annotators.questions import Question
 from annotators.segments import Renderer
 from annotators.selection import shown_questions, with_source
@@ -33,6 +33,8 @@ from data_cards.base.hub_client import cached_hub_id
 from data_cards.store.reader import Dataset, open_dataset
 from data_cards.store.video import frame_count
 
+_HOST = "127.0.0.1"
+_USUAL_PORTS = range(8765, 8865)
 # Any port, since a tunnel may show the page on another one.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
 _HEADERS = {
@@ -42,77 +44,6 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-
-
-class _Undo(BaseModel):
-    token: str
-
-
-class _Answer(_Undo):
-    choice: PageChoice
-    reason: str = ""
-
-
-def make_app(page: QueryQueue | Browser) -> FastAPI:
-    """The application. For browsing it has no route that writes."""
-    app = FastAPI(openapi_url=None)
-    app.middleware("http")(_guard)
-
-    @app.exception_handler(PrefkitError)
-    def refuse(request: Request, error: PrefkitError) -> Response:
-        return _error(409 if isinstance(error, OutOfDateError) else 400, str(error))
-
-    @app.exception_handler(RequestValidationError)
-    def reject(request: Request, error: RequestValidationError) -> Response:
-        return _error(400, f"The request cannot be read: {error.errors()[0]['msg']}.")
-
-    @app.get("/api/state")
-    def state(index: int = 0) -> dict[str, Any]:
-        return page.state(index) if isinstance(page, Browser) else page.state()
-
-    @app.get("/clips/{token}/{side}.mp4")
-    def clip(token: str, side: Side, view: str | None = None) -> Response:
-        video = page.clip(token, side, view)
-        return Response(video, media_type="video/mp4", headers={"Frame-Count": str(frame_count(video))})
-
-    if isinstance(page, QueryQueue):
-
-        @app.post("/api/answer")
-        def answer(body: _Answer) -> dict[str, Any]:
-            return page.answer(body.token, body.choice, body.reason)
-
-        @app.post("/api/undo")
-        def undo(body: _Undo) -> dict[str, Any]:
-            return page.undo(body.token)
-
-    app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
-    return app
-
-
-async def _guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
-    """Refuse a name that was pointed at loopback (DNS rebinding), and whatever another site's page sends."""
-    headers = request.headers
-    own = f"http://{headers.get('host')}"
-    # A link may lead to the page, from a notebook for one. It may lead to nothing else.
-    foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site") and request.url.path != "/"
-    if not _LOOPBACK.fullmatch(headers.get("host", "").lower()):
-        response = _error(403, "This page answers only as 127.0.0.1 or localhost.")
-    elif foreign or headers.get("origin", own) != own:
-        response = _error(403, "This page takes no requests from other sites.")
-    elif request.method == "POST" and not headers.get("content-type", "").startswith("application/json"):
-        response = _error(415, "Send JSON.")
-    else:
-        response = await call_next(request)
-    response.headers.update(_HEADERS)
-    return response
-
-
-def _error(status: int, message: str) -> Response:
-    return JSONResponse({"error": message}, status)
-
-
-_HOST = "127.0.0.1"
-_USUAL_PORTS = range(8765, 8865)
 
 
 @contextmanager
@@ -140,8 +71,8 @@ def labelling_page(
         clips = stack.enter_context(open_clips(dataset, questions, render))
         queue = QueryQueue(name, settings, questions, journal, clips)
         stack.enter_context(publisher.following(queue.snapshot, queue.finished))
-        if first := queue.state()["question"]:
-            queue.clip(first["token"], "left")  # If nothing can be drawn, say so now and not on the page.
+        if first := queue.state()["question"]:  # If nothing can be drawn, say so now and not on the page.
+            clips.get(clips.segments(queue.by_token[first["token"]])[0])
         yield stack.enter_context(_serve(queue, clips, listener))
 
 
@@ -190,7 +121,9 @@ def _listen(port: int | None) -> socket.socket:
 @contextmanager
 def _serve(page: QueryQueue | Browser, clips: Clips, listener: socket.socket) -> Iterator[str]:
     """The socket already listens, so a request that comes before the server's thread is up just waits."""
-    config = uvicorn.Config(make_app(page), log_config=None, access_log=False, timeout_graceful_shutdown=5, ws="none")
+    config = uvicorn.Config(
+        _make_app(page, clips), log_config=None, access_log=False, timeout_graceful_shutdown=5, ws="none"
+    )
     server = uvicorn.Server(config)
     address = f"http://{_HOST}:{listener.getsockname()[1]}/"
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
@@ -201,3 +134,72 @@ def _serve(page: QueryQueue | Browser, clips: Clips, listener: socket.socket) ->
         clips.stop()  # The server waits for its requests, and they may wait for clips.
         server.should_exit = True
         thread.join()
+
+
+class _UndoRequest(BaseModel):
+    token: str
+
+
+class _AnswerRequest(_UndoRequest):
+    choice: PageChoice
+    reason: str = ""
+
+
+def _make_app(page: QueryQueue | Browser, clips: Clips) -> FastAPI:
+    """The application. For browsing it has no route that writes."""
+    app = FastAPI(openapi_url=None)
+    app.middleware("http")(_guard)
+
+    @app.exception_handler(PrefkitError)
+    def refuse(request: Request, error: PrefkitError) -> Response:
+        return _error(409 if isinstance(error, OutOfDateError) else 400, str(error))
+
+    @app.exception_handler(RequestValidationError)
+    def reject(request: Request, error: RequestValidationError) -> Response:
+        return _error(400, f"The request cannot be read: {error.errors()[0]['msg']}.")
+
+    @app.get("/api/state")
+    def state(index: int = 0) -> dict[str, Any]:
+        return page.state(index) if isinstance(page, Browser) else page.state()
+
+    @app.get("/clips/{token}/{side}.mp4")
+    def clip(token: str, side: Literal["left", "right"], view: str | None = None) -> Response:
+        if (question := page.by_token.get(token)) is None:
+            raise OutOfDateError("There is no such clip. Reload the page.")
+        video = clips.get(clips.segments(question)[side == "right"], view)
+        return Response(video, media_type="video/mp4", headers={"Frame-Count": str(frame_count(video))})
+
+    if isinstance(page, QueryQueue):
+
+        @app.post("/api/answer")
+        def answer(body: _AnswerRequest) -> dict[str, Any]:
+            return page.answer(body.token, body.choice, body.reason)
+
+        @app.post("/api/undo")
+        def undo(body: _UndoRequest) -> dict[str, Any]:
+            return page.undo(body.token)
+
+    app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
+    return app
+
+
+async def _guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
+    """Refuse a name that was pointed at loopback (DNS rebinding), and whatever another site's page sends."""
+    headers = request.headers
+    own = f"http://{headers.get('host')}"
+    # A link may lead to the page, from a notebook for one. It may lead to nothing else.
+    foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site") and request.url.path != "/"
+    if not _LOOPBACK.fullmatch(headers.get("host", "").lower()):
+        response = _error(403, "This page answers only as 127.0.0.1 or localhost.")
+    elif foreign or headers.get("origin", own) != own:
+        response = _error(403, "This page takes no requests from other sites.")
+    elif request.method == "POST" and not headers.get("content-type", "").startswith("application/json"):
+        response = _error(415, "Send JSON.")
+    else:
+        response = await call_next(request)
+    response.headers.update(_HEADERS)
+    return response
+
+
+def _error(status: int, message: str) -> Response:
+    return JSONResponse({"error": message}, status)

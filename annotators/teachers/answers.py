@@ -1,27 +1,17 @@
 """A costly teacher's journal: what its lines hold, and when a run goes on from it."""
 
 import hashlib
-import os
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from annotators.journal import (
-    Entry,
-    Header,
-    Journal,
-    open_journal,
-    read_journal,
-    sole_writer,
-    teacher_journal_path,
-    unused_path,
-)
-from annotators.label_sets import check_new_name
+from annotators.journal import Entry, Header, Journal, open_journal
+from annotators.label_sets import teacher_journal_path, unused_path
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import flag
-from data_cards.store.reader import Dataset, open_dataset
 
 Asked = Literal["a first", "b first", "why a", "why b"]
 """Which of a pair's calls to a model: a choice with that segment shown first, or the reason why that one won."""
@@ -67,61 +57,44 @@ def name_digest(name: str) -> str:
     return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
 
 
+def unfinished_run(root: Path, name: str) -> TeacherJournal | None:
+    """The journal of the label set ``name``, to read only."""
+    path = teacher_journal_path(root, name)
+    return Journal(path, TeacherHeader, TeacherEntry) if path.exists() else None
+
+
 @contextmanager
 def saved_answers(
-    dataset: Dataset, name: str, run: TeacherHeader, code: str | None = None, *, keep_answers: bool = False
+    root: Path, name: str, run: TeacherHeader, code: str | None = None, *, keep_answers: bool = False
 ) -> Iterator[TeacherJournal]:
     """The journal of the label set ``name``. When the block ends well, it is set aside.
 
     ``code`` is the digest of a user's own teacher.
     """
-    root = dataset.root
-    path = teacher_journal_path(root, name)
-
-    def check_new() -> None:
-        check_new_name(open_dataset(root), name, overwrite=run.overwrite)
-
-    busy = f"Another command is asking a teacher for the name {name!r}. Wait for it, or choose another --name."
-    with sole_writer(root, name, path, busy), ExitStack() as stack:
-        journal = stack.enter_context(open_journal(root, path, run, TeacherEntry, check_new))
-        if not _goes_on(journal, run, code, keep_answers):
-            stack.close()
-            if path.exists():
-                notice(f"The earlier answers are set aside in {path.rename(unused_path(root, path.stem))}.")
-            journal = stack.enter_context(open_journal(root, path, run, TeacherEntry, check_new))
-        elif journal.answers:
+    path, check = teacher_journal_path(root, name), partial(goes_on, run=run, code=code, keep_answers=keep_answers)
+    with open_journal(path, run, TeacherEntry, check, overwrite=run.overwrite) as journal:
+        if journal.answers:
             notice(f"Going on from the {len(journal.answers)} answers in {path}.")
-        ours = path.stat()
         try:
             yield journal
         except BaseException as error:
             if journal.answers and path.exists():
                 saved = f"Its {len(journal.answers)} answers so far are saved, and will not be asked for again."
                 if code is not None:
-                    saved += " If you edit the teacher first, add --keep-answers to keep them."
+                    saved += " If you edit the teacher or make it anew, add --keep-answers to keep them."
                 if isinstance(error, PrefkitError):
                     raise PrefkitError(f"{error}\n{saved}") from error.__cause__
                 notice(f"The teacher was stopped. {saved}")
             raise
-        if not (path.exists() and os.path.samestat(path.stat(), ours)):
+        if not journal.in_place():
             notice(f"{root} was replaced meanwhile. The teacher's journal is in the folder that was moved aside.")
         elif journal.answers:
             path.rename(unused_path(root, path.stem))
 
 
-def answers_so_far(root: Path, name: str, run: TeacherHeader) -> Mapping[str, TeacherEntry]:
-    """Those that a model's ``run`` would go on from. Nothing is written."""
-    if not (path := teacher_journal_path(root, name)).exists():
-        return {}
-    journal = read_journal(path, TeacherHeader, TeacherEntry)
-    return journal.answers if _goes_on(journal, run, None, False) else {}
-
-
-def _goes_on(journal: TeacherJournal, run: TeacherHeader, code: str | None, keep_answers: bool) -> bool:
+def goes_on(journal: TeacherJournal, run: TeacherHeader, code: str | None = None, keep_answers: bool = False) -> bool:
     """Whether ``run`` takes up the journal's answers, or sets them aside. Where it does not say, it is refused."""
     begun, answers = journal.header, journal.answers.values()
-    if not answers:
-        return begun.model_dump(exclude={"journal"}) == run.model_dump(exclude={"journal"})
     if source := _other_source(begun, run):
         if run.overwrite or all(answer.asked and answer.choice == "skip" for answer in answers):
             return False
@@ -135,8 +108,8 @@ def _goes_on(journal: TeacherJournal, run: TeacherHeader, code: str | None, keep
     if run.overwrite:
         return begun.overwrite and not edited
     raise PrefkitError(
-        f"The teacher {run.teacher} was edited after it gave {edited} answers. Add --keep-answers to keep them "
-        "and ask only for the rest, or --overwrite to set them aside and ask again."
+        f"The teacher {run.teacher} was edited, or cannot be shown to be the same, since it gave {edited} answers. "
+        "Add --keep-answers to keep them and ask only for the rest, or --overwrite to set them aside and ask again."
     )
 
 

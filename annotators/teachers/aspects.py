@@ -1,15 +1,18 @@
-"""Aspects: what can be measured of a trajectory, beside whether it succeeds, and the words for each."""
+"""The ``aspects`` teacher: each pair has a judge of its own, who weighs the aspects to taste and says which decided.
+
+An aspect is what can be measured of a trajectory, beside whether it succeeds, with the words for it.
+"""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from annotators.segments import Segment
+from annotators.segments import Segment, whole_episodes
 from annotators.teachers import wordings as words
 from annotators.teachers.reasons import Reason
-from annotators.teachers.teacher import Judgment
+from annotators.teachers.teacher import Judgment, by_scores
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.plugins import load_callable
 from data_cards.base.seeding import random_stream
@@ -19,6 +22,11 @@ from data_cards.store.reader import Dataset
 _HAND = ("hand_x", "hand_y", "hand_z")
 _EVALUATION_EVERY = 4
 _STRAIGHT_STEPS = 8
+CONCENTRATION = 0.3
+"""Of the Dirichlet distribution. Most judges care about one or two aspects."""
+TASTE_TOTAL = 10.0
+"""What a judge's weights add up to, in logits of the reason's softmax for each standard deviation."""
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,7 @@ class Aspect:
     @property
     def signs(self) -> list[int]:
         """The ways in which it can be liked."""
-        return [1] * bool(self.more) + [-1] * bool(self.less)
+        return [sign for sign, sentences in ((1, self.more), (-1, self.less)) if sentences]
 
     def key(self, sign: int) -> str:
         return f"{'more' if sign > 0 else 'less'}_{self.name}" if len(self.signs) > 1 else self.name
@@ -81,10 +89,6 @@ def observed(segment: Segment, *fields: str) -> Floats:
     return segment.episode.observations[segment.start : segment.stop + 1, columns].astype(np.float64)
 
 
-def _actions(segment: Segment) -> Floats:
-    return segment.episode.actions[segment.start : segment.stop].astype(np.float64)
-
-
 def _mean_length(vectors: Floats) -> float:
     return float(np.linalg.norm(vectors, axis=1).mean()) if len(vectors) else 0.0
 
@@ -105,7 +109,8 @@ def action_aspects(*, absolute: bool) -> tuple[Aspect, Aspect]:
     """Where actions are ``absolute`` positions, what is asked of the robot is their change from step to step."""
 
     def size(differences: int, segment: Segment) -> float:
-        return _mean_length(np.diff(_actions(segment), differences + absolute, axis=0))
+        actions = segment.episode.actions[segment.start : segment.stop].astype(np.float64)
+        return _mean_length(np.diff(actions, differences + absolute, axis=0))
 
     smooth = Aspect("smooth", lambda segment: -size(1, segment), more=words.SMOOTH, least_steps=2 + absolute)
     return smooth, Aspect("effort", lambda segment: size(0, segment), less=words.GENTLE, least_steps=1 + absolute)
@@ -118,15 +123,8 @@ BUILT_IN_ASPECTS = (
     Aspect("height", lambda segment: float(observed(segment, "hand_z").mean()), words.HIGH, words.LOW, ["hand_z"]),
     Aspect("direct", _directness, more=words.DIRECT, fields=_HAND, least_steps=2),
 )
-
-
 MoreAspects = Callable[[], Sequence[Aspect]]
 """Gives those of a dataset's simulator."""
-CONCENTRATION = 0.3
-"""Of the Dirichlet distribution. Most judges care about one or two aspects."""
-TASTE_TOTAL = 10.0
-"""What a judge's weights add up to, in logits of the reason's softmax for each standard deviation."""
-_ROUNDING = 1e-6
 
 
 def choose_aspects(
@@ -168,13 +166,6 @@ def _named(name: str, known: dict[str, Aspect]) -> Aspect:
     return aspect
 
 
-def whole_episodes(dataset: Dataset, task: str) -> Iterator[Segment]:
-    """Those of the task's training split, or of its own if it is held out."""
-    split = next(split for split in dataset.splits if task in dataset.tasks(split))
-    for episode in dataset.iter_episodes(split, tasks=[task]):
-        yield Segment(episode, dataset.manifest.tasks[task], 0, len(episode))
-
-
 def spreads_of(aspects: Sequence[Aspect], episodes: Iterable[Segment], length: int) -> Floats:
     """Over the stretches of ``length`` steps in ``episodes``. That of an aspect which never varies is infinite."""
     amounts = [
@@ -202,8 +193,7 @@ class Tastes:
 
     def __call__(self, a: Segment, b: Segment, rng: np.random.Generator) -> Judgment:
         taste = self._taste(a, b)
-        score_a, score_b = (float(taste @ self._amounts(segment)) for segment in (a, b))
-        return Judgment(0.5 if score_a == score_b else float(score_a > score_b), score_a, score_b)
+        return by_scores(float(taste @ self._amounts(a)), float(taste @ self._amounts(b)))
 
     def explain(self, winner: Segment, loser: Segment, rng: np.random.Generator) -> Reason:
         """Drawn among the aspects in which the winner is ahead to this judge's taste, so it is always true."""
@@ -217,16 +207,12 @@ class Tastes:
 
     def _taste(self, a: Segment, b: Segment) -> Floats:
         """It follows from the two segments, whichever comes first."""
-        rng = random_stream(self.seed, "taste", *(part for span in sorted(map(_span, (a, b))) for part in span))
+        rng = random_stream(self.seed, "taste", *(part for span in sorted((a.span, b.span)) for part in span))
         weights = TASTE_TOTAL * rng.dirichlet([CONCENTRATION] * len(self.aspects))
         weights *= [min(a.length, b.length) >= aspect.least_steps for aspect in self.aspects]
         return weights * np.array([aspect.signs[rng.integers(len(aspect.signs))] for aspect in self.aspects], float)
 
     def _amounts(self, segment: Segment) -> Floats:
-        if _span(segment) not in self._measured:
-            self._measured[_span(segment)] = np.array([aspect(segment) for aspect in self.aspects]) / self.spreads
-        return self._measured[_span(segment)]
-
-
-def _span(segment: Segment) -> tuple[str, int, int]:
-    return segment.episode.episode_id, segment.start, segment.length
+        if segment.span not in self._measured:
+            self._measured[segment.span] = np.array([aspect(segment) for aspect in self.aspects]) / self.spreads
+        return self._measured[segment.span]

@@ -2,9 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Protocol
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from annotators.segments import Segment
 from annotators.settings import ReasonSettings
 from annotators.teachers.wordings import GYM_WORDINGS, WORDINGS
 from data_cards.base.errors import PrefkitError
-from data_cards.format.records import OTHER_TERMS, REMAINDER, Floats, Pair
+from data_cards.format.records import OTHER_TERMS, REMAINDER, Pair
 
 MAX_REASON_LENGTH = 500
 """The most characters in a reason that is typed on the page."""
@@ -27,66 +27,33 @@ class Reason:
     """The reward term that the sentence stands for."""
 
 
-class ReasonAnnotator(Protocol):
-    def __call__(self, winner: Segment, loser: Segment, rng: np.random.Generator) -> Reason | None:
-        """Explain a preference, or return ``None`` to leave it bare."""
-
-
-@dataclass(frozen=True)
-class SoftmaxReasons:
-    """Draws a term with probability softmax(advantage / temperature).
-
-    As in the paper, the term drawn need not favour the winner.
-    """
-
-    temperature: float = 1.0
-
-    def __call__(self, winner: Segment, loser: Segment, rng: np.random.Generator) -> Reason:
-        advantages = _advantages(winner, loser)
-        weights = np.exp((advantages - advantages.max()) / self.temperature)
-        return _worded(winner, int(rng.choice(len(weights), p=weights / weights.sum())), rng)
-
-
-def argmax_reason(winner: Segment, loser: Segment, rng: np.random.Generator) -> Reason:
-    """The term in which the winner is furthest ahead."""
-    return _worded(winner, int(_advantages(winner, loser).argmax()), rng)
-
-
-class StoredReasons:
-    """Repeats the reason of a stored pair, as long as its winner is still the winner."""
-
-    def __init__(self, pairs: Iterable[Pair]) -> None:
-        self._reasons: dict[tuple[tuple[str, int, int], ...], Reason] = {}
-        for pair in pairs:
-            if pair.reason and pair.label != 0.5:
-                self._reasons[pair.spans if pair.label > 0.5 else pair.spans[::-1]] = Reason(
-                    pair.reason, pair.reason_key
-                )
-
-    def __call__(self, winner: Segment, loser: Segment, rng: np.random.Generator) -> Reason | None:
-        return self._reasons.get(tuple((s.episode.episode_id, s.start, s.length) for s in (winner, loser)))
-
-
-@dataclass(frozen=True)
-class SparseReasons:
-    """Explains a random ``fraction`` of the pairs. A larger fraction keeps the reasons of a smaller one."""
-
-    annotator: ReasonAnnotator
-    fraction: float
-
-    def __call__(self, winner: Segment, loser: Segment, rng: np.random.Generator) -> Reason | None:
-        return self.annotator(winner, loser, rng) if rng.random() < self.fraction else None
+ReasonAnnotator = Callable[[Segment, Segment, np.random.Generator], Reason | None]
+"""From the winner, the loser and a generator: the reason, or ``None`` to leave the preference bare."""
 
 
 def reason_annotator(settings: ReasonSettings) -> ReasonAnnotator | None:
     """The annotator that ``--reasons`` and its flags ask for."""
     if settings.reasons == "none":
         return None
-    rules: dict[str, ReasonAnnotator] = {
-        "softmax": SoftmaxReasons(settings.reason_temperature),
-        "argmax": argmax_reason,
+    temperature = settings.reason_temperature if settings.reasons == "softmax" else 0
+    return partial(now_and_then, settings.reason_fraction, partial(_term_reason, temperature))
+
+
+def now_and_then(
+    fraction: float, annotator: ReasonAnnotator, winner: Segment, loser: Segment, rng: np.random.Generator
+) -> Reason | None:
+    """Explains a random ``fraction`` of the pairs. A larger fraction keeps the reasons of a smaller one."""
+    return annotator(winner, loser, rng) if rng.random() < fraction else None
+
+
+def stored_reasons(pairs: Iterable[Pair]) -> ReasonAnnotator:
+    """Repeats the reason of a stored pair, as long as its winner is still the winner."""
+    reasons = {
+        pair.spans if pair.label > 0.5 else pair.spans[::-1]: Reason(pair.reason, pair.reason_key)
+        for pair in pairs
+        if pair.reason and pair.label != 0.5
     }
-    return SparseReasons(rules[settings.reasons], settings.reason_fraction)
+    return lambda winner, loser, rng: reasons.get((winner.span, loser.span))
 
 
 def typed_reason(text: str, longest: int | None = MAX_REASON_LENGTH) -> str | None:
@@ -100,14 +67,19 @@ def typed_reason(text: str, longest: int | None = MAX_REASON_LENGTH) -> str | No
     return text or None
 
 
-def _advantages(winner: Segment, loser: Segment) -> Floats:
-    advantages = winner.term_totals - loser.term_totals
-    last = (winner.task_info.reward_terms or [""])[-1]
-    is_rounding = last == OTHER_TERMS and abs(advantages[-1]) <= 1e-5 * np.abs(advantages).max()
-    return advantages[:-1] if last == REMAINDER or is_rounding else advantages
+def _term_reason(temperature: float, winner: Segment, loser: Segment, rng: np.random.Generator) -> Reason:
+    """Draws a term with probability softmax(advantage / temperature), or at 0 takes the largest.
 
-
-def _worded(segment: Segment, term: int, rng: np.random.Generator) -> Reason:
-    key = (segment.task_info.reward_terms or [])[term]
+    As in the paper, the term drawn need not favour the winner.
+    """
+    advantages, terms = winner.term_totals - loser.term_totals, winner.task_info.reward_terms or [""]
+    is_rounding = terms[-1] == OTHER_TERMS and abs(advantages[-1]) <= 1e-5 * np.abs(advantages).max()
+    if terms[-1] == REMAINDER or is_rounding:
+        advantages = advantages[:-1]
+    if temperature:
+        weights = np.exp((advantages - advantages.max()) / temperature)
+        key = terms[rng.choice(len(weights), p=weights / weights.sum())]
+    else:
+        key = terms[advantages.argmax()]
     sentences = (WORDINGS | GYM_WORDINGS).get(key, (f"it does better on {key.replace('_', ' ')}",))
     return Reason(sentences[rng.integers(len(sentences))], key)

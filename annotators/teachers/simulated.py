@@ -1,6 +1,7 @@
-"""Scores that measure a segment against what the expert would have earned from the same states.
+"""Simulated teachers: by return, by regret, by nearness to the expert, and with B-Pref's flaws.
 
-Success is absorbing: from the step that reaches it, every reward counts as the task's maximum.
+Regret measures a segment against what the expert would have earned from the same states. Success is absorbing: from
+the step that reaches it, every reward counts as the task's maximum.
 """
 
 from collections import defaultdict
@@ -9,13 +10,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from annotators.segments import Segment, Segments
+from annotators.segments import Segment, Segments, whole_episodes
 from annotators.settings import value_spacing
-from annotators.teachers.teacher import Judgment, Rule
+from annotators.teachers.teacher import Judgment, Rule, by_scores
+from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
-from data_cards.format.records import Episode, Floats
+from data_cards.format.records import Floats
+from data_cards.store.reader import Dataset
 
 REGRET_TEACHERS = ("regret", "policy-regret")
+Experts = Callable[[str], Callable[[Floats], Floats]]
+"""From a task's name, the function that gives its expert's action for an observation."""
 Values = Callable[[str, str, Mapping[str, Collection[int]]], Mapping[str, Mapping[int, float]]]
 """From a split, a task and the steps that are wanted of each episode, by its id: the expert's value at each."""
 _DECIMALS = 6
@@ -85,59 +90,40 @@ def _ingredients(segment: Segment) -> tuple[Floats, dict[int, float], float]:
     return rewards, values, task.value_discount
 
 
-@dataclass(frozen=True)
-class ScoreTeacher:
-    """The higher score wins, and equal scores tie."""
-
-    score: Callable[[Segment], float]
-
-    def __call__(self, a: Segment, b: Segment, rng: np.random.Generator) -> Judgment:
-        score_a, score_b = self.score(a), self.score(b)
-        return Judgment(0.5 if score_a == score_b else float(score_a > score_b), score_a, score_b)
-
-
 def segment_return(segment: Segment) -> float:
     return float(segment.rewards.sum())
 
 
 EXACT_TEACHERS: dict[str, Rule] = {
-    "oracle": ScoreTeacher(segment_return),
-    "regret": ScoreTeacher(negative_regret),
-    "policy-regret": ScoreTeacher(negative_policy_regret),
+    "oracle": lambda a, b, rng: by_scores(segment_return(a), segment_return(b)),
+    "regret": lambda a, b, rng: by_scores(negative_regret(a), negative_regret(b)),
+    "policy-regret": lambda a, b, rng: by_scores(negative_policy_regret(a), negative_policy_regret(b)),
 }
 """The teachers that have no parameters and make no mistakes."""
 
 
-Experts = Callable[[str], Callable[[Floats], Floats]]
-"""From a task's name, the function that gives its expert's action for an observation."""
+def advantage_teacher(expert: Callable[[Floats], Floats]) -> Rule:
+    """Scores by −Σ |a − expert(s)|². No real judge could, so it is only a reference."""
+    errors: dict[str, Floats] = {}  # The expert is asked once about each step of an episode.
 
-
-class NearnessToExpert:
-    """−Σ |a − expert(s)|² over a segment. The expert is asked once about each step of an episode."""
-
-    def __init__(self, act: Callable[[Floats], Floats]) -> None:
-        self._act = act
-        self._errors: dict[str, Floats] = {}
-
-    def __call__(self, segment: Segment) -> float:
+    def score(segment: Segment) -> float:
         episode = segment.episode
-        if episode.episode_id not in self._errors:
-            self._errors[episode.episode_id] = self._squared_errors(episode)
-        return -float(self._errors[episode.episode_id][segment.start : segment.stop].sum())
+        if episode.episode_id not in errors:
+            wanted = np.array(list(map(expert, episode.observations[: len(episode)].astype(np.float64))), float)
+            if wanted.shape != episode.actions.shape or not np.isfinite(wanted).all():
+                raise PrefkitError(
+                    f"The expert of {episode.task} should give {episode.actions.shape[1]} finite numbers for each "
+                    f"observation, and does not in episode {episode.episode_id}."
+                )
+            errors[episode.episode_id] = np.square(episode.actions - wanted).sum(-1)
+        return -float(errors[episode.episode_id][segment.start : segment.stop].sum())
 
-    def _squared_errors(self, episode: Episode) -> Floats:
-        wanted = np.array([self._act(each) for each in episode.observations[: len(episode)].astype(np.float64)], float)
-        if wanted.shape != episode.actions.shape or not np.isfinite(wanted).all():
-            raise PrefkitError(
-                f"The expert of {episode.task} should give {episode.actions.shape[1]} finite numbers for each "
-                f"observation, and does not in episode {episode.episode_id}."
-            )
-        return np.square(episode.actions - wanted).sum(-1)
+    return lambda a, b, rng: by_scores(score(a), score(b))
 
 
 @dataclass(frozen=True)
 class ImperfectTeacher:
-    """The oracle with any mix of flaws. In order: skip, mark a tie, discount, choose, flip.
+    """The oracle with the flaws of B-Pref (Lee et al., 2021). In order: skip, mark a tie, discount, choose, flip.
 
     Skips and ties go by undiscounted returns, and a tie is never flipped. The scores are the discounted returns.
     """
@@ -166,16 +152,19 @@ class ImperfectTeacher:
         if abs(return_a - return_b) < self.equal_threshold * abs(average_a + average_b) / 2:
             return Judgment(0.5, score_a, score_b)
         noise, slip = rng.logistic(), rng.random()
-        if self.beta is not None:
-            label = float(self.beta * (score_a - score_b) > noise)
-        else:
-            label = 0.5 if score_a == score_b else float(score_a > score_b)
+        label = (
+            by_scores(score_a, score_b).label if self.beta is None else float(self.beta * (score_a - score_b) > noise)
+        )
         return Judgment(1 - label if slip < self.mistake_rate else label, score_a, score_b)
 
     def _score(self, segment: Segment) -> float:
         return float((segment.rewards * self.discount ** np.arange(segment.length)[::-1]).sum())
 
 
-def mean_reward(episodes: Sequence[Segment]) -> float:
-    """Mean episode return over mean episode length, given each episode as one whole segment."""
-    return sum(map(segment_return, episodes)) / sum(episode.length for episode in episodes)
+def imperfect_teacher(dataset: Dataset, task: str, flaws: Mapping[str, float]) -> Rule:
+    """A task has the same thresholds in all splits."""
+    episodes = list(whole_episodes(dataset, task, ["rewards"]))
+    mean_reward = sum(map(segment_return, episodes)) / sum(episode.length for episode in episodes)
+    if flaws.get("skip_threshold") and mean_reward <= 0:
+        notice(f"warning: the mean return of {task} is not above zero, so as in B-Pref none of its pairs is skipped.")
+    return ImperfectTeacher(mean_reward, **flaws)

@@ -1,9 +1,8 @@
-"""What prefkit asks of a teacher: judgments for a batch of comparisons, with frames if it wants them."""
+"""What a teacher is asked and what it answers, and how its answers become labelled pairs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
 import numpy as np
 
@@ -24,13 +23,13 @@ class Judgment:
     """Why the winner won, where the teacher can say so itself."""
 
 
-class Rule(Protocol):
-    """A teacher as a function of one pair."""
-
-    def __call__(self, a: Segment, b: Segment, rng: np.random.Generator) -> Judgment | None:
-        """Judge a pair, or return ``None`` to skip it. All randomness comes from ``rng``."""
+def by_scores(score_a: float, score_b: float) -> Judgment:
+    """The higher score wins, and equal scores tie."""
+    return Judgment(0.5 if score_a == score_b else float(score_a > score_b), score_a, score_b)
 
 
+Rule = Callable[[Segment, Segment, np.random.Generator], Judgment | None]
+"""A built-in teacher: it judges one pair, or skips it with ``None``. All its randomness comes from the generator."""
 Answer = Judgment | float | None
 """The probability that a is preferred, a judgment that says more, or ``None`` to skip."""
 
@@ -70,25 +69,20 @@ Judge = Callable[[Sequence[Comparison]], Iterable[Judgment | None]]
 """A teacher's ``judge``, whose answers are known to be sound."""
 
 
-def pair_by_pair(rule: Rule) -> Judge:
-    return lambda comparisons: (rule(each.a, each.b, each.rng) for each in comparisons)
-
-
 def label_queries(
     queries: Iterable[Segments], rule: Rule, *, annotator: str, reasons: ReasonAnnotator | None = None, seed: int = 0
 ) -> list[Pair]:
     """:func:`ask`, for a teacher that is a function of one pair."""
-    return ask(list(queries), pair_by_pair(rule), annotator=annotator, reasons=reasons, seed=seed)
+    return ask(list(queries), lambda batch: (rule(c.a, c.b, c.rng) for c in batch), annotator, reasons, seed, no_frames)
 
 
 def ask(
     queries: Sequence[Segments],
     judge: Judge,
-    *,
     annotator: str,
     reasons: ReasonAnnotator | None,
     seed: int,
-    render: Renderer = no_frames,
+    render: Renderer,
 ) -> list[Pair]:
     """Ask ``judge`` about each query. A skipped query has no pair, and a tie has no reason.
 
@@ -105,7 +99,7 @@ def ask(
             if judgment.reason and judgment.label != 0.5:
                 pairs.append(replace(judged, reason=judgment.reason))
             else:
-                pairs.append(judged if reasons is None else explain(judged, (a, b), reasons, seed))
+                pairs.append(explain(judged, (a, b), reasons, seed))
     return pairs
 
 
@@ -125,9 +119,9 @@ def unjudged(a: Segment, b: Segment, annotator: str) -> Pair:
     )
 
 
-def explain(pair: Pair, query: Segments, reasons: ReasonAnnotator, seed: int) -> Pair:
+def explain(pair: Pair, query: Segments, reasons: ReasonAnnotator | None, seed: int) -> Pair:
     """``pair`` with a reason for its own label, mistaken or not. A tie is returned as it is."""
-    if pair.label == 0.5:
+    if reasons is None or pair.label == 0.5:
         return pair
     winner, loser = query if pair.label > 0.5 else query[::-1]
     reason = reasons(winner, loser, random_stream(seed, "reason", pair.pair_id))

@@ -1,4 +1,7 @@
-"""Model-written sentences for each reward term. A term means the same, and reads the same, in every task."""
+"""Model-written sentences for reasons: for each reward term, and for each way in which an aspect can be better.
+
+A term means the same, and reads the same, in every task. Of an aspect's sentences, every fourth is kept for evaluation.
+"""
 
 WORDINGS: dict[str, tuple[str, ...]] = {
     "reach": (

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from annotators import AnnotateSettings, Judgment, Teacher, annotate
-from annotators.teachers.user import callable_digest
 from data_cards import Episode, Pair, PrefkitError, encode_video, open_dataset, write_dataset
 
 
@@ -162,12 +161,23 @@ def test_reasons_that_cannot_be_given_are_refused_after_the_first_batch(write):
     assert teacher.log["sizes"] == [4]
 
 
-def test_an_edit_in_a_notebook_changes_the_digest():
-    code = "class Base(Teacher):\n def judge(self, c): return [1]\nclass Mine(Base):\n prompt = 'safer'"
+@pytest.mark.parametrize("edit", ["", "Mine.prompt = 'faster'", "judge.prompt = 'faster'", "judge = Mine()"])
+def test_a_notebooks_teacher_goes_on_only_while_it_is_untouched(write, edit):
+    class Mine(Batched):
+        __module__, prompt = "notebook", "safer"
 
-    def digest(text):
-        exec(text, cell := {"__name__": "notebook", "Teacher": Teacher})
-        return callable_digest(cell["Mine"]())
+        def __init__(self):
+            super().__init__(spoil=lambda sizes, given: given[len(sizes) == 2 :] if self is first else given)
 
-    edits = [code, code.replace("safer", "faster"), code.replace("[1]", "[0]")]
-    assert len(set(map(digest, edits))) == 3 and digest(code) == digest(code)
+    dataset, _ = write()
+    first = Mine()
+    with pytest.raises(PrefkitError, match="15 answers"):
+        annotate(dataset, "x", AnnotateSettings(teacher=first))
+    exec(edit, cell := {"Mine": Mine, "judge": first})
+    settings = AnnotateSettings(teacher=cell["judge"])
+    if edit:
+        with pytest.raises(PrefkitError, match="--keep-answers"):
+            annotate(dataset, "x", settings)
+    asked = sum(cell["judge"].log["sizes"])
+    annotate(dataset, "x", settings, keep_answers=bool(edit))
+    assert sum(cell["judge"].log["sizes"]) - asked == 50 - 16

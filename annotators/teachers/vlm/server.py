@@ -86,7 +86,7 @@ class Endpoint:
 class ServerChat:
     """``reply`` may be called from several threads. A wait that one of them is told holds for all."""
 
-    def __init__(self, endpoint: Endpoint, model: str, *, max_tokens: int, retries: int, timeout: float) -> None:
+    def __init__(self, endpoint: Endpoint, model: str, max_tokens: int, retries: int, timeout: float) -> None:
         self._endpoint, self._model, self._server = endpoint, model, f"The server at {endpoint.host}"
         self._options: dict[str, Any] = {"temperature": 0, "max_tokens": max_tokens}
         self._lock, self._stopped, self._not_before = threading.RLock(), threading.Event(), 0.0

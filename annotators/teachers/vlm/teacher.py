@@ -1,34 +1,33 @@
 """The calls that a pair takes, and the labels and reasons that come of the replies, each saved as it arrives."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, Self
+from typing import Any
 
-from annotators.questions import Question, answered
-from annotators.segments import Renderer, Segments
+from annotators.questions import Question, Rows, answered, with_segments
+from annotators.segments import Renderer, as_shown, view_of
 from annotators.settings import AnnotateSettings
 from annotators.teachers.answers import (
     Asked,
     TeacherEntry,
     TeacherHeader,
-    TeacherJournal,
-    answers_so_far,
     call_key,
+    goes_on,
     name_digest,
     saved_answers,
+    unfinished_run,
 )
 from annotators.teachers.vlm.chat import Chat, Message, Reply, make_calls, public_name
 from annotators.teachers.vlm.prompt import Pictures, fill, read_prompt
 from annotators.teachers.vlm.replies import Shown, read_choice, read_reason
 from data_cards.base import limits
 from data_cards.base.console import notice, progress
-from data_cards.base.errors import PrefkitError, unknown_name
+from data_cards.base.errors import PrefkitError
 from data_cards.format.manifest import MODEL_ANNOTATOR
-from data_cards.format.records import Pair
+from data_cards.format.records import Pair, choice_of
 from data_cards.store.reader import Dataset
 
 _VOTES = {"a": 1.0, "tie": 0.5, "b": 0.0}
@@ -36,58 +35,6 @@ _MIRRORED: dict[Shown, Shown] = {"a": "b", "b": "a", "tie": "tie"}
 _UNFINISHED, _UNREADABLE = 3, 16
 """How many replies of each kind show that further calls would be paid for in vain."""
 _Call = tuple[str, Asked]
-
-
-@dataclass(frozen=True)
-class Setup:
-    """Answers under two of these are never mixed in one run."""
-
-    model: str
-    served: bool
-    prompt: str
-    pictures: Pictures
-    max_tokens: int
-    explaining: bool
-    camera: str | None
-
-    @classmethod
-    def of(cls, settings: AnnotateSettings) -> Self:
-        given, served = settings.for_model, settings.endpoint is not None
-        # A server may drop what does not fit its context, and answer all the same. Two images fit.
-        grid = served if settings.grid is None else settings.grid
-        return cls(
-            public_name(settings.model or ""),
-            served,
-            read_prompt(settings.prompt, explaining=settings.reasons_only),
-            Pictures(given["frames"], given["frame_size"], grid),
-            given["max_tokens"],
-            settings.reasons_only,
-            settings.camera and settings.camera.strip().lower(),
-        )
-
-    @property
-    def record(self) -> dict[str, Any]:
-        """By the names of the flags."""
-        shown = {"prompt": self.prompt, **vars(self.pictures), "max_tokens": self.max_tokens}
-        shown |= {"camera": self.camera} if self.camera else {}
-        return {"model": self.model, "endpoint": self.served, "reasons_only": self.explaining, **shown}
-
-    def calls(self, pair: Pair) -> tuple[Asked, ...]:
-        if self.explaining:
-            return ("why a",) if pair.label > 0.5 else ("why b",)
-        return "a first", "b first"
-
-    def missing(self, pair: Pair, answers: Mapping[str, TeacherEntry]) -> list[Asked]:
-        """The calls that are still to be made."""
-
-        def stands(answer: TeacherEntry | None) -> bool:
-            if answer is None:
-                return False
-            # Release 0.1.0 saved Ollama's answers without checking that six images or more had arrived.
-            unchecked = answer.prompt_tokens is None and (answer.revision or "").endswith("fp_ollama")
-            return not unchecked or self.pictures.count(max(pair.lengths)) < 3
-
-        return [asked for asked in self.calls(pair) if not stands(answers.get(call_key(pair.pair_id, asked)))]
 
 
 @dataclass(frozen=True)
@@ -102,71 +49,130 @@ class CallCount:
 
 
 class ModelTeacher:
-    """Get one from :func:`model_teacher`."""
+    """The model of ``settings``, for the label set ``name``. Nothing is loaded or sent until it is asked."""
 
-    def __init__(self, setup: Setup, chat: Chat, journal: TeacherJournal, concurrency: int) -> None:
-        self._setup, self._chat, self._journal, self._concurrency = setup, chat, journal, concurrency
-        self.annotator = MODEL_ANNOTATOR + setup.model
+    def __init__(self, dataset: Dataset, name: str, settings: AnnotateSettings, *, overwrite: bool) -> None:
+        self._dataset, self._name, self._settings, self._given = dataset, name, settings, settings.for_model
+        self._explaining, served = settings.reasons_only, settings.endpoint is not None
+        self._prompt = read_prompt(settings.prompt, explaining=self._explaining)
+        # A server may drop what does not fit its context, and answer all the same. Two images fit.
+        grid = served if settings.grid is None else settings.grid
+        self._pictures = Pictures(self._given["frames"], self._given["frame_size"], grid)
+        self._setup: dict[str, Any] = {
+            "model": public_name(settings.model or ""),
+            "endpoint": served,
+            "reasons_only": self._explaining,
+            "prompt": self._prompt,
+            **vars(self._pictures),
+            "max_tokens": self._given["max_tokens"],
+        }
+        """By the names of the flags. Answers under two setups are never mixed in one run."""
+        if settings.camera:
+            self._setup["camera"] = settings.camera.strip().lower()
+        digest = name_digest(settings.model or "")
+        self._run = TeacherHeader(teacher="vlm", overwrite=overwrite, setup=self._setup, model_digest=digest)
         self._warned = False
 
-    def ask(
-        self,
-        questions: Sequence[Question],
-        with_segments: Callable[[list[Question]], Iterable[tuple[Question, Segments]]],
-        render: Renderer,
-    ) -> dict[str, Question]:
+    def count(self, questions: Sequence[Question]) -> CallCount:
+        """What a run would send."""
+        if self._settings.endpoint is not None:
+            self._connect().close()  # A bad address is refused here, as it would be in the run.
+        journal, pairs = unfinished_run(self._dataset.root, self._name), [question.pair for question in questions]
+        answers = journal.answers if journal and journal.answers and goes_on(journal, self._run) else {}
+        todo = [pair for pair in pairs for _ in self._missing(pair, answers)]
+        images = sum(2 * self._pictures.count(max(pair.lengths)) for pair in todo)
+        return CallCount(len(pairs), len(todo), images, sum(len(self._calls(pair)) for pair in pairs) - len(todo))
+
+    @contextmanager
+    def journalled(self) -> Iterator[None]:
+        """Ask behind the label set's journal."""
+        with (
+            closing(self._connect()) as self._chat,
+            saved_answers(self._dataset.root, self._name, self._run) as self._journal,
+        ):
+            yield
+
+    def ask(self, questions: Sequence[Question], render: Renderer) -> Rows:
         """The rows that the model labelled or explained. Only the calls that the journal lacks are made."""
-        if camera := self._setup.camera:
-            if camera not in (views := getattr(render, "views", ())):
-                raise unknown_name("camera", camera, views)
-            render = render.view(camera)  # type: ignore[attr-defined]
-        todo = [question for question in questions if self._missing(question)]
-        total = sum(len(self._setup.calls(question.pair)) for question in questions)
-        with progress("Calls", total, total - sum(len(self._missing(question)) for question in todo)) as advance:
+        if camera := self._setup.get("camera"):
+            render = view_of(render, camera)
+        missing = {q: calls for q in questions if (calls := self._missing(q.pair, self._journal.answers))}
+        total = sum(len(self._calls(question.pair)) for question in questions)
+        with progress("Calls", total, total - sum(map(len, missing.values()))) as advance:
 
             def save(call: _Call, reply: Reply) -> None:
                 self._save(*call, reply)
                 advance(1)
 
-            make_calls(self._chat, self._messages(with_segments(todo), render), save, self._concurrency)
+            concurrency = self._given["concurrency"] if self._setup["endpoint"] else 1
+            make_calls(self._chat, self._messages(missing, render), save, concurrency)
         return {row.pair.pair_id: row for row in map(self._row, questions) if row}
 
     def record(self, questions: Sequence[Question]) -> dict[str, Any]:
         """For the label set's settings."""
-        answers = [answer for question in questions for answer in self._answers(question)]
+        answers = [answer for question in questions for answer in self._answers(question.pair)]
         revisions = Counter(answer.revision for answer in answers if answer.revision)
         if len(revisions) > 1:
             said = "; ".join(f"{count} calls by {revision}" for revision, count in revisions.items())
             notice(f"warning: the server named more than one model or version: {said}.")
-        return self._setup.record | {
+        return self._setup | {
             "revision": "; ".join(revisions) or None,
             "calls": len(answers),
             "unparsed": sum(answer.choice == "skip" for answer in answers),
             "unanswered": sum(self._row(question) is None for question in questions),
         }
 
-    def _missing(self, question: Question) -> list[Asked]:
-        return self._setup.missing(question.pair, self._journal.answers)
+    def _connect(self) -> Chat:
+        """No other teacher should wait for the Hub's client or OpenAI's to be imported."""
+        model, given = self._settings.model or "", self._given
+        if self._settings.endpoint is None:
+            from annotators.teachers.vlm.local import LocalChat
 
-    def _answers(self, question: Question) -> list[TeacherEntry]:
-        pair = question.pair
-        return [self._journal.answers[call_key(pair.pair_id, asked)] for asked in self._setup.calls(pair)]
+            local = LocalChat(model, given["device"], given["max_tokens"])
+            self._run.setup = self._setup | {"revision": local.revision}
+            return local
+        from annotators.teachers.vlm.server import Endpoint, ServerChat
 
-    def _messages(
-        self, queries: Iterable[tuple[Question, Segments]], render: Renderer
-    ) -> Iterator[tuple[_Call, Message]]:
-        for question, segments in queries:
-            pair = question.pair
-            longest = max(each.length for each in segments)
-            a, b = (self._setup.pictures.of(render(each), each.length, longest) for each in segments)
-            for asked in self._missing(question):
-                first, second = (b, a) if asked == "b first" else (a, b)
-                preferred = pair.choice.upper() if self._setup.explaining else ""
-                yield (pair.pair_id, asked), fill(self._setup.prompt, pair.instruction, first, second, preferred)
+        return ServerChat(
+            Endpoint(self._settings.endpoint), model, given["max_tokens"], given["retries"], given["timeout"]
+        )
+
+    def _calls(self, pair: Pair) -> tuple[Asked, ...]:
+        if self._explaining:
+            return ("why a",) if pair.label > 0.5 else ("why b",)
+        return "a first", "b first"
+
+    def _missing(self, pair: Pair, answers: Mapping[str, TeacherEntry]) -> list[Asked]:
+        """The calls that are still to be made."""
+
+        def stands(answer: TeacherEntry | None) -> bool:
+            if answer is None:
+                return False
+            # Release 0.1.0 saved Ollama's answers without checking that six images or more had arrived.
+            unchecked = answer.prompt_tokens is None and (answer.revision or "").endswith("fp_ollama")
+            return not unchecked or self._pictures.count(max(pair.lengths)) < 3
+
+        return [asked for asked in self._calls(pair) if not stands(answers.get(call_key(pair.pair_id, asked)))]
+
+    def _answers(self, pair: Pair) -> list[TeacherEntry]:
+        return [self._journal.answers[call_key(pair.pair_id, asked)] for asked in self._calls(pair)]
+
+    def _messages(self, missing: Mapping[Question, list[Asked]], render: Renderer) -> Iterator[tuple[_Call, Message]]:
+        for _, _, questions, queries in with_segments(self._dataset, missing):
+            for question, query in zip(questions, queries, strict=True):
+                pair, shown = question.pair, [as_shown(segment, self._dataset.manifest.facts) for segment in query]
+                longest = max(each.length for each in shown)
+                a, b = (self._pictures.of(render(each), each.length, longest) for each in shown)
+                for asked in missing[question]:
+                    first, second = (b, a) if asked == "b first" else (a, b)
+                    yield (
+                        (pair.pair_id, asked),
+                        fill(self._prompt, pair.instruction, first, second, pair.choice.upper()),
+                    )
 
     def _save(self, pair_id: str, asked: Asked, reply: Reply) -> None:
         choice: Shown | None
-        if self._setup.explaining:
+        if self._explaining:
             preferred: Shown = "a" if asked == "why a" else "b"
             reason = read_reason(reply, preferred)
             choice = preferred if reason else None
@@ -188,10 +194,10 @@ class ModelTeacher:
         unread = [answer for answer in answers if answer.choice == "skip"]
         unfinished = sum(answer.cut or not (answer.reply or "").strip() for answer in unread)
         if unfinished >= _UNFINISHED and 2 * unfinished > len(answers):
-            more = min(max(4096, 4 * self._setup.max_tokens), limits.MODEL_TOKENS)
+            more = min(max(4096, 4 * self._given["max_tokens"]), limits.MODEL_TOKENS)
             raise PrefkitError(
                 f"{unfinished} of {len(answers)} replies were empty or ended before an answer. A model that thinks "
-                f"first spends the {self._setup.max_tokens} tokens on that. Add --max-tokens {more} --overwrite, "
+                f"first spends the {self._given['max_tokens']} tokens on that. Add --max-tokens {more} --overwrite, "
                 "or choose a --model that does not think."
             )
         if len(unread) == len(answers) and len(answers) % _UNREADABLE == 0:
@@ -204,53 +210,12 @@ class ModelTeacher:
             notice(f"warning: a reply cannot be read, and gives nothing to its pair: {text!r:.200}.")
 
     def _row(self, question: Question) -> Question | None:
-        answers = self._answers(question)
+        answers = self._answers(question.pair)
         if any(answer.choice == "skip" for answer in answers):
             return None
         stored_order = answers[0]
-        if self._setup.explaining:
-            return Question(question.split, replace(question.pair, reason=stored_order.reason))
+        if self._explaining:
+            return question.changed(reason=stored_order.reason)
         votes = tuple(_VOTES[answer.choice] for answer in answers)
-        pair = replace(answered(question, self.annotator, fmean(votes), None).pair, votes=votes)
-        for_the_winner = pair.choice == stored_order.choice != "tie"
-        return Question(question.split, replace(pair, reason=stored_order.reason if for_the_winner else None))
-
-
-@contextmanager
-def model_teacher(
-    dataset: Dataset, name: str, settings: AnnotateSettings, *, overwrite: bool
-) -> Iterator[ModelTeacher]:
-    """The model of ``settings``, behind the journal of the label set ``name``."""
-    setup, given, model = Setup.of(settings), settings.for_model, settings.model or ""
-    chat: Chat
-    if settings.endpoint is None:
-        from annotators.teachers.vlm.local import LocalChat  # No other teacher should wait for the Hub's client.
-
-        chat = LocalChat(model, given["device"], setup.max_tokens)
-        begun, concurrency = setup.record | {"revision": chat.revision}, 1
-    else:
-        from annotators.teachers.vlm.server import Endpoint, ServerChat  # Nor for OpenAI's.
-
-        patience = {"retries": given["retries"], "timeout": given["timeout"]}
-        chat = ServerChat(Endpoint(settings.endpoint), model, max_tokens=setup.max_tokens, **patience)
-        begun, concurrency = setup.record, given["concurrency"]
-    run = TeacherHeader(teacher="vlm", overwrite=overwrite, setup=begun, model_digest=name_digest(model))
-    with closing(chat), saved_answers(dataset, name, run) as journal:
-        yield ModelTeacher(setup, chat, journal, concurrency)
-
-
-def count(
-    root: Path, name: str, settings: AnnotateSettings, questions: Sequence[Question], *, overwrite: bool
-) -> CallCount:
-    """What a run would send."""
-    setup = Setup.of(settings)
-    if settings.endpoint is not None:
-        from annotators.teachers.vlm.server import Endpoint
-
-        Endpoint(settings.endpoint)  # Refused here as it would be in the run.
-    digest = name_digest(settings.model or "")
-    run = TeacherHeader(teacher="vlm", overwrite=overwrite, setup=setup.record, model_digest=digest)
-    answers, pairs = answers_so_far(root, name, run), [question.pair for question in questions]
-    todo = [pair for pair in pairs for _ in setup.missing(pair, answers)]
-    images = sum(2 * setup.pictures.count(max(pair.lengths)) for pair in todo)
-    return CallCount(len(pairs), len(todo), images, sum(len(setup.calls(pair)) for pair in pairs) - len(todo))
+        reason = stored_order.reason if choice_of(fmean(votes)) == stored_order.choice != "tie" else None
+        return answered(question, MODEL_ANNOTATOR + self._setup["model"], fmean(votes), reason).changed(votes=votes)
