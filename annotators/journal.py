@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, ValidationError
 from annotators.label_sets import check_new_name, unused_path
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
-from data_cards.base.files import BusyError, locked, write_atomically
+from data_cards.base.files import STATE_FOLDER, BusyError, locked, write_atomically
 from data_cards.store.reader import open_dataset
 
 
@@ -128,13 +128,15 @@ def open_journal(
     ``goes_on`` says whether earlier answers are taken up or set aside. ``overwrite`` is as in ``check_new_name``.
     """
     root, name = path.parents[1], path.name.partition(".")[0]
+    lock = root / STATE_FOLDER / f"journal-{name}.lock"
     with ExitStack() as stack:
         try:
-            stack.enter_context(locked(root, f"journal-{name}.lock"))
+            stack.enter_context(locked(root, lock.name))
         except BusyError:
             raise PrefkitError(
                 f"Another page or teacher is labelling as {name!r}. Use that one, or choose another --name."
             ) from None
+        stack.callback(_remove_lock, lock, lock.stat(), path)
         journal = Journal(path, type(header), entry_type) if path.exists() else None
         if journal is None or not journal.length or not goes_on(journal):
             with locked(root, wait=300):
@@ -148,6 +150,12 @@ def open_journal(
             journal = Journal(path, type(header), entry_type)
         with journal.appending():
             yield journal
+
+
+def _remove_lock(lock: Path, ours: os.stat_result, journal: Path) -> None:
+    """A command that wrote nothing leaves nothing."""
+    if not journal.exists() and lock.exists() and os.path.samestat(lock.stat(), ours):
+        lock.unlink()
 
 
 def _encode(line: BaseModel) -> bytes:

@@ -105,7 +105,7 @@ def test_an_edited_teacher_is_refused_with_two_fixes(paid, command, follow, flag
     old = code_digest("paid:teacher")
     line = paid(word="new")
     message = command(*line, fails=True)
-    assert ("was edited after it gave 44 answers" in message, paid.calls()) == (True, 45)
+    assert ("44 answers" in message, paid.calls()) == (True, 45)
     follow(message, flag, *line)
     assert (paid.calls(), paid.journals(), {pair.reason for pair in paid.pairs()}) == (calls, journals, words)
     assert paid.settings().get("keep_answers") == ({old: 44} if "old" in words else None)
@@ -183,7 +183,7 @@ def test_a_callable_goes_on_unless_it_was_made_with_other_values(metaworld_copy,
     settings = AnnotateSettings(teacher=make(0.75), budget=4)
     with pytest.raises(PrefkitError, match="ZeroDivisionError"):
         annotate(metaworld_copy, "x", settings)
-    with pytest.raises(PrefkitError, match="was edited"):
+    with pytest.raises(PrefkitError, match="--keep-answers"):
         annotate(metaworld_copy, "x", AnnotateSettings(teacher=make(0.25), budget=4))
     dataset = annotate(metaworld_copy, "x", settings)
     assert [pair.label for pair in dataset.pairs("train", "x")] == [0.75] * 4

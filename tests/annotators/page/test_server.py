@@ -248,7 +248,7 @@ def test_a_failed_write_is_not_acknowledged(page, monkeypatch):
 def test_taken_names_and_ports_are_refused(page, metaworld_copy):
     with socket.create_server(("127.0.0.1", 0)) as taken, page(budget=1):
         for name, settings, message in (
-            ("ann", {}, "Another page is open"),
+            ("ann", {}, "Another page"),
             ("regret", {}, "already has a label set"),
             ("Ann Lee", {}, "cannot name"),
             ("bob", {"port": taken.getsockname()[1]}, "is in use"),

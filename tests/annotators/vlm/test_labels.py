@@ -125,7 +125,7 @@ def test_an_unparsable_reply_is_kept_and_counted_and_labels_nothing(data, server
     record = open_dataset(data.root).manifest.label_sets["seen"].settings
     assert [record[key] for key in ("calls", "unparsed", "unanswered")] == [12, 3, 2]
     assert [line["reply"] for line in journal(data) if line["choice"] == "skip"] == [odd[2], "Choice: A", "A"]
-    assert "3 of 12 replies cannot be read, so 2 pairs have no label" in capsys.readouterr().err
+    assert re.search("2 of 6 pairs.* 3 of 12 replies", capsys.readouterr().err)
 
 
 def test_no_set_is_written_from_nothing(data, server, ask, journal):
