@@ -17,7 +17,6 @@ from data_cards.base.settings import known_tasks
 from data_cards.format.folders import QUERIES
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import Episode, Query
-from data_cards.format.schema import rare_columns
 from data_cards.store.reader import Dataset
 from data_cards.store.shards import encode_queries
 
@@ -65,12 +64,11 @@ def _add_queries(dataset: Dataset, settings: ProposeSettings) -> Dataset:
                 f"{dataset.root} has no new pair to ask about. A pair needs two episodes of one task and split, each "
                 "as long as --segment-length. Try a lower one."
             )
-        rare = {column for group in queries.values() for column in rare_columns(group)}
         for path in draft.manifest.shards(QUERIES):  # They are written again, so that all have the same columns.
             draft.remove_file(path)
         for split, rows in queries.items():
             if rows:
-                draft.add_file(encode_queries(split, draft.next_index(QUERIES, split), rows, rare))
+                draft.add_file(encode_queries(split, draft.next_index(QUERIES, split), rows))
     return draft.dataset
 
 

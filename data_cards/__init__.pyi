@@ -2,13 +2,13 @@ from .audit.measurements import audit_dataset as audit_dataset
 from .audit.report import AuditReport as AuditReport
 from .base.errors import PrefkitError as PrefkitError
 from .card.dataset import update_card as update_card
-from .exchange.custom import write_dataset as write_dataset
+from .exchange.episodes import import_episodes as import_episodes
+from .exchange.episodes import write_dataset as write_dataset
 from .exchange.exporting import export_pairs as export_pairs
 from .exchange.importing import import_npz as import_npz
-from .exchange.recordings import import_source as import_source
+from .exchange.importing import import_source as import_source
 from .exchange.source import EpisodeSource as EpisodeSource
 from .exchange.source import Recording as Recording
-from .exchange.streaming import import_episodes as import_episodes
 from .format.facts import ActionSpace as ActionSpace
 from .format.facts import Facts as Facts
 from .format.imports import ImportSettings as ImportSettings

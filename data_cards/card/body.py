@@ -19,7 +19,6 @@ from data_cards.base.errors import PrefkitError
 from data_cards.card.markdown import render
 from data_cards.card.statistics import Facts, gather_facts, regret_noise
 from data_cards.format import schema
-from data_cards.format.facts import remaking_command
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, label_config
 from data_cards.format.manifest import LabelSetInfo, Manifest, TaskInfo
 from data_cards.format.records import REMAINDER, VALUE_HORIZON
@@ -114,7 +113,7 @@ def dataset_body(draft: Draft) -> str:
     body = render(
         resources.files(__package__).joinpath("dataset.md.j2").read_text(encoding="utf-8"),
         manifest=manifest,
-        command=remaking_command(manifest.generator),
+        command="\n".join(manifest.commands()),
         tasks=reader.tasks,
         episodes=_rows(manifest, "episodes"),
         megabytes=sum(f.size for path, f in manifest.files.items() if path.endswith(".parquet")) / 1e6,

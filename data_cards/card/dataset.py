@@ -15,10 +15,11 @@ from data_cards.base.files import write_atomically
 from data_cards.card.user_text import END, START, UserText, compose, read_user_text, set_aside
 from data_cards.format.folders import CARD, SPLITS
 from data_cards.format.manifest import Manifest
+from data_cards.store.append import open_appender
 from data_cards.store.draft import Cards, Draft, open_draft
 from data_cards.store.memo import forget_figures
 from data_cards.store.reader import Dataset, open_local, pasteable
-from data_cards.store.writer import DatasetWriter, open_writer
+from data_cards.store.writer import DatasetWriter, check_destination, open_writer
 
 LICENSES = (
     *("cc0-1.0", "cc-by-4.0", "cc-by-sa-4.0", "cc-by-nd-4.0", "cc-by-nc-4.0", "cc-by-nc-sa-4.0", "cc-by-nc-nd-4.0"),
@@ -96,9 +97,12 @@ CARDS = cast(Cards, SimpleNamespace(next_card=next_card, mark_unfinished=mark_un
 """How the store, which is a layer below, has a dataset's card written."""
 
 
-def create_dataset(root: Path, manifest: Manifest, *, overwrite: bool = False) -> AbstractContextManager[DatasetWriter]:
-    """See :func:`open_writer`."""
-    return open_writer(root, manifest, CARDS, overwrite=overwrite)
+def create_dataset(
+    root: Path, manifest: Manifest, *, overwrite: bool = False, append: bool = False
+) -> AbstractContextManager[DatasetWriter]:
+    """See :func:`open_writer`, and for ``append``, :func:`open_appender`."""
+    check_destination(root, overwrite=overwrite, append=append)
+    return open_appender(root, manifest, CARDS) if append else open_writer(root, manifest, CARDS, overwrite=overwrite)
 
 
 def edit_dataset(root: Path) -> AbstractContextManager[Draft]:

@@ -1,7 +1,8 @@
 """An outside format's episodes as an :class:`EpisodeSource`: named columns, tasks, splits and H.264 videos."""
 
 import hashlib
-from collections import Counter, defaultdict
+import operator
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,6 @@ import numpy as np
 from data_cards.base import limits
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError
-from data_cards.base.seeding import random_stream
 from data_cards.base.text import without_paths
 from data_cards.exchange.formats.archive import (
     Archive,
@@ -28,6 +28,8 @@ from data_cards.format.facts import Facts
 from data_cards.format.imports import ImportSettings
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import NO_STATE, SOURCE_INDEX, Episode
+from data_cards.store.append import whole_id
+from data_cards.store.reader import Dataset
 from data_cards.store.video import USUAL_FPS, encode_frames, scaled, video_problem
 
 _MOST_CHOICES = 32
@@ -37,22 +39,25 @@ _MOST_CHOICES = 32
 class Conversion(EpisodeSource):
     """Making one looks at every episode without decoding a frame, so that faults are found before the long work.
 
-    Only episodes that differ in nothing else have their frames compared.
+    Only episodes whose numbers never change have their frames hashed.
     """
 
-    def __init__(self, archive: Archive, settings: ImportSettings) -> None:
-        self._archive, self._settings = archive, settings
+    def __init__(self, archive: Archive, settings: ImportSettings, target: Dataset | None = None) -> None:
+        """``target`` is the dataset that is appended to. The episodes that it has are passed over."""
+        self._archive, self._settings, self._target = archive, settings, target
         if not archive.sentences:
             raise PrefkitError(f"{archive.path} holds no episodes.")
-        self._tasks = _tasks(archive, settings)
         with reading(f"episode {(first := next(iter(archive.sentences)))} of {archive.path}"):
             self._cameras = chosen_cameras(archive.take(first).cameras, settings.cameras)
         self._first = self._take(first)
         self._upside_down = archive.upside_down if settings.upside_down is None else settings.upside_down
         if self._upside_down is None and self._cameras:
             notice("LIBERO's frames are often upside down, and this file does not say. If so, add --upside-down.")
+        stored = _stored_tasks(target) if target else {}
+        self._stored: dict[int, str] = {}
+        """The task under which the target has an episode, by its number."""
         contents, still, largest = {}, set(), []
-        for number, (task, _) in self._tasks.items():
+        for number in archive.sentences:
             if (shape := _shape(take := self._take(number))) != _shape(self._first):
                 raise PrefkitError(
                     f"In {take.file}, episode {number} has {shape}, and {first} has {_shape(self._first)}."
@@ -60,18 +65,22 @@ class Conversion(EpisodeSource):
             for clip in take.cameras.values():
                 with reading(f"the frames of episode {number} in {clip.file}"):
                     clip.check()
-            contents[number] = (episode := _episode(take, task, number)).steps_id()
-            if episode.still:
+            contents[number] = (episode := _episode(take, "", number)).steps_id()
+            if episode.told_by_frames(settings.split):
                 still.add(number)
+            elif stored and (task := stored.get(whole_id(episode))):
+                self._stored[number] = task
             if take.actions.dtype.kind in "biu" and take.actions.min() >= 0:
                 largest.append(episode.actions.max(axis=0))
         self._space = archive.facts.action_space
         if self._space is None and len(largest) == len(contents) and not settings.absolute_actions:
             sizes = [int(choice) + 1 for choice in np.max(largest, axis=0)]
             if max(sizes) <= (limits.DISCRETE_ACTIONS if len(sizes) == 1 else _MOST_CHOICES):
-                self._space = discrete_space(sizes)
-        uses = Counter(contents.values())
-        contents |= {n: contents[n] + self._frames_id(n) for n in still if uses[contents[n]] > 1}
+                known = target.manifest.facts.action_sizes if target else None
+                fits = known and len(known) == len(sizes) and all(map(operator.le, sizes, known))
+                self._space = discrete_space(known if known and fits else sizes)
+        self._tasks = self._named_tasks()
+        contents |= {number: contents[number] + self._frames_id(number) for number in still}
         self._validation = self._held_back(contents)
 
     def tasks(self) -> dict[str, TaskInfo]:
@@ -100,9 +109,11 @@ class Conversion(EpisodeSource):
         return Facts(**archive.facts.model_dump() | changes)
 
     def recordings(self) -> Iterator[Recording]:
-        with progress("Importing episodes", len(self._tasks)) as advance:
-            for number, (task, _) in self._tasks.items():
-                take = self._take(number)
+        # One episode is given even if all are stored, so that other cameras or frame sizes are refused.
+        numbers = [number for number in self._tasks if number not in self._stored] or list(self._tasks)[:1]
+        with progress("Importing episodes", len(numbers)) as advance:
+            for number in numbers:
+                take, (task, _) = self._take(number), self._tasks[number]
                 videos = {plain: self._video(take.cameras[name], number, take) for name, plain in self._cameras.items()}
                 split = "validation" if number in self._validation else self._settings.split
                 yield Recording(_episode(take, task, number), split, videos)
@@ -145,11 +156,27 @@ class Conversion(EpisodeSource):
                     digest.update(frame.tobytes())
         return digest.hexdigest()
 
-    def _held_back(self, contents: Mapping[int, str]) -> set[int]:
-        """A share of each task's distinct episodes, with their copies.
+    def _named_tasks(self) -> dict[int, tuple[str, str]]:
+        """Each episode's task and its instruction."""
+        archive, settings = self._archive, self._settings
+        known = {name: info.instruction for name, info in self._target.manifest.tasks.items()} if self._target else {}
+        # A source without sentences goes on with the task that it was stored under, even if it has been renamed.
+        stored = next((task for number, task in self._stored.items() if not archive.sentences[number]), "")
+        task = settings.task or ("" if settings.instruction else stored)
+        usual = known.get(task) or task or without_paths(archive.environment or archive.name)
+        sentences = {number: settings.instruction or own or usual for number, own in archive.sentences.items()}
+        distinct = list(dict.fromkeys(sentences.values()))
+        if settings.task and len(distinct) > 1:
+            raise PrefkitError(
+                f"{archive.path} has {len(distinct)} tasks, such as {distinct[0]!r} and {distinct[1]!r}. "
+                "Leave out --task, or make them one by adding --instruction."
+            )
+        names = plain_names({text: text for text in distinct}) | {text: name for name, text in known.items()}
+        tasks = {number: (settings.task or names[sentence], sentence) for number, sentence in sentences.items()}
+        return tasks | {number: (name, known[name]) for number, name in self._stored.items()}
 
-        It is two or more, to make a pair, if three are left to train on. Equal episodes have equal ``contents``.
-        """
+    def _held_back(self, contents: Mapping[int, str]) -> set[int]:
+        """The episodes for validation. Each follows from its hash in ``contents``, so more episodes move none."""
         settings, own = self._settings, self._archive.validation
         if settings.split != "train":
             return set()
@@ -158,15 +185,19 @@ class Conversion(EpisodeSource):
             if copies := {number for number in own if contents.get(number) in trained}:
                 notice(f"{len(copies)} of the source's validation episodes equal a training one, so they go to train.")
             return own - copies
-        groups: defaultdict[str, dict[str, None]] = defaultdict(dict)
-        for number, (task, _) in self._tasks.items():
-            groups[task][contents[number]] = None
-        chosen = set()
-        for task, distinct in groups.items():
-            count = max(round(settings.validation_fraction * len(distinct)), 2)
-            if settings.validation_fraction and len(distinct) - count > 2:
-                chosen.update(random_stream("validation", task).choice(list(distinct), count, replace=False).tolist())
-        return {number for number, content in contents.items() if content in chosen}
+        chosen = {number for number, content in contents.items() if _share(content) < settings.validation_fraction}
+        trained = defaultdict(set)
+        for number in contents.keys() - chosen:
+            trained[self._tasks[number][0]].add(contents[number])
+        known = set(self._target.tasks("train") if self._target else ())
+        # A task needs two episodes to train on, which make one pair.
+        chosen = {n for n in chosen if self._tasks[n][0] in known or len(trained[self._tasks[n][0]]) > 1}
+        if settings.validation_fraction and len(chosen) < 2 and not self._target:
+            notice(
+                f"{len(chosen)} of the {len(contents)} episodes fall in validation, too few for a pair, so accuracy "
+                "cannot be measured. Append more episodes, or import again with a higher --validation-fraction."
+            )
+        return chosen
 
     def _video(self, clip: Clip, number: int, take: Take) -> bytes:
         with reading(f"the frames of episode {number} in {clip.file}"):
@@ -207,15 +238,12 @@ def _episode(take: Take, task: str, number: int) -> Episode:
     )
 
 
-def _tasks(archive: Archive, settings: ImportSettings) -> dict[int, tuple[str, str]]:
-    """Each episode's task and its instruction."""
-    usual = without_paths(archive.environment or archive.name)
-    sentences = {n: settings.instruction or own or settings.task or usual for n, own in archive.sentences.items()}
-    distinct = list(dict.fromkeys(sentences.values()))
-    if settings.task and len(distinct) > 1:
-        raise PrefkitError(
-            f"{archive.path} has {len(distinct)} tasks, such as {distinct[0]!r} and {distinct[1]!r}. "
-            "Leave out --task, or make them one by adding --instruction."
-        )
-    names = dict.fromkeys(distinct, settings.task) if settings.task else plain_names({text: text for text in distinct})
-    return {number: (names[sentence], sentence) for number, sentence in sentences.items()}
+def _share(content: str) -> float:
+    """A number from 0 to 1 that is as good as random, and the same for the same ``content``."""
+    return int.from_bytes(hashlib.sha256(content.encode()).digest()[:6]) / 2**48
+
+
+def _stored_tasks(dataset: Dataset) -> dict[str, str]:
+    """Each episode's task, by a hash of its content without that."""
+    episodes = (e for split in dataset.splits for e in dataset.iter_episodes(split, arrays=["observations", "rewards"]))
+    return {whole_id(replace(episode, task="")): episode.task for episode in episodes}

@@ -21,7 +21,6 @@ from data_cards.base.files import check_writable, refuse_existing, write_atomica
 from data_cards.base.text import escape_cell
 from data_cards.format.folders import DEFAULT_LABELS, label_config
 from data_cards.format.records import Floats, Pair
-from data_cards.format.schema import rare_columns
 from data_cards.store.reader import Dataset, as_dataset, pasteable
 from data_cards.store.scratch import held_episodes
 from data_cards.store.validation import check_pairs
@@ -74,7 +73,8 @@ def export_pairs(
 
 def _write_csv(pairs: Mapping[str, Sequence[Pair]], file: BinaryIO) -> None:
     writer = csv.writer(codecs.getwriter("utf-8-sig")(file))  # Without the byte-order mark, Excel does not read UTF-8.
-    columns = [*_CSV_COLUMNS, *sorted({name for group in pairs.values() for name in rare_columns(group)})]
+    rows = list(itertools.chain(*pairs.values()))
+    columns = [*_CSV_COLUMNS, *(name for name in ("length_b", "votes") if any(getattr(row, name) for row in rows))]
     writer.writerow([*columns, "exported_label"])  # By that, an edit to choice is told from one to label.
     for split, group in pairs.items():
         for pair in group:

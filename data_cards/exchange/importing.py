@@ -1,31 +1,39 @@
-"""An ``.npz`` pair file becomes one task of one split."""
+"""``pref-gen import``: someone's recordings, or a pair file, told apart by their content."""
 
 import hashlib
+import itertools
 import os
 import shlex
+import zipfile
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from data_cards.base.console import notice
+import h5py
+
+from data_cards.base.console import notice, printable
+from data_cards.base.documents import refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
+from data_cards.base.hub_client import parse_hub_id
 from data_cards.base.settings import flag
-from data_cards.card.dataset import create_dataset, edit_dataset
+from data_cards.exchange.conversion import Conversion
+from data_cards.exchange.episodes import Destination, episode_files, new_manifest, row_files
+from data_cards.exchange.formats import lerobot, minari, rollouts
+from data_cards.exchange.formats.archive import Archive, reading
+from data_cards.exchange.formats.maniskill import ManiSkillTrajectories
+from data_cards.exchange.formats.robomimic import Robomimic
 from data_cards.exchange.npz import PairFile, read_pair_file
 from data_cards.exchange.source import Recording
-from data_cards.exchange.storing import episode_files, pair_files
-from data_cards.format.facts import GeneratorInfo
-from data_cards.format.folders import DEFAULT_LABELS
-from data_cards.format.imports import RECORDINGS_ONLY, ImportSettings
-from data_cards.format.manifest import MANIFEST, LabelSetInfo, Manifest, PolicyInfo, numbered_task, package_versions
-from data_cards.format.records import Episode, Pair
-from data_cards.store.draft import Draft, interrupted
-from data_cards.store.reader import Dataset, open_dataset
-from data_cards.store.writer import check_destination
+from data_cards.format.facts import Facts, GeneratorInfo
+from data_cards.format.imports import PAIRS_ONLY, RECORDINGS_ONLY, ImportSettings
+from data_cards.format.manifest import MANIFEST, PAIR_FILES, PolicyInfo, numbered_task, read_manifest
+from data_cards.format.records import COPY, Episode, Pair
+from data_cards.store.download import fetch
+from data_cards.store.reader import Dataset
 
-_GENERATOR = "import"
+_FILE_SUFFIXES = (".npz", ".h5", ".hdf5")
 _POLICY = "unknown"
 _NOTE = (
     "Each imported segment is stored as an episode of its own, without a final observation. What the files do not "
@@ -33,25 +41,115 @@ _NOTE = (
 )
 
 
-@dataclass(frozen=True)
-class _Import:
-    settings: ImportSettings
-    arrays: PairFile
-    record: dict[str, Any]
-    """What the manifest says of the file."""
-    command: str
+def import_source(
+    source: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    settings: ImportSettings | None = None,
+    *,
+    overwrite: bool = False,
+    append: bool = False,
+) -> Dataset:
+    """Import a LeRobot dataset (a folder or a Hub id), a Minari, robomimic or ManiSkill one, or an ``.npz``.
+
+    ``out`` changes only once every episode has been read, and the source never does. With ``append``, the dataset in
+    ``out`` gains the episodes that it lacks, and its ids, splits and labels stay.
+    """
+    settings, path = settings or ImportSettings(), Path(source).expanduser()
+    destination = Destination(out, overwrite=overwrite, append=append)
+    if hub_id := isinstance(source, str) and path.suffix.lower() not in _FILE_SUFFIXES and parse_hub_id(source):
+        path = _download(*hub_id, settings)
+    if path.is_dir() and destination.root.resolve().is_relative_to(path.resolve()):
+        raise PrefkitError(f"{destination.root} is inside the source, which is never changed. Choose another --out.")
+    with reading(str(path)):
+        archive = _open_archive(path, settings.max_gb)
+    if archive is None:
+        return import_npz(path, out, settings, overwrite=overwrite, append=append)
+    with closing(archive):
+        if given := settings.changed(PAIRS_ONLY):
+            raise PrefkitError(f"{flag(given[0])} is for labelled pairs, and {source} has none. Leave it out.")
+        if hub_id:
+            archive.name = f"{hub_id[0]}@{path.name}"
+        conversion = Conversion(archive, settings, destination.target)
+        if archive.unread:
+            notice(f"These parts of {source} are not imported: {printable(', '.join(sorted(archive.unread)))}.")
+        for note in archive.notes:
+            notice(note)
+        command = _command(archive.name if hub_id else path.name or ".", settings)
+        return destination.write_source(conversion, archive.notes, command)
+
+
+def _command(source: str, settings: ImportSettings) -> str:
+    return settings.command(f"pref-gen import {shlex.quote(source)} --out DIR")
+
+
+def _download(repo_id: str, revision: str | None, settings: ImportSettings) -> Path:
+    if not ((root := fetch(repo_id, revision, [lerobot.INFO])) / lerobot.INFO).is_file():
+        raise PrefkitError(f"{repo_id} on the Hub is not a LeRobot dataset: it has no {lerobot.INFO}. Check the name.")
+    notice(f"Fetching {repo_id} from the Hub.")
+    fetch(repo_id, root.name, ["README.md", "meta/*", "data/*"])  # The folder is named after the commit.
+    with reading(repo_id):
+        videos = lerobot.LeRobot(root, settings.max_gb).video_patterns(settings.cameras)
+    return fetch(repo_id, root.name, [lerobot.INFO, *videos])
+
+
+def _open_archive(path: Path, max_gb: float) -> Archive | None:
+    """``None`` for a file that is none of these, and so may be a pair file."""
+    if path.is_dir():
+        if (path / lerobot.INFO).is_file():
+            return lerobot.LeRobot(path, max_gb)
+        for folder in (path / "data", path):
+            if (folder / minari.METADATA).is_file() or (folder / minari.MAIN).is_file():
+                return minari.Minari(path, folder, max_gb)
+        raise PrefkitError(
+            f"{path} is a folder with neither LeRobot's {lerobot.INFO} nor Minari's data/{minari.METADATA}. "
+            "Name the dataset's own folder, or an .hdf5, .h5 or .npz file."
+        )
+    if not path.is_file():
+        return None
+    refuse_lfs_pointer(path)
+    if h5py.is_hdf5(path):
+        return _hdf5(path, max_gb)
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            keys = {name.removesuffix(".npy") for name in archive.namelist()}
+        if {"obs", "action"} <= keys and "obs_1" not in keys:
+            return rollouts.Segments(path, max_gb)
+        if {"obs", "acts", "indices"} <= keys:
+            return rollouts.Rollouts(path, max_gb)
+    return None
+
+
+def _hdf5(path: Path, max_gb: float) -> Archive:
+    with h5py.File(path, "r", locking=False) as file:
+        kinds = {name.partition("_")[0] for name in file}
+    if "traj" in kinds:
+        return ManiSkillTrajectories(path, max_gb)
+    if "data" in kinds:
+        return Robomimic(path, max_gb)
+    if "episode" in kinds and path.name == minari.MAIN:
+        return minari.Minari(path, path.parent, max_gb)
+    raise PrefkitError(
+        f"{path} has neither robomimic's data/demo_N nor ManiSkill's traj_N, and is not Minari's {minari.MAIN}. "
+        "For a layout of your own, subclass data_cards.EpisodeSource."
+    )
 
 
 def import_npz(
-    file: str | os.PathLike[str], out: str | os.PathLike[str], settings: ImportSettings, *, overwrite: bool = False
+    file: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    settings: ImportSettings,
+    *,
+    overwrite: bool = False,
+    append: bool = False,
 ) -> Dataset:
     """Import a pair file of IPL or Preference Transformer, whose label 1 means that the *second* segment won.
 
-    Where ``out`` holds an earlier import, this adds a split or a task to it. With ``overwrite`` it starts a new
-    dataset instead, and the old one is moved aside.
+    Where ``out`` holds earlier pair files, a new split or task is appended. More pairs for one that is there need
+    ``append``. With ``overwrite`` a new dataset is started instead, and the old one is moved aside.
     """
     path, root = Path(file).expanduser(), Path(out).expanduser()
-    check_destination(root)
+    later = not overwrite and (root / MANIFEST).is_file() and read_manifest(root).generator.name == PAIR_FILES
+    destination = Destination(root, overwrite=overwrite, append=append or later)
     if misplaced := settings.changed(RECORDINGS_ONLY):
         raise PrefkitError(f"{flag(misplaced[0])} is for recordings, and not for a pair file. Leave it out.")
     if not settings.task and path.is_file():
@@ -61,89 +159,52 @@ def import_npz(
         digest = hashlib.file_digest(stream, "sha256").hexdigest()
     unused = {"max_gb", *RECORDINGS_ONLY, *([] if settings.label_codes else ["label_codes"])}
     record = {"file": path.name, "sha256": digest, **settings.model_dump(mode="json", exclude=unused)}
-    job = _Import(settings, arrays, record, settings.command(f"pref-gen import {shlex.quote(path.name)} --out DIR"))
-    if (root / MANIFEST).exists() and not overwrite:
-        if not interrupted(root) and not _is_new(held := open_dataset(root), job):
-            return held  # Untouched, so an older format stays as it is.
-        with edit_dataset(root) as draft:
-            if _is_new(draft.dataset, job):
-                _add(draft, job)
-        return draft.dataset
-    generator = GeneratorInfo(name=_GENERATOR, settings={"imports": [record]})
-    manifest = Manifest(generator=generator, versions=package_versions(["numpy", "pyarrow"]), notes=[_NOTE])
+    target = destination.target
+    if target and not append:
+        _refuse_second_file(target, record)
+    known = target.manifest.tasks.get(settings.task) if target else None
+    instruction = settings.instruction or (known.instruction if known else settings.task)
+    episodes, pairs = _records(arrays, settings, instruction)
+    generator = GeneratorInfo(name=PAIR_FILES, command=_command(path.name, settings), settings={"imports": [record]})
+    manifest = new_manifest(generator, Facts(), [_NOTE])
+    manifest.tasks[settings.task] = numbered_task(instruction, episodes[0])
     manifest.policies[_POLICY] = PolicyInfo(description="Not recorded in the imported files.")
-    with create_dataset(root, manifest, overwrite=overwrite) as writer:
-        if writer.complete:
-            return writer.dataset
-        _add(writer, job)
-        return writer.commit()
+    files = episode_files(Recording(episode, settings.split) for episode in episodes)
+    return destination.write(manifest, itertools.chain(files, row_files(manifest, {settings.split: pairs}, {})))
 
 
-def _is_new(dataset: Dataset, job: _Import) -> bool:
-    """Whether the file has yet to be added to ``dataset``. One that does not belong there is an error."""
-    generator, task, split = dataset.manifest.generator, job.settings.task, job.settings.split
-    fix = "Choose another --out, or add --overwrite to start again."
-    if generator.name != _GENERATOR:
-        raise PrefkitError(f"{dataset.root} holds a {generator.name} dataset, which takes no imports. {fix}")
-    if any(old | {"file": job.record["file"]} == job.record for old in generator.settings["imports"]):
-        notice(f"{dataset.root} already holds this file as {split}.")
-        return False
-    if task in dataset.tasks(split):
-        raise PrefkitError(f"{dataset.root} already has {split} pairs of {task}. Name another --split or --task. {fix}")
-    if (known := dataset.manifest.tasks.get(task)) is not None:
-        widths = (job.arrays.observations[0].shape[2], job.arrays.actions[0].shape[2])
-        if widths != (old := (len(known.observation_fields), len(known.action_fields))):
-            raise PrefkitError(
-                f"This file's observations and actions are {widths[0]} and {widths[1]} wide, and those of {task} in "
-                f"{dataset.root} are {old[0]} and {old[1]}. Name another --task."
-            )
-        if job.settings.instruction not in (None, known.instruction):
-            raise PrefkitError(f"{task} already has the instruction {known.instruction!r}. Leave out --instruction.")
-    return True
+def _refuse_second_file(dataset: Dataset, record: dict[str, Any]) -> None:
+    """Refuse another file for a task and split that have one. A repeated call is let through, and adds nothing."""
+    earlier = (old for part in dataset.manifest.parts for old in part.generator.settings.get("imports", ()))
+    repeated = any(old | {"file": record["file"]} == record for old in earlier)
+    if not repeated and record["task"] in dataset.tasks(record["split"]):
+        raise PrefkitError(
+            f"{dataset.root} already has {record['split']} pairs of {record['task']}. Name another --split or --task, "
+            "or add --append to add these pairs or --overwrite to start again."
+        )
 
 
-def _add(draft: Draft, job: _Import) -> None:
-    manifest, settings, split = draft.manifest, job.settings, job.settings.split
-    known = manifest.tasks.get(settings.task)
-    instruction = known.instruction if known else settings.instruction or settings.task
-    elsewhere = {
-        episode.steps_id()
-        for other in (draft.dataset.splits if known else ())
-        if "train" in (split, other)
-        for episode in draft.dataset.iter_episodes(other, tasks=[settings.task], arrays=["observations"])
-    }
-    episodes, pairs = _records(job, instruction, elsewhere)
-    if not pairs:
-        return
-    manifest.tasks.setdefault(settings.task, numbered_task(instruction, episodes[0]))
-    recordings = (Recording(episode, split) for episode in episodes)
-    for file in episode_files(recordings, draft.next_index("episodes", split)):
-        draft.add_file(file)
-    for file in pair_files({split: pairs}, draft.next_index(DEFAULT_LABELS, split)):
-        draft.add_file(file)
-    if job.record not in (imports := manifest.generator.settings["imports"]):
-        imports.append(job.record)
-    annotators = ", ".join(dict.fromkeys(record["annotator"] for record in imports))
-    manifest.label_sets.setdefault(DEFAULT_LABELS, LabelSetInfo(origin="import", annotator="")).annotator = annotators
-    manifest.generator.command = " && ".join(filter(None, [manifest.generator.command, job.command]))
-
-
-def _records(job: _Import, instruction: str, elsewhere: Collection[str]) -> tuple[list[Episode], list[Pair]]:
+def _records(arrays: PairFile, settings: ImportSettings, instruction: str) -> tuple[list[Episode], list[Pair]]:
     """The file's distinct segments, and a pair for each of its rows, in order.
 
-    A row is left out if a segment's ``steps_id`` is in ``elsewhere``. Ids come from content, so a pair that the file
-    repeats gets a copy of a segment, told apart by the attribute ``copy``.
+    Ids come from content, so a pair that the file repeats gets a copy of a segment, told apart by an attribute.
     """
-    arrays, settings = job.arrays, job.settings
     episodes: dict[str, Episode] = {}
     pairs: list[Pair] = []
     copies: Counter[tuple[str, str]] = Counter()
     for row, second_wins in enumerate(arrays.second_wins.tolist()):
-        a, b = (_segment(job, row, side) for side in (0, 1))
-        if elsewhere and (a.steps_id() in elsewhere or b.steps_id() in elsewhere):
-            continue
+        a, b = (
+            Episode(
+                task=settings.task,
+                policy=_POLICY,
+                observations=arrays.observations[side][row],
+                actions=arrays.actions[side][row],
+                rewards=None if arrays.rewards is None else arrays.rewards[side][row],
+            )
+            for side in (0, 1)
+        )
         if earlier := copies[key := (a.episode_id, b.episode_id)]:
-            b = replace(b, attributes={"copy": earlier}, episode_id="")
+            b = replace(b, attributes={COPY: earlier}, episode_id="")
         copies[key] += 1
         episodes |= {a.episode_id: a, b.episode_id: b}
         pair = Pair(
@@ -158,21 +219,4 @@ def _records(job: _Import, instruction: str, elsewhere: Collection[str]) -> tupl
             annotator=settings.annotator,
         )
         pairs.append(pair)
-    if shared := len(arrays.second_wins) - len(pairs):
-        other = "another split" if settings.split == "train" else "train"
-        notice(
-            f"{shared} of the {len(arrays.second_wins)} pairs in {job.record['file']} are left out. Each has a segment "
-            f"that is already in {other}, and would make accuracy a measure of memory."
-        )
     return list(episodes.values()), pairs
-
-
-def _segment(job: _Import, row: int, side: int) -> Episode:
-    arrays = job.arrays
-    return Episode(
-        task=job.settings.task,
-        policy=_POLICY,
-        observations=arrays.observations[side][row],
-        actions=arrays.actions[side][row],
-        rewards=None if arrays.rewards is None else arrays.rewards[side][row],
-    )

@@ -17,7 +17,7 @@ from data_cards.base import limits
 from data_cards.base.console import notice
 from data_cards.base.documents import refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
-from data_cards.exchange.precision import warn_of_lost_columns
+from data_cards.exchange.checks import warn_of_lost_columns
 from data_cards.format.imports import ImportSettings
 from data_cards.format.records import Floats
 

@@ -228,11 +228,3 @@ def _colour_swap_facts() -> Facts:
             "The colour swap and its reasons: Hwang, Korkmaz, Seita and Bıyık, ReCouPLe, ICLR 2026.",
         ],
     )
-
-
-def remaking_command(generator: GeneratorInfo) -> str | None:
-    """The stored command, with any flag that it now needs to give the same rows."""
-    command, settings = generator.command, generator.settings
-    if command and generator.name == "metaworld" and not settings.get("online") and "value_retries" not in settings:
-        return command if " --value-retries " in command else f"{command} --value-retries 0"
-    return command

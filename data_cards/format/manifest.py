@@ -1,6 +1,7 @@
 """``manifest.json``: how a dataset was made, and the checksum of each of its files."""
 
 import re
+import shlex
 from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
@@ -19,6 +20,8 @@ FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 PLAN = f"{STATE_FOLDER}/plan.json"
 """The settings of a dataset that has been begun, and has no manifest yet."""
+PAIR_FILES = "import"
+"""The name of the generator of imported ``.npz`` pair files."""
 MODEL_ANNOTATOR = "vlm/"
 """With the model's name after it, the ``annotator`` of a pair that a vision-language model labelled."""
 SAFE_PATH = re.compile(r"[\w-]+/\w[\w.-]*", re.ASCII)
@@ -62,6 +65,12 @@ class LabelSetInfo(Record):
         own = ":" in f"{self.annotator} {self.settings.get('aspects')}" or self.asked_model
         return self.origin == "teacher" and not own and self.settings.get("from_remakeable", assumed)
 
+    def takes(self, new: "LabelSetInfo") -> bool:
+        """Whether the labels that came with appended episodes are of the same judge, and so belong in this set."""
+        if self.origin != new.origin or self.voters:
+            return False
+        return self.annotator == new.annotator if self.origin == "teacher" else not self.settings
+
     @property
     def asked_model(self) -> bool:
         """Whether a vision-language model was asked for this set: for its labels, or only for its reasons."""
@@ -95,6 +104,18 @@ class FileInfo(Record):
     """The tasks that have rows in the file, where known."""
 
 
+class Addition(Record):
+    """What one command added to a dataset."""
+
+    generator: GeneratorInfo
+    versions: dict[str, str] = Field(default_factory=dict)
+    episodes: int | None = None
+    tasks: list[str] = Field(default_factory=list)
+    """Those that the dataset did not have before."""
+    policies: dict[str, str] = Field(default_factory=dict)
+    """The name under which each of its policies is stored."""
+
+
 class Manifest(Record):
     format_version: int = FORMAT_VERSION
     generator: GeneratorInfo
@@ -109,6 +130,8 @@ class Manifest(Record):
     policies: dict[str, PolicyInfo] = Field(default_factory=dict)
     label_sets: dict[str, LabelSetInfo] = Field(default_factory=dict)
     files: dict[str, FileInfo] = Field(default_factory=dict)
+    appended: list[Addition] = Field(default_factory=list)
+    """What ``--append`` has added since. ``generator`` and ``versions`` stay those of the first episodes."""
 
     @field_validator("files")
     @classmethod
@@ -117,6 +140,37 @@ class Manifest(Record):
             if not SAFE_PATH.fullmatch(path):
                 raise ValueError(f"the path {path!r} is not a FOLDER/FILE inside the dataset")
         return files
+
+    @property
+    def parts(self) -> list[Addition]:
+        """What made the first episodes, and then each addition."""
+        later = {task for addition in self.appended for task in addition.tasks}
+        tasks, policies = [task for task in self.tasks if task not in later], {name: name for name in self.policies}
+        first = Addition(generator=self.generator, versions=self.versions, tasks=tasks, policies=policies)
+        return [first, *self.appended]
+
+    def commands(self) -> list[str]:
+        """The lines of a script that makes the episodes again. What was done from Python is a comment."""
+        if not self.appended:
+            return [self.generator.command] if self.generator.command else []
+        lines = [self.generator.command or "# The first episodes were written from Python."]
+        for addition in self.appended:
+            command = addition.generator.command
+            lines.append(f"{command} --append" if command else f"# Python then added {addition.episodes} episodes.")
+        return lines
+
+    def remaking(self, out: Path, *first_flags: str) -> str | None:
+        """One shell line that makes the episodes again in ``out``. ``None`` unless ``pref-gen`` made them all."""
+        commands = []
+        for line in " && ".join(self.commands()).replace(" --out DIR", "").split(" && "):
+            try:
+                words = shlex.split(line)  # Quoted anew, since the manifest may be anyone's.
+            except ValueError:
+                return None
+            if words[:1] != ["pref-gen"] or words[1:2] not in (["import"], *([p.generator.name] for p in self.parts)):
+                return None
+            commands.append(shlex.join([*words, "--out", str(out), *(() if commands else first_flags)]))
+        return " && ".join(commands)
 
     def shards(self, config: str, split: str | None = None) -> list[str]:
         """The Parquet files of one folder, such as ``episodes``, in row order."""

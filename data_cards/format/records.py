@@ -17,6 +17,8 @@ SECOND_VALUES = "second_values"
 """The attribute of an episode that holds another estimate of its ``values``, from rollouts of its own."""
 SOURCE_INDEX = "source_index"
 """The attribute of an imported episode that holds its number in its source."""
+COPY = "copy"
+"""The attribute that numbers the copies of a segment, where a pair file repeats a pair."""
 NO_STATE, NO_ACTION = "no_state", "no_action"
 """The one field, always 0, of recordings that have no states, or no actions."""
 REMAINDER = "reward_minus_stages"
@@ -111,10 +113,10 @@ class Episode:
             digest.update(np.ascontiguousarray(array, dtype="<f4").tobytes())
         return digest.hexdigest()[:20]
 
-    @property
-    def still(self) -> bool:
-        """Whether no observation or action ever changes, so that only its frames can tell it from another."""
-        return all((array == array[0]).all() for array in map(np.asarray, (self.observations, self.actions)))
+    def told_by_frames(self, split: str) -> bool:
+        """Whether only its frames can tell it from another: it is a swapped twin, or its numbers never change."""
+        arrays = map(np.asarray, (self.observations, self.actions))
+        return split == "test_swapped" or all((array == array[0]).all() for array in arrays)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -180,8 +182,3 @@ class Pair(Query):
     @property
     def choice(self) -> Literal["a", "b", "tie"]:
         return choice_of(self.label)
-
-
-# ``astuple`` and ``asdict`` follow this order, and programs rely on where format 1's fields stand in it.
-for _name in ("pair_id", "length_b", "votes"):
-    Pair.__dataclass_fields__[_name] = Pair.__dataclass_fields__.pop(_name)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from data_cards.base.documents import parse_json
+from data_cards.base.errors import unknown_name
 from data_cards.format import folders
 from data_cards.format.records import Episode, Pair, Query
 
@@ -79,8 +80,6 @@ VIDEOS = pa.schema(
 
 REQUIRED = {*QUERIES.names, *VIDEOS.names, "label", "annotator", "policy", "observations", "actions"} - {"length_b"}
 """Any other column may be missing from a file, and is then null."""
-RARE = ("length_b", "votes")
-"""Written only to a folder in which some row has them, so that other data has the same bytes as in format 1."""
 
 
 def schema_of(config: str) -> pa.Schema:
@@ -90,14 +89,16 @@ def schema_of(config: str) -> pa.Schema:
     return single.get(config) or families.get(config.partition("_")[0], pa.schema([]))
 
 
-def rare_columns(rows: Collection[Query]) -> set[str]:
-    """Those of ``RARE`` that ``rows`` use."""
-    return {name for name in RARE if any(getattr(row, name, None) is not None for row in rows)}
+def episode_columns(arrays: Collection[str] | None) -> list[str]:
+    """The columns of scalars, with ``actions`` and the named ``arrays``, or with all arrays."""
+    if unknown := set(arrays or ()) - set(ARRAY_COLUMNS):
+        raise unknown_name("array column", min(unknown), ARRAY_COLUMNS)
+    skipped = set() if arrays is None else set(ARRAY_COLUMNS) - {"actions", *arrays}
+    return [name for name in EPISODES.names if name not in skipped]
 
 
-def pairs_to_table(pairs: Sequence[Query], rare: Collection[str] = RARE, columns: pa.Schema = PAIRS) -> pa.Table:
-    kept = pa.schema(column for column in columns if column.name not in RARE or column.name in rare)
-    return pa.table({name: [getattr(pair, name) for pair in pairs] for name in kept.names}, schema=kept)
+def pairs_to_table(pairs: Sequence[Query], columns: pa.Schema = PAIRS) -> pa.Table:
+    return pa.table({name: [getattr(pair, name) for pair in pairs] for name in columns.names}, schema=columns)
 
 
 def table_to_pairs(table: pa.Table) -> list[Pair]:

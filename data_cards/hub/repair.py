@@ -5,22 +5,16 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 from data_cards.base.errors import PrefkitError
 from data_cards.base.text import without_paths
 from data_cards.card.dataset import create_dataset
-from data_cards.exchange.storing import query_files
-from data_cards.format import schema
-from data_cards.format.folders import label_config
 from data_cards.format.manifest import MANIFEST, Manifest
-from data_cards.format.records import Pair, Query
+from data_cards.format.records import Episode, Pair
+from data_cards.store.append import copy_episodes, moved_rows
 from data_cards.store.faults import copied_episodes, swapped_reasons
 from data_cards.store.reader import Dataset, as_dataset
-from data_cards.store.shards import encode_episodes, encode_videos
-from data_cards.store.writer import DatasetWriter
-
-_Row = TypeVar("_Row", bound=Query)
+from data_cards.store.shards import encode_queries
 
 
 def repair_dataset(source: Dataset | str | os.PathLike[str], out: str | os.PathLike[str]) -> Dataset:
@@ -37,16 +31,19 @@ def repair_dataset(source: Dataset | str | os.PathLike[str], out: str | os.PathL
     fields["policies"] = {names[policy]: info for policy, info in fields["policies"].items()}
     fields = without_paths(fields) | {"tasks": fields["tasks"], "notes": fields["notes"], "label_sets": {}}
     doubtful = {reason for name in old.label_sets for reason in swapped_reasons(old, name)}
+    copies = copied_episodes(old)
+
+    def place(episode: Episode, split: str) -> tuple[Episode, str] | None:
+        renamed = replace(episode, policy=names.get(episode.policy, episode.policy), episode_id="")
+        return None if episode.episode_id in copies else (renamed, split)
+
     with create_dataset(root, Manifest.model_validate(fields)) as writer:
-        ids = _copy_episodes(old, writer, names)
-        for file in query_files({split: list(_moved(old.queries(split), ids)) for split in old.splits}):
-            writer.add_file(file)
+        homes = copy_episodes(old, writer, place)
+        for split in old.splits:
+            if queries := moved_rows(old.queries(split), split, homes):
+                writer.add_file(encode_queries(split, 0, queries))
         for name, info in old.manifest.label_sets.items():
-            batches = [
-                (split, list(_moved(_mended(schema.table_to_pairs(old.read_table(path)), doubtful), ids)))
-                for split in old.splits
-                for path in old.manifest.shards(label_config(name), split)
-            ]
+            batches = [(s, moved_rows(_mended(old.pairs(s, name), doubtful), s, homes)) for s in old.splits]
             if any(pairs for _, pairs in batches):
                 writer.add_labels(name, info.model_validate(without_paths(info.model_dump())), batches)
         return writer.commit()
@@ -61,30 +58,7 @@ def _policy_names(manifest: Manifest) -> dict[str, str]:
     return names
 
 
-def _copy_episodes(old: Dataset, writer: DatasetWriter, names: dict[str, str]) -> dict[str, str]:
-    """Write the episodes and their videos, and return the new id of each that is kept."""
-    copies, ids = copied_episodes(old), dict[str, str]()
-    for split in old.splits:
-        for index, path in enumerate(old.manifest.shards("episodes", split)):
-            kept = [e for e in schema.table_to_episodes(old.read_table(path)) if e.episode_id not in copies]
-            if renamed := [replace(e, policy=names.get(e.policy, e.policy), episode_id="") for e in kept]:
-                ids |= {before.episode_id: after.episode_id for before, after in zip(kept, renamed, strict=True)}
-                writer.add_file(encode_episodes(split, index, renamed, old.manifest.facts))
-        for config in old.manifest.camera_configs().values():
-            for index, path in enumerate(old.manifest.shards(config, split)):
-                rows = (row for row in old.read_table(path).to_pylist() if row["episode_id"] in ids)
-                if videos := {ids[row["episode_id"]]: row["video"]["bytes"] for row in rows}:
-                    writer.add_file(encode_videos(split, index, videos, config))
-    return ids
-
-
 def _mended(pairs: Iterable[Pair], doubtful: set[tuple[str, str]]) -> Iterator[Pair]:
     for pair in pairs:
         reason = None if (pair.pair_id, pair.reason) in doubtful else pair.reason
         yield replace(pair, annotator=without_paths(pair.annotator), reason=reason)
-
-
-def _moved(rows: Iterable[_Row], ids: dict[str, str]) -> Iterator[_Row]:
-    for row in rows:
-        if row.episode_a in ids and row.episode_b in ids:
-            yield replace(row, episode_a=ids[row.episode_a], episode_b=ids[row.episode_b], pair_id="")

@@ -8,6 +8,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from data_cards.base.documents import parse_json, read_document
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import (
@@ -25,9 +28,8 @@ from data_cards.base.hub_client import cached_hub_id
 from data_cards.format.folders import CARD, check_label_name, label_config
 from data_cards.format.manifest import MANIFEST, PLAN, SAFE_PATH, LabelSetInfo, Manifest
 from data_cards.format.records import Pair
-from data_cards.format.schema import rare_columns, table_to_pairs
 from data_cards.store.reader import Dataset, open_local
-from data_cards.store.shards import EncodedFile, encode_pairs
+from data_cards.store.shards import EncodedFile, encode_pairs, encode_table
 
 PairBatches = Iterable[tuple[str, Sequence[Pair]]]
 """Pairs with the name of their split. Each batch becomes one shard."""
@@ -74,6 +76,25 @@ class Draft:
         paths = itertools.chain(self.manifest.files, self._replaced)
         return 1 + max((int(Path(p).stem.rpartition("-")[2]) for p in paths if p.startswith(prefix)), default=-1)
 
+    def add_table(self, config: str, split: str, table: pa.Table) -> None:
+        """Add a shard to a folder, whose shards ``load_dataset`` needs to have the same columns.
+
+        Older shards may lack some. They are written again only if ``table`` has values in one of those.
+        """
+        if paths := self.manifest.shards(config):
+            stored = pq.read_schema(self.root / paths[0])
+            table = table.select([name for name in table.column_names if table[name].null_count < len(table)])
+            table = pa.concat_tables([stored.empty_table(), table], promote_options="default")
+            for path in paths if table.schema != stored else ():
+                rows = self.dataset.read_table(path, stored.names)
+                self.remove_file(path)
+                wider = pa.concat_tables([table.slice(0, 0), rows], promote_options="default")
+                self._add_shard(config, Path(path).name.partition("-")[0], wider)
+        self._add_shard(config, split, table)
+
+    def _add_shard(self, config: str, split: str, table: pa.Table) -> None:
+        self.add_file(encode_table(config, split, self.next_index(config, split), table))
+
     def add_labels(self, name: str, info: LabelSetInfo, batches: PairBatches, *, replace: bool = False) -> None:
         """Add a label set, a batch at a time. With ``replace``, the old shards stay on disk until the commit."""
         check_label_name(name)
@@ -83,18 +104,10 @@ class Draft:
             self.remove_file(path)
         self.manifest.label_sets[name] = info
         indexes = functools.cache(lambda split: itertools.count(self.next_index(label_config(name), split)))
-        written: list[tuple[str, str, int]] = []
-        rare: set[str] = set()
         for split, pairs in batches:
-            if not (columns := rare_columns(pairs)) <= rare:  # The shards of one folder have the same columns.
-                rare |= columns
-                for path, its_split, index in written:
-                    earlier = table_to_pairs(self.dataset.read_table(path))
-                    self.add_file(encode_pairs(name, its_split, index, earlier, rare))
             if pairs:
-                self.add_file(file := encode_pairs(name, split, index := next(indexes(split)), pairs, rare))
-                written.append((file.path, split, index))
-        if not written:
+                self.add_file(encode_pairs(name, split, next(indexes(split)), pairs))
+        if not self.manifest.shards(label_config(name)):
             raise PrefkitError(f"The label set {name!r} would hold no pairs, so it was not written.")
 
     def commit(self) -> Dataset:

@@ -14,7 +14,6 @@ import numpy as np
 
 from data_cards.base.hub_client import cached_hub_id
 from data_cards.base.text import local_folders
-from data_cards.format.facts import remaking_command
 from data_cards.format.records import NO_STATE
 from data_cards.store.reader import Dataset
 from data_cards.store.writer import journal_path
@@ -42,8 +41,8 @@ def known_faults(dataset: Dataset) -> Iterator[str]:
                 f"{policy} is a MaskablePPO that was run as if it were a DQN, so its actions and log-probs are not "
                 f"its own. {_remaking_advice(dataset)}"
             )
-    folder = shlex.quote(str(dataset.root))
-    repair = f"Make a copy without this fault, with the labels: pref-gen repair {folder} --out {_new_folder(dataset)}"
+    command = shlex.join(["pref-gen", "repair", str(dataset.root), "--out", str(_new_folder(dataset))])
+    repair = f"Make a copy without this fault, with the labels: {command}"
     if path := next(local_folders(dataset.manifest.model_dump(exclude={"tasks", "notes", "files"})), None):
         yield f"The manifest names the local path {path}, which the card and rows may repeat. {repair}"
     if copies := copied_episodes(dataset):
@@ -147,7 +146,8 @@ def _metaworld_faults(dataset: Dataset) -> Iterator[str]:
     manifest = dataset.manifest
     if manifest.generator.name != "metaworld":
         return
-    suspects = stale_tasks(manifest.tasks, manifest.versions)
+    tasks = manifest.parts[0].tasks  # Those that were appended are sound.
+    suspects = stale_tasks(tasks, manifest.versions)
     if jumps := {task: jump for task in suspects if (jump := _largest_jump(dataset, task)) > _LEAST_JUMP}:
         found = ", ".join(f"{task} (by up to {100 * jump:.1f} cm)" for task, jump in jumps.items())
         problem = f"The first observations have the object in the wrong place in {found}."
@@ -157,7 +157,7 @@ def _metaworld_faults(dataset: Dataset) -> Iterator[str]:
             f"{problem} An earlier prefkit did this. Clips show the true scene, so labels from people hold for these "
             f"episodes: keep this folder for them. {_remaking_advice(dataset)}"
         )
-    if lacks_successes(manifest.tasks, manifest.versions):
+    if lacks_successes(tasks, manifest.versions):
         yield (
             "Every episode of stick-push is marked a failure, and its values and regret labels follow from that. An "
             f"earlier prefkit did this. Rewards, and labels by return or from people, hold. {_remaking_advice(dataset)}"
@@ -172,15 +172,14 @@ def _largest_jump(dataset: Dataset, task: str) -> float:
 
 def _remaking_advice(dataset: Dataset) -> str:
     generator = dataset.manifest.generator
-    if generator.command is None:
-        return "Generate the dataset again in another folder."
     if generator.settings.get("online"):
         return f"Train again, in a new run: {generator.command}"
-    return f"Make sound data in a new one: {remaking_command(generator)} --out {_new_folder(dataset)}"
+    again = dataset.manifest.remaking(_new_folder(dataset))
+    return f"Make sound data in a new one: {again}" if again else "Generate the dataset again in another folder."
 
 
-def _new_folder(dataset: Dataset) -> str:
-    """An unused folder beside the dataset's, quoted for a shell."""
+def _new_folder(dataset: Dataset) -> Path:
+    """An unused folder beside the dataset's."""
     root = Path("data", dataset.manifest.generator.name) if cached_hub_id(dataset.root) else dataset.root.resolve()
     names = (root.with_name(f"{root.name}-{number}") for number in itertools.count(2))
-    return shlex.quote(str(next(path for path in names if not path.exists())))
+    return next(path for path in names if not path.exists())

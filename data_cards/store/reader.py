@@ -15,13 +15,12 @@ import pyarrow.parquet as pq
 
 from data_cards.base.documents import refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError, brief, unknown_name
-from data_cards.base.hub_client import parse_hub_id
+from data_cards.base.hub_client import cached_hub_id, parse_hub_id
 from data_cards.base.settings import known_tasks
 from data_cards.format import schema
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, SPLITS, label_config
 from data_cards.format.manifest import MANIFEST, PLAN, Manifest, read_manifest
 from data_cards.format.records import Episode, Pair, Query
-from data_cards.store.repair import repair_advice
 
 if TYPE_CHECKING:
     import datasets
@@ -112,16 +111,16 @@ class Dataset:
     def _episodes(
         self, split: str, tasks: Collection[str] | None, arrays: Collection[str] | None, each: _Map
     ) -> Iterator[Episode]:
-        for name in set(arrays or ()) - set(schema.ARRAY_COLUMNS):
-            raise unknown_name("array column", name, schema.ARRAY_COLUMNS)
-        skipped = set() if arrays is None else set(schema.ARRAY_COLUMNS) - {"actions", *arrays}
-        columns = [name for name in schema.EPISODES.names if name not in skipped]
+        columns = schema.episode_columns(arrays)
         for path, table in self._tables("episodes", split, tasks, columns, each):
-            try:
-                episodes = schema.table_to_episodes(table)
-            except ValueError as error:
-                raise PrefkitError(f"{self.root / path} is damaged: {error}. {self._fix(path)}") from None
-            yield from episodes
+            yield from self.read_episodes(path, table)
+
+    def read_episodes(self, path: str, table: pa.Table | None = None) -> list[Episode]:
+        """The episodes of one shard, or of ``table``, a part of it that has been read."""
+        try:
+            return schema.table_to_episodes(self.read_table(path) if table is None else table)
+        except ValueError as error:
+            raise PrefkitError(f"{self.root / path} is damaged: {error}. {self._fix(path)}") from None
 
     def iter_videos(self, split: str = "train", camera: str | None = None) -> Iterator[tuple[str, bytes]]:
         """Each episode's id and MP4, one shard at a time; nothing where there are no pixels."""
@@ -211,7 +210,16 @@ class Dataset:
             raise PrefkitError(f"{self.root} changed while it was being read. Run this again.") from None
 
     def _fix(self, path: str) -> str:
-        return repair_advice(self.root, self.manifest, path)
+        """What to do about a damaged file: one sentence, which ends in a command where there is one."""
+        if hub_id := cached_hub_id(self.root):
+            name, _, commit = hub_id.partition("@")
+            words = ["hf", "download", name, path, "--repo-type", "dataset", "--revision", commit, "--force-download"]
+            return f"Fetch it again: {shlex.join(words)}"
+        if path.startswith("assets/card-"):
+            return f"Draw it again: pref-gen card {shlex.quote(str(self.root))}"
+        if again := self.manifest.remaking(self.root, "--overwrite"):
+            return f"Restore the file from a copy, or make the dataset again: {again}"
+        return "Restore the file from a copy, or write the dataset again with overwrite=True."
 
     def _tables(
         self, config: str, split: str, tasks: Collection[str] | None, columns: list[str] | None = None, each: _Map = map

@@ -1,7 +1,7 @@
 """Records encoded as the bytes of a dataset's files, so that any process or machine can make them."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -44,31 +44,30 @@ def encode_episodes(split: str, index: int, episodes: Sequence[Episode], facts: 
     for episode in episodes:
         for problem in episode_problems(episode, facts):
             raise PrefkitError(f"Cannot store an episode of {episode.task} by {episode.policy}: {problem}.")
-    return _encode("episodes", split, index, schema.episodes_to_table(episodes))
+    return encode_table("episodes", split, index, schema.episodes_to_table(episodes))
 
 
-def encode_pairs(labels: str, split: str, index: int, pairs: Sequence[Pair], rare: Collection[str] = ()) -> EncodedFile:
-    """``rare`` are the ``rare_columns`` of the whole label set, as ``load_dataset`` needs its shards to agree."""
-    return _encode(label_config(labels), split, index, _pair_table(pairs, rare, schema.PAIRS))
+def encode_pairs(labels: str, split: str, index: int, pairs: Sequence[Pair]) -> EncodedFile:
+    return encode_table(label_config(labels), split, index, _pair_table(pairs, schema.PAIRS))
 
 
-def encode_queries(split: str, index: int, queries: Sequence[Query], rare: Collection[str] = ()) -> EncodedFile:
-    return _encode(QUERIES, split, index, _pair_table(queries, rare, schema.QUERIES))
+def encode_queries(split: str, index: int, queries: Sequence[Query]) -> EncodedFile:
+    return encode_table(QUERIES, split, index, _pair_table(queries, schema.QUERIES))
 
 
 def encode_videos(split: str, index: int, videos: Mapping[str, bytes], config: str = "videos") -> EncodedFile:
     """``videos`` maps an episode's id to an MP4 whose frame t is observation t. ``config`` is their camera's."""
-    return _encode(config, split, index, schema.videos_to_table(videos))
+    return encode_table(config, split, index, schema.videos_to_table(videos))
 
 
-def _pair_table(pairs: Sequence[Query], rare: Collection[str], columns: pa.Schema) -> pa.Table:
+def _pair_table(pairs: Sequence[Query], columns: pa.Schema) -> pa.Table:
     for pair in pairs:
         for problem in pair_problems(pair):
             raise PrefkitError(f"Cannot store pair {pair.pair_id}: {problem}.")
-    return schema.pairs_to_table(pairs, {*rare, *schema.rare_columns(pairs)}, columns)
+    return schema.pairs_to_table(pairs, columns)
 
 
-def _encode(config: str, split: str, index: int, table: pa.Table) -> EncodedFile:
+def encode_table(config: str, split: str, index: int, table: pa.Table) -> EncodedFile:
     if split not in SPLITS:
         raise unknown_name("split", split, SPLITS)
     sink = pa.BufferOutputStream()

@@ -11,19 +11,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from data_cards.base.errors import PrefkitError
 from data_cards.format import schema
-from data_cards.format.facts import remaking_command
 from data_cards.format.folders import SPLITS, label_config
 from data_cards.format.records import Episode, Ints, Pair
 from data_cards.store.memo import Memo, key_of
 from data_cards.store.reader import Dataset, as_dataset
-from data_cards.store.repair import repair_advice
 
 _HELD_BYTES = 256 << 20
 """Of episode shards that several tasks share, and that are therefore kept for the next one."""
 _ROWS = 20_000
-_SCALARS = tuple(name for name in schema.EPISODES.names if name not in schema.ARRAY_COLUMNS)
 _Read = tuple[str, tuple[str, ...] | None]
 """A shard, and the columns that were read of it."""
 
@@ -86,22 +82,13 @@ class TaskReader:
         self, split: str, task: str, arrays: Collection[str] | None, ids: Container[str] | None = None
     ) -> Iterator[Episode]:
         """As :meth:`Dataset.iter_episodes`. With ``ids``, only those, and shards that have none are not read."""
-        wanted = schema.ARRAY_COLUMNS if arrays is None else ("actions", *arrays)
-        columns = tuple(dict.fromkeys((*_SCALARS, *wanted)))
+        columns = tuple(schema.episode_columns(arrays))
         held = {} if ids is None else self.episode_ids(task)
         for path in self._paths.get(("episodes", split, task), ()):
             if ids is None:
-                table = self._rows(path, task, columns)
+                yield from self.dataset.read_episodes(path, self._rows(path, task, columns))
             elif rows := [row for row, name in enumerate(held[path]) if name in ids]:
-                table = self._rows(path, task, columns).take(rows)
-            else:
-                continue
-            try:
-                episodes = schema.table_to_episodes(table)
-            except ValueError as error:
-                fix = repair_advice(self.dataset.root, self.dataset.manifest, path)
-                raise PrefkitError(f"{self.dataset.root / path} is damaged: {error}. {fix}") from None
-            yield from episodes
+                yield from self.dataset.read_episodes(path, self._rows(path, task, columns).take(rows))
 
     def _tables(self, labels: str, split: str, task: str, columns: tuple[str, ...] | None) -> Iterator[pa.Table]:
         return (self._rows(path, task, columns) for path in self._paths.get((label_config(labels), split, task), ()))
@@ -128,7 +115,7 @@ def summarize(source: Dataset | str | os.PathLike[str]) -> dict[str, Any]:
     dataset = as_dataset(source)
     return {
         "generator": dataset.manifest.generator.name,
-        "command": remaking_command(dataset.manifest.generator),
+        "command": "\n".join(dataset.manifest.commands()) or None,
         "bytes": sum(file.size for file in dataset.manifest.files.values()),
         "episodes": [row for split in dataset.splits for row in _episode_rows(dataset, split)],
         "pairs": [row for labels in dataset.label_sets for row in pair_rows(dataset, labels)],

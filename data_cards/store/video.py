@@ -80,6 +80,11 @@ def scaled(frame: NDArray[np.uint8], longest: int | None) -> NDArray[np.uint8]:
     return np.asarray(picture)
 
 
+def frame_size(video: bytes) -> str:
+    height, width, _ = next(iter_frames(video)).shape
+    return f"{width}x{height}"
+
+
 def frame_count(video: bytes) -> int:
     with av.open(io.BytesIO(video), "r", format="mp4") as container:
         return sum(packet.size > 0 for packet in container.demux(container.streams.video[0]))

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -63,7 +63,6 @@ class DatasetWriter(Draft):
         super().__init__(root, manifest, cards)
         self.complete = complete
         """Whether the folder already holds this very dataset, so that nothing is left to do."""
-        self._counts: Counter[str] = Counter()
 
     def add_file(self, file: EncodedFile) -> None:
         if (self.root / file.path).exists() and not record_path(self.root, "files", file.path).exists():
@@ -75,7 +74,7 @@ class DatasetWriter(Draft):
             self.add_file(file)
         files = {file.path: self.manifest.files[file.path].model_dump() for file in shard.files}
         write_json(record_path(self.root, "shards", name), {"files": files, "counts": dict(shard.counts)})
-        self._counts.update(shard.counts)
+        self._count(shard.counts)
 
     def reuse_shard(self, name: str) -> bool:
         """Take over a shard that an earlier attempt finished. False if it has to be made."""
@@ -87,7 +86,7 @@ class DatasetWriter(Draft):
         except (AttributeError, LookupError, TypeError, ValueError, PrefkitError):
             return False
         self.manifest.files.update(files)
-        self._counts.update(counts)
+        self._count(counts)
         return True
 
     def remember(self, name: str, compute: Callable[[], Any]) -> Any:
@@ -98,9 +97,10 @@ class DatasetWriter(Draft):
         write_json(record, compute())
         return read_record(record)
 
-    def commit(self) -> Dataset:
-        self.manifest.generator.counts = dict(sorted(self._counts.items()))
-        return super().commit()
+    def _count(self, counts: Mapping[str, int]) -> None:
+        total = Counter(self.manifest.generator.counts)
+        total.update(counts)
+        self.manifest.generator.counts = dict(sorted(total.items()))
 
 
 @contextmanager
@@ -109,7 +109,7 @@ def open_writer(root: Path, manifest: Manifest, cards: Cards, *, overwrite: bool
 
     The caller adds files and calls ``commit``, unless the writer is already ``complete``.
     """
-    check_destination(root := root.expanduser())
+    root = root.expanduser()
     plan = {"generator": manifest.generator.name, "versions": manifest.versions}
     plan |= manifest.generator.model_dump(mode="json")["settings"]
     with ExitStack() as stack:
@@ -117,11 +117,8 @@ def open_writer(root: Path, manifest: Manifest, cards: Cards, *, overwrite: bool
         if (root / MANIFEST).exists():
             old = read_manifest(root)
             if not overwrite:
-                stored = {"generator": old.generator.name} | old.generator.settings
-                # The same command also agrees on any setting that a later release added, which is at its default.
-                same_command = old.generator.command is not None and old.generator.command == manifest.generator.command
-                assumed = plan if same_command else {"versions": manifest.versions}
-                _refuse_other_settings(root, "a dataset", assumed | stored, plan)
+                stored = stored_plan(root) | {"versions": manifest.versions}
+                _refuse_other_settings(root, "a dataset", stored, plan, "--append to add to it or --overwrite")
                 finish_interrupted(Dataset(root, old), cards)
                 _check_files(Dataset(root, old))
                 notice(f"{root} already holds this dataset. pref-gen makes it again with --overwrite.")
@@ -136,7 +133,7 @@ def open_writer(root: Path, manifest: Manifest, cards: Cards, *, overwrite: bool
                 _remove_dataset(root, old, plan, cards)
         elif (root / PLAN).exists() and (begun := _read_plan(root, overwrite)) != plan:
             if not overwrite:
-                _refuse_other_settings(root, "an unfinished dataset", begun, plan)
+                _refuse_other_settings(root, "an unfinished dataset", begun, plan, "--overwrite")
             remove_claimed(root, keep=set())
             forget(root)
         write_json(root / PLAN, plan)
@@ -159,8 +156,10 @@ def made_with(root: Path, generator: GeneratorInfo) -> dict[str, str] | None:
     return stored.get("versions") if all(stored.get(key, value) == value for key, value in wanted.items()) else None
 
 
-def check_destination(root: Path) -> None:
+def check_destination(root: Path, *, overwrite: bool = False, append: bool = False) -> None:
     """Refuse a folder that cannot take a dataset. Call this before any costly work."""
+    if overwrite and append:
+        raise PrefkitError("--append adds to a dataset, and --overwrite replaces it. Leave out one of them.")
     root = root.expanduser()
     with writing(f"to {root}"):
         _refuse_foreign(root)
@@ -195,7 +194,7 @@ def _refuse_foreign(root: Path) -> None:
             )
 
 
-def _refuse_other_settings(root: Path, what: str, old: dict[str, Any], new: dict[str, Any]) -> None:
+def _refuse_other_settings(root: Path, what: str, old: dict[str, Any], new: dict[str, Any], flags: str) -> None:
     changed = [
         f"{key} {old.get(key, 'at its default')}, not {new.get(key, 'the default')}"
         for key in old | new
@@ -204,13 +203,13 @@ def _refuse_other_settings(root: Path, what: str, old: dict[str, Any], new: dict
     if changed:
         raise PrefkitError(
             f"{root} holds {what} made with other settings ({'; '.join(changed[:3])}). "
-            "Choose another --out, or add --overwrite to replace it."
+            f"Choose another --out, or add {flags} to replace it."
         )
 
 
 def _holds_irreplaceable_labels(root: Path, manifest: Manifest) -> bool:
-    """Labels that people may still be giving count too."""
-    awaited = bool(manifest.shards(QUERIES)) or sheets_may_be_out(root, manifest)
+    """Labels that people may still be giving count too, and so do the episodes of other commands."""
+    awaited = bool(manifest.shards(QUERIES) or manifest.appended) or sheets_may_be_out(root, manifest)
     return awaited or any((root / JOURNALS).glob("*")) or not all(s.remakeable for s in manifest.label_sets.values())
 
 
@@ -222,7 +221,7 @@ def _move_aside(root: Path) -> None:
         number += 1
     with writing(aside):
         root.rename(aside)
-    notice(f"{root} may have sheets out, or labels that cannot be made again, so it was moved whole to {aside}.")
+    notice(f"{root} may have sheets out, or holds what this cannot make again, so it was moved whole to {aside}.")
 
 
 def _remove_dataset(root: Path, manifest: Manifest, plan: dict[str, Any], cards: Cards) -> None:

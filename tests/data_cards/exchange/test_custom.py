@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 
 
 def test_own_episodes_come_back_and_pairs_find_their_split(toy, monkeypatch):
-    monkeypatch.setattr("data_cards.exchange.storing.SHARD_BYTES", 1500)
+    monkeypatch.setattr("data_cards.exchange.episodes.SHARD_BYTES", 1500)
     train, validation = toy.episodes(8), toy.episodes(2, seed=1, steps=20)
     pairs = [*toy.pairs(validation), *toy.pairs(train)]
     as_lists = [replace(episode, observations=episode.observations.tolist(), success=1) for episode in train]

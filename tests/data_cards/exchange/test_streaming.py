@@ -68,12 +68,12 @@ class Logs(EpisodeSource):
 
 @pytest.fixture(autouse=True)
 def small_shards(monkeypatch):
-    monkeypatch.setattr("data_cards.exchange.storing.SHARD_BYTES", 10_000)
+    monkeypatch.setattr("data_cards.exchange.episodes.SHARD_BYTES", 10_000)
     monkeypatch.setattr("data_cards.card.body.add_pictures", lambda draft, facts: {})
 
 
 def test_shards_of_the_same_size_are_those_of_write_dataset(tmp_path, monkeypatch):
-    monkeypatch.setattr("data_cards.exchange.storing._LEAN_WEIGHTS", (1, 1))
+    monkeypatch.setattr("data_cards.exchange.episodes._LEAN_WEIGHTS", (1, 1))
     source, every = Logs(), list(Logs().recordings())
     streamed = import_episodes(source, tmp_path / "streamed")
     whole = write_dataset(
@@ -96,7 +96,7 @@ def test_shards_of_the_same_size_are_those_of_write_dataset(tmp_path, monkeypatc
 
 
 def test_memory_does_not_grow_with_the_source_which_may_reuse_its_arrays(tmp_path, monkeypatch):
-    monkeypatch.setattr("data_cards.exchange.streaming._WATCHED", 1)
+    monkeypatch.setattr("data_cards.exchange.episodes._WATCHED", 1)
     states, held = np.zeros((50, 500), np.float32), []
 
     class Reusing(EpisodeSource):
@@ -110,7 +110,7 @@ def test_memory_does_not_grow_with_the_source_which_may_reuse_its_arrays(tmp_pat
                 yield Recording(Episode(task="pour", policy="p", observations=states, actions=states[:, :1]))
             tracemalloc.stop()
 
-    monkeypatch.setattr("data_cards.exchange.storing.SHARD_BYTES", 2 * states.nbytes)
+    monkeypatch.setattr("data_cards.exchange.episodes.SHARD_BYTES", 2 * states.nbytes)
     dataset = import_episodes(Reusing(), tmp_path / "data")
     assert [episode.observations.mean() for episode in dataset.episodes()] == list(range(40))
     assert max(held[30:]) - max(held[:10]) < 3 * states.nbytes

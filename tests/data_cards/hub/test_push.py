@@ -276,7 +276,7 @@ def test_the_advice_about_the_hub_works(hub, toy, follow, capsys):
 
 def test_a_download_asks_for_folders_and_not_for_each_file(hub, toy, monkeypatch):
     """The client matches every pattern against every file."""
-    monkeypatch.setattr("data_cards.exchange.storing.SHARD_BYTES", 1)
+    monkeypatch.setattr("data_cards.exchange.episodes.SHARD_BYTES", 1)
     dataset, asked, download = toy.write(), [], HfApi.snapshot_download
     push_dataset(dataset.root, NAME)
     monkeypatch.setattr(
