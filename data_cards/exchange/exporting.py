@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 from data_cards.base import limits
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
-from data_cards.base.files import check_writable, refuse_existing, write_atomically
+from data_cards.base.files import check_writable, refuse_existing, staged
 from data_cards.base.text import escape_cell
 from data_cards.format.folders import DEFAULT_LABELS, label_config
 from data_cards.format.records import Floats, Pair
@@ -61,9 +61,11 @@ def export_pairs(
             f"{pasteable('inspect', dataset)} shows its splits and tasks."
         )
     write = partial(_write_csv, pairs) if suffix == ".csv" else _npz_writer(dataset, splits[0], pairs[splits[0]])
-    if suffix == ".csv":  # It can be edited, and come back as labels.
-        note_sheet(dataset.root)
-    write_atomically(path, write, overwrite=overwrite)
+    with staged(path, write):
+        if not overwrite:
+            refuse_existing(path)  # Another export may have come first.
+        if suffix == ".csv":  # It can be edited, and come back as labels.
+            note_sheet(dataset.root)
     shards = dataset.manifest.shards(label_config(dataset.label_set(labels)))
     if count < (total := sum(dataset.manifest.files[shard].rows or 0 for shard in shards)):
         chosen = ", ".join(splits) + (f" of {', '.join(tasks)}" if tasks else "")

@@ -33,7 +33,7 @@ class ImportSettings(Settings):
         default=0.15,
         ge=0,
         lt=1,
-        description="The share of each task's episodes for validation, unless the source has its own.",
+        description="About this share of the episodes goes to validation, unless the source has its own.",
     )
     fps: float | None = Field(
         default=None, ge=0.01, le=limits.FPS, description="Steps in a second. [default: the source's]"

@@ -118,7 +118,9 @@ def open_writer(root: Path, manifest: Manifest, cards: Cards, *, overwrite: bool
             old = read_manifest(root)
             if not overwrite:
                 stored = stored_plan(root) | {"versions": manifest.versions}
-                _refuse_other_settings(root, "a dataset", stored, plan, "--append to add to it or --overwrite")
+                grows = manifest.generator.name != "maniskill" and not plan.get("online")
+                flags = "--append to add to it or --overwrite" if grows else "--overwrite"
+                _refuse_other_settings(root, "a dataset", stored, plan, flags)
                 finish_interrupted(Dataset(root, old), cards)
                 _check_files(Dataset(root, old))
                 notice(f"{root} already holds this dataset. pref-gen makes it again with --overwrite.")

@@ -17,6 +17,7 @@ from datagen.settings import GymSettings, SimulateSettings
 
 Out = Annotated[Path, typer.Option(help="The dataset's folder.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the dataset in --out.")]
+Append = Annotated[bool, typer.Option("--append", help="Add to the dataset in --out. Its ids, splits and labels stay.")]
 _ENV_ID = f"{GymSettings.model_fields['env_id'].description} Needed, unless --config has env_id."
 
 
@@ -32,6 +33,7 @@ def import_source(
     file: Annotated[str, typer.Argument(metavar="SOURCE", help="A folder, a file, or a LeRobot dataset's Hub id.")],
     settings: ImportSettings,
     out: Out = Path("data/imported"),
+    append: Append = False,
     overwrite: Overwrite = False,
     json: JsonFlag = False,
 ) -> None:
@@ -41,7 +43,7 @@ def import_source(
     segments (obs, action, reward), or labelled pairs (obs_1, obs_2, action_1, action_2, label) as in IPL and Preference
     Transformer. A second pair file adds a split or a task.
     """
-    print_dataset(data_cards.import_source(file, out, settings, overwrite=overwrite), json=json)
+    print_dataset(data_cards.import_source(file, out, settings, overwrite=overwrite, append=append), json=json)
 
 
 @common("policy instruction episodes pairs obs seed out append overwrite")

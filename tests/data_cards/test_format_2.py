@@ -176,7 +176,7 @@ def test_squashed_log_probs_are_the_density_of_the_squashed_action(toy):
         (lambda toy, e: {"pairs": [toy.pair(*e, length_b=0)]}, "an empty segment"),
         (lambda toy, e: {"pairs": [toy.pair(*e, votes=["a"])]}, "votes are not a list of numbers"),
         (lambda toy, e: {"cameras": {"a.b": films(e, 0)}}, "Facts.cameras: 'a.b'"),
-        (lambda toy, e: {"cameras": {"a": films(e, 0), "b": {}}}, "videos_b should have one MP4 for each"),
+        (lambda toy, e: {"cameras": {"a": films(e, 0), "b": {}}}, "camera b need one MP4"),
         (lambda toy, e: {"cameras": {}, "videos": {}}, "in place of videos"),
         (lambda toy, e: {"facts": Facts(cameras=["a"])}, "Give their videos as cameras="),
         (lambda toy, e: {"facts": Facts(fps=0)}, "Facts.fps"),

@@ -37,7 +37,7 @@ def test_a_picture_is_drawn_again_and_custom_data_is_given_no_flag(toy, follow):
     follow(validate(root)[0])
     assert validate(root) == []
     (root / SHARD).unlink()
-    assert "write_dataset again with overwrite=True" in validate(root)[0]
+    assert "overwrite=True" in validate(root)[0]
 
 
 def test_a_git_lfs_pointer_is_not_called_truncated(toy, no_plots):

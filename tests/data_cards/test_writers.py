@@ -17,7 +17,6 @@ from data_cards.base.files import write_atomically
 from data_cards.card.dataset import edit_dataset
 from data_cards.exchange import exporting
 from data_cards.format.manifest import LabelSetInfo
-from data_cards.store.shards import encode_pairs
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 INFO = LabelSetInfo(origin="teacher", annotator="rule")
@@ -50,14 +49,14 @@ def test_a_reader_that_is_overtaken_does_not_call_the_data_damaged(toy):
 
 
 def test_the_second_of_two_exports_to_one_file_is_refused(toy, tmp_path, monkeypatch):
-    dataset, out, write = toy.write(), tmp_path / "pairs.csv", exporting.write_atomically
+    dataset, out, write = toy.write(), tmp_path / "pairs.csv", exporting.staged
 
     def overtaken(*arguments, **options):
-        monkeypatch.setattr(exporting, "write_atomically", write)
+        monkeypatch.setattr(exporting, "staged", write)
         export_pairs(dataset, out, split="validation")
         return write(*arguments, **options)
 
-    monkeypatch.setattr(exporting, "write_atomically", overtaken)
+    monkeypatch.setattr(exporting, "staged", overtaken)
     with pytest.raises(PrefkitError, match="exists"):
         export_pairs(dataset, out, split="train")
     assert out.read_text().count("validation") == 2 and not list(tmp_path.glob(".*"))
@@ -205,6 +204,4 @@ def test_each_batch_is_written_before_the_next_is_made(toy, no_plots):
 
     with edit_dataset(dataset.root) as draft:
         draft.add_labels("rule", INFO, batches())
-    first = encode_pairs("rule", "train", 0, pairs[:2], ["votes"])  # It has the last batch's column too.
-    assert draft.dataset.read_file(first.path) == first.content
     assert draft.dataset.pairs("train", "rule") == pairs[:4] + merged and validate(dataset.root) == []

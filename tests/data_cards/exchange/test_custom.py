@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 
 
 def test_own_episodes_come_back_and_pairs_find_their_split(toy, monkeypatch):
-    monkeypatch.setattr("data_cards.exchange.episodes.SHARD_BYTES", 1500)
+    monkeypatch.setattr("data_cards.exchange.episodes.SHARD_BYTES", 12_000)
     train, validation = toy.episodes(8), toy.episodes(2, seed=1, steps=20)
     pairs = [*toy.pairs(validation), *toy.pairs(train)]
     as_lists = [replace(episode, observations=episode.observations.tolist(), success=1) for episode in train]
@@ -54,7 +54,7 @@ def test_a_fault_is_named_before_anything_is_written(toy, tmp_path, episode, pai
 def test_splits_share_no_episode_and_no_pair(toy):
     a, b = toy.episodes(2)
     with pytest.raises(PrefkitError, match="earlier one in train"):
-        toy.write({"train": [a, b], "validation": [a]}, [])
+        toy.write({"train": [a, b], "validation": [a]}, [], tasks={"reach": "reach"})
     with pytest.raises(PrefkitError, match="is not in its split"):
         toy.write({"train": [a], "validation": [b]}, [toy.pair(a, b)])
 

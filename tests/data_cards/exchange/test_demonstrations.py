@@ -143,9 +143,9 @@ def test_small_integer_actions_are_choices_and_degrees_are_not(demos, scale, siz
 
 
 def test_a_demo_and_its_copy_share_a_split(demos):
-    dataset = demos([plain(number % 12) for number in range(24)])
-    first, second, *copies = numbers(dataset, "validation")
-    assert copies == [first + 12, second + 12]
+    dataset = demos([plain(number % 12) for number in range(24)], validation_fraction=0.5)
+    held = set(numbers(dataset, "validation"))
+    assert 0 < len(held) < 24 and held == {(number + 12) % 24 for number in held}
 
 
 def test_a_copy_in_the_sources_own_validation_set_goes_to_train(demos):
@@ -153,9 +153,14 @@ def test_a_copy_in_the_sources_own_validation_set_goes_to_train(demos):
 
 
 def test_recordings_of_nothing_but_frames_are_told_apart_by_those(demos):
-    dataset = demos([{"obs/top": np.full((4, 32, 32, 3), 40 * (number % 5), np.uint8)} for number in range(10)])
-    first, second, *copies = numbers(dataset, "validation")
-    assert copies == [first + 5, second + 5]
+    members = [{"obs/top": np.full((4, 32, 32, 3), 20 * (number % 12), np.uint8)} for number in range(24)]
+    held = set(numbers(demos(members, validation_fraction=0.5), "validation"))
+    assert 0 < len(held) < 24 and held == {(number + 12) % 24 for number in held}
+
+
+def test_a_tiny_import_keeps_episodes_to_train_on_and_says_that_none_validate(demos, capsys):
+    assert demos([plain(number) for number in range(2)], validation_fraction=0.99).splits == ["train"]
+    assert "0 of the 2 episodes" in capsys.readouterr().err
 
 
 def maniskill(folder, trajectories, listed):

@@ -57,14 +57,13 @@ def test_every_value_and_frame_lands_in_its_own_episode(kind, write, recordings,
             np.testing.assert_allclose(shown[:, [4, 28], 24], true[:, [4, 28], 24].astype(int), atol=6)
 
 
-def test_lerobot_keeps_its_sentences_names_and_licence_and_each_task_has_validation(write, recordings, tmp_path):
+def test_lerobot_keeps_its_sentences_names_and_licence(write, recordings, tmp_path):
     dataset = import_source(source := write("v3.0"), tmp_path / "data", ImportSettings(image_size=32))
     tasks, facts = dataset.manifest.tasks, dataset.manifest.facts
     assert all(tasks[e.task].instruction == recordings.SENTENCES[n % 2] for n, e in by_number(dataset).items())
     assert {(*task.observation_fields, *task.action_fields) for task in tasks.values()} == {
         ("lift", "grip", "lift.pos", "grip.pos")
     }
-    assert [len(dataset.episodes("validation", tasks=[task])) for task in tasks] == [2, 2]
     assert (facts.fps, facts.absolute_actions) == (30, True)
     assert decode_video(next(dataset.iter_videos())[1]).shape[1:] == (21, 32, 3)
     card = (dataset.root / "README.md").read_text().replace("\\", "")

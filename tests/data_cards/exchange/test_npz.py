@@ -70,7 +70,7 @@ def test_later_calls_add_splits_and_replace_nothing(bring, tmp_path):
     assert_exports_as(dataset, validation, split="validation")
     with pytest.raises(PrefkitError, match="already has train pairs of walk"):
         bring(pair_arrays(seed=2))
-    with pytest.raises(PrefkitError, match="are 4 and 2 wide"):
+    with pytest.raises(PrefkitError, match="observation columns of walk"):
         bring(pair_arrays(width=4), split="test_swapped")
     assert bring(pair_arrays(seed=2), overwrite=True).splits == ["train"]
     assert_exports_as(open_dataset(tmp_path / "set.kept-1"), train)
@@ -146,7 +146,7 @@ def test_damaged_and_oversized_archives_are_refused(bring, tmp_path):
 
 
 def test_generated_data_takes_no_import_and_exports_its_segments(metaworld_copy, bring, tmp_path):
-    with pytest.raises(PrefkitError, match="holds a metaworld dataset"):
+    with pytest.raises(PrefkitError, match="generator metaworld"):
         bring(pair_arrays(), out=metaworld_copy)
     with pytest.raises(PrefkitError, match="Choose one with --tasks"):
         export_pairs(metaworld_copy, tmp_path / "out.npz")

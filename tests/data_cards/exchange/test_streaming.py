@@ -72,8 +72,7 @@ def small_shards(monkeypatch):
     monkeypatch.setattr("data_cards.card.body.add_pictures", lambda draft, facts: {})
 
 
-def test_shards_of_the_same_size_are_those_of_write_dataset(tmp_path, monkeypatch):
-    monkeypatch.setattr("data_cards.exchange.episodes._LEAN_WEIGHTS", (1, 1))
+def test_the_shards_are_those_of_write_dataset(tmp_path):
     source, every = Logs(), list(Logs().recordings())
     streamed = import_episodes(source, tmp_path / "streamed")
     whole = write_dataset(
@@ -96,7 +95,7 @@ def test_shards_of_the_same_size_are_those_of_write_dataset(tmp_path, monkeypatc
 
 
 def test_memory_does_not_grow_with_the_source_which_may_reuse_its_arrays(tmp_path, monkeypatch):
-    monkeypatch.setattr("data_cards.exchange.episodes._WATCHED", 1)
+    monkeypatch.setattr("data_cards.exchange.checks._WATCHED", 1)
     states, held = np.zeros((50, 500), np.float32), []
 
     class Reusing(EpisodeSource):
