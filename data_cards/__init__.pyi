@@ -7,11 +7,11 @@ from .exchange.episodes import write_dataset as write_dataset
 from .exchange.exporting import export_pairs as export_pairs
 from .exchange.importing import import_npz as import_npz
 from .exchange.importing import import_source as import_source
+from .exchange.settings import ImportSettings as ImportSettings
 from .exchange.source import EpisodeSource as EpisodeSource
 from .exchange.source import Recording as Recording
 from .format.facts import ActionSpace as ActionSpace
 from .format.facts import Facts as Facts
-from .format.imports import ImportSettings as ImportSettings
 from .format.manifest import Manifest as Manifest
 from .format.manifest import TaskInfo as TaskInfo
 from .format.records import Episode as Episode

@@ -23,9 +23,9 @@ from data_cards.exchange.formats.archive import (
     plain_names,
     reading,
 )
+from data_cards.exchange.settings import ImportSettings
 from data_cards.exchange.source import EpisodeSource, Recording
 from data_cards.format.facts import Facts
-from data_cards.format.imports import ImportSettings
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import NO_STATE, SOURCE_INDEX, Episode
 from data_cards.store.append import whole_id

@@ -13,8 +13,7 @@ from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.files import writing
 from data_cards.base.plugins import require_whole
 from data_cards.card.dataset import create_dataset
-from data_cards.exchange.checks import Intake, known_facts
-from data_cards.exchange.source import EpisodeSource, Recording
+from data_cards.exchange.source import EpisodeSource, Intake, Recording, known_facts
 from data_cards.format import schema
 from data_cards.format.facts import Facts, GeneratorInfo
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, SPLITS, video_configs

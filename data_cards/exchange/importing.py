@@ -20,18 +20,16 @@ from data_cards.base.hub_client import parse_hub_id
 from data_cards.base.settings import flag
 from data_cards.exchange.conversion import Conversion
 from data_cards.exchange.episodes import Destination, episode_files, new_manifest, row_files
-from data_cards.exchange.formats import lerobot, minari, rollouts
+from data_cards.exchange.formats import lerobot, minari
 from data_cards.exchange.formats.archive import Archive, reading
-from data_cards.exchange.formats.maniskill import ManiSkillTrajectories
-from data_cards.exchange.formats.robomimic import Robomimic
-from data_cards.exchange.npz import PairFile, read_pair_file
+from data_cards.exchange.formats.hdf5 import ManiSkillTrajectories, Robomimic
+from data_cards.exchange.formats.npz import PairFile, Rollouts, Segments, read_pair_file
+from data_cards.exchange.settings import PAIRS_ONLY, RECORDINGS_ONLY, ImportSettings
 from data_cards.exchange.source import Recording
 from data_cards.format.facts import Facts, GeneratorInfo
-from data_cards.format.imports import PAIRS_ONLY, RECORDINGS_ONLY, ImportSettings
 from data_cards.format.manifest import MANIFEST, PAIR_FILES, PolicyInfo, numbered_task, read_manifest
 from data_cards.format.records import COPY, Episode, Pair
-from data_cards.store.download import fetch
-from data_cards.store.reader import Dataset
+from data_cards.store.reader import Dataset, fetch
 
 _FILE_SUFFIXES = (".npz", ".h5", ".hdf5")
 _POLICY = "unknown"
@@ -113,9 +111,9 @@ def _open_archive(path: Path, max_gb: float) -> Archive | None:
         with zipfile.ZipFile(path) as archive:
             keys = {name.removesuffix(".npy") for name in archive.namelist()}
         if {"obs", "action"} <= keys and "obs_1" not in keys:
-            return rollouts.Segments(path, max_gb)
+            return Segments(path, max_gb)
         if {"obs", "acts", "indices"} <= keys:
-            return rollouts.Rollouts(path, max_gb)
+            return Rollouts(path, max_gb)
     return None
 
 

@@ -13,9 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from data_cards.base.console import notice
 from data_cards.base.documents import refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError, brief, unknown_name
-from data_cards.base.hub_client import cached_hub_id, parse_hub_id
+from data_cards.base.hub_client import cached_hub_id, explained, parse_hub_id, warn_unless_newest
 from data_cards.base.settings import known_tasks
 from data_cards.format import schema
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, SPLITS, label_config
@@ -250,9 +251,7 @@ def open_dataset(source: str | os.PathLike[str]) -> Dataset:
     unless it has a revision: ``user/name@main`` then reaches the Hub.
     """
     if isinstance(source, str) and (hub_id := parse_hub_id(source)):
-        from data_cards.store.download import download_dataset
-
-        root = download_dataset(*hub_id)
+        root = _download(*hub_id)
     else:
         root = Path(source).expanduser()
     if (root / MANIFEST).is_file():
@@ -295,3 +294,27 @@ def as_dataset(source: Dataset | str | os.PathLike[str]) -> Dataset:
 def open_local(source: Dataset | str | os.PathLike[str]) -> Dataset:
     """The dataset as it now stands on disk. A string is never a Hub id here."""
     return open_dataset(source.root if isinstance(source, Dataset) else Path(source))
+
+
+def _download(repo_id: str, revision: str | None) -> Path:
+    """The folder that holds one commit's manifest and the files that it lists. A cached one opens offline."""
+    root = fetch(repo_id, revision, [MANIFEST])
+    if not (root / MANIFEST).is_file():
+        raise PrefkitError(f"{repo_id} on the Hub is not a prefkit dataset: it has no {MANIFEST}. Check the name.")
+    if missing := {path: file.size for path, file in read_manifest(root).files.items() if not (root / path).exists()}:
+        notice(f"Fetching {sum(missing.values()) / 1e6:.1f} MB of {repo_id} from the Hub.")
+        # The client tries every pattern on every file, so there is one for each folder.
+        patterns = {f"{Path(path).parent}/*{Path(path).suffix}" for path in missing}
+        fetch(repo_id, root.name, sorted(patterns))  # The folder is named after the commit.
+    return root
+
+
+def fetch(repo_id: str, revision: str | None, paths: list[str]) -> Path:
+    from huggingface_hub import HfApi
+    from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
+
+    action = f"open {repo_id}, which is no folder here"
+    with explained(action, "Check the name and the connection, and try again."), disable_progress_bars():
+        root = Path(HfApi().snapshot_download(repo_id, repo_type="dataset", revision=revision, allow_patterns=paths))
+    warn_unless_newest(repo_id, "dataset", revision, root.name)
+    return root

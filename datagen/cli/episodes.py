@@ -8,7 +8,7 @@ import typer
 import data_cards
 import datagen
 from data_cards.base.commands import Address, ExecutorFlag, JsonFlag, Workers, common, with_settings
-from data_cards.format.imports import ImportSettings
+from data_cards.exchange.settings import ImportSettings
 from datagen.cli.datasets import print_dataset
 from datagen.maniskill.requirements import require_maniskill
 from datagen.maniskill.settings import ManiSkillSettings

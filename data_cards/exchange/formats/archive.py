@@ -1,22 +1,28 @@
 """What every outside format is read into, before it becomes a dataset."""
 
+import io
+import math
 import re
 import zipfile
 import zlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import av
+import h5py
 import numpy as np
 import pyarrow as pa
 import yaml
 from numpy.typing import NDArray
+from PIL import Image
 
+from data_cards.base import limits
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, brief, unknown_name
 from data_cards.base.settings import task_name
@@ -151,3 +157,118 @@ def plain_names(given: Mapping[str, str]) -> dict[str, str]:
         names[key] = name
         taken.add(name)
     return names
+
+
+_FRAMES_AT_ONCE = 32
+_SMALLEST_FRAME = 24
+"""A smaller picture is a grid of symbols, as MiniGrid's is, which a video would not keep."""
+_NO_STATE = re.compile(r"depth|segmentation|(\b|_)seg\b|point_?cloud|(sensor|camera)_param", re.IGNORECASE)
+"""Names of matrices that are neither a state nor an RGB camera."""
+
+
+class ArrayArchive(Archive):
+    """An array is NumPy's or HDF5's, with a row for each step."""
+
+    largest_matrix: ClassVar[float] = math.inf
+    """A matrix of more numbers than this is left out of the states."""
+
+    def __init__(self, path: Path, max_gb: float) -> None:
+        super().__init__(path, max_gb)
+        self.file = path
+        """The one that is being read."""
+
+    def array(self, node: Any, rows: slice = slice(None)) -> Array:
+        name = getattr(node, "name", "An array")
+        if isinstance(node, h5py.Group) or node.dtype.kind not in "biuf" or not node.ndim:
+            raise PrefkitError(f"{name} in {self.file} is not one array of numbers, so it cannot be imported.")
+        if (size := node.size * max(node.dtype.itemsize, 4)) > self.max_gb * 1e9:
+            raise PrefkitError(
+                f"{name} in {self.file} takes {size / 1e9:.3g} GB, past the limit of {self.max_gb:g} GB. "
+                f"If you have the memory, add {limits.raised_limit(size)}."
+            )
+        return np.asarray(node[rows])
+
+    def optional(self, group: Any, name: str) -> Array | None:
+        return self.array(group[name]) if name in group else None
+
+    def pass_over(self, names: Iterable[str], *read: str, prefix: str = "") -> None:
+        """Note those of ``names`` that are not ``read``."""
+        self.unread.update(prefix + name for name in names if name not in read)
+
+    def joined_actions(self, parts: Mapping[str, Any]) -> Array:
+        """The parts of an action side by side, with columns named after them."""
+        arrays = {name: self.array(part) for name, part in parts.items()}
+        widths = {name: math.prod(rows.shape[1:]) for name, rows in arrays.items()}
+        self.column_names["action"] = [f"{name}_{column}" for name, width in widths.items() for column in range(width)]
+        return np.hstack([rows.reshape(len(rows), widths[name]) for name, rows in arrays.items()])
+
+    def observed(
+        self, arrays: Mapping[str, Any], *, symbols: Collection[str] = (), rows: slice = slice(None)
+    ) -> tuple[dict[str, Array], dict[str, Clip]]:
+        """The states and the cameras in ``rows`` of ``arrays``. ``symbols`` are known to be no pictures."""
+        states, cameras = {}, {}
+        for name, array in arrays.items():
+            encoded, matrix = _is_encoded(array), array.ndim > 2
+            if (encoded or matrix) and _NO_STATE.search(name):
+                self.unread.add(name)
+            elif encoded or (_is_picture(array) and name not in symbols):
+                steps = range(len(array))[rows]
+                cameras[name] = Clip(len(steps), partial(_frames, array, steps), self.file)
+            elif array.dtype.kind not in "biuf" or not array.ndim:
+                self.unread.add(name)
+            elif not matrix or math.prod(array.shape[1:]) <= self.largest_matrix:
+                states[name] = self.array(array, rows)
+            else:
+                self.unread.add(name)
+        return states, cameras
+
+
+class HDF5Archive(ArrayArchive):
+    """A simulator's recordings, whose large matrices are point clouds and other rendered pictures."""
+
+    largest_matrix = 2048
+
+    def __init__(self, path: Path, max_gb: float) -> None:
+        super().__init__(path, max_gb)
+        self.root = h5py.File(path, "r", locking=False)
+
+    def close(self) -> None:
+        self.root.close()
+
+
+def numbered(names: Iterable[str], prefix: str) -> list[int]:
+    """The N of each name ``PREFIX_N``, rising. HDF5 itself lists 10 before 2."""
+    return sorted(int(found[1]) for name in names if (found := re.fullmatch(rf"{prefix}_(\d+)", name)))
+
+
+def leaves(node: Any, whole: str) -> dict[str, Any]:
+    """The arrays in an HDF5 group by their paths below it, in order of name. A lone array is called ``whole``."""
+    if not isinstance(node, h5py.Group):
+        return {whole: node}
+    found: dict[str, Any] = {}
+    node.visititems(lambda path, item: found.update({path: item} if isinstance(item, h5py.Dataset) else {}))
+    return found
+
+
+def _is_encoded(array: Any) -> bool:
+    """Minari's JPEGs are rows of one array where they happen to be of one size, and otherwise of varying length."""
+    if array.dtype == np.uint8 and array.ndim == 2 and len(array):
+        return bytes(array[0, :3]) == b"\xff\xd8\xff"
+    return array.ndim == 1 and h5py.check_vlen_dtype(array.dtype) == np.uint8
+
+
+def _is_picture(array: Any) -> bool:
+    """Grey or RGB bytes, with the channels first or last."""
+    sides = [side for side in array.shape[1:] if side not in (1, 3)]
+    fits = array.ndim in (3, 4) and len(sides) == 2 and array.shape[2] in sides
+    return array.dtype == np.uint8 and fits and min(sides) > 4 and max(sides) >= _SMALLEST_FRAME
+
+
+def _frames(array: Any, steps: range) -> Iterator[NDArray[np.uint8]]:
+    for first in steps[::_FRAMES_AT_ONCE]:
+        for stored in array[first : min(first + _FRAMES_AT_ONCE, steps.stop)]:
+            if stored.ndim == 1:
+                yield np.asarray(Image.open(io.BytesIO(stored.tobytes())).convert("RGB"))
+            else:
+                frame = np.moveaxis(stored, 0, 2) if len(stored) in (1, 3) else np.atleast_3d(stored)
+                yield frame if frame.shape[2] == 3 else frame.repeat(3, axis=2)

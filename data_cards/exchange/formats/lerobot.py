@@ -19,8 +19,15 @@ from numpy.typing import NDArray
 from data_cards.base.documents import check_yaml, parse_json, read_json, refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
 from data_cards.exchange.formats.archive import Archive, Array, Clip, Take, chosen_cameras, reading
-from data_cards.exchange.formats.lerobot_features import Features, numbers
-from data_cards.exchange.formats.lerobot_frames import cell_frame, frame_times, inside, nearest, video_frames
+from data_cards.exchange.formats.lerobot_features import (
+    Features,
+    cell_frame,
+    frame_times,
+    inside,
+    nearest,
+    numbers,
+    video_frames,
+)
 
 INFO = "meta/info.json"
 _MARKS = ("valid", "invalid")

@@ -12,8 +12,7 @@ from pyarrow import dataset as arrow
 
 from data_cards.base.documents import read_json, refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
-from data_cards.exchange.formats.archive import Take, discrete_space, reading
-from data_cards.exchange.formats.arrays import ArrayArchive, leaves, numbered
+from data_cards.exchange.formats.archive import ArrayArchive, Take, discrete_space, leaves, numbered, reading
 from data_cards.format.facts import ActionSpace
 
 METADATA, MAIN = "metadata.json", "main_data.hdf5"

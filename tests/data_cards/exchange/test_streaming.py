@@ -95,7 +95,7 @@ def test_the_shards_are_those_of_write_dataset(tmp_path):
 
 
 def test_memory_does_not_grow_with_the_source_which_may_reuse_its_arrays(tmp_path, monkeypatch):
-    monkeypatch.setattr("data_cards.exchange.checks._WATCHED", 1)
+    monkeypatch.setattr("data_cards.exchange.source._WATCHED", 1)
     states, held = np.zeros((50, 500), np.float32), []
 
     class Reusing(EpisodeSource):
