@@ -79,7 +79,10 @@ def _methods(task: str, labels: str, quick: bool, scores: Sequence[str]) -> dict
 
 
 def _offline(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
-    """A row for each dataset, since data is most of the cost, and so one row can be made in minutes."""
+    """Seeds vary the training and its 50 test starts, on one dataset a row. On bin-picking, CPL and PPL take λ 0.5 for
+    0.9; SFT and P-IQL have no setting by task. In dense rows, SFT clones the stored pairs' winners.
+    """
+    # A row for each dataset, since data is most of the cost, and so one row can be made in minutes.
     for row, task, behavior, suffix in _kinds(quick):
         settings = _experience(task, behavior, quick) | ONE_ROLLOUT
         data = Data(f"{task}-{behavior}", settings, dense_pairs=_dense_pairs(quick))
@@ -87,7 +90,11 @@ def _offline(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
 
 
 def _centred(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
-    """On data of seed 2: the objective was designed to mend what seed 1 showed, and tuned on seed 0."""
+    """Seeds vary the training and its 50 test starts, on one dataset a row. The centred columns have one default for
+    all rows. The published loss takes λ 0.9, and 0.5 on bin-picking. The shuffled control may not fall back on its
+    clone.
+    """
+    # On data of seed 2: the objective was designed to mend what seed 1 showed, and tuned on seed 0.
     validation = {} if quick else {"eval_episodes": 40, "eval_pairs": 300}
     untuned = [] if quick else [(f"Untuned: {task}", task, "heterogeneous", "") for task in _UNTUNED]
     for row, task, behavior, suffix in (*_kinds(quick), *untuned):
@@ -108,6 +115,7 @@ def _centred(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
 
 
 def _policy_labels(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
+    """Seeds vary the training and its test starts, on one dataset for each task and condition."""
     tasks = ("drawer-open",) if quick else ("button-press", "drawer-open")
     for task, condition, labels in product(tasks, _CONDITIONS, ("regret", "policy-regret")):
         settings = _mixture(task, "heterogeneous", quick) | ONE_ROLLOUT | _CONDITIONS[condition]
@@ -117,7 +125,10 @@ def _policy_labels(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
 
 
 def _policy_gaps(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
-    """The case that PPL's slides argue for: behaviour policies far apart, in a world with random transitions."""
+    """Seeds vary the training and its 50 test starts, on one dataset for each task and kind of policy. No setting was
+    tuned on such data.
+    """
+    # The case that PPL's slides argue for: behaviour policies far apart, in a world with random transitions.
     datasets = (("far-apart", "button-press"), ("far-apart", "drawer-open"), ("sac", "button-press"))
     for (behavior, task), objective in product(datasets[:1] if quick else datasets, ("published", "centred")):
         settings = _mixture(task, behavior, quick) | {"noise": "0.6,0.15", "disturbance": 0.5}
@@ -133,6 +144,10 @@ def _policy_gaps(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
 
 
 def _online(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
+    """The curve is measured on 20 starts, and Final on 100 others. PPL was tuned, and asks about segments that start
+    alike. The baseline was not tuned, and asks about random ones.
+    """
+
     def figures(metrics: Metrics) -> dict[str, float]:
         curve = {str(point["queries"]): 100 * point["success"] for point in metrics["curve"]}
         return curve | {"Final": 100 * metrics["success"]["button-press"], "Parameters": metrics["parameters"]}
@@ -173,38 +188,14 @@ _PAPER = {
 
 success_table = partial(Table, measure="success in percent", decimals=0)
 TABLES = {
-    "ppl": success_table(
-        _offline,
-        "Policies from offline preferences",
-        paper=_PAPER,
-        note="Seeds vary the training and its 50 test starts, on one dataset a row. On bin-picking, CPL and PPL take "
-        "λ 0.5 for 0.9; SFT and P-IQL have no setting by task. In dense rows, SFT clones the stored pairs' winners.",
-    ),
-    "policy-labels": success_table(
-        _policy_labels,
-        "Do policy labels help?",
-        note="Seeds vary the training and its test starts, on one dataset for each task and condition.",
-    ),
+    "ppl": success_table(_offline, "Policies from offline preferences", paper=_PAPER),
+    "policy-labels": success_table(_policy_labels, "Do policy labels help?"),
+    # An online run makes its own data from its seed, and the defaults were chosen on seeds below 4.
     "ppl-online": success_table(
-        _online,
-        "Button-press from scratch, by the number of queries",
-        axis="queries",
-        first_seed=4,  # An online run makes its own data from its seed, and the defaults were chosen on those below.
-        note="The curve is measured on 20 starts, and Final on 100 others. PPL was tuned, and asks about segments that "
-        "start alike. The baseline was not tuned, and asks about random ones.",
+        _online, "Button-press from scratch, by the number of queries", first_seed=4, axis="queries"
     ),
-    "centred": success_table(
-        _centred,
-        "The centred objective",
-        note="Seeds vary the training and its 50 test starts, on one dataset a row. The centred columns have one "
-        "default for all rows. The published loss takes λ 0.9, and 0.5 on bin-picking. The shuffled control may not "
-        "fall back on its clone.",
-    ),
+    "centred": success_table(_centred, "The centred objective"),
     "policy-gaps": success_table(
-        _policy_gaps,
-        "Do policy labels help where behaviour policies are far apart?",
-        seeds=5,
-        note="Seeds vary the training and its 50 test starts, on one dataset for each task and kind of policy. "
-        "No setting was tuned on such data.",
+        _policy_gaps, "Do policy labels help where behaviour policies are far apart?", seeds=5
     ),
 }

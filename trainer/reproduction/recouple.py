@@ -24,6 +24,7 @@ LOSSES: Methods = {
     "IC": _IC,
     "RFP, shuffled": partial(RFPSettings, shuffle_reasons=True),
 }
+_SWAPPED = "accuracy with the colours swapped"
 _TWO, _FOUR = ("pick", "push"), ("pick", "push", "place", "pull")
 _TRAINED = (
     *("button-press", "coffee-push", "door-open", "drawer-open", "faucet-open"),
@@ -58,24 +59,28 @@ def _cubes(quick: bool, confound: float = 1.0) -> Data:
     return Data(f"cubes-{confound}", settings | {"tasks": _TWO, "confound": confound}, "maniskill")
 
 
-def _swap_columns(tasks: Sequence[str]) -> list[str]:
-    return [*tasks, *(f"{task}, swapped" for task in tasks)]
-
-
-def _color_swap(tasks: Sequence[str], quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
+def _color_swap(tasks: Sequence[str], controls: Methods, quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
     def figures(metrics: Metrics) -> dict[str, float]:
-        values = [metrics["accuracy"][split][task] for split in ("validation", "test_swapped") for task in tasks]
-        return dict(zip(_swap_columns(tasks), values, strict=True))
+        usual, swapped = (metrics["accuracy"][split] for split in ("validation", "test_swapped"))
+        return {task: usual[task] for task in tasks} | {f"{task}, swapped": swapped[task] for task in tasks}
 
     methods = dict(_BASELINES)
     for variant, alpha in product(("ec", "ic"), (0.2, 0.4)):
         methods[f"ReCouPLe-{variant.upper()}, α {alpha}"] = partial(ReCouPLeSettings, variant=variant, alpha=alpha)
     methods["EC, random reason"] = partial(_EC, random_reasons=True)
-    if tasks == _TWO:
-        for name in ("BT-Multi", "RFP", "EC"):
-            methods[f"{name}, flattened"] = partial(LOSSES[name], pooling="flatten")
-    for row, settings in reward_settings(methods, quick, losses, tasks=tasks).items():
+    for row, settings in reward_settings(methods | controls, quick, losses, tasks=tasks).items():
         yield Entry(row, _cubes(quick), settings, figures)
+
+
+def _two_tasks(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
+    flat: Methods = {
+        f"{name}, flattened": partial(LOSSES[name], pooling="flatten") for name in ("BT-Multi", "RFP", "EC")
+    }
+    return _color_swap(_TWO, flat, quick, losses)
+
+
+def _four_tasks(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
+    return _color_swap(_FOUR, {}, quick, losses)
 
 
 def _confound(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
@@ -104,6 +109,8 @@ def _seen_and_held_out(method: str, metrics: Metrics) -> dict[str, float]:
 
 
 def _teachers(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
+    """Seeds vary the training, on one label set a row. Validation is the mean of three tasks."""
+
     def row(name: str, labels: Labels, methods: Methods) -> Iterator[Entry]:
         for method, settings in reward_settings(methods, quick, losses, steps=1200).items():
             yield Entry(name, transfer_data(quick), settings, partial(_seen_and_held_out, method), labels)
@@ -117,6 +124,9 @@ def _teachers(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
 
 
 def _queries(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
+    """Seeds vary the questions and the training, on one dataset. Each method ranks its own second half. Validation is
+    the mean of three tasks.
+    """
     data, half = transfer_data(quick), 30 if quick else 150
     asking = {"teacher": "oracle", "budget": half, "reasons": "softmax"}
     first = Labels("first", asking, for_each_seed=True)
@@ -131,6 +141,9 @@ def _queries(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
 
 
 def _heldout_policy(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
+    """Seeds vary the reward model, the policy and its test starts, on one dataset. Plain cloning is measured in the
+    runs of the true reward.
+    """
     data, success = transfer_data(quick), partial(percent, {"Success": "success"}, "push")
     learned = PIQLSettings(tasks=("push",), eval_cloning=False, **policy_sizes(quick))
     for method, settings in reward_settings(_LEADING, quick, losses).items():
@@ -141,6 +154,9 @@ def _heldout_policy(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
 
 
 def _twins(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
+    """Seeds vary the training, on one pair of twins. A column that names no cause is the mean of both, on pick and
+    push. BT-Multi by the task reads no reasons. The state models' settings were chosen with RFP.
+    """
     pairs, unseen, size = (6, 2, 32) if quick else (250, 50, 64)
     scene = {"anchors": ("place", "pull"), "pairs": pairs, "eval_pairs": unseen, "image_size": size}
     state = {"inputs": "state,actions", "steps": 1500, "weight_decay": 5, **_SMALL}
@@ -153,6 +169,9 @@ def _twins(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
 
 
 def _budget(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
+    """Seeds vary the questions and the training, on one dataset. The pairs are spread over ten other tasks. BT-Multi by
+    the task reads no reasons. No setting was tuned.
+    """
     tasks = {"tasks": _TRAINED[: 2 if quick else None], "holdout": _HELD_OUT[: 1 if quick else None]}
     sizes = {"episodes": 54, "eval_episodes": 6, "pairs": 320, "eval_pairs": 200, "segment_length": 32}
     sizes |= {"episodes": 6, "pairs": 40, "eval_pairs": 10, "episode_length": 64} if quick else {"episode_length": 160}
@@ -166,12 +185,15 @@ def _budget(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
                 yield Entry(f"{loss}, {readout}", data, settings, figures, labels)
 
 
-def _by_column(columns: Sequence[str], rows: Mapping[str, Sequence[float]]) -> dict[str, dict[str, float]]:
-    return {row: dict(zip(columns, figures, strict=False)) for row, figures in rows.items()}
+def _cells(rows: Mapping[str, Sequence[Any]]) -> dict[str, dict[str, float]]:
+    """The first row names the columns."""
+    (_, columns), *figures = rows.items()
+    return {row: dict(zip(columns, values, strict=False)) for row, values in figures}
 
 
 # Hwang, Korkmaz, Seita and Bıyık, "Causally Robust Preference Learning with Reasons", Tables I to III.
 _TABLE_I = {
+    "": (*_TWO, "pick, swapped", "push, swapped"),
     "BT": (0.833, 1.000, 0.167, 0.610),
     "BT-Multi": (0.870, 0.999, 0.167, 0.673),
     "RFP": (0.847, 0.990, 0.290, 0.813),
@@ -181,6 +203,7 @@ _TABLE_I = {
     "ReCouPLe-IC, α 0.4": (0.940, 1.000, 0.433, 0.927),
 }
 _TABLE_II = {
+    "": (*_FOUR, "pick, swapped", "push, swapped", "place, swapped", "pull, swapped"),
     "BT": (0.833, 1.000, 0.980, 1.000, 0.167, 0.610, 0.460, 0.053),
     "BT-Multi": (0.867, 1.000, 0.987, 1.000, 0.533, 0.867, 0.833, 0.587),
     "RFP": (0.867, 1.000, 0.993, 1.000, 0.807, 0.967, 0.947, 0.833),
@@ -191,6 +214,7 @@ _TABLE_II = {
     "ReCouPLe-IC, α 0.4": (0.960, 1.000, 1.000, 1.000, 0.960, 1.000, 0.993, 0.987),
 }
 _TABLE_III = {
+    "": ("pick-place", "pick-place-wall", "push-wall", "push, held out"),
     "BT": (0.872, 0.701, 0.786),
     "BT-Multi": (0.759, 0.673, 0.327, 0.328),
     "RFP": (0.798, 0.535, 0.811, 0.695),
@@ -199,63 +223,17 @@ _TABLE_III = {
 }
 
 TABLES = {
-    "recouple-1": Table(
-        partial(_color_swap, _TWO),
-        "The colour swap with two tasks, from pixels",
-        seeds=5,
-        paper=_by_column(_swap_columns(_TWO), _TABLE_I),
-    ),
-    "recouple-2": Table(
-        partial(_color_swap, _FOUR),
-        "The colour swap with four tasks, from pixels",
-        paper=_by_column(_swap_columns(_FOUR), _TABLE_II),
-    ),
-    "recouple-3": Table(
-        _transfer,
-        "Transfer in Meta-World",
-        decimals=3,
-        paper=_by_column(("pick-place", "pick-place-wall", "push-wall", "push, held out"), _TABLE_III),
-    ),
+    "recouple-1": Table(_two_tasks, "The colour swap with two tasks, from pixels", seeds=5, paper=_cells(_TABLE_I)),
+    "recouple-2": Table(_four_tasks, "The colour swap with four tasks, from pixels", paper=_cells(_TABLE_II)),
+    "recouple-3": Table(_transfer, "Transfer in Meta-World", decimals=3, paper=_cells(_TABLE_III)),
     "confound": Table(
-        _confound,
-        "The colour swap on pick and push, by the strength of the confound",
-        "accuracy with the colours swapped",
-        axis="--confound",
+        _confound, "The colour swap on pick and push, by the strength of the confound", _SWAPPED, axis="--confound"
     ),
     "teachers": Table(
-        _teachers,
-        "Imperfect teachers and fewer reasons",
-        "accuracy against the oracle",
-        decimals=3,
-        seeds=1,
-        note="Seeds vary the training, on one label set a row. Validation is the mean of three tasks.",
+        _teachers, "Imperfect teachers and fewer reasons", "accuracy against the oracle", decimals=3, seeds=1
     ),
-    "queries": Table(
-        _queries,
-        "Random queries and uncertain ones",
-        decimals=3,
-        note="Seeds vary the questions and the training, on one dataset. Each method ranks its own second half. "
-        "Validation is the mean of three tasks.",
-    ),
-    "heldout-policy": success_table(
-        _heldout_policy,
-        "P-IQL on held-out push, by its reward",
-        note="Seeds vary the reward model, the policy and its test starts, on one dataset. Plain cloning is measured "
-        "in the runs of the true reward.",
-    ),
-    "twins": Table(
-        _twins,
-        "Twin datasets, which only their reasons tell apart",
-        "accuracy with the colours swapped",
-        note="Seeds vary the training, on one pair of twins. A column that names no cause is the mean of both, on pick "
-        "and push. BT-Multi by the task reads no reasons. The state models' settings were chosen with RFP.",
-    ),
-    "reasons-budget": Table(
-        _budget,
-        "Ten held-out tasks, by the number of labelled pairs",
-        decimals=3,
-        axis="pairs",
-        note="Seeds vary the questions and the training, on one dataset. The pairs are spread over ten other tasks. "
-        "BT-Multi by the task reads no reasons. No setting was tuned.",
-    ),
+    "queries": Table(_queries, "Random queries and uncertain ones", decimals=3),
+    "heldout-policy": success_table(_heldout_policy, "P-IQL on held-out push, by its reward"),
+    "twins": Table(_twins, "Twin datasets, which only their reasons tell apart", _SWAPPED),
+    "reasons-budget": Table(_budget, "Ten held-out tasks, by the number of labelled pairs", decimals=3, axis="pairs"),
 }

@@ -120,6 +120,10 @@ def measure_speed(run: Run) -> dict[str, Any]:
 
 
 def _wordings(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
+    """Seeds vary the training, on one dataset. Read is what score --by does, and embedded takes the sentence's own
+    embedding. An aspect's column is for unseen wordings. BT-Multi's loss reads no reasons.
+    """
+
     def figures(readout: str, metrics: Metrics) -> dict[str, float]:
         return metrics[readout]
 
@@ -132,6 +136,10 @@ def _wordings(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
 
 
 def _policies(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
+    """Seeds vary the reward model, the policy and its test starts, on one dataset. Speed is the hand's until success,
+    less the data's mean.
+    """
+
     def figures(task: str, metrics: Metrics) -> dict[str, float]:
         return {f"{task}, speed": metrics["speed"], f"{task}, success": metrics["success"][task]}
 
@@ -150,19 +158,8 @@ def _policies(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
         yield Entry(row, data, settings, partial(figures, task), reward=reward, measure=measure_speed)
 
 
+_SPEED = "speed, in the data's standard deviations, and success"
 TABLES = {
-    "steering": Table(
-        _wordings,
-        "Ranking by a sentence",
-        "accuracy on the aspect that is named",
-        note="Seeds vary the training, on one dataset. Read is what score --by does, and embedded takes the sentence's "
-        "own embedding. An aspect's column is for unseen wordings. BT-Multi's loss reads no reasons.",
-    ),
-    "steered-policies": Table(
-        _policies,
-        "P-IQL, told to be fast or slow",
-        "speed, in the data's standard deviations, and success",
-        note="Seeds vary the reward model, the policy and its test starts, on one dataset. Speed is the hand's until "
-        "success, less the data's mean.",
-    ),
+    "steering": Table(_wordings, "Ranking by a sentence", "accuracy on the aspect that is named"),
+    "steered-policies": Table(_policies, "P-IQL, told to be fast or slow", _SPEED),
 }

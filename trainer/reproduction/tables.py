@@ -78,7 +78,7 @@ class Entry:
 @dataclass(frozen=True)
 class Table:
     entries: Callable[[bool, Sequence[str]], Iterator[Entry]]
-    """From whether the quick version is wanted, and the users' own losses."""
+    """From whether the quick version is wanted, and the users' own losses. Its docstring is the table's ``note``."""
     title: str
     measure: str = "accuracy"
     decimals: int = 2
@@ -88,8 +88,11 @@ class Table:
     """The published figures, by row and column."""
     axis: str | None = None
     """Where columns start with a number, what it measures. Such a table is plotted as lines."""
-    note: str = "Seeds vary the training, on one dataset."
-    """What a reader of the table alone must know, above all where methods are not treated alike."""
+
+    @property
+    def note(self) -> str:
+        """What a reader of the table alone must know, above all where methods are not treated alike."""
+        return " ".join((self.entries.__doc__ or "Seeds vary the training, on one dataset.").split())
 
 
 def table_folder(out: str | os.PathLike[str], quick: bool) -> Path:
