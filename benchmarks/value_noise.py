@@ -15,7 +15,7 @@ from data_cards.card.statistics import reversed_share
 from data_cards.format.records import SECOND_VALUES, Episode
 from datagen.metaworld.behavior import BiasedExpert
 from datagen.metaworld.env import shared_env
-from datagen.metaworld.rollout import record_episode
+from datagen.metaworld.rollout import MetaWorldRecorder
 from datagen.metaworld.simulator import task_info
 
 TASKS = ("bin-picking", "door-open", "pick-place", "sweep-into")
@@ -28,7 +28,9 @@ def scores(episodes: list[Episode]) -> list[float]:
 
 def measure(task: str, retries: int) -> dict[str, float]:
     env = shared_env(task)
-    episodes = [record_episode(env, BiasedExpert("b", 0.3, 0.5, s), s, 250, 32, retries, twice=True) for s in SEEDS]
+    episodes = [
+        MetaWorldRecorder(env, s, 32, retries, twice=True).record(BiasedExpert("b", 0.3, 0.5, s), 250) for s in SEEDS
+    ]
     first = scores(episodes)
     second = scores([replace(each, values=np.array(each.attributes[SECOND_VALUES], np.float32)) for each in episodes])
     return {"impossible": float(np.mean(np.array(first) > 0)), "reversed": reversed_share(first, second) or 0}

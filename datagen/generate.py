@@ -1,9 +1,10 @@
 """The one pipeline by which every simulator's datasets are made, shard by shard and resumably."""
 
 import os
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from importlib import metadata
 from itertools import islice
 from pathlib import Path
@@ -18,10 +19,9 @@ from data_cards.format.facts import GeneratorInfo
 from data_cards.format.manifest import Manifest, package_versions
 from data_cards.store.reader import Dataset
 from data_cards.store.shards import Shard
-from data_cards.store.writer import DatasetWriter, check_destination
+from data_cards.store.writer import DatasetWriter, check_destination, made_with
 from datagen.cluster import Executor, choose_pool
 from datagen.simulator import Simulator
-from datagen.staleness import refuse_stale
 from datagen.workers import Job, Pool
 
 _JOBS_AT_ONCE = 20_000
@@ -35,17 +35,13 @@ class Recipe(ABC):
     plugins: Sequence[str] = ()
     """The user's code that the episodes depend on, each as ``module:name``."""
     digests: Mapping[str, str] = {}
-    """A hash of whatever else of the user's they depend on, by its name."""
+    """A hash of whatever else they depend on, or its version, by its name."""
     typed: str | None = None
     """The command with the user's paths, where the stored one has names in their place."""
 
     @abstractmethod
     def manifest(self, pool: Pool) -> Manifest:
         """So far without files. Whatever can be refused is refused here, before anything is written."""
-
-    def fault(self, versions: Mapping[str, str]) -> str | None:
-        """What is wrong with the episodes that an earlier prefkit made with ``versions``, if anything."""
-        return None
 
     @abstractmethod
     def shard_jobs(self, writer: DatasetWriter, pool: Pool) -> tuple[Iterator[Job[Shard]], int]:
@@ -69,14 +65,14 @@ def generate(
     root = Path(out).expanduser()
     recipe.simulator.require()
     pool = choose_pool(executor, address, workers, installed_packages(recipe.simulator))
-    with _movable(root), ExitStack() as folder:
+    with closing(recipe.simulator), _movable(root), ExitStack() as folder:
         check_destination(root)
         with pool:
             manifest = recipe.manifest(pool)
             manifest.versions |= {reference: code_digest(reference) for reference in recipe.plugins}
             manifest.versions |= recipe.digests
             if not overwrite:
-                refuse_stale(root, manifest, [*recipe.plugins, *recipe.digests], recipe.fault, recipe.typed)
+                _refuse_other_code(root, manifest, recipe)
             writer = folder.enter_context(create_dataset(root, manifest, overwrite=overwrite))
             if writer.complete:
                 return writer.dataset
@@ -87,12 +83,23 @@ def generate(
 
 def new_manifest(generator: str, settings: Settings, simulator: Simulator) -> Manifest:
     """The manifest, so far without files, of ``pref-gen GENERATOR`` run with ``settings``."""
-    info = GeneratorInfo(
-        name=generator,
-        command=settings.command(f"pref-gen {generator}"),
-        settings=settings.model_dump(mode="json"),
-    )
+    command = settings.command(f"pref-gen {generator}")
+    info = GeneratorInfo(name=generator, command=command, settings=settings.model_dump(mode="json"))
     return Manifest(generator=info, facts=simulator.facts(), versions=package_versions(installed_packages(simulator)))
+
+
+def _refuse_other_code(root: Path, manifest: Manifest, recipe: Recipe) -> None:
+    """Episodes that other code made are neither mixed with today's, nor passed off as them."""
+    stored = made_with(root, manifest.generator) or manifest.versions
+    if changed := [name for name in (*recipe.plugins, *recipe.digests) if stored.get(name) != manifest.versions[name]]:
+        earlier = stored.get("prefkit") != manifest.versions["prefkit"]
+        cause = (
+            f"an earlier prefkit, whose {changed[0]} may differ" if earlier else f"{changed[0]} before it was edited"
+        )
+        raise PrefkitError(
+            f"{root} was made by {cause}. Choose another --out, or replace it, which keeps any labels from people: "
+            f"{recipe.typed or manifest.generator.command} --out {shlex.quote(str(root))} --overwrite"
+        )
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +24,11 @@ from data_cards.format.records import Episode, Floats, Pair
 from data_cards.store.shards import Shard, encode_episodes
 from data_cards.store.writer import DatasetWriter
 from datagen.metaworld.env import MetaWorldEnv, shared_env
-from datagen.metaworld.generate import LOSER_WEIGHTS
-from datagen.metaworld.resets import reset_fault, reset_version
-from datagen.metaworld.rollout import Recorder, record_episode
+from datagen.metaworld.generate import LOSER_WEIGHTS, fix_versions
+from datagen.metaworld.rollout import MetaWorldRecorder
 from datagen.metaworld.simulator import MetaWorld, task_info
 from datagen.metaworld.tasks import HAND, INSTRUCTIONS, OBJECT
-from datagen.policies import Gaussian
-from datagen.simulator import Controller
-from datagen.staleness import refuse_stale
+from datagen.policies import Controller, FixedPolicy
 from datagen.workers import Job, Pool
 
 SIMULATOR = "metaworld"
@@ -76,17 +72,6 @@ class OnlineTask:
         return label_queries(queries, EXACT_TEACHERS[self.teacher], annotator=self.teacher, seed=self.seed)
 
 
-@dataclass(frozen=True)
-class _Learner:
-    name: str
-    act: Controller
-    noise: float
-    description: str = "The learner as it stood in that round."
-
-    def start(self, task: str, rng: np.random.Generator) -> Gaussian:
-        return lambda observation: (self.act(observation), self.noise)
-
-
 @dataclass
 class OnlineDataset:
     """The dataset that an online run gathers, a shard for each round."""
@@ -100,7 +85,7 @@ class OnlineDataset:
         self, number: int, act: Controller, noise: float, episodes: int, queries: int
     ) -> tuple[list[Episode], list[Pair]]:
         """The episodes and answers of round ``number``, which is rolled out unless an earlier attempt did that."""
-        policy = _Learner(f"round-{number:03d}", act, noise)
+        policy = FixedPolicy(f"round-{number:03d}", act, noise, "The learner as it stood in that round.")
         if not (self.writer.complete or self.writer.reuse_shard(policy.name)):
             seeds = [derive_seed(self.online_task.seed, "online", number, index) for index in range(episodes)]
             made = self.pool.map([Job(policy.name, _record, (self.online_task, policy, seed)) for seed in seeds])
@@ -125,18 +110,16 @@ def open_online_dataset(folder: Path, online_task: OnlineTask, command: str, poo
     generator = GeneratorInfo(name=SIMULATOR, command=command, settings={"online": True, **vars(online_task)})
     manifest = Manifest(generator=generator, versions=package_versions(["numpy", "metaworld", "mujoco", "torch"]))
     manifest.tasks[online_task.task] = task_info(online_task.task)
-    manifest.versions |= reset_version([online_task.task])
+    manifest.versions |= fix_versions([online_task.task])
     manifest.facts = MetaWorld().facts()
     manifest.facts.suggested["lambda_loser"] = LOSER_WEIGHTS["biased"]
-    refuse_stale(folder, manifest, (), partial(reset_fault, [online_task.task]))
     with create_dataset(folder, manifest) as writer:
         yield OnlineDataset(online_task, writer, pool)
 
 
-def _record(online_task: OnlineTask, policy: _Learner, seed: int) -> Episode:
-    return record_episode(
-        shared_env(online_task.task), policy, seed, online_task.episode_length, online_task.value_spacing
-    )
+def _record(online_task: OnlineTask, policy: FixedPolicy, seed: int) -> Episode:
+    recorder = MetaWorldRecorder(shared_env(online_task.task), seed, online_task.value_spacing)
+    return recorder.record(policy, online_task.episode_length)
 
 
 class RecordedEnv(gymnasium.Wrapper[Floats, Floats, Floats, Floats]):
@@ -151,11 +134,11 @@ class RecordedEnv(gymnasium.Wrapper[Floats, Floats, Floats, Floats]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Floats, dict[str, Any]]:
         self._resets += 1
         seed = derive_seed(self._online_task.seed, "online", self._resets)
-        self._recorder = Recorder(self._simulator, seed, self._online_task.value_spacing)
+        self._recorder = MetaWorldRecorder(self._simulator, seed, self._online_task.value_spacing)
         return self._recorder.observations[0], {}
 
     def step(self, action: Floats) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
         result = self._recorder.step(action)
         if result[3]:
-            self.episodes.append(self._recorder.finish("learner"))
+            self.episodes.append(self._recorder.episode("learner"))
         return result

@@ -1,65 +1,85 @@
-"""Running a behaviour policy, and keeping the log-prob of each action."""
+"""The one recorder of episodes, to which a simulator adds its own columns."""
 
-import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from data_cards.base.errors import PrefkitError
-from data_cards.base.seeding import random_stream
 from data_cards.format.records import Episode, Floats
-from datagen.policies import BehaviorPolicy
-from datagen.simulator import Env, clipped
+from datagen.policies import BehaviorPolicy, Controller, Draws, Env
 
-Draw = tuple[Floats, Floats, Floats]
-"""A raw action, and the mean and standard deviation that it was drawn with."""
-
-
-def sampler(policy: BehaviorPolicy, task: str, seed: int, width: int) -> Callable[[Floats], Draw]:
-    act, noise = policy.start(task, random_stream(seed, "policy")), random_stream(seed, "noise")
-
-    def sample(observation: Floats) -> Draw:
-        # Rounded to float32 first, so that the stored numbers are the very ones that were used.
-        mean, std = (np.full(width, part, dtype=np.float32) for part in act(observation))
-        return mean + std * noise.standard_normal(width, dtype=np.float32), mean, std
-
-    return sample
+Step = tuple[Floats, float, bool, bool, dict[str, Any]]
+"""What a Gymnasium environment's ``step`` returns."""
+Camera = Callable[[], NDArray[np.uint8]]
 
 
-def policy_columns(draws: Sequence[Draw]) -> dict[str, Any]:
-    """The columns of an episode that describe its behaviour policy."""
-    raw, means, stds = np.array(draws).transpose(1, 0, 2)
-    wide = stds.astype(np.float64)
-    z = (raw.astype(np.float64) - means) / wide
-    log_probs = (-0.5 * z**2 - np.log(wide * math.sqrt(2 * math.pi))).sum(axis=1).astype(np.float32)
-    return {"raw_actions": raw, "policy_means": means, "policy_stds": stds, "log_probs": log_probs}
+class Recorder:
+    """Resets ``env``, and keeps all that happens in it. With a ``camera``, each observation also has a frame."""
 
+    def __init__(self, env: Env, task: str, seed: int, camera: Camera | None = None) -> None:
+        self.env, self.task, self.seed, self._camera = env, task, seed, camera
+        first, self.info = env.reset(seed=seed)
+        self.observations = [np.array(first)]  # A copy, since many environments reuse their array.
+        self.actions: list[Floats] = []
+        self.rewards: list[float] = []
+        self.frames = [camera()] if camera else []
+        self.success: bool | None = None
+        """``None`` until a step reports ``success`` or ``is_success``."""
+        self.success_step: int | None = None
+        self.terminated = False
 
-def record_episode(env: Env, task: str, policy: BehaviorPolicy, seed: int, horizon: int) -> Episode:
-    """Roll ``policy`` out in any environment, until that ends the episode or for ``horizon`` steps."""
-    sample = sampler(policy, task, seed, math.prod(env.action_space.shape or ()))
-    observations, draws, rewards, successes = [np.array(env.reset(seed=seed)[0], np.float32)], [], [], []
-    for _ in range(horizon):
-        draws.append(sample(observations[-1]))
-        observation, reward, terminated, truncated, info = env.step(clipped(env, draws[-1][0]))
-        if "success" not in info:
-            raise PrefkitError(f"The environment of {task} lacks success. Put it in the info of every step.")
-        observations.append(np.array(observation, np.float32))  # A copy, since many environments reuse their array.
-        rewards.append(float(reward))
-        successes.append(bool(info["success"]))
-        if terminated or truncated:
-            break
-    columns = policy_columns(draws)
-    return Episode(
-        task=task,
-        policy=policy.name,
-        seed=seed,
-        success=any(successes),
-        success_step=successes.index(True) if any(successes) else None,
-        terminated=bool(terminated),
-        observations=np.array(observations),
-        actions=clipped(env, columns["raw_actions"]),
-        rewards=np.array(rewards, np.float32),
-        **columns,
-    )
+    def step(self, action: Floats) -> Step:
+        """The action is clipped to the environment's bounds."""
+        space: Any = self.env.action_space
+        action = np.minimum(np.maximum(action, space.low), space.high).astype(np.float32)
+        observation, reward, terminated, _, self.info = result = self._advance(action.copy())
+        reported = self.info.get("success", self.info.get("is_success"))
+        if reported is not None and not self.success:
+            self.success, self.success_step = bool(reported), len(self.actions) if reported else None
+        self.observations.append(np.array(observation))
+        self.actions.append(action)
+        self.rewards.append(float(reward))
+        self.terminated = bool(terminated)
+        if self._camera:
+            self.frames.append(self._camera())
+        return result
+
+    def play(self, act: Controller, steps: int, *, until_success: bool = False) -> Self:
+        """Take ``steps`` steps, unless the environment ends the episode sooner."""
+        for _ in range(steps):
+            _, _, terminated, truncated, _ = self.step(act(self.observations[-1]))
+            if terminated or truncated or (until_success and self.success):
+                break
+        return self
+
+    def record(self, policy: BehaviorPolicy, steps: int) -> Episode:
+        """Play ``policy``, and give the episode with the log-prob of each action."""
+        draws = Draws(policy, self.task, self.env, self.seed)
+        return self.play(draws, steps).episode(policy.name, **draws.columns())
+
+    def episode(self, policy: str, **columns: Any) -> Episode:
+        """All that has happened. No step may follow."""
+        return Episode(
+            task=self.task,
+            policy=policy,
+            seed=self.seed,
+            success=self.success,
+            success_step=self.success_step,
+            terminated=self.terminated,
+            **self._columns() | columns,
+        )
+
+    def succeeded(self) -> bool:
+        """``success``, of an environment that has to report it."""
+        if self.success is None:
+            raise PrefkitError(f"The environment of {self.task} lacks success. Put it in the info of every step.")
+        return self.success
+
+    def _advance(self, action: Floats) -> Step:
+        """A subclass also notes here what its own columns need."""
+        return self.env.step(action)  # type: ignore[return-value]
+
+    def _columns(self) -> dict[str, Any]:
+        return {name: np.array(getattr(self, name), np.float32) for name in ("observations", "actions", "rewards")}

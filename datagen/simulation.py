@@ -1,7 +1,10 @@
-"""``pref-gen simulate``: a dataset from a user's own simulator, labelled by its returns."""
+"""``pref-gen simulate``: a dataset from a user's environments, labelled by returns. ``pref-gen gym`` builds on it."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -10,22 +13,24 @@ import numpy as np
 from annotators.pairs import all_segments, possible_pairs, random_queries
 from annotators.segments import Segments
 from data_cards.base.errors import PrefkitError
-from data_cards.base.plugins import code_digest
 from data_cards.base.settings import known_tasks
-from data_cards.format.facts import SimulatorInfo
+from data_cards.format.facts import Facts, SimulatorInfo
+from data_cards.format.invariants import episode_problems
 from data_cards.format.manifest import Manifest, PolicyInfo, TaskInfo, numbered_task
 from data_cards.format.records import Episode
 from data_cards.store.reader import Dataset
-from data_cards.store.shards import Shard, encode_episodes
+from data_cards.store.shards import Shard, encode_episodes, encode_videos
+from data_cards.store.validation import task_problems
+from data_cards.store.video import USUAL_FPS, encode_frames
 from datagen.cluster import Executor
 from datagen.generate import generate, new_manifest
-from datagen.policies import BehaviorPolicy, RandomPolicy, UserPolicy, require_code
-from datagen.rollout import record_episode
-from datagen.settings import RANDOM, SimulateSettings
-from datagen.simulator import Simulator
+from datagen.policies import BehaviorPolicy, RandomPolicy, UserPolicy
+from datagen.settings import RANDOM, GymSettings, SimulateSettings
 from datagen.simulators import load_simulator
-from datagen.turns import TRIAL_STEPS, ByReturn, require_sound, turns, users_code
+from datagen.turns import TurnRecipe, Turns
 from datagen.workers import Pool
+
+_TRIAL_STEPS = 3
 
 
 def simulate(
@@ -38,73 +43,94 @@ def simulate(
     address: str | None = None,
 ) -> Dataset:
     """Generate a dataset from your own simulator in ``out``, or finish the one that an interrupted call began."""
-    return generate(_Rollouts(settings), out, workers=workers, overwrite=overwrite, executor=executor, address=address)
+    return generate(_Recipe(settings), out, workers=workers, overwrite=overwrite, executor=executor, address=address)
 
 
-class _Rollouts(ByReturn):
+class ReturnRecipe(TurnRecipe):
+    """The same policies act in every task of the simulator that ``source`` names."""
+
+    def __init__(self, settings: SimulateSettings | GymSettings, source: SimulatorInfo) -> None:
+        self.source, self.seed, self.segment_length = source, settings.seed, settings.segment_length
+        self.simulator = load_simulator(source.name, source.arguments)
+        self.policies: list[BehaviorPolicy] = []
+        self._counts = {
+            "train": (settings.episodes, settings.pairs),
+            "validation": (settings.eval_episodes, settings.eval_pairs),
+        }
+
+    def add_task(self, manifest: Manifest, task: str, given: str | TaskInfo) -> None:
+        """Describe a task, once each policy has taken a few sound steps in it, twice over."""
+        for policy in self.policies:
+            first, again = (self.simulator.recorder(task, 0).record(policy, _TRIAL_STEPS) for _ in range(2))
+            info = numbered_task(given, first) if isinstance(given, str) else given
+            problems = list(episode_problems(first, manifest.facts)) or list(task_problems(first, info))
+            if not np.allclose(first.observations[0], again.observations[0], rtol=1e-3, atol=1e-4):
+                problems.append("its start does not follow from reset(seed=...), so it could not be drawn again")
+            if problems:
+                raise PrefkitError(f"An episode of {task} in {self.source.title} is unsound: {problems[0]}.")
+            manifest.tasks[task] = info
+            manifest.policies[policy.name] = PolicyInfo(description=policy.description)
+
+    def size(self, split: str, task: str) -> tuple[int, int] | None:
+        return self._counts.get(split)
+
+    def shard_maker(self, manifest: Manifest, task: str) -> Callable[[Turns], Shard]:
+        return partial(_shard, self.source, self.policies, manifest.facts)
+
+
+class _Recipe(ReturnRecipe):
     def __init__(self, settings: SimulateSettings) -> None:
-        super().__init__(settings)
-        self.simulator, self._settings = load_simulator(settings.simulator), settings
-        self._policy_names = list(dict.fromkeys(settings.policy or [RANDOM]))
-        self.plugins = [settings.simulator, *(name for name in self._policy_names if name != RANDOM)]
+        super().__init__(settings, SimulatorInfo(name=settings.simulator, title=settings.simulator))
+        names, self._settings = dict.fromkeys(settings.policy or [RANDOM]), settings
+        self.policies = [RandomPolicy(name) if name == RANDOM else UserPolicy(name) for name in names]
+        self.plugins = [settings.simulator, *(name for name in names if name != RANDOM)]
 
     def manifest(self, pool: Pool) -> Manifest:
-        settings, simulator = self._settings, self.simulator
-        manifest = new_manifest("simulate", settings, simulator)
-        manifest.facts.simulator = SimulatorInfo(name=settings.simulator, title=type(simulator).__name__)
-        with users_code(settings.simulator):
+        simulator, name = self.simulator, self.source.name
+        manifest = new_manifest("simulate", self._settings, simulator)
+        manifest.facts.simulator = SimulatorInfo(name=name, title=type(simulator).__name__)
+        with users_code(name):
             if not isinstance(offered := simulator.tasks(), Mapping):
-                raise PrefkitError(f"The tasks of {settings.simulator} should map each task to its instruction.")
-            for task in known_tasks(settings.tasks or offered, offered):
-                policies = self._policies(task)
-                manifest.tasks[task] = _tried(simulator, task, offered[task], policies)
-                manifest.policies |= {policy.name: PolicyInfo(description=policy.description) for policy in policies}
+                raise PrefkitError(f"The tasks of {name} should map each task to its instruction.")
+            for task in known_tasks(self._settings.tasks or offered, offered):
+                space: Any = simulator.env(task).action_space
+                if not (isinstance(space, gymnasium.spaces.Box) and len(space.shape) == 1):
+                    raise PrefkitError(f"The action space of {task} should be a flat Box, not {space}.")
+                self.add_task(manifest, task, offered[task])
+                recorder = simulator.recorder(task, 0)
+                recorder.record(self.policies[0], 1)
+                recorder.succeeded()
         return manifest
 
-    def shard_work(self, manifest: Manifest, task: str) -> tuple[Callable[..., Shard], tuple[Any, ...]]:
-        name = self._settings.simulator
-        return _simulate_shard, (name, manifest.versions[name], task, self._policies(task), self._settings.seed)
-
-    def queries(self, episodes: list[Episode], info: TaskInfo, count: int, rng: np.random.Generator) -> list[Segments]:
-        length = self._settings.segment_length
-        segments = all_segments(episodes, info, length, max(length // 2, 1))
+    def queries(
+        self, episodes: list[Episode], info: TaskInfo, split: str, count: int, rng: np.random.Generator
+    ) -> list[Segments]:
+        segments = all_segments(episodes, info, self.segment_length, max(self.segment_length // 2, 1))
         return random_queries(segments, min(count, possible_pairs(segments)), rng)
 
-    def _policies(self, task: str) -> list[BehaviorPolicy]:
-        space: Any = self.simulator.env(task).action_space
-        if not (isinstance(space, gymnasium.spaces.Box) and len(space.shape) == 1):
-            raise PrefkitError(f"The action space of {task} should be a flat Box, not {space}.")
-        return [
-            RandomPolicy.within(name, space.low, space.high)
-            if name == RANDOM
-            else UserPolicy(name, len(space.low), code_digest(name))
-            for name in self._policy_names
-        ]
+
+@contextmanager
+def users_code(name: str) -> Iterator[None]:
+    """Names the place of an error in a user's simulator."""
+    try:
+        yield
+    except PrefkitError:
+        raise
+    except Exception as error:
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        raise PrefkitError(
+            f"The simulator {name} failed at {last.filename}, line {last.lineno}: {type(error).__name__}: {error}"
+        ) from error
 
 
-def _tried(simulator: Simulator, task: str, given: str | TaskInfo, policies: Sequence[BehaviorPolicy]) -> TaskInfo:
-    """The task's entry in the manifest, once each policy has taken a few steps in it, twice over."""
-    for policy in policies:
-        tries = [record_episode(simulator.env(task), task, policy, 0, TRIAL_STEPS) for _ in range(2)]
-        require_sound(tries, None if isinstance(given, str) else given, type(simulator).__name__)
-    return numbered_task(given, tries[0]) if isinstance(given, str) else given
-
-
-def _simulate_shard(
-    name: str,
-    digest: str,
-    task: str,
-    policies: Sequence[BehaviorPolicy],
-    seed: int,
-    split: str,
-    index: int,
-    numbers: range,
-) -> Shard:
-    require_code(name, digest)
-    simulator = load_simulator(name)  # A new one, so that no state survives from another shard.
-    episodes: list[Episode] = []
-    for policy, start in turns(policies, numbers, seed, split, task):
-        with users_code(name):
-            episodes.append(record_episode(simulator.env(task), task, policy, start, simulator.horizon))
-    simulator.close()
-    return Shard([encode_episodes(split, index, episodes)])
+def _shard(source: SimulatorInfo, policies: Sequence[BehaviorPolicy], facts: Facts, turns: Turns) -> Shard:
+    """The simulator is a new one, so that no state survives from another shard."""
+    episodes, videos = [], {}
+    with closing(load_simulator(source.name, source.arguments)) as simulator, users_code(source.title):
+        for policy, seed in turns.of(policies):
+            recorder = simulator.recorder(turns.task, seed)
+            episodes.append(recorder.record(policy, simulator.horizon))
+            if recorder.frames:
+                videos[episodes[-1].episode_id] = encode_frames(recorder.frames, fps=facts.fps or USUAL_FPS)
+    files = [encode_episodes(turns.split, turns.index, episodes, facts)]
+    return Shard([*files, encode_videos(turns.split, turns.index, videos)] if videos else files)

@@ -2,10 +2,9 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, NamedTuple
 
-import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,10 +13,9 @@ from annotators.teachers.aspects import Aspect
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.format.facts import Facts
 from data_cards.format.manifest import TaskInfo
-from data_cards.format.records import Episode, Floats
-
-Controller = Callable[[Floats], Floats]
-Env = gymnasium.Env[Floats, Floats]
+from data_cards.format.records import Episode
+from datagen.policies import Controller, Env
+from datagen.rollout import Camera, Recorder
 
 
 class Outcome(NamedTuple):
@@ -59,7 +57,7 @@ class Simulator(ABC):
 
     def successes(self, task: str, act: Controller, seeds: Sequence[int]) -> list[bool]:
         """Whether ``act`` succeeds at any step, from the start of each seed."""
-        return [self._play(task, act, seed, lambda: None) for seed in seeds]
+        return [self._play(task, act, seed).succeeded() for seed in seeds]
 
     def outcomes(self, task: str, act: Controller, seeds: Sequence[int]) -> list[Outcome]:
         """What a learned policy is measured by. Give it returns where success is not the whole story."""
@@ -81,9 +79,8 @@ class Simulator(ABC):
 
     def film(self, task: str, act: Controller, seed: int) -> tuple[Frames, bool | None]:
         """The episode that ``successes`` judges, and its outcome."""
-        frames: list[NDArray[np.uint8]] = []
-        success = self._play(task, act, seed, lambda: frames.append(self._frame(task)))
-        return np.stack(frames), success
+        recorder = self._play(task, act, seed, lambda: self._frame(task))
+        return np.stack(recorder.frames), recorder.success
 
     def draw(self, segment: Segment) -> Frames:
         """A stored segment's ``length + 1`` observations. By default its episode is played again."""
@@ -128,29 +125,19 @@ class Simulator(ABC):
             self._envs[task] = self.make_env(task)
         return self._envs[task]
 
+    def recorder(self, task: str, seed: int) -> Recorder:
+        """An episode at its start. A built-in simulator's recorder adds columns of its own."""
+        return Recorder(self.env(task), task, seed)
+
     @functools.cached_property
     def _envs(self) -> dict[str, Env]:
         return {}
 
-    def _play(self, task: str, act: Controller, seed: int, watch: Callable[[], None]) -> bool:
-        env = self.env(task)
-        observation, _ = env.reset(seed=seed)
-        watch()
-        for _ in range(self.horizon):
-            observation, _, terminated, truncated, info = env.step(clipped(env, act(observation)))
-            watch()
-            if info["success"] or terminated or truncated:
-                break
-        return bool(info["success"])
+    def _play(self, task: str, act: Controller, seed: int, camera: Camera | None = None) -> Recorder:
+        return Recorder(self.env(task), task, seed, camera).play(act, self.horizon, until_success=True)
 
     def _frame(self, task: str) -> NDArray[np.uint8]:
         frame = np.array(self.env(task).render())
         if frame.dtype != np.uint8 or frame.shape[2:] != (3,):
             raise PrefkitError(f"The render method of {task}'s environment should give a uint8 frame (H, W, 3).")
         return frame
-
-
-def clipped(env: Env, action: Floats) -> Floats:
-    """``action`` as the environment receives it, and a dataset stores it."""
-    space: Any = env.action_space
-    return np.clip(action, space.low, space.high).astype(np.float32)

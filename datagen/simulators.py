@@ -13,7 +13,8 @@ from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.plugins import construct, load_callable
 from data_cards.store.reader import Dataset
-from datagen.simulator import Controller, Simulator
+from datagen.policies import Controller
+from datagen.simulator import Simulator
 
 
 @dataclass(frozen=True)

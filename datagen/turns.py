@@ -1,11 +1,10 @@
-"""What generators share whose policies take turns in a user's environment, and whose labels compare returns."""
+"""The recipe of every generator whose policies take turns, and whose pairs an exact teacher labels."""
 
-import traceback
+import functools
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,73 +14,95 @@ from annotators.teachers.simulated import EXACT_TEACHERS
 from annotators.teachers.teacher import label_queries
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
+from data_cards.base.plugins import code_digest
 from data_cards.base.seeding import derive_seed, random_stream
-from data_cards.format.facts import Facts
-from data_cards.format.folders import DEFAULT_LABELS
-from data_cards.format.invariants import episode_problems
+from data_cards.format.folders import DEFAULT_LABELS, SPLITS
 from data_cards.format.manifest import LabelSetInfo, Manifest, TaskInfo
 from data_cards.format.records import Episode, Pair
 from data_cards.format.schema import table_to_episodes
 from data_cards.store.faults import copied_episodes
 from data_cards.store.reader import Dataset
 from data_cards.store.shards import Shard, encode_episodes, encode_videos
-from data_cards.store.validation import task_problems
 from data_cards.store.writer import DatasetWriter
 from datagen.generate import Recipe
+from datagen.policies import BehaviorPolicy
 from datagen.workers import Job, Pool
 
-SHARD_EPISODES = 20
-TRIAL_STEPS = 3
-_Policy = TypeVar("_Policy")
+_loaded_digest = functools.cache(code_digest)  # A worker imports a module once, so later edits do not reach it.
 
 
-class Sizes(Protocol):
-    episodes: int
-    eval_episodes: int
-    pairs: int
-    eval_pairs: int
+def episode_seed(seed: int, split: str, task: str, policy: str, turn: int) -> int:
+    """It depends on no count, so a larger dataset holds a smaller one's episodes, each in the same split."""
+    return derive_seed(seed, split, task, policy, turn)
+
+
+@dataclass(frozen=True)
+class Turns:
+    """The episodes of one shard."""
+
     seed: int
+    split: str
+    task: str
+    index: int
+    numbers: range
+
+    def of(self, policies: Sequence[BehaviorPolicy]) -> Iterator[tuple[BehaviorPolicy, int]]:
+        """The policy and the seed of each."""
+        for turn, place in (divmod(number, len(policies)) for number in self.numbers):
+            yield policies[place], episode_seed(self.seed, self.split, self.task, policies[place].name, turn)
 
 
-class ByReturn(Recipe):
-    def __init__(self, sizes: Sizes, reasons: ReasonAnnotator | None = None) -> None:
-        self._seed, self._reasons = sizes.seed, reasons
-        self._sizes = {"train": (sizes.episodes, sizes.pairs), "validation": (sizes.eval_episodes, sizes.eval_pairs)}
+class TurnRecipe(Recipe):
+    shard_episodes = 20
+    seed: int
+    label_sets: Mapping[str, LabelSetInfo] = {
+        DEFAULT_LABELS: LabelSetInfo(origin="teacher", annotator="oracle", dense=True)
+    }
+    reasons: ReasonAnnotator | None = None
+    """For the default label set."""
 
     @abstractmethod
-    def shard_work(self, manifest: Manifest, task: str) -> tuple[Callable[..., Shard], tuple[Any, ...]]:
-        """A function and its first arguments. Its last are a shard's split, its index and its episodes' numbers."""
+    def size(self, split: str, task: str) -> tuple[int, int] | None:
+        """The number of episodes and of pairs, if the task is in that split."""
 
     @abstractmethod
-    def queries(self, episodes: list[Episode], info: TaskInfo, count: int, rng: np.random.Generator) -> list[Segments]:
+    def shard_maker(self, manifest: Manifest, task: str) -> Callable[[Turns], Shard]:
+        """It is sent to the workers."""
+
+    @abstractmethod
+    def queries(
+        self, episodes: list[Episode], info: TaskInfo, split: str, count: int, rng: np.random.Generator
+    ) -> list[Segments]:
         """Up to ``count`` pairs of segments, among the episodes of one task and split."""
 
     def shard_jobs(self, writer: DatasetWriter, pool: Pool) -> tuple[Iterator[Job[Shard]], int]:
-        manifest = writer.manifest
+        manifest, size = writer.manifest, self.shard_episodes
+        code = {name: manifest.versions[name] for name in self.plugins}
+        self._sizes = {(s, task): counts for s in SPLITS for task in manifest.tasks if (counts := self.size(s, task))}
+        makers = {task: pool.share(self.shard_maker(manifest, task)) for task in manifest.tasks}
 
         def jobs() -> Iterator[Job[Shard]]:
             shards: Counter[str] = Counter()
-            for task in manifest.tasks:
-                function, arguments = self.shard_work(manifest, task)
-                work = tuple(map(pool.share, arguments))
-                for split, (count, _) in self._sizes.items():
-                    for first in range(0, count, SHARD_EPISODES):
-                        place = split, shards[split], range(count)[first : first + SHARD_EPISODES]
-                        yield Job(f"{split}-{shards[split]:05d}", function, (*work, *place))
-                        shards[split] += 1
+            for (split, task), (count, _) in self._sizes.items():
+                for first in range(0, count, size):
+                    turns = Turns(self.seed, split, task, shards[split], range(count)[first : first + size])
+                    yield Job(f"{split}-{turns.index:05d}-{task}", _make_shard, (code, makers[task], turns))
+                    shards[split] += 1
 
-        return jobs(), len(manifest.tasks) * sum(-(-count // SHARD_EPISODES) for count, _ in self._sizes.values())
+        return jobs(), sum(-(-count // size) for count, _ in self._sizes.values())
 
     def finish(self, writer: DatasetWriter) -> None:
         _drop_copies(writer)
-        info = LabelSetInfo(origin="teacher", annotator="oracle", dense=True)
-        places = [(split, task) for split in self._sizes for task in writer.dataset.tasks(split)]
-        writer.add_labels(DEFAULT_LABELS, info, ((s, self._labelled(writer.dataset, s, task)) for s, task in places))
+        dataset = writer.dataset
+        places = [(split, task) for split, task in self._sizes if task in dataset.tasks(split)]
+        for name, info in self.label_sets.items():
+            writer.add_labels(name, info, ((split, self._pairs(dataset, name, split, task)) for split, task in places))
 
-    def _labelled(self, dataset: Dataset, split: str, task: str) -> list[Pair]:
-        episodes = dataset.episodes(split, tasks=[task], arrays=["rewards", "reward_terms"])
-        rng, count = random_stream(self._seed, split, task, "pairs"), self._sizes[split][1]
-        queries = self.queries(episodes, dataset.manifest.tasks[task], count, rng)
+    def _pairs(self, dataset: Dataset, name: str, split: str, task: str) -> list[Pair]:
+        """Every teacher is asked the same queries."""
+        episodes = dataset.episodes(split, tasks=[task], arrays=["rewards", "reward_terms", "value_steps", "values"])
+        rng, count = random_stream(self.seed, split, task, "pairs"), self._sizes[split, task][1]
+        queries = self.queries(episodes, dataset.manifest.tasks[task], split, count, rng)
         if not queries and split == "train":
             raise PrefkitError(
                 f"Fewer than two episodes of {task} have a segment: the longest has {max(map(len, episodes))} steps. "
@@ -89,11 +110,22 @@ class ByReturn(Recipe):
             )
         if len(queries) < count:
             notice(f"warning: {len(episodes)} {split} episodes of {task} make only {len(queries)} pairs, not {count}.")
-        oracle = EXACT_TEACHERS["oracle"]
-        pairs = label_queries(queries, oracle, annotator="oracle", reasons=self._reasons, seed=self._seed)
-        if pairs and all(pair.label == 0.5 for pair in pairs):
+        teacher, reasons = self.label_sets[name].annotator, self.reasons if name == DEFAULT_LABELS else None
+        pairs = label_queries(queries, EXACT_TEACHERS[teacher], annotator=teacher, reasons=reasons, seed=self.seed)
+        if name == DEFAULT_LABELS and pairs and all(pair.label == 0.5 for pair in pairs):
             notice(f"warning: every {split} pair of {task} is a tie. Use policies that differ more in their returns.")
         return pairs
+
+
+def _make_shard(code: Mapping[str, str], make: Callable[[Turns], Shard], turns: Turns) -> Shard:
+    """A worker's job. ``code`` has the digests that the dataset records."""
+    for reference, digest in code.items():
+        if _loaded_digest(reference) != digest:
+            raise PrefkitError(
+                f"A worker found other code for {reference} than this command began with. "
+                "Undo the edit, or give every node the same files, and run the command again."
+            )
+    return make(turns)
 
 
 def _drop_copies(writer: DatasetWriter) -> None:
@@ -114,33 +146,3 @@ def _drop_copies(writer: DatasetWriter) -> None:
             writer.add_file(encode_videos("validation", index, videos))
         elif films:
             writer.remove_file(films[index])
-
-
-def turns(policies: Sequence[_Policy], numbers: range, *keys: str | int) -> Iterator[tuple[_Policy, int]]:
-    """The policy and the seed of each of the episodes ``numbers``."""
-    for number in numbers:
-        policy: Any = policies[number % len(policies)]
-        yield policy, derive_seed(*keys, policy.name, number // len(policies))
-
-
-@contextmanager
-def users_code(name: str) -> Iterator[None]:
-    try:
-        yield
-    except PrefkitError:
-        raise
-    except Exception as error:
-        last = traceback.extract_tb(error.__traceback__)[-1]
-        raise PrefkitError(
-            f"The simulator {name} failed at {last.filename}, line {last.lineno}: {type(error).__name__}: {error}"
-        ) from error
-
-
-def require_sound(tries: Sequence[Episode], info: TaskInfo | None, simulator: str, facts: Facts | None = None) -> None:
-    """``tries`` are the first steps of one policy from one seed, twice over."""
-    first, again = tries
-    problems = list(episode_problems(first, facts)) or list(task_problems(first, info) if info else ())
-    if not (problems or np.allclose(first.observations[0], again.observations[0], rtol=1e-3, atol=1e-4)):
-        problems = ["its start does not follow from reset(seed=...), so it could not be made or drawn again"]
-    if problems:
-        raise PrefkitError(f"An episode of {first.task} in {simulator} is unsound: {problems[0]}.")

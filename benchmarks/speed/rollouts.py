@@ -12,7 +12,7 @@ from datagen.metaworld.behavior import expert as scripted
 from datagen.metaworld.behavior import mixed_policies
 from datagen.metaworld.env import MetaWorldEnv
 from datagen.metaworld.reward_terms import TERM_NAMES
-from datagen.metaworld.rollout import record_episode
+from datagen.metaworld.rollout import MetaWorldRecorder
 
 EPISODES, LENGTH = 5, 250
 STEPS = len(TERM_NAMES) * EPISODES * LENGTH
@@ -40,9 +40,9 @@ def ours() -> dict[str, float]:
     seconds = 0.0
     for task in TERM_NAMES:
         env, expert = MetaWorldEnv(task), mixed_policies(task, 0)[0]
-        encode_episodes("train", 0, [record_episode(env, expert, 0, 1)])
+        encode_episodes("train", 0, [MetaWorldRecorder(env, 0).record(expert, 1)])
         began = time.perf_counter()
-        encode_episodes("train", 0, [record_episode(env, expert, seed, LENGTH) for seed in range(EPISODES)])
+        encode_episodes("train", 0, [MetaWorldRecorder(env, seed).record(expert, LENGTH) for seed in range(EPISODES)])
         seconds += time.perf_counter() - began
     return {"seconds": seconds / STEPS}
 

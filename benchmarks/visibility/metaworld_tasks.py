@@ -13,7 +13,7 @@ from datagen.metaworld.behavior import expert
 from datagen.metaworld.cameras import VIEWS, Camera, camera_of
 from datagen.metaworld.env import MetaWorldEnv
 from datagen.metaworld.frames import HEIGHT, WIDTH, open_context
-from datagen.metaworld.rollout import Recorder
+from datagen.metaworld.rollout import MetaWorldRecorder
 from datagen.metaworld.scene import Scene
 from datagen.metaworld.tasks import HORIZON
 
@@ -23,10 +23,7 @@ _WHOLE_STRIDE = 10
 def successes(env: MetaWorldEnv) -> Iterator[Episode]:
     act = expert(env.task)
     for seed in range(FIRST_SEED, FIRST_SEED + 100):
-        recorder = Recorder(env, seed, None)
-        for _ in range(HORIZON):
-            recorder.step(act(recorder.observations[-1]))
-        if (episode := recorder.finish("expert")).success:
+        if (episode := MetaWorldRecorder(env, seed).play(act, HORIZON).episode("expert")).success:
             yield episode
     raise RuntimeError(f"The expert of {env.task} succeeds too seldom.")
 

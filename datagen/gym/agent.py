@@ -1,4 +1,7 @@
-"""A Stable-Baselines3 agent, acting as it did in its training. One that is not known to do so is refused."""
+"""A Stable-Baselines3 agent, acting as it did in its training. One that is not known to do so is refused.
+
+Its files are pickles, which may be from under another NumPy or the old ``gym``.
+"""
 
 import base64
 import io
@@ -14,8 +17,8 @@ from gymnasium import spaces
 
 from data_cards.base.plugins import import_module
 from data_cards.format.records import Floats
-from datagen.gym.policies import Distribution
-from datagen.gym.spaces import FlatEnv
+from datagen.gym.simulator import FlatEnv
+from datagen.policies import Distribution
 
 
 class Archive:

@@ -15,21 +15,20 @@ from gymnasium import spaces
 
 from data_cards.base.documents import refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError, brief
+from data_cards.base.seeding import random_stream
 from data_cards.format.spaces import leaves
 from datagen.gym.agent import DESCRIPTIONS, Agent, same_space
-from datagen.gym.policies import Distribution
-from datagen.gym.spaces import FlatEnv
+from datagen.gym.simulator import FlatEnv
+from datagen.policies import BehaviorPolicy, Distribution
 from datagen.settings import SB3
 
 _UNNORMALISED = "none"
 
 
 @dataclass(frozen=True)
-class Checkpoint:
-    """It holds its files' bytes, for a worker that shares no disk."""
+class Checkpoint(BehaviorPolicy):
+    """Its name has no folders. It holds its files' bytes, for a worker that shares no disk."""
 
-    name: str
-    """As it was given, without folders."""
     model: bytes = field(repr=False)
     statistics: bytes | None = field(repr=False)
 
@@ -55,8 +54,8 @@ class Checkpoint:
     def agent(self) -> Agent:
         return _load(self)
 
-    def start(self, env: FlatEnv, rng: np.random.Generator) -> Distribution:
-        return self.agent.start(env, rng)
+    def start(self, task: str, env: Any, seed: int) -> Distribution:
+        return self.agent.start(env, random_stream(seed, "noise"))
 
 
 def read_checkpoints(given: Sequence[str], env: FlatEnv, env_id: str) -> dict[str, Checkpoint]:

@@ -4,27 +4,93 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from numbers import Real
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium import spaces
 from numpy.typing import NDArray
 
 from annotators.segments import Frames, Segment
+from data_cards.base import limits
 from data_cards.base.errors import PrefkitError, brief
 from data_cards.base.plugins import import_module
 from data_cards.base.settings import task_name
 from data_cards.format.facts import Facts, SimulatorInfo
 from data_cards.format.manifest import TaskInfo
+from data_cards.format.records import OTHER_TERMS, Floats
+from data_cards.format.spaces import NUMERIC, ActionColumns, leaves, space_fields
 from data_cards.store.video import scaled
 from datagen.gym.paths import with_names, with_paths
-from datagen.gym.spaces import FlatEnv
-from datagen.simulator import Controller, Outcome, Simulator, clipped
+from datagen.policies import BehaviorPolicy, Controller
+from datagen.rollout import Camera, Recorder, Step
+from datagen.simulator import Outcome, Simulator
 
 _CLIP_SIZE = 256
 _HEADLESS = {"MUJOCO_GL": "egl", "SDL_VIDEODRIVER": "dummy"}
+
+
+class FlatEnv(gymnasium.Wrapper[Floats, Floats, Any, Any]):
+    """Observations as ``gymnasium.spaces.flatten`` has them, and actions as a dataset stores them."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], name: str) -> None:
+        super().__init__(env)
+        _refuse_unsupported(env, name)
+        self.actions = ActionColumns(env.action_space)
+        self.observation_space: Any = spaces.flatten_space(env.observation_space)
+        self.action_space: Any = spaces.Box(self.actions.low.astype(np.float32), self.actions.high.astype(np.float32))
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Floats, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return self._flat(observation), info
+
+    def step(self, action: Floats) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(self.actions.action(action))
+        return self._flat(observation), float(reward), bool(terminated), bool(truncated), info
+
+    def _flat(self, observation: Any) -> Floats:
+        return np.array(spaces.flatten(self.env.observation_space, observation), np.float32)
+
+
+def _refuse_unsupported(env: gymnasium.Env[Any, Any], name: str) -> None:
+    for key, leaf in leaves(env.observation_space):
+        where = f"The observation {key!r} of {name}" if key else f"The observation of {name}"
+        if not isinstance(leaf, NUMERIC):
+            raise PrefkitError(f"{where} is a {type(leaf).__name__}, which has no columns. Wrap it to give numbers.")
+        if isinstance(leaf, spaces.Box) and leaf.dtype == np.uint8 and len(leaf.shape) == 3:
+            raise PrefkitError(
+                f"{where} is an image, {leaf.shape}, and policies here act on states. Choose its state observations "
+                "by --env-kwargs, and store frames beside them with --obs rgb."
+            )
+    if (columns := spaces.flatdim(env.observation_space)) > limits.COLUMNS:
+        raise PrefkitError(f"An observation of {name} has {columns:,} columns, past the limit of {limits.COLUMNS:,}.")
+
+
+class _GymRecorder(Recorder):
+    """It stores choices as whole numbers, and the ``terms`` of the reward that a step's info names."""
+
+    env: FlatEnv
+
+    def __init__(self, env: FlatEnv, task: str, seed: int, camera: Camera | None, terms: Sequence[str]) -> None:
+        super().__init__(env, task, seed, camera)
+        self._names, self._terms = terms, list[list[float]]()
+
+    def _advance(self, action: Floats) -> Step:
+        observation, reward, _, _, info = result = self.env.step(action)
+        if not (np.isfinite(observation).all() and np.isfinite(reward)):
+            raise PrefkitError(f"{self.task} gave NaN or infinity at step {len(self.rewards)}, from seed {self.seed}.")
+        self._terms.append([float(info.get(name, 0)) for name in self._names])
+        return result
+
+    def _columns(self) -> dict[str, Any]:
+        columns = super()._columns()
+        columns["actions"] = self.env.actions.nearest(columns["actions"]).astype(np.float32)
+        if self._names:
+            columns["reward_terms"] = np.c_[self._terms, self.rewards - np.sum(self._terms, axis=1)].astype(np.float32)
+        return columns
 
 
 class Gym(Simulator):
@@ -38,15 +104,29 @@ class Gym(Simulator):
         env_kwargs: Mapping[str, Any] | None = None,
         episode_length: int | None = None,
         image_size: int | None = None,
+        terms: Sequence[str] = (),
     ) -> None:
         self._id, self._kwargs, self._image_size = env_id, with_paths(dict(env_kwargs or {})), image_size
-        self._episode_length = episode_length
+        self._episode_length, self.terms = episode_length, terms
         self.task = task_name(re.sub(r"-v\d+$", "", re.split("[:/]", env_id)[-1]))
 
     def tasks(self) -> Mapping[str, TaskInfo]:
-        env = self.flat
-        fields: dict[str, Any] = {"observation_fields": env.observation_fields(), "action_fields": env.actions.fields}
-        return {self.task: TaskInfo(instruction=f"do well in {self._id}", **fields)}
+        info = TaskInfo(
+            instruction=f"do well in {self._id}",
+            observation_fields=space_fields(self.flat.env.observation_space, "observation"),
+            action_fields=self.flat.actions.fields,
+            reward_terms=[*self.terms, OTHER_TERMS] if self.terms else None,
+        )
+        return {self.task: info}
+
+    def find_terms(self, policy: BehaviorPolicy) -> Sequence[str]:
+        """Record from now on those that a first step reports as ``reward_NAME``, as Gymnasium's MuJoCo tasks do."""
+        recorder = Recorder(self.flat, self.task, 0)
+        recorder.record(policy, 1)
+        self.terms = [
+            key for key, value in recorder.info.items() if key.startswith("reward_") and isinstance(value, Real)
+        ]
+        return self.terms
 
     def make_env(self, task: str) -> FlatEnv:
         module, _, name = self._id.rpartition(":")
@@ -88,27 +168,20 @@ class Gym(Simulator):
         self.env(self.task)
 
     def outcomes(self, task: str, act: Controller, seeds: Sequence[int]) -> list[Outcome]:
-        return [self._outcome(act, seed, lambda: None) for seed in seeds]
+        return [Outcome(each.success, sum(each.rewards)) for each in (self._play(task, act, seed) for seed in seeds)]
 
     def successes(self, task: str, act: Controller, seeds: Sequence[int]) -> list[bool]:
         return [bool(outcome.success) for outcome in self.outcomes(task, act, seeds)]
 
     def film(self, task: str, act: Controller, seed: int) -> tuple[Frames, bool | None]:
-        frames: list[NDArray[np.uint8]] = []
-        outcome = self._artist._outcome(act, seed, lambda: frames.append(self._artist.frame()))
-        return np.stack(frames), outcome.success
+        return Simulator.film(self._artist, task, act, seed)
 
     def draw(self, segment: Segment) -> Frames:
         return Simulator.draw(self._artist, segment)
 
-    def frame(self) -> NDArray[np.uint8]:
-        try:
-            with _headless():
-                return scaled(super()._frame(self.task), self._image_size)
-        except PrefkitError:
-            raise
-        except Exception as error:
-            raise PrefkitError(f"{self._id} cannot draw here: {type(error).__name__}: {brief(error)}.") from None
+    def recorder(self, task: str, seed: int) -> Recorder:
+        camera = functools.partial(self._frame, task) if self._image_size else None
+        return _GymRecorder(self.flat, task, seed, camera, self.terms)
 
     def close(self) -> None:
         if (artist := vars(self).pop("_artist", self)) is not self:
@@ -116,22 +189,21 @@ class Gym(Simulator):
         super().close()
 
     def _frame(self, task: str) -> NDArray[np.uint8]:
-        return self.frame()
+        try:
+            with _headless():
+                return scaled(super()._frame(task), self._image_size)
+        except PrefkitError:
+            raise
+        except Exception as error:
+            raise PrefkitError(f"{self._id} cannot draw here: {type(error).__name__}: {brief(error)}.") from None
 
     @functools.cached_property
     def _artist(self) -> "Gym":
         return self if self._image_size else Gym(self._id, self._kwargs, self._episode_length, _CLIP_SIZE)
 
-    def _outcome(self, act: Controller, seed: int, watch: Callable[[], None]) -> Outcome:
-        env, total, reports, over = self.flat, 0.0, [], False
-        observation, _ = env.reset(seed=seed)
-        watch()
-        while not over:
-            observation, reward, terminated, truncated, info = env.step(clipped(env, act(observation)))
-            watch()
-            total, over = total + reward, terminated or truncated
-            reports.append(reported_success(info))
-        return Outcome(any_success(reports), total)
+    def _play(self, task: str, act: Controller, seed: int, camera: Camera | None = None) -> Recorder:
+        """To the end, since the return counts too."""
+        return Recorder(self.flat, task, seed, camera).play(act, self.horizon)
 
 
 @contextmanager
@@ -144,12 +216,3 @@ def _headless() -> Iterator[None]:
     finally:
         for name in added:
             os.environ.pop(name, None)
-
-
-def reported_success(info: Mapping[str, Any]) -> bool | None:
-    return next((bool(info[key]) for key in ("success", "is_success") if key in info), None)
-
-
-def any_success(reports: Sequence[bool | None]) -> bool | None:
-    """``None`` where no step said either."""
-    return any(reports) if any(report is not None for report in reports) else None

@@ -27,7 +27,8 @@ from datagen.maniskill.tasks import (
 )
 from datagen.maniskill.variants import REASON_ATTRIBUTES, Variant
 from datagen.maniskill.vulkan import Driver, find_driver, installed_driver
-from datagen.simulator import Controller, Env, Simulator
+from datagen.policies import Controller, Env
+from datagen.simulator import Simulator
 from datagen.workers import Job, WorkerPool
 
 

@@ -13,8 +13,7 @@ from data_cards.format.records import Floats
 from datagen.metaworld.env import in_range
 from datagen.metaworld.shortcuts import use_scalar_helpers
 from datagen.metaworld.tasks import ACTION_FIELDS, GOAL, HAND, OBJECT, sibling
-from datagen.policies import BehaviorPolicy, Gaussian
-from datagen.simulator import Controller
+from datagen.policies import BehaviorPolicy, Controller, Distribution, Env
 
 _ARC_FADES = (0.06, 0.16)
 """The distances from the object, in metres and seen from above, between which an arc comes down."""
@@ -31,13 +30,12 @@ def expert(task: str) -> Controller:
 
 
 @dataclass(frozen=True)
-class BiasedExpert:
+class BiasedExpert(BehaviorPolicy):
     """clip(expert(s) + bias · g(s)) plus noise, where g is a smooth random field.
 
     Noise alone makes a useless benchmark, since cloning averages it away. A bias survives cloning.
     """
 
-    name: str
     noise: float
     bias: float = 0.0
     field_seed: int = 0
@@ -47,7 +45,7 @@ class BiasedExpert:
         bias = f"a smooth bias of strength {self.bias:.3g} and " if self.bias else ""
         return f"The scripted expert, with {bias}noise {self.noise:g}."
 
-    def start(self, task: str, rng: np.random.Generator) -> Gaussian:
+    def start(self, task: str, env: Env, seed: int) -> Distribution:
         act = expert(task)
         if not self.bias:
             return lambda observation: (act(observation), self.noise)
@@ -66,10 +64,9 @@ def _random_field(seed: int) -> Controller:
 
 
 @dataclass(frozen=True)
-class MisledExpert:
+class MisledExpert(BehaviorPolicy):
     """The expert, shown a goal and an object that are off by amounts drawn for each episode."""
 
-    name: str
     noise: float
     goal_error: float = 0.0
     object_error: float = 0.0
@@ -81,18 +78,17 @@ class MisledExpert:
             f"object by up to {self.object_error:g} m), with noise {self.noise:g}."
         )
 
-    def start(self, task: str, rng: np.random.Generator) -> Gaussian:
-        error = np.zeros(GOAL.stop)
+    def start(self, task: str, env: Env, seed: int) -> Distribution:
+        rng, error = random_stream(seed, "policy"), np.zeros(GOAL.stop)
         error[GOAL][:2] = rng.uniform(-self.goal_error, self.goal_error, 2)
         error[OBJECT][:2] = rng.uniform(-self.object_error, self.object_error, 2)
         return lambda observation: (expert(task)(observation + error), self.noise)
 
 
 @dataclass(frozen=True)
-class StyledExpert:
+class StyledExpert(BehaviorPolicy):
     """The expert, with a pace, an arc and a noise drawn for each episode: many ways of doing the task."""
 
-    name: str
     paces: tuple[float, float] = (0.35, 1.0)
     """Its movements are multiplied by this."""
     arcs: tuple[float, float] = (-0.05, 0.2)
@@ -103,7 +99,8 @@ class StyledExpert:
     def description(self) -> str:
         return "The scripted expert, at a pace, a height of approach and a noise that are drawn for each episode."
 
-    def start(self, task: str, rng: np.random.Generator) -> Gaussian:
+    def start(self, task: str, env: Env, seed: int) -> Distribution:
+        rng = random_stream(seed, "policy")
         pace, arc, noise = (rng.uniform(*limits) for limits in (self.paces, self.arcs, self.noises))
 
         def act(observation: Floats) -> tuple[Floats, float]:
@@ -115,29 +112,27 @@ class StyledExpert:
 
 
 @dataclass(frozen=True)
-class SiblingExpert:
-    name: str
+class SiblingExpert(BehaviorPolicy):
     noise: float
 
     @property
     def description(self) -> str:
         return f"The scripted expert of the same task with or without the wall, with noise {self.noise:g}."
 
-    def start(self, task: str, rng: np.random.Generator) -> Gaussian:
+    def start(self, task: str, env: Env, seed: int) -> Distribution:
         act = expert(sibling(task) or task)
         return lambda observation: (act(observation), self.noise)
 
 
 @dataclass(frozen=True)
-class RandomActions:
-    name: str
+class RandomActions(BehaviorPolicy):
     noise: float
 
     @property
     def description(self) -> str:
         return f"Zero-mean noise {self.noise:g}."
 
-    def start(self, task: str, rng: np.random.Generator) -> Gaussian:
+    def start(self, task: str, env: Env, seed: int) -> Distribution:
         return lambda observation: (np.zeros(len(ACTION_FIELDS)), self.noise)
 
 

@@ -1,21 +1,27 @@
-"""Finding a policy that succeeds as often as asked."""
+"""Finding policies that succeed as often as asked: biased experts, or SAC's checkpoints as in CPL's paper."""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from data_cards.base.console import notice
+from data_cards.base.seeding import derive_seed
 from data_cards.format.records import Floats
+from data_cards.store.writer import DatasetWriter
 from datagen.metaworld.behavior import BiasedExpert
-from datagen.metaworld.env import MetaWorldEnv, shared_env
-from datagen.metaworld.rollout import succeeds
+from datagen.metaworld.env import MetaWorldEnv, shared_env, succeeds
+from datagen.metaworld.settings import DEFAULT_NOISE, SUCCESS_TARGETS, MetaWorldSettings
 from datagen.metaworld.tasks import MAX_REWARD
-from datagen.policies import BehaviorPolicy, Gaussian
+from datagen.policies import BehaviorPolicy, Distribution, Draws, Env
+from datagen.turns import episode_seed
+from datagen.workers import Job, Pool
 
 TOLERANCE = 0.06
+_MOST_EPISODES = 250
 _FIELDS = 4
 _PROBES_PER_FIELD = 9
 
@@ -37,20 +43,59 @@ class Goal:
         """Success over the seeds, or over the first few where those already put it outside the tolerance."""
         wins = 0
         for count, seed in enumerate(self.seeds, start=1):
-            wins += succeeds(env, policy, seed, length)
+            wins += succeeds(env, Draws(policy, env.task, env, seed), seed, length)
             standard_error = math.sqrt(self.success * (1 - self.success) / count)
             if count >= 8 and abs(wins / count - self.success) > TOLERANCE + 1.5 * standard_error:
                 return wins / count
         return wins / len(self.seeds)
 
 
-def calibrate(task: str, disturbance: float, goal: Goal, length: int, first_field: int) -> tuple[BiasedExpert, float]:
-    """The expert with the bias whose success came nearest to the goal, and that success.
+Found = list[tuple[BehaviorPolicy, float]]
+"""For each goal, the policy that came nearest to it, and its success."""
 
-    Success need not fall steadily with the bias, so a bisection that fails starts again with another field.
-    """
+
+def calibrated_policies(settings: MetaWorldSettings, writer: DatasetWriter, pool: Pool) -> list[BehaviorPolicy]:
+    """Those of a ``--behavior`` that has success targets. An interrupted command does not seek them again."""
+    if settings.behavior not in SUCCESS_TARGETS:
+        return []
+    kind = SACCheckpoint if settings.behavior == "sac" else BiasedExpert
+    return [kind(**fields) for fields in writer.remember("calibration", lambda: _calibrate(settings, pool))]
+
+
+def _calibrate(settings: MetaWorldSettings, pool: Pool) -> list[dict[str, Any]]:
+    goals = {task: _goals(settings, split, task) for split, task in settings.split_tasks() if split != "validation"}
+    wanted, jobs = [goal for group in goals.values() for goal in group], []
+    for task, group in goals.items():
+        where = task, settings.disturbance, settings.episode_length
+        if settings.behavior == "sac":
+            seed = derive_seed(settings.seed, task, "sac")
+            jobs.append(Job(f"the training of SAC on {task}", sac_checkpoints, (*where, group, seed)))
+        else:
+            for goal in group:
+                seed = derive_seed(settings.seed, goal.name, "field")
+                jobs.append(Job(f"the calibration of {goal.name}", _biased_expert, (*where, goal, seed)))
+    notice(f"Calibrating {len(wanted)} behaviour {'policy' if len(wanted) == 1 else 'policies'}.")
+    found = [each for done in pool.map(jobs) for each in done]
+    for (policy, rate), goal in zip(found, wanted, strict=True):
+        if abs(rate - goal.success) > 0.1:
+            notice(f"warning: the nearest that {policy.name} came to its target is {rate:.0%} success.")
+    return [asdict(policy) for policy, _ in found]
+
+
+def _goals(settings: MetaWorldSettings, split: str, task: str) -> list[Goal]:
+    targets, goals = SUCCESS_TARGETS[settings.behavior or ""], []
+    count = min(-(-settings.episode_count(split) // len(targets)), _MOST_EPISODES)
+    for target, noise in zip(targets, (settings.noise or (DEFAULT_NOISE,)) * len(targets), strict=False):
+        name = f"{task}/success-{target * 100:.0f}"
+        seeds = tuple(episode_seed(settings.seed, split, task, name, turn) for turn in range(count))
+        goals.append(Goal(name, noise, target, seeds))
+    return goals
+
+
+def _biased_expert(task: str, disturbance: float, length: int, goal: Goal, first_field: int) -> Found:
+    """Success need not fall steadily with the bias, so a bisection that fails starts again with another field."""
     env, policy = shared_env(task, disturbance), BiasedExpert(goal.name, goal.noise)
-    tried: list[tuple[BiasedExpert, float]] = []
+    tried: Found = []
     for field_seed in range(first_field, first_field + _FIELDS):
         low, high = 0.0, math.inf
         for _ in range(_PROBES_PER_FIELD):
@@ -59,10 +104,10 @@ def calibrate(task: str, disturbance: float, goal: Goal, length: int, first_fiel
                 break
             candidate = replace(policy, bias=bias, field_seed=field_seed)
             if goal.is_met(rate := goal.measure(env, candidate, length)):
-                return candidate, rate
+                return [(candidate, rate)]
             tried.append((candidate, rate))
             low, high = (bias, high) if rate > goal.success else (low, bias)
-    return min(tried, key=lambda trial: abs(trial[1] - goal.success))
+    return [min(tried, key=lambda trial: abs(trial[1] - goal.success))]
 
 
 MOST_STEPS = 200_000
@@ -78,10 +123,9 @@ Layer = tuple[list[list[float]], list[float]]
 
 
 @dataclass(frozen=True)
-class SACCheckpoint:
+class SACCheckpoint(BehaviorPolicy):
     """SAC's deterministic action plus noise. It runs without torch."""
 
-    name: str
     noise: float
     steps: int = 0
     origin: list[float] = field(default_factory=list, repr=False)
@@ -91,7 +135,7 @@ class SACCheckpoint:
     def description(self) -> str:
         return f"SAC's deterministic action after {self.steps:,} steps on the task's reward, with noise {self.noise:g}."
 
-    def start(self, task: str, rng: np.random.Generator) -> Gaussian:
+    def start(self, task: str, env: Env, seed: int) -> Distribution:
         origin, layers = np.array(self.origin), [(np.array(weight), np.array(bias)) for weight, bias in self.layers]
 
         def act(observation: Floats) -> tuple[Floats, float]:
@@ -103,10 +147,8 @@ class SACCheckpoint:
         return act
 
 
-def sac_checkpoints(
-    task: str, disturbance: float, goals: Sequence[Goal], length: int, seed: int
-) -> list[tuple[SACCheckpoint, float]]:
-    """For each goal, the checkpoint of one SAC run whose success came nearest to it, and that success."""
+def sac_checkpoints(task: str, disturbance: float, length: int, goals: Sequence[Goal], seed: int) -> Found:
+    """All are of one run of SAC."""
     env = shared_env(task, disturbance)
     best: dict[Goal, tuple[SACCheckpoint, float]] = {}
     for learned in _training(MetaWorldEnv(task, horizon=length, disturbance=disturbance), seed):

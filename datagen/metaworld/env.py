@@ -1,6 +1,7 @@
 """One Meta-World task as a Gymnasium environment that honours its seed and can branch."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 
+from data_cards.base import limits
 from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import known_tasks
 from data_cards.format.records import Floats
@@ -29,7 +31,9 @@ def in_range(action: Floats) -> Floats:
     return np.minimum(np.maximum(action, _LIMITS[0]), _LIMITS[1])
 
 
-class Stepper:
+class _Stepper:
+    """Meta-World's step, less the work whose result nothing reads. The physics is the same to the last bit."""
+
     def __init__(self, sim: Any) -> None:
         self._sim, self._model, self._data = sim, sim.model, sim.data
         self._target, self._orientation, self._grip = sim.data.mocap_pos[0], sim.data.mocap_quat[0], sim.data.ctrl
@@ -96,7 +100,7 @@ class MetaWorldEnv(gymnasium.Env[Floats, Floats]):
         del self.sim.sawyer_observation_space  # Cached with bounds that would clip the goal to zero.
         self.sim.max_path_length = np.inf
         apply_shortcuts(self.sim, self.task)
-        self._step, self._has_contacts = Stepper(self.sim), False
+        self._step, self._has_contacts = _Stepper(self.sim), False
         self._usual_hand = np.array(self.sim.hand_init_pos, dtype=float)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Floats, dict[str, Any]]:
@@ -166,7 +170,17 @@ class MetaWorldEnv(gymnasium.Env[Floats, Floats]):
         self._has_contacts = True
 
 
+def succeeds(env: MetaWorldEnv, act: Callable[[Floats], Floats], seed: int, steps: int = HORIZON) -> bool:
+    """Whether ``act`` succeeds at any step. It is quicker than a recorder, as it keeps nothing."""
+    observation, _ = env.reset(seed=seed)
+    for _ in range(steps):
+        observation, _, info = env.advance(act(observation))
+        if info["success"]:
+            return True
+    return False
+
+
 @functools.lru_cache(maxsize=2)
 def shared_env(task: str, disturbance: float = 0.0) -> MetaWorldEnv:
     """This process's environment for ``task``. Building one costs as much as a whole episode."""
-    return MetaWorldEnv(task, disturbance=disturbance)
+    return MetaWorldEnv(task, horizon=limits.EPISODE_LENGTH, disturbance=disturbance)

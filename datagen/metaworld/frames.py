@@ -1,12 +1,11 @@
-"""An OpenGL context that needs no display."""
+"""Clips and videos of stored Meta-World episodes, drawn in an OpenGL context that needs no display."""
 
 import functools
 import importlib
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 import mujoco
@@ -37,12 +36,6 @@ def open_context(width: int, height: int) -> Any:
     return context
 
 
-def device_name() -> str:
-    """What draws in the current context."""
-    gl = importlib.import_module("OpenGL.GL")  # Only once MuJoCo has chosen PyOpenGL's platform.
-    return gl.glGetString(gl.GL_RENDERER).decode()
-
-
 WIDTH, HEIGHT = 384, 288
 
 
@@ -68,7 +61,7 @@ class MetaWorldRenderer:
         if self._gl is not None:
             self._gl.make_current()
             for scene in self._scenes.values():
-                scene.free()
+                scene.close()
             self._gl.free()
         self._gl, self._scenes = None, {}
 
@@ -85,44 +78,39 @@ class MetaWorldRenderer:
         return np.stack([scene.draw(state, camera) for state in episode.sim_states[segment.start : segment.stop + 1]])
 
 
-@dataclass(frozen=True)
-class VideoPlan:
-    """All that a shard's videos depend on, beside its episodes."""
-
-    cameras: Sequence[str]
-    image_size: int
-    device: str
+@contextmanager
+def _worker_context(size: int) -> Iterator[str]:
+    """Gives the name of the device that draws."""
+    # Shards are spread over processes, so the software renderer's own threads would only compete with them.
+    os.environ.setdefault("LP_NUM_THREADS", "0")
+    context = open_context(size, size)
+    try:
+        gl = importlib.import_module("OpenGL.GL")  # Only once MuJoCo has chosen PyOpenGL's platform.
+        yield gl.glGetString(gl.GL_RENDERER).decode()
+    finally:
+        context.free()
 
 
 def find_device() -> str:
     """A worker's job: what it draws with."""
-    with ExitStack() as stack:
-        stack.callback(_worker_context(1).free)
-        return device_name()
+    with _worker_context(1) as device:
+        return device
 
 
-def video_files(plan: VideoPlan, split: str, index: int, episodes: Sequence[Episode]) -> list[EncodedFile]:
-    """A file for each camera. The ``episodes`` are of one task."""
-    task, size = episodes[0].task, plan.image_size
-    videos: dict[str, dict[str, bytes]] = {view: {} for view in plan.cameras}
-    with ExitStack() as stack:
-        stack.callback(_worker_context(size).free)
-        if (device := device_name()) != plan.device:
+def video_files(
+    cameras: Sequence[str], size: int, device: str, split: str, index: int, episodes: Sequence[Episode]
+) -> list[EncodedFile]:
+    """A shard's file for each camera, drawn by ``device``. The ``episodes`` are of one task."""
+    task, videos = episodes[0].task, {view: dict[str, bytes]() for view in cameras}
+    with _worker_context(size) as found, closing(Scene(task, size, size)) as scene:
+        if found != device:
             raise PrefkitError(
-                f"One node renders with {plan.device} and another with {device}, so frames would differ between "
-                "shards. Use nodes of one kind, or --obs state."
+                f"One node renders with {device} and another with {found}, so frames would differ between shards. "
+                "Use nodes of one kind, or --obs state."
             )
-        scene = Scene(task, size, size)
-        stack.callback(scene.free)
         for episode in episodes:
             scene.lay_out(episode)
-            for view in plan.cameras:
+            for view in cameras:
                 frames = (scene.draw(state, camera_of(task, view)) for state in np.asarray(episode.sim_states))
                 videos[view][episode.episode_id] = encode_frames(frames, fps=FPS)
-    return [encode_videos(split, index, videos[view], config) for view, config in video_configs(plan.cameras).items()]
-
-
-def _worker_context(size: int) -> Any:
-    # Shards are spread over processes, so the software renderer's own threads would only compete with them.
-    os.environ.setdefault("LP_NUM_THREADS", "0")
-    return open_context(size, size)
+    return [encode_videos(split, index, videos[view], config) for view, config in video_configs(cameras).items()]

@@ -1,7 +1,10 @@
-"""Meta-World's rewards split into weighted terms, for the four tasks of the ReCouPLe paper.
+"""The columns of ``reward_terms``: the four tasks of the ReCouPLe paper have weighted terms, and the others stages.
 
-Every term but ``success`` is zero while the object is at the goal. Each stored episode is checked to have
-terms that sum to the simulator's own reward.
+Every term but ``success`` is zero while the object is at the goal, and the terms sum to the simulator's own reward.
+
+A stage runs from 0 to 1. Meta-World reports stages under the same names in every task, but not with the same meanings:
+its ``near_object`` is a distance in reach and the hand's orientation in hammer, and its ``grasp_reward`` is the grip
+action in door-open. So a reported number is used only where it means what its name says.
 """
 
 import math
@@ -76,8 +79,7 @@ _SHAPING: dict[str, tuple[tuple[str, ...], Callable[[_Scene], tuple[float, ...]]
 TERM_NAMES = {task: [*names, "success"] for task, (names, _) in _SHAPING.items()}
 
 
-def reward_terms(task: str, sim: Any, observation: Floats, info: dict[str, Any]) -> tuple[float, ...]:
-    """The terms of the reward that ``sim.step`` has just returned, in the order of ``TERM_NAMES[task]``."""
+def _terms(task: str, sim: Any, observation: Floats, info: dict[str, Any]) -> tuple[float, ...]:
     names, shaping = _SHAPING[task]
     if info["obj_to_target"] < _GOAL_RADIUS:
         return *(0.0 for _ in names), MAX_REWARD
@@ -100,14 +102,18 @@ _HALF_WAY = 0.1
 """The distance, in metres, at which nearness is a half."""
 
 
-def stage_names(task: str) -> list[str]:
+def term_names(task: str) -> list[str]:
+    if task in TERM_NAMES:
+        return TERM_NAMES[task]
     if task in _WITHOUT_OBJECT:
         return ["hand_progress", "hand_success", REMAINDER]
-    return ["reach", *["grasp"] * (task in _GRASPED), "goal_progress", "success", REMAINDER]
+    return ["reach", *(["grasp"] if task in _GRASPED else []), "goal_progress", "success", REMAINDER]
 
 
-def stages(task: str, sim: Any, observation: Floats, reward: float, info: dict[str, Any]) -> tuple[float, ...]:
-    """Those of the step that ``sim.step`` has just taken, in the order of :func:`stage_names`."""
+def reward_terms(task: str, sim: Any, observation: Floats, reward: float, info: dict[str, Any]) -> tuple[float, ...]:
+    """Those of the step that ``sim`` has just taken, in the order of :func:`term_names`."""
+    if task in TERM_NAMES:
+        return _terms(task, sim, observation, info)
     found = []
     if task not in _WITHOUT_OBJECT:
         found.append(_nearness(observation[OBJECT], sim.tcp_center))

@@ -1,4 +1,8 @@
-"""Plain colours that tell things apart. Meta-World's own are mostly wood on wood, and textures are slow to draw."""
+"""One task's scene, set from stored joint positions. Nothing is simulated, so a frame shows what was stored.
+
+Its colours are plain, since Meta-World's own are mostly wood on wood and textures are slow to draw. The robot's meshes
+are thinned, since software rendering is bound by their 66,000 triangles.
+"""
 
 from typing import Any
 
@@ -110,7 +114,7 @@ _COSTLY = ("mjRND_SHADOW", "mjRND_REFLECTION", "mjRND_SKYBOX", "mjRND_HAZE")
 
 
 class Scene:
-    """Make it, use it and free it while one OpenGL context is current."""
+    """Make it, use it and close it while one OpenGL context is current."""
 
     def __init__(self, task: str, width: int, height: int) -> None:
         self.env = MetaWorldEnv(task)
@@ -157,7 +161,7 @@ class Scene:
         mujoco.mjr_readPixels(frame, None, self._viewport, self._context)
         return frame[::-1]  # OpenGL's first row is the lowest.
 
-    def free(self) -> None:
+    def close(self) -> None:
         self._context.free()
 
     def _mark_goal(self) -> None:

@@ -1,7 +1,7 @@
-"""Cheaper equivalents of the helpers that take half of a Meta-World step.
+"""Cheaper equivalents of the helpers that take half of a Meta-World step, with the same results to an ulp.
 
-They are set on one environment or expert. Meta-World's classes are untouched, and tests compare all 50 tasks and
-experts with plain ones.
+On single numbers and 3-vectors, NumPy's argument handling costs several times the arithmetic. These are set on one
+environment or expert. Meta-World's classes are untouched, and tests compare all 50 tasks and experts with plain ones.
 """
 
 import functools

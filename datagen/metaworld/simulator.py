@@ -13,12 +13,13 @@ from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import Episode
 from datagen.metaworld import tasks
 from datagen.metaworld.behavior import expert
-from datagen.metaworld.env import MetaWorldEnv, shared_env
+from datagen.metaworld.env import MetaWorldEnv, shared_env, succeeds
 from datagen.metaworld.frames import MetaWorldRenderer, open_context
-from datagen.metaworld.reward_terms import TERM_NAMES, stage_names
-from datagen.metaworld.rollout import controller_succeeds, record_controller
+from datagen.metaworld.reward_terms import term_names
+from datagen.metaworld.rollout import MetaWorldRecorder
 from datagen.metaworld.values import replayed_values
-from datagen.simulator import Controller, Simulator
+from datagen.policies import Controller
+from datagen.simulator import Simulator
 
 _FILM_STRIDE = 4
 """Meta-World runs at 80 steps a second, so every fourth makes a film of 20 frames a second in real time."""
@@ -51,8 +52,11 @@ class MetaWorld(Simulator):
             citations=["Simulator: McLean et al., Meta-World+: An Improved, Standardized, RL Benchmark, NeurIPS 2025."],
         )
 
+    def recorder(self, task: str, seed: int) -> MetaWorldRecorder:
+        return MetaWorldRecorder(shared_env(task, self._disturbance), seed)
+
     def successes(self, task: str, act: Controller, seeds: Sequence[int]) -> list[bool]:
-        return [controller_succeeds(shared_env(task, self._disturbance), act, seed) for seed in seeds]
+        return [succeeds(shared_env(task, self._disturbance), act, seed) for seed in seeds]
 
     def expert(self, task: str) -> Controller:
         return expert(task)
@@ -65,7 +69,7 @@ class MetaWorld(Simulator):
         return [Aspect("opening", lambda segment: float(observed(segment, *fields).mean()), OPEN, CLOSED, fields)]
 
     def film(self, task: str, act: Controller, seed: int) -> tuple[Frames, bool]:
-        episode = record_controller(shared_env(task, self._disturbance), act, seed)
+        episode = self.recorder(task, seed).play(act, self.horizon, until_success=True).episode("learned")
         shown = np.asarray(episode.sim_states)[::-_FILM_STRIDE][::-1]
         frames = self.draw(Segment(replace(episode, sim_states=shown), task_info(task), 0, len(shown) - 1))
         return frames, bool(episode.success)
@@ -90,7 +94,7 @@ def task_info(task: str) -> TaskInfo:
         instruction=tasks.INSTRUCTIONS[task],
         observation_fields=tasks.OBSERVATION_FIELDS,
         action_fields=tasks.ACTION_FIELDS,
-        reward_terms=TERM_NAMES.get(task) or stage_names(task),
+        reward_terms=term_names(task),
         max_reward=tasks.MAX_REWARD,
         value_discount=tasks.VALUE_DISCOUNT,
     )

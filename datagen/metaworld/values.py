@@ -17,7 +17,7 @@ from data_cards.format.records import VALUE_HORIZON, Episode, Floats
 from datagen.metaworld.behavior import expert
 from datagen.metaworld.env import MetaWorldEnv, Snapshot
 from datagen.metaworld.tasks import MAX_REWARD, OBJECT, VALUE_DISCOUNT
-from datagen.simulator import Controller
+from datagen.policies import Controller
 
 SOLVED_VALUE = MAX_REWARD / (1 - VALUE_DISCOUNT)
 RETRY_LIFTS = (25, 45)

@@ -180,18 +180,8 @@ def test_an_older_dataset_gets_the_facts_that_its_generator_now_writes(name, req
     assert implied_facts(manifest.generator.name, manifest.generator.settings) == manifest.facts
 
 
-def test_only_the_generators_the_tables_and_format_1_name_a_simulator():
+def test_what_labels_and_learns_names_no_simulator():
     root = Path(datagen.__file__).parents[1]
-    sources = [
-        p
-        for name in ("data_cards", "annotators", "trainer")
-        for p in (root / name).rglob("*")
-        if p.suffix in (".py", ".j2", ".js")
-    ]
-    naming = {path for path in sources if re.search("(?i)mani_?skill|meta-?world", path.read_text())}
-    importers = {"maniskill.py", "opening.py", "recordings.py"}  # ManiSkill's files are among those that import.
-    assert {path.name for path in naming if path.parent.name != "reproduction"} == {
-        "format1.py",
-        "faults.py",
-        *importers,
-    }
+    sources = [p for name in ("annotators", "trainer") for p in (root / name).rglob("*") if p.suffix in (".py", ".js")]
+    naming = [path for path in sources if re.search("(?i)mani_?skill|meta-?world", path.read_text())]
+    assert {path.parent.name for path in naming} == {"reproduction"}

@@ -17,8 +17,6 @@ from torch import Tensor
 from annotators.segments import Segment
 from annotators.teachers.aspects import Aspect, choose_aspects
 from data_cards.store.reader import Dataset
-from datagen.policies import FixedPolicy
-from datagen.rollout import record_episode
 from datagen.simulators import aspects_of, load_simulator
 from trainer.core.networks import predict
 from trainer.core.pretrained import embed_sentences
@@ -112,9 +110,9 @@ def measure_speed(run: Run) -> dict[str, Any]:
     (task,), (speed,) = policy.spec.tasks, _aspects(dataset, ["speed"])
     stored, info = dataset.episodes(tasks=[task]), dataset.manifest.tasks[task]
     seeds = start_seeds(policy, "speed", run.config["settings"]["seed"], min(run.metrics["episodes"], _ROLLOUTS))[task]
-    actor, steps = FixedPolicy(policy.actors[task]), max(map(len, stored))
+    actor, steps = policy.actors[task], max(map(len, stored))
     with closing(load_simulator(policy.spec.simulator, policy.spec.simulator_settings)) as simulator:
-        played = [record_episode(simulator.env(task), task, actor, seed, steps) for seed in seeds]
+        played = [simulator.recorder(task, seed).play(actor, steps).episode("learned") for seed in seeds]
     usual, own = ([speed(Segment(e, info, 0, e.success_step or len(e))) for e in each] for each in (stored, played))
     return {"speed": (fmean(own) - fmean(usual)) / pstdev(usual)}
 

@@ -8,9 +8,8 @@ from data_cards import PrefkitError
 from datagen import MetaWorldEnv, MetaWorldRenderer
 from datagen.metaworld import cameras, scene
 from datagen.metaworld.behavior import expert
-from datagen.metaworld.rollout import record_controller, record_episode
+from datagen.metaworld.rollout import MetaWorldRecorder
 from datagen.metaworld.tasks import GOAL, HAND, INSTRUCTIONS, OBJECT
-from datagen.policies import FixedPolicy
 from datagen.simulators import redrawing
 
 
@@ -27,7 +26,7 @@ def ball(render, task):
 
 
 def expert_episode(task):
-    return record_controller(MetaWorldEnv(task), expert(task), 0)
+    return MetaWorldRecorder(MetaWorldEnv(task), 0).play(expert(task), 250, until_success=True).episode("expert")
 
 
 def test_the_scene_is_the_stored_observation(render, metaworld_data):
@@ -90,7 +89,7 @@ def test_objects_walls_and_holes_stand_out_from_the_table(render, task):
 
 
 def test_a_pressed_button_shows_through_the_coffee_machine(render):
-    episode = record_episode(MetaWorldEnv("coffee-button"), FixedPolicy(expert("coffee-button")), 0, 120)
+    episode = MetaWorldRecorder(MetaWorldEnv("coffee-button"), 0).play(expert("coffee-button"), 120).episode("expert")
     assert episode.sim_states[-1, -1] > 0.05
     red, green, blue = render(Segment(episode, None, 120, 0))[0].astype(int).transpose(2, 0, 1)
     assert ((red > blue + 50) & (green > blue + 50)).sum() > 200

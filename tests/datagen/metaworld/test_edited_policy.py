@@ -1,5 +1,6 @@
 """A dataset holds the episodes of one version of a user's policy."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -21,8 +22,8 @@ def write_policy(command, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
-    def write(std, comment=""):
-        (tmp_path / "steady.py").write_text(f"def act(observation):\n    return observation[:4], {std}\n{comment}")
+    def write(std):
+        (tmp_path / "steady.py").write_text(f"def act(observation):\n    return observation[:4], {std}\n")
 
     write(0.5)
     yield write
@@ -56,7 +57,6 @@ def test_an_edited_policy_is_neither_mixed_in_nor_passed_off(
     assert "steady:act before it was edited" in message
     follow(message, more="--workers 1")
     assert stds(tmp_path / "my data") == {0.25}
-    write_policy(0.25, "# A comment is no edit.")
     command(*SAME)
     assert "already holds this dataset" in command.notices
 
@@ -66,3 +66,12 @@ def test_a_policy_edited_before_a_worker_loads_it_is_refused(write_policy, monke
     monkeypatch.setattr(generate, "_simulate", lambda *arguments: (write_policy(0.25), simulate(*arguments)))
     with pytest.raises(PrefkitError, match="other code for steady:act"):
         generate_metaworld(SETTINGS, "my data", workers=1)
+
+
+def test_a_dataset_that_records_no_code_is_not_taken_on_trust(write_policy, command, follow, tmp_path):
+    folder = shutil.copytree(FORMAT_1 / "steady-unfinished", tmp_path / "my data")
+    write_policy(0.25)
+    message = command(*SAME, fails=True)
+    assert "steady:act" in message
+    follow(message, more="--workers 1")
+    assert stds(folder) == {0.25}

@@ -12,7 +12,7 @@ import trainer
 from data_cards import PrefkitError, open_dataset, validate
 from datagen.metaworld.behavior import BiasedExpert
 from datagen.metaworld.env import MetaWorldEnv
-from datagen.metaworld.rollout import record_episode
+from datagen.metaworld.rollout import MetaWorldRecorder
 from datagen.metaworld.values import replayed_values
 from datagen.workers import ThisWorker
 from trainer.policies import plan
@@ -78,7 +78,7 @@ def test_without_the_simulator_the_teacher_says_what_to_pass(bare):
 
 def test_a_replay_that_strays_is_held_to_the_stored_states():
     """Actions that are 2% short stand in for another processor's rounding, and move the replay far more."""
-    episode = record_episode(MetaWorldEnv("push"), BiasedExpert("b", 0.3), 3, 64)
+    episode = MetaWorldRecorder(MetaWorldEnv("push"), 3).record(BiasedExpert("b", 0.3), 64)
     other, seen = MetaWorldEnv("push"), []
     episode = replace(episode, actions=0.98 * episode.actions)
     other.reset(seed=3)
@@ -92,11 +92,11 @@ def test_a_replay_that_strays_is_held_to_the_stored_states():
 
 
 def test_an_episode_of_another_layout_is_refused():
-    episode = record_episode(env := MetaWorldEnv("push"), BiasedExpert("b", 0.3), 3, 4)
+    episode = MetaWorldRecorder((env := MetaWorldEnv("push")), 3).record(BiasedExpert("b", 0.3), 4)
     with pytest.raises(PrefkitError, match="does not start where its seed puts push"):
         replayed_values(env, replace(episode, seed=4), [0])
 
 
 def test_a_disturbed_value_does_not_depend_on_what_else_is_asked():
-    episode = record_episode(env := MetaWorldEnv("reach", disturbance=0.5), BiasedExpert("b", 0.3), 3, 8)
+    episode = MetaWorldRecorder((env := MetaWorldEnv("reach", disturbance=0.5)), 3).record(BiasedExpert("b", 0.3), 8)
     assert replayed_values(env, episode, [4])[4] == replayed_values(env, episode, [0, 4, 8])[4] < 1000

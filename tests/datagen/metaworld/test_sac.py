@@ -9,7 +9,7 @@ def test_a_checkpoint_acts_as_stable_baselines_does():
     env = MetaWorldEnv("reach")
     origin = env.reset(seed=0)[0]
     sac = new_sac(env, origin, 0)
-    act = checkpoint_of(sac, origin).start("reach", np.random.default_rng(0))
+    act = checkpoint_of(sac, origin).start("reach", env, 0)
     for seed in (1, 2, 3):
         observation = env.reset(seed=seed)[0]
         expected = sac.predict(sac.env.envs[0].env.env.observation(observation), deterministic=True)[0]
@@ -20,7 +20,7 @@ def test_each_goal_keeps_its_nearest_checkpoint_and_training_stops_once_all_are_
     run = iter([BiasedExpert("", 0, bias) for bias in (9, 8, 0, 7)])
     monkeypatch.setattr("datagen.metaworld.calibration._training", lambda env, seed: run)
     goals = [Goal("good", 0.1, 1, (1, 2, 3)), Goal("bad", 0.2, 0, (4, 5, 6))]
-    found = sac_checkpoints("reach", 0, goals, 80, 0)
+    found = sac_checkpoints("reach", 0, 80, goals, 0)
     assert found == [(BiasedExpert("good", 0.1, 0), 1), (BiasedExpert("bad", 0.2, 9), 0)]
     assert next(run).bias == 7
 

@@ -16,10 +16,11 @@ from data_cards.store.faults import STALE_RESET_TASKS
 from datagen import MetaWorldEnv
 from datagen.metaworld import shortcuts
 from datagen.metaworld.behavior import BiasedExpert, expert, mixed_policies
-from datagen.metaworld.env import shared_env
+from datagen.metaworld.env import shared_env, succeeds
 from datagen.metaworld.reward_terms import TERM_NAMES
-from datagen.metaworld.rollout import controller_succeeds, record_episode, succeeds
+from datagen.metaworld.rollout import MetaWorldRecorder
 from datagen.metaworld.tasks import INSTRUCTIONS
+from datagen.policies import Draws
 
 
 def plain_env(episode):
@@ -54,8 +55,8 @@ def test_the_task_list_is_metaworlds():
 @pytest.mark.parametrize("task", INSTRUCTIONS)
 def test_every_task_replays_in_a_fresh_plain_environment(task):
     env, policy = MetaWorldEnv(task), BiasedExpert("noisy", 0.3)
-    record_episode(env, policy, seed=1, length=10)  # Nothing of an earlier episode may survive the reset.
-    episode = record_episode(env, policy, seed=2, length=70)
+    MetaWorldRecorder(env, 1).record(policy, 10)  # Nothing of an earlier episode may survive the reset.
+    episode = MetaWorldRecorder(env, 2).record(policy, 70)
     plain, observations, rewards, _ = replay(episode)
     np.testing.assert_array_equal(env.sim.data.qpos, plain.data.qpos)  # To the last bit of a double.
     np.testing.assert_array_equal(env.sim.data.qvel, plain.data.qvel)
@@ -70,7 +71,7 @@ def test_every_task_replays_in_a_fresh_plain_environment(task):
 
 @pytest.mark.parametrize("task", ["stick-push", "stick-pull"])
 def test_success_comes_at_the_step_at_which_a_plain_environment_sees_it(task):
-    episode = record_episode(MetaWorldEnv(task), BiasedExpert("expert", 0.05), seed=1, length=200)
+    episode = MetaWorldRecorder(MetaWorldEnv(task), 1).record(BiasedExpert("expert", 0.05), 200)
     assert episode.success_step == replay(episode)[3].index(True)
 
 
@@ -91,7 +92,7 @@ def test_stored_seed_and_actions_replay_to_the_stored_observations(metaworld_dat
 
 @pytest.mark.parametrize("task", TERM_NAMES)
 def test_terms_sum_to_metaworlds_own_reward(task):
-    episodes = [record_episode(shared_env(task), p, seed=3, length=160) for p in mixed_policies(task, 0)[:2]]
+    episodes = [MetaWorldRecorder(shared_env(task), 3).record(p, 160) for p in mixed_policies(task, 0)[:2]]
     for episode in episodes:
         _, _, rewards, successes = replay(episode)
         np.testing.assert_allclose(episode.reward_terms.sum(axis=1), rewards, atol=1e-5, rtol=0)
@@ -111,7 +112,7 @@ def test_log_probs_match_scipy(metaworld_data):
 
 
 def test_values_match_replaying_the_prefix_and_handing_over_to_the_expert():
-    episode = record_episode(shared_env("pick-place"), BiasedExpert("b", 0.3, 0.5), 5, length=64, value_spacing=32)
+    episode = MetaWorldRecorder(shared_env("pick-place"), 5, 32).record(BiasedExpert("b", 0.3, 0.5), 64)
     assert episode.value_steps.tolist() == [0, 32, 64]
     assert not episode.success
     for step, stored in zip(episode.value_steps, episode.values, strict=True):
@@ -127,7 +128,7 @@ def test_values_match_replaying_the_prefix_and_handing_over_to_the_expert():
 
 
 def test_a_solved_state_has_the_largest_value():
-    episode = record_episode(shared_env("push"), BiasedExpert("e", 0.1), 0, length=128, value_spacing=32)
+    episode = MetaWorldRecorder(shared_env("push"), 0, 32).record(BiasedExpert("e", 0.1), 128)
     solved = episode.value_steps > episode.success_step
     assert solved.any()
     assert (episode.values[solved] == 1000).all()
@@ -136,14 +137,14 @@ def test_a_solved_state_has_the_largest_value():
 
 def test_the_quick_success_check_agrees_with_the_stored_episode():
     env, policy = shared_env("push"), BiasedExpert("b", 0.3)
-    stored = [record_episode(env, policy, seed, 80).success for seed in range(8)]
-    assert [succeeds(env, policy, seed, 80) for seed in range(8)] == stored
+    stored = [MetaWorldRecorder(env, seed).record(policy, 80).success for seed in range(8)]
+    assert [succeeds(env, Draws(policy, "push", env, seed), seed, 80) for seed in range(8)] == stored
     assert len(set(stored)) == 2
 
 
 def test_a_disturbance_moves_the_hand_and_not_the_stored_action():
     policy = mixed_policies("reach", 0)[3]
-    calm, disturbed, again = (record_episode(shared_env("reach", d), policy, 1, 30) for d in (0.0, 0.5, 0.5))
+    calm, disturbed, again = (MetaWorldRecorder(shared_env("reach", d), 1).record(policy, 30) for d in (0.0, 0.5, 0.5))
     np.testing.assert_array_equal(calm.actions, disturbed.actions)
     np.testing.assert_array_equal(disturbed.observations, again.observations)
     assert np.abs(calm.observations - disturbed.observations).max() > 0.005
@@ -169,6 +170,6 @@ def test_an_action_of_another_shape_is_refused():
 def test_an_action_of_another_shape_is_refused_and_not_broadcast(action):
     env = MetaWorldEnv("reach")
     with pytest.raises(PrefkitError, match="An action has 4 numbers"):
-        controller_succeeds(env, lambda observation: action, 0, 2)
+        succeeds(env, lambda observation: action, 0, 2)
     with pytest.raises(PrefkitError, match="An action has 4 numbers"):
         env.step(action)

@@ -4,11 +4,9 @@ import pytest
 from annotators.teachers.wordings import WORDINGS
 from data_cards import validate
 from datagen import MetaWorldEnv, MetaWorldSettings, generate_metaworld
-from datagen.generate import generate
 from datagen.metaworld.behavior import expert
-from datagen.metaworld.generate import _Recipe
-from datagen.metaworld.reward_terms import TERM_NAMES, stage_names
-from datagen.metaworld.rollout import record_controller
+from datagen.metaworld.reward_terms import TERM_NAMES, term_names
+from datagen.metaworld.rollout import MetaWorldRecorder
 from datagen.metaworld.tasks import INSTRUCTIONS
 
 SMALL = {"episodes": 9, "eval_episodes": 2, "pairs": 60, "eval_pairs": 1, "segment_length": 32, "episode_length": 96}
@@ -17,14 +15,18 @@ SMALL = {"episodes": 9, "eval_episodes": 2, "pairs": 60, "eval_pairs": 1, "segme
 @pytest.mark.parametrize("task", sorted(INSTRUCTIONS.keys() - TERM_NAMES.keys()))
 def test_every_stage_rises_on_the_way_to_success(task):
     env = MetaWorldEnv(task)
-    episode = next(e for seed in range(9) if (e := record_controller(env, expert(task), seed)).success)
+    episode = next(
+        e
+        for seed in range(9)
+        if (e := MetaWorldRecorder(env, seed).play(expert(task), 250, until_success=True).episode("expert")).success
+    )
     stages = episode.reward_terms[:, :-1]
     assert stages.min() >= 0
     assert stages.max() < 1.001
     assert (stages.max(axis=0) > stages[0] + 0.02).all()
     assert stages[-1, -2] > stages[0, -2], "the goal is no nearer at success"
     assert stages[:, -1].tolist() == [0] * (len(episode) - 1) + [1]
-    assert all(len(WORDINGS[name]) == 6 for name in stage_names(task)[:-1])
+    assert all(len(WORDINGS[name]) == 6 for name in term_names(task)[:-1])
 
 
 def test_reasons_name_stages_and_the_card_says_so(tmp_path):
@@ -48,17 +50,4 @@ def test_without_values_the_episodes_and_the_oracles_labels_are_the_same(tmp_pat
     assert quick.label_sets == ["pairs"]
     assert quick.pairs() == full.pairs()
     assert {episode.values for episode in quick.episodes()} == {None}
-    assert "values" not in full.manifest.generator.settings
     assert np.isfinite(full.episodes()[0].values).all()
-
-
-def test_a_dataset_that_was_begun_without_stages_is_finished_without_them(tmp_path):
-    settings = MetaWorldSettings(tasks="reach", values=False, **SMALL | {"episodes": 4, "pairs": 9})
-    stopped = _Recipe(settings, stages=False)
-    stopped.finish = lambda writer: 1 / 0
-    with pytest.raises(ZeroDivisionError):
-        generate(stopped, tmp_path / "data", workers=1, overwrite=False, executor="local", address=None)
-    dataset = generate_metaworld(settings, tmp_path / "data", workers=1)
-    assert dataset.manifest.tasks["reach"].reward_terms is None
-    assert [episode.reward_terms for episode in dataset.episodes()] == [None] * 4
-    assert generate_metaworld(settings, dataset.root, workers=1, overwrite=True).episodes()[0].reward_terms.any()

@@ -12,7 +12,7 @@ from annotators.teachers.simulated import negative_policy_regret, negative_regre
 from datagen import MetaWorldEnv, MetaWorldSettings
 from datagen.metaworld.behavior import BiasedExpert
 from datagen.metaworld.env import shared_env
-from datagen.metaworld.rollout import record_episode
+from datagen.metaworld.rollout import MetaWorldRecorder
 
 
 def backed_off(episode, step, lift):
@@ -33,7 +33,7 @@ def backed_off(episode, step, lift):
 def test_a_jammed_expert_backs_off_and_the_value_is_a_return_that_can_be_had():
     env, policy = shared_env("door-open"), BiasedExpert("b", 0.3, 0.5)
     for seed in range(12):
-        once, retried = (record_episode(env, policy, seed, 96, 96, retries) for retries in (0, 2))
+        once, retried = (MetaWorldRecorder(env, seed, 96, retries).record(policy, 96) for retries in (0, 2))
         np.testing.assert_array_equal(once.actions, retried.actions)
         if retried.values[-1] > once.values[-1] + 100:
             break

@@ -10,7 +10,7 @@ from annotators import Segment
 from data_cards import PrefkitError, decode_video, open_dataset, validate
 from data_cards.store.writer import DatasetWriter
 from datagen import MetaWorldRenderer, MetaWorldSettings, generate_metaworld
-from datagen.metaworld.frames import VideoPlan, video_files
+from datagen.metaworld.frames import video_files
 from datagen.simulators import redrawing, redrawing_for_people
 from datagen.workers import Job, WorkerPool
 
@@ -94,7 +94,7 @@ def test_people_get_full_size_clips_and_teachers_the_videos(filmed):
 
 
 def test_a_node_that_draws_differently_is_refused(filmed):
-    job = Job("videos", video_files, (VideoPlan(["side"], 32, "another card"), "train", 0, filmed.episodes()[:1]))
+    job = Job("videos", video_files, (["side"], 32, "another card", "train", 0, filmed.episodes()[:1]))
     with WorkerPool(1) as pool, pytest.raises(PrefkitError, match="One node renders with another card"):
         pool.map([job])
 
