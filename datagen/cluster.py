@@ -6,7 +6,6 @@ import socket
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from importlib import metadata
 from typing import Any, Literal, Self, get_args
 from urllib.parse import urlsplit
@@ -14,13 +13,13 @@ from urllib.parse import urlsplit
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.format.manifest import package_versions
-from datagen.workers import Job, Pool, Reply, Result, WorkerPool, attempt, result_of, worker_count
+from datagen.workers import Job, Pool, Result, WorkerPool, attempt, result_of, worker_count
 
+Executor = Literal["local", "ray"]
 RETRIES = 3
 """Further tries of a job whose process or node dies. A job that raises is not tried again."""
 PATIENCE_SECONDS = 300.0
 """How long a cluster may be without a node that can run the jobs. An autoscaler needs minutes to add one."""
-_CONNECT_SECONDS = 10
 _LOOK_SECONDS = 1.0
 _FIXES = {
     "OutOfMemoryError": "use fewer --workers, or nodes with more memory",
@@ -30,6 +29,17 @@ _FIXES = {
 }
 """By the name of Ray's error."""
 _USUAL_FIX = "check that every node is up and has prefkit, use fewer --workers if memory is short"
+
+
+def choose_pool(executor: Executor, address: str | None, workers: int | None, packages: Iterable[str] = ()) -> Pool:
+    """A pool that starts when it is entered. On a cluster, every node must have our versions of ``packages``."""
+    if executor not in get_args(Executor):
+        raise unknown_name("executor", executor, get_args(Executor))
+    if executor == "local":
+        if address is not None:
+            raise PrefkitError("--address names a Ray cluster. Add --executor ray.")
+        return WorkerPool(workers)
+    return RayPool(address, workers, packages)
 
 
 class RayPool(Pool):
@@ -64,14 +74,16 @@ class RayPool(Pool):
             self._connected = True
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         if self._connected:
             self._ray.shutdown()
             self._connected = False
 
     def share(self, value: Any) -> Any:
-        with self._explained("take the jobs' data"):
+        try:
             return self._ray.put(value)
+        except self._ray.exceptions.RayError as error:
+            raise _failure("take the jobs' data", error) from None
 
     def run(self, jobs: Sequence[Job[Result]]) -> Iterator[tuple[Job[Result], Result]]:
         ray, gpus = self._ray, max((job.gpus for job in jobs), default=0)
@@ -93,26 +105,24 @@ class RayPool(Pool):
                 ray.kill(free)  # A job that is out may be waiting for its GPU.
 
         try:
-            with self._explained("take the jobs"):
-                while waiting or busy:
-                    assign()
-                    ready, _ = ray.wait(list(busy), timeout=_LOOK_SECONDS)
-                    if not ready:
-                        continue
-                    job, worker = busy.pop(ready[0])
-                    with self._explained(f"run {job.name}"):
-                        try:
-                            reply = ray.get(ready[0])
-                        except ray.exceptions.RayError:
-                            if worker:
-                                ray.kill(worker)
-                            deaths[id(job)] += 1
-                            if deaths[id(job)] > RETRIES:
-                                raise
-                            waiting.append(job)
-                            continue
-                    assign(worker)
-                    yield job, result_of(job, reply)
+            while waiting or busy:
+                assign()
+                for reference in ray.wait(list(busy), timeout=_LOOK_SECONDS)[0]:
+                    job, worker = busy.pop(reference)
+                    try:
+                        reply = ray.get(reference)
+                    except ray.exceptions.RayError as error:
+                        if worker:
+                            ray.kill(worker)
+                        deaths[id(job)] += 1
+                        if deaths[id(job)] > RETRIES:
+                            raise _failure(f"run {job.name}", error) from None
+                        waiting.append(job)
+                    else:
+                        assign(worker)
+                        yield job, result_of(job, reply)
+        except ray.exceptions.RayError as error:
+            raise _failure("take the jobs", error) from None
         finally:
             for reference, (_, worker) in busy.items() if ray.is_initialized() else ():
                 if worker:
@@ -120,16 +130,13 @@ class RayPool(Pool):
                 else:
                     ray.cancel(reference, force=True)
 
-    @contextmanager
-    def _explained(self, doing: str) -> Iterator[None]:
-        try:
-            yield
-        except self._ray.exceptions.RayError as error:
-            kind, cause = type(error).__name__, (str(error).strip().splitlines() or [""])[-1]
-            raise PrefkitError(
-                f"The Ray cluster could not {doing} ({kind}: {cause}). Finished work is kept: "
-                f"{_FIXES.get(kind, _USUAL_FIX)}, and run the command again."
-            ) from None
+
+def _failure(doing: str, error: Exception) -> PrefkitError:
+    kind, cause = type(error).__name__, str(error).strip().rpartition("\n")[2]
+    return PrefkitError(
+        f"The Ray cluster could not {doing} ({kind}: {cause}). Finished work is kept: "
+        f"{_FIXES.get(kind, _USUAL_FIX)}, and run the command again."
+    )
 
 
 class _Capacity:
@@ -166,7 +173,7 @@ class _GpuWorker:
     GPU a job for another.
     """
 
-    def work(self, *arguments: Any) -> Reply:
+    def work(self, *arguments: Any) -> Any:
         return _work(*arguments)
 
 
@@ -180,45 +187,20 @@ def _check_reachable(address: str | None) -> None:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if not (parts.hostname and parts.port):
             raise ValueError
-        socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
+        socket.create_connection((parts.hostname, parts.port), timeout=10).close()
     except ValueError:
         raise PrefkitError(f"--address should be HOST:PORT or auto, not {address!r}.") from None
     except OSError as error:
-        raise PrefkitError(
-            f"No Ray cluster answers at {address} ({error.strerror or error}). "
-            "Check the address, or start one with: ray start --head"
-        ) from None
+        fix = "Check the address, or start one with: ray start --head"
+        raise PrefkitError(f"No Ray cluster answers at {address} ({error.strerror or error}). {fix}") from None
 
 
-def _work(versions: Mapping[str, str], function: Callable[..., Any], *arguments: Any) -> Reply:
-    def checked() -> Any:
-        for name, wanted in versions.items():
-            try:
-                found = metadata.version(name)
-            except metadata.PackageNotFoundError:
-                found = "missing"
-            if (
-                found.partition("+")[0] != wanted.partition("+")[0]
-            ):  # torch's +cpu and +cu128 are builds of one version.
-                raise PrefkitError(
-                    f"On the node {socket.gethostname()}, {name} is {found}, and here it is {wanted}. "
-                    "Results would differ between nodes: install the same versions on all."
-                )
-        return function(*arguments)
-
-    return attempt(checked)
-
-
-Executor = Literal["local", "ray"]
-
-
-def choose_pool(executor: Executor, address: str | None, workers: int | None, packages: Iterable[str] = ()) -> Pool:
-    """A pool that starts when it is entered. On a cluster, every node must have our versions of ``packages``."""
-    if executor not in get_args(Executor):
-        raise unknown_name("executor", executor, get_args(Executor))
-    if executor == "local":
-        if address is not None:
-            raise PrefkitError("--address names a Ray cluster. Add --executor ray.")
-        return WorkerPool(workers)
-
-    return RayPool(address, workers, packages)
+def _work(versions: Mapping[str, str], function: Callable[..., Any], *arguments: Any) -> Any:
+    for name, wanted in versions.items():
+        found = next((each.version for each in metadata.distributions(name=name)), "missing")
+        if found.partition("+")[0] != wanted.partition("+")[0]:  # torch's +cpu and +cu128 are builds of one version.
+            return PrefkitError(
+                f"On the node {socket.gethostname()}, {name} is {found}, and here it is {wanted}. "
+                "Results would differ between nodes: install the same versions on all."
+            )
+    return attempt(function, *arguments)

@@ -12,16 +12,20 @@ import sys
 import threading
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe, wait
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from data_cards.base import limits
 from data_cards.base.errors import PrefkitError
+from data_cards.base.settings import check_range
 
 Result = TypeVar("Result")
-Reply = tuple[Literal["done", "refused", "failed"], Any]
+PROBE_SECONDS = 120
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_SERVING = threading.Event()
 
 
 @dataclass(frozen=True)
@@ -38,13 +42,16 @@ class Job(Generic[Result]):
 class Pool(ABC):
     """Runs jobs in other processes. Leaving its ``with`` block stops them."""
 
-    shares_disk: bool
+    shares_disk = True
 
     def __enter__(self) -> Self:
         return self
 
-    @abstractmethod
-    def __exit__(self, *exception: object) -> None: ...
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:  # noqa: B027
+        """Stop the processes."""
 
     @abstractmethod
     def run(self, jobs: Sequence[Job[Result]]) -> Iterator[tuple[Job[Result], Result]]:
@@ -60,51 +67,14 @@ class Pool(ABC):
         return value
 
 
-def attempt(call: Callable[[], Any]) -> Reply:
-    """A worker's side: the outcome of ``call``, in a form that always reaches the parent."""
-    try:
-        return "done", call()
-    except PrefkitError as error:
-        return "refused", str(error)
-    except Exception:
-        return "failed", traceback.format_exc()
-
-
-def result_of(job: Job[Result], reply: Reply) -> Result:
-    """The parent's side: the result, or the worker's error raised again."""
-    status, value = reply
-    if status == "refused":
-        raise PrefkitError(value)
-    if status == "failed":
-        raise RuntimeError(f"A worker failed on {job.name}:\n{value}")
-    return value
-
-
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-_SERVING = threading.Event()
-
-
-def worker_count(workers: int | None) -> int:
-    """``workers``, checked; by default every core that this process may use."""
-    if workers is None:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if workers < 1:
-        raise PrefkitError(f"--workers should be at least 1, not {workers}.")
-    if workers > limits.WORKERS:
-        raise PrefkitError(f"--workers has a limit of {limits.WORKERS:,}, not {workers}.")
-    return workers
-
-
 class WorkerPool(Pool):
     """Runs jobs in up to ``workers`` children, which are started on demand."""
-
-    shares_disk = True
 
     def __init__(self, workers: int | None = None) -> None:
         self._size = min(worker_count(workers), limits.WORKERS_PER_CORE * worker_count(None))
         self._children: dict[Connection, subprocess.Popen[bytes]] = {}
 
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         for connection, child in self._children.items():
             child.kill()
             child.communicate()
@@ -120,24 +90,22 @@ class WorkerPool(Pool):
         def assign(connection: Connection) -> None:
             if waiting:
                 busy[connection] = waiting.pop()
-                try:
+                with suppress(OSError):  # A dead child is noticed when its reply is awaited.
                     connection.send(busy[connection])
-                except OSError:
-                    raise self._crash(connection, busy[connection]) from None
 
-        for connection in self._children:
-            assign(connection)
-        while busy:
-            ready = wait(list(busy))
-            for connection in [connection for connection in busy if connection in ready]:
+        try:
+            for connection in self._children:
+                assign(connection)
+            while busy:
+                ready = wait(list(busy))
+                connection = next(connection for connection in busy if connection in ready)
                 job = busy.pop(connection)
-                try:
-                    reply = connection.recv()
-                except (EOFError, OSError):
-                    raise self._crash(connection, job) from None
-                value = result_of(job, reply)
+                value = result_of(job, self._reply(connection, job))
                 assign(connection)
                 yield job, value
+        except BaseException:
+            self.close()  # A child may be dead, or about to answer the next call with this one's result.
+            raise
 
     def _start(self) -> None:
         ours, theirs = Pipe()
@@ -152,11 +120,13 @@ class WorkerPool(Pool):
         )
         theirs.close()
 
-    def _crash(self, connection: Connection, job: Job[Any]) -> PrefkitError:
+    def _reply(self, connection: Connection, job: Job[Any]) -> Any:
+        with suppress(EOFError, OSError):
+            return connection.recv()
         child = self._children[connection]
         code = child.wait()
         cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
-        return PrefkitError(
+        raise PrefkitError(
             f"Worker {list(self._children).index(connection) + 1} (pid {child.pid}) {cause} on {job.name}. "
             "Finished work is kept: run the command again. If memory is short, free some, or use fewer workers."
         )
@@ -165,17 +135,37 @@ class WorkerPool(Pool):
 class ThisWorker(Pool):
     """Runs jobs in turn in a process that is itself a worker, whose parent would name a crash."""
 
-    shares_disk = True
-
     @staticmethod
     def exists() -> bool:
         return _SERVING.is_set()
 
-    def __exit__(self, *exception: object) -> None:
-        pass
-
     def run(self, jobs: Sequence[Job[Result]]) -> Iterator[tuple[Job[Result], Result]]:
         return ((job, job.function(*job.arguments)) for job in jobs)
+
+
+def worker_count(workers: int | None) -> int:
+    """``workers``, checked; by default every core that this process may use."""
+    if workers is None:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    check_range("--workers", workers, 1, limits.WORKERS)
+    return workers
+
+
+def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A worker's side: the function's result, or an exception of a kind that always reaches the parent."""
+    try:
+        return function(*arguments)
+    except PrefkitError as error:
+        return PrefkitError(str(error))
+    except Exception:
+        return RuntimeError(traceback.format_exc())
+
+
+def result_of(job: Job[Result], reply: Any) -> Result:
+    """The parent's side: the result, or the worker's error raised again."""
+    if isinstance(reply, Exception):
+        raise reply if isinstance(reply, PrefkitError) else RuntimeError(f"A worker failed on {job.name}:\n{reply}")
+    return reply
 
 
 def serve(descriptor: int) -> None:
@@ -185,19 +175,25 @@ def serve(descriptor: int) -> None:
         os.read(0, 1)
         os._exit(0)
 
+    def answer() -> Any:
+        job = connection.recv()
+        return job.function(*job.arguments)
+
     threading.Thread(target=exit_with_parent, daemon=True).start()
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     os.set_inheritable(descriptor, False)
     connection = Connection(descriptor)
     _SERVING.set()
+    with suppress(OSError):
+        while True:
+            connection.send(attempt(answer))
+    os._exit(0)
 
-    def answer() -> Any:
-        job = connection.recv()
-        return job.function(*job.arguments)
 
-    while True:
-        reply = attempt(answer)
-        try:
-            connection.send(reply)
-        except OSError:
-            os._exit(0)
+def probe(code: str, environment: Mapping[str, str] | None = None) -> str | None:
+    """What a new interpreter that runs ``code`` prints, or ``None`` if it fails, crashes or hangs."""
+    command, variables = [sys.executable, "-P", "-c", code], {**os.environ, **(environment or {})}
+    with suppress(subprocess.SubprocessError):
+        printed = subprocess.check_output(command, env=variables, stderr=subprocess.DEVNULL, timeout=PROBE_SECONDS)
+        return printed.decode(errors="replace").strip()
+    return None

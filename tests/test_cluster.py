@@ -163,11 +163,11 @@ def test_advice_leads_to_the_cluster(cluster, command, follow, tmp_path):
 
 
 def test_a_node_with_other_versions_is_refused():
-    status, message = _work({"numpy": "0.1"}, os.getpid)
-    assert status == "refused"
-    assert "and here it is 0.1" in message
+    refusal = _work({"numpy": "0.1"}, os.getpid)
+    assert isinstance(refusal, PrefkitError) and "0.1" in str(refusal)
+    assert "missing" in str(_work({"no-such-package": "1"}, os.getpid))
     other_build = metadata.version("torch").partition("+")[0] + "+cu128"
-    assert _work({"torch": other_build}, os.getpid) == ("done", os.getpid())
+    assert _work({"torch": other_build}, os.getpid) == os.getpid()
 
 
 def test_a_machine_that_is_no_node_is_told_how_to_become_one(cluster, monkeypatch, tmp_path):

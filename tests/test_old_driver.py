@@ -3,7 +3,9 @@
 Only what lies below torch's Python is pretended, so its own ``device_count`` and ``fork_rng`` run.
 """
 
+import importlib
 import io
+import runpy
 from contextlib import redirect_stdout
 from types import SimpleNamespace
 
@@ -49,16 +51,14 @@ def test_the_doctor_says_so(monkeypatch):
             exec(code, {})
         return printed.getvalue().strip()
 
-    monkeypatch.setattr(doctor, "_try", in_this_process)
-    finding = doctor._cuda()
-    assert (finding.status, "too old" in finding.detail, "reinstall" in finding.detail) == ("note", True, False)
+    monkeypatch.setattr(doctor, "probe", in_this_process)
+    status, detail = doctor._cuda()
+    assert (status, "too old" in detail, "reinstall" in detail) == ("note", True, False)
 
 
 def test_maniskill_runs_on_the_cpu():
     with pytest.raises(RuntimeError, match="too old"), torch.random.fork_rng():
         pass
-    from datagen.maniskill import envs, tasks
-
-    envs.require_maniskill()  # As importing it does, which another test may have done.
-    with gymnasium.make(tasks.TASKS["pick"].env_id, render_backend="none", obs_mode="state") as env:
+    runpy.run_path(importlib.import_module("datagen.maniskill.envs").__file__)  # Another test may have imported it.
+    with gymnasium.make("PickLargerCube-v1", render_backend="none", obs_mode="state") as env:
         assert env.reset(seed=0)[0].isfinite().all()

@@ -11,8 +11,7 @@ import numpy as np
 
 from data_cards.base.files import write_atomically
 from datagen import ManiSkillSettings
-from datagen.maniskill.generate import run_shard
-from datagen.maniskill.plan import PAIRS_PER_SHARD, Camera, plan_shards
+from datagen.maniskill.shards import PAIRS_PER_SHARD, Camera, make_shard, plan_shards
 from datagen.maniskill.vulkan import find_driver
 
 SIZE = 128
@@ -41,10 +40,10 @@ def ours(obs_mode: str) -> dict[str, float]:
     """A worker's whole shard, with its fresh scene, and the writing of its files."""
     camera = Camera(find_driver(), SIZE, "simplified") if obs_mode == "rgb" else None
     warm_up, plan = plan_shards(ManiSkillSettings(tasks="pick", pairs=PAIRS_PER_SHARD, eval_pairs=1), camera)
-    run_shard(warm_up)
+    make_shard(warm_up)
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
-        files = run_shard(plan).files
+        files = make_shard(plan).files
         for file in files:
             write_atomically(Path(folder, file.path), file.content)
         seconds = time.perf_counter() - began

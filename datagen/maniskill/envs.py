@@ -1,6 +1,8 @@
 """The four tasks as ManiSkill environments. Importing this module registers them with Gymnasium."""
 
+import os
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -8,13 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from data_cards.base.cuda import cuda_fault
 from data_cards.base.errors import PrefkitError
 from datagen.maniskill import tasks
 from datagen.maniskill.requirements import require_maniskill
-from datagen.maniskill.scenes import Layout, draw_layout
+from datagen.maniskill.scenes import draw_layout
 from datagen.maniskill.vulkan import find_driver
 
 require_maniskill()
+if torch.cuda.device_count() and cuda_fault():  # ManiSkill's reset starts CUDA if torch counts a GPU.
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # SAPIEN announces the Vulkan loader that it ships with
@@ -32,7 +37,7 @@ GOAL_TOLERANCE = 0.025
 
 @dataclass(frozen=True)
 class Situation:
-    """The robot and the cube being judged. Joints are (N, 9) and positions (N, 3)."""
+    """The robot and the cube being judged, in N environments or steps. Joints are (N, 9) and positions (N, 3)."""
 
     qpos: Tensor
     qvel: Tensor
@@ -72,8 +77,7 @@ def reward_terms(task: tasks.Task, now: Situation) -> Tensor:
 
 def _goal_distance(task: tasks.Task, now: Situation) -> Tensor:
     axes = 1 if task.slides else 2 if task.name == "place" else 3
-    distance: Tensor = (now.cube - now.goal)[:, :axes].norm(dim=1)
-    return distance
+    return (now.cube - now.goal)[:, :axes].norm(dim=1)
 
 
 def _rgb(color: Tensor) -> dict[str, Tensor]:
@@ -95,11 +99,10 @@ class LargerCubeEnv(BaseEnv):
     """
 
     SUPPORTED_ROBOTS: ClassVar[list[str]] = ["panda"]
-    task: ClassVar[tasks.Task]
 
-    def __init__(self, *, swap_colors: bool = False, **kwargs: Any) -> None:
-        usual = self.task.large_color
-        self.large_color = tasks.other_color(usual) if swap_colors else usual
+    def __init__(self, *, task: str, swap_colors: bool = False, **kwargs: Any) -> None:
+        self.task = tasks.TASKS[task]
+        self.large_color = tasks.cube_colors(self.task.large_color)["small" if swap_colors else "large"]
         if kwargs.get("render_backend") != "none":
             driver = find_driver()
             driver.activate()
@@ -128,27 +131,18 @@ class LargerCubeEnv(BaseEnv):
         super()._load_agent(options, sapien.Pose(tasks.ROBOT_POSITION))
 
     def _load_scene(self, options: dict[str, Any]) -> None:
-        table = self._box(tasks.TABLE_HALF_SIZE, tasks.TABLE_RGBA, tasks.TABLE_CENTER)
-        table.build_static("table")
+        self._box(tasks.TABLE_HALF_SIZE, tasks.TABLE_RGBA, tasks.TABLE_CENTER, solid=True).build_static("table")
         self.cubes = {}
-        colors = (self.large_color, tasks.other_color(self.large_color))
-        for size, color, y in zip(tasks.SIZES, colors, (0.1, -0.1), strict=True):
+        for (size, color), y in zip(tasks.cube_colors(self.large_color).items(), (0.1, -0.1), strict=True):
             half = tasks.HALF_SIZE[size]
-            cube = self._box((half,) * 3, (*tasks.RGB[color], 1), (0, y, half))
+            cube = self._box((half,) * 3, (*tasks.RGB[color], 1), (0, y, half), solid=True)
             self.cubes[size] = cube.build(f"{size}_cube")
         height = 0.01 if self.task.name == "pick" else 0.001
         marker = (0.01, 0.2 if self.task.slides else 0.01, height)
-        goal = self._box(marker, (0, 1, 0, 1), (0, 0, 0), solid=False)
-        self.goal = goal.build_kinematic("goal")
+        self.goal = self._box(marker, (0, 1, 0, 1), (0, 0, 0), solid=False).build_kinematic("goal")
         self._hidden_objects.append(self.goal)
 
-    def _box(
-        self,
-        half_size: tuple[float, ...],
-        rgba: tuple[float, ...],
-        position: tuple[float, ...],
-        solid: bool = True,
-    ) -> Any:
+    def _box(self, half_size: Sequence[float], rgba: Sequence[float], position: Sequence[float], solid: bool) -> Any:
         builder = self.scene.create_actor_builder()
         builder.initial_pose = sapien.Pose(position)
         if solid:
@@ -159,10 +153,8 @@ class LargerCubeEnv(BaseEnv):
         return builder
 
     def _initialize_episode(self, env_idx: Tensor, options: dict[str, Any]) -> None:
-        layouts: list[Layout] = [
-            options.get("layout") or draw_layout(self.task, self._batched_episode_rng[index])
-            for index in env_idx.tolist()
-        ]
+        streams = [self._batched_episode_rng[index] for index in env_idx.tolist()]
+        layouts = [options.get("layout") or draw_layout(self.task, rng) for rng in streams]
 
         def batch(rows: list[Any]) -> Tensor:
             return torch.tensor(np.array(rows), dtype=torch.float32, device=self.device)
@@ -192,14 +184,8 @@ class LargerCubeEnv(BaseEnv):
         return extra
 
     def _situation(self) -> Situation:
-        return Situation(
-            qpos=self.agent.robot.qpos,
-            qvel=self.agent.robot.qvel,
-            tcp=self.agent.tcp_pos,
-            goal=self.goal.pose.p,
-            cube=self.cubes["large"].pose.p,
-            half_size=tasks.HALF_SIZE["large"],
-        )
+        robot, cube = self.agent.robot, self.cubes["large"].pose.p
+        return Situation(robot.qpos, robot.qvel, self.agent.tcp_pos, self.goal.pose.p, cube, tasks.HALF_SIZE["large"])
 
 
 def _camera(name: str, size: int, shader: Any) -> Any:
@@ -207,29 +193,5 @@ def _camera(name: str, size: int, shader: Any) -> Any:
     return CameraConfig(name, pose, size, size, tasks.CAMERA_FOV, 0.01, 10, shader_config=shader)
 
 
-@register_env(tasks.TASKS["pick"].env_id, max_episode_steps=tasks.MAX_STEPS)
-class PickLargerCubeEnv(LargerCubeEnv):
-    """Hold the larger cube at a point in the air."""
-
-    task = tasks.TASKS["pick"]
-
-
-@register_env(tasks.TASKS["push"].env_id, max_episode_steps=tasks.MAX_STEPS)
-class PushLargerCubeEnv(LargerCubeEnv):
-    """Slide the larger cube away from the robot, to a line."""
-
-    task = tasks.TASKS["push"]
-
-
-@register_env(tasks.TASKS["place"].env_id, max_episode_steps=tasks.MAX_STEPS)
-class PlaceLargerCubeEnv(LargerCubeEnv):
-    """Set the larger cube down on a point of the table, and let go."""
-
-    task = tasks.TASKS["place"]
-
-
-@register_env(tasks.TASKS["pull"].env_id, max_episode_steps=tasks.MAX_STEPS)
-class PullLargerCubeEnv(LargerCubeEnv):
-    """Slide the larger cube towards the robot, to a line."""
-
-    task = tasks.TASKS["pull"]
+for _task in tasks.TASKS.values():
+    register_env(_task.env_id, max_episode_steps=tasks.MAX_STEPS, task=_task.name)(LargerCubeEnv)

@@ -1,11 +1,9 @@
 """``pref-gen maniskill``: the colour-swap benchmark, from layouts to a finished dataset."""
 
-import gc
 import io
 import os
 from collections.abc import Iterator
-from dataclasses import asdict, replace
-from functools import cache
+from dataclasses import asdict
 from itertools import islice
 
 import numpy as np
@@ -21,25 +19,28 @@ from data_cards.store.video import decode_video
 from data_cards.store.writer import DatasetWriter
 from datagen.cluster import Executor
 from datagen.generate import Recipe, generate, new_manifest
-from datagen.maniskill.plan import POLICY, Camera, ShardPlan, plan_shards
 from datagen.maniskill.settings import ManiSkillSettings
+from datagen.maniskill.shards import POLICY, Camera, make_shard, plan_shards
 from datagen.maniskill.simulator import ManiSkill
 from datagen.maniskill.tasks import SEGMENT_LENGTH
-from datagen.maniskill.variants import annotator_of, layout_pairs
+from datagen.maniskill.variants import Variant
 from datagen.maniskill.vulkan import find_driver
 from datagen.workers import Job, Pool
 
-_NOTES = [
+_USUAL_NOTE = (
     "The episode that handles the larger cube always wins. Both episodes of a pair succeed with their own "
-    "cube, named by the attribute `target`; `rewards` always concern the larger one.",
+    "cube, named by the attribute `target`; `rewards` always concern the larger one."
+)
+_LEAK_NOTE = (
     "The finger joints in `observations` measure a held cube, and `rewards` name the winner. A reward "
-    "model that is given either can pass the colour swap without looking at the scene.",
-]
+    "model that is given either can pass the colour swap without looking at the scene."
+)
 _TWINS_NOTE = (
     "This is one of two twin datasets, which differ in `--cause`. Outside the anchor tasks, their training and "
     "validation pairs differ only in their reasons, and their labels in `test_swapped` are opposite. In an anchor task "
     "a coin decides whether a pair goes by size or by colour. `rewards` always concern the larger cube."
 )
+_PLANNER = "mplib screw motions through waypoints that do not depend on a cube's size."
 _SHAPE_NOTE = "A round block is drawn as a cylinder and simulated as a cube, so that a twin has the very same motion."
 _FRAMES_NOTE = "The frames show ManiSkill's robot model, and ManiSkill puts its assets under CC BY-NC 4.0."
 
@@ -66,12 +67,9 @@ class _Recipe(Recipe):
     simulator: ManiSkill
 
     def __init__(self, settings: ManiSkillSettings, fetch_driver: bool) -> None:
-        self.simulator, self._settings, self._fetch_driver = (
-            ManiSkill(**asdict(settings.variant)),
-            settings,
-            fetch_driver,
-        )
+        self._settings, self._variant, self._fetch_driver = settings, Variant.of(settings), fetch_driver
         self._camera: Camera | None = None
+        self.simulator = ManiSkill(**asdict(self._variant))
 
     def manifest(self, pool: Pool) -> Manifest:
         settings = self._settings
@@ -79,50 +77,27 @@ class _Recipe(Recipe):
             self._camera = _camera(settings, pool, self._fetch_driver)
             settings = settings.model_copy(update={"robot_mesh": self._camera.mesh})
         manifest = new_manifest("maniskill", settings, self.simulator)
-        manifest.notes = [_TWINS_NOTE, _NOTES[1]] if settings.cause else list(_NOTES)
-        manifest.notes += [_SHAPE_NOTE] * (settings.cue == "shape")
+        manifest.notes = [_TWINS_NOTE if settings.cause else _USUAL_NOTE, _LEAK_NOTE]
+        if settings.cue == "shape":
+            manifest.notes.append(_SHAPE_NOTE)
         if self._camera is not None:
             manifest.versions["vulkan_device"] = self._camera.driver.device
             manifest.notes.append(_FRAMES_NOTE)
-        manifest.policies[POLICY] = PolicyInfo(
-            description="mplib screw motions through waypoints that do not depend on a cube's size."
-        )
+        manifest.policies[POLICY] = PolicyInfo(description=_PLANNER)
         manifest.tasks = {name: self.simulator.tasks()[name] for name in settings.all_tasks}
         return manifest
 
     def shard_jobs(self, writer: DatasetWriter, pool: Pool) -> tuple[Iterator[Job[Shard]], int]:
         plans = plan_shards(self._settings, self._camera)
-        return (Job(plan.name, run_shard, (plan,)) for plan in plans), len(plans)
+        return (Job(plan.name, make_shard, (plan,)) for plan in plans), len(plans)
 
     def finish(self, writer: DatasetWriter) -> None:
-        dataset, variant = writer.dataset, self._settings.variant
-        writer.add_labels(
-            DEFAULT_LABELS,
-            LabelSetInfo(
-                origin="teacher", annotator=annotator_of(variant), settings={"segment_length": SEGMENT_LENGTH}
-            ),
-            [(split, list(layout_pairs(dataset.iter_episodes(split, arrays=()), variant))) for split in dataset.splits],
-        )
+        dataset, variant = writer.dataset, self._variant
+        info = LabelSetInfo(origin="teacher", annotator=variant.annotator, settings={"segment_length": SEGMENT_LENGTH})
+        pairs = [(split, list(variant.pairs(dataset.iter_episodes(split, arrays=())))) for split in dataset.splits]
+        writer.add_labels(DEFAULT_LABELS, info, pairs)
         if self._camera is not None:
-            writer.add_file(EncodedFile("assets/pairs.png", pair_picture(dataset)))
-
-
-def run_shard(plan: ShardPlan) -> Shard:
-    """A worker's job. The simulator is imported here, so that only workers load it."""
-    if plan.camera is not None:
-        camera = plan.camera.on_this_machine()
-        camera.driver.activate()
-        plan = replace(plan, camera=camera)
-    from datagen.maniskill.shards import make_shard
-
-    _freeze_imports()
-    return make_shard(plan)
-
-
-@cache
-def _freeze_imports() -> None:
-    """ManiSkill collects garbage for every new scene, which is quick once it passes over all that was imported."""
-    gc.freeze()
+            writer.add_file(EncodedFile("assets/pairs.png", _pair_picture(dataset)))
 
 
 def _camera(settings: ManiSkillSettings, pool: Pool, fetch_driver: bool) -> Camera:
@@ -139,12 +114,8 @@ def _camera(settings: ManiSkillSettings, pool: Pool, fetch_driver: bool) -> Came
     return Camera(driver, settings.image_size, mesh, on_cluster=not pool.shares_disk, fetch_driver=fetch_driver)
 
 
-_FRAMES = 5
-_SIZES = {"large": "larger", "small": "smaller"}
-
-
-def pair_picture(dataset: Dataset) -> bytes:
-    """A PNG of the first validation pair that has a twin, if any has, from the stored videos."""
+def _pair_picture(dataset: Dataset) -> bytes:
+    """The card's PNG: five stored frames of each episode of a validation pair, and of its twin if any has one."""
     splits = [split for split in ("validation", "test_swapped") if split in dataset.splits]
     figure = Figure(figsize=(9, 3.55 * len(splits) + 0.4), layout="constrained")
     first = dataset.pairs(splits[-1])[0]
@@ -155,14 +126,13 @@ def pair_picture(dataset: Dataset) -> bytes:
         winner = pair.episode_a if pair.label > 0.5 else pair.episode_b
         both = zip(dataset.iter_episodes(split, arrays=()), dataset.iter_videos(split), strict=True)
         for episode, (_, video) in islice((each for each in both if each[0].task == first.task), 2):
-            steps = np.linspace(0, len(episode), _FRAMES).round().astype(int).tolist()
+            steps = np.linspace(0, len(episode), 5).round().astype(int).tolist()
             frames = np.pad(decode_video(video, steps), [(0, 0), (0, 0), (1, 1), (0, 0)], constant_values=255)
             axes = next(rows)
             axes.imshow(np.concatenate(frames, axis=1))
-            verdict = (
-                f"{'wins' if episode.episode_id == winner else 'loses'}: {_SIZES[episode.attributes['target']]} one"
-            )
-            axes.set(xticks=[], yticks=[], ylabel=f"{split}\n{verdict}", frame_on=False)
+            verdict = "wins" if episode.episode_id == winner else "loses"
+            cube = "larger" if episode.attributes["target"] == "large" else "smaller"
+            axes.set(xticks=[], yticks=[], ylabel=f"{split}\n{verdict}: {cube} one", frame_on=False)
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=100, metadata={"Software": None})
     return png.getvalue()

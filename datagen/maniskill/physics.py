@@ -1,11 +1,10 @@
-"""Running planned actions in a task's environment, and recording the poses."""
+"""Running a plan or a policy in a task's environment, and recording the poses. It needs no Vulkan driver."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -13,8 +12,8 @@ from numpy.typing import NDArray
 from data_cards.base.seeding import random_stream
 from data_cards.format.records import Floats
 from datagen.maniskill import envs
-from datagen.maniskill.scenes import Layout, draw_layout, draw_slots, observe, split_states
-from datagen.maniskill.tasks import HALF_SIZE, MAX_STEPS, SIZES, TASKS, Size, Task
+from datagen.maniskill.scenes import Layout, draw_layout, draw_slots, split_states
+from datagen.maniskill.tasks import HALF_SIZE, MAX_STEPS, SIZES, Size, Task
 from datagen.maniskill.variants import Variant
 
 _FINGER_RANGE = (-0.01, 0.04)  # what the gripper actions -1 and 1 stand for
@@ -26,7 +25,7 @@ class Rollout:
 
     actions: NDArray[np.float32]
     states: NDArray[np.float32]
-    """(T + 1, 39), which ``observations.split_states`` takes apart."""
+    """(T + 1, 39), which ``scenes.split_states`` takes apart."""
     reward_terms: NDArray[np.float32]
     """(T, 4), always about the larger cube, as the environment pays them."""
     solved: dict[Size, bool]
@@ -48,19 +47,23 @@ class Physics:
 
     def __init__(self, task: Task) -> None:
         self._task = task
-        self._env: Any = gym.make(
-            task.env_id,
-            obs_mode="none",
-            control_mode="pd_joint_pos",
-            sim_backend="cpu",
-            render_backend="none",
-        ).unwrapped
-        assert isinstance(self._env, envs.LargerCubeEnv)
+        backends = {"sim_backend": "cpu", "render_backend": "none"}
+        self._env: Any = envs.LargerCubeEnv(task=task.name, obs_mode="none", control_mode="pd_joint_pos", **backends)
 
     def run(self, layout: Layout, actions: NDArray[np.float32]) -> Rollout:
         """Reset to ``layout`` and take ``actions`` (T, 8)."""
         planned = iter(actions)
         return self.control(layout, lambda state: next(planned), len(actions))
+
+    def succeeds(self, act: Callable[[Floats], Floats], seed: int, variant: Variant) -> bool:
+        """Whether ``act`` solves the task with the larger cube, at any step, from the layout of ``seed``.
+
+        It is given observations as a dataset stores them, in the task's usual scene.
+        """
+        layout = draw_layout(self._task, random_stream("evaluation", seed))
+        scene, slots = variant.scene(layout, variant.usual(self._task), seed), draw_slots(seed)
+        rollout = self.control(scene.layout, lambda at: np.asarray(act(scene.observe(at[None], slots)[0])), MAX_STEPS)
+        return bool(rollout.reward_terms[:, -1].any())
 
     def control(self, layout: Layout, act: Callable[[NDArray[np.float32]], Floats], steps: int) -> Rollout:
         """Reset to ``layout`` and take ``steps`` actions, each chosen from a row of ``Rollout.states``."""
@@ -91,38 +94,12 @@ class Physics:
         return self._judge(layout, np.array(actions, dtype=np.float32), np.array(states, dtype=np.float32))
 
     def _judge(self, layout: Layout, actions: NDArray[np.float32], states: NDArray[np.float32]) -> Rollout:
-        qpos, qvel, tcp, poses = split_states(states)
+        qpos, qvel, hand, cubes = split_states(states[1:])
+        robot = torch.from_numpy(qpos), torch.from_numpy(qvel), torch.from_numpy(hand[:, :3])
+        goal = torch.tensor(layout.goal, dtype=torch.float32)
         situations = {
-            size: envs.Situation(
-                qpos=torch.from_numpy(qpos[1:]),
-                qvel=torch.from_numpy(qvel[1:]),
-                tcp=torch.from_numpy(tcp[1:, :3]),
-                goal=torch.tensor(layout.goal, dtype=torch.float32),
-                cube=torch.from_numpy(poses[size][1:, :3]),
-                half_size=HALF_SIZE[size],
-            )
-            for size in SIZES
+            size: envs.Situation(*robot, goal, torch.from_numpy(cubes[size][:, :3]), HALF_SIZE[size]) for size in SIZES
         }
         terms = envs.reward_terms(self._task, situations["large"]).numpy()
         solved = {size: bool(envs.is_success(self._task, now)[-1]) for size, now in situations.items()}
         return Rollout(actions, states, terms, solved)
-
-
-def controller_successes(
-    task: str, act: Callable[[Floats], Floats], seeds: Sequence[int], variant: Variant
-) -> list[bool]:
-    """Whether ``act`` solves the task with the larger cube, at any step, from the layout of each seed.
-
-    It is given observations as a dataset stores them, in the task's usual scene.
-    """
-    physics = Physics(TASKS[task])
-    return [_succeeds(physics, TASKS[task], act, seed, variant) for seed in seeds]
-
-
-def _succeeds(physics: Physics, task: Task, act: Callable[[Floats], Floats], seed: int, variant: Variant) -> bool:
-    scene = variant.scene(variant.usual(task), seed)
-    layout, slots = scene.arranged(draw_layout(task, random_stream("evaluation", seed))), draw_slots(seed)
-    rollout = physics.control(
-        layout, lambda state: np.asarray(act(observe(state[None], layout, scene, slots)[0])), MAX_STEPS
-    )
-    return bool(rollout.reward_terms[:, -1].any())

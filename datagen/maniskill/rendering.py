@@ -14,8 +14,7 @@ from scipy.sparse import csr_array
 
 from data_cards.format.records import Episode, Floats
 from datagen.maniskill import tasks
-from datagen.maniskill.scenes import COLOR, OBSERVATION_FIELDS, SHAPE
-from datagen.maniskill.tasks import CLIP_SIZE, VIEWS, panda_urdf
+from datagen.maniskill.scenes import OBSERVATION_FIELDS
 from datagen.maniskill.vulkan import Driver
 
 with warnings.catch_warnings():
@@ -26,10 +25,17 @@ with warnings.catch_warnings():
 # Triangles kept of each mesh file. The camera sees the hand closely, and the arm from afar.
 _TRIANGLES = {"hand": 800, "finger": 200, "link7": 1000, "link6": 1000, "link5": 800}
 _FAR_TRIANGLES = 200
+_CREASE_COSINE = 0.75
+_GOAL = [OBSERVATION_FIELDS.index(f"goal_{axis}") for axis in "xyz"]
+_LINE = [(0.008, 0.2, 0.001)]
+_CROSS = [(0.01, 0.01, 0.01), (0.07, 0.002, 0.002), (0.002, 0.07, 0.002)]
+_MARKERS = {"pick": _CROSS, "place": [(0.035, 0.035, 0.001)], "push": _LINE, "pull": _LINE}
+"""The half sizes of a goal's boxes. Each marker reaches out from under the hand, and from a cube that has arrived."""
 _UPRIGHT = (0.5**0.5, 0, 0.5**0.5, 0)
 """SAPIEN's cylinders lie along x."""
 _PIXEL = np.dtype([("rgb", "V3"), ("alpha", "u1")])
 """NumPy copies one item of three bytes several times as fast as three of one."""
+_Frames = NDArray[np.uint8]
 _Picture = tuple[NDArray[np.void], NDArray[np.float32]]
 """Each pixel's colour, and its depth from 0 to 1."""
 
@@ -43,12 +49,9 @@ class Renderer:
         sapien.render.set_picture_format("Color", "r8g8b8a8unorm")
         self._scene = scene = sapien.Scene()
         self.robot = self._add_robot(mesh)
-        self._materials = [sapien.render.RenderMaterial() for _ in tasks.SIZES]
-        self._cubes = [
-            self._add_box((tasks.HALF_SIZE[size],) * 3, material)
-            for size, material in zip(tasks.SIZES, self._materials, strict=True)
-        ]
-        table = self.add_box(tasks.TABLE_HALF_SIZE, tasks.TABLE_RGBA)
+        self._materials = {size: sapien.render.RenderMaterial() for size in tasks.SIZES}
+        self._cubes = {size: self._add_box((tasks.HALF_SIZE[size],) * 3, self._materials[size]) for size in tasks.SIZES}
+        table = self._add_box(tasks.TABLE_HALF_SIZE, sapien.render.RenderMaterial(base_color=tasks.TABLE_RGBA))
         table.pose = sapien.Pose(tasks.TABLE_CENTER)
         base, *self._links = filter(None, (_body(link.entity) for link in self.robot.links))
         self._fixed = [base, _body(table)]
@@ -56,16 +59,18 @@ class Renderer:
         self.aim(tasks.CAMERA_EYE, tasks.CAMERA_TARGET)
         self._cylinders: dict[tasks.Size, Any] = {}
 
-    def render(
-        self, sim_states: NDArray[np.float32], large_color: tasks.Color, large_shape: tasks.Shape | None = None
-    ) -> NDArray[np.uint8]:
+    def frames(self, episode: Episode, steps: slice = slice(None)) -> _Frames:
+        looks = episode.attributes
+        return self.render(np.asarray(episode.sim_states)[steps], looks["large_color"], looks.get("large_shape"))
+
+    def render(self, sim_states: NDArray[np.float32], large_color: str, large_shape: str | None = None) -> _Frames:
         """Frames (T, size, size, 3) of ``sim_states`` (T, 23).
 
         A state is the 9 joint positions, the larger cube's pose and the smaller cube's. With ``large_shape``, one
         of the two is drawn as the upright cylinder that fits inside it.
         """
-        for material, color in zip(self._materials, (large_color, tasks.other_color(large_color)), strict=True):
-            material.base_color = (*tasks.RGB[color], 1)
+        for size, color in tasks.cube_colors(large_color).items():
+            self._materials[size].base_color = (*tasks.RGB[color], 1)
         bodies = self._bodies(large_shape)
         backdrop, backdrop_depth = self._backdrop
         frames = np.repeat(backdrop[None], len(sim_states), axis=0)
@@ -90,9 +95,6 @@ class Renderer:
         self._backdrop = pixels, np.where(depth < 1, depth, np.inf)  # Two empty pixels are no tie.
         _show(moving, repeat(True))
 
-    def add_box(self, half_size: tuple[float, ...], rgba: tuple[float, ...]) -> Any:
-        return self._add_box(half_size, sapien.render.RenderMaterial(base_color=rgba))
-
     def _picture(self) -> _Picture:
         self._scene.update_render()
         self._camera.take_picture()
@@ -113,22 +115,22 @@ class Renderer:
         world_to_clip = self._camera.get_projection_matrix() @ np.linalg.inv(self._camera.get_model_matrix())
         return list(_may_be_seen(boxes, world_to_clip).tolist())
 
-    def _bodies(self, large_shape: tasks.Shape | None) -> list[Any]:
+    def _bodies(self, large_shape: str | None) -> list[Any]:
         """What stands for each cube. Whatever else could is hidden."""
-        bodies = dict(zip(tasks.SIZES, self._cubes, strict=True))
+        bodies = dict(self._cubes)
         if large_shape is not None:
             size: tasks.Size = "large" if large_shape == "round" else "small"
             if size not in self._cylinders:
                 half = tasks.HALF_SIZE[size]
-                shape = sapien.render.RenderShapeCylinder(half, half, self._materials[tasks.SIZES.index(size)])
+                shape = sapien.render.RenderShapeCylinder(half, half, self._materials[size])
                 shape.local_pose = sapien.Pose(q=_UPRIGHT)
                 self._cylinders[size] = self._add(shape)
             bodies[size] = self._cylinders[size]
-        known = [*self._cubes, *self._cylinders.values()]
+        known = [*self._cubes.values(), *self._cylinders.values()]
         _show(map(_body, known), (entity in bodies.values() for entity in known))
         return list(bodies.values())
 
-    def _add_box(self, half_size: tuple[float, ...], material: Any) -> Any:
+    def _add_box(self, half_size: Sequence[float], material: Any) -> Any:
         return self._add(sapien.render.RenderShapeBox(half_size, material))
 
     def _add(self, shape: Any) -> Any:
@@ -140,7 +142,7 @@ class Renderer:
 
     def _add_robot(self, mesh: tasks.RobotMesh) -> Any:
         loader = self._scene.create_urdf_loader()
-        builder = loader.load_file_as_articulation_builder(str(panda_urdf()))
+        builder = loader.load_file_as_articulation_builder(str(tasks.panda_urdf()))
         visuals = {}
         for link in builder.link_builders:
             link.collision_records = []
@@ -154,10 +156,24 @@ class Renderer:
         return robot
 
 
-@cache
-def shared_renderer(driver: Driver, image_size: int, mesh: tasks.RobotMesh) -> Renderer:
-    """This process's renderer. Building one costs more than an episode, and it keeps no state."""
-    return Renderer(driver, image_size, mesh)
+class GoalRenderer(Renderer):
+    """The scene with its goal, which people need and the stored videos must not show."""
+
+    def __init__(self, driver: Driver, task: str) -> None:
+        super().__init__(driver, tasks.CLIP_SIZE, "simplified" if driver.software else "full")
+        green = sapien.render.RenderMaterial(base_color=(0.0, 1.0, 0.0, 1.0))
+        self._marker = [self._add_box(half_size, green) for half_size in _MARKERS[task]]
+
+    def clip(self, episode: Episode, steps: slice, view: str) -> _Frames:
+        for box in self._marker:
+            box.pose = sapien.Pose(episode.observations[0, _GOAL])
+        self.aim(*tasks.VIEWS[view])
+        return self.frames(episode, steps)
+
+
+# Building a renderer costs more than an episode, and it keeps no state, so a process shares one of each kind.
+shared_renderer = cache(Renderer)
+shared_goal_renderer = cache(GoalRenderer)
 
 
 def _body(entity: Any) -> Any:
@@ -179,6 +195,7 @@ def _may_be_seen(boxes: Floats, world_to_clip: Floats) -> NDArray[np.bool_]:
 
 
 def _simplified_body(filename: str, pose: Any) -> Any:
+    """A link with fewer triangles. Software rendering is bound by the robot's 135,000."""
     parts = sapien.render.RenderShapeTriangleMesh(filename).parts
     share = _TRIANGLES.get(Path(filename).stem, _FAR_TRIANGLES) / sum(len(part.triangles) for part in parts)
     body = sapien.render.RenderBodyComponent()
@@ -186,7 +203,12 @@ def _simplified_body(filename: str, pose: Any) -> Any:
         count = round(share * len(part.triangles))
         if count < 4:  # An indicator lamp, smaller than a pixel.
             continue
-        vertices, triangles, normals = simplify(part.vertices, part.triangles, count)
+        # The files repeat a corner for every triangle, and only shared corners can collapse.
+        points, index = np.unique(part.vertices.round(5), axis=0, return_inverse=True)
+        faces = index.reshape(-1)[part.triangles]
+        if len(faces) > count:  # The default aggressiveness, 7, costs 6 dB against the full mesh.
+            points, faces = fast_simplification.simplify(points, faces, target_count=count, agg=3)
+        vertices, triangles, normals = _shade(points, faces)
         uvs = np.zeros_like(vertices[:, :2])
         shape = sapien.render.RenderShapeTriangleMesh(vertices, triangles, normals, uvs, part.material)
         shape.local_pose = pose
@@ -207,51 +229,9 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # SAPIEN announces the Vulkan loader that it ships with
     import sapien
 
-_GOAL = [OBSERVATION_FIELDS.index(f"goal_{axis}") for axis in "xyz"]
-_GREEN = (0.0, 1.0, 0.0, 1.0)
-_LINE = [(0.008, 0.2, 0.001)]
-_CROSS = [(0.01, 0.01, 0.01), (0.07, 0.002, 0.002), (0.002, 0.07, 0.002)]
-_MARKERS = {"pick": _CROSS, "place": [(0.035, 0.035, 0.001)], "push": _LINE, "pull": _LINE}
-"""The half sizes of boxes. Each marker reaches out from under the hand, and from a cube that has arrived."""
 
-
-class GoalRenderer(Renderer):
-    def __init__(self, driver: Driver, task: str) -> None:
-        super().__init__(driver, CLIP_SIZE, "simplified" if driver.software else "full")
-        self._marker = [self.add_box(half_size, _GREEN) for half_size in _MARKERS[task]]
-
-    def clip(self, episode: Episode, steps: slice, view: str) -> NDArray[np.uint8]:
-        for box in self._marker:
-            box.pose = sapien.Pose(episode.observations[0, _GOAL])
-        self.aim(*VIEWS[view])
-        looks = episode.attributes
-        return self.render(np.asarray(episode.sim_states)[steps], looks[COLOR.attribute], looks.get(SHAPE.attribute))
-
-
-@cache
-def shared_goal_renderer(driver: Driver, task: str) -> GoalRenderer:
-    return GoalRenderer(driver, task)
-
-
-Mesh = tuple[NDArray[np.float32], NDArray[np.uint32], NDArray[np.float32]]
-"""Vertices (V, 3), triangles (F, 3) and normals (V, 3)."""
-
-_CREASE_COSINE = 0.75
-
-
-def simplify(vertices: NDArray[np.float32], triangles: NDArray[np.uint32], count: int) -> Mesh:
-    """The same surface in about ``count`` triangles."""
-    # The files repeat a corner for every triangle, and only shared corners can collapse.
-    points, index = np.unique(vertices.round(5), axis=0, return_inverse=True)
-    faces = index.reshape(-1)[triangles]
-    if len(faces) > count:
-        # The default aggressiveness, 7, costs 6 dB against the full mesh.
-        points, faces = fast_simplification.simplify(points, faces, target_count=count, agg=3)
-    return _shade(points, faces)
-
-
-def _shade(points: Floats, faces: NDArray[np.int64]) -> Mesh:
-    """Give each corner the mean normal of the triangles that meet there without a crease."""
+def _shade(points: Floats, faces: NDArray[np.int64]) -> tuple[Floats, NDArray[np.uint32], Floats]:
+    """Vertices, triangles and normals. A corner's is the mean of the triangles' that meet there without a crease."""
     a, b, c = points[faces].transpose(1, 0, 2)
     weighted = np.repeat(np.cross(b - a, c - a), 3, axis=0)  # by area
     own, corners = _unit(weighted), faces.reshape(-1)

@@ -1,12 +1,9 @@
 """What must be installed before ManiSkill is imported: a wrong NumPy crashes it with no message."""
 
 import ctypes
-import os
 import platform
-import sys
 from importlib import metadata
 
-from data_cards.base.cuda import cuda_fault
 from data_cards.base.errors import PrefkitError
 
 _EXTRA = ("mani_skill", "sapien", "mplib", "fast_simplification", "py-rattler")
@@ -15,15 +12,19 @@ _INSTALL = "pip install '.[maniskill]'"
 
 def require_maniskill() -> None:
     """Raise with the fix unless ManiSkill and its planner can run here. Imports neither."""
-    require_platform()
     require_extra()
     require_compatible_numpy()
-    require_system_libraries()
-    _hide_unusable_gpus()
+    # ManiSkill imports OpenCV, which needs two libraries that slim containers lack.
+    for library in ("libGL.so.1", "libglib-2.0.so.0") if _major_version("opencv-python") else ():
+        try:
+            ctypes.CDLL(library)
+        except OSError:
+            fix = "On Debian or Ubuntu run: sudo apt-get install libgl1 libglib2.0-0"
+            raise PrefkitError(f"ManiSkill needs the system library {library}. {fix}") from None
 
 
-def require_platform() -> None:
-    """mplib has wheels for Linux on x86-64 only, up to Python 3.12."""
+def require_extra() -> None:
+    """The extra ``maniskill`` is installed. Its mplib has wheels for Linux on x86-64 only, up to Python 3.12."""
     system, machine = platform.system(), platform.machine()
     if (system, machine) != ("Linux", "x86_64"):
         raise PrefkitError(
@@ -35,12 +36,7 @@ def require_platform() -> None:
             f"ManiSkill's planner has no build for Python {platform.python_version()}. "
             f"Make an environment with Python 3.11 or 3.12, and in prefkit's checkout run: {_INSTALL}"
         )
-
-
-def require_extra() -> None:
-    """The packages of the extra ``maniskill`` are installed."""
-    missing = [name for name in _EXTRA if _major_version(name) is None]
-    if missing:
+    if missing := [name for name in _EXTRA if _major_version(name) is None]:
         raise PrefkitError(f"The ManiSkill extra lacks {', '.join(missing)}. In prefkit's checkout, run: {_INSTALL}")
 
 
@@ -54,26 +50,6 @@ def require_compatible_numpy() -> None:
     else:
         return
     raise PrefkitError(f"{cause}. Run: pip install 'numpy<2' 'pyarrow>=24,<26'")
-
-
-def require_system_libraries() -> None:
-    """ManiSkill imports OpenCV, which needs two libraries that slim containers lack."""
-    if _major_version("opencv-python") is None:
-        return
-    for library in ("libGL.so.1", "libglib-2.0.so.0"):
-        try:
-            ctypes.CDLL(library)
-        except OSError:
-            raise PrefkitError(
-                f"ManiSkill needs the system library {library}. "
-                "On Debian or Ubuntu run: sudo apt-get install libgl1 libglib2.0-0"
-            ) from None
-
-
-def _hide_unusable_gpus() -> None:
-    """ManiSkill's ``reset`` starts CUDA if torch counts a GPU. Its environments have loaded torch by now."""
-    if (torch := sys.modules.get("torch")) and torch.cuda.device_count() and cuda_fault():
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def _major_version(package: str) -> int | None:

@@ -1,17 +1,30 @@
-"""Random starting layouts: two places for cubes, a goal and the arm's pose."""
+"""Where the cubes stand and how they look, and the columns that a stored episode has of that."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from data_cards.base.seeding import random_stream
-from datagen.maniskill.tasks import HALF_SIZE, RGB, SIZES, Color, Cue, Shape, Side, Size, Task, other_color
+from datagen.maniskill.tasks import HALF_SIZE, RGB, SIZES, Size, Task, cube_colors
 
+_Array = NDArray[np.float32]
 _REST = np.array([0, 1 / 8, 0, -5 / 8, 0, 3 / 4, 1 / 4]) * np.pi
 _OPEN_FINGERS = (0.04, 0.04)
+_POSE = ("x", "y", "z", "qw", "qx", "qy", "qz")
+_JOINTS = range(1, 8)
+
+ACTION_FIELDS = [*(f"arm_target_{joint}" for joint in _JOINTS), "gripper"]
+OBSERVATION_FIELDS = [
+    *(f"arm_angle_{joint}" for joint in _JOINTS),
+    *(f"finger_{side}" for side in ("left", "right")),
+    *(f"arm_velocity_{joint}" for joint in _JOINTS),
+    *(f"hand_{axis}" for axis in _POSE),
+    *(f"goal_{axis}" for axis in "xyz"),
+    *(f"cube{slot}_{name}" for slot in (0, 1) for name in (*_POSE, "half_size", "red", "green", "blue")),
+]
+SHAPE_FIELDS = ["cube0_round", "cube1_round"]
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,26 @@ class Layout:
         return np.array([place.x, place.y, HALF_SIZE[size], *turn])
 
 
+@dataclass(frozen=True)
+class Scene:
+    """A layout, and what the larger cube is like. The smaller one is the opposite in each respect."""
+
+    layout: Layout
+    attributes: dict[str, str]
+    """``large_color``, and perhaps ``large_side`` or ``large_shape``."""
+
+    def observe(self, states: _Array, slots: tuple[Size, ...]) -> _Array:
+        """The ``OBSERVATION_FIELDS`` of each of ``states``, and the ``SHAPE_FIELDS`` where shapes differ."""
+        qpos, qvel, hand, cubes = split_states(states)
+        colors = cube_colors(self.attributes["large_color"])
+        columns: list[Any] = [qpos, qvel[:, :7], hand, self.layout.goal]
+        for size in slots:
+            columns += [cubes[size], (HALF_SIZE[size], *RGB[colors[size]])]
+        if shape := self.attributes.get("large_shape"):
+            columns.append([(shape == "round") == (size == "large") for size in slots])
+        return np.hstack([np.broadcast_to(c, (len(states), np.shape(c)[-1])) for c in columns], dtype=np.float32)
+
+
 def draw_layout(task: Task, rng: np.random.Generator | np.random.RandomState) -> Layout:
     """Draw a layout. Only the goal depends on the task."""
     # One cube on each side of the centre line, far enough apart for an open gripper.
@@ -46,126 +79,21 @@ def draw_layout(task: Task, rng: np.random.Generator | np.random.RandomState) ->
     )
     large, small = (left, right) if rng.random() < 0.5 else (right, left)
     qpos = np.array([*(_REST + rng.normal(0, 0.02, 7)), *_OPEN_FINGERS])
-    return Layout(qpos, np.array(_draw_goal(task, rng)), {"large": large, "small": small})
-
-
-def _draw_goal(task: Task, rng: np.random.Generator | np.random.RandomState) -> tuple[float, float, float]:
     if task.name == "pick":
-        return rng.uniform(-0.08, 0.06), rng.uniform(-0.1, 0.1), rng.uniform(0.1, 0.18)
-    away = task.name == "push" or (task.name == "place" and rng.random() < 0.5)
-    x = rng.uniform(0.11, 0.14) if away else rng.uniform(-0.17, -0.14)
-    return x, 0.0 if task.slides else rng.uniform(-0.08, 0.08), 0.0
+        goal = rng.uniform(-0.08, 0.06), rng.uniform(-0.1, 0.1), rng.uniform(0.1, 0.18)
+    else:
+        away = task.name == "push" or (task.name == "place" and rng.random() < 0.5)
+        x = rng.uniform(0.11, 0.14) if away else rng.uniform(-0.17, -0.14)
+        goal = x, 0.0 if task.slides else rng.uniform(-0.08, 0.08), 0.0
+    return Layout(qpos, np.array(goal), {"large": large, "small": small})
 
 
-Value = TypeVar("Value")
-
-
-@dataclass(frozen=True)
-class Confound(Generic[Value]):
-    """A property of which each cube has one of two ``values``."""
-
-    attribute: str
-    """The episode's attribute that holds the larger cube's value."""
-    cue: str
-    """The audit's name for the handled cube's value."""
-    description: str
-    values: tuple[Value, Value]
-    usual: Callable[[Task], Value]
-    """The larger cube's value in a task's training and validation."""
-
-    def swapped(self, value: Value) -> Value:
-        return self.values[1 - self.values.index(value)]
-
-    def of_cube(self, large: Value, size: Size) -> Value:
-        return large if size == "large" else self.swapped(large)
-
-    def dealt(self, usual: Value, pairs: int, strength: float, *key: int | str) -> tuple[Value, ...]:
-        """The larger cube's value in each pair. A lower ``strength`` only swaps more of the same pairs."""
-        ranks = random_stream("confound", *key).permutation(pairs)
-        return tuple(usual if rank < round(strength * pairs) else self.swapped(usual) for rank in ranks)
-
-
-COLOR = Confound[Color](
-    "large_color",
-    "target_color",
-    "the colour of the cube that an episode handles",
-    ("red", "blue"),
-    lambda task: task.large_color,
-)
-POSITION = Confound[Side](
-    "large_side",
-    "target_side",
-    "the side of the robot on which an episode's cube stands",
-    ("left", "right"),
-    lambda task: "left" if task.large_color == "red" else "right",
-)
-SHAPE = Confound[Shape](
-    "large_shape",
-    "target_shape",
-    "the shape of the block that an episode handles",
-    ("round", "square"),
-    lambda task: "round" if task.large_color == "red" else "square",
-)
-CONFOUNDS: dict[Cue, Confound[Any]] = {"color": COLOR, "position": POSITION, "shape": SHAPE}
-
-
-@dataclass(frozen=True)
-class Scene:
-    """What the larger cube is like. The smaller one is the opposite in each respect that is given."""
-
-    color: Color
-    side: Side | None = None
-    shape: Shape | None = None
-
-    @property
-    def attributes(self) -> dict[str, Any]:
-        values = {COLOR.attribute: self.color, POSITION.attribute: self.side, SHAPE.attribute: self.shape}
-        return {name: value for name, value in values.items() if value}
-
-    def arranged(self, layout: Layout) -> Layout:
-        """``layout``, with its two places exchanged if that puts the larger cube on its side."""
-        large, small = layout.places["large"], layout.places["small"]
-        if self.side in (None, "left" if large.y > small.y else "right"):
-            return layout
-        return replace(layout, places={"large": small, "small": large})
-
-
-_Array = NDArray[np.float32]
-_POSE = ("x", "y", "z", "qw", "qx", "qy", "qz")
-_JOINTS = range(1, 8)
-
-ACTION_FIELDS = [*(f"arm_target_{joint}" for joint in _JOINTS), "gripper"]
-OBSERVATION_FIELDS = [
-    *(f"arm_angle_{joint}" for joint in _JOINTS),
-    *(f"finger_{side}" for side in ("left", "right")),
-    *(f"arm_velocity_{joint}" for joint in _JOINTS),
-    *(f"hand_{axis}" for axis in _POSE),
-    *(f"goal_{axis}" for axis in "xyz"),
-    *(f"cube{slot}_{name}" for slot in (0, 1) for name in (*_POSE, "half_size", "red", "green", "blue")),
-]
-SHAPE_FIELDS = ["cube0_round", "cube1_round"]
+def draw_slots(*key: int | str) -> tuple[Size, ...]:
+    """The order of the cubes in an observation. A fixed one would give a cube's size away."""
+    return SIZES if random_stream("slots", *key).random() < 0.5 else SIZES[::-1]
 
 
 def split_states(states: _Array) -> tuple[_Array, _Array, _Array, dict[Size, _Array]]:
     """The joint positions, joint velocities, hand pose and cube poses in a simulator's ``states`` (N, 39)."""
     qpos, qvel, hand, *cubes = np.split(states, np.cumsum([9, 9, 7, 7]), axis=1)
     return qpos, qvel, hand, dict(zip(SIZES, cubes, strict=True))
-
-
-def draw_slots(*key: int | str) -> tuple[Size, Size]:
-    """The order of the cubes in an observation. A fixed one would give a cube's size away."""
-    return SIZES if random_stream("slots", *key).random() < 0.5 else ("small", "large")
-
-
-def observe(states: _Array, layout: Layout, scene: Scene, slots: tuple[Size, Size]) -> _Array:
-    """The ``OBSERVATION_FIELDS`` of each of ``states``, and the ``SHAPE_FIELDS`` where shapes differ."""
-    qpos, qvel, hand, cubes = split_states(states)
-    colors = dict(zip(SIZES, (scene.color, other_color(scene.color)), strict=True))
-    columns = [qpos, qvel[:, :7], hand, np.tile(layout.goal.astype(np.float32), (len(states), 1))]
-    for size in slots:
-        looks = np.array([HALF_SIZE[size], *RGB[colors[size]]], dtype=np.float32)
-        columns += [cubes[size], np.tile(looks, (len(states), 1))]
-    if scene.shape:
-        rounds = [SHAPE.of_cube(scene.shape, size) == "round" for size in slots]
-        columns.append(np.tile(np.array(rounds, dtype=np.float32), (len(states), 1)))
-    return np.hstack(columns)

@@ -1,15 +1,12 @@
 """The settings of ``pref-gen maniskill``."""
 
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from data_cards.base import limits
 from data_cards.base.settings import Seed, Settings, TaskNames, known_tasks
 from datagen.maniskill.tasks import TASKS, Cause, Cue
-
-if TYPE_CHECKING:
-    from datagen.maniskill.variants import Variant
 
 
 class ManiSkillSettings(Settings):
@@ -35,19 +32,13 @@ class ManiSkillSettings(Settings):
     seed: Seed = Field(0, description="Decides every layout and segment.")
 
     @property
-    def variant(self) -> "Variant":
-        from datagen.maniskill.variants import Variant  # It loads NumPy, which --help does without.
-
-        return Variant(self.cue, self.cause, self.anchors or ())
-
-    @property
     def all_tasks(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys((*self.tasks, *self.variant.anchors)))
+        return tuple(dict.fromkeys((*self.tasks, *(self.anchors or ()))))
 
     @property
     def has_twins(self) -> bool:
         """Whether there is a ``test_swapped``."""
-        return self.swap_colors or bool(self.changed(["cue", "cause", "anchors"]))
+        return self.swap_colors or self.cue != "color" or self.cause is not None
 
     @field_validator("tasks", "anchors")
     @classmethod

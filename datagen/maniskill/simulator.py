@@ -12,20 +12,9 @@ from data_cards.format.facts import ActionSpace, ConfoundInfo, Facts, SimulatorI
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import Episode
 from datagen.maniskill.requirements import require_maniskill
-from datagen.maniskill.scenes import ACTION_FIELDS, COLOR, OBSERVATION_FIELDS, SHAPE_FIELDS
-from datagen.maniskill.tasks import (
-    CONTROL_HZ,
-    MAX_REWARD,
-    MAX_STEPS,
-    REASON_KEY,
-    REWARD_TERMS,
-    SIZES,
-    TASKS,
-    VIEWS,
-    Cause,
-    Cue,
-)
-from datagen.maniskill.variants import REASON_ATTRIBUTES, Variant
+from datagen.maniskill.scenes import ACTION_FIELDS, OBSERVATION_FIELDS, SHAPE_FIELDS
+from datagen.maniskill.tasks import CONTROL_HZ, MAX_REWARD, MAX_STEPS, REWARD_TERMS, SIZES, TASKS, VIEWS, Cause, Cue
+from datagen.maniskill.variants import COLOR, LARGER, REASON_ATTRIBUTES, Variant
 from datagen.maniskill.vulkan import Driver, find_driver, installed_driver
 from datagen.policies import Controller, Env
 from datagen.simulator import Simulator
@@ -40,13 +29,14 @@ class ManiSkill(Simulator):
 
     def __init__(self, cue: Cue = "color", cause: Cause | None = None, anchors: Sequence[str] = ()) -> None:
         self._variant = Variant(cue, cause, tuple(anchors))
-        self._clips = ClipWorker()
+        self._painter = WorkerPool(1)  # Lavapipe does not load in a process that has used OpenGL.
 
     def tasks(self) -> Mapping[str, TaskInfo]:
+        fields = OBSERVATION_FIELDS + SHAPE_FIELDS if self._variant.cue == "shape" else OBSERVATION_FIELDS
         return {
             name: TaskInfo(
                 instruction=self._variant.instruction(task),
-                observation_fields=OBSERVATION_FIELDS + SHAPE_FIELDS * (self._variant.cue == "shape"),
+                observation_fields=fields,
                 action_fields=ACTION_FIELDS,
                 reward_terms=list(REWARD_TERMS),
                 max_reward=MAX_REWARD,
@@ -56,9 +46,8 @@ class ManiSkill(Simulator):
 
     def make_env(self, task: str) -> Env:
         """It takes the stored actions. Its observations are ManiSkill's own, and not the stored ones."""
-        return gymnasium.make(
-            f"datagen.maniskill.envs:{TASKS[task].env_id}", control_mode="pd_joint_pos", render_backend="none"
-        )
+        env_id = f"datagen.maniskill.envs:{TASKS[task].env_id}"
+        return gymnasium.make(env_id, control_mode="pd_joint_pos", render_backend="none")
 
     def facts(self) -> Facts:
         variant = self._variant
@@ -78,7 +67,7 @@ class ManiSkill(Simulator):
             leaking_fields=[name for name in OBSERVATION_FIELDS if name.startswith("finger_")],
             matched_pairs=True,
             causes=[COLOR.cue if variant.cause == "color" else "target"],
-            reason_attributes=REASON_ATTRIBUTES if variant.cause else {REASON_KEY: REASON_ATTRIBUTES[REASON_KEY]},
+            reason_attributes=REASON_ATTRIBUTES if variant.cause else {LARGER: REASON_ATTRIBUTES[LARGER]},
             confound=_confound_info(variant),
             suggested={"variant": "ic" if variant.cause else "ec"},
             tags=["maniskill"],
@@ -95,21 +84,26 @@ class ManiSkill(Simulator):
         require_maniskill()
 
     def successes(self, task: str, act: Controller, seeds: Sequence[int]) -> list[bool]:
-        from datagen.maniskill.physics import controller_successes
+        from datagen.maniskill.physics import Physics
 
-        return controller_successes(task, act, seeds, self._variant)
+        physics = Physics(TASKS[task])
+        return [physics.succeeds(act, seed, self._variant) for seed in seeds]
 
     def film(self, task: str, act: Controller, seed: int) -> tuple[Frames, bool]:
         raise PrefkitError("A ManiSkill policy cannot be filmed. Leave out --video.")
 
-    def draw(self, segment: Segment) -> Frames:
+    def draw(self, segment: Segment, view: str = "front") -> Frames:
         """With the goal, which the stored videos do not show."""
-        return self._clips.draw(self.views[0], segment)
+        episode, steps = segment.episode, slice(segment.start, segment.stop + 1)
+        if episode.sim_states is None:
+            raise PrefkitError(f"The episodes of {episode.task} have no simulator states to draw clips from.")
+        require_maniskill()
+        return self._painter.map([Job(f"a clip of {episode.task}", _clip, (find_driver(), episode, steps, view))])[0]
 
     def view(self, name: str) -> Renderer:
         if name not in VIEWS:
             raise unknown_name("view", name, VIEWS)
-        return functools.partial(self._clips.draw, name)
+        return functools.partial(self.draw, view=name)
 
     def improves_on_videos(self) -> bool:
         require_maniskill()
@@ -118,7 +112,7 @@ class ManiSkill(Simulator):
         return True
 
     def close(self) -> None:
-        self._clips.close()
+        self._painter.close()
         super().close()
 
 
@@ -130,28 +124,6 @@ def _confound_info(variant: Variant) -> ConfoundInfo:
     handled = {f"{value} {size}": confound.of_cube(value, size) for value in confound.values for size in SIZES}
     sources = [confound.attribute, "target"]
     return ConfoundInfo(cue=confound.cue, description=confound.description, sources=sources, values=handled)
-
-
-class ClipWorker:
-    """Draws in a process of its own, since lavapipe does not load in one that has used OpenGL."""
-
-    def __init__(self) -> None:
-        self._pool = WorkerPool(1)
-
-    def draw(self, view: str, segment: Segment) -> Frames:
-        episode = segment.episode
-        if episode.sim_states is None:
-            raise PrefkitError(f"The episodes of {episode.task} have no simulator states to draw clips from.")
-        require_maniskill()
-        arguments = (find_driver(), episode, slice(segment.start, segment.stop + 1), view)
-        try:
-            return self._pool.map([Job(f"a clip of {episode.task}", _clip, arguments)])[0]
-        except BaseException:
-            self.close()  # It may be dead, or about to answer the next call with this clip.
-            raise
-
-    def close(self) -> None:
-        self._pool.__exit__()
 
 
 def _clip(driver: Driver, episode: Episode, steps: slice, view: str) -> Frames:

@@ -1,11 +1,9 @@
-"""Finding a Vulkan driver that SAPIEN accepts. Drivers are tried in a child: a bad one crashes."""
+"""Finding a Vulkan driver that SAPIEN accepts, or fetching lavapipe, Mesa's software one."""
 
 import asyncio
 import json
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,6 +15,7 @@ from filelock import FileLock
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, brief
 from data_cards.base.files import cache_folder
+from datagen.workers import probe
 
 _PROBE = """
 import sapien
@@ -24,10 +23,11 @@ scene = sapien.Scene([sapien.render.RenderSystem()])
 sapien.render.RenderMaterial()
 print("device:" + scene.render_system.device.name)
 """
-_PROBE_SECONDS = 120
+_LAVAPIPE = "mesa-lavapipe>=24.3"  # SAPIEN rejects older ones, such as Debian 12's
+_DOWNLOAD_SECONDS = 900
+_MESA = "install Mesa 24.3 or later (mesa-vulkan-drivers)"
 _SAPIENS_ICD = "sapien/vulkan_library/nvidia_icd.json"
 _SEARCHED = {"XDG_CONFIG_DIRS": "/etc/xdg", "XDG_DATA_DIRS": "/usr/local/share:/usr/share"}
-_SOFTWARE_DEVICES = ("llvmpipe", "swiftshader")
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Driver:
     @property
     def software(self) -> bool:
         """Whether it renders on the CPU."""
-        return self.device.lower().startswith(_SOFTWARE_DEVICES)
+        return self.device.lower().startswith(("llvmpipe", "swiftshader"))
 
     def activate(self) -> None:
         """Make this process use the driver. Call it before any scene is made: SAPIEN looks only once."""
@@ -63,17 +63,11 @@ def find_driver(fetch: bool = True) -> Driver:
 
     ``fetch=False``, or ``PREFKIT_FETCH_DRIVER=0`` in the environment, declines the download.
     """
-    driver = installed_driver()
-    if driver is not None:
-        return driver
-    folder = lavapipe_icd().parent
-    if not lavapipe_icd().is_file():
+    driver, folder = installed_driver(), lavapipe_icd().parent
+    if driver is None and not lavapipe_icd().is_file():
         if not fetch or os.environ.get("PREFKIT_FETCH_DRIVER") == "0":
-            refusal = "PREFKIT_FETCH_DRIVER=0" if fetch else "--no-fetch-driver"
-            raise PrefkitError(
-                f"No Vulkan driver works here, and fetching one was declined. Drop {refusal}, "
-                "or install Mesa 24.3 or later (mesa-vulkan-drivers)."
-            )
+            flag = "PREFKIT_FETCH_DRIVER=0" if fetch else "--no-fetch-driver"
+            raise PrefkitError(f"No Vulkan driver works here, and fetching one was declined. Drop {flag}, or {_MESA}.")
         notice(
             f"No Vulkan driver works here. Fetching lavapipe, a software one, from conda-forge "
             f"into {folder} (80 MB, once; PREFKIT_FETCH_DRIVER=0 declines).",
@@ -90,9 +84,7 @@ def _hidden_icds() -> str:
     if not shutil.which("nvidia-smi") or (chosen and not chosen.endswith(_SAPIENS_ICD)):
         return ""
     folders = ":".join(["/etc", *(os.environ.get(name) or default for name, default in _SEARCHED.items())])
-    return ":".join(
-        str(icd) for folder in folders.split(":") for icd in sorted(Path(folder).glob("vulkan/icd.d/*.json"))
-    )
+    return ":".join(str(icd) for each in folders.split(":") for icd in sorted(Path(each).glob("vulkan/icd.d/*.json")))
 
 
 def _variables(icd: str | None) -> dict[str, str]:
@@ -104,29 +96,14 @@ def _variables(icd: str | None) -> dict[str, str]:
 
 
 def _probe(icd: str | None) -> Driver | None:
-    try:
-        child = subprocess.run(
-            [sys.executable, "-P", "-c", _PROBE],
-            env=os.environ | _variables(icd),
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_PROBE_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        return None
-    _, found, device = child.stdout.rpartition("device:")
-    return Driver(device.strip(), icd) if found and child.returncode == 0 else None
-
-
-_SPEC = "mesa-lavapipe>=24.3"  # SAPIEN rejects older ones, such as Debian 12's
-_ICD = "lavapipe_icd.json"
-_TIMEOUT_SECONDS = 900
+    """A bad driver crashes, so it is tried in a child."""
+    _, found, device = (probe(_PROBE, _variables(icd)) or "").rpartition("device:")
+    return Driver(device, icd) if found else None
 
 
 def lavapipe_icd() -> Path:
     """Where the driver's manifest is, once it has been fetched."""
-    return cache_folder() / "lavapipe" / _ICD
+    return cache_folder() / "lavapipe" / "lavapipe_icd.json"
 
 
 def fetch_lavapipe() -> Path:
@@ -153,12 +130,11 @@ def _install(folder: Path) -> None:
         scratch = Path(name)
         try:
             with ThreadPoolExecutor(1) as thread:  # A notebook's own thread already runs an event loop.
-                thread.submit(asyncio.run, asyncio.wait_for(_download(scratch), _TIMEOUT_SECONDS)).result()
+                thread.submit(asyncio.run, asyncio.wait_for(_download(scratch), _DOWNLOAD_SECONDS)).result()
         except Exception as error:  # rattler's exceptions share no narrower base
             raise PrefkitError(
-                f"No Vulkan driver works here, and fetching lavapipe from conda-forge failed "
-                f"({brief(error)}). Connect to the network and run this again, or install Mesa 24.3 or "
-                "later (mesa-vulkan-drivers)."
+                f"No Vulkan driver works here, and fetching lavapipe from conda-forge failed ({brief(error)}). "
+                f"Connect to the network and run this again, or {_MESA}."
             ) from error
         prefix, ready = scratch / "prefix", scratch / "ready"
         manifest = json.loads(next(prefix.glob("share/vulkan/icd.d/lvp_icd*.json")).read_text())
@@ -166,7 +142,7 @@ def _install(folder: Path) -> None:
         manifest["ICD"]["library_path"] = f"./lib/{Path(manifest['ICD']['library_path']).name}"
         ready.mkdir()
         (prefix / "lib").rename(ready / "lib")
-        (ready / _ICD).write_text(json.dumps(manifest))
+        (ready / lavapipe_icd().name).write_text(json.dumps(manifest))
         shutil.rmtree(folder, ignore_errors=True)
         ready.rename(folder)
 
@@ -174,10 +150,6 @@ def _install(folder: Path) -> None:
 async def _download(scratch: Path) -> None:
     import rattler
 
-    records = await rattler.solve(
-        ["conda-forge"],
-        [_SPEC],
-        gateway=rattler.Gateway(cache_dir=scratch / "index"),
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
+    gateway, system = rattler.Gateway(cache_dir=scratch / "index"), rattler.VirtualPackage.detect()
+    records = await rattler.solve(["conda-forge"], [_LAVAPIPE], gateway=gateway, virtual_packages=system)
     await rattler.install(records, scratch / "prefix", cache_dir=scratch / "packages", show_progress=False)

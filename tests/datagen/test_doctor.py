@@ -10,7 +10,7 @@ from datagen.cli.datasets import doctor as command
 def test_the_real_checks_pass_here_and_an_absent_model_gets_its_command(monkeypatch, tmp_path):
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setattr(doctor, "_TRIAL_SECONDS", 600)
+    monkeypatch.setattr("datagen.workers.PROBE_SECONDS", 600)
     findings = {finding.name: finding for finding in diagnose()}
     model = findings.pop("Language model")
     assert model.status == "problem"
@@ -22,7 +22,7 @@ def test_the_real_checks_pass_here_and_an_absent_model_gets_its_command(monkeypa
 def test_a_broken_machine_gets_a_fix_for_each_check_and_a_failing_exit(monkeypatch, tmp_path, capsys):
     real = metadata.version
     monkeypatch.setattr(metadata, "version", lambda name: "2.3.0" if name == "numpy" else real(name))
-    monkeypatch.setattr(doctor, "_try", lambda *arguments: None)
+    monkeypatch.setattr(doctor, "probe", lambda *arguments: None)
     monkeypatch.setattr(doctor, "installed_driver", lambda: None)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     with pytest.raises(PrefkitError, match="NumPy"):

@@ -1,6 +1,7 @@
 import math
 import os
 import signal
+import time
 from functools import partial
 
 import numpy as np
@@ -40,3 +41,11 @@ def test_a_worker_evaluates_in_its_own_process_and_counts_what_children_count():
         assert isinstance(own, ThisWorker)
         counts = pool.map([Job("the count", play_trials, (trials, own))])[0]
         assert counts == play_trials(trials, pool) == [[(True, None)] * 3, [(False, None)] * 3]
+
+
+@pytest.mark.slow
+def test_a_pool_that_failed_gives_the_next_call_its_own_results():
+    with WorkerPool(2) as pool:
+        with pytest.raises(RuntimeError, match=r"(?s)the root.*ValueError"):
+            pool.map([Job("the root", math.sqrt, (-1,)), Job("a wait", time.sleep, (2,))])
+        assert pool.map([Job(str(n), math.factorial, (n,)) for n in (3, 4)]) == [6, 24]

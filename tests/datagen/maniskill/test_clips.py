@@ -58,7 +58,7 @@ def test_drawing_goes_on_after_a_refusal_and_after_the_worker_dies(maniskill_dat
     with pytest.raises(PrefkitError, match=r"'top'.*front"):
         simulator.view("top")
     before = simulator(segment)
-    (child,) = simulator._clips._pool._children.values()
+    (child,) = simulator._painter._children.values()
     child.kill()
     with pytest.raises(PrefkitError, match="SIGKILL"):
         simulator(segment)

@@ -8,12 +8,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from datagen.maniskill.physics import Physics, controller_successes
+from datagen import load_simulator
+from datagen.maniskill.physics import Physics
 from datagen.maniskill.planner import plan_actions
 from datagen.maniskill.rendering import Renderer
 from datagen.maniskill.scenes import OBSERVATION_FIELDS, Layout, Place, draw_layout
 from datagen.maniskill.tasks import CAMERA_EYE, CAMERA_TARGET, SIZES, TASKS, VIEWS
-from datagen.maniskill.variants import Variant
 from datagen.maniskill.vulkan import find_driver
 
 each_task = pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
@@ -122,7 +122,7 @@ def test_a_controller_that_reads_its_observations_succeeds_with_the_larger_cube_
             queue.extend(plan_actions(task, layout, Place(seen[f"cube{slot}_x"], seen[f"cube{slot}_y"], 0)))
         return queue.pop(0) if len(queue) > 1 else queue[0]
 
-    assert controller_successes("push", act, [0], Variant()) == [size == "large"]
+    assert load_simulator("maniskill").successes("push", act, [0]) == [size == "large"]
 
 
 if __name__ == "__main__":

@@ -9,10 +9,11 @@ import data_cards
 from data_cards.base.errors import PrefkitError
 from data_cards.store.video import decode_video
 from datagen import ManiSkillSettings, generate_maniskill
-from datagen.maniskill import shards
-from datagen.maniskill.plan import plan_shards
+from datagen.maniskill import planner, shards
 from datagen.maniskill.planner import PlanFailedError
-from datagen.maniskill.scenes import COLOR
+from datagen.maniskill.shards import plan_shards
+from datagen.maniskill.tasks import TASKS
+from datagen.maniskill.variants import Variant
 
 SETTINGS = ManiSkillSettings(tasks="pick,push", swap_colors=True, pairs=2, eval_pairs=2, confound=0.5, image_size=64)
 
@@ -101,14 +102,14 @@ def test_a_tasks_rows_depend_neither_on_other_tasks_nor_on_rendering(dataset):
 
 
 def test_confound_is_an_exact_share_and_lowering_it_only_recolours_more():
-    usual = [np.array(COLOR.dealt("blue", 40, share, 0, "push")) == "blue" for share in (0, 0.5, 0.9, 1)]
+    usual = [np.array(Variant().values(TASKS["push"], 40, share, 0)) == "blue" for share in (0, 0.5, 0.9, 1)]
     assert [mask.sum() for mask in usual] == [0, 20, 36, 40]
     assert (usual[1] <= usual[2]).all()
 
 
 @pytest.mark.parametrize("failures", [1, 1000])
 def test_failed_plans_are_redrawn_counted_and_bounded(monkeypatch, failures):
-    real, calls = shards.plan_actions, []
+    real, calls = planner.plan_actions, []
 
     def unreliable(*arguments):
         calls.append(arguments)
@@ -116,7 +117,7 @@ def test_failed_plans_are_redrawn_counted_and_bounded(monkeypatch, failures):
             raise PlanFailedError
         return real(*arguments)
 
-    monkeypatch.setattr(shards, "plan_actions", unreliable)
+    monkeypatch.setattr(planner, "plan_actions", unreliable)
     plan = plan_shards(ManiSkillSettings(tasks="pull", pairs=1), camera=None)[-1]
     if failures == 1:
         counts = shards.make_shard(plan).counts

@@ -12,7 +12,7 @@ from datagen.maniskill.tasks import TASKS
 
 
 def stock(waypoints, speed, acceleration, step):
-    planner = shared_planner()._mplib
+    planner = shared_planner()
     planner.joint_vel_limits, planner.joint_acc_limits = np.full(7, speed), np.full(7, acceleration)
     return type(planner).TOPP(planner, waypoints, step)[1]
 
