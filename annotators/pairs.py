@@ -57,15 +57,16 @@ def queries_by_episode(groups: Sequence[Sequence[Segment]], count: int, rng: np.
 
 def random_queries(segments: Sequence[Segment], count: int, rng: np.random.Generator) -> list[Segments]:
     """``count`` distinct pairs of segments from different episodes, using the segments about equally often."""
-    if count > (possible := possible_pairs(segments)):
+    return _draw(segments, _episode_numbers(segments, count), count, lambda: rng.permutation(len(segments)), rng)
+
+
+def _episode_numbers(segments: Sequence[Segment], count: int) -> Ints:
+    """The number of each segment's episode, provided that they make ``count`` pairs."""
+    numbers: dict[str, int] = {}
+    episode = np.fromiter((numbers.setdefault(s.episode.episode_id, len(numbers)) for s in segments), dtype=int)
+    if count > (possible := _pairs_across(np.bincount(episode).tolist())):
         raise PrefkitError(f"These segments make only {possible} pairs, not {count}. Ask for more episodes.")
-    episode = _numbered(segment.episode.episode_id for segment in segments)
-    return _draw(segments, episode, count, lambda: rng.permutation(len(segments)), rng)
-
-
-def _numbered(names: Iterable[object]) -> Ints:
-    numbers: dict[object, int] = {}
-    return np.fromiter((numbers.setdefault(name, len(numbers)) for name in names), dtype=int)
+    return episode
 
 
 def _draw(
@@ -129,10 +130,8 @@ def neighbour_queries(segments: Sequence[Segment], count: int, fields: Sequence[
     rather than the states, and no region holds only losers. From such a region a contrastive loss would push a policy
     away without limit.
     """
-    if count > (possible := possible_pairs(segments)):
-        raise PrefkitError(f"These segments make only {possible} pairs, not {count}. Ask for more episodes.")
     starts = np.array([segment.episode.observations[segment.start, fields] for segment in segments])
-    episode = _numbered(segment.episode.episode_id for segment in segments)
+    episode = _episode_numbers(segments, count)
     chosen: dict[int, Segments] = {}
     done = 0
     while len(chosen) < count:

@@ -1,9 +1,9 @@
-"""The flags of ``pref-gen annotate`` and ``pref-gen label``, and those that choose how reasons are given."""
+"""The flags of ``pref-gen propose``, ``annotate`` and ``label``, and those that generators share with them."""
 
 import functools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -36,18 +36,40 @@ MODEL_DEFAULTS: dict[str, Any] = {
 }
 """The vision-language teacher's. As fields they are ``None``, so that no other teacher's set records them."""
 _SERVER_FLAGS = ("concurrency", "retries", "timeout")
-_MODEL_FLAGS = ("model", "endpoint", "prompt", "grid", "camera", *MODEL_DEFAULTS)
 _FLAWS = [name for flaws in IMPERFECT_TEACHERS.values() for name in flaws]
+_TEACHERS_OF_FLAG = {
+    **dict.fromkeys(("model", "endpoint", "prompt", "grid", "camera", *MODEL_DEFAULTS), ("vlm",)),
+    **dict.fromkeys(_FLAWS, tuple(IMPERFECT_TEACHERS)),
+    "aspects": ("aspects",),
+}
+USUAL_SPACING = 32
+"""The steps between the states at which the expert's values are measured."""
+
+
+@functools.cache
+def value_spacing(length: int, wanted: int = USUAL_SPACING) -> int:
+    """The divisor of a segment's ``length`` that is nearest to ``wanted``."""
+    return min((n for n in range(1, length + 1) if length % n == 0), key=lambda n: abs(math.log(n / wanted)))
+
+
+def _names(given: Any) -> tuple[str, ...]:
+    """The distinct names in a list, or between commas."""
+    parts = given.split(",") if isinstance(given, str) else given
+    if not isinstance(parts, list | tuple) or not all(isinstance(part, str) for part in parts):
+        raise ValueError("takes names, separated by commas")
+    return tuple(dict.fromkeys(part.strip() for part in parts if part.strip()))
 
 
 def _parse_aspects(given: Any) -> tuple[str, ...]:
-    parts = given.split(",") if isinstance(given, str) else given
-    if not isinstance(parts, list | tuple) or not all(isinstance(part, str) for part in parts):
-        raise ValueError("takes names, and an aspect of your own as module:name")
-    names = (part.strip() for part in parts)
-    if not (aspects := tuple(dict.fromkeys(name if ":" in name else name.lower() for name in names if name))):
+    if not (aspects := _names([name if ":" in name else name.lower() for name in _names(given)])):
         raise ValueError("should name at least one aspect")
     return aspects
+
+
+def _parse_two_sets(given: Any) -> tuple[str, ...]:
+    if len(names := _names(given)) != 2:
+        raise ValueError("takes two different label sets, separated by a comma")
+    return names
 
 
 def _parse_length(given: Any) -> str:
@@ -188,50 +210,45 @@ class AnnotateSettings(QuestionSettings, ReasonSettings):
     @property
     def flaws(self) -> dict[str, float]:
         """The teacher's parameters: its own, changed or joined by those given."""
-        given = {name: value for name in _FLAWS if (value := getattr(self, name)) is not None}
-        return IMPERFECT_TEACHERS.get(self.teacher_name, {}) | given
+        return IMPERFECT_TEACHERS.get(self.teacher_name, {}) | self._given(_FLAWS)
 
     @property
     def for_model(self) -> dict[str, Any]:
         """The vision-language teacher's defaults, changed by those given."""
-        return MODEL_DEFAULTS | {name: value for name in MODEL_DEFAULTS if (value := getattr(self, name)) is not None}
+        return MODEL_DEFAULTS | self._given(MODEL_DEFAULTS)
+
+    def _given(self, names: Iterable[str]) -> dict[str, Any]:
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     @model_validator(mode="after")
-    def _model_flags_have_an_effect(self) -> Self:
-        given = [name for name in _MODEL_FLAGS if getattr(self, name) is not None]
-        if self.teacher != "vlm":
-            if given:
-                raise ValueError(f"{flag(given[0])} is for --teacher vlm. Leave it out.")
-        elif not (self.model or "").strip():
-            raise ValueError("--teacher vlm needs a --model: its name on the Hub or on a server, or its folder.")
-        elif "://" in (self.model or ""):
-            raise ValueError("--model takes a model's name. A server's address goes in --endpoint.")
-        elif self.reasons != "none":
-            raise ValueError("The vlm teacher gives its own reasons. Leave out --reasons.")
-        elif self.endpoint is None and (unused := [name for name in given if name in _SERVER_FLAGS]):
-            raise ValueError(f"{flag(unused[0])} is for a server, given with --endpoint. Leave it out.")
-        elif self.endpoint is not None and self.device:
-            raise ValueError("--device is for a model in this process, and not for --endpoint. Leave it out.")
-        return self
-
-    @model_validator(mode="after")
-    def _fit_together(self) -> Self:
+    def _flags_fit_the_teacher(self) -> Self:
         if isinstance(self.teacher, str) and ":" not in self.teacher and self.teacher not in TEACHER_NAMES:
             raise ValueError(
                 f"{unknown_name('teacher', self.teacher, TEACHER_NAMES)} Name your own as module:callable."
             )
-        if self.flaws and self.teacher_name not in IMPERFECT_TEACHERS:
-            flaw = next(iter(self.flaws))
-            owner = next(name for name, flaws in IMPERFECT_TEACHERS.items() if flaw in flaws)
-            raise ValueError(f"{flag(flaw)} is for the built-in imperfect teachers, such as {owner}. Leave it out.")
-        if self.aspects and self.teacher != "aspects":
-            raise ValueError("--aspects is for --teacher aspects. Leave it out.")
+        for name in self._given(_TEACHERS_OF_FLAG):
+            if self.teacher not in (teachers := _TEACHERS_OF_FLAG[name]):
+                raise ValueError(f"{flag(name)} is for --teacher {' or '.join(teachers)}. Leave it out.")
         if self.teacher == "aspects" and (self.reasons_only or self.reasons == "keep"):
             given = "--reasons-only" if self.reasons_only else "--reasons keep"
             raise ValueError(f"The aspects teacher explains its own labels, as it gives them. Leave out {given}.")
-        if self.reasons_only and self.reasons == "none" and self.teacher != "vlm":
+        if self.teacher == "vlm":
+            self._check_model()
+        elif self.reasons_only and self.reasons == "none":
             raise ValueError("--reasons-only needs a rule for the reasons. Add --reasons softmax, argmax or keep.")
         return self
+
+    def _check_model(self) -> None:
+        if self.model is None or not self.model.strip():
+            raise ValueError("--teacher vlm needs a --model: its name on the Hub or on a server, or its folder.")
+        if "://" in self.model:
+            raise ValueError("--model takes a model's name. A server's address goes in --endpoint.")
+        if self.reasons != "none":
+            raise ValueError("The vlm teacher gives its own reasons. Leave out --reasons.")
+        if self.endpoint is None and (unused := self._given(_SERVER_FLAGS)):
+            raise ValueError(f"{flag(min(unused))} is for a server, given with --endpoint. Leave it out.")
+        if self.endpoint is not None and self.device:
+            raise ValueError("--device is for a model in this process, and not for --endpoint. Leave it out.")
 
 
 class ProposeSettings(Settings):
@@ -264,26 +281,6 @@ class LabelSettings(QuestionSettings):
     port: int | None = Field(
         default=None, ge=0, le=65535, description="The port. [default: the first free one from 8765]"
     )
-    disagree: tuple[str, str] | None = Field(
+    disagree: Annotated[tuple[str, str], BeforeValidator(_parse_two_sets)] | None = Field(
         default=None, description="Show only the pairs that two label sets judge differently, as in pairs,alice."
     )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _disagree_names_two_sets(cls, given: dict[str, Any]) -> dict[str, Any]:
-        if (sets := given.get("disagree")) is None:
-            return given
-        parts = sets if isinstance(sets, list | tuple) else str(sets).split(",")
-        names = [name for part in parts if (name := str(part).strip())]
-        if len(names) != 2 or names[0] == names[1]:
-            raise ValueError(f"--disagree takes two different label sets, separated by a comma, not {sets!r}.")
-        return given | {"disagree": tuple(names)}
-
-
-USUAL_SPACING = 32
-
-
-@functools.cache
-def value_spacing(length: int, wanted: int = USUAL_SPACING) -> int:
-    """The divisor of a segment's ``length`` that is nearest to ``wanted``."""
-    return min((n for n in range(1, length + 1) if length % n == 0), key=lambda n: abs(math.log(n / wanted)))

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from annotators.files.blank import SHOWN_COLUMNS
+from annotators.files.blank_sheets import SHOWN_COLUMNS
 from annotators.files.cells import (
     BLANK,
     CHOICES,
