@@ -57,7 +57,8 @@ class _Plan:
         if builds_on_labels := settings.reasons_only or settings.reasons == "keep":
             dataset.label_set(settings.labels)  # Queries have no labels to keep or to explain.
         ids = choose_ids(dataset, settings, usual_split="train" if settings.budget else None)
-        begun = unfinished_run(dataset.root, name) if settings.order is None else None
+        labels_all = settings.reasons_only and settings.teacher != "vlm"
+        begun = None if settings.order or labels_all else unfinished_run(dataset.root, name)
         if begun and (begun.header.overwrite or not overwrite):
             # The dataset may have grown since, and new pairs must not push paid ones out of the budget.
             paid = {entry.pair_id for entry in begun.answers.values()}
@@ -106,7 +107,8 @@ def annotate(
     ``overwrite`` replaces a teacher's earlier set of that name.
 
     The answers of a model or of your own teacher are saved as they arrive, and the same call again asks for the rest.
-    If the teacher was edited in between, ``keep_answers`` goes on all the same, and ``overwrite`` asks again.
+    If the teacher was edited in between, or is a closure or an object that was made anew, ``keep_answers`` goes on
+    all the same, and ``overwrite`` asks again.
     ``render`` draws a segment for a teacher that asks for frames, in place of the dataset's videos.
     ``experts`` gives the ``advantage`` teacher each task's expert, as ``datagen.experts_of(dataset)`` does.
     ``more_aspects`` gives the ``aspects`` teacher a simulator's own, as ``datagen.aspects_of(dataset)`` does.

@@ -52,22 +52,22 @@ def value_spacing(length: int, wanted: int = USUAL_SPACING) -> int:
     return min((n for n in range(1, length + 1) if length % n == 0), key=lambda n: abs(math.log(n / wanted)))
 
 
-def _names(given: Any) -> tuple[str, ...]:
+def _names(given: Any, wanted: str) -> tuple[str, ...]:
     """The distinct names in a list, or between commas."""
     parts = given.split(",") if isinstance(given, str) else given
     if not isinstance(parts, list | tuple) or not all(isinstance(part, str) for part in parts):
-        raise ValueError("takes names, separated by commas")
+        raise ValueError(f"takes {wanted}")
     return tuple(dict.fromkeys(part.strip() for part in parts if part.strip()))
 
 
 def _parse_aspects(given: Any) -> tuple[str, ...]:
-    if not (aspects := _names([name if ":" in name else name.lower() for name in _names(given)])):
+    if not (names := _names(given, "names, and an aspect of your own as module:name")):
         raise ValueError("should name at least one aspect")
-    return aspects
+    return tuple(dict.fromkeys(name if ":" in name else name.lower() for name in names))
 
 
 def _parse_two_sets(given: Any) -> tuple[str, ...]:
-    if len(names := _names(given)) != 2:
+    if len(names := _names(given, "the names of label sets")) != 2:
         raise ValueError("takes two different label sets, separated by a comma")
     return names
 

@@ -148,7 +148,7 @@ def test_a_users_teacher_from_the_command_line(cli, metaworld_copy, tmp_path):
         ("../up", {"teacher": "oracle"}, "cannot name a label set"),
         ("x", {}, "Say who labels"),
         ("x", {"teacher": "mistaken"}, "Did you mean 'mistake'"),
-        ("x", {"teacher": "oracle", "beta": 2}, "imperfect teachers, such as noisy"),
+        ("x", {"teacher": "oracle", "beta": 2}, "--beta .* noisy"),
         ("x", {"teacher": "mistake", "mistake_rate": 1.5}, "--mistake-rate"),
         ("x", {"teacher": "skip", "skip_threshold": 1e9}, "skipped all"),
         ("x", {"teacher": "oracle", "extend": "pairs"}, "Nothing is left"),
