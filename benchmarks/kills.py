@@ -1,6 +1,6 @@
 """SIGKILL the real commands at random moments, and check that nothing is lost. Writes benchmarks/results/kills.json.
 
-python benchmarks/kills.py [--kills 200] [--seed 0]
+python benchmarks/kills.py [--kills 200] [--seed 0] [--only KIND]
 
 Each victim is forked from this process, which has done the imports. Half are killed just before a random one of their
 file operations, since few moments by the clock fall between two of those. The others are killed by the clock.
@@ -48,7 +48,14 @@ AT_AN_OPERATION, BY_THE_CLOCK = "at a file operation", "by the clock"
 KILLS_IN_A_ROW = 4
 KILLS_FOR_A_FAULT = 30
 TRAINING = "--data base --hidden-size 16 --batch-size 8 --device cpu --out out --resume"
+GYM = (
+    "pref-gen gym Pendulum-v1 --eval-episodes 4 --pairs 20 --eval-pairs 4 --episode-length 4 --segment-length 4 "
+    "--workers 1"
+)
 SETUP = (
+    f"{GYM} --episodes 20 --out pendulum",
+    "pref-gen import fewer.hdf5 --out recorded",
+    "pref-gen propose recorded --pairs 8",
     "pref-gen metaworld --tasks reach --reasons softmax --episodes 6 --eval-episodes 2 --pairs 24 --eval-pairs 4 "
     "--episode-length 8 --segment-length 4 --workers 1 --out base",
     "pref-gen import train.npz --task mine --out imported",
@@ -64,11 +71,9 @@ class Work:
 
 
 WORK = (
-    Work(
-        "Generation",
-        "pref-gen gym Pendulum-v1 --episodes 160 --eval-episodes 4 --pairs 20 --eval-pairs 4 --episode-length 4 "
-        "--segment-length 4 --workers 1 --out out",
-    ),
+    Work("Generation", f"{GYM} --episodes 160 --out out"),
+    Work("Appending", f"{GYM} --episodes 120 --seed 1 --out out --append", "pendulum"),
+    Work("Appending", "pref-gen import demos.hdf5 --out out --append", "recorded"),
     Work("Import", "pref-gen import demos.hdf5 --out out"),
     Work("Import", "pref-gen import train.npz --task mine --out out"),
     Work("Import", "pref-gen import validation.npz --task mine --split validation --out out", "imported"),
@@ -125,6 +130,11 @@ def tell_after(owner: type, method: str, kind: str, what: Callable[..., Any]) ->
     setattr(owner, method, telling)
 
 
+def shard_files(writer: DatasetWriter, name: str, shard: Any) -> dict[str, str]:
+    """By their paths in ``out``. An append's are in a staging folder."""
+    return {str((writer.root / file.path).relative_to(OUT)): digest(file.content) for file in shard.files}
+
+
 def changes_out(event: str, arguments: tuple[Any, ...]) -> bool:
     writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
     if not (writes or event in ("os.rename", "os.remove", "os.rmdir")) or isinstance(arguments[0], int):
@@ -135,7 +145,7 @@ def changes_out(event: str, arguments: tuple[Any, ...]) -> bool:
 
 def victim(command: str, fatal: int | None, began: Any) -> None:
     """Run ``command``, and die just before the file operation numbered ``fatal``."""
-    tell_after(DatasetWriter, "add_shard", "shards", lambda _, name, s: {f.path: digest(f.content) for f in s.files})
+    tell_after(DatasetWriter, "add_shard", "shards", shard_files)
     tell_after(Journal, "append", "answers", lambda _, entry: [entry.pair_id, entry.choice])
     tell_after(Manifest, "save", "commits", lambda manifest, _: listed(manifest))
     tell_after(loop.Loop, "save", "checkpoints", lambda *_: saved_steps())
@@ -188,7 +198,8 @@ def check_kept(work: Work) -> None:
     """What was acknowledged is there, none of it was done twice, and the folder opens or says that it is unfinished."""
     shards, answers, steps, commits = map(told, ("shards", "answers", "checkpoints", "commits"))
     commits += [listed(open_dataset(work.start).manifest)] if work.start else []
-    for path, wanted in (item for files in (*shards, *commits) for item in files.items()):
+    joined = work.start and open_dataset(OUT).manifest.appended  # Its staged shards are then deleted.
+    for path, wanted in (item for files in (*([] if joined else shards), *commits) for item in files.items()):
         require((OUT / path).exists() and digest((OUT / path).read_bytes()) == wanted, f"{path} is lost")
     require(all(shards.count(shard) == 1 for shard in shards), "a finished shard was made again")
     require(all(answer in journalled() for answer in answers), "an answer is lost")
@@ -291,7 +302,9 @@ def prepare() -> None:
     for name in ("train", "validation"):
         arrays = {f"{kind}_{side}": rng.normal(size=(6, 5, 3)) for kind in ("obs", "action") for side in (1, 2)}
         np.savez(f"{name}.npz", **arrays, label=np.arange(6) % 2)
-    runpy.run_path(str(HERE.parent / "tests/recordings.py"))["robomimic"]("demos.hdf5")
+    robomimic = runpy.run_path(str(HERE.parent / "tests/recordings.py"))["robomimic"]
+    robomimic("demos.hdf5")
+    robomimic("fewer.hdf5", count=8)
     Path("paid.py").write_text(TEACHER)
     for command in SETUP:
         require(run(command) == 0, PRINTED.read_text())
@@ -304,12 +317,14 @@ def planted_fault(kind: str) -> Any:
     add_file, save = Draft.add_file, loop.Loop.save
 
     def commit_first(draft: Draft, file: Any) -> None:
-        draft.manifest.files[file.path] = file.info()
-        draft.manifest.save(draft.root)
+        if draft.root == OUT:
+            draft.manifest.files[file.path] = file.info()
+            draft.manifest.save(draft.root)
         add_file(draft, file)
 
     return {
         "Generation": mock.patch.object(DatasetWriter, "reuse_shard", lambda *_: False),
+        "Appending": mock.patch.object(Draft, "add_file", commit_first),
         "Import": mock.patch("data_cards.store.draft.claim", lambda *_: None),
         "Annotation": mock.patch.object(Journal, "append", lambda journal, entry: journal._apply(entry)),
         "Merging": mock.patch.object(Draft, "add_file", commit_first),
@@ -344,14 +359,16 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", help="One kind of work, such as Appending. Nothing is recorded then.")
     options = parser.parse_args()
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # Threads do not survive a fork.
     torch.set_num_threads(1)
-    kinds, results = list(dict.fromkeys(work.kind for work in WORK)), {}
+    kinds, results = list(dict.fromkeys(work.kind for work in WORK if options.only in (None, work.kind))), {}
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         prepare()
         for kind in kinds:
             results[kind] = measure(kind, -(-options.kills // len(kinds)), options.seed)
             print(kind, results[kind], file=sys.stderr)
-    (HERE / "results/kills.json").write_text(json.dumps(results, indent=1) + "\n")
+    if not options.only:
+        (HERE / "results/kills.json").write_text(json.dumps(results, indent=1) + "\n")
     sys.exit(any(found["losses"] or not found["planted fault"] for found in results.values()))

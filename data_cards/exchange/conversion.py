@@ -34,6 +34,8 @@ from data_cards.store.video import USUAL_FPS, encode_frames, scaled, video_probl
 
 _MOST_CHOICES = 32
 """In each part of an action that is stored as integers. With more, they are a robot's degrees or servo ticks."""
+_FEWEST_TO_SPLIT = 5
+"""A new task with fewer episodes keeps all for training, as does one that would be left without a pair there."""
 
 
 class Conversion(EpisodeSource):
@@ -185,13 +187,15 @@ class Conversion(EpisodeSource):
             if copies := {number for number in own if contents.get(number) in trained}:
                 notice(f"{len(copies)} of the source's validation episodes equal a training one, so they go to train.")
             return own - copies
-        chosen = {number for number, content in contents.items() if _share(content) < settings.validation_fraction}
-        trained = defaultdict(set)
-        for number in contents.keys() - chosen:
-            trained[self._tasks[number][0]].add(contents[number])
-        known = set(self._target.tasks("train") if self._target else ())
-        # A task needs two episodes to train on, which make one pair.
-        chosen = {n for n in chosen if self._tasks[n][0] in known or len(trained[self._tasks[n][0]]) > 1}
+        groups: dict[str, dict[int, str]] = defaultdict(dict)
+        for number, (task, _) in self._tasks.items():
+            groups[task][number] = contents[number]
+        chosen, stored = set(), self._target.tasks("train") if self._target else []
+        for task, group in groups.items():
+            distinct = set(group.values())
+            aside = {content for content in distinct if _share(content) < settings.validation_fraction}
+            if task in stored or (len(distinct) >= _FEWEST_TO_SPLIT and len(distinct - aside) >= 2):
+                chosen |= {number for number, content in group.items() if content in aside}
         if settings.validation_fraction and len(chosen) < 2 and not self._target:
             notice(
                 f"{len(chosen)} of the {len(contents)} episodes fall in validation, too few for a pair, so accuracy "

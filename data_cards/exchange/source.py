@@ -1,4 +1,4 @@
-"""What prefkit asks of someone's recordings: episodes and their frames, one at a time."""
+"""What prefkit asks of someone's recordings, and the checks on what they give. A refusal names the episode or pair."""
 
 import copy
 import hashlib

@@ -1,9 +1,8 @@
 """Changing a dataset. New files become part of it only when the manifest is written, last."""
 
-import functools
 import itertools
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
@@ -25,7 +24,7 @@ from data_cards.base.files import (
     writing,
 )
 from data_cards.base.hub_client import cached_hub_id
-from data_cards.format.folders import CARD, check_label_name, label_config
+from data_cards.format.folders import CARD, SPLITS, check_label_name, label_config
 from data_cards.format.manifest import MANIFEST, PLAN, SAFE_PATH, LabelSetInfo, Manifest
 from data_cards.format.records import Pair
 from data_cards.store.reader import Dataset, open_local
@@ -34,6 +33,8 @@ from data_cards.store.shards import EncodedFile, encode_pairs, encode_table
 PairBatches = Iterable[tuple[str, Sequence[Pair]]]
 """Pairs with the name of their split. Each batch becomes one shard."""
 _WAIT_SECONDS = 300
+_PROGRESS = f"{STATE_FOLDER}/progress"
+"""What a writer notes down as it goes, so that the next one can finish or clear up after a kill."""
 
 
 class Cards(Protocol):
@@ -103,10 +104,10 @@ class Draft:
         for path in self.manifest.shards(label_config(name)):
             self.remove_file(path)
         self.manifest.label_sets[name] = info
-        indexes = functools.cache(lambda split: itertools.count(self.next_index(label_config(name), split)))
+        indexes = {split: itertools.count(self.next_index(label_config(name), split)) for split in SPLITS}
         for split, pairs in batches:
             if pairs:
-                self.add_file(encode_pairs(name, split, next(indexes(split)), pairs))
+                self.add_file(encode_pairs(name, split, next(indexes[split]), pairs))
         if not self.manifest.shards(label_config(name)):
             raise PrefkitError(f"The label set {name!r} would hold no pairs, so it was not written.")
 
@@ -115,11 +116,11 @@ class Draft:
 
         So the card, by which ``load_dataset`` goes, only ever names files that a manifest has committed.
         """
-        begin(self.root)
+        with writing(f"to {self.root}"):
+            (self.root / _PROGRESS).mkdir(parents=True, exist_ok=True)  # Even a change that adds no file is noted.
         with staged(self.root / CARD, self._cards.next_card(self)):
             self.manifest.save(self.root)
-        remove_claimed(self.root, keep=set(self.manifest.files))
-        forget(self.root)
+        clear_up(self.root, keep=self.manifest.files)
         return self.dataset
 
 
@@ -154,8 +155,7 @@ def open_draft(root: Path, cards: Cards) -> Iterator[Draft]:
         except BaseException:
             with suppress(PrefkitError):
                 if open_local(root).manifest == before.manifest:
-                    remove_claimed(root, keep=set(before.manifest.files))
-                    forget(root)
+                    clear_up(root, keep=before.manifest.files)
             raise
 
 
@@ -171,9 +171,6 @@ def held_still(root: Path) -> Iterator[Dataset]:
         except PrefkitError:
             pass
         yield open_local(root)
-
-
-_PROGRESS = f"{STATE_FOLDER}/progress"
 
 
 def record_path(root: Path, kind: str, name: str) -> Path:
@@ -193,18 +190,12 @@ def claim(root: Path, path: str) -> None:
     write_json(record_path(root, "files", path), path)
 
 
-def begin(root: Path) -> None:
-    """Note that a change is under way, even one that adds no file."""
-    with writing(f"to {root}"):
-        (root / _PROGRESS).mkdir(parents=True, exist_ok=True)
-
-
 def interrupted(root: Path) -> bool:
     return (root / _PROGRESS).exists() or (root / PLAN).exists()
 
 
-def remove_claimed(root: Path, keep: set[str]) -> None:
-    """Delete the claimed files that are not in ``keep``."""
+def clear_up(root: Path, keep: Container[str] = ()) -> None:
+    """Delete the claimed files that are not in ``keep``, then the notes, and the plan of a finished dataset."""
     with writing(f"to {root}"):
         for record in (root / _PROGRESS).glob("files/*.json"):
             if SAFE_PATH.fullmatch(path := record.stem.replace(".", "/", 1)):  # The record's name is all that counts.
@@ -213,16 +204,6 @@ def remove_claimed(root: Path, keep: set[str]) -> None:
                     file.unlink(missing_ok=True)
                 if file.parent.is_dir() and not any(file.parent.iterdir()):
                     file.parent.rmdir()
-
-
-def forget_work(root: Path) -> None:
-    """Make sure that no earlier shard or value is taken over. Files stay claimed."""
-    for kind in ("shards", "values"):
-        shutil.rmtree(root / _PROGRESS / kind, ignore_errors=True)
-
-
-def forget(root: Path) -> None:
-    shutil.rmtree(root / _PROGRESS, ignore_errors=True)
-    if (root / MANIFEST).exists():
-        with writing(root / PLAN):
+        shutil.rmtree(root / _PROGRESS, ignore_errors=True)
+        if (root / MANIFEST).exists():
             (root / PLAN).unlink(missing_ok=True)

@@ -5,10 +5,10 @@ import hashlib
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
 from pydantic import TypeAdapter
 
 from data_cards.base.errors import PrefkitError
@@ -16,9 +16,7 @@ from data_cards.base.files import STATE_FOLDER, write_atomically
 from data_cards.format.manifest import Manifest
 
 _FILE = f"{STATE_FOLDER}/figures"
-_SOURCE = sorted(Path(__file__).parents[1].rglob("*.py"))
-_CODE = hashlib.sha256(b"".join([np.__version__.encode(), *map(Path.read_bytes, _SOURCE)])).digest()
-"""prefkit's version stays the same through many edits."""
+_CODE = f"prefkit {metadata.version('prefkit')}".encode()
 _Value = TypeVar("_Value")
 _adapter: Callable[[Any], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 
@@ -43,7 +41,7 @@ class Memo:
 
     @classmethod
     def load(cls, root: Path) -> "Memo":
-        """Empty where the file is missing, is damaged, or was written by other code."""
+        """Empty where the file is missing, is damaged, or was written by another version."""
         with suppress(OSError):
             seal, _, content = (root / _FILE).read_bytes().partition(b"\n")
             if seal == _seal(content):

@@ -1,4 +1,4 @@
-"""Reading a dataset. Every file is checked against the manifest as it is read."""
+"""Reading a dataset, in a folder or on the Hub. Every file is checked against the manifest as it is read."""
 
 import hashlib
 import os

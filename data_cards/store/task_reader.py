@@ -1,4 +1,4 @@
-"""Reading a dataset one task after another, at a cost that does not grow with the number of tasks."""
+"""Reading a dataset task by task, at a cost that does not grow with the tasks, and the counts of what it holds."""
 
 import hashlib
 import itertools

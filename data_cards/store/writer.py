@@ -19,12 +19,10 @@ from data_cards.store.draft import (
     Draft,
     check_editable,
     claim,
+    clear_up,
     finish_interrupted,
-    forget,
-    forget_work,
     read_record,
     record_path,
-    remove_claimed,
 )
 from data_cards.store.reader import Dataset
 from data_cards.store.shards import EncodedFile, Shard
@@ -109,15 +107,13 @@ def open_writer(root: Path, manifest: Manifest, cards: Cards, *, overwrite: bool
 
     The caller adds files and calls ``commit``, unless the writer is already ``complete``.
     """
-    root = root.expanduser()
-    plan = {"generator": manifest.generator.name, "versions": manifest.versions}
-    plan |= manifest.generator.model_dump(mode="json")["settings"]
+    root, plan = root.expanduser(), _plan(manifest)
     with ExitStack() as stack:
         stack.enter_context(locked(root))
         if (root / MANIFEST).exists():
             old = read_manifest(root)
             if not overwrite:
-                stored = stored_plan(root) | {"versions": manifest.versions}
+                stored = _plan(old) | {"versions": manifest.versions}
                 grows = manifest.generator.name != "maniskill" and not plan.get("online")
                 flags = "--append to add to it or --overwrite" if grows else "--overwrite"
                 _refuse_other_settings(root, "a dataset", stored, plan, flags)
@@ -136,26 +132,23 @@ def open_writer(root: Path, manifest: Manifest, cards: Cards, *, overwrite: bool
         elif (root / PLAN).exists() and (begun := _read_plan(root, overwrite)) != plan:
             if not overwrite:
                 _refuse_other_settings(root, "an unfinished dataset", begun, plan, "--overwrite")
-            remove_claimed(root, keep=set())
-            forget(root)
+            clear_up(root)
         write_json(root / PLAN, plan)
         cards.mark_unfinished(root)
         yield DatasetWriter(root, manifest, cards)
 
 
-def stored_plan(root: Path) -> dict[str, Any]:
-    """The ``generator``, ``versions`` and settings of the dataset in ``root``, finished or not. Empty without one."""
-    if (root / MANIFEST).exists():
-        old = read_manifest(root)
-        return {"generator": old.generator.name, "versions": old.versions} | old.generator.settings
-    return _read_plan(root, overwrite=True) if (root / PLAN).exists() else {}
+def _plan(manifest: Manifest) -> dict[str, Any]:
+    """What two commands must agree on to make the same dataset."""
+    settings: dict[str, Any] = manifest.generator.model_dump(mode="json")["settings"]
+    return {"generator": manifest.generator.name, "versions": manifest.versions} | settings
 
 
 def made_with(root: Path, generator: GeneratorInfo) -> dict[str, str] | None:
     """The versions of the dataset in ``root``, finished or not, if it has the settings of ``generator``."""
-    stored = stored_plan(root)
-    wanted = {"generator": generator.name} | generator.model_dump(mode="json")["settings"]
-    return stored.get("versions") if all(stored.get(key, value) == value for key, value in wanted.items()) else None
+    stored = _plan(read_manifest(root)) if (root / MANIFEST).exists() else _read_plan(root, overwrite=True)
+    wanted = _plan(Manifest(generator=generator)) | {"versions": stored.get("versions")}
+    return stored.get("versions") if stored == wanted else None
 
 
 def check_destination(root: Path, *, overwrite: bool = False, append: bool = False) -> None:
@@ -164,7 +157,16 @@ def check_destination(root: Path, *, overwrite: bool = False, append: bool = Fal
         raise PrefkitError("--append adds to a dataset, and --overwrite replaces it. Leave out one of them.")
     root = root.expanduser()
     with writing(f"to {root}"):
-        _refuse_foreign(root)
+        if root.exists() and not root.is_dir():
+            raise PrefkitError(f"{root} is a file. Choose a new or empty folder for --out.")
+        others = sorted(path.name for path in root.glob("*") if path.name != STATE_FOLDER)
+        if MANIFEST in others:
+            read_manifest(root)
+        elif others and not (root / PLAN).exists():
+            raise PrefkitError(
+                f"{root} holds something other than a prefkit dataset ({', '.join(others[:3])}). "
+                "Choose a new or empty folder for --out."
+            )
     check_editable(root)
 
 
@@ -180,20 +182,6 @@ def _read_plan(root: Path, overwrite: bool) -> dict[str, Any]:
 def _check_files(dataset: Dataset) -> None:
     for path in dataset.manifest.files:
         dataset.read_file(path)
-
-
-def _refuse_foreign(root: Path) -> None:
-    if root.exists() and not root.is_dir():
-        raise PrefkitError(f"{root} is a file. Choose a new or empty folder for --out.")
-    if (root / MANIFEST).exists():
-        read_manifest(root)
-    elif root.is_dir() and not (root / PLAN).exists():
-        others = sorted(path.name for path in root.iterdir() if path.name != STATE_FOLDER)
-        if others:
-            raise PrefkitError(
-                f"{root} holds something other than a prefkit dataset ({', '.join(others[:3])}). "
-                "Choose a new or empty folder for --out."
-            )
 
 
 def _refuse_other_settings(root: Path, what: str, old: dict[str, Any], new: dict[str, Any], flags: str) -> None:
@@ -228,11 +216,11 @@ def _move_aside(root: Path) -> None:
 
 def _remove_dataset(root: Path, manifest: Manifest, plan: dict[str, Any], cards: Cards) -> None:
     """Delete the files that the manifest lists, once nothing names them. What the user wrote in the card stays."""
-    forget_work(root)
+    clear_up(root, keep=manifest.files)  # So that no shard of an earlier attempt is taken over.
     for path in manifest.files:
         claim(root, path)
     write_json(root / PLAN, plan)  # Marks the folder as ours while it has no manifest.
     cards.mark_unfinished(root)
     with writing(root / MANIFEST):
         (root / MANIFEST).unlink()
-    remove_claimed(root, keep=set())
+    clear_up(root)

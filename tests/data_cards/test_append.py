@@ -222,11 +222,11 @@ def test_another_tools_dataset_grows(foreign, toy, tmp_path):
     assert_loads(new, tmp_path)
 
 
-@pytest.mark.parametrize("step", ["data_cards.format.manifest.Manifest.save", "data_cards.store.draft.forget"])
+@pytest.mark.parametrize("step", ["data_cards.format.manifest.Manifest.save", "data_cards.store.draft.clear_up"])
 def test_an_interrupted_append_leaves_the_old_dataset_or_the_new_and_is_finished(toy, monkeypatch, step):
     old = homes(toy.write())
 
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

@@ -1,4 +1,4 @@
-"""What every outside format is read into, before it becomes a dataset."""
+"""What every outside format is read into, and how named arrays are told into states and cameras."""
 
 import io
 import math
@@ -167,7 +167,7 @@ _NO_STATE = re.compile(r"depth|segmentation|(\b|_)seg\b|point_?cloud|(sensor|cam
 
 
 class ArrayArchive(Archive):
-    """An array is NumPy's or HDF5's, with a row for each step."""
+    """A format of named arrays. An array is NumPy's or HDF5's, with a row for each step."""
 
     largest_matrix: ClassVar[float] = math.inf
     """A matrix of more numbers than this is left out of the states."""
@@ -221,19 +221,6 @@ class ArrayArchive(Archive):
             else:
                 self.unread.add(name)
         return states, cameras
-
-
-class HDF5Archive(ArrayArchive):
-    """A simulator's recordings, whose large matrices are point clouds and other rendered pictures."""
-
-    largest_matrix = 2048
-
-    def __init__(self, path: Path, max_gb: float) -> None:
-        super().__init__(path, max_gb)
-        self.root = h5py.File(path, "r", locking=False)
-
-    def close(self) -> None:
-        self.root.close()
 
 
 def numbered(names: Iterable[str], prefix: str) -> list[int]:

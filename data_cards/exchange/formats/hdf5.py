@@ -1,6 +1,7 @@
-"""``data/demo_N`` in an HDF5 file, as robomimic, MimicGen, LIBERO, RoboCasa and Isaac Lab write it.
+"""Demonstrations in one HDF5 file: robomimic's ``data/demo_N``, and ManiSkill's ``traj_N``.
 
-In robomimic and MimicGen, row t of ``obs`` comes before action t and row t of ``rewards`` after it. The others differ.
+MimicGen, LIBERO, RoboCasa and Isaac Lab write robomimic's layout. In robomimic and MimicGen, row t of ``obs`` comes
+before action t and row t of ``rewards`` after it. The others differ.
 """
 
 import json
@@ -10,16 +11,30 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 from numpy.typing import NDArray
 
 from data_cards.base.documents import read_json
-from data_cards.exchange.formats.archive import Clip, HDF5Archive, Take, leaves, numbered, reading
+from data_cards.exchange.formats.archive import ArrayArchive, Clip, Take, leaves, numbered, reading
 
 _LIBERO = ("bddl_file_name", "macros_image_convention", "problem_info")
 """Attributes that LIBERO's ``create_dataset.py`` writes, and OpenVLA's script for regenerating it does not."""
 _LATE_OBSERVATIONS = "The source stores the observation after each action, so each episode's first action is left out."
 _EARLY_REWARDS = "The source stores the reward before each action, so each episode's last action is left out."
+
+
+class HDF5Archive(ArrayArchive):
+    """A simulator's recordings, whose large matrices are point clouds and other rendered pictures."""
+
+    largest_matrix = 2048
+
+    def __init__(self, path: Path, max_gb: float) -> None:
+        super().__init__(path, max_gb)
+        self.root = h5py.File(path, "r", locking=False)
+
+    def close(self) -> None:
+        self.root.close()
 
 
 class Robomimic(HDF5Archive):
@@ -128,6 +143,8 @@ _ABSOLUTE_MODES = ("pd_joint_pos", "pd_ee_pose")
 
 
 class ManiSkillTrajectories(HDF5Archive):
+    """ManiSkill 2 and 3, with a ``.json`` of the same name beside the file that lists the trajectories."""
+
     title = "ManiSkill"
 
     def __init__(self, path: Path, max_gb: float) -> None:

@@ -1,4 +1,4 @@
-"""Which of a LeRobot dataset's features are its actions, states, cameras and outcomes."""
+"""A LeRobot dataset's features: which are actions, states, cameras and outcomes, and how each is read."""
 
 import io
 import itertools

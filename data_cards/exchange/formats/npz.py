@@ -1,9 +1,9 @@
-"""Reading the ``.npz`` pair files of IPL and Preference Transformer, without trusting them."""
+"""``.npz`` files, never trusted: IPL's and Preference Transformer's pairs, CPL's segments, imitation's rollouts."""
 
 import math
 import zipfile
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
@@ -43,19 +43,10 @@ def read_pair_file(path: Path, settings: ImportSettings) -> PairFile:
     """Read a pair file. Sizes, types and shapes are checked from its headers, before anything is unpacked."""
     refuse_lfs_pointer(path)
     try:
-        with zipfile.ZipFile(path) as archive:
-            members = {m.filename.removesuffix(".npy"): m for m in archive.infolist() if m.filename.endswith(".npy")}
-            shapes = {key: _shape(path, archive, key, member) for key, member in members.items() if key in _KEYS}
-            keys = _check_shapes(path, shapes, list(members))
-            # A narrower type grows to float32, and each pair becomes records whatever its size.
-            size = sum(max(4 * math.prod(shapes[key]), members[key].file_size) for key in keys)
-            size += shapes["label"][0] * limits.PAIR_BYTES
-            if size > settings.max_gb * 1e9:
-                raise PrefkitError(
-                    f"{path} would unpack to {size / 1e9:.3g} GB, as {shapes['label'][0]:,} pairs of float32, past "
-                    f"the limit of {settings.max_gb:g} GB. If you have the memory, add {limits.raised_limit(size)}."
-                )
-            arrays = {key: _numbers(path, archive, key, members[key]) for key in keys}
+        shapes, names = _headers(path, _KEYS)
+        keys = _check_shapes(path, shapes, names)
+        records = shapes["label"][0] * limits.PAIR_BYTES  # Each pair becomes records whatever its size.
+        arrays = {key: _numbers(path, key, array) for key, array in _unpacked(path, keys, settings.max_gb, records)}
     except MemoryError:
         raise PrefkitError(f"{path} does not fit in this machine's memory. Import a part of it.") from None
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
@@ -64,7 +55,7 @@ def read_pair_file(path: Path, settings: ImportSettings) -> PairFile:
         raise PrefkitError(
             f"{path} is damaged, or is not an .npz file ({error}). Fetch it again, or save it with numpy.savez."
         ) from None
-    if unused := sorted(set(members) - set(keys)):
+    if unused := sorted(set(names) - set(keys)):
         notice(f"These arrays of {path.name} are not imported: {', '.join(map(repr, unused))}.")
     return PairFile(
         observations=(arrays["obs_1"], arrays["obs_2"]),
@@ -74,19 +65,26 @@ def read_pair_file(path: Path, settings: ImportSettings) -> PairFile:
     )
 
 
-def read_arrays(path: Path, keys: Collection[str], max_gb: float) -> tuple[dict[str, NDArray[Any]], set[str]]:
-    """Those of ``keys`` that any ``.npz`` has, and the names of its other arrays."""
+def _headers(path: Path, keys: Collection[str]) -> tuple[dict[str, _Shape], list[str]]:
+    """The shapes of those of ``keys`` that the file has, and the names of all its arrays."""
     with zipfile.ZipFile(path) as archive:
         members = {m.filename.removesuffix(".npy"): m for m in archive.infolist() if m.filename.endswith(".npy")}
-        wanted = {key: member for key, member in members.items() if key in keys}
-        size = sum(max(4 * math.prod(_shape(path, archive, key, m)), m.file_size) for key, m in wanted.items())
+        return {key: _shape(path, archive, key, m) for key, m in members.items() if key in keys}, list(members)
+
+
+def _unpacked(path: Path, keys: Collection[str], max_gb: float, more: int = 0) -> Iterator[tuple[str, NDArray[Any]]]:
+    """Those of ``keys`` that the file has, unless they would take too much memory as float32, with ``more`` bytes."""
+    shapes, _ = _headers(path, keys)
+    with zipfile.ZipFile(path) as archive:
+        size = more + sum(max(4 * math.prod(s), archive.getinfo(f"{key}.npy").file_size) for key, s in shapes.items())
         if size > max_gb * 1e9:
             raise PrefkitError(
                 f"{path} would unpack to {size / 1e9:.3g} GB, past the limit of {max_gb:g} GB. "
                 f"If you have the memory, add {limits.raised_limit(size)}."
             )
-    with np.load(path, allow_pickle=False) as file:
-        return {key: file[key] for key in wanted}, members.keys() - wanted.keys()
+        for key in shapes:
+            with archive.open(f"{key}.npy") as file:
+                yield key, npy.read_array(file, allow_pickle=False)
 
 
 def _shape(path: Path, archive: zipfile.ZipFile, key: str, member: zipfile.ZipInfo) -> _Shape:
@@ -138,9 +136,8 @@ def _check_shapes(path: Path, shapes: dict[str, _Shape], names: list[str]) -> tu
     return ("obs_1", *allowed)
 
 
-def _numbers(path: Path, archive: zipfile.ZipFile, key: str, member: zipfile.ZipInfo) -> Floats:
-    with archive.open(member) as file, np.errstate(over="ignore"):
-        stored: NDArray[Any] = npy.read_array(file, allow_pickle=False)
+def _numbers(path: Path, key: str, stored: NDArray[Any]) -> Floats:
+    with np.errstate(over="ignore"):
         array: Floats = stored.astype(np.float64 if key == "label" else np.float32, copy=False)
     if not (finite := np.isfinite(array)).all():
         index = tuple(int(i) for i in np.unravel_index(finite.argmin(), array.shape))
@@ -194,7 +191,8 @@ class Segments(ArrayArchive):
 
     def __init__(self, path: Path, max_gb: float) -> None:
         super().__init__(path, max_gb)
-        self._arrays, self.unread = read_arrays(path, ("obs", "action", "reward"), max_gb)
+        self._arrays = dict(_unpacked(path, ("obs", "action", "reward"), max_gb))
+        self.pass_over(_headers(path, ())[1], *self._arrays)
         shapes = {key: array.shape for key, array in self._arrays.items()}
         if len(shapes["obs"]) < 3 or len({shape[:1] for shape in shapes.values()}) > 1:
             raise PrefkitError(f"{path} should have obs (N, T, D), action (N, T, A) and reward (N, T), not {shapes}.")
@@ -212,7 +210,8 @@ class Rollouts(ArrayArchive):
 
     def __init__(self, path: Path, max_gb: float) -> None:
         super().__init__(path, max_gb)
-        self._arrays, self.unread = read_arrays(path, ("obs", "acts", "rews", "indices", "terminal"), max_gb)
+        self._arrays = dict(_unpacked(path, ("obs", "acts", "rews", "indices", "terminal"), max_gb))
+        self.pass_over(_headers(path, ())[1], *self._arrays)
         self._starts = np.r_[0, self._arrays["indices"].astype(int), len(self._arrays["acts"])]
         steps, episodes = self._starts[-1], len(self._starts) - 1
         for key, count in {"obs": steps + episodes, "rews": steps, "terminal": episodes}.items():

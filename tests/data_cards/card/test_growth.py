@@ -123,7 +123,7 @@ def test_shards_that_tasks_share_are_not_read_again_for_each(toy, reads):
 
 
 def test_shared_shards_past_the_budget_are_let_go(toy, monkeypatch, reads):
-    monkeypatch.setattr("data_cards.exchange.episodes.SHARD_BYTES", 5000)
+    monkeypatch.setattr("data_cards.exchange.episodes.SHARD_BYTES", 40_000)
     root = write(toy)
     reads.clear()
     report, held = audit_dataset(root), reads.total()

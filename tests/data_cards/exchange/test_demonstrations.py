@@ -159,8 +159,8 @@ def test_recordings_of_nothing_but_frames_are_told_apart_by_those(demos):
 
 
 def test_a_tiny_import_keeps_episodes_to_train_on_and_says_that_none_validate(demos, capsys):
-    assert demos([plain(number) for number in range(2)], validation_fraction=0.99).splits == ["train"]
-    assert "0 of the 2 episodes" in capsys.readouterr().err
+    assert demos([plain(number) for number in range(6)], validation_fraction=0.99).splits == ["train"]
+    assert "0 of the 6 episodes" in capsys.readouterr().err
 
 
 def maniskill(folder, trajectories, listed):
