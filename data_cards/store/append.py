@@ -127,7 +127,8 @@ def _join(new: Dataset, draft: Draft) -> None:
         if episode.episode_id in homes:
             return None
         steps, attributes = given[episode.episode_id].steps, episode.attributes
-        episode = replace(episode, policy=policies[episode.policy], episode_id="")
+        terms = episode.reward_terms if manifest.tasks[episode.task].reward_terms else None
+        episode = replace(episode, policy=policies[episode.policy], reward_terms=terms, episode_id="")
         if episode.episode_id in stored:  # Only its frames tell it from that one.
             episode = replace(episode, attributes=attributes | {"frames": steps[-20:]}, episode_id="")
         used.add(episode.policy)

@@ -37,6 +37,8 @@ def check_fit(dataset: Dataset, new: Manifest) -> None:
             _require_equal(dataset, f"code of the simulator {name}", part.versions[name][:12], new.versions[name][:12])
     for task, info in new.tasks.items():
         if task in old.tasks:
+            if old.facts.simulator and not old.tasks[task].reward_terms:  # It knows more terms now. They are left out.
+                info = info.model_copy(update={"reward_terms": None})
             for name, title in _TASK_FACTS.items():
                 _require_equal(dataset, f"{title} of {task}", getattr(old.tasks[task], name), getattr(info, name))
         elif not _are_pair_files(old, new):
