@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import gymnasium
 import numpy as np
@@ -22,8 +22,7 @@ from data_cards.store.reader import Dataset
 from data_cards.store.shards import Shard, encode_episodes, encode_videos
 from data_cards.store.validation import task_problems
 from data_cards.store.video import USUAL_FPS, encode_frames
-from datagen.cluster import Executor
-from datagen.generate import generate, new_manifest
+from datagen.generate import Options, generate, new_manifest
 from datagen.policies import BehaviorPolicy, RandomPolicy, UserPolicy
 from datagen.settings import RANDOM, GymSettings, SimulateSettings
 from datagen.simulators import load_simulator
@@ -34,23 +33,19 @@ _TRIAL_STEPS = 3
 
 
 def simulate(
-    settings: SimulateSettings,
-    out: str | os.PathLike[str] = "data/simulated",
-    *,
-    workers: int | None = None,
-    overwrite: bool = False,
-    executor: Executor = "local",
-    address: str | None = None,
+    settings: SimulateSettings, out: str | os.PathLike[str] = "data/simulated", **options: Unpack[Options]
 ) -> Dataset:
     """Generate a dataset from your own simulator in ``out``, or finish the one that an interrupted call began."""
-    return generate(_Recipe(settings), out, workers=workers, overwrite=overwrite, executor=executor, address=address)
+    return generate(_Recipe(settings), out, **options)
 
 
 class ReturnRecipe(TurnRecipe):
     """The same policies act in every task of the simulator that ``source`` names."""
 
+    settings: SimulateSettings | GymSettings
+
     def __init__(self, settings: SimulateSettings | GymSettings, source: SimulatorInfo) -> None:
-        self.source, self.seed, self.segment_length = source, settings.seed, settings.segment_length
+        self.settings, self.source, self.seed = settings, source, settings.seed
         self.simulator = load_simulator(source.name, source.arguments)
         self.policies: list[BehaviorPolicy] = []
         self._counts = {
@@ -79,20 +74,22 @@ class ReturnRecipe(TurnRecipe):
 
 
 class _Recipe(ReturnRecipe):
+    settings: SimulateSettings
+
     def __init__(self, settings: SimulateSettings) -> None:
         super().__init__(settings, SimulatorInfo(name=settings.simulator, title=settings.simulator))
-        names, self._settings = dict.fromkeys(settings.policy or [RANDOM]), settings
+        names = dict.fromkeys(settings.policy or [RANDOM])
         self.policies = [RandomPolicy(name) if name == RANDOM else UserPolicy(name) for name in names]
         self.plugins = [settings.simulator, *(name for name in names if name != RANDOM)]
 
     def manifest(self, pool: Pool) -> Manifest:
         simulator, name = self.simulator, self.source.name
-        manifest = new_manifest("simulate", self._settings, simulator)
+        manifest = new_manifest("simulate", self.settings, simulator)
         manifest.facts.simulator = SimulatorInfo(name=name, title=type(simulator).__name__)
         with users_code(name):
             if not isinstance(offered := simulator.tasks(), Mapping):
                 raise PrefkitError(f"The tasks of {name} should map each task to its instruction.")
-            for task in known_tasks(self._settings.tasks or offered, offered):
+            for task in known_tasks(self.settings.tasks or offered, offered):
                 space: Any = simulator.env(task).action_space
                 if not (isinstance(space, gymnasium.spaces.Box) and len(space.shape) == 1):
                     raise PrefkitError(f"The action space of {task} should be a flat Box, not {space}.")
@@ -105,7 +102,8 @@ class _Recipe(ReturnRecipe):
     def queries(
         self, episodes: list[Episode], info: TaskInfo, split: str, count: int, rng: np.random.Generator
     ) -> list[Segments]:
-        segments = all_segments(episodes, info, self.segment_length, max(self.segment_length // 2, 1))
+        length = self.settings.segment_length
+        segments = all_segments(episodes, info, length, max(length // 2, 1))
         return random_queries(segments, min(count, possible_pairs(segments)), rng)
 
 

@@ -1,9 +1,8 @@
-"""The one registry of simulators and of their generators. Importing it loads none of them."""
+"""The registry of simulators, and what a dataset's simulator can do for it. Importing it loads none of them."""
 
 import functools
 import pkgutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from annotators.segments import Frames, Renderer, Segment
@@ -16,28 +15,10 @@ from data_cards.store.reader import Dataset
 from datagen.policies import Controller
 from datagen.simulator import Simulator
 
-
-@dataclass(frozen=True)
-class BuiltIn:
-    """Each part is named as ``module:name``."""
-
-    simulator: str
-    settings: str
-    generate: str
-
-
 BUILT_IN = {
-    "metaworld": BuiltIn(
-        "datagen.metaworld.simulator:MetaWorld",
-        "datagen.metaworld.settings:MetaWorldSettings",
-        "datagen.metaworld.generate:generate_metaworld",
-    ),
-    "maniskill": BuiltIn(
-        "datagen.maniskill.simulator:ManiSkill",
-        "datagen.maniskill.settings:ManiSkillSettings",
-        "datagen.maniskill.generate:generate_maniskill",
-    ),
-    "gym": BuiltIn("datagen.gym.simulator:Gym", "datagen.settings:GymSettings", "datagen.gym.generate:generate_gym"),
+    "metaworld": "datagen.metaworld.simulator:MetaWorld",
+    "maniskill": "datagen.maniskill.simulator:ManiSkill",
+    "gym": "datagen.gym.simulator:Gym",
 }
 
 
@@ -49,7 +30,7 @@ def load_simulator(name: str, arguments: Mapping[str, Any] | None = None) -> Sim
     """A built-in simulator, or a user's own. A dataset may name anything, so nothing else is ever called."""
     if not is_simulator(name):
         raise PrefkitError(f"{unknown_name('simulator', name, BUILT_IN)} Name your own as module:Class.")
-    kind = pkgutil.resolve_name(BUILT_IN[name].simulator) if name in BUILT_IN else load_callable(name)
+    kind = pkgutil.resolve_name(BUILT_IN[name]) if name in BUILT_IN else load_callable(name)
     if not (isinstance(kind, type) and issubclass(kind, Simulator)):
         raise PrefkitError(f"{name} is not a subclass of datagen.Simulator. Make it one.")
     simulator: Simulator = construct(kind, f"simulator {name}", arguments)
@@ -127,6 +108,6 @@ def example_command(labels: str | None, *, reasons: bool, videos: bool) -> tuple
     """The generator and its flags that make a dataset with these, if one does."""
     if labels not in (None, "pairs", *(() if reasons or videos else ("regret", "policy-regret"))):
         return None
-    return (
-        ("maniskill", " --tasks pick,push --swap-colors") if videos else ("metaworld", " --reasons softmax" * reasons)
-    )
+    if videos:
+        return "maniskill", " --tasks pick,push --swap-colors"
+    return "metaworld", " --reasons softmax" if reasons else ""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow.compute as pc
 
 from annotators.segments import Segments
 from annotators.teachers.reasons import ReasonAnnotator
@@ -19,10 +20,9 @@ from data_cards.base.seeding import derive_seed, random_stream
 from data_cards.format.folders import DEFAULT_LABELS, SPLITS
 from data_cards.format.manifest import LabelSetInfo, Manifest, TaskInfo
 from data_cards.format.records import Episode, Pair
-from data_cards.format.schema import table_to_episodes
 from data_cards.store.faults import copied_episodes
 from data_cards.store.reader import Dataset
-from data_cards.store.shards import Shard, encode_episodes, encode_videos
+from data_cards.store.shards import Shard
 from data_cards.store.writer import DatasetWriter
 from datagen.generate import Recipe
 from datagen.policies import BehaviorPolicy
@@ -103,7 +103,7 @@ class TurnRecipe(Recipe):
         episodes = dataset.episodes(split, tasks=[task], arrays=["rewards", "reward_terms", "value_steps", "values"])
         rng, count = random_stream(self.seed, split, task, "pairs"), self._sizes[split, task][1]
         queries = self.queries(episodes, dataset.manifest.tasks[task], split, count, rng)
-        if not queries and split == "train":
+        if not queries and split == "train" and not self.growing:
             raise PrefkitError(
                 f"Fewer than two episodes of {task} have a segment: the longest has {max(map(len, episodes))} steps. "
                 "Lower --segment-length, and add --overwrite."
@@ -130,19 +130,13 @@ def _make_shard(code: Mapping[str, str], make: Callable[[Turns], Shard], turns: 
 
 def _drop_copies(writer: DatasetWriter) -> None:
     """Take out of ``validation`` each episode that ``train`` has too, as happens where little is left to chance."""
-    dataset, shards = writer.dataset, writer.manifest.shards
+    dataset = writer.dataset
     if not (copies := copied_episodes(dataset)):
         return
     notice(f"{len(copies)} validation episodes repeated training episodes, and were left out.")
-    films = shards("videos", "validation")
-    for index, path in enumerate(shards("episodes", "validation")):
-        if kept := [e for e in table_to_episodes(dataset.read_table(path)) if e.episode_id not in copies]:
-            writer.add_file(encode_episodes("validation", index, kept, writer.manifest.facts))
-        else:
+    for config in ("episodes", "videos"):
+        for path in writer.manifest.shards(config, "validation"):
+            kept = dataset.read_table(path).filter(~pc.field("episode_id").isin(copies))
             writer.remove_file(path)
-        if films and kept:
-            rows = dataset.read_table(films[index]).to_pylist()
-            videos = {row["episode_id"]: row["video"]["bytes"] for row in rows if row["episode_id"] not in copies}
-            writer.add_file(encode_videos("validation", index, videos))
-        elif films:
-            writer.remove_file(films[index])
+            if len(kept):
+                writer.add_table(config, "validation", kept)

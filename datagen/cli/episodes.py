@@ -53,20 +53,25 @@ def gym(
     env_id: Annotated[str | None, typer.Argument(metavar="ENV_ID", help=_ENV_ID)] = None,
     settings: GymSettings,
     out: Out = Path("data/gym"),
+    append: Append = False,
     json: JsonFlag = False,
     **running: Any,
 ) -> None:
     """Roll out policies in a Gymnasium environment, and label pairs."""
-    print_dataset(datagen.generate_gym(settings, out, **running), json=json)
+    print_dataset(datagen.generate_gym(settings, out, append=append, **running), json=json)
 
 
 @common("tasks behavior episodes pairs reasons obs seed out append overwrite")
 @with_settings(MetaWorldSettings, _running)
 def metaworld(
-    settings: MetaWorldSettings, out: Out = Path("data/metaworld"), json: JsonFlag = False, **running: Any
+    settings: MetaWorldSettings,
+    out: Out = Path("data/metaworld"),
+    append: Append = False,
+    json: JsonFlag = False,
+    **running: Any,
 ) -> None:
     """Roll out Meta-World tasks, and label pairs. Counts are per task."""
-    print_dataset(datagen.generate_metaworld(settings, out, **running), json=json)
+    print_dataset(datagen.generate_metaworld(settings, out, append=append, **running), json=json)
 
 
 @common("tasks swap_colors pairs obs seed out overwrite")
@@ -86,7 +91,11 @@ def maniskill(
 @common("simulator tasks policy episodes pairs seed out append overwrite")
 @with_settings(SimulateSettings, _running)
 def simulate(
-    settings: SimulateSettings, out: Out = Path("data/simulated"), json: JsonFlag = False, **running: Any
+    settings: SimulateSettings,
+    out: Out = Path("data/simulated"),
+    append: Append = False,
+    json: JsonFlag = False,
+    **running: Any,
 ) -> None:
     """Roll out a simulator of your own, and label pairs. Counts are per task."""
-    print_dataset(datagen.simulate(settings, out, **running), json=json)
+    print_dataset(datagen.simulate(settings, out, append=append, **running), json=json)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -16,8 +16,7 @@ from data_cards.format.facts import SimulatorInfo
 from data_cards.format.manifest import Manifest, TaskInfo
 from data_cards.format.records import Episode
 from data_cards.store.reader import Dataset
-from datagen.cluster import Executor
-from datagen.generate import generate, new_manifest
+from datagen.generate import Options, generate, new_manifest
 from datagen.gym.checkpoints import Checkpoint, read_checkpoints
 from datagen.gym.paths import with_names, with_paths
 from datagen.gym.simulator import FlatEnv, Gym
@@ -28,19 +27,14 @@ from datagen.workers import Job, Pool
 
 
 def generate_gym(
-    settings: GymSettings,
-    out: str | os.PathLike[str] = "data/gym",
-    *,
-    workers: int | None = None,
-    overwrite: bool = False,
-    executor: Executor = "local",
-    address: str | None = None,
+    settings: GymSettings, out: str | os.PathLike[str] = "data/gym", **options: Unpack[Options]
 ) -> Dataset:
     """Generate a dataset from a Gymnasium environment in ``out``, or finish the one that an interrupted call began."""
-    return generate(_Recipe(settings), out, workers=workers, overwrite=overwrite, executor=executor, address=address)
+    return generate(_Recipe(settings), out, **options)
 
 
 class _Recipe(ReturnRecipe):
+    settings: GymSettings
     simulator: Gym
 
     def __init__(self, settings: GymSettings) -> None:
@@ -51,8 +45,7 @@ class _Recipe(ReturnRecipe):
             "image_size": settings.image_size if settings.obs == "rgb" else None,
         }
         super().__init__(settings, SimulatorInfo(name="gym", title=settings.env_id, arguments=arguments))
-        self._settings, self.reasons = settings, reason_annotator(settings)
-        self.policies = _policies(settings, self.simulator.flat)
+        self.policies, self.reasons = _policies(settings, self.simulator.flat), reason_annotator(settings)
         self.typed = settings.command("pref-gen gym")
         self.plugins = [policy.name for policy in self.policies if isinstance(policy, UserPolicy)]
         self.digests = {policy.name: policy.digest for policy in self.policies if isinstance(policy, Checkpoint)}
@@ -60,7 +53,7 @@ class _Recipe(ReturnRecipe):
             self.digests[settings.env_id] = module_digest(module, type(self.simulator.flat.unwrapped).__module__)
 
     def manifest(self, pool: Pool) -> Manifest:
-        settings, simulator, policies = self._settings, self.simulator, self.policies
+        settings, simulator, policies = self.settings, self.simulator, self.policies
         public: dict[str, Any] = {"policy": [policy.name for policy in policies] if settings.policy else []}
         if (named := with_names(settings.arguments)) != settings.arguments:
             public["env_kwargs"] = json.dumps(named)
@@ -88,7 +81,8 @@ class _Recipe(ReturnRecipe):
     def queries(
         self, episodes: list[Episode], info: TaskInfo, split: str, count: int, rng: np.random.Generator
     ) -> list[Segments]:
-        groups = [windows(episode, info, self.segment_length, max(self.segment_length // 2, 1)) for episode in episodes]
+        length = self.settings.segment_length
+        groups = [windows(episode, info, length, max(length // 2, 1)) for episode in episodes]
         if short := sum(not group for group in groups):
             notice(f"warning: {short} of {len(groups)} episodes were cut off before they had --segment-length steps.")
         return queries_by_episode([group for group in groups if group], count, rng)

@@ -64,15 +64,16 @@ def generate_maniskill(
 
 
 class _Recipe(Recipe):
+    settings: ManiSkillSettings
     simulator: ManiSkill
 
     def __init__(self, settings: ManiSkillSettings, fetch_driver: bool) -> None:
-        self._settings, self._variant, self._fetch_driver = settings, Variant.of(settings), fetch_driver
+        self.settings, self._variant, self._fetch_driver = settings, Variant.of(settings), fetch_driver
         self._camera: Camera | None = None
         self.simulator = ManiSkill(**asdict(self._variant))
 
     def manifest(self, pool: Pool) -> Manifest:
-        settings = self._settings
+        settings = self.settings
         if settings.obs == "rgb":
             self._camera = _camera(settings, pool, self._fetch_driver)
             settings = settings.model_copy(update={"robot_mesh": self._camera.mesh})
@@ -88,7 +89,7 @@ class _Recipe(Recipe):
         return manifest
 
     def shard_jobs(self, writer: DatasetWriter, pool: Pool) -> tuple[Iterator[Job[Shard]], int]:
-        plans = plan_shards(self._settings, self._camera)
+        plans = plan_shards(self.settings, self._camera)
         return (Job(plan.name, make_shard, (plan,)) for plan in plans), len(plans)
 
     def finish(self, writer: DatasetWriter) -> None:

@@ -1,5 +1,6 @@
 """Finding policies that succeed as often as asked: biased experts, or SAC's checkpoints as in CPL's paper."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -11,6 +12,7 @@ import numpy as np
 from data_cards.base.console import notice
 from data_cards.base.seeding import derive_seed
 from data_cards.format.records import Floats
+from data_cards.store.reader import Dataset
 from data_cards.store.writer import DatasetWriter
 from datagen.metaworld.behavior import BiasedExpert
 from datagen.metaworld.env import MetaWorldEnv, shared_env, succeeds
@@ -30,6 +32,7 @@ _PROBES_PER_FIELD = 9
 class Goal:
     """A behaviour policy that is wanted."""
 
+    task: str
     name: str
     noise: float
     success: float
@@ -39,11 +42,11 @@ class Goal:
     def is_met(self, rate: float) -> bool:
         return abs(rate - self.success) <= max(TOLERANCE, 0.5 / len(self.seeds))
 
-    def measure(self, env: MetaWorldEnv, policy: BehaviorPolicy, length: int) -> float:
+    def measure(self, policy: BehaviorPolicy, settings: MetaWorldSettings) -> float:
         """Success over the seeds, or over the first few where those already put it outside the tolerance."""
-        wins = 0
+        env, wins = shared_env(self.task, settings.disturbance), 0
         for count, seed in enumerate(self.seeds, start=1):
-            wins += succeeds(env, Draws(policy, env.task, env, seed), seed, length)
+            wins += succeeds(env, Draws(policy, env.task, env, seed), seed, settings.episode_length)
             standard_error = math.sqrt(self.success * (1 - self.success) / count)
             if count >= 8 and abs(wins / count - self.success) > TOLERANCE + 1.5 * standard_error:
                 return wins / count
@@ -54,29 +57,43 @@ Found = list[tuple[BehaviorPolicy, float]]
 """For each goal, the policy that came nearest to it, and its success."""
 
 
-def calibrated_policies(settings: MetaWorldSettings, writer: DatasetWriter, pool: Pool) -> list[BehaviorPolicy]:
-    """Those of a ``--behavior`` that has success targets. An interrupted command does not seek them again."""
+def calibrated_policies(
+    settings: MetaWorldSettings, writer: DatasetWriter, pool: Pool, growing: Dataset | None
+) -> list[BehaviorPolicy]:
+    """Those of a ``--behavior`` that has success targets. An interrupted command does not seek them again.
+
+    A ``growing`` dataset keeps its biased experts, where another number of episodes would calibrate other ones.
+    """
     if settings.behavior not in SUCCESS_TARGETS:
         return []
-    kind = SACCheckpoint if settings.behavior == "sac" else BiasedExpert
-    return [kind(**fields) for fields in writer.remember("calibration", lambda: _calibrate(settings, pool))]
+    goals = [
+        goal
+        for split, task in settings.split_tasks()
+        if split != "validation"
+        for goal in _goals(settings, split, task)
+    ]
+    if settings.behavior == "sac":
+        return [
+            SACCheckpoint(**each) for each in writer.remember("calibration", lambda: _calibrate(settings, goals, pool))
+        ]
+    stored = growing.manifest.policies if growing else {}
+    known = {name: {"name": name, **info.settings} for name, info in stored.items() if "bias" in info.settings}
+    if due := [goal for goal in goals if known.get(goal.name, {}).get("noise") != goal.noise]:
+        known |= {
+            each["name"]: each for each in writer.remember("calibration", lambda: _calibrate(settings, due, pool))
+        }
+    return [BiasedExpert(**known[goal.name]) for goal in goals]
 
 
-def _calibrate(settings: MetaWorldSettings, pool: Pool) -> list[dict[str, Any]]:
-    goals = {task: _goals(settings, split, task) for split, task in settings.split_tasks() if split != "validation"}
-    wanted, jobs = [goal for group in goals.values() for goal in group], []
-    for task, group in goals.items():
-        where = task, settings.disturbance, settings.episode_length
-        if settings.behavior == "sac":
-            seed = derive_seed(settings.seed, task, "sac")
-            jobs.append(Job(f"the training of SAC on {task}", sac_checkpoints, (*where, group, seed)))
-        else:
-            for goal in group:
-                seed = derive_seed(settings.seed, goal.name, "field")
-                jobs.append(Job(f"the calibration of {goal.name}", _biased_expert, (*where, goal, seed)))
-    notice(f"Calibrating {len(wanted)} behaviour {'policy' if len(wanted) == 1 else 'policies'}.")
+def _calibrate(settings: MetaWorldSettings, goals: list[Goal], pool: Pool) -> list[dict[str, Any]]:
+    if settings.behavior == "sac":
+        by_task = itertools.groupby(goals, lambda goal: goal.task)
+        jobs = [Job(f"the training of SAC on {task}", sac_checkpoints, (settings, [*own])) for task, own in by_task]
+    else:
+        jobs = [Job(f"the calibration of {goal.name}", _biased_expert, (settings, goal)) for goal in goals]
+    notice(f"Calibrating {len(goals)} behaviour {'policy' if len(goals) == 1 else 'policies'}.")
     found = [each for done in pool.map(jobs) for each in done]
-    for (policy, rate), goal in zip(found, wanted, strict=True):
+    for (policy, rate), goal in zip(found, goals, strict=True):
         if abs(rate - goal.success) > 0.1:
             notice(f"warning: the nearest that {policy.name} came to its target is {rate:.0%} success.")
     return [asdict(policy) for policy, _ in found]
@@ -88,13 +105,13 @@ def _goals(settings: MetaWorldSettings, split: str, task: str) -> list[Goal]:
     for target, noise in zip(targets, (settings.noise or (DEFAULT_NOISE,)) * len(targets), strict=False):
         name = f"{task}/success-{target * 100:.0f}"
         seeds = tuple(episode_seed(settings.seed, split, task, name, turn) for turn in range(count))
-        goals.append(Goal(name, noise, target, seeds))
+        goals.append(Goal(task, name, noise, target, seeds))
     return goals
 
 
-def _biased_expert(task: str, disturbance: float, length: int, goal: Goal, first_field: int) -> Found:
+def _biased_expert(settings: MetaWorldSettings, goal: Goal) -> Found:
     """Success need not fall steadily with the bias, so a bisection that fails starts again with another field."""
-    env, policy = shared_env(task, disturbance), BiasedExpert(goal.name, goal.noise)
+    first_field = derive_seed(settings.seed, goal.name, "field")
     tried: Found = []
     for field_seed in range(first_field, first_field + _FIELDS):
         low, high = 0.0, math.inf
@@ -102,8 +119,8 @@ def _biased_expert(task: str, disturbance: float, length: int, goal: Goal, first
             bias = max(2 * low, 0.5) if high == math.inf else (low + high) / 2
             if not 0.01 < bias < 10:
                 break
-            candidate = replace(policy, bias=bias, field_seed=field_seed)
-            if goal.is_met(rate := goal.measure(env, candidate, length)):
+            candidate = BiasedExpert(goal.name, goal.noise, bias, field_seed)
+            if goal.is_met(rate := goal.measure(candidate, settings)):
                 return [(candidate, rate)]
             tried.append((candidate, rate))
             low, high = (bias, high) if rate > goal.success else (low, bias)
@@ -147,17 +164,17 @@ class SACCheckpoint(BehaviorPolicy):
         return act
 
 
-def sac_checkpoints(task: str, disturbance: float, length: int, goals: Sequence[Goal], seed: int) -> Found:
+def sac_checkpoints(settings: MetaWorldSettings, goals: Sequence[Goal]) -> Found:
     """All are of one run of SAC."""
-    env = shared_env(task, disturbance)
+    env = MetaWorldEnv(goals[0].task, horizon=settings.episode_length, disturbance=settings.disturbance)
     best: dict[Goal, tuple[SACCheckpoint, float]] = {}
-    for learned in _training(MetaWorldEnv(task, horizon=length, disturbance=disturbance), seed):
+    for learned in _training(env, derive_seed(settings.seed, env.task, "sac")):
         rates = []
         for goal in goals:
             if goal in best and goal.is_met(best[goal][1]):
                 continue
             policy = replace(learned, name=goal.name, noise=goal.noise)
-            rates.append(rate := goal.measure(env, policy, length))
+            rates.append(rate := goal.measure(policy, settings))
             if goal not in best or abs(rate - goal.success) < abs(best[goal][1] - goal.success):
                 best[goal] = policy, rate
         if all(goal.is_met(best[goal][1]) for goal in goals) or min(rates) == 1:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Unpack
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from annotators.segments import Segments
 from annotators.settings import ReasonSettings
 from annotators.teachers.reasons import reason_annotator
 from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError
 from data_cards.base.seeding import derive_seed
 from data_cards.format.facts import POLICY_TEACHER
 from data_cards.format.folders import DEFAULT_LABELS
@@ -21,8 +23,7 @@ from data_cards.store.faults import GRASP_TASK, GRASP_VERSION, RESET_VERSION, ST
 from data_cards.store.reader import Dataset
 from data_cards.store.shards import Shard, encode_episodes
 from data_cards.store.writer import DatasetWriter
-from datagen.cluster import Executor
-from datagen.generate import generate, new_manifest
+from datagen.generate import Options, generate, new_manifest
 from datagen.metaworld.behavior import StyledExpert, mixed_policies
 from datagen.metaworld.calibration import calibrated_policies
 from datagen.metaworld.env import shared_env
@@ -46,16 +47,10 @@ _VALUES_NOTE = (
 
 
 def generate_metaworld(
-    settings: MetaWorldSettings,
-    out: str | os.PathLike[str] = "data/metaworld",
-    *,
-    workers: int | None = None,
-    overwrite: bool = False,
-    executor: Executor = "local",
-    address: str | None = None,
+    settings: MetaWorldSettings, out: str | os.PathLike[str] = "data/metaworld", **options: Unpack[Options]
 ) -> Dataset:
     """Generate a Meta-World dataset in ``out``, or finish the one that an interrupted call began."""
-    return generate(_Recipe(settings), out, workers=workers, overwrite=overwrite, executor=executor, address=address)
+    return generate(_Recipe(settings), out, **options)
 
 
 def fix_versions(tasks: Collection[str]) -> dict[str, str]:
@@ -65,10 +60,11 @@ def fix_versions(tasks: Collection[str]) -> dict[str, str]:
 
 
 class _Recipe(TurnRecipe):
+    settings: MetaWorldSettings
     shard_episodes = 18
 
     def __init__(self, settings: MetaWorldSettings) -> None:
-        self._settings, self._tasks = settings, settings.train_tasks + settings.heldout_tasks
+        self.settings, self._tasks = settings, settings.train_tasks + settings.heldout_tasks
         self.simulator, self.seed = MetaWorld(settings.disturbance), settings.seed
         self.plugins, self.digests = list(dict.fromkeys(settings.policy)), fix_versions(self._tasks)
         self.reasons, flags = reason_annotator(settings), settings.model_dump(include=set(ReasonSettings.model_fields))
@@ -78,11 +74,13 @@ class _Recipe(TurnRecipe):
             self.label_sets |= {teacher: exact(annotator=teacher) for teacher in ("regret", "policy-regret")}
 
     def manifest(self, pool: Pool) -> Manifest:
-        settings = self._settings
+        settings = self.settings
         manifest = new_manifest("metaworld", settings, self.simulator)
         manifest.notes = [_LICENSE_NOTE, _VALUES_NOTE] if settings.values else [_LICENSE_NOTE]
         for task in self._tasks:
             manifest.tasks[task] = task_info(task)
+            if self.growing and task in self.growing.tasks("test_heldout" if task in settings.train_tasks else "train"):
+                raise PrefkitError(f"{task} would be both trained on and held out. Leave it out of this --append.")
             for name in self.plugins:  # A trial step, before anything is written.
                 self.simulator.recorder(task, 0).record(UserPolicy(name), 1)
         if behavior := settings.built_in_behavior:
@@ -99,33 +97,39 @@ class _Recipe(TurnRecipe):
         return manifest
 
     def size(self, split: str, task: str) -> tuple[int, int] | None:
-        if (split, task) not in self._settings.split_tasks():
+        if (split, task) not in self.settings.split_tasks():
             return None
-        return self._settings.episode_count(split), self._settings.pair_count(split)
+        return self.settings.episode_count(split), self.settings.pair_count(split)
 
     def shard_jobs(self, writer: DatasetWriter, pool: Pool) -> tuple[Iterator[Job[Shard]], int]:
-        self._calibrated = calibrated_policies(self._settings, writer, pool)
+        self._calibrated = calibrated_policies(self.settings, writer, pool, self.growing)
         for policy in (policy for task in self._tasks for policy in self._policies(task)):
             listed = {key: value for key, value in vars(policy).items() if isinstance(value, int | float | tuple)}
             writer.manifest.policies[policy.name] = PolicyInfo(description=policy.description, settings=listed)
         return super().shard_jobs(writer, pool)
 
     def shard_maker(self, manifest: Manifest, task: str) -> Callable[[Turns], Shard]:
-        return partial(_shard, self._settings, self._policies(task), manifest.versions.get("opengl_device"))
+        return partial(_shard, self.settings, self._policies(task), manifest.versions.get("opengl_device"))
 
     def queries(
         self, episodes: list[Episode], info: TaskInfo, split: str, count: int, rng: np.random.Generator
     ) -> list[Segments]:
-        segments = all_segments(episodes, info, self._settings.segment_length, self._settings.value_spacing(split))
-        return (disjoint_queries if self._settings.is_sparse(split) else random_queries)(segments, count, rng)
+        segments = all_segments(episodes, info, self.settings.segment_length, self.settings.value_spacing(split))
+        if not self.settings.is_sparse(split):
+            return random_queries(segments, count, rng)
+        if self.growing:  # A segment that is in a stored pair gets no second one.
+            used = {span[:2] for pair in self.growing.pairs(split) for span in pair.spans}
+            free = [segment for segment in segments if (segment.episode.episode_id, segment.start) not in used]
+            segments, count = free, min(count, (len(free) - len(segments) // len(episodes)) // 2)
+        return disjoint_queries(segments, count, rng) if count > 0 else []
 
     def _policies(self, task: str) -> list[BehaviorPolicy]:
         """Those that take turns in ``task``. A built-in one is named ``TASK/KIND``."""
         policies: list[BehaviorPolicy] = [each for each in self._calibrated if each.name.startswith(f"{task}/")]
-        if self._settings.built_in_behavior == "mixed":
+        if self.settings.built_in_behavior == "mixed":
             mixed = mixed_policies(task, derive_seed(self.seed, task, "field"))
             policies = [replace(policy, name=f"{task}/{policy.name}") for policy in mixed]
-        elif self._settings.built_in_behavior == "styles":
+        elif self.settings.built_in_behavior == "styles":
             policies = [StyledExpert(f"{task}/styled")]
         return [*policies, *map(UserPolicy, self.plugins)]
 

@@ -180,8 +180,8 @@ def test_an_older_dataset_gets_the_facts_that_its_generator_now_writes(name, req
     assert implied_facts(manifest.generator.name, manifest.generator.settings) == manifest.facts
 
 
-def test_what_labels_and_learns_names_no_simulator():
+def test_only_the_tables_of_the_trainer_name_a_simulator():
     root = Path(datagen.__file__).parents[1]
-    sources = [p for name in ("annotators", "trainer") for p in (root / name).rglob("*") if p.suffix in (".py", ".js")]
+    sources = [p for p in (root / "trainer").rglob("*") if p.suffix in (".py", ".js")]
     naming = [path for path in sources if re.search("(?i)mani_?skill|meta-?world", path.read_text())]
     assert {path.parent.name for path in naming} == {"reproduction"}

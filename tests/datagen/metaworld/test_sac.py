@@ -19,8 +19,8 @@ def test_a_checkpoint_acts_as_stable_baselines_does():
 def test_each_goal_keeps_its_nearest_checkpoint_and_training_stops_once_all_are_met(monkeypatch):
     run = iter([BiasedExpert("", 0, bias) for bias in (9, 8, 0, 7)])
     monkeypatch.setattr("datagen.metaworld.calibration._training", lambda env, seed: run)
-    goals = [Goal("good", 0.1, 1, (1, 2, 3)), Goal("bad", 0.2, 0, (4, 5, 6))]
-    found = sac_checkpoints("reach", 0, 80, goals, 0)
+    goals = [Goal("reach", "good", 0.1, 1, (1, 2, 3)), Goal("reach", "bad", 0.2, 0, (4, 5, 6))]
+    found = sac_checkpoints(MetaWorldSettings(episode_length=80), goals)
     assert found == [(BiasedExpert("good", 0.1, 0), 1), (BiasedExpert("bad", 0.2, 9), 0)]
     assert next(run).bias == 7
 
