@@ -22,6 +22,8 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON
 Workers = Annotated[int | None, typer.Option(help="Worker processes. [default: one for each core]")]
 ExecutorFlag = Annotated[Literal["local", "ray"], typer.Option(help="Work on this machine, or on a Ray cluster.")]
 Address = Annotated[str | None, typer.Option(help="The Ray cluster's head, as HOST:PORT. [default: $RAY_ADDRESS]")]
+MEMORY_HELP = "Memory for the data. The rest waits in scratch files, and no result changes. [default: 0.6]"
+MemoryGb = Annotated[float | None, typer.Option(help=MEMORY_HELP)]
 _CONFIG_HELP = "Settings from a YAML file, or those of an earlier run's or dataset's folder. A flag overrides them."
 _CONFIG = Annotated[Path | None, typer.Option(help=_CONFIG_HELP)]
 

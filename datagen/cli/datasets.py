@@ -10,13 +10,12 @@ import typer
 import annotators
 import data_cards
 import datagen
-from data_cards.base.commands import JsonFlag, common
+from data_cards.base.commands import JsonFlag, MemoryGb, common
 from data_cards.base.console import notice, print_json, print_table, print_written, printable
 from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import task_names
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.hub.cli import DryRun, License, Public, RepoId, print_push
-from data_cards.store.scratch import MEMORY_HELP, memory_budget
 
 Folder = Annotated[str, typer.Argument(metavar="DIR", help="The dataset's folder.")]
 Intended = Annotated[
@@ -82,7 +81,7 @@ def export(
     without: Annotated[str | None, typer.Option(help="With --unlabelled: leave out this label set's pairs.")] = None,
     clips: Annotated[bool, typer.Option("--clips", help="With --unlabelled: an MP4 for each row.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out.")] = False,
-    memory_gb: Annotated[float | None, typer.Option(help=MEMORY_HELP)] = None,
+    memory_gb: MemoryGb = None,
     json: JsonFlag = False,
 ) -> None:
     """Write pairs as a CSV table, an .npz file or a sheet to fill in."""
@@ -100,7 +99,7 @@ def export(
     elif clips or without:
         raise PrefkitError("--clips and --without go with a sheet to fill in. Add --unlabelled.")
     else:
-        with memory_budget(memory_gb):
+        with data_cards.memory_budget(memory_gb):
             count = data_cards.export_pairs(folder, out, **given)
     if json:
         print_json({"path": str(out), "pairs": count})

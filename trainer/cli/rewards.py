@@ -10,11 +10,10 @@ import typer
 
 import data_cards
 import trainer
-from data_cards.base.commands import JsonFlag
+from data_cards.base.commands import JsonFlag, MemoryGb
 from data_cards.base.console import print_json, print_table
 from data_cards.format.folders import DEFAULT_LABELS
-from data_cards.store.scratch import memory_budget
-from trainer.cli.runs import Data, MemoryGb, RunFolder
+from trainer.cli.runs import Data, RunFolder
 
 Runs = Annotated[list[Path], typer.Argument(metavar="RUN...", help="A reward model's run, or an ensemble of several.")]
 _SHOWN = 5
@@ -30,7 +29,7 @@ def score(
     json: JsonFlag = False,
 ) -> None:
     """Score and rank a dataset's episodes, by their task or by a sentence."""
-    with memory_budget(memory_gb):
+    with data_cards.memory_budget(memory_gb):
         scored = trainer.score_episodes(runs, data=data, by=by, tasks=tasks, out=out)
     if json:
         print_json({"path": str(out), "episodes": [asdict(episode) for episode in scored]})
@@ -103,7 +102,7 @@ def relabel(
     """Write a reward model's reward for every step of a dataset."""
     import pyarrow.parquet as pq
 
-    with memory_budget(memory_gb):
+    with data_cards.memory_budget(memory_gb):
         path = trainer.relabel(run, out, data=data, tasks=tasks, overwrite=overwrite)
     if json:
         print_json({"path": str(path)})

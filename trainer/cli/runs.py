@@ -6,17 +6,16 @@ from typing import Annotated, Any
 
 import typer
 
+import data_cards
 import trainer
-from data_cards.base.commands import JsonFlag
+from data_cards.base.commands import JsonFlag, MemoryGb
 from data_cards.base.console import notice, number, print_json, print_table, printable
 from data_cards.base.errors import PrefkitError
 from data_cards.hub.cli import DryRun, License, Public, RepoId, print_push
-from data_cards.store.scratch import MEMORY_HELP, memory_budget
 from trainer.runs.measures import accuracy_tables, measures, reward_details, unscored
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder.")]
 Data = Annotated[str | None, typer.Option(help="A reward model's data: a folder or Hub id. [default: the run's own]")]
-MemoryGb = Annotated[float | None, typer.Option(help=MEMORY_HELP)]
 
 
 def evaluate(
@@ -34,7 +33,7 @@ def evaluate(
     if trainer.open_run(run).config["kind"] == "reward":
         if video or clone or episodes is not None or seed is not None:
             raise PrefkitError(f"{run} holds a reward model. --episodes, --seed, --video and --clone are for a policy.")
-        with memory_budget(memory_gb):
+        with data_cards.memory_budget(memory_gb):
             metrics = trainer.evaluate_reward(run, data=data, eval_labels=eval_labels)
     else:
         if data or eval_labels:

@@ -7,8 +7,8 @@ from typing import Annotated, ClassVar, Literal, Self, TypeVar
 from pydantic import Field
 
 from data_cards.base import limits
+from data_cards.base.commands import MEMORY_HELP
 from data_cards.base.settings import Seed, Settings, TaskNames
-from data_cards.store.scratch import MEMORY_HELP
 
 
 @dataclass(frozen=True)

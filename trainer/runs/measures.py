@@ -1,9 +1,10 @@
 """A run's metrics as rows of tables: a policy's success and return, and a reward's calibration and breakdowns."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from trainer.runs.folder import Run
+if TYPE_CHECKING:
+    from trainer.runs.folder import Run
 
 _INTERVALS = {"success": ("interval", "{:.2f}-{:.2f}"), "return": ("return_interval", "{:.4g} to {:.4g}")}
 Row = tuple[str, float, str | None, float | None]
@@ -40,7 +41,7 @@ def unscored(metrics: Mapping[str, Any]) -> str | None:
     return f"These figures cover {scored} of the dataset's {scored + len(tasks)} tasks. Not scored: {', '.join(tasks)}."
 
 
-def with_labels(run: Run) -> dict[str, Any]:
+def with_labels(run: "Run") -> dict[str, Any]:
     """A run's metrics, with the names of its label sets, which version 0.1.0 kept in its settings alone."""
     settings = run.config["settings"]
     return {name: settings[name] for name in ("labels", "eval_labels") if settings.get(name)} | run.metrics
