@@ -16,9 +16,9 @@ from data_cards.base.files import locked, write_atomically, write_json
 from data_cards.base.text import without_paths
 from data_cards.card.dataset import license_id
 from data_cards.card.markdown import render
-from data_cards.card.user_text import UserText, compose, read_user_text, set_aside
+from data_cards.card.user_text import UserText, compose, set_aside
 from data_cards.format.folders import CARD
-from data_cards.hub.repository import PushResult, Repository, hub_kept
+from data_cards.hub.repository import PushResult, Repository
 from trainer.methods import METHODS
 from trainer.runs.folder import CLONE, CONFIG, CURVES, METRICS, PROGRESS, WEIGHTS, Run, open_run, read_weights
 from trainer.runs.measures import accuracy_tables, measures, reward_details, unscored, with_labels
@@ -50,9 +50,7 @@ def push_run(
     if finished.config["settings"].get("policy_labels") == "estimated":
         pictures = []  # Its curves are titled by behaviour policies, which an older dataset names by their paths.
     with locked(finished.path), TemporaryDirectory() as staging:
-        kept = read_user_text(card := finished.path / CARD)
-        if CARD in repository.files:
-            kept = kept.or_else(hub_kept(repository, card))
+        kept = repository.user_text(card := finished.path / CARD)
         set_aside(card, content := model_card(shown, pictures, repo_id, kept, chosen, *_described(shown.config)))
         write_atomically(card, content)
         files = {name: file for name in (CARD, WEIGHTS, CLONE, *pictures) if (file := finished.path / name).is_file()}

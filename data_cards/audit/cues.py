@@ -1,4 +1,7 @@
-"""How well each scene attribute, and each shortcut, predicts the label on its own."""
+"""How well each scene attribute, and each shortcut, predicts the label on its own.
+
+The probe is a linear Bradley–Terry model, scored only on episodes that it was not fitted to.
+"""
 
 import json
 import math
@@ -9,12 +12,25 @@ from typing import Any, Literal
 
 import numpy as np
 
-from data_cards.audit.evidence import ACTION_SUMMARIES, Design, Judged, SegmentFacts
+from data_cards.audit.evidence import ACTION_SUMMARIES, Judged, SegmentFacts, action_choices
 from data_cards.audit.report import Cue, Reading
 from data_cards.base.seeding import random_stream
+from data_cards.format.facts import Facts
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import Floats, Ints
 
+PROBES = ("actions", "length", "first_observation", "policy")
+SHORTCUT = 0.6
+SCENE_LEAK = 0.75
+"""From this accuracy on, a cue that should say nothing about the winner is a leak."""
+BEHAVIOR_LEAK = 0.95
+"""Better behaviour does show in actions and states, so such a cue is a leak only when it all but decides."""
+_SIGNIFICANT = 3.3
+"""Standard errors above chance. It is high, as cross-validated scores vary a quarter more than a coin's."""
+_SWAP_EFFECT = 0.25
+_MAX_PAIRS = 4000
+_MAX_CATEGORIES = 64
+_MAX_NUMBERS = 64
 FOLDS = 3
 _MIN_FIT = 6
 _MAX_COLUMNS = 128
@@ -83,20 +99,6 @@ def cross_validate(margins: Floats, folds: Ints) -> Floats:
     return np.concatenate(hits)
 
 
-PROBES = ("actions", "length", "first_observation", "policy")
-SHORTCUT = 0.6
-SCENE_LEAK = 0.75
-"""From this accuracy on, a cue that should say nothing about the winner is a leak."""
-BEHAVIOR_LEAK = 0.95
-"""Better behaviour does show in actions and states, so such a cue is a leak only when it all but decides."""
-_SIGNIFICANT = 3.3
-"""Standard errors above chance. It is high, as cross-validated scores vary a quarter more than a coin's."""
-_SWAP_EFFECT = 0.25
-_MAX_PAIRS = 4000
-_MAX_CATEGORIES = 64
-_MAX_NUMBERS = 64
-
-
 @dataclass(frozen=True)
 class _Features:
     kind: Literal["attribute", "probe"]
@@ -107,7 +109,7 @@ class _Features:
 
 
 def measure_cues(
-    labels: str, task: str, info: TaskInfo, by_split: Mapping[str, Sequence[Judged]], design: Design
+    labels: str, task: str, info: TaskInfo, by_split: Mapping[str, Sequence[Judged]], facts: Facts
 ) -> Iterator[Cue]:
     """Every cue of one task and label set. Probes are fitted to the first split that has a winner."""
     decided = {split: found for split, judged in by_split.items() if (found := _winners_first(judged))}
@@ -119,7 +121,7 @@ def measure_cues(
     home, *others = decided
     episodes = [(winner.episode.episode_id, loser.episode.episode_id) for winner, loser in decided[home]]
     folds, distinct = episode_folds(episodes), len({name for both in episodes for name in both})
-    for features in _all_features(segments, info, design):
+    for features in _all_features(segments, info, facts):
         margins = {split: features.values[w] - features.values[x] for split, (w, x) in rows.items()}
         hits = cross_validate(margins[home], folds)
         accuracy, strongest = {}, None
@@ -128,7 +130,7 @@ def measure_cues(
             accuracy = {home: float(hits.mean())} | {s: float(probe.hits(margins[s]).mean()) for s in others}
             strongest = None if probe.strongest is None else features.columns[probe.strongest]
         told = float(hits[hits != 0.5].mean()) if (hits != 0.5).any() else None
-        reading = _reading(features, accuracy, hits, distinct, design)
+        reading = _reading(features, accuracy, hits, distinct, facts)
         yield Cue(labels, task, features.kind, features.name, accuracy, told, hits.size, strongest, reading)
 
 
@@ -137,9 +139,7 @@ def _winners_first(judged: Sequence[Judged]) -> list[tuple[SegmentFacts, Segment
     return [decided[i] for i in random_stream("audit").permutation(len(decided))[:_MAX_PAIRS]]
 
 
-def _reading(
-    features: _Features, accuracy: Mapping[str, float], hits: Floats, episodes: int, design: Design
-) -> Reading:
+def _reading(features: _Features, accuracy: Mapping[str, float], hits: Floats, episodes: int, facts: Facts) -> Reading:
     trials: float = min(hits.size, episodes)  # Pairs that share episodes are not independent trials.
     if _lower_bound(1, trials, _SIGNIFICANT) <= 0.5:
         return "untested"
@@ -149,15 +149,13 @@ def _reading(
         score, trials = float(hits[differing].mean()), trials * float(differing.mean())
     if score < SHORTCUT or _lower_bound(score, trials, _SIGNIFICANT) <= 0.5:
         return "none"
-    if features.name in design.intended:
+    if features.name in facts.causes:
         return "intended"
     usual = accuracy.get("validation", score)
-    if (
-        design.is_confound(features.name)
-        or abs(usual - accuracy.get("test_swapped", usual)) >= _SWAP_EFFECT * differing.mean() > 0
-    ):
+    broken_by_swap = abs(usual - accuracy.get("test_swapped", usual)) >= _SWAP_EFFECT * differing.mean() > 0
+    if broken_by_swap or (facts.confound and features.name == facts.confound.cue):
         return "confound"
-    if features.kind == "attribute" or design.facts.matched_pairs:
+    if features.kind == "attribute" or facts.matched_pairs:
         return "leak" if score >= SCENE_LEAK else "shortcut"
     return "leak" if score >= BEHAVIOR_LEAK and _lower_bound(score, trials, 2) >= 0.85 else "shortcut"
 
@@ -167,10 +165,10 @@ def _lower_bound(share: float, trials: float, z: float) -> float:
     return (share * trials + z**2 / 2 - z * math.sqrt(trials * share * (1 - share) + z**2 / 4)) / (trials + z**2)
 
 
-def _all_features(segments: Sequence[SegmentFacts], info: TaskInfo, design: Design) -> Iterator[_Features]:
+def _all_features(segments: Sequence[SegmentFacts], info: TaskInfo, facts: Facts) -> Iterator[_Features]:
     for name in sorted({name for segment in segments for name in segment.episode.scene}):
         yield _Features("attribute", name, *_encode(name, [segment.episode.scene.get(name) for segment in segments]))
-    fields = design.action_names(info.action_fields)
+    fields = [f"{info.action_fields[column]} = {n}" for column, n in action_choices(facts)] or info.action_fields
     summaries = [f"{summary} of {field}" for summary in ACTION_SUMMARIES for field in fields]
     yield _Features("probe", "actions", summaries, np.array([segment.actions for segment in segments]))
     lengths = np.array([[segment.episode.steps, segment.steps] for segment in segments], dtype=float)
@@ -196,9 +194,8 @@ def _encode(name: str, values: Sequence[Any]) -> tuple[list[str], Floats]:
     # A missing number is its column's median, as any constant would make the result depend on the column's offset.
     gaps = (missing := np.isnan(table)).any(axis=0)
     table[:, gaps] = np.where(missing[:, gaps], np.nanmedian(table[:, gaps], axis=0), table[:, gaps])
-    return [*columns, *(f"{columns[i]} being absent" for i in np.flatnonzero(gaps))], np.hstack(
-        [table, missing[:, gaps]]
-    )
+    columns += [f"{columns[i]} being absent" for i in np.flatnonzero(gaps)]
+    return columns, np.hstack([table, missing[:, gaps]])
 
 
 def _numbers(path: str, value: Any) -> Iterator[tuple[str, float]]:

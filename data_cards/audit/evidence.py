@@ -1,9 +1,8 @@
 """One pass over a task's episodes that keeps only what the audit needs, so that memory stays small."""
 
-import functools
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,64 +12,15 @@ from numpy.typing import NDArray
 
 from data_cards.base.errors import PrefkitError
 from data_cards.format.facts import Facts
-from data_cards.format.manifest import Manifest, TaskInfo
 from data_cards.format.records import SOURCE_INDEX, Episode, Floats, Pair
 from data_cards.store.reader import pasteable
 from data_cards.store.task_reader import TaskReader
 from data_cards.store.validation import check_pairs
 
-_MAX_ACTIONS = 256
-
-
-@dataclass(frozen=True)
-class Design:
-    intended: frozenset[str]
-    """Cues that are meant to predict the label."""
-    facts: Facts
-
-    def is_confound(self, cue: str) -> bool:
-        return self.facts.confound is not None and cue == self.facts.confound.cue
-
-    def scene(self, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
-        """An episode's attributes, with the confound that follows from them. Its number in a source is no cue."""
-        attributes = {name: value for name, value in attributes.items() if name != SOURCE_INDEX}
-        confound = self.facts.confound
-        if confound is None or (value := confound.value(attributes)) is None:
-            return attributes
-        return {**attributes, confound.cue: value}
-
-    def action_names(self, fields: Sequence[str]) -> Sequence[str]:
-        """The columns of ``action_values``."""
-        return [f"{fields[column]} = {choice}" for column, choice in self._choices] or fields
-
-    def action_values(self, actions: Floats) -> Floats:
-        """Discrete actions become a column each, since their numbers have no order."""
-        if not self._choices:
-            return actions
-        columns, choices = np.transpose(self._choices)
-        return np.equal(actions[:, columns], choices).astype(np.float32)
-
-    @property
-    def _choices(self) -> list[tuple[int, int]]:
-        sizes = enumerate(self.facts.action_sizes or ())
-        return [(column, choice) for column, size in sizes for choice in range(min(size, _MAX_ACTIONS))]
-
-    def reason_amounts(self, attributes: Mapping[str, Any]) -> dict[str, float]:
-        """How much an episode has of each reason that is no reward term."""
-        return {key: float(true.items() <= attributes.items()) for key, true in self.facts.reason_attributes.items()}
-
-
-def design_of(manifest: Manifest, intended: Collection[str]) -> Design:
-    return Design(frozenset({*intended, *manifest.intended, *manifest.facts.causes}), manifest.facts)
-
-
 RUN_STEPS = 8
 """Two episodes overlap where this many consecutive steps are the same in both."""
 ACTION_SUMMARIES = ("mean", "spread", "roughness", "first", "middle", "last", "lowest", "highest")
-Contents = tuple[bytes, bytes]
-"""The ``content`` of segments a and b."""
-_Spans = dict[str, set[tuple[int, int]]]
-"""The start and length of segments, by episode."""
+_MAX_ACTIONS = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,90 +65,60 @@ class Evidence:
     """By label set."""
 
 
-@dataclass(frozen=True)
-class Choices:
-    """Pairs of one task, in all splits. Their episodes are read only if ``contents`` is called."""
-
-    pair_ids: Sequence[str]
-    sides: Sequence[int]
-    """1 for a, -1 for b and 0 for a tie."""
-    contents: Callable[[], Sequence[Contents]]
-
-    def only(self, rows: Sequence[int]) -> "Choices":
-        def contents() -> list[Contents]:
-            return list(map(self.contents().__getitem__, rows))
-
-        return Choices([self.pair_ids[row] for row in rows], [self.sides[row] for row in rows], contents)
-
-
 def side(label: float) -> int:
+    """1 for a, -1 for b and 0 for a tie."""
     return (label > 0.5) - (label < 0.5)
 
 
+def action_choices(facts: Facts) -> list[tuple[int, int]]:
+    """The column and the number of each discrete action. Numbers have no order, so each is summarised by itself."""
+    sizes = enumerate(facts.action_sizes or ())
+    return [(column, choice) for column, size in sizes for choice in range(min(size, _MAX_ACTIONS))]
+
+
 def gather(
-    reader: TaskReader, task: str, split: str, design: Design, label_sets: Collection[str], *, all_episodes: bool
+    reader: TaskReader, task: str, split: str, facts: Facts, label_sets: Collection[str], *, all_episodes: bool
 ) -> Evidence:
     """The pairs of ``label_sets``, each checked, and their episodes or all."""
-    spans, info = _spans(reader, task, split, label_sets), reader.dataset.manifest.tasks[task]
-    episodes, segments = [], {}
-    for episode in reader.episodes(split, task, ["observations", "reward_terms"], None if all_episodes else spans):
-        if not np.isfinite(steps := _steps(episode)).all():
-            raise PrefkitError(
-                f"Episode {episode.episode_id} holds NaN. {pasteable('validate', reader.dataset)} lists all faults."
-            )
-        scene, start = design.scene(episode.attributes), _digest(episode.observations[0])
-        facts = EpisodeFacts(episode.episode_id, episode.policy, len(episode), scene, start, _runs(steps))
-        episodes.append(facts)
-        for first, length in spans.get(episode.episode_id, ()):
-            if None in (first, length) or not 0 <= first < first + length <= len(episode):
-                continue  # Its pair is refused below.
-            span = slice(first, first + length)
-            amounts = design.reason_amounts(scene) | _term_totals(episode, info, span)
-            summary, observation = (
-                _summary(design.action_values(episode.actions[span])),
-                episode.observations[first].copy(),
-            )
-            segments[facts.episode_id, first, length] = SegmentFacts(
-                facts, length, _digest(steps[span]), summary, observation, amounts
-            )
-    index = {facts.episode_id: (task, facts.steps) for facts in episodes}
-
-    def judged(pair: Pair) -> Judged:
-        check_pairs(reader.dataset, [pair], index)
-        return Judged(pair.label, pair.reason_key, *map(segments.__getitem__, pair.spans))
-
-    return Evidence(episodes, {labels: list(map(judged, reader.pairs(labels, split, task))) for labels in label_sets})
-
-
-def choices(reader: TaskReader, task: str, labels: str) -> Choices:
-    """Of a label set that has passed :func:`gather`, now or before."""
-
-    def contents() -> Iterator[Contents]:
-        for split in reader.splits(task):
-            spans = _spans(reader, task, split, [labels])
-            digests: dict[tuple[str, int, int], bytes] = {}
-            for episode in reader.episodes(split, task, ["observations"], spans):
-                name, steps = episode.episode_id, _steps(episode)
-                digests |= {(name, first, size): _digest(steps[first : first + size]) for first, size in spans[name]}
-            yield from ((digests[a], digests[b]) for a, b in (pair.spans for pair in reader.pairs(labels, split, task)))
-
-    pair_ids, given = reader.columns(labels, reader.splits(task), task, ["pair_id", "label"])
-    if not all(pair_ids):  # A record derives an id that was left empty.
-        pair_ids = [pair.pair_id for split in reader.splits(task) for pair in reader.pairs(labels, split, task)]
-    return Choices(pair_ids, list(map(side, given)), functools.cache(lambda: list(contents())))
-
-
-def _spans(reader: TaskReader, task: str, split: str, label_sets: Collection[str]) -> _Spans:
-    spans: _Spans = defaultdict(set)
+    spans: dict[str, set[tuple[int, int]]] = defaultdict(set)
     for labels in label_sets:
         for pair in reader.pairs(labels, split, task):
             for name, first, length in pair.spans:
                 spans[name].add((first, length))
-    return spans
+    terms, choices = reader.dataset.manifest.tasks[task].reward_terms or (), np.transpose(action_choices(facts))
+    episodes, segments = [], {}
+    for episode in reader.episodes(split, task, ["observations", "reward_terms"], None if all_episodes else spans):
+        name, steps = episode.episode_id, np.hstack([episode.observations[: len(episode)], episode.actions])
+        if not np.isfinite(steps).all():
+            raise PrefkitError(f"Episode {name} holds NaN. {pasteable('validate', reader.dataset)} lists all faults.")
+        scene, start = _scene(episode, facts), _digest(episode.observations[0])
+        episodes.append(EpisodeFacts(name, episode.policy, len(episode), scene, start, _runs(steps)))
+        for first, length in spans.get(name, ()):
+            if None in (first, length) or not 0 <= first < first + length <= len(episode):
+                continue  # Its pair is refused below.
+            span = slice(first, first + length)
+            amounts = {key: float(true.items() <= scene.items()) for key, true in facts.reason_attributes.items()}
+            if episode.reward_terms is not None:
+                amounts |= zip(terms, episode.reward_terms[span].sum(axis=0, dtype=float).tolist(), strict=False)
+            actions = episode.actions[span]
+            summary = _summary(actions[:, choices[0]] == choices[1] if choices.size else actions)
+            content, observation = _digest(steps[span]), episode.observations[first].copy()
+            segments[name, first, length] = SegmentFacts(episodes[-1], length, content, summary, observation, amounts)
+    index = {episode.episode_id: (task, episode.steps) for episode in episodes}
+
+    def judged(pair: Pair) -> Judged:
+        check_pairs(reader.dataset, [pair], index)
+        return Judged(pair.label, pair.reason_key, *(segments[span] for span in pair.spans))
+
+    return Evidence(episodes, {labels: list(map(judged, reader.pairs(labels, split, task))) for labels in label_sets})
 
 
-def _steps(episode: Episode) -> Floats:
-    return np.hstack([episode.observations[: len(episode)], episode.actions])
+def _scene(episode: Episode, facts: Facts) -> dict[str, Any]:
+    """Its attributes, with the confound that follows from them. Its number in a source is no cue."""
+    scene = {name: value for name, value in episode.attributes.items() if name != SOURCE_INDEX}
+    if facts.confound is not None and (value := facts.confound.value(scene)) is not None:
+        scene[facts.confound.cue] = value
+    return scene
 
 
 def _digest(array: Floats) -> bytes:
@@ -220,10 +140,3 @@ def _summary(actions: Floats) -> Floats:
     roughness = np.abs(wide[1:] - wide[:-1]).sum(axis=0) / len(wide)
     moments = [wide.mean(axis=0), wide.std(axis=0), roughness]
     return np.concatenate([*moments, wide[0], wide[len(wide) // 2], wide[-1], wide.min(axis=0), wide.max(axis=0)])
-
-
-def _term_totals(episode: Episode, task: TaskInfo, span: slice) -> dict[str, float]:
-    if episode.reward_terms is None:
-        return {}
-    totals = episode.reward_terms[span].sum(axis=0, dtype=np.float64)
-    return dict(zip(task.reward_terms or (), totals.tolist(), strict=False))

@@ -5,8 +5,9 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from data_cards.audit.evidence import RUN_STEPS, Design
-from data_cards.audit.report import Agreement, Balance, Cue, Finding, ModelTrust, Overlap
+from data_cards.audit.evidence import RUN_STEPS
+from data_cards.audit.report import Agreement, AuditReport, Balance, Cue, Finding, ModelTrust, Overlap
+from data_cards.format.facts import Facts
 
 _FALSE_ALARM = 0.005
 """The chance, over a whole dataset with fair sides, of reporting a side bias."""
@@ -20,18 +21,33 @@ _PROBE_WORDS = {
 _PROBLEM_WORDS = {"leak": "a leak", "overlap": "overlap between splits", "side_bias": "a side bias"}
 
 
-def verdict(findings: Sequence[Finding], cues: Sequence[Cue]) -> str:
-    kinds = dict.fromkeys(_PROBLEM_WORDS[finding.kind] for finding in findings if finding.level == "problem")
-    if kinds:
-        return f"The audit found {' and '.join(kinds)}. Results on this dataset could mislead."
-    model = " A model that labelled it favours a side." * any(finding.kind == "model_side" for finding in findings)
-    if all(cue.reading == "untested" for cue in cues):
-        return f"The audit found no overlap or side bias. There are too few pairs to look for leaks.{model}"
-    confound = " The data has an intended confound." if any(cue.reading == "confound" for cue in cues) else ""
-    return f"The audit found no leak, overlap or side bias.{confound}{model}"
+def conclude(
+    facts: Facts,
+    balance: list[Balance],
+    cues: list[Cue],
+    overlap: list[Overlap],
+    agreement: list[Agreement],
+    models: list[ModelTrust],
+) -> AuditReport:
+    """The measurements with their findings, gravest first, and a verdict."""
+    findings = [*_cue_findings(cues), *_overlap_findings(overlap, facts), *_side_findings(balance)]
+    findings += [*_label_findings(balance, agreement), *_model_findings(models)]
+    findings.sort(key=lambda finding: ("problem", "warning", "note").index(finding.level))
+    problems = dict.fromkeys(_PROBLEM_WORDS[finding.kind] for finding in findings if finding.level == "problem")
+    if problems:
+        verdict = f"The audit found {' and '.join(problems)}. Results on this dataset could mislead."
+    elif all(cue.reading == "untested" for cue in cues):
+        verdict = "The audit found no overlap or side bias. There are too few pairs to look for leaks."
+    else:
+        verdict = "The audit found no leak, overlap or side bias."
+        if any(cue.reading == "confound" for cue in cues):
+            verdict += " The data has an intended confound."
+    if not problems and any(finding.kind == "model_side" for finding in findings):
+        verdict += " A model that labelled it favours a side."
+    return AuditReport(not problems, verdict, findings, balance, cues, overlap, agreement, models)
 
 
-def cue_findings(cues: Sequence[Cue]) -> Iterator[Finding]:
+def _cue_findings(cues: Sequence[Cue]) -> Iterator[Finding]:
     groups: dict[tuple[str, str, str], list[Cue]] = defaultdict(list)
     for cue in cues:
         groups[cue.reading, cue.kind, cue.name].append(cue)
@@ -64,7 +80,7 @@ def _confound(claim: str, group: Sequence[Cue]) -> Finding:
     return Finding("warning", "confound", f"Intended confound. {claim}. {outcome}.")
 
 
-def side_findings(balance: Sequence[Balance]) -> Iterator[Finding]:
+def _side_findings(balance: Sequence[Balance]) -> Iterator[Finding]:
     """Exact binomial tests of each label set, each of its tasks and each split. The widest bias is reported."""
     wins: dict[tuple[str, ...], tuple[int, int]] = {}
     for row in balance:
@@ -79,13 +95,10 @@ def side_findings(balance: Sequence[Balance]) -> Iterator[Finding]:
     )
     for scope in biased:
         if not any(scope[:size] in biased for size in range(1, len(scope))):
-            (a, b), where = wins[scope], ", ".join(scope)
-            yield Finding(
-                "problem",
-                "side_bias",
-                f"Side bias. Side {'a' if a > b else 'b'} wins {max(a, b)} of {a + b} decided pairs in the label set "
-                f"{where}. Either sides were not drawn at random, or the labeller favours one.",
-            )
+            a, b = wins[scope]
+            claim = f"Side {'a' if a > b else 'b'} wins {max(a, b)} of {a + b} decided pairs in the label set"
+            causes = "Either sides were not drawn at random, or the labeller favours one."
+            yield Finding("problem", "side_bias", f"Side bias. {claim} {', '.join(scope)}. {causes}")
 
 
 def _fair_chance(a: int, b: int) -> float:
@@ -94,7 +107,7 @@ def _fair_chance(a: int, b: int) -> float:
     return 2 * sum(math.exp(log(n + 1) - log(k + 1) - log(n - k + 1) - n * math.log(2)) for k in range(min(a, b) + 1))
 
 
-def overlap_findings(overlap: Sequence[Overlap], design: Design) -> Iterator[Finding]:
+def _overlap_findings(overlap: Sequence[Overlap], facts: Facts) -> Iterator[Finding]:
     for row in overlap:
         of = f"of {row.episodes} {row.split} episodes of {row.task}"
         if row.shared_steps:
@@ -102,40 +115,33 @@ def overlap_findings(overlap: Sequence[Overlap], design: Design) -> Iterator[Fin
             yield Finding("problem", "overlap", f"{message} Accuracy there partly measures memory.")
         elif row.shared_starts:
             message = f"Overlap. {row.shared_starts} {of} start from the same observation as one in train."
-            yield Finding("problem" if design.facts.fresh_layouts else "warning", "overlap", message)
+            yield Finding("problem" if facts.fresh_layouts else "warning", "overlap", message)
         if row.split == "test_heldout":
             yield Finding("problem", "overlap", f"Overlap. {row.task} is in test_heldout, and also in train.")
 
 
-def label_findings(balance: Sequence[Balance], agreement: Sequence[Agreement]) -> Iterator[Finding]:
+def _label_findings(balance: Sequence[Balance], agreement: Sequence[Agreement]) -> Iterator[Finding]:
     for labels in dict.fromkeys(row.labels for row in balance):
         rows = [row for row in balance if row.labels == labels]
         pairs, ties = sum(row.pairs for row in rows), sum(row.ties for row in rows)
         if duplicates := sum(row.duplicates for row in rows):
-            opposed = sum(row.contradictions for row in rows)
-            message = (
-                f"In {labels}, {duplicates} of {pairs} pairs repeat an earlier one, {opposed} with the other winner."
-            )
+            repeats, opposed = f"{duplicates} of {pairs} pairs repeat", sum(row.contradictions for row in rows)
+            message = f"In {labels}, {repeats} an earlier one, {opposed} with the other winner."
             yield Finding("warning", "duplicates", message)
         if ties > 0.6 * pairs:
             yield Finding("warning", "ties", f"In {labels}, {ties} of {pairs} pairs are ties, which name no winner.")
         if against := sum(row.reasons_not_favoring for row in rows):
             checked = sum(row.reasons_checked for row in rows)
-            message = (
-                f"In {labels}, {against / checked:.1%} of reasons ({against} of {checked}) do not favour the winner."
-            )
-            yield Finding("warning" if against > checked / 4 else "note", "reasons", message)
+            message = f"{against / checked:.1%} of reasons ({against} of {checked}) do not favour the winner."
+            yield Finding("warning" if against > checked / 4 else "note", "reasons", f"In {labels}, {message}")
     for both in agreement:
-        if both.agreement is not None:
-            same = round(both.agreement * both.decided)
-            if both.agreement < 0.5 and _fair_chance(same, both.decided - same) < _FALSE_ALARM:
-                message = (
-                    f"{both.labels} and {both.other} agree on only {both.agreement:.0%} of the winners in {both.task}."
-                )
-                yield Finding("warning", "agreement", f"{message} Check that neither has a and b reversed.")
+        same = round((both.agreement or 0) * both.decided)
+        if same < both.decided / 2 and _fair_chance(same, both.decided - same) < _FALSE_ALARM:
+            message = f"{both.labels} and {both.other} agree on only {both.agreement:.0%} of the winners in {both.task}"
+            yield Finding("warning", "agreement", f"{message}. Check that neither has a and b reversed.")
 
 
-def model_findings(models: Sequence[ModelTrust]) -> Iterator[Finding]:
+def _model_findings(models: Sequence[ModelTrust]) -> Iterator[Finding]:
     for trust in models:
         subject = f"In {trust.labels}, the model {trust.model}"
         first, second = trust.first_in_both_orders, trust.second_in_both_orders
@@ -164,4 +170,4 @@ def _span(shares: Iterable[float]) -> str:
 def _where(cues: Sequence[Cue]) -> str:
     tasks, labels = (list(dict.fromkeys(names)) for names in ([c.task for c in cues], [c.labels for c in cues]))
     shown = ", ".join(tasks) if len(tasks) <= 6 else f"{len(tasks)} tasks"
-    return f"in {shown} (label set{'s' * (len(labels) > 1)} {', '.join(labels)})"
+    return f"in {shown} ({'label sets' if len(labels) > 1 else 'label set'} {', '.join(labels)})"

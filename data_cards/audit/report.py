@@ -1,8 +1,8 @@
-"""What an audit measured and concluded. ``dataclasses.asdict`` turns a report into JSON values."""
+"""What an audit measured and concluded, and its tables. ``dataclasses.asdict`` turns a report into JSON values."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, field
 from typing import Literal, NamedTuple
 
 Reading = Literal["untested", "none", "shortcut", "intended", "confound", "leak"]
@@ -144,29 +144,44 @@ def percent(share: float | None) -> str:
 
 
 def audit_tables(report: AuditReport) -> list[Table]:
-    """The tables that have rows."""
-    return [table for table in _tables(report) if table.rows]
+    """The measurements as the terminal and the card show them. A table without rows is left out."""
+    header = ["labels", "task", "split", "pairs", "a wins", "b wins", "ties", "duplicates"]
+    rows = [(*astuple(row)[: len(header)], reasons_against([row])) for row in report.balance]
+    tables = [Table("Sides, ties, duplicates and reasons", (*header, "reasons not for the winner"), rows)]
+    for kind, title in (("probe", "shortcut probe alone"), ("attribute", "scene attribute, where it differs")):
+        cues = {(cue.labels, cue.task, cue.name): cue for cue in report.cues if cue.kind == kind}
+        names = list(dict.fromkeys(name for _, _, name in cues))
+        groups = dict.fromkeys((labels, task) for labels, task, _ in cues)
+        rows = [(*group, *(_cell(cues.get((*group, name))) for name in names)) for group in groups]
+        tables.append(Table(f"Accuracy of each {title} (chance is 50%)", ("labels", "task", *names), rows))
+    header = ["task", "split", "episodes", "sharing steps", "sharing a start"]
+    tables.append(Table("Overlap with train", header, [astuple(row) for row in report.overlap]))
+    header = ["task", "labels", "with", "shared pairs", "kappa (a, b, tie)", "tied in neither", "same winner in those"]
+    rows = []
+    for row in report.agreement:
+        kappa = "-" if row.kappa is None else f"{row.kappa:.2f}"
+        rows.append((row.task, row.labels, row.other, row.shared, kappa, row.decided, percent(row.agreement)))
+    tables.append(Table("Agreement between label sets", header, rows))
+    return [table for table in tables if table.rows]
 
 
 def model_tables(report: AuditReport) -> list[Table]:
-    """Those about vision-language models, if they have rows."""
-    agreement = Table(
-        "A model's agreement with other judges",
-        ("labels", "model", "with", "shared pairs", "tied in neither", "same winner in those (95% interval)"),
-        [(t.labels, t.model, a.other, a.shared, a.decided, agreed(a)) for t in report.models for a in t.agreement],
-    )
-    sides = Table(
-        "A model's bias toward a side",
-        ("labels", "model", "pairs", "same answer in both orders", "choices of the clip shown first (50% is fair)"),
-        [
-            (
-                *(t.labels, t.model, t.pairs, _share(t.same_in_both_orders, t.pairs)),
-                _share(t.chose_first, t.chose_first + t.chose_second),
-            )
-            for t in report.models
-        ],
-    )
-    return [table for table in (agreement, sides) if table.rows]
+    """As :func:`audit_tables`, for vision-language models."""
+    header = ["labels", "model", "with", "shared pairs", "tied in neither", "same winner in those (95% interval)"]
+    rows = [(t.labels, t.model, a.other, a.shared, a.decided, agreed(a)) for t in report.models for a in t.agreement]
+    agreement = Table("A model's agreement with other judges", header, rows)
+    header = ["labels", "model", "pairs", "same answer in both orders", "choices of the clip shown first (50% is fair)"]
+    sides = []
+    for trust in report.models:
+        first = _share(trust.chose_first, trust.chose_first + trust.chose_second)
+        sides.append((trust.labels, trust.model, trust.pairs, _share(trust.same_in_both_orders, trust.pairs), first))
+    return [table for table in (agreement, Table("A model's bias toward a side", header, sides)) if table.rows]
+
+
+def reasons_against(rows: Sequence[Balance]) -> str:
+    """The share of the reasons that could be checked which do not favour the winner."""
+    checked = sum(row.reasons_checked for row in rows)
+    return f"{sum(row.reasons_not_favoring for row in rows) / checked:.1%}" if checked else "-"
 
 
 def agreed(found: ModelAgreement) -> str:
@@ -175,43 +190,6 @@ def agreed(found: ModelAgreement) -> str:
 
 def _share(part: int, whole: int) -> str:
     return f"{part / whole:.0%} ({part} of {whole})" if whole else "-"
-
-
-def _tables(report: AuditReport) -> Iterator[Table]:
-    yield Table(
-        "Sides, ties, duplicates and reasons",
-        ("labels", "task", "split", "pairs", "a wins", "b wins", "ties", "duplicates", "reasons not for the winner"),
-        [
-            (
-                *(row.labels, row.task, row.split, row.pairs, row.a_wins, row.b_wins, row.ties, row.duplicates),
-                f"{row.reasons_not_favoring / row.reasons_checked:.1%}" if row.reasons_checked else "-",
-            )
-            for row in report.balance
-        ],
-    )
-    for kind, title in (("probe", "shortcut probe alone"), ("attribute", "scene attribute, where it differs")):
-        cues = {(cue.labels, cue.task, cue.name): cue for cue in report.cues if cue.kind == kind}
-        names = list(dict.fromkeys(name for _, _, name in cues))
-        groups = dict.fromkeys((labels, task) for labels, task, _ in cues)
-        rows = [(*group, *(_cell(cues.get((*group, name))) for name in names)) for group in groups]
-        yield Table(f"Accuracy of each {title} (chance is 50%)", ("labels", "task", *names), rows)
-    yield Table(
-        "Overlap with train",
-        ("task", "split", "episodes", "sharing steps", "sharing a start"),
-        [(row.task, row.split, row.episodes, row.shared_steps, row.shared_starts) for row in report.overlap],
-    )
-    yield Table(
-        "Agreement between label sets",
-        ("task", "labels", "with", "shared pairs", "kappa (a, b, tie)", "tied in neither", "same winner in those"),
-        [
-            (r.task, r.labels, r.other, r.shared, _kappa(r.kappa), r.decided, percent(r.agreement))
-            for r in report.agreement
-        ],
-    )
-
-
-def _kappa(kappa: float | None) -> str:
-    return "-" if kappa is None else f"{kappa:.2f}"
 
 
 def _cell(cue: Cue | None) -> str:

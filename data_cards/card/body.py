@@ -2,28 +2,26 @@
 
 import hashlib
 import json
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from functools import partial
 from importlib import resources
 from statistics import fmean
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
 from data_cards.audit.measurements import audit_changes
-from data_cards.audit.report import AuditReport, Table, audit_tables, model_tables, percent
+from data_cards.audit.report import AuditReport, Table, audit_tables, model_tables, percent, reasons_against
 from data_cards.base.console import number
 from data_cards.base.errors import PrefkitError
 from data_cards.card.markdown import render
-from data_cards.card.statistics import Facts, gather_facts, regret_noise
+from data_cards.card.statistics import RegretRow, Statistics, count_reasons, gather_statistics, regret_noise
 from data_cards.format import schema
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, label_config
 from data_cards.format.manifest import LabelSetInfo, Manifest, TaskInfo
 from data_cards.format.records import REMAINDER, VALUE_HORIZON
 from data_cards.store.draft import Draft
-from data_cards.store.memo import Memo
+from data_cards.store.memo import Memo, folder_key, key_of
 from data_cards.store.reader import Dataset
 from data_cards.store.shards import EncodedFile
 from data_cards.store.task_reader import TaskReader
@@ -103,13 +101,17 @@ _TEACHERS = {
     "larger-cube": "The episode that handles the larger cube wins.",
     "stated-cause": "The episode that handles the larger cube wins, or the red one, as the pair's reason says.",
 }
+_MODEL_SETTINGS = ("model", "revision", "calls", "unparsed", "unanswered")
+_GENERATORS_PICTURE, _PICTURES = "assets/pairs.png", "assets/card-"
+_DRAWING = "2"
+"""Part of each picture's name. Change it with the way they are drawn, so that older ones are drawn again."""
 
 
 def dataset_body(draft: Draft) -> str:
     """The card below its YAML. Its pictures are added to the draft."""
     dataset, manifest = draft.dataset, draft.manifest
     reader = TaskReader(dataset, memo := Memo.load(draft.root))
-    audit, facts = audit_changes(reader), gather_facts(dataset, memo)
+    audit, counted = audit_changes(reader), gather_statistics(dataset, memo)
     body = render(
         resources.files(__package__).joinpath("dataset.md.j2").read_text(encoding="utf-8"),
         manifest=manifest,
@@ -119,18 +121,19 @@ def dataset_body(draft: Draft) -> str:
         megabytes=sum(f.size for path, f in manifest.files.items() if path.endswith(".parquet")) / 1e6,
         configs=manifest.configs(),
         teachers={info.annotator for info in manifest.label_sets.values() if info.origin == "teacher"},
-        pictures=add_pictures(draft, facts),
+        pictures=add_pictures(draft, counted),
         audit=audit,
         audit_tables=audit_tables(audit),
         splits=_splits(dataset),
         recording=_recording(dataset),
         task_table=_tasks(reader),
         label_sets=_label_sets(manifest, audit),
-        model_runs=model_runs(manifest),
+        model_runs=_model_runs(manifest),
+        prompts=[{"labels": name, "text": str(run.get("prompt"))} for name, run in _runs(manifest)],
         model_tables=model_tables(audit),
-        policies=_policies(manifest, facts),
-        experts=_experts(facts),
-        regret_noise=_regret_noise(dataset, facts, memo),
+        policies=_policies(manifest, counted),
+        experts=_experts(counted),
+        regret_noise=_regret_noise(dataset, counted, memo),
         expert_steps=VALUE_HORIZON,
         commands=[command for info in manifest.label_sets.values() if (command := info.settings.get("command"))],
         counts=Table("", ("event", "count"), list(manifest.generator.counts.items())),
@@ -198,14 +201,17 @@ def _terms(info: TaskInfo, manifest: Manifest) -> str | None:
 
 
 def _label_sets(manifest: Manifest, audit: AuditReport) -> Table:
-    rows, by_model = [], model_labelled(manifest, audit)
+    rows, by_model = [], {trust.labels for trust in audit.models}
     for name, info in manifest.label_sets.items():
-        counts = [row for row in audit.balance if row.labels == name]
-        checked, against = sum(r.reasons_checked for r in counts), sum(r.reasons_not_favoring for r in counts)
+        source, counts = _source(info), [row for row in audit.balance if row.labels == name]
+        # A model's labels stay a model's in a copy or a merge.
+        taken = [*info.settings.get("merged", ()), info.settings.get("labels") if info.keeps_labels else None]
+        if info.origin == "model" or by_model.intersection([name, *taken]):
+            by_model.add(name)
+            if "model-labelled" not in source:
+                source += "; model-labelled" if info.origin == "model" else "; partly model-labelled"
         ties = sum(row.ties for row in counts) / max(sum(row.pairs for row in counts), 1)
-        if "model-labelled" not in (source := _source(info)) and name in by_model:
-            source += "; model-labelled" if info.origin == "model" else "; partly model-labelled"
-        rows.append((name, source, _rule(info), percent(ties), f"{against / checked:.1%}" if checked else None))
+        rows.append((name, source, _rule(info), percent(ties), reasons_against(counts)))
     return Table("", ("label set", "labelled by", "rule and settings", "ties", "reasons not for the winner"), rows)
 
 
@@ -222,14 +228,30 @@ def _source(info: LabelSetInfo) -> str:
 
 
 def _rule(info: LabelSetInfo) -> str | None:
-    apart = ("command", *SHOWN_APART * info.asked_model)
+    apart = ("command", "prompt", "earlier_runs", *_MODEL_SETTINGS) if info.asked_model else ("command",)
     shown = {key: value for key, value in info.settings.items() if key not in apart and value not in (None, [], ())}
     settings = ", ".join(f"{key}: {value}" for key, value in shown.items())
     rule = _TEACHERS.get(info.annotator, "") if info.origin == "teacher" else ""
     return f"{rule} {settings}".strip() or None
 
 
-def _policies(manifest: Manifest, facts: Facts) -> Table:
+def _runs(manifest: Manifest) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The label set and the settings of each run that asked a vision-language model."""
+    for name, info in manifest.label_sets.items():
+        if info.asked_model:
+            yield from ((name, run) for run in [*info.settings.get("earlier_runs", ()), info.settings])
+
+
+def _model_runs(manifest: Manifest) -> Table:
+    rows = [
+        (name, "reasons" if run.get("reasons_only") else "labels and reasons", *map(run.get, _MODEL_SETTINGS))
+        for name, run in _runs(manifest)
+    ]
+    header = ("label set", "asked for", "model", "revision", "calls", "replies unparsed", "pairs left without")
+    return Table("", header, rows)
+
+
+def _policies(manifest: Manifest, counted: Statistics) -> Table:
     rows = [
         (
             *(record.task, record.policy.removeprefix(f"{record.task}/"), record.episodes),
@@ -237,24 +259,27 @@ def _policies(manifest: Manifest, facts: Facts) -> Table:
             number(fmean(record.returns), 1) if record.returns else None,
             manifest.policies[record.policy].description if record.policy in manifest.policies else None,
         )
-        for record in facts.policies
+        for record in counted.policies
     ]
     return Table("", ("task", "policy", "episodes", "success", "mean return", "description"), rows)
 
 
-def _experts(facts: Facts) -> Table:
+def _experts(counted: Statistics) -> Table:
     rows = [
-        (task, f"{r.states:,}", f"{r.failed / r.states:.1%}", f"{r.below_half / r.states:.1%}")
-        for task, r in facts.experts.items()
+        (task, f"{states:,}", f"{counts['failed'] / states:.1%}", f"{counts['below_half'] / states:.1%}")
+        for task, counts in counted.experts.items()
+        if (states := counts["states"])
     ]
     return Table("", ("task", "unsolved states measured", "expert failed, at least", "value under half"), rows)
 
 
-def _regret_noise(dataset: Dataset, facts: Facts, memo: Memo) -> Table:
-    rows = [
-        (r.labels, r.task, f"{r.impossible:.1%}", r.measured_twice, None if r.reversed is None else f"{r.reversed:.1%}")
-        for r in regret_noise(dataset, facts.measured_twice, memo)
-    ]
+def _regret_noise(dataset: Dataset, counted: Statistics, memo: Memo) -> Table:
+    rows = []
+    for name, info in dataset.manifest.label_sets.items():
+        if info.origin == "teacher" and info.annotator in ("regret", "policy-regret"):
+            shards = [folder_key(dataset.manifest, config) for config in ("episodes", label_config(name))]
+            count = partial(regret_noise, dataset, name, info.annotator, counted.measured_twice)
+            rows += memo.get(key_of("regret noise", name, info.annotator, shards), list[RegretRow], count)
     return Table("", ("label set", "task", "impossible scores", "segments measured twice", "labels reversed"), rows)
 
 
@@ -278,94 +303,34 @@ def _type(kind: pa.DataType) -> str:
     return "Video" if pa.types.is_struct(kind) else {"float": "float32", "double": "float64"}.get(str(kind), str(kind))
 
 
-SHOWN_APART = ("model", "revision", "prompt", "calls", "unparsed", "unanswered", "earlier_runs")
-"""The settings of a model's set that have a section of their own."""
-
-
-class ModelRuns(NamedTuple):
-    table: Table
-    prompts: Mapping[str, list[str]]
-    """Each prompt, and the label sets that it made."""
-
-
-def model_runs(manifest: Manifest) -> ModelRuns:
-    rows: list[tuple[Any, ...]] = []
-    prompts: dict[str, list[str]] = {}
-    for name, info in manifest.label_sets.items():
-        for run in [*info.settings.get("earlier_runs", ()), info.settings] if info.asked_model else ():
-            gave = "reasons" if run.get("reasons_only") else "labels and reasons"
-            rows.append((name, gave, *map(run.get, ("model", "revision", "calls", "unparsed", "unanswered"))))
-            if name not in (users := prompts.setdefault(str(run.get("prompt")), [])):
-                users.append(name)
-    header = ("label set", "asked for", "model", "revision", "calls", "replies unparsed", "pairs left without")
-    return ModelRuns(Table("", header, rows), prompts)
-
-
-def model_labelled(manifest: Manifest, audit: AuditReport) -> set[str]:
-    """The label sets in which a model had a say in any label, also through a copy or a merge."""
-    found = {trust.labels for trust in audit.models}
-    for name, info in manifest.label_sets.items():
-        taken = [*info.settings.get("merged", ()), *[info.settings.get("labels")] * info.keeps_labels]
-        if info.origin == "model" or found.intersection(taken):
-            found.add(name)
-    return found
-
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_GENERATORS_PICTURE = "assets/pairs.png"
-_PREFIX = "assets/card-"
-_DRAWING = "2"
-"""Part of each picture's name. Change it with the way they are drawn, so that older ones are drawn again."""
-
-
-def add_pictures(draft: Draft, facts: Facts) -> dict[str, str]:
+def add_pictures(draft: Draft, counted: Statistics) -> dict[str, str]:
     """Bring the draft's pictures up to date, and return the paths of ``pairs``, ``returns`` and ``reasons``."""
     dataset, manifest = draft.dataset, draft.manifest
     label_sets = sorted(dataset.label_sets, key=lambda name: name != DEFAULT_LABELS)
+    first, first_folder = next(iter(label_sets), None), [label_config(name) for name in label_sets[:1]]
     paths = {}
+
+    def add(name: str, folders: Sequence[str], draw: Callable[[Any], Any]) -> None:
+        """A picture is named after the shards that it shows, so a new one never overwrites a committed one."""
+        shards = "".join(path + manifest.files[path].sha256 for folder in folders for path in manifest.shards(folder))
+        paths[name] = f"{_PICTURES}{name}-{hashlib.sha256((_DRAWING + shards).encode()).hexdigest()[:8]}.png"
+        try:
+            dataset.read_file(paths[name])
+        except (KeyError, PrefkitError):
+            from data_cards.card import plots  # Matplotlib is slow to load.
+
+            draft.add_file(EncodedFile(paths[name], plots.png(lambda: draw(plots))))
+
     if _GENERATORS_PICTURE in manifest.files:
         paths["pairs"] = _GENERATORS_PICTURE
-    elif videos := manifest.shards("videos"):
-        labels = next(iter(label_sets), None)
-        shards = videos + (manifest.shards(label_config(labels)) if labels else [])
-        paths["pairs"] = _picture(draft, "pairs", shards, lambda plots: plots.frames_figure(dataset, labels))
-    elif label_sets:
-        shards = manifest.shards(label_config(label_sets[0]))
-        paths["pairs"] = _picture(draft, "pairs", shards, lambda plots: plots.samples_figure(dataset, label_sets[0]))
-    if any(record.returns for record in facts.policies):
-        shards = manifest.shards("episodes")
-        paths["returns"] = _picture(draft, "returns", shards, lambda plots: plots.returns_figure(facts))
-    if explained := next((name for name in label_sets if name in facts.explained), None):
-        shards = manifest.shards(label_config(explained))
-        paths["reasons"] = _picture(
-            draft, "reasons", shards, lambda plots: plots.reasons_figure(_reasons(dataset, explained), explained)
-        )
-    for path in [path for path in manifest.files if path.startswith(_PREFIX) and path not in paths.values()]:
+    elif manifest.shards("videos"):
+        add("pairs", ["videos", *first_folder], lambda plots: plots.frames_figure(dataset, first))
+    elif first:
+        add("pairs", first_folder, lambda plots: plots.samples_figure(dataset, first))
+    if any(record.returns for record in counted.policies):
+        add("returns", ["episodes"], lambda plots: plots.returns_figure(counted.policies))
+    if name := next((name for name in label_sets if name in counted.explained), None):
+        add("reasons", [label_config(name)], lambda plots: plots.reasons_figure(count_reasons(dataset, name), name))
+    for path in [path for path in manifest.files if path.startswith(_PICTURES) and path not in paths.values()]:
         draft.remove_file(path)
     return paths
-
-
-def _picture(draft: Draft, name: str, shards: Sequence[str], draw: Callable[[ModuleType], "Figure"]) -> str:
-    """A picture is named after the shards that it shows, so a new one never overwrites a committed one."""
-    content = _DRAWING + "".join(path + draft.manifest.files[path].sha256 for path in shards)
-    path = f"{_PREFIX}{name}-{hashlib.sha256(content.encode()).hexdigest()[:8]}.png"
-    with suppress(KeyError, PrefkitError):
-        draft.dataset.read_file(path)
-        return path
-    from data_cards.card import plots
-
-    draft.add_file(EncodedFile(path, plots.png(lambda: draw(plots))))
-    return path
-
-
-def _reasons(dataset: Dataset, labels: str) -> dict[str, Counter[str]]:
-    """How often each task has each reason's term, or its sentence where it stands for none."""
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for path in dataset.manifest.shards(label_config(labels)):
-        columns = dataset.read_table(path, ["task", "reason_key", "reason"]).to_pydict()
-        for task, key, reason in zip(columns["task"], columns["reason_key"], columns["reason"], strict=True):
-            if key or reason:
-                counts[task][key or reason] += 1
-    return dict(counts)

@@ -16,17 +16,17 @@ _CODE_SPAN = re.compile(r"(`[\w.-]+`)")
 
 def text(value: object) -> str:
     """``value`` on one line, with nothing in it that Markdown or HTML would act on."""
-    line = printable(value).strip()
-    return _SPECIAL.sub(lambda found: _ENTITIES.get(found[0], "\\" + found[0]), line)
+    return _escaped(printable(value).strip())
 
 
 def sentence(value: str) -> str:
     """As :func:`text`, but a single word in backticks is shown as code."""
-    parts = _CODE_SPAN.split(value)
-    spaced = (" " * p.startswith(" ") + text(p) + " " * p.endswith(" ") for p in parts)
-    return "".join(
-        part if number % 2 else plain for number, (part, plain) in enumerate(zip(parts, spaced, strict=True))
-    )
+    parts = _CODE_SPAN.split(printable(value).strip())
+    return "".join(part if number % 2 else _escaped(part) for number, part in enumerate(parts))
+
+
+def _escaped(line: str) -> str:
+    return _SPECIAL.sub(lambda found: _ENTITIES.get(found[0], "\\" + found[0]), line)
 
 
 def code_block(code: str, language: str = "") -> str:

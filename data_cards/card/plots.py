@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from data_cards.base.console import printable
-from data_cards.card.statistics import Facts
+from data_cards.card.statistics import PolicyRecord
 from data_cards.format.records import Episode, Floats, Pair
 from data_cards.store.reader import Dataset
 from data_cards.store.task_reader import TaskReader
@@ -45,10 +45,10 @@ def png(draw: Callable[[], Figure]) -> bytes:
     return content.getvalue()
 
 
-def returns_figure(facts: Facts) -> Figure:
+def returns_figure(policies: Sequence[PolicyRecord]) -> Figure:
     """Each policy's returns, best first."""
     tasks: dict[str, dict[str, list[float]]] = {}
-    for record in sorted(facts.policies, key=lambda record: -np.mean(record.returns or 0)):
+    for record in sorted(policies, key=lambda record: -np.mean(record.returns or 0)):
         if record.returns:
             tasks.setdefault(record.task, {})[record.policy.removeprefix(f"{record.task}/")] = record.returns
     tasks = dict(sorted(tasks.items()))
@@ -148,9 +148,7 @@ def frames_figure(dataset: Dataset, labels: str | None) -> Figure:
         for title, spans in groups
         for row, (role, (name, start, length)) in enumerate(spans.items())
     ]
-    height = sum(
-        min(8.5 * strip.shape[0] / strip.shape[1], 2.2) + 0.1 + 0.4 * bool(title) for title, _, strip in strips
-    )
+    height = sum(min(8.5 * len(strip) / strip.shape[1], 2.2) + (0.5 if title else 0.1) for title, _, strip in strips)
     figure = Figure(figsize=(9, height + 0.4), layout="constrained")
     for axes, (title, role, strip) in zip(figure.subplots(len(strips), squeeze=False)[:, 0], strips, strict=True):
         axes.imshow(strip)
@@ -239,7 +237,7 @@ def _draw_signals(column: Sequence[Axes], segments: Sequence[Mapping[str, Floats
 
 def _wrapped(text: str, width: int, lines: int) -> str:
     wrapped = textwrap.wrap(_short(text, width * (lines + 1)), width)
-    return "\n".join(wrapped[:lines]) + "…" * (len(wrapped) > lines)
+    return "\n".join(wrapped[:lines]) + ("…" if len(wrapped) > lines else "")
 
 
 def _short(name: str, width: int) -> str:

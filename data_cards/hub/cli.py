@@ -26,6 +26,6 @@ def print_push(result: "PushResult", *, json: bool) -> None:
                 print(f"would {verb} {path}")
     sent, gone = ("to upload", "to delete") if result.dry_run else ("uploaded", "deleted")
     print(
-        f"{'Dry run for ' * result.dry_run}{result.url} ({'public' if result.public else 'private'}): "
+        f"{'Dry run for ' if result.dry_run else ''}{result.url} ({'public' if result.public else 'private'}): "
         f"{len(result.uploaded)} {sent}, {len(result.deleted)} {gone}, {len(result.unchanged)} unchanged."
     )

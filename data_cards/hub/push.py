@@ -3,7 +3,7 @@
 import os
 import shlex
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,7 +15,7 @@ from data_cards.card.dataset import CARDS, configs, next_card
 from data_cards.card.user_text import UserText, read_user_text
 from data_cards.format.folders import CARD, DEFAULT_LABELS, SPLITS, label_config
 from data_cards.format.manifest import MANIFEST, LabelSetInfo, Manifest, read_manifest
-from data_cards.hub.repository import PushResult, Repository, check_name, hub_kept
+from data_cards.hub.repository import PushResult, Repository, check_name
 from data_cards.store.draft import Draft, held_still
 from data_cards.store.reader import Dataset, open_local
 from data_cards.store.validation import validate
@@ -41,16 +41,15 @@ def _push(dataset: Dataset, repo_id: str, *, public: bool, dry_run: bool) -> Pus
     repository = Repository(repo_id, "dataset", public=public, dry_run=dry_run)
     if MANIFEST not in repository.files and not repository.is_blank:
         raise PrefkitError(f"{repo_id} holds something other than a prefkit dataset. Push to another name.")
-    remote = _remote(repository) if MANIFEST in repository.files else None
     manifest = dataset.manifest.model_copy(deep=True)
     files = {path: dataset.root / path for path in (*manifest.files, MANIFEST, CARD)}
-    if remote is not None:
+    stale: Collection[str] = ()
+    if MANIFEST in repository.files:
+        root = repository.download(MANIFEST).parent
+        remote = Dataset(root, read_manifest(root))  # Only the files that are downloaded can be read.
+        stale = remote.manifest.files
         files |= _keep_label_sets(repository, remote, dataset, manifest)
-    kept = local = read_user_text(dataset.root / CARD)
-    if CARD in repository.files:
-        kept = local.or_else(hub_kept(repository, dataset.root / CARD))
-        if kept.section != local.section:
-            notice("Keeping the card's own section from the Hub, since this folder's is empty.")
+    local, kept = read_user_text(dataset.root / CARD), repository.user_text(dataset.root / CARD)
     with ExitStack() as stack:
         if kept != local or local.metadata.get("configs") != configs(manifest):
             with writing("to the temporary folder"):
@@ -58,13 +57,7 @@ def _push(dataset: Dataset, repo_id: str, *, public: bool, dry_run: bool) -> Pus
         if public and not manifest.license and "license" not in kept.metadata:
             command = f"pref-gen card {shlex.quote(str(dataset.root))} --license cc-by-4.0"
             notice(f"warning: the card names no licence. Choose one, for example: {command}")
-        return repository.push(files, stale=remote.manifest.files if remote else ())
-
-
-def _remote(repository: Repository) -> Dataset:
-    """The Hub's dataset. Only the files that are downloaded can be read."""
-    root = repository.download(MANIFEST).parent
-    return Dataset(root, read_manifest(root))
+        return repository.push(files, stale)
 
 
 def _keep_label_sets(repository: Repository, remote: Dataset, local: Dataset, manifest: Manifest) -> dict[str, Path]:

@@ -1,16 +1,16 @@
 """One repository on the Hub, changed by a single commit so that nobody ever reads half a push.
 
-The client's ``upload_folder`` would split a push into several commits. ``create_commit`` never does.
+The client's ``upload_folder`` would split a push into several commits. ``create_commit`` never does. What the Hub would
+refuse or drop is found out before a repository is made or a byte is sent.
 """
 
-import base64
-import filecmp
 import hashlib
 import posixpath
 import warnings
+from base64 import b64encode
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -41,105 +41,9 @@ from data_cards.format.folders import CARD
 _FOLDER_FILES, _COMMIT_FILES = 10_000, 25_000
 """The Hub's own limits."""
 _ASKED_TOGETHER = 256
-_PATIENCE_SECONDS = 60
-
-
-def check_name(repo_id: str) -> None:
-    """The message leaves the name out, since it may be a token that was pasted in the wrong place."""
-    try:
-        validate_repo_id(repo_id)
-    except HFValidationError:
-        pass
-    else:
-        if "/" in repo_id:
-            return
-    raise PrefkitError(
-        "The repository should be named as user/name. Each part has up to 96 letters, digits, '-', '_' and '.', "
-        "with no '--' or '..', no '-' or '.' at either end, and no '.git' at the end."
-    )
-
-
-def check_counts(resulting: Collection[str], uploaded: Collection[str]) -> None:
-    """``resulting`` are the repository's paths after the push."""
-    for folder, count in Counter(map(posixpath.dirname, resulting)).items():
-        if count > _FOLDER_FILES:
-            raise PrefkitError(
-                f"{folder}/ would have {count:,} files, and the Hub allows {_FOLDER_FILES:,} in a folder. "
-                "Split the dataset."
-            )
-    if len(uploaded) > _COMMIT_FILES:
-        raise PrefkitError(
-            f"The push has {len(uploaded):,} files, and the Hub allows {_COMMIT_FILES:,} in a commit. "
-            "Split the dataset."
-        )
-
-
-def check_card(api: HfApi, kind: str, card: Path) -> None:
-    """The Hub judges the card's own text. ``RepoCard.validate`` would send it YAML that was loaded and dumped."""
-    try:
-        asked = {"content": card.read_bytes().decode(), "repoType": kind}
-    except UnicodeDecodeError:
-        raise PrefkitError(f"{card} is not UTF-8, which the Hub needs. Save it as UTF-8, and push again.") from None
-    response = request(api, "POST", "validate-yaml", asked, allowed=400)
-    found = response.json()
-    for warning in found.get("warnings", ()):
-        notice(f"warning: the Hub says of the card's YAML: {printable(warning.get('message'))}")
-    if response.status_code == 400:
-        errors = "; ".join(printable(error.get("message")) for error in found.get("errors", ()))
-        raise PrefkitError(
-            f"The Hub refuses the card's YAML, so nothing was pushed: {errors or printable(found.get('error'))}\n"
-            f"Correct it at the top of the folder's {card.name}, and push again."
-        )
-
-
-def check_ignored(api: HfApi, kind: str, repo_id: str, additions: Sequence[CommitOperationAdd]) -> None:
-    """The client leaves out what an existing repository's ``.gitignore`` matches, and commits the rest."""
-    ignored: list[str] = []
-    for start in range(0, len(additions), _ASKED_TOGETHER):
-        files = [
-            {"path": add.path_in_repo, "size": info.size, "sample": base64.b64encode(info.sample).decode()}
-            for add in additions[start : start + _ASKED_TOGETHER]
-            for info in [add.upload_info]
-        ]
-        answers = request(api, "POST", f"{kind}s/{repo_id}/preupload/main", {"files": files}).json()["files"]
-        ignored += [answer["path"] for answer in answers if answer["shouldIgnore"]]
-    if ignored:
-        raise PrefkitError(
-            f"The .gitignore of {repo_id} makes the Hub drop {listed(ignored)}, so nothing was pushed. "
-            "Edit or delete .gitignore on the Hub, or push to another name."
-        )
-
-
-def check_may_create(api: HfApi, repo_id: str) -> None:
-    """What a dry run can know without trying. A fine-grained token is left for the push itself to try."""
-    account, owner = api.whoami(), repo_id.partition("/")[0]
-    role = account.get("auth", {}).get("accessToken", {}).get("role")
-    if role == "read":
-        raise PrefkitError(f"Cannot push to {repo_id}: the Hub token may only read. Use one with write access.")
-    owners = [account["name"], *(organization["name"] for organization in account.get("orgs", ()))]
-    if role == "write" and owner.lower() not in map(str.lower, owners):
-        raise PrefkitError(f"Cannot push to {repo_id}: the token's owner may write only under {', '.join(owners)}.")
-
-
-def request(api: HfApi, method: str, route: str, asked: Any = None, allowed: int = 200) -> httpx2.Response:
-    """A route of the Hub's API that the client calls only in the middle of a commit."""
-    url, headers = f"{api.endpoint}/api/{route}", build_hf_headers(token=api.token)
-    response: httpx2.Response = get_session().request(
-        method, url, json=asked, headers=headers, timeout=_PATIENCE_SECONDS
-    )
-    if response.status_code != allowed:
-        hf_raise_for_status(response)
-    return response
-
-
-def listed(paths: Sequence[str]) -> str:
-    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
-
-
 _BATCH = 16
 """Files sent together. The Hub keeps those that arrived, and does not ask for them again."""
-_BLANK = {".gitattributes", CARD}
-"""What a repository made on the Hub's site starts with."""
+_AGAIN = "Run the same command again to finish."
 
 
 @dataclass(frozen=True)
@@ -154,6 +58,27 @@ class PushResult:
     unchanged: list[str]
     commit: str | None
     """The commit that holds the result; ``None`` in a dry run."""
+
+
+def check_name(repo_id: str) -> None:
+    """The message leaves the name out, since it may be a token that was pasted in the wrong place."""
+    with suppress(HFValidationError):
+        validate_repo_id(repo_id)
+        if "/" in repo_id:
+            return
+    raise PrefkitError(
+        "The repository should be named as user/name. Each part has up to 96 letters, digits, '-', '_' and '.', "
+        "with no '--' or '..', no '-' or '.' at either end, and no '.git' at the end."
+    )
+
+
+def check_counts(resulting: Collection[str], uploaded: Collection[str]) -> None:
+    """``resulting`` are the repository's paths after the push."""
+    for folder, count in Counter(map(posixpath.dirname, resulting)).items():
+        if count > _FOLDER_FILES:
+            raise PrefkitError(f"{folder}/ would have {count:,} files. The Hub allows {_FOLDER_FILES:,}: split it.")
+    if len(uploaded) > _COMMIT_FILES:
+        raise PrefkitError(f"The push has {len(uploaded):,} files. The Hub allows {_COMMIT_FILES:,}: split it.")
 
 
 class Repository:
@@ -178,12 +103,25 @@ class Repository:
 
     @property
     def is_blank(self) -> bool:
-        return set(self.files) <= _BLANK
+        """Whether it has no more than one that was made on the Hub's site starts with."""
+        return set(self.files) <= {".gitattributes", CARD}
 
     def download(self, path: str) -> Path:
         """One of ``files``, in the Hub's cache."""
         with self._talking():
             return Path(self._api.hf_hub_download(self.id, path, repo_type=self._kind, revision=self._head))
+
+    def user_text(self, card: Path) -> UserText:
+        """That of the local ``card``, and the Hub's wherever it says nothing. The user is told of any other edits."""
+        local = read_user_text(card)
+        if CARD not in self.files or (card.is_file() and self._holds(CARD, card)):
+            return local
+        merged = local.or_else(remote := read_user_text(self.download(CARD)))
+        if reason := remote.lost_in(merged.header):
+            notice(f"warning: the card of {self.id} {reason}. After a push, that is only in the repository's history.")
+        if merged.section != local.section:
+            notice("Keeping the card's own section from the Hub, since this folder's is empty.")
+        return merged
 
     def push(self, files: Mapping[str, Path], stale: Collection[str] = ()) -> PushResult:
         """Upload those of ``files`` that differ, and delete those of ``stale`` that exist."""
@@ -191,20 +129,23 @@ class Repository:
         deleted = sorted(set(stale) & set(self.files) - set(files))
         check_counts({*self.files, *files}.difference(deleted), uploaded)
         additions = [CommitOperationAdd(path, files[path]) for path in uploaded]
-        if CARD in uploaded:
-            self._check_card(files[CARD])
         with self._talking():
+            if CARD in uploaded:
+                self._check_card(files[CARD])
             if self._head is not None:
-                check_ignored(self._api, self._kind, self.id, additions)
+                self._check_ignored(additions)
             elif self._dry_run and self._api.token:
-                check_may_create(self._api, self.id)
+                self._check_may_create()
             if not self._dry_run:
                 self._commit(additions, deleted)
-                self._confirm({path: files[path] for path in uploaded}, deleted)
+                # Only what the Hub lists in the new commit counts as done.
+                wrong = [path for path in uploaded if not self._holds(path, files[path])]
+                if wrong := wrong + [path for path in deleted if path in self.files]:
+                    raise PrefkitError(f"The Hub's commit differs from what was sent, in {_listed(wrong)}. {_AGAIN}")
                 if self._public and self._private:
                     self._api.update_repo_settings(self.id, repo_type=self._kind, private=False)
         commit = None if self._dry_run else self._head
-        url = f"{self._api.endpoint}/{'datasets/' * (self._kind == 'dataset')}{self.id}"
+        url = f"{self._api.endpoint}/{'datasets/' if self._kind == 'dataset' else ''}{self.id}"
         unchanged = sorted(set(files) - set(uploaded))
         return PushResult(url, self._public, self._dry_run, uploaded, deleted, unchanged, commit)
 
@@ -224,14 +165,49 @@ class Repository:
         self.files = {entry.path: entry for entry in tree if isinstance(entry, RepoFile)}
 
     def _check_card(self, card: Path) -> None:
-        """A dry run without a token needs no network."""
-        with self._talking():
-            try:
-                check_card(self._api, self._kind, card)
-            except (httpx2.TransportError, OfflineModeIsEnabled):
-                if self._api.token:
-                    raise
-                notice("The Hub is out of reach, so the card's YAML was not checked.")
+        """The Hub judges the card's own text. ``RepoCard.validate`` would send it YAML that was loaded and dumped."""
+        try:
+            asked = {"content": card.read_bytes().decode(), "repoType": self._kind}
+            response = self._request("POST", "validate-yaml", asked, allowed=400)
+        except UnicodeDecodeError:
+            raise PrefkitError(f"{card} is not UTF-8, which the Hub needs. Save it as UTF-8, and push again.") from None
+        except (httpx2.TransportError, OfflineModeIsEnabled):
+            if self._api.token:  # Only a dry run has none, and that needs no network.
+                raise
+            notice("The Hub is out of reach, so the card's YAML was not checked.")
+            return
+        found = response.json()
+        for warning in found.get("warnings", ()):
+            notice(f"warning: the Hub says of the card's YAML: {printable(warning.get('message'))}")
+        if response.status_code == 400:
+            errors = "; ".join(printable(error.get("message")) for error in found.get("errors", ()))
+            raise PrefkitError(
+                f"The Hub refuses the card's YAML, so nothing was pushed: {errors or printable(found.get('error'))}\n"
+                f"Correct it at the top of the folder's {card.name}, and push again."
+            )
+
+    def _check_ignored(self, additions: Sequence[CommitOperationAdd]) -> None:
+        """The client leaves out what an existing repository's ``.gitignore`` matches, and commits the rest."""
+        infos = {addition.path_in_repo: addition.upload_info for addition in additions}
+        files = [{"path": path, "size": i.size, "sample": b64encode(i.sample).decode()} for path, i in infos.items()]
+        for start in range(0, len(files), _ASKED_TOGETHER):
+            asked = {"files": files[start : start + _ASKED_TOGETHER]}
+            answers = self._request("POST", f"{self._kind}s/{self.id}/preupload/main", asked).json()["files"]
+            if ignored := [answer["path"] for answer in answers if answer["shouldIgnore"]]:
+                raise PrefkitError(
+                    f"The .gitignore of {self.id} makes the Hub drop {_listed(ignored)}, so nothing was pushed. "
+                    "Edit or delete .gitignore on the Hub, or push to another name."
+                )
+
+    def _check_may_create(self) -> None:
+        """What a dry run can know without trying. A fine-grained token is left for the push itself to try."""
+        account, owner = self._api.whoami(), self.id.partition("/")[0]
+        role = account.get("auth", {}).get("accessToken", {}).get("role")
+        if role == "read":
+            raise PrefkitError(f"Cannot push to {self.id}: the Hub token may only read. Use one with write access.")
+        owners = [account["name"], *(organization["name"] for organization in account.get("orgs", ()))]
+        if role == "write" and owner.lower() not in map(str.lower, owners):
+            raise PrefkitError(f"Cannot push to {self.id}: the token's owner may write only under {', '.join(owners)}.")
 
     def _commit(self, additions: Sequence[CommitOperationAdd], deleted: Collection[str]) -> None:
         api, kind = self._api, self._kind
@@ -240,13 +216,12 @@ class Repository:
             self._look()  # With a parent commit, a first push that races another is refused too.
         with progress("Uploading files", len(additions)) as advance:
             for start in range(0, len(additions), _BATCH):
+                batch = additions[start : start + _BATCH]
                 try:
-                    api.preupload_lfs_files(
-                        self.id, batch := additions[start : start + _BATCH], repo_type=kind, free_memory=False
-                    )
+                    api.preupload_lfs_files(self.id, batch, repo_type=kind, free_memory=False)
                 except ConnectionError:
                     # Xet drops the Hub's reason for refusing a write token. Asking again raises it.
-                    request(api, "GET", f"{kind}s/{self.id}/xet-write-token/main")
+                    self._request("GET", f"{kind}s/{self.id}/xet-write-token/main")
                     raise
                 advance(len(batch))
         if additions or deleted:
@@ -259,14 +234,13 @@ class Repository:
                 ).oid
             self._list()
 
-    def _confirm(self, uploaded: Mapping[str, Path], deleted: Collection[str]) -> None:
-        """Only what the Hub lists in the new commit counts as done."""
-        wrong = [path for path, file in uploaded.items() if not self._holds(path, file)]
-        if wrong := wrong + [path for path in deleted if path in self.files]:
-            raise PrefkitError(
-                f"The Hub's commit {self._head} of {self.id} differs from what was sent, in {listed(wrong)}. "
-                "Run the same command again to finish."
-            )
+    def _request(self, method: str, route: str, asked: Any = None, allowed: int = 200) -> httpx2.Response:
+        """A route of the Hub's API that the client calls only in the middle of a commit."""
+        url, headers = f"{self._api.endpoint}/api/{route}", build_hf_headers(token=self._api.token)
+        response: httpx2.Response = get_session().request(method, url, json=asked, headers=headers, timeout=60)
+        if response.status_code != allowed:
+            hf_raise_for_status(response)
+        return response
 
     def _holds(self, path: str, file: Path) -> bool:
         remote = self.files.get(path)
@@ -280,18 +254,9 @@ class Repository:
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
-        with disable_progress_bars(), explained(f"push to {self.id}", "Run the same command again to finish."):
+        with disable_progress_bars(), explained(f"push to {self.id}", _AGAIN):
             yield
 
 
-def hub_kept(repository: Repository, local: Path) -> UserText:
-    """The parts of the repository's card that can be kept. The user is told of any other edits."""
-    kept = read_user_text(remote := repository.download(CARD))
-    if not (local.is_file() and filecmp.cmp(local, remote, shallow=False)) and (
-        reason := kept.lost_in(read_user_text(local).or_else(kept).header)
-    ):
-        notice(
-            f"warning: the card of {repository.id} {reason}. A push replaces those edits; "
-            "they stay in the repository's history."
-        )
-    return kept
+def _listed(paths: Sequence[str]) -> str:
+    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")

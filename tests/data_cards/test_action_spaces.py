@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from data_cards import ActionSpace, Episode, Facts, PrefkitError, open_dataset, write_dataset
-from data_cards.audit.evidence import Design
 
 PARTS = Facts(action_space=ActionSpace(kind="multi_discrete", sizes=[3, 2]), log_prob_kind="categorical")
 
@@ -36,9 +35,3 @@ def test_an_action_outside_its_parts_is_refused(tmp_path, action):
 def test_a_multi_discrete_space_needs_its_sizes(fields):
     with pytest.raises(PrefkitError, match="sizes"):
         ActionSpace(kind="multi_discrete", **fields)
-
-
-def test_the_audit_gives_each_choice_of_each_part_a_column():
-    design = Design(frozenset(), PARTS)
-    assert design.action_names(["arm", "grip"]) == ["arm = 0", "arm = 1", "arm = 2", "grip = 0", "grip = 1"]
-    assert design.action_values(np.array([[2, 0]])).tolist() == [[0, 0, 1, 1, 0]]

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
-from data_cards import PrefkitError, audit_dataset, update_card
+from data_cards import ActionSpace, Facts, PrefkitError, audit_dataset, update_card
 from data_cards.audit.cues import episode_folds, fit_probe
 from data_cards.audit.findings import _fair_chance
 from data_cards.card.dataset import edit_dataset
@@ -220,3 +220,13 @@ def test_the_advice_for_an_intended_cue_works(toy, follow):
     root = toy.write({"train": marked(toy, toy.episodes(120), lambda e, wins: {"attributes": {"the lid": wins}})}).root
     message = audit_dataset(root).findings[0].message
     assert "found no leak" in follow(message, "--intended", "pref-gen", "audit", root)
+
+
+def test_each_choice_of_a_discrete_action_is_probed_by_itself(toy):
+    def press(episode, wins):  # A winner's number lies between the losers', so that its size says nothing.
+        return {"actions": np.full((12, 2), [1 if wins else 2 * (episode.rewards[0] > 0), 0], np.float32)}
+
+    facts = Facts(action_space=ActionSpace(kind="multi_discrete", sizes=[3, 2]))
+    dataset = toy.write({"train": marked(toy, toy.episodes(120), press)}, facts=facts)
+    cue = next(cue for cue in audit_dataset(dataset).cues if cue.name == "actions")
+    assert cue.reading == "leak" and cue.strongest.endswith(f"{dataset.manifest.tasks['reach'].action_fields[0]} = 1")

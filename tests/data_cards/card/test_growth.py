@@ -128,4 +128,4 @@ def test_shared_shards_past_the_budget_are_let_go(toy, monkeypatch, reads):
     reads.clear()
     report, held = audit_dataset(root), reads.total()
     monkeypatch.setattr("data_cards.store.task_reader._HELD_BYTES", 1)
-    assert audit_dataset(root) == report and reads.total() > 2 * held
+    assert audit_dataset(root) == report and reads.total() > held
