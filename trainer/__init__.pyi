@@ -1,5 +1,6 @@
 from . import losses as losses
 from .comparison.report import Comparison as Comparison
+from .comparison.report import RunComparison as RunComparison
 from .comparison.report import compare_runs as compare_runs
 from .core.pretrained import embed_sentences as embed_sentences
 from .core.settings import RunSettings as RunSettings

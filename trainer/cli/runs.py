@@ -121,7 +121,7 @@ def compare(
     print(f"Wrote {', '.join(path.name for path in found.files)} in {out}.")
 
 
-def _print_results(found: "trainer.Comparison") -> None:
+def _print_results(found: "trainer.RunComparison") -> None:
     from trainer.comparison.groups import accuracy_caption, as_words
 
     rows: list[Any] = [(g.name, ", ".join(map(str, g.runs)), as_words(g.settings) or None) for g in found.groups]
@@ -133,7 +133,7 @@ def _print_results(found: "trainer.Comparison") -> None:
     print_table(title, ["metric", "task", "group", "mean", "95% over seeds"], _ditto(rows))
 
 
-def _print_tests(found: "trainer.Comparison") -> None:
+def _print_tests(found: "trainer.RunComparison") -> None:
     rows = [
         (*_metric(d), d.group, _signed(d.difference), _span(d.interval), _p(d.p), _p(d.p_holm), d.allows_for)
         for d in found.differences

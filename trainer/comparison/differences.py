@@ -1,7 +1,8 @@
-"""Testing policies against each other. A run stores its means, and its seed decides its starts."""
+"""Each group tested against the first: policies by their stored means, and rewards on the pairs that they share."""
 
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -10,9 +11,9 @@ from numpy.typing import NDArray
 
 from data_cards.base.errors import PrefkitError
 from data_cards.format.records import Pair
-from data_cards.store.reader import Dataset, open_dataset
+from data_cards.store.reader import Dataset, as_dataset
 from trainer.comparison.groups import Group
-from trainer.comparison.results import ALL_TASKS, Difference, Metric, Values
+from trainer.comparison.results import ALL_TASKS, Difference, Metric, Scope, Values
 from trainer.comparison.statistics import Chance, of_interval, of_pairs, of_seeds, of_successes, t_test
 from trainer.rewards.metrics import hits
 from trainer.rewards.model import load_reward
@@ -30,13 +31,10 @@ def policy_differences(groups: Sequence[Group], values: Values) -> Iterator[Diff
             ours, theirs = by_group[group.name], by_group[base.name]
             estimate = fmean(ours.values()) - fmean(theirs.values())
             step = 1 / min(each.first.metrics["episodes"] for each in (group, base)) if metric[0] == "success" else 0
-            if sources := of_seeds(ours, theirs, step):
-                interval, p = t_test(estimate, sources)
-                scope = "seeds" if metric.measure == "accuracy" else "starts and seeds"
-            else:
-                interval, p = t_test(estimate, _of_starts(metric, group, base))
-                scope = "starts"
-            yield Difference(*metric, group.name, estimate, interval, p, None if p is None else scope)  # type: ignore[arg-type]
+            seeds = of_seeds(ours, theirs, step)
+            interval, p = t_test(estimate, seeds or _of_starts(metric, group, base))
+            scope: Scope = "seeds" if metric.measure == "accuracy" else "starts and seeds" if seeds else "starts"
+            yield Difference(*metric, group.name, estimate, interval, p, None if p is None else scope)
 
 
 def _of_starts(metric: Metric, *groups: Group) -> list[Chance]:
@@ -47,11 +45,8 @@ def _of_starts(metric: Metric, *groups: Group) -> list[Chance]:
         rates = ([[(own["success"][task], own["episodes"]) for own in side] for side in sides] for task in tasks)
         return [chance.over(len(tasks)) for both in rates for chance in of_successes(*both)]
     if metric.measure == "return" and min(own["episodes"] for own in ours + theirs) > 1:
-        return [
-            of_interval(own["return_interval"][metric.task], own["episodes"]).over(len(side))
-            for side in sides
-            for own in side
-        ]
+        returns = [(own["return_interval"][metric.task], own["episodes"], len(side)) for side in sides for own in side]
+        return [of_interval(interval, starts).over(runs) for interval, starts, runs in returns]
     return []
 
 
@@ -63,29 +58,32 @@ class Answers:
     right: dict[int, NDArray[np.float64]]
     """By seed, (N,) 1 for each pair that was right, 0 if wrong, and a half for a predicted tie."""
 
+    def at(self, places: list[int]) -> "Answers":
+        return Answers([self.pairs[n] for n in places], {seed: right[places] for seed, right in self.right.items()})
+
 
 def reward_differences(
     groups: Sequence[Group], values: Values, moved: Sequence[Dataset], notes: list[str]
 ) -> Iterator[Difference]:
     """Each group against the first, in every split but ``train``. ``notes`` is told of each test that is missing."""
     metrics = [metric for metric in values if metric.split != "train"]
-    if base := _answers(groups[0], metrics, values, moved, notes):
-        for group in groups[1:]:
-            if not (own := _answers(group, metrics, values, moved, notes)):
-                continue
-            shared = {metric: both for metric in own if metric in base and (both := _shared(own[metric], base[metric]))}
-            kept = sum(len(ours.pairs) for ours, _ in shared.values())
-            if not kept:
-                notes.append(f"{group.name} has no test, since it shares no unseen pair with {groups[0].name}.")
-            elif kept < (most := max(sum(len(side[metric].pairs) for metric in shared) for side in (own, base))):
-                notes.append(
-                    f"{group.name} is tested on {kept} of {most} pairs: those that {groups[0].name} has too, with the "
-                    "same winner. So its differences are not those of the means."
-                )
-            for metric in metrics:
-                tasks = [m for m in metrics if m.split == metric.split and m.task != ALL_TASKS]
-                if set(parts := tasks if metric.task == ALL_TASKS else [metric]) <= shared.keys():
-                    yield difference(metric, group.name, [shared[part] for part in parts])
+    base = _answers(groups[0], metrics, values, moved, notes)
+    for group in groups[1:] if base else ():
+        if not (own := _answers(group, metrics, values, moved, notes)):
+            continue
+        shared = {metric: both for metric in own if metric in base and (both := _shared(own[metric], base[metric]))}
+        kept = sum(len(ours.pairs) for ours, _ in shared.values())
+        if not kept:
+            notes.append(f"{group.name} has no test, since it shares no unseen pair with {groups[0].name}.")
+        elif kept < (most := max(sum(len(side[metric].pairs) for metric in shared) for side in (own, base))):
+            notes.append(
+                f"{group.name} is tested on {kept} of {most} pairs: those that {groups[0].name} has too, with the "
+                "same winner. So its differences are not those of the means."
+            )
+        for metric in metrics:
+            tasks = [m for m in metrics if m.split == metric.split and m.task != ALL_TASKS]
+            if set(parts := tasks if metric.task == ALL_TASKS else [metric]) <= shared.keys():
+                yield difference(metric, group.name, [shared[part] for part in parts])
 
 
 def difference(metric: Metric, group: str, tasks: Sequence[tuple[Answers, Answers]]) -> Difference:
@@ -109,13 +107,8 @@ def difference(metric: Metric, group: str, tasks: Sequence[tuple[Answers, Answer
 def _shared(ours: Answers, theirs: Answers) -> tuple[Answers, Answers] | None:
     """The answers to pairs that both have, with the same winner."""
     here, there = ({(pair.pair_id, pair.choice): n for n, pair in enumerate(side.pairs)} for side in (ours, theirs))
-    if not (keys := [key for key in here if key in there]):
-        return None
-    return _chosen(ours, [here[key] for key in keys]), _chosen(theirs, [there[key] for key in keys])
-
-
-def _chosen(answers: Answers, places: list[int]) -> Answers:
-    return Answers([answers.pairs[n] for n in places], {seed: right[places] for seed, right in answers.right.items()})
+    keys = [key for key in here if key in there]
+    return (ours.at([here[key] for key in keys]), theirs.at([there[key] for key in keys])) if keys else None
 
 
 def _answers(
@@ -152,10 +145,7 @@ def _answers(
 def _dataset(group: Group, moved: Sequence[Dataset]) -> Dataset | None:
     """One that holds the files that the group's runs read."""
     for source in (*moved, *(run.config["settings"]["data"] for run in group.runs.values())):
-        try:
-            dataset = source if isinstance(source, Dataset) else open_dataset(source)
-        except PrefkitError:
-            continue
-        if changed_file(group.first, dataset) is None:
-            return dataset
+        with suppress(PrefkitError):
+            if changed_file(group.first, dataset := as_dataset(source)) is None:
+                return dataset
     return None

@@ -1,4 +1,4 @@
-"""``compare_runs``."""
+"""A comparison of finished runs, with its CSV files and its plot."""
 
 import math
 import os
@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -24,10 +25,18 @@ from trainer.rewards.scores import check_replaceable, write_sheet
 from trainer.runs.folder import open_run
 
 _Folder = str | os.PathLike[str]
+_HEADERS = {
+    "runs.csv": (*Metric._fields, "group", "seed", "value", "run", "method", "settings"),
+    "means.csv": (*Metric._fields, "group", "seeds", "mean", "low", "high"),
+    "tests.csv": (*Metric._fields, "group", "minus", "difference", "low", "high", "p", "p_holm", "allows_for", "pairs"),
+}
+_PLOT, _PANELS, _ACROSS = "comparison.png", 16, 4
 
 
 @dataclass(frozen=True)
-class Comparison:
+class RunComparison:
+    """What :func:`compare_runs` found."""
+
     notes: list[str]
     """What to know before reading the figures, such as that the runs had different data or labels."""
     groups: list[Group]
@@ -39,9 +48,13 @@ class Comparison:
     files: list[Path]
 
 
+Comparison = RunComparison
+"""Its other name. ``annotators.Comparison`` is something else: a question put to a teacher."""
+
+
 def compare_runs(
     runs: Iterable[_Folder], out: _Folder | None = None, *, data: Iterable[Dataset | _Folder] = ()
-) -> Comparison:
+) -> RunComparison:
     """Group finished runs that differ in their seed alone, and test each group against that of the first run.
 
     With ``out``, CSV files and a plot are written to that folder. Reward models are tested on their data, so ``data``
@@ -52,7 +65,7 @@ def compare_runs(
     if not opened:
         raise PrefkitError("There are no runs to compare. Name their folders.")
     if (folder := None if out is None else Path(out).expanduser()) is not None:
-        check_folder(folder)
+        _check_folder(folder)
     groups, cautions = group_runs(opened)
     notes = list(cautions)
     if not (values := measured(groups)):
@@ -64,73 +77,47 @@ def compare_runs(
         notes.append(f"Nothing was measured of {', '.join(bare)}.")
     if opened[0].config["kind"] == "reward" and len(groups) > 1:
         differences = list(reward_differences(groups, values, moved, notes))
-        if any(found.p is None for found in differences):
+        if any(test.p is None for test in differences):
             notes.append(f"A test needs pairs of {FEWEST_EPISODES} episodes in each task. With fewer, there is no p.")
     else:
         differences = list(policy_differences(groups, values))
-        told = {*bare, *(found.group for found in differences)}
+        told = {*bare, *(test.group for test in differences)}
         for name in (group.name for group in groups[1:] if group.name not in told and groups[0].name not in bare):
             notes.append(f"{name} has no test, since it shares no task and measure with {groups[0].name}.")
     order = {metric: place for place, metric in enumerate(values)}
-    differences.sort(key=lambda found: order[Metric(found.measure, found.split, found.task)])
-    adjusted = iter(holm([found.p for found in differences if found.p is not None]))
-    differences = [found if found.p is None else replace(found, p_holm=next(adjusted)) for found in differences]
-    rows = means(values)
-    files = [] if folder is None else write_files(folder, groups, rows, differences, cautions)
-    return Comparison(notes, groups, rows, differences, files)
+    differences.sort(key=lambda test: order[Metric(test.measure, test.split, test.task)])
+    adjusted = iter(holm([test.p for test in differences if test.p is not None]))
+    differences = [test if test.p is None else replace(test, p_holm=next(adjusted)) for test in differences]
+    files = [folder / name for name in (*_HEADERS, _PLOT)] if folder else []
+    found = RunComparison(notes, groups, means(values), differences, files)
+    if folder:
+        _write_files(folder, found, cautions)
+    return found
 
 
-_HEADERS = {
-    "runs.csv": (*Metric._fields, "group", "seed", "value", "run", "method", "settings"),
-    "means.csv": (*Metric._fields, "group", "seeds", "mean", "low", "high"),
-    "tests.csv": (*Metric._fields, "group", "minus", "difference", "low", "high", "p", "p_holm", "allows_for", "pairs"),
-}
-_PLOT = "comparison.png"
-_PANELS, _ACROSS = 16, 4
-
-
-def check_folder(folder: Path) -> None:
+def _check_folder(folder: Path) -> None:
     for name, header in _HEADERS.items():
         check_replaceable(folder / name, header, "an earlier comparison")
     if (folder / _PLOT).exists() and not any((folder / name).exists() for name in _HEADERS):
         raise PrefkitError(f"{folder / _PLOT} exists, and is not of an earlier comparison. Choose another --out.")
 
 
-def write_files(
-    folder: Path,
-    groups: Sequence[Group],
-    means: Sequence[Mean],
-    differences: Sequence[Difference],
-    notes: Sequence[str],
-) -> list[Path]:
-    named, none = {group.name: group for group in groups}, (None, None)
-    runs = (
-        (
-            *_key(m),
-            seed,
-            value,
-            str(run := named[m.group].runs[seed]),
-            run.config["method"],
-            as_words(named[m.group].settings),
-        )
-        for m in means
-        for seed, value in m.values.items()
-    )
-    tests = (
-        (*_key(d), groups[0].name, d.difference, *(d.interval or none), d.p, d.p_holm, d.allows_for, d.pairs)
-        for d in differences
-    )
-    averages = ((*_key(m), len(m.values), m.mean, *(m.interval or none)) for m in means)
+def _write_files(folder: Path, found: RunComparison, notes: Sequence[str]) -> None:
+    def cells(row: Mean | Difference) -> dict[str, Any]:
+        return vars(row) | dict(zip(("low", "high"), row.interval or (None, None), strict=True))
+
+    groups, runs = {group.name: group for group in found.groups}, []
+    for mean in found.means:
+        group = groups[mean.group]
+        shared = vars(mean) | {"method": group.first.config["method"], "settings": as_words(group.settings)}
+        runs += [shared | {"seed": seed, "value": v, "run": str(group.runs[seed])} for seed, v in mean.values.items()]
+    averages = [cells(mean) | {"seeds": len(mean.values)} for mean in found.means]
+    tests = [cells(difference) | {"minus": found.groups[0].name} for difference in found.differences]
     for (name, header), rows in zip(_HEADERS.items(), (runs, averages, tests), strict=True):
-        write_sheet(folder / name, header, rows)
-    if any(mean.measure == "accuracy" for mean in means):
-        notes = [accuracy_caption(groups), *notes]
-    write_atomically(folder / _PLOT, png(lambda: _figure(list(named), means, notes)))
-    return [folder / name for name in (*_HEADERS, _PLOT)]
-
-
-def _key(row: Mean | Difference) -> tuple[str | None, ...]:
-    return row.measure, row.split, row.task, row.group
+        write_sheet(folder / name, header, ([row[column] for column in header] for row in rows))
+    if any(mean.measure == "accuracy" for mean in found.means):
+        notes = [accuracy_caption(found.groups), *notes]
+    write_atomically(folder / _PLOT, png(lambda: _figure(list(groups), found.means, notes)))
 
 
 def _figure(groups: list[str], means: Sequence[Mean], notes: Sequence[str]) -> Figure:
@@ -144,7 +131,8 @@ def _figure(groups: list[str], means: Sequence[Mean], notes: Sequence[str]) -> F
     width = max(0.5 + 0.07 * max(map(len, groups)) + 2.6 * across, 5.5)
     several = any(len(mean.values) > 1 for mean in means)
     lines = ["Orange: seeds. Blue: their mean and its 95% interval." if several else "One run each, so no interval."]
-    lines += [f"The first {_PANELS} of {len(panels)} metrics."] * (len(panels) > _PANELS)
+    if len(panels) > _PANELS:
+        lines.append(f"The first {_PANELS} of {len(panels)} metrics.")
     lines += [line for note in notes[:3] for line in textwrap.wrap(printable(note), int(14 * width), max_lines=3)]
     figure = Figure(figsize=(width, 0.2 + 0.17 * len(lines) + down * (0.8 + 0.32 * len(groups))), layout="constrained")
     grid = figure.subplots(down, across, sharey=True, squeeze=False).ravel()

@@ -6,10 +6,12 @@ from statistics import fmean
 from typing import Literal, NamedTuple
 
 from trainer.comparison.groups import Group
-from trainer.comparison.statistics import Interval, of_mean, t_test
+from trainer.comparison.statistics import Interval
+from trainer.policies.evaluation import mean_interval
 from trainer.runs.folder import Run
 
 ALL_TASKS = "(all tasks)"
+Scope = Literal["pairs", "pairs and seeds", "starts", "starts and seeds", "seeds"]
 
 
 class Metric(NamedTuple):
@@ -23,13 +25,17 @@ Values = dict[Metric, dict[str, dict[int, float]]]
 
 
 @dataclass(frozen=True)
-class Mean:
-    """One group's result."""
-
+class _Row:
     measure: str
     split: str | None
     task: str
     group: str
+
+
+@dataclass(frozen=True)
+class Mean(_Row):
+    """One group's result in a ``measure``, ``split`` and ``task``."""
+
     values: dict[int, float]
     """By seed."""
     mean: float
@@ -38,17 +44,13 @@ class Mean:
 
 
 @dataclass(frozen=True)
-class Difference:
+class Difference(_Row):
     """One group's result, minus that of the first group."""
 
-    measure: str
-    split: str | None
-    task: str
-    group: str
     difference: float
     interval: Interval | None
     p: float | None
-    allows_for: Literal["pairs", "pairs and seeds", "starts", "starts and seeds", "seeds"] | None
+    allows_for: Scope | None
     """The chance that the test takes into account. Without seeds, it speaks of these models, and not of a method."""
     pairs: int | None = None
     """The shared pairs that a reward's difference is over."""
@@ -79,8 +81,7 @@ def means(values: Values) -> list[Mean]:
     rows = []
     for metric, by_group in values.items():
         for group, by_seed in by_group.items():
-            mean = fmean(own := list(by_seed.values()))
-            interval = (t_test(mean, [of_mean(own)])[0] or (mean, mean)) if len(own) > 1 else None
+            mean, interval = fmean(by_seed.values()), mean_interval(list(by_seed.values()))
             if interval and metric.measure != "return":
                 interval = max(interval[0], 0.0), min(interval[1], 1.0)
             rows.append(Mean(*metric, group, by_seed, mean, interval))
@@ -93,7 +94,6 @@ def _metrics(run: Run) -> dict[Metric, float]:
     parts = {("accuracy", split): tasks for split, tasks in metrics.get("accuracy", {}).items()}
     parts |= {(name, None): metrics[name] for name in ("success", "return") if metrics.get(name)}
     if not parts:
-        parts["accuracy", "validation"] = {
-            t: d["validation_accuracy"] for t, d in metrics.get("diagnostics", {}).items()
-        }
+        diagnostics = metrics.get("diagnostics", {})
+        parts["accuracy", "validation"] = {task: found["validation_accuracy"] for task, found in diagnostics.items()}
     return {Metric(*part, task): v for part, tasks in parts.items() for task, v in tasks.items() if v is not None}

@@ -11,7 +11,6 @@ import torch
 from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import stdtrit
-from scipy.stats import t
 
 from trainer.policies.diagnostics import FEWEST_EPISODES, standard_error
 
@@ -53,18 +52,15 @@ def _pooled(sources: Sequence[Chance]) -> Chance:
     return Chance(total, 1 / sum((source.variance / total) ** 2 / source.freedom for source in sources))
 
 
-def of_mean(values: Sequence[float], step: float = 0) -> Chance:
-    """Values that move in steps of ``step`` may agree by luck, so their spread counts as at least that."""
-    return Chance(max(variance(values), step**2) / len(values), len(values) - 1)
-
-
 def of_seeds(ours: Mapping[int, float], theirs: Mapping[int, float], step: float = 0) -> list[Chance]:
-    """For the difference of two means over seeds: paired if the seeds are the same, and nothing if either has one."""
+    """For the difference of two means over seeds: paired if the seeds are the same, and nothing if either has one.
+
+    Values that move in steps of ``step`` may agree by luck, so their spread counts as at least that.
+    """
     if min(len(ours), len(theirs)) < 2:
         return []
-    if ours.keys() == theirs.keys():
-        return [of_mean([ours[seed] - theirs[seed] for seed in ours], step)]
-    return [of_mean(list(side.values()), step) for side in (ours, theirs)]
+    sides = [{seed: ours[seed] - theirs[seed] for seed in ours}] if ours.keys() == theirs.keys() else [ours, theirs]
+    return [Chance(max(variance(side.values()), step**2) / len(side), len(side) - 1) for side in sides]
 
 
 def of_pairs(differences: NDArray[np.float64], episodes: Sequence[tuple[str, str]]) -> Chance | None:
@@ -94,7 +90,7 @@ def of_successes(ours: Sequence[tuple[float, int]], theirs: Sequence[tuple[float
 
 def of_interval(interval: Sequence[float], count: int) -> Chance:
     """For a mean of ``count`` values, from its 95% interval."""
-    return Chance(float((interval[1] - interval[0]) / 2 / t.ppf(0.975, count - 1)) ** 2, count - 1)
+    return Chance(float((interval[1] - interval[0]) / 2 / stdtrit(count - 1, 0.975)) ** 2, count - 1)
 
 
 def holm(values: Sequence[float]) -> list[float]:

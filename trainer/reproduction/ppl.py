@@ -10,6 +10,8 @@ from trainer.reproduction.tables import ONE_ROLLOUT, Data, Entry, Metrics, Table
 
 _TASKS = ("bin-picking", "button-press", "door-open", "drawer-open", "plate-slide", "sweep-into")
 _UNTUNED = ("coffee-push", "faucet-close", "hammer", "window-open")
+_DENSE_PAIRS = 1250
+"""Their 2,500 segments are all compared with each other."""
 _QUICK_DATA = {"pairs": 40, "segment_length": 32, "episode_length": 96}
 _CONDITIONS: dict[str, dict[str, Any]] = {
     "equal noise": {},
@@ -54,11 +56,6 @@ def _experience(task: str, behavior: str, quick: bool) -> dict[str, Any]:
     return settings | (_QUICK_DATA if quick else {})
 
 
-def _dense_pairs(quick: bool) -> int:
-    """Their 2,500 segments are all compared with each other."""
-    return 20 if quick else 1250
-
-
 def _mixture(task: str, behavior: str, quick: bool) -> dict[str, Any]:
     settings = {"tasks": task, "behavior": behavior, "eval_episodes": 4, "eval_pairs": 20}
     return settings | (_QUICK_DATA | {"episodes": 8} if quick else {})
@@ -85,7 +82,7 @@ def _offline(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
     # A row for each dataset, since data is most of the cost, and so one row can be made in minutes.
     for row, task, behavior, suffix in _kinds(quick):
         settings = _experience(task, behavior, quick) | ONE_ROLLOUT
-        data = Data(f"{task}-{behavior}", settings, dense_pairs=_dense_pairs(quick))
+        data = Data(f"{task}-{behavior}", settings, dense_pairs=20 if quick else _DENSE_PAIRS)
         yield from _row(row, data, _methods(task, f"regret{suffix}", quick, scores))
 
 
@@ -98,7 +95,7 @@ def _centred(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
     validation = {} if quick else {"eval_episodes": 40, "eval_pairs": 300}
     untuned = [] if quick else [(f"Untuned: {task}", task, "heterogeneous", "") for task in _UNTUNED]
     for row, task, behavior, suffix in (*_kinds(quick), *untuned):
-        settings, dense = _experience(task, behavior, quick) | validation, _dense_pairs(quick)
+        settings, dense = _experience(task, behavior, quick) | validation, 20 if quick else _DENSE_PAIRS
         if task in _UNTUNED:
             settings, dense = settings | {"comparisons": "dense"}, 0
         shared: dict[str, Any] = {"labels": f"regret{suffix}", "eval_cloning": False, **policy_sizes(quick)}

@@ -1,16 +1,15 @@
 """Making a table: the datasets that it lacks, then the runs and their label sets, then the report."""
 
-import hashlib
 import itertools
 import os
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import datagen
 from data_cards.base import limits
-from data_cards.base.console import notice, progress
+from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.files import STATE_FOLDER, locked, write_atomically, writing
 from data_cards.base.settings import check_range
@@ -18,31 +17,17 @@ from data_cards.card.dataset import edit_dataset
 from data_cards.format.manifest import MANIFEST
 from data_cards.store.reader import open_dataset
 from datagen.cluster import choose_pool
-from datagen.workers import Job, worker_count
 from trainer import simulation
-from trainer.core.devices import choose_device, sharers
+from trainer.core.devices import choose_device
 from trainer.policies.custom import load_score
 from trainer.reproduction import ppl, recouple, steering
 from trainer.reproduction.report import write_report
 from trainer.reproduction.tables import Data, Entry, table_folder
-from trainer.reproduction.trials import (
-    DATA_PACKAGES,
-    ORDER,
-    Files,
-    Trial,
-    package_digest,
-    run_code,
-    stages,
-    store,
-    train_elsewhere,
-    train_here,
-)
+from trainer.reproduction.trials import DATA_PACKAGES, ORDER, Trial, package_digest, run_code, stages, train_trials
 from trainer.rewards.losses import load_loss
 from trainer.rewards.scores import rank_pairs
-from trainer.runs.folder import CONFIG, METRICS, WEIGHTS
 
 TABLES = recouple.TABLES | steering.TABLES | ppl.TABLES
-_ON_EVERY_NODE = ("numpy", "torch", "transformers", "metaworld", "mujoco")
 
 
 def reproduce(
@@ -90,24 +75,20 @@ def reproduce(
                 _generate(data, folder, where)
         for stage in filter(None, due):
             _annotate(stage)
-            _train(stage, "cpu" if device == "auto" else device, where)
+            train_trials(stage, "cpu" if device == "auto" else device, where)
         return write_report(root, table, plan, trials, f"pref-train reproduce {shlex.join(words)}")
 
 
 def _chosen_rows(entries: Sequence[Entry], starts: Sequence[str]) -> set[str]:
-    names = list(dict.fromkeys(entry.row for entry in entries))
-    chosen = set() if starts else set(names)
+    plain = {entry.row: entry.row.replace("`", "").casefold() for entry in entries}
+    chosen = set() if starts else set(plain)
     for start in starts:
-        folded = _plain(start)
-        exact = {name for name in names if _plain(name) == folded}
-        if not (matches := exact or {name for name in names if f" {folded}" in f" {_plain(name)}"}):
-            raise PrefkitError(f"No row of this table has a word that starts {start!r}. Its rows: {'; '.join(names)}.")
+        typed = start.replace("`", "").strip().casefold()
+        exact = {row for row in plain if plain[row] == typed}
+        if not (matches := exact or {row for row in plain if f" {typed}" in f" {plain[row]}"}):
+            raise PrefkitError(f"No row of this table has a word that starts {start!r}. Its rows: {'; '.join(plain)}.")
         chosen |= matches
     return chosen
-
-
-def _plain(row: str) -> str:
-    return row.replace("`", "").strip().casefold()
 
 
 def _generate(data: Data, folder: Path, where: Mapping[str, Any]) -> None:
@@ -153,35 +134,3 @@ def _annotate(trials: Sequence[Trial]) -> None:
             settings["order"] = ranker / ORDER
             rank_pairs(ranker, data=folder, out=settings["order"])
         simulation.annotate(folder, name, settings)
-
-
-def _train(trials: Sequence[Trial], device: str, where: Mapping[str, Any]) -> None:
-    """Runs of one dataset follow each other, so that a worker can share its cloning and its frames among them."""
-    gpus = int(device != "cpu")
-    if gpus and where["executor"] == "local" and where["workers"] is None:
-        where = {**where, "workers": min(sharers(device), worker_count(None))}
-    named = {f"`{trial.command}`": trial for trial in sorted(trials, key=lambda trial: str(trial.data))}
-    manifests = {folder: (folder / MANIFEST).read_bytes() for trial in trials if (folder := trial.data)}
-    with choose_pool(**where, packages=_ON_EVERY_NODE) as pool, progress("Training runs", len(trials)) as advance:
-        sent = {} if pool.shares_disk else {folder: pool.share(_dataset_files(folder)) for folder in manifests}
-        jobs: list[Job[Any]] = []
-        for name, trial in named.items():
-            key = hashlib.sha256(manifests[trial.data]).hexdigest() if trial.data else ""
-            given = trial.command, trial.settings(device), trial.code, key, trial.entry.measure
-            if pool.shares_disk:
-                jobs.append(Job(name, train_here, (*given, trial.folder), gpus))
-            else:
-                reward = _read(trial.reward.folder, (CONFIG, WEIGHTS, METRICS)) if trial.reward else {}
-                jobs.append(Job(name, train_elsewhere, (*given, sent[trial.data] if trial.data else {}, reward), gpus))
-        for job, result in pool.run(jobs):
-            if not pool.shares_disk:
-                store(named[job.name], result)
-            advance(1)
-
-
-def _dataset_files(folder: Path) -> Files:
-    return _read(folder, (MANIFEST, *open_dataset(folder).manifest.files))
-
-
-def _read(folder: Path, names: Iterable[str]) -> Files:
-    return {name: (folder / name).read_bytes() for name in names}

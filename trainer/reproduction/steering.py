@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import product
+from operator import itemgetter
 from statistics import fmean, pstdev
 from typing import Any
 
@@ -122,15 +123,12 @@ def _wordings(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
     embedding. An aspect's column is for unseen wordings. BT-Multi's loss reads no reasons.
     """
 
-    def figures(readout: str, metrics: Metrics) -> dict[str, float]:
-        return metrics[readout]
-
     # BT-Multi has the readout only to keep a record of the reasons, which its loss never reads.
     methods = LOSSES | {"BT-Multi": partial(LOSSES["BT-Multi"], readout="reasons")}
     for loss, settings in reward_settings(methods, quick, losses).items():
         for readout in ("read", "embedded", "read without keys") if loss == "RFP" else ("read", "embedded"):
             row = f"{loss}, {readout}"
-            yield Entry(row, _data(quick), settings, partial(figures, readout), _TASTES, measure=measure_wordings)
+            yield Entry(row, _data(quick), settings, itemgetter(readout), _TASTES, measure=measure_wordings)
 
 
 def _policies(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:

@@ -1,4 +1,4 @@
-"""One run of a table: its folder, and the job that trains it here or on another machine."""
+"""The runs of a table: their commands and folders, and the jobs that train them here or on other machines."""
 
 import functools
 import hashlib
@@ -8,29 +8,36 @@ import platform
 import re
 import shlex
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from data_cards.base.console import progress
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import STATE_FOLDER, write_atomically, write_json
 from data_cards.base.plugins import code_digest
 from data_cards.base.settings import flag
 from data_cards.format.manifest import MANIFEST
 from data_cards.store.reader import open_dataset
-from trainer.core.devices import choose_device, has_fast_bfloat16
+from datagen.cluster import choose_pool
+from datagen.workers import Job, worker_count
+from trainer.core.devices import choose_device, has_fast_bfloat16, sharers
 from trainer.core.loop import sharing
 from trainer.core.memory import GpuMemoryError
 from trainer.core.settings import RunSettings
 from trainer.reproduction.tables import Entry, Labels, Metrics
-from trainer.runs.folder import CHECKPOINT, CONFIG, METRICS, Run, changed_file, open_run, weights_digest
+from trainer.runs.folder import CHECKPOINT, CONFIG, METRICS, WEIGHTS, Run, changed_file, open_run, weights_digest
 from trainer.training import train
 
 HARDWARE, ORDER, _LOG, _MEASURES = "hardware.txt", "order.csv", "log.txt", "measures.json"
 DATA_PACKAGES = ("data_cards", "annotators", "datagen")
+_ON_EVERY_NODE = ("numpy", "torch", "transformers", "metaworld", "mujoco")
+Codes = Mapping[str | None, str]
+"""What :func:`run_code` gave for each plug-in, and for none, when the table was begun."""
 Files = Mapping[str, bytes]
 Measure = Callable[[Run], Metrics] | None
 
@@ -42,16 +49,11 @@ class Trial:
     entry: Entry
     seed: int
     root: Path
-    codes: Mapping[str | None, str]
-    """What :func:`run_code` gave for each plug-in, and for none, when the table was begun."""
-
-    @property
-    def code(self) -> str:
-        return self.codes[self.entry.settings.plugin]
+    codes: Codes
 
     @property
     def data(self) -> Path | None:
-        return None if self.entry.data is None else self.root / "data" / self.entry.data.name
+        return self.root / self._typed_data if self._typed_data else None
 
     def of(self, entry: Entry) -> "Trial":
         return replace(self, entry=entry)
@@ -97,7 +99,7 @@ class Trial:
     @property
     def folder(self) -> Path:
         """Tables that ask for the same run share it. Other code, data, settings or earlier runs make another run."""
-        made = [self.command, self.code, bool(self.entry.measure), *self.preparation]
+        made = [self.command, self.codes[self.entry.settings.plugin], bool(self.entry.measure), *self.preparation]
         digest = hashlib.sha256(repr([*made, *(trial.folder.name for trial in self.earlier)]).encode())
         source = "online" if self.entry.data is None else self.entry.data.name
         return self.root / "runs" / f"{source}-{self.entry.settings.method}-{self.seed}-{digest.hexdigest()[:8]}"
@@ -125,7 +127,7 @@ class Trial:
 
     @property
     def _typed_data(self) -> str | None:
-        return None if self.data is None else str(self.data.relative_to(self.root))
+        return f"data/{self.entry.data.name}" if self.entry.data else None
 
     @property
     def _typed_folder(self) -> str:
@@ -156,11 +158,36 @@ def run_code(plugin: str | None) -> str:
     return package_digest(*DATA_PACKAGES, "trainer") + (code_digest(plugin) if plugin else "")
 
 
-def train_here(command: str, settings: RunSettings, code: str, dataset: str, measure: Measure, folder: Path) -> None:
+def train_trials(trials: Sequence[Trial], device: str, where: Mapping[str, Any]) -> None:
+    """Runs of one dataset follow each other, so that a worker can share its cloning and its frames among them."""
+    gpus = int(device != "cpu")
+    if gpus and where["executor"] == "local" and where["workers"] is None:
+        where = {**where, "workers": min(sharers(device), worker_count(None))}
+    named = {f"`{trial.command}`": trial for trial in sorted(trials, key=lambda trial: str(trial.data))}
+    datasets = {folder: open_dataset(folder).manifest for folder in {trial.data for trial in trials} if folder}
+    with choose_pool(**where, packages=_ON_EVERY_NODE) as pool, progress("Training runs", len(trials)) as advance:
+        sent = {} if pool.shares_disk else {f: pool.share(_read(f, [MANIFEST, *datasets[f].files])) for f in datasets}
+        jobs: list[Job[Any]] = []
+        for name, trial in named.items():
+            key = hashlib.sha256((trial.data / MANIFEST).read_bytes()).hexdigest() if trial.data else ""
+            given = trial.settings(device), trial.codes, key, trial.entry.measure, name
+            if pool.shares_disk:
+                jobs.append(Job(name, _train, (trial.folder, *given), gpus))
+            else:
+                data = sent[trial.data] if trial.data else {}
+                reward = _read(trial.reward.folder, [CONFIG, WEIGHTS, METRICS]) if trial.reward else {}
+                jobs.append(Job(name, _train_elsewhere, (data, reward, *given), gpus))
+        for job, files in pool.run(jobs):
+            if not pool.shares_disk:
+                _store(named[job.name], files)
+            advance(1)
+
+
+def _train(folder: Path, settings: RunSettings, codes: Codes, dataset: str, measure: Measure, name: str) -> None:
     """Train a run in ``folder``, or finish it. ``dataset`` is equal for runs whose data is."""
     log = io.StringIO()
     try:
-        if run_code(settings.plugin) != code:
+        if run_code(settings.plugin) != codes[settings.plugin]:
             raise PrefkitError("The code was edited meanwhile, or a node has another copy of it. Run this again.")
         with sharing(dataset), redirect_stderr(log):
             run = train(settings, folder, resume=True)
@@ -168,18 +195,16 @@ def train_here(command: str, settings: RunSettings, code: str, dataset: str, mea
                 write_json(folder / _MEASURES, measure(run))
     except GpuMemoryError:
         raise PrefkitError(
-            f"The GPU's memory ran out in `{command}`. Finished work is kept: "
+            f"The GPU's memory ran out in {name}. Finished work is kept: "
             "run this again with fewer --workers, or with --device cpu."
         ) from None
     except PrefkitError as error:
-        raise PrefkitError(f"`{command}` failed, and finished runs are kept. {error}") from None
+        raise PrefkitError(f"{name} failed, and finished runs are kept. {error}") from None
     write_atomically(folder / _LOG, log.getvalue().encode())
     write_atomically(folder / HARDWARE, _hardware(choose_device(settings.device)).encode())
 
 
-def train_elsewhere(
-    command: str, settings: RunSettings, code: str, dataset: str, measure: Measure, data: Files, reward: Files
-) -> Files:
+def _train_elsewhere(data: Files, reward: Files, settings: RunSettings, *rest: Any) -> Files:
     """The job of a worker that shares no disk with us: the dataset's and reward's files in, and the run's files out."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name, "run")
@@ -188,12 +213,16 @@ def train_elsewhere(
                 write_atomically(Path(name, setting, path), content)
             if files:
                 settings = settings.model_copy(update={setting: str(Path(name, setting))})
-        train_here(command, settings, code, dataset, measure, folder)
-        kept = (path for path in folder.rglob("*") if path.is_file() and STATE_FOLDER not in path.parts)
-        return {str(path.relative_to(folder)): path.read_bytes() for path in kept}
+        _train(folder, settings, *rest)
+        made = (path for path in folder.rglob("*") if path.is_file() and STATE_FOLDER not in path.parts)
+        return _read(folder, [str(path.relative_to(folder)) for path in made])
 
 
-def store(trial: Trial, files: Files) -> None:
+def _read(folder: Path, names: Sequence[str]) -> Files:
+    return {name: (folder / name).read_bytes() for name in names}
+
+
+def _store(trial: Trial, files: Files) -> None:
     """Write a run that was trained elsewhere, as if it had been trained here."""
     config = json.loads(files[CONFIG])
     config["settings"] |= trial.settings("auto").model_dump(include={"data", "reward"})
