@@ -4,8 +4,7 @@ import copy
 import json
 import os
 import re
-from collections.abc import Collection
-from importlib import resources
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -21,8 +20,9 @@ from data_cards.format.folders import CARD
 from data_cards.hub.repository import PushResult, Repository
 from trainer.methods import METHODS
 from trainer.runs.folder import CLONE, CONFIG, CURVES, METRICS, PROGRESS, WEIGHTS, Run, open_run, read_weights
-from trainer.runs.measures import accuracy_tables, measures, reward_details, unscored, with_labels
+from trainer.runs.measures import policy_tables, reward_tables, unscored, with_labels
 
+_PICTURES = {CURVES: "Training curves", PROGRESS: "Success against the number of queries"}
 _MODEL_ID = r"\w[\w.-]*(/[\w.-]+)?"
 
 
@@ -46,25 +46,24 @@ def push_run(
     if not repository.is_blank and not _holds_a_run(repository):
         raise PrefkitError(f"{repo_id} holds something other than a prefkit run. Push to another name.")
     shown = _public(finished)
-    pictures = [name for name in PICTURES if (finished.path / name).is_file()]
+    pictures = {name: title for name, title in _PICTURES.items() if (finished.path / name).is_file()}
     if finished.config["settings"].get("policy_labels") == "estimated":
-        pictures = []  # Its curves are titled by behaviour policies, which an older dataset names by their paths.
+        pictures = {}  # Its curves are titled by behaviour policies, which an older dataset names by their paths.
     with locked(finished.path), TemporaryDirectory() as staging:
         kept = repository.user_text(card := finished.path / CARD)
-        set_aside(card, content := model_card(shown, pictures, repo_id, kept, chosen, *_described(shown.config)))
+        set_aside(card, content := _model_card(shown, pictures, repo_id, kept, chosen))
         write_atomically(card, content)
         files = {name: file for name in (CARD, WEIGHTS, CLONE, *pictures) if (file := finished.path / name).is_file()}
         for name, document in ((CONFIG, shown.config), (METRICS, shown.metrics)):
             files[name] = Path(staging, name)
             write_json(files[name], document)
-        return repository.push(files, stale=(CLONE, *PICTURES))
+        return repository.push(files, stale=(CLONE, *_PICTURES))
 
 
 def _holds_a_run(repository: Repository) -> bool:
     try:
-        return (
-            CONFIG in repository.files and "prefkit" in json.loads(repository.download(CONFIG).read_bytes())["versions"]
-        )
+        config = json.loads(repository.download(CONFIG).read_bytes()) if CONFIG in repository.files else {}
+        return "prefkit" in config["versions"]
     except (ValueError, KeyError, TypeError):
         return False
 
@@ -95,36 +94,27 @@ def _described(config: dict[str, Any]) -> tuple[str | None, str | None]:
     return command, method.paper
 
 
-PICTURES = {CURVES: "Training curves", PROGRESS: "Success against the number of queries"}
-
-
-def model_card(
-    run: Run,
-    pictures: Collection[str],
-    repo_id: str,
-    kept: UserText,
-    license: str | None,
-    command: str | None,
-    paper: str | None,
-) -> bytes:
-    config, data = run.config, run.config["settings"]["data"] or ""
+def _model_card(run: Run, pictures: Mapping[str, str], repo_id: str, kept: UserText, license: str | None) -> bytes:
+    config, metrics, data = run.config, with_labels(run), run.config["settings"]["data"] or ""
     metadata = {"library_name": "prefkit", "pipeline_tag": "robotics", **kept.metadata}
     metadata["tags"] = metadata.get("tags") or ["prefkit", "preference-learning"]
     if "/" in data:
         metadata["datasets"] = [data.partition("@")[0]]
     if license:
         metadata["license"] = license
+    tables = reward_tables(metrics, bins=True) if "accuracy" in metrics else policy_tables(metrics, "the policy")
+    command, paper = _described(config)
     body = render(
-        resources.files(__package__).joinpath("model_card.md.j2").read_text(encoding="utf-8"),
+        Path(__file__).with_name("model_card.md.j2").read_text(encoding="utf-8"),
         config=config,
         settings=config["settings"],
         settings_json=json.dumps(config["settings"], indent=2, ensure_ascii=False),
         repo_id=repo_id,
-        tables=_tables(with_labels(run)),
-        unscored=unscored(run.metrics),
+        tables=[Table(title, header, [list(map(_cell, row)) for row in rows]) for title, header, rows in tables],
+        unscored=unscored(metrics),
         versions=Table("", ("package", "version"), list(config["versions"].items())),
-        pictures={name: title for name, title in PICTURES.items() if name in pictures},
-        metrics=run.metrics,
+        pictures=pictures,
+        metrics=metrics,
         command=command,
         license=metadata.get("license"),
         paper=paper,
@@ -132,12 +122,5 @@ def model_card(
     return compose(metadata, body, kept)
 
 
-def _tables(metrics: dict[str, Any]) -> list[Table]:
-    found = [*accuracy_tables(metrics), *reward_details(metrics, bins=True)] if "accuracy" in metrics else []
-    for name, rows in measures(metrics):
-        header = "task", name, "95% interval", "new starts"
-        found.append((name.capitalize(), header, [(*row[:3], metrics["episodes"]) for row in rows]))
-    return [
-        Table(title, tuple(header), [[f"{x:.3f}" if isinstance(x, float) else x for x in row] for row in rows])
-        for title, header, rows in found
-    ]
+def _cell(value: object) -> object:
+    return f"{value:.3f}" if isinstance(value, float) else value

@@ -52,3 +52,26 @@ def test_other_weights_are_explained(robot, command):
     assert "but not its weights. They have different rules for scaling" in command.notices
     command("pref-train", "cpl", "--config", "runs/cpl", "--data", robot.write(tasks={"walker": ("walk", 3)}).root)
     assert "They have different episodes and training labels." in command.notices
+
+
+def test_labels_that_are_written_again_alike_are_still_a_runs_data(robot, tmp_path):
+    root, teacher = robot.write().root, AnnotateSettings(teacher="oracle")
+    annotate(root, "again", teacher)
+    settings = trainer.BTSettings(data=root, labels="again", steps=2, hidden_size=8)
+    run = trainer.train(settings, tmp_path / "run")
+    annotate(root, "again", teacher, overwrite=True)
+    assert trainer.evaluate_reward(run)["accuracy"] == run.metrics["accuracy"]
+    (run.path / "metrics.json").unlink()
+    assert trainer.train(settings, run, resume=True).metrics == run.metrics
+
+    annotate(root, "again", AnnotateSettings(teacher="mistake"), overwrite=True)
+    with pytest.raises(PrefkitError, match="pairs_again"):
+        trainer.evaluate_reward(run)
+
+
+def test_an_unfinished_run_of_the_first_release_is_refused_and_left_as_it_is(tmp_path):
+    folder = shutil.copytree(FORMAT_1 / "bt", tmp_path / "bt", ignore=shutil.ignore_patterns("metrics.json"))
+    files = {path: path.read_bytes() for path in folder.iterdir()}
+    with pytest.raises(PrefkitError, match="first release"):
+        trainer.train(trainer.BTSettings(), folder, resume=True)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == files

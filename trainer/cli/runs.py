@@ -12,7 +12,7 @@ from data_cards.base.commands import JsonFlag, MemoryGb
 from data_cards.base.console import notice, number, print_json, print_table, printable
 from data_cards.base.errors import PrefkitError
 from data_cards.hub.cli import DryRun, License, Public, RepoId, print_push
-from trainer.runs.measures import accuracy_tables, measures, reward_details, unscored
+from trainer.runs.measures import policy_tables, reward_tables, unscored
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder.")]
 Data = Annotated[str | None, typer.Option(help="A reward model's data: a folder or Hub id. [default: the run's own]")]
@@ -52,18 +52,13 @@ def print_metrics(run: Path, metrics: dict[str, Any], *, json: bool, of_clone: b
         print_json({"run": str(run), **metrics})
     elif "accuracy" in metrics:
         print(f"The reward model in {run}:\n")
-        for title, columns, rows in (*accuracy_tables(metrics), *reward_details(metrics)):
+        for title, columns, rows in reward_tables(metrics):
             print_table(printable(title), columns, rows)
         if sentence := unscored(metrics):
             print(printable(sentence))
-    elif measured := list(measures(metrics)):
-        for name, means in measured:
-            header = ["task", name, "95% interval"]
-            if f"cloning_{name}" in metrics:
-                header.append("plain cloning")
-            subject = f"the clone in {run}" if of_clone else run
-            title = f"{name.capitalize()} of {subject}, over {metrics['episodes']} new starts"
-            print_table(title, header, [row[: len(header)] for row in means])
+    elif tables := list(policy_tables(metrics, f"the clone in {run}" if of_clone else run)):
+        for table in tables:
+            print_table(*table)
     else:
         print(f"Trained {run}. It was not evaluated in a simulator.")
     if "labels" in metrics and not json:

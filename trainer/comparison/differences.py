@@ -67,8 +67,9 @@ def reward_differences(
 ) -> Iterator[Difference]:
     """Each group against the first, in every split but ``train``. ``notes`` is told of each test that is missing."""
     metrics = [metric for metric in values if metric.split != "train"]
-    base = _answers(groups[0], metrics, values, moved, notes)
-    for group in groups[1:] if base else ():
+    if not (base := _answers(groups[0], metrics, values, moved, notes)):
+        return
+    for group in groups[1:]:
         if not (own := _answers(group, metrics, values, moved, notes)):
             continue
         shared = {metric: both for metric in own if metric in base and (both := _shared(own[metric], base[metric]))}

@@ -1,4 +1,4 @@
-"""What a run was trained under: its settings, and what decides its results beside them."""
+"""What runs were trained under. Those that differ in their seed alone are a group."""
 
 import json
 import shlex
@@ -13,6 +13,8 @@ from trainer.methods import METHODS
 from trainer.runs.folder import WEIGHTS, Run, weights_digest
 from trainer.runs.measures import unscored
 
+_LONGEST_NAME = 48
+
 
 def full_settings(run: Run) -> dict[str, Any]:
     """With those that were added since it was stored, and without those that say where it and its data were."""
@@ -24,13 +26,15 @@ def full_settings(run: Run) -> dict[str, Any]:
 
 
 def circumstances(run: Run) -> dict[str, Any]:
-    """Each under a plural noun, for a message. One that the run does not have is left out."""
+    """What decides its results beside its settings, each under a plural noun for a message."""
     config, files = run.config, run.config["files"]
 
     def digests(prefix: str) -> list[str]:
         return [digest for path, digest in sorted(files.items()) if path.startswith(prefix)]
 
     labels, scored = (config["settings"].get(name) for name in ("labels", "eval_labels"))
+    # An argument of 0 is one that an online run leaves out.
+    arguments = {name: value for name, value in config["model"].get("simulator_settings", {}).items() if value}
     found = {
         "episodes": digests("episodes/"),
         "videos": digests("videos"),
@@ -39,11 +43,9 @@ def circumstances(run: Run) -> dict[str, Any]:
         "reward models": files.get("reward"),
         "functions of your own": sorted(config.get("plugins", {}).values()),
         "rules for scaling inputs": "own units" if config["model"].get("unit_free") else "known units",
+        "simulators": run.metrics.get("episodes") and [config["model"]["simulator"], arguments],
     }
     return {name: value for name, value in found.items() if value}
-
-
-_LONGEST_NAME = 48
 
 
 @dataclass(frozen=True)
@@ -136,20 +138,13 @@ def _parties(members: Sequence[object], values: Sequence[Any]) -> list[str]:
 
 
 def _unlike(groups: Sequence[Group]) -> Iterator[str]:
-    found = [circumstances(group.first) | {"simulators": _simulator(group.first)} for group in groups]
+    found = [circumstances(group.first) for group in groups]
     subjects = defaultdict(list)
     for name in dict.fromkeys(name for own in found for name in own):
         if len(parties := _parties([group.name for group in groups], [own.get(name) for own in found])) > 1:
             subjects[" versus ".join(parties)].append(name)
     for between, (*names, last) in subjects.items():
         yield f"Different {' and '.join(filter(None, [', '.join(names), last]))}: {between}."
-
-
-def _simulator(run: Run) -> list[Any] | None:
-    """Where a policy was measured. An argument of 0 is one that an online run leaves out."""
-    model = run.config["model"]
-    arguments = {name: value for name, value in model.get("simulator_settings", {}).items() if value}
-    return [model["simulator"], arguments] if run.metrics.get("episodes") else None
 
 
 def _cautions(groups: Sequence[Group]) -> Iterator[str]:

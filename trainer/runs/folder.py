@@ -1,7 +1,6 @@
 """A run's folder: claiming it, resuming it, and what it holds when done."""
 
 import hashlib
-import itertools
 import os
 import re
 import shlex
@@ -10,6 +9,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
+
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
 
 from data_cards.base.documents import read_json, refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
@@ -20,7 +22,7 @@ from data_cards.base.settings import flag
 from data_cards.format.manifest import package_versions
 from data_cards.store.reader import Dataset, open_dataset
 from trainer.core.settings import AnySettings, RunSettings
-from trainer.runs.sources import lasting_name
+from trainer.runs.sources import file_hashes, free_name, lasting_name
 
 RUN_FORMAT_VERSION = 1
 RUNS_FOLDER = Path("runs")
@@ -30,6 +32,7 @@ CHECKPOINT, CURVES, PROGRESS = "checkpoint.safetensors", "curves.png", "success.
 
 Kind = Literal["reward", "policy"]
 _KIND_NAMES = {"reward": "reward model", "policy": "policy"}
+_RESTORE = "Restore it, or train again in another folder."
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ def open_run(folder: str | os.PathLike[str], kind: Kind | None = None) -> Run:
         raise PrefkitError(f"{path} is unfinished. Finish it with: {command}")
     if hub_id := cached_hub_id(path, "model"):
         warn_of_old_run(hub_id)
-    return Run(path, config, _read_json(path / METRICS))
+    return Run(path, config, read_json(path / METRICS, _RESTORE))
 
 
 def training_dataset(run: Run) -> Dataset:
@@ -86,9 +89,6 @@ def _contents(files: Mapping[str, str]) -> list[tuple[str, str]]:
 
 def read_weights(run: Run, name: str = WEIGHTS) -> dict[str, Any]:
     """The final weights, or those in the file ``name``, as NumPy arrays."""
-    from safetensors import SafetensorError
-    from safetensors.numpy import load_file
-
     refuse_lfs_pointer(run.path / name)
     try:
         return load_file(run.path / name)
@@ -102,16 +102,18 @@ def weights_digest(run: str | os.PathLike[str]) -> str:
 
 def check_current(run: Run, settings: RunSettings) -> None:
     """Refuse to pass a finished run off as that of data, a reward or a plug-in that has changed since."""
+    files = run.config["files"]
     if settings.data:
-        training_dataset(run)
-    digests: dict[str, str] = {}
+        folders = {path.partition("/")[0] for path in files if "/" in path}
+        if len(file_hashes(training_dataset(run), folders)) > sum("/" in path for path in files):
+            raise PrefkitError(f"{settings.data} has grown since {run} was trained. Train in another --out.")
+    digest = reward = None
     with suppress(PrefkitError, OSError):  # What is gone has not been replaced.
-        digests |= _plugin_digests(settings)
-        if "reward" in run.config["files"]:
-            digests["reward"] = weights_digest(run.config["settings"]["reward"])
-    if digests.pop("reward", None) not in (None, run.config["files"].get("reward")):
+        digest = settings.plugin and code_digest(settings.plugin)
+        reward = "reward" in files and weights_digest(run.config["settings"]["reward"])
+    if reward and reward != files["reward"]:
         raise PrefkitError(f"{run.config['settings']['reward']} was trained anew since {run} was. Use another --out.")
-    _check_plugins(run.path, run.config, digests)
+    _check_plugin(run.path, run.config, digest)
 
 
 class TakenError(BusyError):
@@ -124,9 +126,7 @@ def choose_folder(settings: AnySettings, out: str | os.PathLike[str] | None, res
     if not _is_used(folder):
         return folder, settings
     if not (folder / CONFIG).exists():
-        raise PrefkitError(
-            f"{folder} holds something other than a prefkit run. Choose a new or empty folder for --out."
-        )
+        raise PrefkitError(f"{folder} holds something other than a prefkit run. Choose a new or empty --out.")
     config = _read_config(folder)
     if not resume:
         raise PrefkitError(f"{folder} already holds a run. Add --resume to go on with it, or choose another --out.")
@@ -153,6 +153,7 @@ def claim_folder(
 
     ``model`` is whatever it takes to rebuild the model from its weights.
     """
+    digest = settings.plugin and code_digest(settings.plugin, runs_here=True)
     config: dict[str, Any] = {
         "format_version": RUN_FORMAT_VERSION,
         "kind": kind,
@@ -160,7 +161,7 @@ def claim_folder(
         "settings": settings.model_dump(mode="json", exclude=settings.unused_fields),
         "model": dict(model),
         "files": dict(files),
-        "plugins": _plugin_digests(settings, runs_here=True),
+        "plugins": {settings.plugin: digest} if settings.plugin else {},
         "versions": package_versions(["numpy", "torch", "transformers"]),
     }
     with ExitStack() as held:
@@ -179,7 +180,7 @@ def claim_folder(
         ):
             raise TakenError(f"Another command has started a run in {folder}. Choose another --out.")
         else:
-            _check_plugins(folder, old, config["plugins"])
+            _check_plugin(folder, old, digest)
         yield
 
 
@@ -194,13 +195,9 @@ def finish(folder: Path, metrics: Mapping[str, Any], model: Mapping[str, Any] | 
     return open_run(folder)
 
 
-def _plugin_digests(settings: RunSettings, *, runs_here: bool = False) -> dict[str, str]:
-    return {settings.plugin: code_digest(settings.plugin, runs_here=runs_here)} if settings.plugin else {}
-
-
-def _check_plugins(folder: Path, config: Mapping[str, Any], digests: Mapping[str, str]) -> None:
-    for name, digest in digests.items():
-        if config.get("plugins", {}).get(name, digest) != digest:
+def _check_plugin(folder: Path, config: Mapping[str, Any], digest: str | None) -> None:
+    for name, stored in config.get("plugins", {}).items():
+        if digest and digest != stored:
             raise PrefkitError(
                 f"The code of {name} has changed since {folder} was started. Undo the edit, or use another --out."
             )
@@ -216,8 +213,7 @@ def _means_the_same(name: str, given: Any, stored: Any) -> bool:
 def _default_folder(method: str, resume: bool) -> Path:
     """The first free one of ``runs/METHOD``, ``runs/METHOD-2`` and so on; or to resume, the one started last."""
     if not resume:
-        names = itertools.chain([method], (f"{method}-{number}" for number in itertools.count(2)))
-        return next(RUNS_FOLDER / name for name in names if not _is_used(RUNS_FOLDER / name))
+        return RUNS_FOLDER / free_name(method, [path.name for path in RUNS_FOLDER.glob("*") if _is_used(path)])
     configs = [path for path in RUNS_FOLDER.glob(f"*/{CONFIG}") if re.fullmatch(rf"{method}(-\d+)?", path.parent.name)]
     if not configs:
         raise PrefkitError(f"There is no run of {method} under runs/ to resume. Name one with --out.")
@@ -231,7 +227,7 @@ def _is_used(folder: Path) -> bool:
 def _read_config(folder: Path) -> dict[str, Any]:
     if not (folder / CONFIG).is_file():
         raise PrefkitError(f"There is no run at {folder}: it has no {CONFIG}. Check the path.")
-    config = _read_json(folder / CONFIG)
+    config = read_json(folder / CONFIG, _RESTORE)
     if not {"format_version", "kind", "method", "settings", "model"} <= config.keys():
         raise PrefkitError(f"{folder / CONFIG} is not that of a prefkit run. Choose another folder.")
     if config["format_version"] > RUN_FORMAT_VERSION:
@@ -240,7 +236,3 @@ def _read_config(folder: Path) -> dict[str, Any]:
             f"{RUN_FORMAT_VERSION}. Install a newer prefkit from its source."
         )
     return config
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    return read_json(path, "Restore it, or train again in another folder.")

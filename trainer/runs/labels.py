@@ -85,9 +85,7 @@ def copy_warnings(dataset: Dataset, labels: str, tasks: Collection[str] | None) 
     if not _copies(dataset):
         return []
     stored = len(dataset.pairs("validation", labels, tasks=tasks))
-    if left_out := stored - len(scored_pairs(dataset, "validation", labels, tasks)):
-        return [
-            f"{left_out} of the {stored} validation pairs in {labels!r} show a copy of a training episode, "
-            "so they are left out of every figure."
-        ]
-    return []
+    if not (left_out := stored - len(scored_pairs(dataset, "validation", labels, tasks))):
+        return []
+    counted = f"{left_out} of the {stored} validation pairs in {labels!r}"
+    return [f"{counted} show a copy of a training episode, so they are left out of every figure."]

@@ -1,4 +1,4 @@
-"""A run's metrics as rows of tables: a policy's success and return, and a reward's calibration and breakdowns."""
+"""A run's metrics as tables: a policy's success and return, and a reward's accuracy, calibration and breakdowns."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -7,30 +7,9 @@ if TYPE_CHECKING:
     from trainer.runs.folder import Run
 
 _INTERVALS = {"success": ("interval", "{:.2f}-{:.2f}"), "return": ("return_interval", "{:.4g} to {:.4g}")}
-Row = tuple[str, float, str | None, float | None]
-"""A task, its policy's mean, the 95% interval of that, and its clone's mean."""
-Detail = tuple[str, Sequence[str], list[Sequence[object]]]
-"""A table's title, header and rows."""
 _REST = {"others": "(all others)", "none": "(none given)"}
-
-
-def measures(metrics: Mapping[str, Any]) -> Iterator[tuple[str, list[Row]]]:
-    """``success`` and ``return``, of those that were measured."""
-    for name, (key, form) in _INTERVALS.items():
-        intervals, cloning = metrics.get(key, {}), metrics.get(f"cloning_{name}", {})
-        if means := metrics.get(name):
-            yield name, [(t, v, intervals[t] and form.format(*intervals[t]), cloning.get(t)) for t, v in means.items()]
-
-
-def accuracy_tables(metrics: Mapping[str, Any]) -> Iterator[Detail]:
-    """Against the evaluation's label set, and against the one that was trained on where that was measured too."""
-    for own in filter(None, (metrics, metrics.get("training_labels"))):
-        rows: list[Sequence[object]] = [
-            (split, task, own["accuracy"].get(split, {}).get(task), count, own["ties"][split][task])
-            for split, counts in own["pairs"].items()
-            for task, count in counts.items()
-        ]
-        yield f"Accuracy against {_labels(own)}", ("split", "task", "accuracy", "pairs", "ties left out"), rows
+Tables = Iterator[tuple[str, Sequence[str], Sequence[Sequence[object]]]]
+"""Each one's title, header and rows."""
 
 
 def unscored(metrics: Mapping[str, Any]) -> str | None:
@@ -47,16 +26,31 @@ def with_labels(run: "Run") -> dict[str, Any]:
     return {name: settings[name] for name in ("labels", "eval_labels") if settings.get(name)} | run.metrics
 
 
-def _labels(metrics: Mapping[str, Any]) -> str:
-    name = f"the label set {metrics['eval_labels']!r}"
-    return f"{name} ({metrics['judge']})" if "judge" in metrics else name
+def policy_tables(metrics: Mapping[str, Any], subject: object) -> Tables:
+    """Success and return, of those that were measured, beside the plain clone's where that was too."""
+    for name, (key, form) in _INTERVALS.items():
+        if means := metrics.get(name):
+            spans = {task: interval and form.format(*interval) for task, interval in metrics[key].items()}
+            columns = {name: means, "95% interval": spans}
+            if cloning := metrics.get(f"cloning_{name}"):
+                columns["plain cloning"] = cloning
+            rows = [(task, *(column.get(task) for column in columns.values())) for task in means]
+            yield f"{name.capitalize()} of {subject}, over {metrics['episodes']} new starts", ("task", *columns), rows
 
 
-def reward_details(metrics: Mapping[str, Any], *, bins: bool = False) -> Iterator[Detail]:
-    """Each split's calibration. Then, of the first held-out split, its ``bins`` and any breakdown that has two rows."""
+def reward_tables(metrics: Mapping[str, Any], *, bins: bool = False) -> Tables:
+    """Accuracy and calibration. Then, of the first held-out split, its ``bins`` and any breakdown that has two rows."""
+    for own in filter(None, (metrics, metrics.get("training_labels"))):
+        rows: list[Sequence[object]] = [
+            (split, task, own["accuracy"].get(split, {}).get(task), count, own["ties"][split][task])
+            for split, counts in own["pairs"].items()
+            for task, count in counts.items()
+        ]
+        labels = f"the label set {own['eval_labels']!r}" + (f" ({own['judge']})" if "judge" in own else "")
+        yield f"Accuracy against {labels}", ("split", "task", "accuracy", "pairs", "ties left out"), rows
     if not (splits := metrics.get("calibration")):
         return
-    rows: list[Sequence[object]] = [(s, c["log_loss"], c["brier"], c["ece"], c["pairs"]) for s, c in splits.items()]
+    rows = [(s, c["log_loss"], c["brier"], c["ece"], c["pairs"]) for s, c in splits.items()]
     against = f"against {metrics['eval_labels']!r}"
     header = "split", "log loss", "Brier score", "calibration error", "pairs, ties included"
     yield f"Calibration {against}", header, rows

@@ -21,6 +21,10 @@ from trainer.core.settings import AnySettings, Needs, RunSettings
 from trainer.runs.labels import has_reasons, possible_labels
 
 DATA_FOLDER = Path("data")
+_LENGTH_NOTICES = {
+    "mean": "so their mean reward per step is compared. If length mattered to the judges, add --lengths sum.",
+    "sum": "and their sums are compared. If length did not matter to the judges, add --lengths mean.",
+}
 
 
 def _lack(needs: Needs, dataset: Dataset, tasks: Collection[str] | None = None) -> str | None:
@@ -70,8 +74,7 @@ def choose_dataset(source: str | None, needs: Needs, tasks: Collection[str] | No
 
     Also returns a name that opens it again from any folder.
     """
-    if source is None:
-        source = str(_newest(needs))
+    source = str(_newest(needs)) if source is None else source
     dataset = open_dataset(source)
     if lack := _lack(needs, dataset, tasks):
         raise PrefkitError(lack)
@@ -99,7 +102,7 @@ def _maker(needs: Needs) -> str:
     if not (example := example_command(labels, reasons=needs.reasons, videos=needs.videos)):
         return "."
     generator, flags = example
-    name = _free_name(generator, [path.name for path in DATA_FOLDER.glob("*")])
+    name = free_name(generator, [path.name for path in DATA_FOLDER.glob("*")])
     return f", or run: pref-gen {generator}{flags}" + (f" --out {DATA_FOLDER / name}" if name != generator else "")
 
 
@@ -108,21 +111,16 @@ def _reasons_fix(dataset: Dataset, labels: str, tasks: Collection[str] | None) -
         return f"Train bt-multi instead, or use --labels {other}."
     if cached_hub_id(dataset.root) or not all(info.reward_terms for info in dataset.manifest.tasks.values()):
         return "Train bt-multi instead, which reads none."
-    name = _free_name("explained", dataset.label_sets)
+    name = free_name("explained", dataset.label_sets)
     return (
         f"Train bt-multi instead, or train with --labels {name} after: pref-gen annotate "
         f"{shlex.quote(str(dataset.root))} --name {name} --labels {labels} --reasons-only --reasons softmax"
     )
 
 
-def _free_name(name: str, taken: Collection[str]) -> str:
+def free_name(name: str, taken: Collection[str]) -> str:
+    """The first of ``name``, ``name-2`` and so on that is not ``taken``."""
     return next(n for n in itertools.chain([name], (f"{name}-{i}" for i in itertools.count(2))) if n not in taken)
-
-
-_LENGTH_NOTICES = {
-    "mean": "and that earns nothing. If the judges minded it, add --lengths sum.",
-    "sum": "and their sums are compared. If the judges did not mind length, add --lengths mean.",
-}
 
 
 @dataclass(frozen=True)
@@ -152,15 +150,12 @@ def training_tasks(dataset: Dataset, names: Sequence[str] | None, labels: str | 
             notice(f"The label set {labels!r} has no training pairs for {', '.join(bare)}; training on the rest.")
             names = [task for task in available if task in covered]
     tasks = tuple(available) if names is None else known_tasks(names, dataset.manifest.tasks)
-    for task in tasks:
-        if task not in available:
-            raise PrefkitError(
-                f"{task} is held out of training in {dataset.root}. Choose from: {', '.join(available)}."
-            )
+    if held := next((task for task in tasks if task not in available), None):
+        raise PrefkitError(f"{held} is held out of training in {dataset.root}. Choose from: {', '.join(available)}.")
     return tasks
 
 
-def file_hashes(dataset: Dataset, configs: Sequence[str]) -> dict[str, str]:
+def file_hashes(dataset: Dataset, configs: Collection[str]) -> dict[str, str]:
     """The checksum of each file in the dataset's folders ``configs``."""
     manifest = dataset.manifest
     return {path: manifest.files[path].sha256 for config in configs for path in manifest.shards(config)}
@@ -170,11 +165,8 @@ def training_pairs(dataset: Dataset, labels: str, tasks: Sequence[str]) -> list[
     pairs = dataset.pairs("train", labels, tasks=tasks)
     covered = {pair.task for pair in pairs}
     if missing := [task for task in tasks if task not in covered]:
-        fix = (
-            f"Use --tasks {shlex.quote(','.join(task for task in tasks if task in covered))}"
-            if covered
-            else "Choose other --labels"
-        )
+        rest = shlex.quote(",".join(task for task in tasks if task in covered))
+        fix = f"Use --tasks {rest}" if covered else "Choose other --labels"
         raise PrefkitError(f"The label set {labels!r} has no training pairs for {', '.join(missing)}. {fix}.")
     return pairs
 
@@ -182,11 +174,9 @@ def training_pairs(dataset: Dataset, labels: str, tasks: Sequence[str]) -> list[
 def tie_warnings(pairs: Sequence[Pair], labels: str) -> list[str]:
     """A sentence on the tasks whose training ``pairs`` are all ties, if there are any."""
     decided = {pair.task for pair in pairs if pair.label != 0.5}
-    if tied := [task for task in dict.fromkeys(pair.task for pair in pairs) if task not in decided]:
-        return [
-            f"Every training pair of {', '.join(tied)} in {labels!r} is a tie, so no preference can be learned there."
-        ]
-    return []
+    if not (tied := ", ".join(dict.fromkeys(pair.task for pair in pairs if pair.task not in decided))):
+        return []
+    return [f"Every training pair of {tied} in {labels!r} is a tie, so no preference can be learned there."]
 
 
 def with_lengths(dataset: Dataset, settings: AnySettings, pairs: Sequence[Pair]) -> AnySettings:

@@ -13,7 +13,7 @@ from scipy.special import expit
 import trainer
 from data_cards import write_dataset
 from data_cards.card.user_text import UserText
-from trainer.hub import model_card
+from trainer.hub import _model_card
 from trainer.rewards.metrics import breakdown, calibration
 
 
@@ -82,7 +82,7 @@ def test_results_single_out_a_contrary_annotator_and_reasons_reach_no_prediction
     brier = np.square(expit(logits) - [pair.label for pair in pairs]).mean()
     assert run.metrics["calibration"]["validation"]["brier"] == pytest.approx(brier)
     assert "Accuracy by annotator in validation" in printed and hostile in printed and f"{brier:.3f}" in printed
-    card = model_card(run, run.config, "user/name", UserText(), None, None, None).decode()
+    card = _model_card(run, {}, "user/name", UserText(), None).decode()
     assert "### Reliability in validation" in card and r"| &lt;b&gt;\[x\](y)\| |" in card and hostile not in card
     telling = trainer.evaluate_reward(run, data=judged("telling", lambda n, pair: f"{pair.choice} wins"))
     assert all(telling[key] == run.metrics[key] for key in ("accuracy", "calibration", "accuracy_by_annotator"))
