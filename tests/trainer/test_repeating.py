@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import trainer
-from data_cards import open_dataset
+from annotators import AnnotateSettings, annotate
+from data_cards import Episode, PrefkitError, open_dataset, write_dataset
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 POLICY = "--cloning-steps 3 --eval-episodes 0 --batch-size 4"
@@ -75,3 +76,12 @@ def test_an_unfinished_run_of_the_first_release_is_refused_and_left_as_it_is(tmp
     with pytest.raises(PrefkitError, match="first release"):
         trainer.train(trainer.BTSettings(), folder, resume=True)
     assert {path: path.read_bytes() for path in folder.iterdir()} == files
+
+
+def test_a_finished_run_does_not_pass_for_that_of_a_dataset_that_has_grown(robot, tmp_path):
+    settings = trainer.BTSettings(data=robot.write().root, steps=2, hidden_size=8)
+    run = trainer.train(settings, tmp_path / "run")
+    write_dataset(settings.data, {"train": [Episode(task="follow", policy="p0", **robot.arrays(999))]}, append=True)
+    with pytest.raises(PrefkitError, match="has grown"):
+        trainer.train(settings, run, resume=True)
+    assert trainer.evaluate_reward(run)["accuracy"] == run.metrics["accuracy"]
