@@ -1,7 +1,7 @@
 """Rolling a learned policy out, to measure it or to film it."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,7 +21,10 @@ _BORDERS = {True: (40, 170, 70), False: (200, 50, 40), None: (128, 128, 128)}
 
 @dataclass(frozen=True)
 class Trial:
-    """A controller, and the starts of one task on which it is tried."""
+    """A controller, and the starts of one task on which it is tried.
+
+    One that says it ``has_memory`` has its ``reset`` called before each episode.
+    """
 
     simulator: str
     task: str
@@ -67,14 +70,28 @@ def film(trials: Sequence[Trial], pool: Pool) -> bytes:
 
 def _outcomes(trial: Trial) -> list[Outcome]:
     with closing(load_simulator(trial.simulator, trial.settings)) as simulator:
-        return [Outcome(*each) for each in simulator.outcomes(trial.task, trial.act, trial.seeds)]
+        return [Outcome(*each) for seeds in _afresh(trial) for each in simulator.outcomes(trial.task, trial.act, seeds)]
+
+
+def _afresh(trial: Trial) -> Iterator[Sequence[int]]:
+    """The seeds that can be played in one call: all of them, or one after each reset of the controller."""
+    act: Any = trial.act
+    if not getattr(act, "has_memory", False):
+        yield trial.seeds
+        return
+    for seed in trial.seeds:
+        act.reset()
+        yield [seed]
 
 
 def _film(trials: Sequence[Trial]) -> bytes:
     clips = []
     with closing(load_simulator(trials[0].simulator, trials[0].settings)) as simulator:
         for frames, success in (
-            simulator.film(trial.task, trial.act, seed) for trial in trials for seed in trial.seeds
+            simulator.film(trial.task, trial.act, seed)
+            for trial in trials
+            for seeds in _afresh(trial)
+            for seed in seeds
         ):
             last = np.full_like(frames[-1], _BORDERS[success if success is None else bool(success)])
             last[6:-6, 6:-6] = frames[-1, 6:-6, 6:-6]

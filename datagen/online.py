@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -51,10 +51,6 @@ class OnlineTask:
     seed: int
 
     @property
-    def simulator(self) -> str:
-        return SIMULATOR
-
-    @property
     def info(self) -> TaskInfo:
         return task_info(self.task)
 
@@ -62,7 +58,7 @@ class OnlineTask:
     def value_spacing(self) -> int | None:
         return None if self.teacher == "oracle" else self.segment_length
 
-    def ask(self, episodes: Sequence[Episode], count: int, number: int, *, alike: bool = False) -> list[Pair]:
+    def ask(self, episodes: Sequence[Episode], count: int, number: int, alike: bool) -> list[Pair]:
         """The teacher's answers to ``count`` queries about round ``number``: random, or of segments ``alike``."""
         segments = all_segments(episodes, self.info, self.segment_length, self.segment_length)
         if alike:
@@ -79,29 +75,23 @@ class OnlineDataset:
     online_task: OnlineTask
     writer: DatasetWriter
     pool: Pool
-    pairs: list[Pair] = field(default_factory=list)
 
-    def gather(
-        self, number: int, act: Controller, noise: float, episodes: int, queries: int
-    ) -> tuple[list[Episode], list[Pair]]:
-        """The episodes and answers of round ``number``, which is rolled out unless an earlier attempt did that."""
+    def roll_out(self, number: int, act: Controller, noise: float, episodes: int) -> list[Episode]:
+        """The episodes of round ``number``, which is rolled out unless an earlier attempt did that."""
         policy = FixedPolicy(f"round-{number:03d}", act, noise, "The learner as it stood in that round.")
         if not (self.writer.complete or self.writer.reuse_shard(policy.name)):
             seeds = [derive_seed(self.online_task.seed, "online", number, index) for index in range(episodes)]
             made = self.pool.map([Job(policy.name, _record, (self.online_task, policy, seed)) for seed in seeds])
             self.writer.add_shard(policy.name, Shard([encode_episodes("train", number, made)]))
         dataset = self.writer.dataset
-        stored = schema.table_to_episodes(dataset.read_table(dataset.manifest.shards("episodes")[number]))
         dataset.manifest.policies[policy.name] = PolicyInfo(description=policy.description, settings={"noise": noise})
-        answers = self.online_task.ask(stored, queries, number, alike=True)
-        self.pairs += answers
-        return stored, answers
+        return schema.table_to_episodes(dataset.read_table(dataset.manifest.shards("episodes")[number]))
 
-    def commit(self) -> None:
+    def commit(self, pairs: list[Pair]) -> None:
         if self.writer.complete:
             return
         info = LabelSetInfo(origin="teacher", annotator=self.online_task.teacher)
-        self.writer.add_labels(DEFAULT_LABELS, info, [("train", self.pairs)])
+        self.writer.add_labels(DEFAULT_LABELS, info, [("train", pairs)])
         self.writer.commit()
 
 

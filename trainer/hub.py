@@ -18,7 +18,7 @@ from data_cards.card.markdown import render
 from data_cards.card.user_text import UserText, compose, set_aside
 from data_cards.format.folders import CARD
 from data_cards.hub.repository import PushResult, Repository
-from trainer.methods import METHODS
+from trainer.methods import method_of
 from trainer.runs.folder import CLONE, CONFIG, CURVES, METRICS, PROGRESS, WEIGHTS, Run, open_run, read_weights
 from trainer.runs.measures import policy_tables, reward_tables, unscored, with_labels
 
@@ -84,7 +84,7 @@ def _public(run: Run) -> Run:
 
 def _described(config: dict[str, Any]) -> tuple[str | None, str | None]:
     """The command that trains the run again, and its method's paper. A method of a later release has neither."""
-    if (method := METHODS.get(config["method"])) is None:
+    if (method := method_of(config["method"], config["settings"])) is None:
         return None, None
     unsaid = "device", *method.without_flags
     values = {k: tuple(v) if isinstance(v, list) else v for k, v in config["settings"].items() if k not in unsaid}

@@ -20,7 +20,7 @@ from data_cards.store.reader import Dataset, as_dataset
 from data_cards.store.scratch import held_episodes
 from trainer.core.columns import fields_of
 from trainer.core.steps import Steps, by_side
-from trainer.policies.families import unsquashed
+from trainer.policies.experience import unsquashed
 from trainer.rewards.settings import BTSettings, choose_cameras, is_explained, observation_columns
 from trainer.runs.labels import copy_warnings, scored_pairs
 from trainer.runs.sources import with_lengths

@@ -60,19 +60,15 @@ def _train(settings: Any, folder: Path) -> Run:
         from trainer.rewards.training import train_reward
 
         return train_reward(rewards, loss_of(rewards.settings), folder, _device(settings.device))
-    if settings.family == "policy" and not getattr(settings, "online", False):
+    if settings.family == "policy":
         policies = _announced(plan_policy(settings))
-        from trainer.policies.train import LEARNERS, train_policy
+        from trainer.policies.training import train_policy
 
-        return train_policy(policies, LEARNERS[settings.method], folder, _device(settings.device))
+        return train_policy(policies, folder, _device(settings.device))
     require_room(settings.device, 1, settings.hidden_size, settings.batch_size)
-    if settings.method == "ppl":
-        from trainer.online.ppl import train_online_ppl
+    from trainer.online import train_online
 
-        return train_online_ppl(settings, folder, _device(settings.device))
-    from trainer.online.pebble import train_pebble
-
-    return train_pebble(settings, folder, _device(settings.device))
+    return train_online(settings, folder, _device(settings.device))
 
 
 def _announced(plan: Plan[AnySettings]) -> Plan[AnySettings]:

@@ -9,9 +9,15 @@ from torch import nn
 
 from data_cards.format.records import Episode, Pair
 from trainer.core.loop import Phase, seeded
-from trainer.policies.experience import Experience, Preferences
-from trainer.policies.settings import CPLSettings, PIQLSettings, PolicySettings, PPLSettings, SFTSettings
-from trainer.policies.train import LEARNERS
+from trainer.core.pairs import PairSampler
+from trainer.methods.cpl import CPLSettings
+from trainer.methods.piql import PIQLSettings
+from trainer.methods.ppl import PPLSettings
+from trainer.methods.sft import SFTSettings
+from trainer.policies.actors import PolicySpec
+from trainer.policies.experience import Experience
+from trainer.policies.learner import Learner
+from trainer.policies.settings import PolicySettings
 from trainer.rewards.model import RewardModel
 from trainer.rewards.network import RewardSpec
 from trainer.rewards.objectives import loss_of
@@ -40,6 +46,11 @@ METHODS: dict[str, RewardSettings | PolicySettings] = {
 }
 _TASK, _SENTENCES = "toy", ["act high", "it acts higher"]
 _STEPS, _OBSERVED, _ACTED, _STD, _EMBEDDING, _FRAME = 64, 39, 4, 0.3, 512, 48
+_COLUMNS = {
+    "observation_fields": [f"observation_{column}" for column in range(_OBSERVED)],
+    "action_fields": [f"action_{column}" for column in range(_ACTED)],
+    "unit_free": True,
+}
 
 
 def start(name: str, device: torch.device) -> tuple[nn.Module, Iterator[Phase]]:
@@ -48,10 +59,11 @@ def start(name: str, device: torch.device) -> tuple[nn.Module, Iterator[Phase]]:
     pairs = [_pair(a, b) for a, b in itertools.combinations(episodes, 2)]
     with seeded(0, device):
         if isinstance(settings, PolicySettings):
-            experience = Experience(episodes, device, unit_free=True)
-            preferences = Preferences(pairs, experience.steps, dense=settings.comparisons == "dense")
-            learner = LEARNERS[settings.method](experience, preferences, None, settings).to(device)
-            return learner, learner.phases(_TASK)
+            spec = PolicySpec(**_COLUMNS, tasks=[_TASK], hidden_size=settings.hidden_size)
+            learner = Learner(_TASK, spec, Experience(episodes, device, unit_free=True))
+            learner.pairs = PairSampler(pairs, learner.experience.steps, dense=settings.comparisons == "dense")
+            own = settings.phases(learner, None)  # Only a reward that is given reads the dataset.
+            return learner.to(device), learner.phases(settings.cloning_steps, own)
         model = RewardModel(_spec(settings)).to(device)
         embeddings = (torch.randn(1, _EMBEDDING) + torch.randn(2, _EMBEDDING) / 2) / 10  # As alike as T5's are.
         # A flat frame is the same after any shift, and each device draws shifts of its own.
@@ -62,9 +74,7 @@ def start(name: str, device: torch.device) -> tuple[nn.Module, Iterator[Phase]]:
 
 def _spec(settings: RewardSettings) -> RewardSpec:
     return RewardSpec(
-        observation_fields=[f"observation_{column}" for column in range(_OBSERVED)],
-        action_fields=[f"action_{column}" for column in range(_ACTED)],
-        unit_free=True,
+        **_COLUMNS,
         hidden_size=settings.hidden_size,
         language_model="",
         embedding_size=_EMBEDDING,

@@ -90,7 +90,7 @@ def _measured(work: Callable[[Path], object], gb: float | None) -> dict[str, flo
 
 def _trained(settings: Any, gb: float | None) -> dict[str, float]:
     """Imports are left out of the time, where they would hide a difference."""
-    import trainer.policies.train
+    import trainer.policies.training
 
     if "language_model" in type(settings).model_fields:
         trainer.core.pretrained.embed_sentences(["loaded"], settings.language_model)

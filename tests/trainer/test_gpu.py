@@ -17,7 +17,7 @@ import trainer
 from trainer.core import devices, loop
 from trainer.core.frames import Frames, ResidentFrames, framed_rows, seen_rows
 from trainer.core.steps import Steps
-from trainer.policies import train as policies
+from trainer.policies import training as policies
 from trainer.rewards import training as rewards
 
 CPU, META, aten = torch.device("cpu"), torch.device("meta"), torch.ops.aten

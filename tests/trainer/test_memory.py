@@ -1,15 +1,11 @@
 """Training within a memory budget, and resuming without the language model."""
 
 import pytest
-import torch
 
 import trainer
 from data_cards import memory_budget
 from data_cards.store.scratch import Scratch
 from trainer.core import loop, pretrained, steps
-from trainer.policies.cloning import new_actor
-from trainer.policies.experience import Experience
-from trainer.policies.iql import Critics, iql_phase
 
 POLICY = {"cloning_steps": 3, "eval_episodes": 0}
 METHODS = {
@@ -58,16 +54,3 @@ def test_rewards_are_the_same_in_blocks_and_from_a_scratch_file(robot, monkeypat
     monkeypatch.setattr("trainer.rewards.model._SCORED_STEPS", 50)
     with memory_budget(0):
         assert {each.episode_id: each.score for each in trainer.score_episodes(run)} == pytest.approx(usual, abs=1e-6)
-
-
-def test_iql_backs_up_from_the_next_observation_of_the_same_episode(robot):
-    episodes = robot.write().episodes()[:3]
-    experience, settings = Experience(episodes, torch.device("cpu")), trainer.PIQLSettings(batch_size=2000)
-    networks = new_actor(experience, 4), Critics(experience, 4)
-    states, *_, following = iql_phase(
-        "", *networks, experience, experience.steps.column("rewards"), settings, torch.zeros(0)
-    ).draw()
-    true = {(e.observations[t, 0], e.observations[t + 1, 0]) for e in episodes for t in range(len(e))}
-    assert set(zip(states[:, 0].tolist(), following[:, 0].tolist(), strict=True)) == {
-        tuple(map(float, x)) for x in true
-    }

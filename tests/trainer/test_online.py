@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import stable_baselines3
 import torch
 from scipy import stats
 
@@ -7,7 +8,7 @@ import trainer
 from data_cards import PrefkitError, open_dataset, validate
 from data_cards.store.scratch import Scratch
 from trainer.core import loop
-from trainer.online import pebble
+from trainer.hub import _described
 
 SMALL = {"tasks": "reach", "rounds": 3, "queries": 20, "round_episodes": 3, "round_steps": 20, "eval_episodes": 1}
 SMALL |= {"episode_length": 32, "segment_length": 16, "hidden_size": 8, "device": "cpu"}
@@ -51,14 +52,14 @@ def test_online_ppl_keeps_its_budget_saves_its_data_and_resumes(tmp_path, monkey
 def test_pebble_trains_on_learned_rewards_alone_and_saves_sacs_policy(tmp_path, monkeypatch):
     made = []
 
-    class Watched(pebble.SAC):
+    class Watched(stable_baselines3.SAC):
         def train(self, *arguments):
             made.append(self)
             rewards = self.replay_buffer.rewards[: self.replay_buffer.pos]
             assert ((np.abs(rewards) <= 1) & (rewards != 0)).all()
             super().train(*arguments)
 
-    monkeypatch.setattr(pebble, "SAC", Watched)
+    monkeypatch.setattr(stable_baselines3, "SAC", Watched)
     run = trainer.train(trainer.PebbleSettings(sac_steps=10, batch_size=16, **SMALL), tmp_path / "run")
     policy, sac = trainer.load_policy(run.path), made[-1]
     assert (len(made), sac.replay_buffer.pos) == (3, run.metrics["environment_steps"])
@@ -78,10 +79,33 @@ def test_pebble_trains_on_learned_rewards_alone_and_saves_sacs_policy(tmp_path, 
         ({"data": "data/metaworld"}, "Leave out --data"),
         ({"queries": 2}, "Lower --rounds"),
         ({"queries": 1000}, "Raise --round-episodes"),
-        ({"steps": 5}, "--steps has no effect"),
+        ({"steps": 5}, "steps"),
     ],
 )
 def test_bad_online_settings(change, message, tmp_path):
     with pytest.raises(PrefkitError, match=message):
         trainer.train(trainer.PPLSettings(online=True, **SMALL | change), tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_offline_and_online_ppl_each_list_their_own_flags(command):
+    offline, online = (command("pref-train", "ppl", *words, "--help") for words in ((), ["--online"]))
+    assert ("--cloning-steps" in offline, "--queries" in offline, "--online" in offline) == (True, False, True)
+    assert ("--cloning-steps" in online, "--queries" in online) == (False, True)
+    with pytest.raises(PrefkitError, match="queries"):
+        trainer.PPLSettings(queries=100)
+
+
+@pytest.mark.slow
+def test_an_online_run_is_repeated_from_its_folder_or_its_cards_command(command, tmp_path):
+    settings = trainer.PPLSettings(online=True, **SMALL | {"rounds": 1, "queries": 5, "eval_episodes": 0})
+    first = trainer.train(settings, tmp_path / "first")
+    command("pref-train", "ppl", "--config", first.path, "--out", "second")
+    command(*_described(first.config)[0].split(), "--out", "third")
+    assert len({(tmp_path / name / "model.safetensors").read_bytes() for name in ("first", "second", "third")}) == 1
+
+
+def test_an_offline_run_is_not_resumed_as_an_online_one(request):
+    offline = request.config.rootpath / "tests/fixtures/format-1/policy"
+    with pytest.raises(PrefkitError, match="--online False"):
+        trainer.train(trainer.PPLSettings(online=True), offline, resume=True)

@@ -15,9 +15,6 @@ from data_cards import PrefkitError, open_dataset
 from datagen.workers import Pool
 from trainer.core import loop
 from trainer.core.loop import sharing
-from trainer.core.networks import MLP
-from trainer.policies.cloning import cloning_phase
-from trainer.policies.experience import Experience
 from trainer.reproduction.report import markdown_table
 from trainer.reproduction.runner import TABLES, _chosen_rows
 from trainer.reproduction.tables import Data
@@ -86,14 +83,6 @@ def test_an_edit_to_prefkit_makes_its_tables_again(tmp_path):
     assert [folder.name for folder in root.glob("data/*")] == ["transfer"]
     assert len(runs_after("datagen/metaworld/env.py", "_HAND_SPREAD = _HAND_SPREAD / 2\n")) == 3
     assert sorted(folder.name for folder in root.glob("data/*")) == ["transfer", "transfer.stale-1"]
-
-
-def test_clones_of_two_architectures_are_not_shared(metaworld_data):
-    experience = Experience(metaworld_data.episodes(), torch.device("cpu"))
-    identities = {
-        cloning_phase("", MLP(39, hidden, 4), experience, 5).identity for hidden in ([8, 8], [8, 8], [8, 8, 8])
-    }
-    assert len(identities) == 2
 
 
 def test_dense_and_sparse_cells_share_episodes_and_a_users_score_joins_them(tmp_path, monkeypatch):

@@ -223,7 +223,6 @@ def test_a_command_spells_a_usual_default_where_another_would_apply():
 @pytest.mark.parametrize(
     ("method", "given"),
     [
-        (trainer.PPLSettings, {"online": True, "eval_cloning": False}),
         (trainer.PPLSettings, {"score": "own:score", "lookahead": 3}),
         (trainer.PIQLSettings, {"reward": "true", "reward_steps": 5}),
         (trainer.BTSettings, {"pooling": "flatten"}),

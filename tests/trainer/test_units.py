@@ -8,9 +8,7 @@ from hypothesis import strategies as st
 
 import trainer
 from trainer.core.columns import REWARDS, TARGETS, unit_free_scaling
-from trainer.core.networks import MLP
 from trainer.core.steps import segment_sums
-from trainer.policies.model import Actor
 
 POLICY = {"steps": 150, "cloning_steps": 150, "hidden_size": 16, "learning_rate": 3e-3}
 REWARD = {"steps": 250, "batch_size": 32, "hidden_size": 32, "segment_samples": 0}
@@ -138,13 +136,6 @@ def test_an_action_that_never_varied_is_given_as_it_was(robot):
 def test_a_standard_deviation_that_was_not_stored_is_measured(without, robot):
     policy = policy_of(trainer.PPLSettings, robot.write(std=1.0, without=without), steps=1)
     assert policy.gaussian(PROBES[0])[1] == pytest.approx(1, rel=0.07)
-
-
-def test_a_policy_runs_every_hidden_layer():
-    torch.manual_seed(0)
-    network = MLP(3, [5, 5, 5], 2)
-    actor = Actor({name: value.numpy() for name, value in network.state_dict().items()})
-    np.testing.assert_allclose(actor(PROBES), network(torch.tensor(PROBES).float()).detach(), atol=1e-6)
 
 
 @given(st.integers(0, 999), st.integers(30, 3000), st.integers(-20, 20))

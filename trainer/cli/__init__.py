@@ -1,5 +1,7 @@
 """The ``pref-train`` command. Each subcommand parses, calls one Python function, and prints."""
 
+import sys
+
 from data_cards.base.commands import Command, run
 from trainer.cli import methods, rewards, runs
 
@@ -18,4 +20,7 @@ JOBS: dict[str, dict[str, Command]] = {
 
 
 def main() -> None:
-    run("pref-train", "Train reward models and policies on the preference datasets that pref-gen makes.", JOBS)
+    jobs = dict(JOBS)
+    if "--online" in sys.argv:
+        jobs["Learn a policy"] = JOBS["Learn a policy"] | methods.online_commands()
+    run("pref-train", "Train reward models and policies on the preference datasets that pref-gen makes.", jobs)

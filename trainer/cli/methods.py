@@ -14,6 +14,7 @@ from data_cards.base.settings import check_range
 from trainer.cli.runs import print_metrics
 from trainer.core.settings import RunSettings
 from trainer.methods import METHODS
+from trainer.methods.ppl import OnlinePPLSettings
 from trainer.reproduction.tables import table_folder
 from trainer.runs.measures import with_labels
 
@@ -25,6 +26,11 @@ _TABLES = (
 
 def commands(*families: str) -> dict[str, Command]:
     return {name: _command(method) for name, method in METHODS.items() if method.family in families}
+
+
+def online_commands() -> dict[str, Command]:
+    """What ``--online`` turns a command into, with flags of its own."""
+    return {"ppl": _command(OnlinePPLSettings)}
 
 
 def _command(model: type[RunSettings]) -> Command:
@@ -45,7 +51,7 @@ def _command(model: type[RunSettings]) -> Command:
             _say_if_repeated(config, run)
 
     command.__doc__ = model.__doc__
-    usual = common("data labels tasks inputs loss variant online steps seed device out resume")
+    usual = common("data labels tasks inputs loss variant online queries teacher steps seed device out resume")
     return usual(with_settings(model)(command))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from data_cards.base.errors import PrefkitError
 from data_cards.format.folders import label_config
-from trainer.methods import METHODS
+from trainer.methods import method_of
 from trainer.runs.folder import WEIGHTS, Run, weights_digest
 from trainer.runs.measures import unscored
 
@@ -19,7 +19,7 @@ _LONGEST_NAME = 48
 def full_settings(run: Run) -> dict[str, Any]:
     """With those that were added since it was stored, and without those that say where it and its data were."""
     settings = run.config["settings"]
-    if method := METHODS.get(run.config["method"]):
+    if method := method_of(run.config["method"], settings):
         known = method(**{k: v for k, v in settings.items() if k in method.model_fields}).resolved()
         settings = known.model_dump(mode="json", exclude=known.unused_fields) | settings
     return {name: value for name, value in settings.items() if name not in ("data", "device")}
@@ -109,7 +109,7 @@ def _settings(run: Run) -> dict[str, Any]:
 
 def _apart(own: Mapping[str, Any], every: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """A setting that another group has at another value, or lacks while this one has changed it."""
-    fields = METHODS[own["method"]].model_fields if own["method"] in METHODS else {}
+    fields = method.model_fields if (method := method_of(own["method"], own)) else {}
     usual = {name: field.default for name, field in fields.items()}
     return {
         name: value

@@ -1,21 +1,27 @@
-"""Measuring a policy's success or return in its simulator."""
+"""A policy's success or return in its simulator. ``datagen`` is imported late, since training needs no Gymnasium."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from data_cards.base import limits
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
-from data_cards.base.files import check_writable
+from data_cards.base.files import check_writable, write_atomically
 from data_cards.base.seeding import derive_seed
 from data_cards.base.settings import check_range
-from trainer import simulation
-from trainer.policies.model import Policy, load_policy
+from trainer.policies.actors import PolicySpec
+from trainer.policies.policy import Policy, load_policy
+
+if TYPE_CHECKING:
+    from datagen.evaluation import Trial
+    from datagen.simulator import Outcome
+    from datagen.workers import Pool
 
 _FILMED = 3
+Outcomes = Mapping[str, Sequence["Outcome"]]
 
 
 def evaluate_policy(
@@ -31,37 +37,52 @@ def evaluate_policy(
     With ``video``, the first few of those episodes of each task are written to that MP4 file.
     With ``clone``, the run's plain clone is measured in its policy's place.
     """
+    from datagen.evaluation import film
+
     check_range("--episodes", episodes, 1, limits.EPISODES)
     if video is not None:
         check_writable(Path(video).expanduser().parent)
     policy = load_policy(run, clone=clone)
-    if not simulation.can_simulate(policy.spec.simulator):
+    if not _can_simulate(policy.spec):
         raise PrefkitError(
             f"{run} was trained on data that names no simulator. "
             "Roll trainer.load_policy(run) out in your own environment."
         )
-    with simulation.open_simulator(policy.spec.simulator, policy.spec.simulator_settings) as simulator:
+    with simulator_pool(policy.spec) as pool:
         if video is not None:
-            simulator.film(
-                policy.actors, start_seeds(policy, "eval", seed, min(episodes, _FILMED)), Path(video).expanduser()
-            )
-        return _summary(simulator.outcomes(policy.actors, start_seeds(policy, "eval", seed, episodes)), episodes)
+            filmed = _trials(policy, "eval", seed, min(episodes, _FILMED))
+            write_atomically(Path(video).expanduser(), film(filmed, pool))
+        return _summary(outcomes(policy, pool, "eval", seed, episodes), episodes)
 
 
 def success(policy: Policy, episodes: int, seed: int, cloned: Policy | None = None) -> dict[str, Any]:
     """The metrics of a training run. ``cloned`` is measured on the same starts as ``policy``."""
-    if episodes and not simulation.can_simulate(policy.spec.simulator):
+    if episodes and not _can_simulate(policy.spec):
         notice("Success was not measured, since the data names no simulator.")
         episodes = 0
     if not episodes:
         return _summary({}, 0)
-    starts = start_seeds(policy, "run", seed, episodes)
-    with simulation.open_simulator(policy.spec.simulator, policy.spec.simulator_settings) as simulator:
-        metrics = _summary(simulator.outcomes(policy.actors, starts), episodes)
+    with simulator_pool(policy.spec) as pool:
+        metrics = _summary(outcomes(policy, pool, "run", seed, episodes), episodes)
         if cloned:
-            plain = _summary(simulator.outcomes(cloned.actors, starts), episodes)
+            plain = _summary(outcomes(cloned, pool, "run", seed, episodes), episodes)
             metrics |= {f"cloning_{name}": plain[name] for name in ("success", "return") if name in plain}
     return metrics
+
+
+def simulator_pool(spec: PolicySpec) -> "Pool":
+    """Workers for the policy's simulator. One that cannot run here is refused."""
+    from datagen.evaluation import evaluation_pool
+
+    return evaluation_pool(spec.simulator, spec.simulator_settings)
+
+
+def outcomes(policy: Policy, pool: "Pool", purpose: str, seed: int, episodes: int, *, quiet: bool = False) -> Outcomes:
+    """How each task's episodes go, from the starts that :func:`start_seeds` gives."""
+    from datagen.evaluation import play_trials
+
+    played = play_trials(_trials(policy, purpose, seed, episodes), pool, quiet=quiet)
+    return dict(zip(policy.actors, played, strict=True))
 
 
 def wilson_interval(wins: int, trials: int) -> tuple[float, float]:
@@ -77,7 +98,20 @@ def start_seeds(policy: Policy, purpose: str, seed: int, episodes: int) -> dict[
     return {task: [derive_seed("start", purpose, seed, task, n) for n in range(episodes)] for task in policy.spec.tasks}
 
 
-def _summary(outcomes: simulation.Outcomes, episodes: int) -> dict[str, Any]:
+def _can_simulate(spec: PolicySpec) -> bool:
+    from datagen.simulators import is_simulator
+
+    return is_simulator(spec.simulator)
+
+
+def _trials(policy: Policy, purpose: str, seed: int, episodes: int) -> list["Trial"]:
+    from datagen.evaluation import Trial
+
+    spec, starts = policy.spec, start_seeds(policy, purpose, seed, episodes)
+    return [Trial(spec.simulator, task, policy.actors[task], starts[task], spec.simulator_settings) for task in starts]
+
+
+def _summary(outcomes: Outcomes, episodes: int) -> dict[str, Any]:
     judged = {task: [won for won, _ in group] for task, group in outcomes.items()}
     wins = {task: sum(map(bool, group)) for task, group in judged.items() if set(group) != {None}}
     metrics: dict[str, Any] = {

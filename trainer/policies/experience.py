@@ -1,54 +1,67 @@
-"""One task's steps and preferences, held as tensors."""
+"""One task's steps as tensors, and the batches that a policy's network takes from them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from data_cards.base.seeding import random_stream
 from data_cards.format.facts import Facts
-from data_cards.format.records import Episode, Pair
-from trainer.core.columns import TARGETS, Strays
-from trainer.core.steps import Steps, every_row, in_blocks, joined, one_hot_actions
-from trainer.policies.actions import SMALLEST_STD, ActionUnits
-from trainer.policies.families import Categorical, Family, Gaussian, unsquashed
+from data_cards.format.records import Episode
+from trainer.core.columns import IGNORED, TARGETS, Strays, unit_free_scaling
+from trainer.core.devices import Batch, Draw, Loss
+from trainer.core.loop import Phase
+from trainer.core.steps import Steps, in_blocks, joined, one_hot_actions
+from trainer.policies.actors import Actor
 
-PairLoss = Callable[[Tensor, Tensor, Tensor], Tensor]
-"""From the scores of a and b and the label, the loss of each comparison."""
+_SMALLEST_STD = 0.01
+_SPREAD = 0.5
+"""About that of actions that range over ±1, for which α and the learning rates were chosen."""
+_BLOCK = 16_384
 
 
 class Experience:
-    """The steps of one task's episodes, with actions and their densities in the units that are learned."""
+    """The steps of one task's episodes, with actions and their densities in the units that are learned.
+
+    A stored action is ``origin + unit × a``, where a is what the network learns. Those are the data's own units; or
+    where these could be any, units in which each column has the same spread; or those of the data ``trained`` on.
+    """
+
+    origin: Tensor
+    unit: Tensor
 
     def __init__(
         self,
         episodes: Sequence[Episode],
         device: torch.device,
+        facts: Facts | None = None,
         *,
         unit_free: bool = False,
-        units: ActionUnits | None = None,
-        facts: Facts | None = None,
+        trained: Self | None = None,
     ) -> None:
         episodes = [unsquashed(episode, facts) for episode in episodes] if facts else episodes
-        self.steps, self.unit_free = Steps(episodes, device), unit_free
-        self.choices = facts.action_sizes if facts else None
-        """How many choices each part of an action has, where they are discrete. They are then held one-hot."""
-        self.family: Family = Categorical(self.choices) if self.choices else Gaussian()
+        self.steps, self.device, self.unit_free = Steps(episodes, device), device, unit_free
         self.clipped: dict[str, int] = {}
         """How many stray values each of the columns that were read had."""
-        self.observations = self.steps.column("observations")
-        if self.choices:
-            self.actions = self.samples = self.steps.computed(partial(one_hot_actions, sizes=self.choices), "actions")
-            self.units = ActionUnits.of(self.samples, unit_free=False)
-            return
-        samples = self.steps.column("actions", lambda e: e.actions if e.raw_actions is None else e.raw_actions)
-        self.units = units or ActionUnits.of(samples, unit_free=unit_free)
-        self.actions = self.learned(self.steps.column("actions"))
-        self.samples = self.learned(samples)
+        self.states = self.steps.column("observations")
+        self.inputs = {"state": self.states}
+        self.rows = torch.arange(len(self.states), device=device)
+        self.bounds = torch.tensor([0, *(rows.stop for rows in self.steps.rows.values())], device=device)
+        """The first row of each episode, and then the number of rows."""
+        if choices := facts and facts.action_sizes:
+            samples = self.steps.computed(partial(one_hot_actions, sizes=choices), "actions")
+        else:
+            samples = self.steps.column("actions", lambda e: e.actions if e.raw_actions is None else e.raw_actions)
+        rescaled = unit_free and not choices
+        self.origin, self.unit = (trained.origin, trained.unit) if trained else _units(samples, rescaled)
+        self.actions = samples if choices else self.learned(self.steps.column("actions"))
+        self.samples = samples if choices else self.learned(samples)
         """The actions before clipping, where known. Likelihoods are of these, as the stored log-probs are."""
+        self.stored_unit = self.unit * (self.unit < IGNORED)
+        """``unit``, with 0 for a column that never varied, and so is always given as it was."""
 
     def has(self, column: str) -> bool:
         return all(getattr(episode, column) is not None for episode in self.steps.episodes)
@@ -56,16 +69,17 @@ class Experience:
     def learned(self, actions: Tensor) -> Tensor:
         """Stored actions (N, A), in the units that are learned."""
         blocks = in_blocks(self.tamed(actions, "actions"))
-        return joined(((block - self.units.origin) / self.units.unit for (block,) in blocks), len(actions))
+        return joined(((block - self.origin) / self.unit for (block,) in blocks), len(actions))
 
     def log_probs(self) -> Tensor:
-        """(N,)"""
-        return self.units.learned_log_probs(self.tamed(self.steps.column("log_probs"), "log_probs"))
+        """(N,). A density changes with the units of what it is a density of."""
+        stored = self.tamed(self.steps.column("log_probs"), "log_probs")
+        return stored + torch.where(self.unit < IGNORED, self.unit, 1).log().sum()
 
     def policy_stds(self) -> Tensor:
         """(A,) the behaviour policies' mean standard deviation."""
         stds = self.tamed(self.steps.column("policy_stds"), "policy_stds")
-        return torch.where(self.units.stored_unit > 0, stds.double().mean(0).float() / self.units.unit, SMALLEST_STD)
+        return torch.where(self.stored_unit > 0, stds.double().mean(0).float() / self.unit, _SMALLEST_STD)
 
     def tamed(self, values: Tensor, name: str, strays: Strays = TARGETS) -> Tensor:
         """Without stray values, which a simulator never stores."""
@@ -75,66 +89,70 @@ class Experience:
         self.clipped[name] = max(self.clipped.get(name, 0), int((tamed != values).sum()))
         return tamed
 
-    def at(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The observations and samples of ``rows``."""
-        return self.observations[rows], self.samples[rows]
+    def state_actions(self, rows: Tensor) -> Tensor:
+        """(..., D + A) what a reward or a critic reads at ``rows``."""
+        return torch.cat([self.states[rows], self.actions[rows]], dim=-1)
+
+    def window(self, rows: Tensor, first: int, count: int) -> Tensor:
+        """(B, count) the rows from ``first`` steps after each of ``rows``, held within its episode."""
+        if count == 1:
+            return rows[:, None]
+        after = torch.bucketize(rows, self.bounds, right=True)[:, None]
+        shifted = rows[:, None] + torch.arange(first, first + count, device=self.device)
+        return shifted.clamp(self.bounds[after - 1], self.bounds[after] - 1)
+
+    def batch(self, actor: Actor, rows: Tensor) -> Batch:
+        """Each of the inputs, and then the samples, that ``actor`` takes at ``rows`` (B,)."""
+        past, ahead = self.window(rows, 1 - actor.history, actor.history), self.window(rows, 0, actor.chunk)
+        return *(column[past] for column in self.inputs.values()), self.samples[ahead]
+
+    def phase(self, name: str, actor: Actor, draw: Draw, loss: Loss, steps: int, rate: float) -> Phase:
+        """``draw`` gives rows and whatever else. ``loss`` gets the inputs and samples of those rows, and the rest."""
+
+        def batch() -> Batch:
+            rows, *rest = draw()
+            return *self.batch(actor, rows.flatten()), *rest
+
+        return Phase(name, actor, batch, partial(self._named, loss), steps, rate)
+
+    def cloning(self, name: str, actor: Actor, draw_rows: Callable[[], Tensor], steps: int, rate: float) -> Phase:
+        return self.phase(name, actor, lambda: (draw_rows(),), lambda *batch: actor.loss(*batch).mean(), steps, rate)
+
+    @torch.no_grad()
+    def each_step(self, actor: Actor, compute: Loss, rows: Tensor | None = None) -> Tensor:
+        """``compute`` of the inputs and samples at any number of ``rows``, or at all, with ``actor`` in eval mode."""
+        rows, device = self.rows if rows is None else rows, next(actor.eval().parameters()).device
+        batches = ([each.to(device) for each in self.batch(actor, block)] for block in rows.split(_BLOCK))
+        return joined((self._named(compute, *batch).to(self.device) for batch in batches), len(rows))
+
+    def log_probs_of(self, actor: Actor, stds: Tensor, rows: Tensor | None = None) -> Tensor:
+        return self.each_step(actor, lambda inputs, samples: actor.log_prob(inputs, samples, stds.to(samples)), rows)
+
+    def stds_around(self, actor: Actor, rows: Tensor | None = None) -> Tensor:
+        """(A,) the spread of the samples around the actions of ``actor``."""
+        squares = self.each_step(actor, lambda inputs, samples: (samples - actor.act(inputs))[:, 0].square(), rows)
+        return squares.mean(0).sqrt().clamp(min=_SMALLEST_STD)
+
+    def _named(self, compute: Loss, *batch: Tensor) -> Tensor:
+        return compute(dict(zip(self.inputs, batch, strict=False)), *batch[len(self.inputs) :])
 
 
-class Preferences:
-    """Pairs of segments of ``steps``. When ``dense``, all segments in a batch are compared by their scores.
+def _units(samples: Tensor, unit_free: bool) -> tuple[Tensor, Tensor]:
+    if not unit_free:
+        return torch.zeros_like(samples[0]), torch.ones_like(samples[0])
+    means, spreads = unit_free_scaling(samples.cpu().numpy(), TARGETS)
+    return samples.new_tensor(means), samples.new_tensor(np.minimum(spreads.astype(np.float64) / _SPREAD, IGNORED))
 
-    Where a pair's two differ in length, all are scaled to the mean length, unless they are to be ``summed``.
+
+def unsquashed(episode: Episode, facts: Facts) -> Episode:
+    """With the density of the stored action itself, where that of tanh(``raw_actions``) was stored.
+
+    The Gaussian before tanh is dropped: it is not in the space in which a policy is learned.
     """
-
-    def __init__(self, pairs: Sequence[Pair], steps: Steps, *, dense: bool, summed: bool = False) -> None:
-        self.starts, self.lengths = steps.segments(pairs)
-        self.pairs, self.summed = pairs, summed
-        self._scales = (
-            self.lengths.float().mean() / self.lengths if any(p.length_b for p in pairs) and not summed else None
-        )
-        self.longest = max(max(pair.lengths) for pair in pairs)
-        self.labels = torch.tensor([pair.label for pair in pairs], device=steps.device)
-        self._ranks = None
-        if dense and all(pair.score_a is not None and pair.score_b is not None for pair in pairs):
-            scores = torch.tensor([(pair.score_a, pair.score_b) for pair in pairs], dtype=torch.float64)
-            self._ranks = scores.unique(return_inverse=True)[1].to(steps.device)
-
-    def win_rates(self) -> Tensor:
-        """(N, 2) on the CPU: each side's label; or when dense, the share of segments that it beats, ties as halves."""
-        if self._ranks is None:
-            return torch.stack([self.labels, 1 - self.labels], 1).cpu().double()
-        ranks = self._ranks.cpu()
-        counts = ranks.flatten().bincount().double()
-        return ((counts.cumsum(0) - counts / 2) / counts.sum())[ranks]
-
-    def draw(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Of ``count`` random pairs, the rows and weights that ``every_row`` gives, and the verdicts for ``loss``."""
-        chosen = torch.randint(len(self.labels), (count,), device=self.labels.device)
-        verdicts = self.labels if self._ranks is None else self._ranks
-        rows, inside = every_row(self.starts[chosen], self.lengths[chosen], self.longest)
-        return rows, inside if self._scales is None else inside * self._scales[chosen, :, None], verdicts[chosen]
-
-    def loss(self, verdicts: Tensor, scores: Tensor, pair_loss: PairLoss) -> Tensor:
-        """The mean loss of drawn pairs, whose segments a learner has given ``scores`` (B, 2)."""
-        if self._ranks is None:
-            return pair_loss(scores[:, 0], scores[:, 1], verdicts).mean()
-        ranks, scores = verdicts.flatten(), scores.flatten()
-        a, b = torch.triu_indices(len(ranks), len(ranks), offset=1, device=ranks.device)
-        return pair_loss(scores[a], scores[b], ((ranks[a] - ranks[b]).sign() + 1) / 2).mean()
-
-
-def shuffle_labels(pairs: Sequence[Pair], seed: int) -> list[Pair]:
-    """The same pairs, each with the label and scores of another."""
-    sources = (pairs[index] for index in random_stream(seed, "shuffle").permutation(len(pairs)))
-    return [
-        replace(pair, label=source.label, score_a=source.score_a, score_b=source.score_b)
-        for pair, source in zip(pairs, sources, strict=True)
-    ]
-
-
-def shuffle_episodes(values: Tensor, steps: Steps, seed: int) -> Tensor:
-    """``values`` (N,), with each episode given those of a random one, repeated or cut to its own length."""
-    rows = list(steps.rows.values())
-    sources = random_stream(seed, "shuffle episodes").permutation(len(rows))
-    taken = [np.resize(rows[source], len(own)) for own, source in zip(rows, sources, strict=True)]
-    return values[torch.from_numpy(np.concatenate(taken)).to(values.device)]
+    if facts.distribution_of(episode.policy) != "squashed":
+        return episode
+    space, log_probs = facts.action_space, episode.log_probs
+    if log_probs is not None and space and space.low and space.high:
+        halves = [1 if a is None or b is None else (b - a) / 2 for a, b in zip(space.low, space.high, strict=True)]
+        log_probs = log_probs - np.log([half or 1 for half in halves]).sum(dtype=np.float32)
+    return replace(episode, raw_actions=None, policy_means=None, policy_stds=None, log_probs=log_probs)

@@ -1,81 +1,97 @@
-"""What all policy methods share: for one task, cloning and then the method's own phases."""
+"""All that is trained for one task. Every offline method starts it by cloning."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Generic, TypeVar
+import copy
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from trainer.core.loop import Phase
-from trainer.core.networks import MLP, predict
-from trainer.policies.actions import residual_stds, with_entropy_of
-from trainer.policies.cloning import cloning_phase, new_actor
-from trainer.policies.experience import Experience, Preferences
-from trainer.policies.families import NOMINAL_STD
-from trainer.policies.settings import PolicySettings
+from trainer.core.pairs import PairSampler
+from trainer.policies.actors import Actor, PolicySpec, new_actor
+from trainer.policies.experience import Experience
 
-MethodSettings = TypeVar("MethodSettings", bound=PolicySettings)
+NOMINAL_STD = 0.3
+"""α and β were chosen for Gaussians of this spread. A categorical policy's log-probs and moves are scaled to match."""
+CLONING_BATCH = 256
+_CLONING_RATE = 3e-3
 
 
-class Learner(nn.Module, ABC, Generic[MethodSettings]):
-    """All that is trained for one task. It has ``preferences``, unless IQL is given ``rewards`` instead."""
+class Learner(nn.Module):
+    """A method adds its own networks as submodules, so that they are moved to the device and checkpointed."""
 
-    def __init__(
-        self, experience: Experience, preferences: Preferences | None, rewards: Tensor | None, settings: MethodSettings
-    ) -> None:
+    pairs: PairSampler
+    """A learner that is given a reward has none."""
+
+    def __init__(self, task: str, spec: PolicySpec, experience: Experience) -> None:
         super().__init__()
-        self.experience, self.preferences, self.rewards, self.settings = experience, preferences, rewards, settings
-        self.clone = new_actor(experience, settings.hidden_size)
+        self.task, self.spec, self.experience = task, spec.of(task), experience
+        self.clone = self.new_actor()
         """Plain cloning: the baseline, and where ``actor`` starts."""
-        self.actor = new_actor(experience, settings.hidden_size)
-        self.register_buffer("started", torch.tensor(False))
+        self.actor = self.new_actor()
+        self._start_from_clone = self.copier("started", self.clone, self.actor)
         self.relevance: float | None = None
         """The mean weight of a step, once a method that discounts some has begun."""
 
-    @property
-    def may_fall_back(self) -> bool:
-        """Whether the clone is kept in the actor's place where the labels teach nothing."""
-        return False
+    def phases(self, cloning_steps: int, own: Iterable[Phase]) -> Iterator[Phase]:
+        """Cloning, which runs may share, and then a method's ``own`` phases."""
+        cloning = self.cloning("cloning", self.clone, self.experience.rows, cloning_steps)
+        yield replace(cloning, identity=(cloning_steps, repr(self.clone), self.spec.unit_free))
+        self._start_from_clone()
+        yield from own
 
-    def require_preferences(self) -> Preferences:
-        if self.preferences is None:
-            raise TypeError(f"{self.settings.method} learns from preferences, and was given none")
-        return self.preferences
+    def new_actor(self) -> Actor:
+        actor = new_actor(self.spec).to(self.experience.device)
+        actor.fit_scales(self.experience.inputs)
+        return actor
+
+    def copier(self, flag: str, source: Actor, target: Actor) -> Callable[[], None]:
+        """What gives ``target`` the weights of ``source``, once. In a resumed run, either may have moved on since."""
+        self.register_buffer(flag, torch.tensor(False))
+
+        def copy_weights() -> None:
+            if not (done := self.get_buffer(flag)):
+                target.load_state_dict(source.state_dict())
+                done.fill_(True)
+
+        return copy_weights
+
+    def cloning(self, name: str, actor: Actor, rows: Tensor, steps: int) -> Phase:
+        """Plain cloning of the steps ``rows``."""
+
+        def draw_rows() -> Tensor:
+            return rows[torch.randint(len(rows), (CLONING_BATCH,), device=rows.device)]
+
+        return self.experience.cloning(f"{self.task} {name}", actor, draw_rows, steps, _CLONING_RATE)
 
     def stds(self) -> Tensor:
         """(A,) the policy's standard deviations, in the units that are learned. Ask once the clone is fitted.
 
         They are the behaviour policies' own, where those were stored. Otherwise they are measured around the clone,
-        and matched to the stored log-probs if there are any.
+        and rescaled so that their Gaussian's samples would have the mean of the stored log-probs, if there are any.
         """
         experience = self.experience
-        if experience.choices:
+        if self.spec.action_sizes:
             return torch.full_like(experience.samples[0], NOMINAL_STD)
         if experience.has("policy_stds"):
             return experience.policy_stds()
-        stds = residual_stds(experience.samples, predict(self.clone, experience.observations))
-        return with_entropy_of(stds, experience.log_probs()) if experience.has("log_probs") else stds
+        stds = experience.stds_around(self.clone)
+        if not experience.has("log_probs"):
+            return stds
+        mean_log_std = -experience.log_probs().mean() / len(stds) - math.log(2 * math.pi * math.e) / 2
+        return stds * (mean_log_std - stds.log().mean()).exp()
 
     def stored_stds(self) -> list[float]:
         """Those in the dataset's units."""
-        return [0] if self.experience.choices else rounded(self.stds() * self.experience.units.stored_unit)
+        return [0] if self.spec.action_sizes else rounded(self.stds() * self.experience.stored_unit)
 
-    def export(self, network: MLP) -> MLP:
-        """``actor`` or ``clone``, acting in the dataset's units."""
-        return self.experience.units.in_stored_units(network)
-
-    def phases(self, task: str) -> Iterator[Phase]:
-        """Each phase is built once the one before it has been fitted."""
-        yield cloning_phase(f"{task} cloning", self.clone, self.experience, self.settings.cloning_steps)
-        if not (started := self.get_buffer("started")):  # A resumed actor has moved on since.
-            self.actor.load_state_dict(self.clone.state_dict())
-            started.fill_(True)
-        yield from self.improve(task)
-
-    @abstractmethod
-    def improve(self, task: str) -> Iterator[Phase]:
-        """The method's own phases, which start from the clone."""
+    def export(self, actor: Actor) -> Actor:
+        """A copy of ``actor`` on the CPU, which acts in the dataset's units."""
+        actor = copy.deepcopy(actor).cpu()
+        actor.set_units(self.experience.origin.cpu(), self.experience.stored_unit.cpu())
+        return actor
 
 
 def rounded(stds: Tensor) -> list[float]:

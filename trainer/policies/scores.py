@@ -4,12 +4,13 @@ PPL's slides print the approximation of the contrastive KL with its sign flipped
 policy deviation theorem, by which negative regret is α (log π − KL(b ‖ π)).
 """
 
-import math
 from typing import Protocol
 
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
+
+from trainer.core.plugins import example, tried
 
 
 class PolicyScore(Protocol):
@@ -52,10 +53,7 @@ def centred_terms(
     return scores, move_penalty * (weights * move.square().sum(-1)).mean() / weights.mean()
 
 
-def log_density(actions: Tensor, means: Tensor, stds: Tensor) -> Tensor:
-    return (-0.5 * ((actions - means) / stds).square() - (stds * math.sqrt(2 * math.pi)).log()).sum(-1)
-
-
-def negative_squared_error(actions: Tensor, means: Tensor) -> Tensor:
-    """The stand-in for a log-density in CPL's code."""
-    return -(actions - means).square().sum(-1)
+def load_score(reference: str) -> PolicyScore:
+    """A user's own, which is tried on an example."""
+    rule = "A policy score takes log_policy and log_behavior, and returns a tensor of their shape"
+    return tried(reference, (-example(4, 2, 64), -example(4, 2, 64).detach()), (4, 2, 64), rule)

@@ -5,7 +5,11 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from trainer.policies.settings import CPLSettings, PebbleSettings, PIQLSettings, PPLSettings, SFTSettings
+from trainer.methods.cpl import CPLSettings
+from trainer.methods.pebble import PebbleSettings
+from trainer.methods.piql import PIQLSettings
+from trainer.methods.ppl import PPLSettings
+from trainer.methods.sft import SFTSettings
 from trainer.reproduction.tables import ONE_ROLLOUT, Data, Entry, Metrics, Table
 
 _TASKS = ("bin-picking", "button-press", "door-open", "drawer-open", "plate-slide", "sweep-into")

@@ -8,7 +8,8 @@ from statistics import fmean
 from typing import Any
 
 from trainer.core.settings import RunSettings
-from trainer.policies.settings import TRUE_REWARD, PIQLSettings
+from trainer.methods.piql import PIQLSettings
+from trainer.policies.settings import TRUE_REWARD
 from trainer.reproduction.ppl import percent, policy_sizes, success_table
 from trainer.reproduction.tables import ONE_ROLLOUT, Data, Entry, Labels, Metrics, Table
 from trainer.rewards.settings import BTMultiSettings, BTSettings, CustomRewardSettings, ReCouPLeSettings, RFPSettings

@@ -16,7 +16,9 @@ from data_cards.card.plots import png
 from data_cards.format.manifest import MANIFEST
 from data_cards.store.reader import open_dataset
 from data_cards.store.task_reader import summarize
-from trainer.policies.settings import CENTRED_DEFAULTS, ONLINE_DEFAULTS
+from trainer.methods import METHODS
+from trainer.methods.cpl import CENTRED_DEFAULTS
+from trainer.methods.ppl import OnlinePPLSettings
 from trainer.reproduction.tables import Table
 from trainer.reproduction.trials import HARDWARE, Trial
 from trainer.rewards.settings import PIXEL_DEFAULTS
@@ -59,11 +61,14 @@ def write_report(root: Path, name: str, table: Table, trials: Sequence[Trial], c
 def defaults(trials: Sequence[Trial]) -> dict[str, dict[str, Any]]:
     """What a command leaves unsaid: the defaults of each method, generator and teacher that ``trials`` use."""
     kinds: dict[str, Any] = {t.entry.data.simulator: t.entry.data.kind for t in trials if t.entry.data}
-    kinds |= {each.entry.settings.method: type(each.entry.settings) for t in trials for each in (t, *t.earlier)}
+    kinds |= {name: METHODS[name] for name in {each.entry.settings.method for t in trials for each in (t, *t.earlier)}}
     found = {name: kind().model_dump(mode="json") for name, kind in kinds.items()}
+    online = OnlinePPLSettings(online=True).model_dump(mode="json")
+    if "ppl" in found:
+        found["ppl"] = online | found["ppl"]
     if any(trial.entry.labels for trial in trials):
         found["annotate"] = AnnotateSettings().model_dump(mode="json") | IMPERFECT_TEACHERS
-    others = {"with pixels": PIXEL_DEFAULTS, "online": ONLINE_DEFAULTS, "centred": CENTRED_DEFAULTS}
+    others = {"with pixels": PIXEL_DEFAULTS, "online": online, "centred": CENTRED_DEFAULTS}
     return dict(sorted(found.items())) | others
 
 

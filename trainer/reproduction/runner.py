@@ -17,9 +17,9 @@ from data_cards.card.dataset import edit_dataset
 from data_cards.format.manifest import MANIFEST
 from data_cards.store.reader import open_dataset
 from datagen.cluster import choose_pool
-from trainer import simulation
 from trainer.core.devices import choose_device
-from trainer.policies.custom import load_score
+from trainer.policies.plan import add_teacher_labels
+from trainer.policies.scores import load_score
 from trainer.reproduction import ppl, recouple, steering
 from trainer.reproduction.report import write_report
 from trainer.reproduction.tables import Data, Entry, table_folder
@@ -107,7 +107,7 @@ def _generate(data: Data, folder: Path, where: Mapping[str, Any]) -> None:
     dataset = getattr(datagen, f"generate_{data.simulator}")(settings, folder, **where)
     for teacher in data.teachers:
         if teacher not in dataset.manifest.label_sets:
-            simulation.annotate(folder, teacher, {"teacher": teacher})
+            add_teacher_labels(folder, teacher, {"teacher": teacher})
     for labels in ("regret", *data.teachers) if data.dense_pairs else ():
         _add_dense_labels(folder, labels, data.dense_pairs)
 
@@ -133,4 +133,4 @@ def _annotate(trials: Sequence[Trial]) -> None:
             ranker = trial.of(labels.ranked_by).folder
             settings["order"] = ranker / ORDER
             rank_pairs(ranker, data=folder, out=settings["order"])
-        simulation.annotate(folder, name, settings)
+        add_teacher_labels(folder, name, settings)

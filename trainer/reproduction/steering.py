@@ -22,9 +22,9 @@ from datagen.simulators import aspects_of, load_simulator
 from trainer.core.networks import predict
 from trainer.core.pretrained import embed_sentences
 from trainer.core.steps import Steps
+from trainer.methods.piql import PREFER_DEFAULTS, PIQLSettings
 from trainer.policies.evaluation import start_seeds
-from trainer.policies.model import load_policy
-from trainer.policies.settings import PREFER_DEFAULTS, PIQLSettings
+from trainer.policies.policy import load_policy
 from trainer.reproduction.ppl import policy_sizes
 from trainer.reproduction.recouple import LOSSES, reward_settings
 from trainer.reproduction.tables import Data, Entry, Labels, Metrics, Table

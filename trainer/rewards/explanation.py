@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +19,6 @@ from data_cards.card.plots import png
 from data_cards.format.records import SOURCE_INDEX, Episode, Floats
 from data_cards.store.reader import Dataset, as_dataset
 from data_cards.store.video import iter_frames, scaled
-from trainer import simulation
 from trainer.core.frames import side_by_side
 from trainer.rewards.model import RewardModel, load_reward
 from trainer.rewards.scores import check_replaceable, write_sheet
@@ -90,6 +90,17 @@ def _stills(dataset: Dataset, split: str, episode: Episode, camera: str | None, 
     raise PrefkitError(f"Episode {episode.episode_id} of {dataset.root} has no video. Run pref-gen validate.")
 
 
+def _drawn(dataset: Dataset, episode: Episode, steps: list[int]) -> NDArray[np.uint8]:
+    """The frames of ``steps``, as the dataset's simulator draws them."""
+    from annotators import Segment
+    from datagen.simulators import redrawing
+
+    if (draw := redrawing(dataset)) is None:
+        raise PrefkitError(f"{dataset.root} has no videos, and names no simulator.")
+    with closing(draw):
+        return np.stack([draw(Segment(episode, dataset.manifest.tasks[episode.task], step, 0))[0] for step in steps])
+
+
 def _write(found: Explanation, dataset: Dataset, split: str, episode: Episode, model: RewardModel) -> None:
     steps = sorted({round(place) for place in np.linspace(0, len(episode) - 1, _STILLS)})
     stills: NDArray[np.uint8] | None = None
@@ -97,7 +108,7 @@ def _write(found: Explanation, dataset: Dataset, split: str, episode: Episode, m
         stills = side_by_side([_stills(dataset, split, episode, camera, steps) for camera in model.spec.views]).numpy()
     else:
         try:
-            stills = simulation.stills(dataset, episode, steps)
+            stills = _drawn(dataset, episode, steps)
         except PrefkitError as error:
             notice(f"The plot has no frames. {error}")
     title = f"{found.task}, episode {episode.attributes.get(SOURCE_INDEX, found.episode_id)}"

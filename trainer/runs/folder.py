@@ -136,7 +136,7 @@ def choose_folder(settings: AnySettings, out: str | os.PathLike[str] | None, res
         raise PrefkitError(f"{folder} was started by prefkit's first release. Start again in another --out.")
     stored = type(settings)(**config["settings"] | {"device": settings.device, "memory_gb": settings.memory_gb})
     for name in settings.model_fields_set:
-        given, own = getattr(settings, name), getattr(stored.resolved(), name)
+        given, own = getattr(settings, name), getattr(stored.resolved(), name, None)
         if given is not None and not _means_the_same(name, given, own):
             raise PrefkitError(
                 f"{folder} was started with {flag(name)} {own}, not {given}. "

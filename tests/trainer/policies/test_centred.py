@@ -6,38 +6,34 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from scipy import special, stats
 
 import trainer
 from data_cards import PrefkitError
-from trainer.core.networks import predict
-from trainer.policies.centred import centred_phase, episode_weights, relevance
-from trainer.policies.cloning import new_actor
-from trainer.policies.experience import Experience, Preferences
+from trainer.methods.cpl import episode_weights
 
-CPU = torch.device("cpu")
 SMALL = {"cloning_steps": 200, "hidden_size": 16, "device": "cpu"}
 POINTS = np.random.default_rng(0).uniform(-1, 1, (200, 3))
 
 
 @pytest.mark.parametrize("kind", [trainer.CPLSettings, trainer.PPLSettings])
-def test_the_loss_is_the_documented_formula(kind, robot):
-    dataset, settings = robot.write(), kind(batch_size=3, alpha=0.2, move_penalty=0.7)
-    pair, experience = dataset.pairs()[0], Experience(dataset.episodes(), CPU)
-    torch.manual_seed(0)
-    actor, anchor, std = new_actor(experience, 4), new_actor(experience, 4), 0.4
-    preferences, log_b = Preferences([pair], experience.steps, dense=False), experience.log_probs()
-    means = predict(anchor, experience.observations)
-    rho = relevance(means, torch.full((2,), std), experience, log_b)
-    phase = centred_phase("", actor, means, rho, experience, preferences, settings)
+def test_the_loss_is_the_documented_formula(kind, robot, learner_of):
+    dataset, labels = robot.write(), {"policy_labels": "true"} if kind is trainer.PPLSettings else {}
+    learner = learner_of(dataset.episodes(), [pair := dataset.pairs()[0]])
+    *_, phase = kind(batch_size=3, alpha=0.2, move_penalty=0.7, **labels).phases(learner, dataset)
+    experience, std = learner.experience, 0.2
+    learner.actor.load_state_dict(learner.new_actor().state_dict())
+    log_b = experience.log_probs().numpy()
+    if not labels:
+        errors = (experience.samples - learner.clone(experience.states)).detach().numpy()
+        log_b = stats.norm.logpdf(errors, 0, np.sqrt(np.square(errors).mean(0))).sum(1)
 
     totals, moves = [], []
     for episode in (pair.episode_a, pair.episode_b):
         rows = list(experience.steps.rows[episode])
-        start, end = (predict(network, experience.observations[rows]).numpy() for network in (anchor, actor))
+        start, end = (each(experience.states[rows]).detach().numpy() for each in (learner.anchor, learner.actor))
         actions = experience.samples[rows].numpy()
-        ratio = np.minimum(1, stats.norm.pdf(actions, start, std).prod(1) / np.exp(log_b[rows].numpy()))
+        ratio = np.minimum(1, stats.norm.pdf(actions, start, std).prod(1) / np.exp(log_b[rows]))
         weights = 1 + np.arange(len(rows)) / 12 if kind is trainer.PPLSettings else 2
         totals.append(0.2 * (weights * ratio * 2 * ((actions - start) * (end - start)).sum(1)).sum())
         moves.append(np.square(end - start).sum(1).mean())
@@ -47,9 +43,8 @@ def test_the_loss_is_the_documented_formula(kind, robot):
 
 
 @pytest.mark.parametrize("dense", [False, True])
-def test_an_episode_counts_by_the_fourth_power_of_its_win_rate(dense, robot):
-    dataset = robot.write()
-    experience = Experience(episodes := dataset.episodes(), CPU)
+def test_an_episode_counts_by_the_fourth_power_of_its_win_rate(dense, robot, learner_of):
+    episodes = (dataset := robot.write()).episodes()
     returns = {episode.episode_id: float(episode.rewards.sum()) for episode in episodes}
     pairs = [replace(p, score_a=returns[p.episode_a], score_b=returns[p.episode_b]) for p in dataset.pairs()[:60]]
     sides = [side for pair in pairs for side in (pair.episode_a, pair.episode_b)]
@@ -57,7 +52,8 @@ def test_an_episode_counts_by_the_fourth_power_of_its_win_rate(dense, robot):
     if dense:
         wins = (stats.rankdata([returns[side] for side in sides]) - 0.5) / len(sides)
     own = [[win for side, win in zip(sides, wins, strict=True) if side == name] for name in returns]
-    found = episode_weights(experience, Preferences(pairs, experience.steps, dense=dense))
+    learner = learner_of(episodes, pairs, dense)
+    found = episode_weights(learner.experience, learner.pairs)
     assert found.tolist() == pytest.approx(np.repeat([np.mean([0.5, *each]) ** 4 for each in own], 12))
 
 
@@ -101,7 +97,7 @@ def test_a_flag_of_the_published_objective_chooses_it_and_the_command_says_the_s
     ("given", "message"),
     [
         ({"objective": "centred", "lambda_loser": 0.5}, "--lambda-loser belongs to the published"),
-        ({"objective": "centred", "online": True}, "--online belongs to the published"),
+        ({"objective": "centred", "online": True}, "--objective .*published"),
         ({"objective": "published", "move_penalty": 1}, "--move-penalty belongs to the centred"),
         ({"score": "mine:score", "fall_back": False}, "--score chooses the published"),
     ],

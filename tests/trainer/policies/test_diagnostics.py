@@ -10,7 +10,6 @@ import torch
 import trainer
 from data_cards import PrefkitError, write_dataset
 from trainer.policies.diagnostics import Diagnostics, standard_error
-from trainer.policies.verdicts import policy_warnings
 
 SMALL = {"steps": 100, "cloning_steps": 200, "hidden_size": 16, "device": "cpu"}
 POINTS = np.random.default_rng(0).uniform(-1, 1, (50, 3))
@@ -83,7 +82,7 @@ def test_a_policy_that_leaves_its_data_is_named_where_there_is_no_simulator(robo
 @pytest.mark.parametrize(("success", "said"), [(0.3, ["ended below its clone: 30% against 40%"]), (0.4, [])])
 def test_measured_success_overrules_the_size_of_the_move(success, said):
     metrics = {"success": {"t": success}, "cloning_success": {"t": 0.4}, "episodes": 10}
-    warnings = policy_warnings("t", Diagnostics(move=9), metrics, fell_back=False)
+    warnings = Diagnostics(move=9).warnings("t", metrics)
     assert all(words in warning for words, warning in zip(said, warnings, strict=True))
 
 

@@ -9,9 +9,10 @@ from torch.distributions import AffineTransform, Normal, TanhTransform, Transfor
 
 import trainer
 from data_cards import ActionSpace, Episode, Facts, Pair, PrefkitError, write_dataset
-from trainer.policies.experience import Experience, Preferences
-from trainer.policies.families import Categorical
-from trainer.policies.iql import scaled_rewards
+from trainer.core.pairs import PairSampler
+from trainer.methods.piql import scaled_rewards
+from trainer.policies.actors import PolicySpec, new_actor
+from trainer.policies.experience import Experience
 
 CPU = torch.device("cpu")
 SMALL = {"cloning_steps": 150, "hidden_size": 16, "device": "cpu"}
@@ -33,12 +34,13 @@ def discrete(folder, episodes, pairs):
 
 
 def test_the_categorical_is_torchs():
-    logits, actions = torch.randn(9, 4, generator=torch.Generator().manual_seed(0)), torch.arange(9) % 4
-    theirs = torch.distributions.Categorical(logits=logits)
-    torch.testing.assert_close(
-        Categorical([4]).log_density(torch.eye(4)[actions], logits, None), theirs.log_prob(actions)
+    actor = new_actor(
+        PolicySpec(tasks=[], observation_fields=["x"], action_fields=["u"], discrete_actions=4, hidden_size=8)
     )
-    torch.testing.assert_close(Categorical([4]).mean(logits), theirs.probs)
+    inputs, actions = {"state": torch.linspace(-9, 9, 9).view(9, 1, 1)}, torch.arange(9)[:, None] % 4
+    theirs = torch.distributions.Categorical(logits=(logits := actor.act(inputs)))
+    torch.testing.assert_close(actor.log_prob(inputs, torch.eye(4)[actions], None), theirs.log_prob(actions)[:, 0])
+    torch.testing.assert_close(actor.expected(logits), theirs.probs)
 
 
 def test_a_squashed_log_prob_becomes_the_density_of_the_stored_action():
@@ -86,7 +88,7 @@ def test_length_weighs_nothing_unless_it_is_summed():
     a, b = (Episode(task="play", policy="p", observations=np.zeros((n, 1)), actions=np.zeros((n, 1))) for n in (2, 6))
     steps = Experience([a, b], CPU).steps
     for summed, totals in ((False, [4, 4]), (True, [2, 6])):
-        _, weights, _ = Preferences([whole(a, b, 1)], steps, dense=False, summed=summed).draw(1)
+        _, weights, _ = PairSampler([whole(a, b, 1)], steps, dense=False, summed=summed).draw(1)
         assert weights.sum(-1)[0].tolist() == pytest.approx(totals)
 
 
@@ -110,3 +112,11 @@ def test_iql_lives_or_dies_by_the_sign_of_a_known_reward(tmp_path, living, best)
     run = trainer.train(settings, tmp_path / "run")
     ours, plain = (trainer.load_policy(run, clone=c).probabilities(np.zeros(1))[best].sum() for c in (False, True))
     assert ours > plain + 0.08
+
+
+def test_iql_backs_up_from_the_next_observation_of_the_same_episode(robot, learner_of):
+    episodes = (dataset := robot.write()).episodes()[:3]
+    (phase,) = trainer.PIQLSettings(reward="true", batch_size=2000).phases(learner_of(episodes), dataset)
+    states, *_, following = phase.draw()
+    true = {(float(e.observations[t, 0]), float(e.observations[t + 1, 0])) for e in episodes for t in range(len(e))}
+    assert set(zip(states[:, 0, 0].tolist(), following[:, 0].tolist(), strict=True)) == true

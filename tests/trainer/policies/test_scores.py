@@ -9,13 +9,8 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from trainer import CPLSettings, PPLSettings
+from trainer.methods.piql import iql_losses
 from trainer.policies import scores
-from trainer.policies.cloning import new_actor
-from trainer.policies.contrastive import PolicyLabels, contrastive_phase, log_likelihood
-from trainer.policies.experience import Experience, Preferences
-from trainer.policies.iql import iql_losses
-
-CPU = torch.device("cpu")
 
 
 def literal_ppl(log_pi, log_b, lookahead):
@@ -83,41 +78,45 @@ def test_the_theorem_fixes_the_sign_in_ppl_score(seed):
         assert discount * expected_term == pytest.approx(deviation, rel=0.01)
 
 
-@pytest.fixture
-def experience(metaworld_data):
-    return Experience(metaworld_data.episodes(tasks=["pick-place"]), CPU)
-
-
 @pytest.mark.parametrize("likelihood", ["gaussian", "squared"])
-def test_the_kl_term_vanishes_when_the_learner_is_the_behaviour_policy(experience, likelihood):
-    settings = PPLSettings(policy_labels="true", likelihood=likelihood)
-    means, stds = experience.steps.column("policy_means"), experience.steps.column("policy_stds")
-    log_pi, log_b = (
-        log_likelihood(settings, experience)(experience.samples, means, stds),
-        PolicyLabels(experience, settings).log_behavior(),
-    )
-    torch.testing.assert_close(scores.ppl_score(log_pi, log_b, lookahead=4), log_pi, atol=1e-4, rtol=0)
+def test_the_kl_term_vanishes_when_the_learner_is_the_behaviour_policy(robot, learner_of, likelihood):
+    """PPL's loss is then CPL's."""
+    dataset = robot.write()
+    episodes = [episode for episode in dataset.episodes() if episode.policy == "p0"]
+    own = {episode.episode_id for episode in episodes}
+    learner = learner_of(episodes, [pair for pair in dataset.pairs() if {pair.episode_a, pair.episode_b} <= own])
+
+    def loss(settings):
+        torch.manual_seed(0)
+        (phase,) = settings.phases(learner, dataset)
+        return phase.loss(*phase.draw()).item()
+
+    shared = {"lambda_loser": 0.5, "likelihood": likelihood}
+    ppl, cpl = PPLSettings(**shared, policy_labels="true"), CPLSettings(**shared)
+    assert loss(ppl) != pytest.approx(loss(cpl), rel=0.01)
+    learner.actor.act = lambda inputs: robot.best(inputs["state"])
+    assert loss(ppl) == pytest.approx(loss(cpl), rel=1e-4)
 
 
 @pytest.mark.parametrize("dense", [False, True])
 @pytest.mark.parametrize("method", ["cpl", "true", "deterministic"])
-def test_the_trainers_loss_matches_one_computed_from_the_stored_rows(metaworld_data, experience, method, dense):
+def test_the_trainers_loss_matches_one_computed_from_the_stored_rows(metaworld_data, learner_of, method, dense):
     shared = {"alpha": 0.05, "lambda_loser": 0.6, "batch_size": 6}
     settings = CPLSettings(**shared) if method == "cpl" else PPLSettings(**shared, policy_labels=method, lookahead=5)
     pairs = metaworld_data.pairs(labels="regret", tasks=["pick-place"])
-    episodes = {episode.episode_id: episode for episode in experience.steps.episodes}
-    preferences, actor = Preferences(pairs, experience.steps, dense=dense), new_actor(experience, 8).eval()
-    log_b = PolicyLabels(experience, settings).log_behavior()
-    phase = contrastive_phase("test", actor, 0.4, experience, preferences, log_b, settings)
+    episodes = {episode.episode_id: episode for episode in metaworld_data.episodes(tasks=["pick-place"])}
+    learner = learner_of(list(episodes.values()), pairs, dense)
+    actor, std = learner.actor, np.concatenate([episode.policy_stds for episode in episodes.values()]).mean()
+    (phase,) = settings.phases(learner, metaworld_data)
 
     def score(episode_id, start):
         episode, steps = episodes[episode_id], slice(start, start + 32)
         means = actor(torch.tensor(episode.observations[steps])).detach().numpy()
-        log_pi = stats.norm.logpdf(episode.raw_actions[steps], means, 0.4).sum(1)
+        log_pi = stats.norm.logpdf(episode.raw_actions[steps], means, std).sum(1)
         total = (
             log_pi.sum() if method == "cpl" else literal_ppl(log_pi, episode.log_probs[steps] * (method == "true"), 5)
         )
-        return 0.05 * 2 * 0.4**2 * total
+        return 0.05 * 2 * std**2 * total
 
     torch.manual_seed(0)
     batch = [pairs[index] for index in torch.randint(len(pairs), (6,))]

@@ -8,14 +8,13 @@ import torch
 from scipy import stats
 
 import trainer
-from data_cards import Episode, Pair, PrefkitError
+from data_cards import Episode, Pair, PrefkitError, open_dataset
 from data_cards.card.dataset import create_dataset
 from data_cards.format.facts import GeneratorInfo
 from data_cards.format.manifest import LabelSetInfo, Manifest, TaskInfo
 from data_cards.store.shards import encode_episodes
 from data_cards.store.video import decode_video
 from datagen import MetaWorldEnv
-from trainer.policies.contrastive import PolicyLabels
 from trainer.policies.evaluation import start_seeds, wilson_interval
 from trainer.policies.experience import Experience
 
@@ -68,13 +67,18 @@ def test_every_method_moves_toward_the_preferred_behaviour(kind, extra, toy, tmp
     assert run.metrics["success"] == {}
 
 
-def test_estimated_log_probs_are_near_the_true_ones():
-    experience = Experience(toy_episodes(), torch.device("cpu"))
-    labels = PolicyLabels(experience, trainer.PPLSettings(policy_labels="estimated", hidden_size=4))
-    for clone, mean in zip(labels.clones, (-0.5, 0.5), strict=True):
-        torch.nn.init.zeros_(clone.output.weight)
-        torch.nn.init.constant_(clone.output.bias, mean)
-    assert (labels.log_behavior() - experience.steps.column("log_probs")).abs().mean() < 0.1
+def test_estimated_log_probs_are_near_the_true_ones(toy, learner_of):
+    dataset = open_dataset(toy)
+    learner, seen = learner_of(dataset.episodes(), dataset.pairs()), {}
+    for kind in ("estimated", "true"):
+        phases = trainer.PPLSettings(policy_labels=kind, lambda_loser=0.5).phases(learner, dataset)
+        for clone, mean in zip(learner.policy_labels.clones, (-0.5, 0.5), strict=True):
+            torch.nn.init.zeros_(clone.output.weight)
+            torch.nn.init.constant_(clone.output.bias, mean)
+        *_, last = phases
+        torch.manual_seed(0)
+        _, _, seen[kind], *_ = last.draw()
+    assert 0 < (seen["estimated"] - seen["true"]).abs().mean() < 0.1
 
 
 def test_data_without_log_probs_gets_pseudo_labels_and_says_so(tmp_path, capsys):
@@ -92,7 +96,7 @@ def test_data_without_log_probs_gets_pseudo_labels_and_says_so(tmp_path, capsys)
 def test_damaged_log_probs_are_refused(log_probs, message):
     experience = Experience([replace(toy_episodes()[0], log_probs=log_probs)], torch.device("cpu"))
     with pytest.raises(PrefkitError, match=f"{message}.*--policy-labels estimated"):
-        PolicyLabels(experience, trainer.PPLSettings(policy_labels="true"))
+        trainer.PPLSettings(policy_labels="true").stored_log_probs(experience)
 
 
 @pytest.mark.parametrize(("wins", "trials"), [(0, 10), (7, 10), (200, 200), (31, 97)])
@@ -130,7 +134,7 @@ def test_success_is_counted_on_new_starts_and_can_be_filmed(cli, tmp_path):
 def test_shuffled_log_probs_are_those_of_other_whole_episodes():
     experience = Experience(toy_episodes(), torch.device("cpu"))
     true, shuffled = (
-        PolicyLabels(experience, trainer.PPLSettings(policy_labels=kind)).log_behavior().view(-1, 16).tolist()
+        trainer.PPLSettings(policy_labels=kind).stored_log_probs(experience).view(-1, 16).tolist()
         for kind in ("true", "shuffled")
     )
     assert sorted(true) == sorted(shuffled)

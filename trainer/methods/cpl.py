@@ -1,0 +1,250 @@
+"""Contrastive preference learning (Hejna et al., 2024), as published and with prefkit's centred objective.
+
+The published score, Σ log π, holds the term −|μ − μ₀|² for the move from a starting policy μ₀. It lowers a loser's
+score by *any* move in the loser's states, so the policy is paid to leave the data. The centred score keeps only the
+part that is linear in the move, (a − μ₀)·(μ − μ₀), which needs no λ, and the move is paid for in winners and losers
+alike. That move is small, so it matters where it starts. μ₀ is the *anchor*: a clone in which episodes count by how
+often they won.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from statistics import fmean
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from data_cards.base.errors import PrefkitError
+from data_cards.base.settings import flag
+from trainer.core.settings import LENGTHS, BatchSize, Lengths, Updates
+from trainer.policies.settings import PolicySettings
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from data_cards.store.reader import Dataset
+    from trainer.core.loop import Phase
+    from trainer.core.pairs import PairSampler
+    from trainer.policies.actors import Actor, Inputs
+    from trainer.policies.experience import Experience
+    from trainer.policies.learner import Learner
+    from trainer.policies.scores import PolicyScore
+
+CENTRED_DEFAULTS = {"alpha": 0.03, "steps": 600}
+"""What the centred objective takes in place of the published one's defaults."""
+_CENTRED_ONLY = ("move_penalty", "fall_back")
+_PUBLISHED_ONLY = ("lambda_loser", "likelihood", "score")
+_LAMBDA = 0.5
+"""That of CPL's code."""
+_ANCHOR_RATE = 2e-3
+_WIN_RATE_POWER = 4
+"""An episode that wins 80% of the time counts 16 times as much as one that wins 40%."""
+_AMPLE_EPISODES = 400
+"""With fewer, the move can fit single episodes' noise, so its price rises as that of a fixed prior would."""
+
+
+class CPLSettings(PolicySettings):
+    """Contrastive preference learning: score a segment by the policy's log-likelihood."""
+
+    method = "cpl"
+    paper = "Hejna et al., CPL, ICLR 2024."
+    centred_scale: ClassVar[int] = 2
+    """What α is multiplied by, so that one suits both methods: PPL's weights 1 + w come to almost 2."""
+
+    steps: Updates = Field(
+        1500, description=f"Updates after cloning. [default: {CENTRED_DEFAULTS['steps']}, or 1500 if published]"
+    )
+    batch_size: BatchSize = Field(16, description="Pairs in an update.")
+    objective: Literal["centred", "published"] | None = Field(
+        None,
+        description="prefkit's own objective, which stays near the data, or the paper's. "
+        "[default: centred, unless a setting of the published one is changed]",
+    )
+    alpha: float = Field(
+        0.1,
+        gt=0,
+        description="The temperature α, on the scale of a squared action error. "
+        f"[default: {CENTRED_DEFAULTS['alpha']}, or 0.1 if published]",
+    )
+    lambda_loser: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="Published: λ, the weight of the loser's score. [default: what the dataset suggests, or 0.5]",
+    )
+    likelihood: Literal["gaussian", "squared"] = Field(
+        "gaussian",
+        description="log π and log b as true log-densities, in either objective; or as minus the squared error, "
+        "which chooses the published one.",
+    )
+    lengths: Lengths = Field(None, description=LENGTHS)
+    move_penalty: float = Field(
+        0.3, gt=0, description="Centred: β, the price of the squared move from the anchor. It rises with few episodes."
+    )
+    fall_back: bool = Field(
+        True, description="Centred: keep the clone where labels are all ties, or at chance on validation pairs."
+    )
+
+    @property
+    def is_centred(self) -> bool:
+        return self.objective == "centred" or (self.objective is None and not self.changed(_PUBLISHED_ONLY))
+
+    @property
+    def may_fall_back(self) -> bool:
+        return self.is_centred and self.fall_back
+
+    @property
+    def unused_fields(self) -> set[str]:
+        return set() if self.is_centred else set(_CENTRED_ONLY)
+
+    def resolved(self) -> Self:
+        """With the objective named, and that objective's defaults."""
+        defaults = {name: CENTRED_DEFAULTS[name] for name in set(self._other_defaults()) - self.model_fields_set}
+        return self.model_copy(update=defaults | {"objective": "centred" if self.is_centred else "published"})
+
+    def _other_defaults(self) -> Collection[str]:
+        return CENTRED_DEFAULTS if self.is_centred else ()
+
+    @model_validator(mode="after")
+    def _flags_suit_the_objective(self) -> Self:
+        published = self.changed(_PUBLISHED_ONLY)
+        if self.is_centred and published:
+            raise ValueError(f"{flag(published[0])} belongs to the published objective. Leave out --objective centred.")
+        if not self.is_centred and (centred := self.changed(_CENTRED_ONLY)):
+            cause = flag(published[0]) if published else "--objective"
+            raise ValueError(
+                f"{flag(centred[0])} belongs to the centred objective, and {cause} chooses the published one. "
+                "Leave one of them out."
+            )
+        return self
+
+    def suited_to(self, dataset: Dataset) -> Self:
+        from trainer.runs.sources import suggested
+
+        if self.likelihood == "squared" and dataset.manifest.facts.action_sizes:
+            raise PrefkitError(f"{dataset.root} has discrete actions, which have no squared error. Drop --likelihood.")
+        if self.is_centred or self.lambda_loser is not None:
+            return self
+        return self.model_copy(update={"lambda_loser": suggested(dataset, CPLSettings, "lambda_loser", _LAMBDA)})
+
+    def footprint(self, longest: int) -> tuple[int, int, int]:
+        return 3, 2 * longest * self.batch_size, 2 * self.batch_size**2 if self.comparisons == "dense" else 0
+
+    def step_score(self) -> PolicyScore:
+        from trainer.policies.scores import cpl_score
+
+        return cpl_score
+
+    def phases(self, learner: Learner, dataset: Dataset) -> Iterable[Phase]:
+        return self._objective(learner, lambda: None)
+
+    def _objective(self, learner: Learner, log_behavior: Callable[[], Tensor | None]) -> Iterator[Phase]:
+        """``log_behavior`` is asked for log b (N,) once it is needed, and gives ``None`` where that is unknown."""
+        if not self.is_centred:
+            return self._published(learner, self.step_score(), log_behavior)
+        learner.anchor = anchor = learner.new_actor()
+        return self._centred(learner, anchor, learner.copier("anchored", learner.actor, anchor), log_behavior)
+
+    def _published(self, learner: Learner, score: PolicyScore, log_b: Callable[[], Tensor | None]) -> Iterator[Phase]:
+        from trainer.policies.learner import rounded
+
+        experience, stds, name = learner.experience, learner.stds(), f"{learner.task} {self.method}"
+        if not (experience.has("policy_stds") or experience.has("log_probs")):
+            stds = stds.square().mean().sqrt()[None]  # A column that is easy to clone would outweigh the others.
+        yield self.published_phase(name, learner.actor, rounded(stds), experience, learner.pairs, score, log_b())
+
+    def published_phase(
+        self,
+        name: str,
+        actor: Actor,
+        stds: Sequence[float],
+        experience: Experience,
+        pairs: PairSampler,
+        score: PolicyScore,
+        log_behavior: Tensor | None,
+    ) -> Phase:
+        """Train the mean of a policy whose standard deviations are fixed. An unknown log b is 0: a certain action."""
+        from trainer.policies.scores import preference_loss
+
+        # A log-density is 1 / 2σ² times as steep as a squared error. This makes one α mean the same in both forms.
+        alpha = self.alpha * (2 * fmean(std**2 for std in stds) if self.likelihood == "gaussian" else 1)
+        spread = next(actor.parameters()).new_tensor(stds)
+        known = experience.samples.new_zeros(len(experience.rows)) if log_behavior is None else log_behavior
+        pair_loss = partial(preference_loss, lambda_loser=_LAMBDA if self.lambda_loser is None else self.lambda_loser)
+
+        def draw() -> tuple[Tensor, ...]:
+            rows, inside, verdicts = pairs.draw(self.batch_size)
+            log_b = known[experience.window(rows.flatten(), 0, actor.chunk)].mean(-1).view_as(rows)
+            return rows, log_b, inside, verdicts
+
+        def loss(inputs: Inputs, samples: Tensor, log_b: Tensor, inside: Tensor, verdicts: Tensor) -> Tensor:
+            log_pi = self._log_likelihood(actor, spread, inputs, samples).view_as(log_b)
+            return pairs.loss(verdicts, alpha * (inside * score(log_pi, log_b)).sum(-1), pair_loss)
+
+        phase = experience.phase(name, actor, draw, loss, self.steps, self.learning_rate)
+        return replace(phase, calls_plugin=bool(self.plugin))
+
+    def _log_likelihood(self, actor: Actor, stds: Tensor, inputs: Inputs, samples: Tensor) -> Tensor:
+        """CPL's code takes minus the squared error for a log-density."""
+        if self.likelihood == "squared":
+            return -actor.loss(inputs, samples)
+        return actor.log_prob(inputs, samples, stds.to(samples))
+
+    def _centred(
+        self, learner: Learner, anchor: Actor, set_anchor: Callable[[], None], log_behavior: Callable[[], Tensor | None]
+    ) -> Iterator[Phase]:
+        from trainer.policies.learner import NOMINAL_STD
+        from trainer.policies.scores import centred_terms, preference_loss
+
+        experience, pairs, actor = learner.experience, learner.pairs, learner.actor
+        yield _anchor_phase(learner, self.cloning_steps)
+        set_anchor()
+        if (log_b := log_behavior()) is None:
+            log_b = experience.log_probs_of(learner.clone, experience.stds_around(learner.clone))
+        # ρ. An action that the anchor would hardly take says little about a small move from it.
+        relevance = (experience.log_probs_of(anchor, learner.stds()) - log_b).clamp(max=0).exp()
+        learner.relevance = float(relevance.mean())
+        anchors = experience.each_step(anchor, lambda inputs, _: anchor.act(inputs))
+        unit = NOMINAL_STD if learner.spec.action_sizes else 1.0
+        price = self.move_penalty * max(1, _AMPLE_EPISODES / len(experience.steps.episodes))
+        alpha, score = self.centred_scale * self.alpha, self.step_score()
+
+        def draw() -> tuple[Tensor, ...]:
+            rows, inside, verdicts = pairs.draw(self.batch_size)
+            return rows, anchors[rows], relevance[rows], inside, verdicts
+
+        def loss(inputs: Inputs, samples: Tensor, *drawn: Tensor) -> Tensor:
+            means, rho, inside, verdicts = drawn
+            move = (actor.act(inputs).view_as(means) - means).flatten(3) * unit
+            residuals = rho[..., None] * (samples.view_as(means) - anchor.expected(means)).flatten(3)
+            totals, cost = centred_terms(move, residuals, inside, alpha=alpha, move_penalty=price, score=score)
+            return pairs.loss(verdicts, totals, partial(preference_loss, lambda_loser=1)) + cost
+
+        yield experience.phase(f"{learner.task} {self.method}", actor, draw, loss, self.steps, self.learning_rate)
+
+
+def episode_weights(experience: Experience, pairs: PairSampler) -> Tensor:
+    """(N,) a power of the win rate of each step's episode. One more comparison, a tie, is counted for every episode."""
+    episodes = experience.steps.episode_numbers(pairs.starts.flatten()).cpu()
+    lengths = episodes.new_tensor([len(episode) for episode in experience.steps.episodes])
+    wins = episodes.bincount(pairs.win_rates().flatten(), len(lengths))
+    rates = (wins + 0.5) / (episodes.bincount(minlength=len(lengths)) + 1)
+    return (rates**_WIN_RATE_POWER).repeat_interleave(lengths).to(experience.device)
+
+
+def _anchor_phase(learner: Learner, steps: int) -> Phase:
+    """Fit the clone further, drawing each step in proportion to its weight."""
+    import torch
+
+    from trainer.policies.learner import CLONING_BATCH
+
+    weights = episode_weights(learner.experience, learner.pairs)
+    ends = (weights / weights.sum()).cumsum(0)[:-1]
+
+    def draw_rows() -> Tensor:
+        return torch.searchsorted(ends, torch.rand(CLONING_BATCH, dtype=ends.dtype, device=ends.device))
+
+    return learner.experience.cloning(f"{learner.task} anchor", learner.actor, draw_rows, steps, _ANCHOR_RATE)

@@ -1,0 +1,164 @@
+"""The networks of a policy: what prefkit asks of one, the built-in one, and what it takes to rebuild it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from data_cards.base.errors import PrefkitError
+from data_cards.base.plugins import load_callable
+from trainer.core.columns import ModelFields, input_limit
+from trainer.core.networks import MLP
+
+Inputs = Mapping[str, Tensor]
+"""By name, such as ``state``, the latest steps (B, history, ...). An episode's first stands in for earlier ones."""
+
+
+class PolicySpec(ModelFields):
+    """What it takes to rebuild a policy from its weights, and to find its simulator."""
+
+    tasks: list[str]
+    hidden_size: int
+    network: str | None = None
+    """An :class:`Actor` other than the built-in one, as ``module:Class``."""
+    squashed: bool = False
+    """Whether the built-in one's actions pass through tanh."""
+    stds: list[float] = Field(default_factory=list)
+    """For each task, the standard deviation of the policy's Gaussian: the geometric mean of ``column_stds``."""
+    column_stds: list[list[float]] | None = None
+    """For each task, that of each action column."""
+    simulator: str = ""
+    """The training data's, if it names one."""
+    simulator_settings: dict[str, Any] = Field(default_factory=dict)
+
+    def with_stds(self, column_stds: list[list[float]]) -> Self:
+        varying = [[std for std in stds if std] or [0] for stds in column_stds]
+        means = [float(f"{np.exp(np.log(stds).mean()) if stds[0] else 0:.6g}") for stds in varying]
+        return self.model_copy(update={"stds": means, "column_stds": column_stds})
+
+
+class Actor(nn.Module, ABC):
+    """One task's network. Training, evaluation, saving and loading ask nothing else of it.
+
+    It sees ``history`` steps, and gives the next ``chunk`` actions, which are then taken one by one. With ``act``
+    alone, it is a Gaussian of fixed spread, or where actions are discrete a categorical, whose samples are one-hot.
+    """
+
+    history = chunk = 1
+    units: Tensor | None
+
+    def __init__(self, spec: PolicySpec, *args: Any, **named: Any) -> None:
+        super().__init__(*args, **named)
+        self.spec = spec
+        self.register_buffer("units", None)
+
+    @abstractmethod
+    def act(self, inputs: Inputs) -> Tensor:
+        """(B, chunk, A) the mean actions, or the logits of discrete ones."""
+
+    def reset(self) -> None:
+        """Forget the last episode, before it is rolled out in another."""
+
+    def loss(self, inputs: Inputs, actions: Tensor) -> Tensor:
+        """(B,) what cloning ``actions`` (B, chunk, A) minimises, as a mean over the chunk."""
+        outputs = self.act(inputs)
+        if sizes := self.spec.action_sizes:
+            log_probs = torch.cat([part.log_softmax(-1) for part in outputs.split(sizes, -1)], -1)
+            return -(actions * log_probs).sum(-1).mean(-1)
+        return (outputs - actions).square().sum(-1).mean(-1)
+
+    def log_prob(self, inputs: Inputs, actions: Tensor, stds: Tensor) -> Tensor:
+        """(B,) as a mean over the chunk, where the data suggests a spread of ``stds`` (A,)."""
+        if self.spec.action_sizes:
+            return -self.loss(inputs, actions)
+        errors = (actions - self.act(inputs)) / stds
+        return (-0.5 * errors.square() - (stds * math.sqrt(2 * math.pi)).log()).sum(-1).mean(-1)
+
+    def expected(self, outputs: Tensor) -> Tensor:
+        """The mean sample, from the ``outputs`` of ``act``."""
+        sizes = self.spec.action_sizes
+        return torch.cat([part.softmax(-1) for part in outputs.split(sizes, -1)], -1) if sizes else outputs
+
+    def fit_scales(self, columns: Mapping[str, Tensor]) -> None:
+        """Take note of the range of each input's training steps (N, ...)."""
+
+    def features(self, inputs: Inputs) -> Tensor:
+        """(B, F) by which a linear model can tell situations apart."""
+        return inputs["state"][:, -1]
+
+    def set_units(self, origin: Tensor, unit: Tensor) -> None:
+        """Once it is trained, make its policy take the action ``origin + unit × act``."""
+        self.units = torch.stack([origin, unit])
+
+    def planner(self) -> Callable[[Inputs], Tensor]:
+        """``act``, in the dataset's units, for use once training is over."""
+        units = self.units
+        return self.act if units is None else lambda inputs: units[0] + units[1] * self.act(inputs)
+
+    def forward(self, observations: Tensor) -> Tensor:
+        """The first action (..., A) of episodes that start at ``observations`` (..., D)."""
+        states, width = torch.as_tensor(observations).to(next(self.parameters())), len(self.spec.observation_fields)
+        if states.shape[-1:] != (width,):
+            raise PrefkitError(
+                f"This policy takes observations of {width} fields, not of shape {tuple(states.shape)}. "
+                "It reads those that leak a label too: give a PairDataset keep_leaking=True."
+            )
+        actions = self.planner()({"state": states.reshape(-1, 1, width).expand(-1, self.history, -1)})[:, 0]
+        return actions.reshape(*states.shape[:-1], actions.shape[-1])
+
+
+class MLPActor(Actor, MLP):
+    """Two hidden layers, from the present state to one action."""
+
+    def __init__(self, spec: PolicySpec) -> None:
+        outputs = sum(spec.action_sizes or [len(spec.action_fields)])
+        super().__init__(spec, len(spec.observation_fields), [spec.hidden_size] * 2, outputs, unit_free=spec.unit_free)
+        self.register_buffer("squashed", torch.tensor(True) if spec.squashed else None)
+
+    def act(self, inputs: Inputs) -> Tensor:
+        outputs = MLP.forward(self, inputs["state"])
+        return outputs.tanh() if self.spec.squashed else outputs
+
+    def fit_scales(self, columns: Mapping[str, Tensor]) -> None:
+        self.standardize.fit(columns["state"])
+
+    def features(self, inputs: Inputs) -> Tensor:
+        return self.hidden[0](self.standardize(inputs["state"][:, -1])).relu()
+
+    @torch.no_grad()
+    def set_units(self, origin: Tensor, unit: Tensor) -> None:
+        """They go into the last layer, so that the stored weights act in the dataset's units."""
+        weight, bias = self.output.parameters()
+        weight.mul_(unit[:, None])
+        bias.mul_(unit).add_(origin)
+
+    def planner(self) -> Callable[[Inputs], Tensor]:
+        """A rollout asks for one step at a time, of which looking up submodules would take most."""
+        mean, scale, limit = self.standardize.mean, self.standardize.scale, input_limit(self.spec.unit_free)
+        first, second, last = (tuple(layer.parameters()) for layer in (*self.hidden, self.output))
+
+        def plan(inputs: Inputs) -> Tensor:
+            features = linear(((inputs["state"] - mean) / scale).clamp(-limit, limit), *first).relu_()
+            outputs = linear(linear(features, *second).relu_(), *last)
+            return outputs.tanh() if self.spec.squashed else outputs
+
+        return plan
+
+
+def new_actor(spec: PolicySpec) -> Actor:
+    """An untrained network. A stored run may name anything, so nothing but an ``Actor`` is ever called."""
+    kind = load_callable(spec.network) if spec.network else MLPActor
+    if not (isinstance(kind, type) and issubclass(kind, Actor)):
+        raise PrefkitError(f"{spec.network} is not a subclass of {__name__}.Actor. Make it one.")
+    return kind(spec)
+
+
+def new_critic(spec: PolicySpec, width: int) -> MLP:
+    """A network from inputs (..., ``width``) to one number (..., 1), such as a reward or a value."""
+    return MLP(width, [spec.hidden_size] * 2, 1, unit_free=spec.unit_free)

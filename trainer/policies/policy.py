@@ -1,0 +1,147 @@
+"""A trained policy, as it acts in an environment."""
+
+import copy
+import os
+from collections import deque
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from data_cards.base.errors import PrefkitError
+from data_cards.base.settings import known_tasks
+from data_cards.format.records import Floats
+from trainer.policies.actors import Actor, PolicySpec, new_actor
+from trainer.runs.folder import CLONE, WEIGHTS, open_run, read_weights
+
+
+class Controller:
+    """One task's network as a simulator calls it: from each observation of an episode, the next action."""
+
+    def __init__(self, spec: PolicySpec, weights: Mapping[str, Floats]) -> None:
+        with torch.random.fork_rng(devices=[]):
+            self.actor = new_actor(spec).eval().requires_grad_(False)
+        state = {name: torch.tensor(array) for name, array in weights.items()}
+        self.actor.units = state.get("units")
+        self.actor.load_state_dict(state)
+        self.spec, self.weights, self._planner = spec, weights, self.actor.planner()
+        self.has_memory = self.actor.history * self.actor.chunk > 1 or type(self.actor).reset is not Actor.reset
+        """Whether an action depends on earlier calls, so that each episode must begin with ``reset``."""
+        self._seen: list[Floats] = []
+        self._planned: deque[Floats] = deque()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker is sent the arrays, and builds the network itself."""
+        return Controller, (self.spec, self.weights)
+
+    def __call__(self, observation: Floats) -> Floats:
+        if not self.spec.discrete_actions:
+            return self._outputs(observation)
+        choices = [logits.argmax(-1) for logits in self.logits(observation)]
+        return choices[0] if isinstance(self.spec.discrete_actions, int) else np.stack(choices, -1)
+
+    def reset(self) -> None:
+        self._seen, self._planned = [], deque()
+        self.actor.reset()
+
+    def logits(self, observation: Floats) -> list[Floats]:
+        """Those of each part of a discrete action."""
+        outputs, sizes = self._outputs(observation), self.spec.action_sizes or []
+        return np.split(outputs, np.cumsum(sizes[:-1]), axis=-1) if len(sizes) > 1 else [outputs]
+
+    def _outputs(self, observation: Floats) -> Floats:
+        state = np.array(observation, np.float32)[..., None, :]
+        if not self.has_memory:
+            return self._plan(state)[..., 0, :]
+        self._seen = [*(self._seen or [state] * self.actor.history)[1:], state]
+        if not self._planned:
+            self._planned.extend(np.moveaxis(self._plan(np.concatenate(self._seen, -2)), -2, 0))
+        return self._planned.popleft()
+
+    def _plan(self, states: Floats) -> Floats:
+        """(..., chunk, A) from (..., history, D)."""
+        actions = self._planner({"state": torch.from_numpy(states.reshape(-1, *states.shape[-2:]))}).numpy()
+        return actions.reshape(states.shape[:-2] + actions.shape[1:])
+
+
+class Policy:
+    """A Gaussian or categorical policy for each of ``spec.tasks``. Where there is one, ``task`` may be left out."""
+
+    def __init__(self, spec: PolicySpec, weights: Mapping[str, Floats]) -> None:
+        self.spec, self.actors = spec, {}
+        for index, task in enumerate(spec.tasks):
+            own = {name.partition(".")[2]: array for name, array in weights.items() if name.startswith(f"{index}.")}
+            self.actors[task] = Controller(spec.of(task), own)
+
+    def __call__(self, observation: Floats, task: str | None = None) -> Floats:
+        """The mean action (..., A) for observations (..., D), unclipped; or the likeliest discrete one's number.
+
+        A multi-discrete action has a number for each part, as (..., P).
+        """
+        return self._controller(observation, task)(observation)
+
+    def reset(self) -> None:
+        """Begin an episode. Only a network that has a memory, or plans several actions, needs it."""
+        for controller in self.actors.values():
+            controller.reset()
+
+    def probabilities(self, observation: Floats, task: str | None = None) -> Floats:
+        """(..., n) those of the discrete actions, as the ``--policy`` of ``pref-gen gym`` takes them.
+
+        The parts of a multi-discrete action stand end to end, and each sums to 1.
+        """
+        if not self.spec.discrete_actions:
+            raise PrefkitError("This policy's actions are continuous. Ask for its gaussian.")
+        parts = (logits.astype(np.float64) for logits in self._controller(observation, task).logits(observation))
+        return np.concatenate([np.exp(part - np.logaddexp.reduce(part, axis=-1, keepdims=True)) for part in parts], -1)
+
+    def gaussian(self, observation: Floats, task: str | None = None) -> tuple[Floats, float | Floats]:
+        """The mean and standard deviation, as a generator's ``--policy`` takes them.
+
+        That is one number, unless some column's is more than twice another's. Then it has one for each.
+        """
+        if self.spec.discrete_actions:
+            raise PrefkitError("This policy's actions are discrete. Ask for its probabilities.")
+        index = self.spec.tasks.index(self._task(task))
+        columns = np.array(self.spec.column_stds[index] if self.spec.column_stds else [0])
+        return self(observation, task), columns if columns.max() > 2 * columns.min() else self.spec.stds[index]
+
+    def network(self, task: str | None = None) -> nn.Module:
+        """A copy of the task's network as a PyTorch module, to move to any device, differentiate or train on.
+
+        From observations (..., D) it gives the mean action (..., A), both in the dataset's units; or where actions are
+        discrete, their logits (..., n). The Gaussian's standard deviations are in ``spec.column_stds``.
+        """
+        return copy.deepcopy(self.actors[self._task(task)].actor).requires_grad_()
+
+    def _controller(self, observation: Floats, task: str | None) -> Controller:
+        controller = self.actors[self._task(task)]
+        if getattr(observation, "requires_grad", False) or not getattr(observation, "is_cpu", True):
+            raise PrefkitError("This call takes NumPy arrays. For gradients or another device, use policy.network().")
+        if np.shape(observation)[-1:] != (width := len(controller.spec.observation_fields),):
+            raise PrefkitError(
+                f"This policy takes observations of {width} fields, not of shape {np.shape(observation)}."
+            )
+        return controller
+
+    def _task(self, task: str | None) -> str:
+        if task is None and len(self.actors) > 1:
+            raise PrefkitError(f"This run has a policy for each of {', '.join(self.actors)}. Name the task.")
+        return self.spec.tasks[0] if task is None else known_tasks([task], self.actors)[0]
+
+
+def as_policy(spec: PolicySpec, actors: Iterable[Actor]) -> Policy:
+    """A copy of each task's network, as it stands."""
+    return Policy(spec, {name: each.cpu().numpy().copy() for name, each in nn.ModuleList(actors).state_dict().items()})
+
+
+def load_policy(run: str | os.PathLike[str], *, clone: bool = False) -> Policy:
+    """The policy in a run's folder; or with ``clone``, the plain clone that it started from."""
+    finished = open_run(run, "policy")
+    if clone and "diagnostics" not in finished.metrics:
+        raise PrefkitError(f"{run} has no clone: it was trained online, or by a prefkit that kept none.")
+    weights = read_weights(finished, CLONE if clone else WEIGHTS)
+    implied = {"hidden_size": finished.config["settings"]["hidden_size"], "squashed": "0.squashed" in weights}
+    return Policy(PolicySpec(**implied | finished.config["model"]), weights)

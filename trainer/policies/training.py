@@ -1,0 +1,143 @@
+"""The training of a policy for each task of a dataset."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
+from functools import cache, partial
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from data_cards.base.errors import PrefkitError
+from data_cards.base.seeding import random_stream
+from data_cards.format.folders import label_config
+from data_cards.format.records import Pair
+from data_cards.store.reader import Dataset
+from data_cards.store.scratch import held_episodes
+from trainer.core.columns import by_first_task, clipped, discrete_actions_of, fields_of, report_strays
+from trainer.core.devices import data_device
+from trainer.core.loop import Phase, save_tensors, seeded
+from trainer.core.pairs import PairSampler
+from trainer.core.pretrained import remembering_sentences
+from trainer.core.steps import held_bytes
+from trainer.policies.actors import PolicySpec
+from trainer.policies.diagnostics import Diagnostics, Validation, diagnose
+from trainer.policies.evaluation import simulator_pool, success
+from trainer.policies.experience import Experience
+from trainer.policies.learner import Learner
+from trainer.policies.policy import as_policy
+from trainer.policies.settings import TRUE_REWARD, PolicySettings
+from trainer.runs.curves import ACCURACY, LOSS, open_loop, validation_pairs
+from trainer.runs.folder import CLONE, WEIGHTS, Run, claim_folder, finish, weights_digest
+from trainer.runs.labels import judge_of, scored_pairs
+from trainer.runs.sources import Plan, file_hashes
+
+_ARRAYS = ["observations", "rewards", "raw_actions", "policy_means", "policy_stds", "log_probs"]
+_CURVE_PAIRS = 512
+
+
+def train_policy(plan: Plan[PolicySettings], folder: Path, device: torch.device) -> Run:
+    dataset, settings, spec = plan.dataset, plan.settings, _spec(plan)
+    if settings.eval_episodes and spec.simulator:
+        try:
+            with simulator_pool(spec):  # Refused now, and not after training.
+                pass
+        except PrefkitError as error:
+            raise PrefkitError(f"{error}\nOr train without measuring success: add --eval-episodes 0.") from None
+    files = file_hashes(dataset, ["episodes", *([label_config(settings.labels)] if settings.labels else [])])
+    with remembering_sentences(folder) as save_sentences:
+        learners, phases = zip(*(_begin(plan, spec, task, device) for task in spec.tasks), strict=True)
+        if (reward := settings.given_reward) not in (None, TRUE_REWARD):
+            files["reward"] = weights_digest(reward)
+        with claim_folder(folder, settings, "policy", spec.model_dump(), files):
+            save_sentences()
+            loop = open_loop(folder, nn.ModuleList(learners), settings.seed, device)
+            for phase in itertools.chain(*phases):
+                loop.fit(phase)
+            loop.close()
+            return _finish(plan, spec.with_stds([learner.stored_stds() for learner in learners]), learners, folder)
+
+
+def _spec(plan: Plan[PolicySettings]) -> PolicySpec:
+    tasks, manifest = plan.settings.tasks or (), plan.dataset.manifest
+    simulator = manifest.facts.simulator
+    return PolicySpec(
+        tasks=list(tasks),
+        **by_first_task({task: fields_of(manifest.tasks[task]) for task in tasks}),
+        unit_free=not manifest.facts.known_units,
+        discrete_actions=discrete_actions_of(manifest.facts),
+        hidden_size=plan.settings.hidden_size,
+        network=plan.settings.network,
+        simulator=simulator.name if simulator else "",
+        simulator_settings=simulator.arguments if simulator else {},
+    )
+
+
+def _begin(
+    plan: Plan[PolicySettings], spec: PolicySpec, task: str, device: torch.device
+) -> tuple[Learner, Iterator[Phase]]:
+    dataset, settings = plan.dataset, plan.settings
+    split = next(split for split in dataset.splits if task in dataset.tasks(split))
+    episodes = held_episodes(dataset.iter_episodes(split, tasks=[task], arrays=_ARRAYS))
+    place = data_device(device, held_bytes(episodes))
+    experience = Experience(episodes, place, dataset.manifest.facts, unit_free=spec.unit_free)
+    if spec.unit_free:
+        report_strays(experience.states.cpu().numpy(), spec.of(task).observation_fields, task)
+    with seeded(settings.seed, device):
+        learner = Learner(task, spec, experience)
+        if pairs := [pair for pair in plan.pairs if pair.task == task]:
+            pairs = _shuffled(pairs, settings.seed) if settings.shuffle_labels else pairs
+            summed = getattr(settings, "lengths", None) == "sum"
+            learner.pairs = PairSampler(pairs, experience.steps, dense=settings.comparisons == "dense", summed=summed)
+        own = settings.phases(learner, dataset)
+    return learner.to(device), _watched(learner, own, dataset, settings)
+
+
+def _shuffled(pairs: Sequence[Pair], seed: int) -> list[Pair]:
+    """The same pairs, each with the label and scores of another."""
+    sources = (pairs[index] for index in random_stream(seed, "shuffle").permutation(len(pairs)))
+    return [
+        replace(pair, label=source.label, score_a=source.score_a, score_b=source.score_b)
+        for pair, source in zip(pairs, sources, strict=True)
+    ]
+
+
+def _watched(learner: Learner, own: Iterable[Phase], dataset: Dataset, settings: PolicySettings) -> Iterator[Phase]:
+    """Cloning, which measures its validation loss; and then the method's ``own``, whose last measures its accuracy."""
+    pairs = validation_pairs(dataset, settings.labels, [learner.task], _CURVE_PAIRS) if settings.labels else []
+    held = cache(partial(Validation, learner, dataset, pairs))
+    for phase in learner.phases(settings.cloning_steps, own):
+        if pairs and phase.module is learner.clone:
+            yield replace(phase, measure=lambda: {LOSS: held().cloning_loss()})
+        elif phase.name == f"{learner.task} {settings.method}" and any(pair.label != 0.5 for pair in pairs):
+            yield replace(phase, measure=lambda: {ACCURACY: float(held().policy_hits().mean())})
+        else:
+            yield phase
+
+
+def _diagnose(learner: Learner, dataset: Dataset, settings: PolicySettings) -> Diagnostics:
+    if not (labels := settings.labels):
+        return diagnose(learner, dataset, None)
+    pairs = scored_pairs(dataset, "validation", labels, [learner.task]) if "validation" in dataset.splits else []
+    found = diagnose(learner, dataset, [pair for pair in pairs if pair.label != 0.5])
+    found.fell_back = settings.may_fall_back and bool(found.at_chance or (learner.pairs.labels == 0.5).all())
+    return found
+
+
+def _finish(plan: Plan[PolicySettings], spec: PolicySpec, learners: Sequence[Learner], folder: Path) -> Run:
+    dataset, settings, warnings = plan.dataset, plan.settings, list(plan.warnings)
+    found = {learner.task: _diagnose(learner, dataset, settings) for learner in learners}
+    actors = [each.export(each.clone if found[each.task].fell_back else each.actor) for each in learners]
+    clones = [each.export(each.clone) for each in learners]
+    save_tensors(folder / WEIGHTS, nn.ModuleList(actors).state_dict())
+    save_tensors(folder / CLONE, nn.ModuleList(clones).state_dict())
+    cloned = as_policy(spec, clones) if settings.eval_cloning else None
+    metrics = success(as_policy(spec, actors), settings.eval_episodes, settings.seed, cloned)
+    if settings.labels:
+        metrics |= {"labels": settings.labels, "judge": judge_of(dataset, settings.labels)}
+    metrics["diagnostics"] = {task: asdict(each) for task, each in found.items()}
+    for learner in learners:
+        warnings += clipped(learner.experience.clipped, learner.task)
+        warnings += found[learner.task].warnings(learner.task, metrics)
+    return finish(folder, metrics | ({"warnings": warnings} if warnings else {}), spec.model_dump())
