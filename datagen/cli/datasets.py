@@ -131,8 +131,11 @@ def doctor(json: JsonFlag = False) -> None:
         raise PrefkitError(f"These need the fix shown above: {', '.join(broken)}.")
 
 
-def print_dataset(dataset: "data_cards.Dataset", *, json: bool, episodes: bool = False) -> None:
-    """Print a dataset's pairs and the next command. With ``episodes`` or no pairs, also how each policy did."""
+def print_dataset(dataset: "data_cards.Dataset", *, json: bool, episodes: bool = False, new: bool = False) -> None:
+    """Print a dataset's pairs and the next command. With ``episodes`` or no pairs, also how each policy did.
+
+    ``new`` says that all of it was just imported.
+    """
     summary = data_cards.summarize(dataset)
     if json:
         print_json({"path": str(dataset.root), **summary})
@@ -145,6 +148,8 @@ def print_dataset(dataset: "data_cards.Dataset", *, json: bool, episodes: bool =
         print(f"Made by: {summary['command'] or summary['generator']}")
     count = sum(row["episodes"] for row in summary["episodes"])
     held = f"{dataset.root} has {count:,} episodes, in {summary['bytes'] / 1e6:.1f} MB."
+    if new:
+        held = f"Imported {count:,} episodes to {dataset.root}."
     if summary["pairs"]:
         print(held, training_advice(dataset, summary["pairs"][-1]["labels"], summary["pairs"]))
     elif summary["queries"]:

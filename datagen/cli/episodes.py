@@ -43,7 +43,8 @@ def import_source(
     segments (obs, action, reward), or labelled pairs (obs_1, obs_2, action_1, action_2, label) as in IPL and Preference
     Transformer. A second pair file adds a split or a task.
     """
-    print_dataset(data_cards.import_source(file, out, settings, overwrite=overwrite, append=append), json=json)
+    dataset = data_cards.import_source(file, out, settings, overwrite=overwrite, append=append)
+    print_dataset(dataset, json=json, new=not (append or dataset.manifest.appended))
 
 
 @common("policy instruction episodes pairs obs seed out append overwrite")

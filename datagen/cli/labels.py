@@ -20,6 +20,10 @@ from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import flag
 from datagen.cli.datasets import Folder, print_rows, training_advice
 
+_FROM = "Read pair_id, choice and reason from CSV, TSV, JSON or .xlsx."
+_COLUMN = "With --from: the column that holds the {0}s. [default: {0}]"
+_MAX_GB = f"With --from: refuse a larger file. [default: {limits.SHEET_GB}]"
+
 
 @common("pairs segment_length tasks")
 @with_settings(ProposeSettings)
@@ -63,29 +67,15 @@ def annotate(
     folder: Folder,
     name: Annotated[str, typer.Option(help="The new label set, stored as pairs_NAME.")],
     settings: AnnotateSettings,
-    file: Annotated[
-        Path | None, typer.Option("--from", help="Read pair_id, choice and reason from CSV, TSV, JSON or .xlsx.")
-    ] = None,
-    one_means: Annotated[
-        Literal["a", "b"] | None, typer.Option(help="With --from: the side that a choice of 1 prefers.")
-    ] = None,
+    file: Annotated[Path | None, typer.Option("--from", help=_FROM)] = None,
+    one_means: Annotated[Literal["a", "b"] | None, typer.Option(help="With --from: the side that 1 prefers.")] = None,
     encoding: Annotated[str | None, typer.Option(help="With --from: the file's encoding. [default: UTF-8]")] = None,
-    choice_column: Annotated[
-        str | None, typer.Option(help="With --from: the column that holds the choices. [default: choice]")
-    ] = None,
-    reason_column: Annotated[
-        str | None, typer.Option(help="With --from: the column that holds the reasons. [default: reason]")
-    ] = None,
-    max_gb: Annotated[
-        float | None, typer.Option(help=f"With --from: refuse a larger file. [default: {limits.SHEET_GB}]")
-    ] = None,
-    keep_answers: Annotated[
-        bool, typer.Option("--keep-answers", help="Go on from your teacher's saved answers, though it was edited.")
-    ] = False,
+    choice_column: Annotated[str | None, typer.Option(help=_COLUMN.format("choice"))] = None,
+    reason_column: Annotated[str | None, typer.Option(help=_COLUMN.format("reason"))] = None,
+    max_gb: Annotated[float | None, typer.Option(help=_MAX_GB)] = None,
+    keep_answers: Annotated[bool, typer.Option("--keep-answers", help="Reuse an edited teacher's answers.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a teacher's set of that name.")] = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="With --teacher vlm: count the calls and images, and make none.")
-    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="With --teacher vlm: only count the calls.")] = False,
     json: JsonFlag = False,
 ) -> None:
     """Get labels from a simulated teacher, a vision-language model or a file."""
@@ -97,7 +87,12 @@ def annotate(
         if for_file:
             raise PrefkitError(f"{flag(min(for_file))} is for a file of labels, given with --from. Leave it out.")
         if dry_run:
-            _print_count(asdict(annotators.count_calls(folder, name, settings, overwrite=overwrite)), json=json)
+            count = annotators.count_calls(folder, name, settings, overwrite=overwrite)
+            if json:
+                print_json(asdict(count))
+            else:
+                saved = f" {count.saved_calls:,} more calls are saved from an earlier run." if count.saved_calls else ""
+                print(f"{count.pairs:,} pairs would take {count.calls:,} calls, with {count.images:,} images.{saved}")
             return
         from annotators.label_sets import open_folder
         from datagen.simulators import aspects_of, experts_of, redrawing, redrawing_for_people
@@ -120,14 +115,6 @@ def annotate(
     else:
         dataset = annotators.import_labels(folder, name, file, **for_file)
     print_label_set(dataset, name, json=json)
-
-
-def _print_count(count: dict[str, int], *, json: bool) -> None:
-    if json:
-        print_json(count)
-    else:
-        saved = " {saved_calls:,} more calls are saved from an unfinished run." if count["saved_calls"] else ""
-        print(("{pairs:,} pairs would take {calls:,} calls, with {images:,} images." + saved).format_map(count))
 
 
 def print_label_set(dataset: "data_cards.Dataset", name: str, *, json: bool) -> None:

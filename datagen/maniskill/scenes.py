@@ -55,6 +55,7 @@ class Layout:
 class Scene:
     """A layout, and what the larger cube is like. The smaller one is the opposite in each respect."""
 
+    seed: int
     layout: Layout
     attributes: dict[str, str]
     """``large_color``, and perhaps ``large_side`` or ``large_shape``."""

@@ -26,6 +26,8 @@ from datagen.maniskill.vulkan import Driver, find_driver
 if TYPE_CHECKING:
     from datagen.maniskill.physics import Rollout
 
+_Solved = tuple[Scene, dict[Size, "Rollout"]]
+"""A pair: its scene, and the rollout for each cube, in the order of storing."""
 POLICY = "planner"
 PAIRS_PER_SHARD = 25
 MAX_DRAWS = 10
@@ -74,14 +76,6 @@ class ShardPlan:
     @property
     def name(self) -> str:
         return f"{self.task.name} {self.split} pairs {min(self.values)}-{max(self.values)}"
-
-
-@dataclass(frozen=True)
-class _Solved:
-    seed: int
-    scene: Scene
-    rollouts: dict[Size, "Rollout"]
-    """In the order of storing."""
 
 
 def plan_shards(settings: ManiSkillSettings, camera: Camera | None) -> list[ShardPlan]:
@@ -133,14 +127,13 @@ def _solve(
         solved: list[_Solved] = []
         for each in (value, variant.confound.swapped(value)) if plan.twins else (value,):
             scene = variant.scene(layout, each, seed)
-            if solved and scene.layout.places == solved[0].scene.layout.places:
-                rollouts = solved[0].rollouts
-            else:  # Where the cubes changed places, each episode follows its place, and so keeps its actions.
+            # A twin has its pair's motions. Where the cubes changed places, each episode follows its place.
+            if not solved or variant.cue == "position":
                 sizes = SIZES[::-1] if solved else SIZES
                 rollouts = {size: rollout for size in sizes if (rollout := attempt(scene.layout, size))}
                 counts.update({f"{task.name}_{size}_cube_failures": int(size not in rollouts) for size in sizes})
-            solved.append(_Solved(seed, scene, rollouts))
-        if all(len(pair.rollouts) == len(SIZES) for pair in solved):
+            solved.append((scene, rollouts))
+        if all(len(rollouts) == len(SIZES) for _, rollouts in solved):
             return solved
     raise PrefkitError(
         f"The planner failed on {MAX_DRAWS} layouts of {task.name} in a row, which points to a broken "
@@ -149,7 +142,7 @@ def _solve(
 
 
 def _files(plan: ShardPlan, split: str, solved: Sequence[_Solved]) -> list[EncodedFile]:
-    episodes = [_episode(plan, pair, target) for pair in solved for target in pair.rollouts]
+    episodes = [_episode(plan, scene, *each) for scene, rollouts in solved for each in rollouts.items()]
     files = [encode_episodes(split, plan.index, episodes)]
     if camera := plan.camera:
         from datagen.maniskill.rendering import shared_renderer
@@ -160,17 +153,17 @@ def _files(plan: ShardPlan, split: str, solved: Sequence[_Solved]) -> list[Encod
     return files
 
 
-def _episode(plan: ShardPlan, pair: _Solved, target: Size) -> Episode:
-    rollout, attributes = pair.rollouts[target], pair.scene.attributes | {"target": target}
+def _episode(plan: ShardPlan, scene: Scene, target: Size, rollout: "Rollout") -> Episode:
+    attributes = scene.attributes | {"target": target}
     if plan.variant.cause:
         attributes[COLOR.cue] = COLOR.of_cube(attributes[COLOR.attribute], target)
     return Episode(
         task=plan.task.name,
         policy=POLICY,
-        seed=pair.seed,
+        seed=scene.seed,
         success=True,
         terminated=True,
-        observations=pair.scene.observe(rollout.states, draw_slots(pair.seed, target)),
+        observations=scene.observe(rollout.states, draw_slots(scene.seed, target)),
         actions=rollout.actions,
         rewards=rollout.reward_terms.sum(axis=1),
         reward_terms=rollout.reward_terms,

@@ -96,7 +96,7 @@ class Variant:
         if self.cue == "position" and (value == "left") != (large.y > small.y):
             layout = replace(layout, places={"large": small, "small": large})
         coin = COLOR.values[random_stream("color", seed).integers(2)]
-        return Scene(layout, {COLOR.attribute: coin} | {self.confound.attribute: value})
+        return Scene(seed, layout, {COLOR.attribute: coin} | {self.confound.attribute: value})
 
     def instruction(self, task: Task) -> str:
         return self._worded(f"{task.verb} a cube" if self.cause else f"{task.verb} the larger cube")

@@ -1,12 +1,15 @@
 import re
 
+import numpy as np
 import pytest
 from pydantic import Field
 
 import datagen.cli
 import trainer.cli
+from data_cards import open_dataset
 from data_cards.base.commands import run, with_settings
 from data_cards.base.settings import Settings
+from data_cards.store.scratch import USUAL_GB
 
 PROGRAMS = {"pref-gen": datagen.cli.JOBS, "pref-train": trainer.cli.JOBS}
 COMMANDS = [(program, name) for program, jobs in PROGRAMS.items() for job in jobs.values() for name in job]
@@ -76,3 +79,19 @@ def test_each_command_ends_with_the_next_one(command, follow, tmp_path):
     assert "6 episodes" in made.splitlines()[-1]
     follow(follow(made, more="--steps 2"))
     assert len((tmp_path / "scores.csv").read_text().splitlines()) == 1 + 6
+
+
+def test_an_import_ends_with_its_count_and_the_next_command(command, follow, tmp_path):
+    rng = np.random.default_rng(0)
+    for name in ("first.npz", "second.npz"):
+        np.savez(tmp_path / name, obs=rng.random((9, 6, 3)), action=rng.random((9, 6, 2)), reward=rng.random((9, 6)))
+    imported = command("pref-gen", "import", "first.npz", "--task", "reach", "--out", "my arm")
+    assert "Imported 9 episodes to my arm" in imported.splitlines()[-1]
+    follow(imported, more="--pairs 3")
+    assert len(open_dataset(tmp_path / "my arm").queries("train")) == 3
+    grown = command("pref-gen", "import", "second.npz", "--task", "reach", "--out", "my arm", "--append")
+    assert "my arm has 18 episodes" in grown.splitlines()[-1]
+
+
+def test_the_memory_flag_states_the_real_default(command):
+    assert f"[default: {USUAL_GB}]" in " ".join(command("pref-train", "score", "--help").split())

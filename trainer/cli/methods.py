@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -71,9 +71,7 @@ def reproduce(
     quick: Annotated[bool, typer.Option("--quick", help="A tiny version in OUT/quick, to try the command.")] = False,
     seeds: Annotated[int | None, typer.Option(help="How many training seeds. [default: the table's own]")] = None,
     row: Annotated[list[str] | None, typer.Option(help="Make only rows with these words. Repeatable.")] = None,
-    loss: Annotated[
-        list[str] | None, typer.Option(help="Add your reward loss or policy score, as module:callable. Repeatable.")
-    ] = None,
+    loss: Annotated[list[str] | None, typer.Option(help="Your loss or score, as module:callable. Repeatable.")] = None,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
     workers: Workers = None,
     executor: ExecutorFlag = "local",
@@ -83,18 +81,8 @@ def reproduce(
     """Make a table of results. It generates the data it lacks, trains every method and seed, and can be resumed."""
     if seeds is not None:  # Here too, since the tables take seconds to load.
         check_range("--seeds", seeds, 1, limits.TABLE_SEEDS)
-    report = trainer.reproduce(
-        table,
-        out,
-        quick=quick,
-        seeds=seeds,
-        rows=row or (),
-        losses=loss or (),
-        device=device,
-        workers=workers,
-        executor=executor,
-        address=address,
-    )
+    where: dict[str, Any] = {"device": device, "workers": workers, "executor": executor, "address": address}
+    report = trainer.reproduce(table, out, quick=quick, seeds=seeds, rows=row or (), losses=loss or (), **where)
     page = table_folder(out, quick) / f"{table}.md"
     if json:
         print_json(report)

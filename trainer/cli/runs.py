@@ -16,6 +16,15 @@ from trainer.runs.measures import policy_tables, reward_tables, unscored
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder.")]
 Data = Annotated[str | None, typer.Option(help="A reward model's data: a folder or Hub id. [default: the run's own]")]
+_ONE_SEED = (
+    "A test that allows for {} alone says whether these trained models differ on new episodes. It says nothing of "
+    "another seed, and so nothing of the method: for that, train three or more seeds of each."
+)
+_SCOPES = {
+    "pairs": _ONE_SEED.format("pairs"),
+    "starts": _ONE_SEED.format("starts"),
+    "seeds": "A test that allows for seeds says whether the groups differ when trained again on the same data.",
+}
 
 
 def evaluate(
@@ -36,10 +45,8 @@ def evaluate(
         with data_cards.memory_budget(memory_gb):
             metrics = trainer.evaluate_reward(run, data=data, eval_labels=eval_labels)
     else:
-        if data or eval_labels:
-            raise PrefkitError(f"{run} holds a policy, which is measured in its simulator. Leave out the data flags.")
-        if memory_gb is not None:
-            raise PrefkitError("--memory-gb has no effect on measuring a policy, which reads no data. Leave it out.")
+        if data or eval_labels or memory_gb is not None:
+            raise PrefkitError(f"{run} holds a policy. --data, --eval-labels and --memory-gb are for a reward model.")
         given = {name: value for name, value in (("episodes", episodes), ("seed", seed)) if value is not None}
         metrics = trainer.evaluate_policy(run, video=run / "video.mp4" if video else None, clone=clone, **given)
         if video:
@@ -79,17 +86,6 @@ def push(
     print_push(trainer.push_run(run, repo_id, license=license, public=public, dry_run=dry_run), json=json)
 
 
-_ONE_SEED = (
-    "A test that allows for {} alone says whether these trained models differ on new episodes. It says nothing of "
-    "another seed, and so nothing of the method: for that, train three or more seeds of each."
-)
-_SCOPES = {
-    "pairs": _ONE_SEED.format("pairs"),
-    "starts": _ONE_SEED.format("starts"),
-    "seeds": "A test that allows for seeds says whether the groups differ when trained again on the same data.",
-}
-
-
 def compare(
     runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Finished runs. The first is the baseline.")],
     data: Annotated[list[str] | None, typer.Option(help="Where a reward model's data has moved. Repeatable.")] = None,
@@ -107,9 +103,7 @@ def compare(
         print_json({"notes": found.notes, "groups": groups, **tables, "files": list(map(str, found.files))})
         return
     for note in found.notes:
-        print(f"note: {printable(note)}")
-    if found.notes:
-        print()
+        print(f"note: {printable(note)}\n")
     _print_results(found)
     if found.differences:
         _print_tests(found)
@@ -130,7 +124,7 @@ def _print_results(found: "trainer.RunComparison") -> None:
 
 def _print_tests(found: "trainer.RunComparison") -> None:
     rows = [
-        (*_metric(d), d.group, _signed(d.difference), _span(d.interval), _p(d.p), _p(d.p_holm), d.allows_for)
+        (*_metric(d), d.group, _rounded(d.difference, "+"), _span(d.interval), _p(d.p), _p(d.p_holm), d.allows_for)
         for d in found.differences
     ]
     header = ["metric", "task", "group", "difference", "95% interval", "p", "Holm's p", "allows for"]
@@ -153,16 +147,12 @@ def _ditto(rows: list[Any]) -> list[Any]:
     ]
 
 
-def _signed(value: float) -> str:
-    return f"+{_rounded(value)}" if value > 0 else _rounded(value)
-
-
 def _span(interval: tuple[float, float] | None) -> str | None:
     return " to ".join(map(_rounded, interval)) if interval else None
 
 
-def _rounded(value: float) -> str:
-    return number(round(value, 12) + 0.0, 3)
+def _rounded(value: float, plus: str = "") -> str:
+    return (plus if value > 0 else "") + number(round(value, 12) + 0.0, 3)
 
 
 def _p(value: float | None) -> str | None:
