@@ -1,6 +1,5 @@
 """Reading a dataset task by task, at a cost that does not grow with the tasks, and the counts of what it holds."""
 
-import hashlib
 import itertools
 import os
 from collections import Counter, defaultdict
@@ -36,30 +35,24 @@ class TaskReader:
     def __init__(self, dataset: Dataset, memo: Memo | None = None) -> None:
         self.dataset, self.memo = dataset, memo or Memo()
         self._paths: dict[tuple[str, str, str], list[str]] = defaultdict(list)
-        self._digests: dict[str, str] = {}
         self._shared: dict[_Read, tuple[pa.Table, dict[str, Ints]]] = {}
         self._held: dict[_Read, int] = {}
-        manifest, self._all_splits = dataset.manifest, dataset.splits
-        self._with_episodes: set[tuple[str, str]] = set()
-        for config in ("episodes", *map(label_config, dataset.label_sets)):
-            for split in self._all_splits:
-                for path in manifest.shards(config, split):
-                    file = manifest.files[path]
-                    self._digests[path] = hashlib.sha256(repr((path, file.sha256, file.tasks)).encode()).hexdigest()
-                    for task in dict.fromkeys(file.tasks or manifest.tasks):
-                        self._paths[config, split, task].append(path)
-                    if config == "episodes":
-                        self._with_episodes.update((split, task) for task in file.tasks or ())
+        manifest = dataset.manifest
+        for config, split in itertools.product(("episodes", *map(label_config, dataset.label_sets)), dataset.splits):
+            for path in manifest.shards(config, split):
+                for task in dict.fromkeys(manifest.files[path].tasks or manifest.tasks):
+                    self._paths[config, split, task].append(path)
         self.tasks = [task for task in manifest.tasks if self.splits(task)]
         """Those that have episodes."""
 
     def splits(self, task: str) -> list[str]:
         """Those in which ``task`` has episodes."""
-        return [split for split in self._all_splits if (split, task) in self._with_episodes]
+        return [split for split in SPLITS if ("episodes", split, task) in self._paths]
 
     def checksums(self, config: str, task: str) -> list[str]:
         """They change whenever the rows of ``task`` in a folder do."""
-        return [self._digests[path] for split in SPLITS for path in self._paths.get((config, split, task), ())]
+        files = self.dataset.manifest.files
+        return [path + files[path].sha256 for split in SPLITS for path in self._paths.get((config, split, task), ())]
 
     def columns(self, labels: str, splits: Sequence[str], task: str, names: Sequence[str]) -> list[list[Any]]:
         """The named columns of a label set, each as a list."""
