@@ -108,7 +108,7 @@ def _camera_videos(
     clips = (cameras or {}) if videos is None else {named[0] if named else "main": videos}
     if named not in ([], list(clips)):
         raise PrefkitError(f"facts names the cameras {named}. Give their videos as cameras=, in that order.")
-    manifest.facts = Facts(**manifest.facts.model_dump() | {"cameras": list(clips)})
+    manifest.facts = known_facts(manifest.facts.model_copy(update={"cameras": list(clips)}))
     for camera, by_id in clips.items():
         what = f"The videos of the camera {camera}"
         if not isinstance(by_id, Mapping):

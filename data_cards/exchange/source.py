@@ -195,7 +195,7 @@ class Intake:
                 )
             if isinstance(row, Pair):
                 votes = None if row.votes is None else tuple(map(float, row.votes))
-                row = replace(row, label=float(row.label), votes=votes)  # type: ignore[assignment]
+                row = replace(row, label=float(row.label), votes=votes)
             found[split][row.pair_id] = row
         return {split: list(group.values()) for split, group in found.items()}
 

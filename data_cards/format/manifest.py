@@ -161,7 +161,7 @@ class Manifest(Record):
 
     def remaking(self, out: Path, *first_flags: str) -> str | None:
         """One shell line that makes the episodes again in ``out``. ``None`` unless ``pref-gen`` made them all."""
-        commands = []
+        commands: list[str] = []
         for line in " && ".join(self.commands()).replace(" --out DIR", "").split(" && "):
             try:
                 words = shlex.split(line)  # Quoted anew, since the manifest may be anyone's.

@@ -1,5 +1,10 @@
+import itertools
 import json
+import multiprocessing
+import os
+import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import h5py
@@ -237,3 +242,40 @@ def test_an_interrupted_append_leaves_the_old_dataset_or_the_new_and_is_finished
     new = toy.write(seed=1, append=True)
     assert len(homes(new)) == 32 and old.items() <= homes(new).items() and len(new.manifest.appended) == 1
     assert not (new.root / ".prefkit" / "append").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["format-1/jumping", "format-2/cartpole"])
+def test_a_released_dataset_grows_and_keeps_its_labels_and_its_known_faults(command, tmp_path, name):
+    old = open_dataset(shutil.copytree(FIXTURES / name, tmp_path / "set"))
+    places, judged, (fault,) = homes(old), labels(old), validate(old)
+    command(*shlex.split(old.manifest.generator.command), "--seed", 1, "--workers", 1, "--out", "set", "--append")
+    new = open_dataset(old.root)
+    assert len(homes(new)) == 2 * len(places) and places.items() <= homes(new).items()
+    for labeller, pairs in labels(new).items():
+        made_with_episodes = labeller in ("pairs", "regret", "policy-regret")
+        assert pairs > judged[labeller] if made_with_episodes else pairs == judged[labeller]
+    assert [finding[:60] for finding in validate(new)] == [fault[:60]]
+    assert_loads(new, tmp_path)
+
+
+@pytest.mark.slow
+def test_a_process_that_dies_during_an_append_leaves_the_old_dataset_or_the_new(toy):
+    old = homes(toy.write(name="start"))
+    grown = old | homes(toy.write(name="more", seed=1))
+
+    def append(fatal):
+        steps = itertools.count()
+        sys.addaudithook(lambda event, _: event == "os.rename" and next(steps) == fatal and os._exit(9))
+        toy.write(seed=1, append=True)
+
+    for fatal in itertools.count(step=2):
+        shutil.rmtree(toy.folder / "toy", ignore_errors=True)
+        root = shutil.copytree(toy.folder / "start", toy.folder / "toy")
+        (victim := multiprocessing.get_context("fork").Process(target=append, args=[fatal])).start()
+        victim.join()
+        assert homes(open_dataset(root)) in (old, grown) and validate(root) == []
+        assert homes(finished := toy.write(seed=1, append=True)) == grown and len(finished.pairs()) == 12
+        if victim.exitcode != 9:
+            break
+    assert fatal > 10 and victim.exitcode == 0
