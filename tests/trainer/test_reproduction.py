@@ -199,6 +199,17 @@ def test_queries_ask_what_the_first_model_is_least_sure_of(make, transfer_folder
     assert typed(report["runs"][-1], root, command, tmp_path) == weights(runs["ranked-bt-multi-0"].path)
 
 
+@pytest.mark.slow
+def test_the_steering_tables_measure_their_runs(make):
+    read = make("steering", rows="RFP, read")["runs"][0]["figures"]
+    aspects = ["progress", "smooth", "effort", "speed", "height", "direct"]
+    assert read["Unseen wordings"] == pytest.approx(np.mean([read[aspect] for aspect in aspects]), abs=1e-5)
+    assert all(0 <= read[aspect] <= 1 for aspect in aspects)
+    (steered,) = make("steered-policies", rows="RFP: fast")["runs"]
+    assert "--prefer 'it goes at a faster pace'" in steered["command"]
+    assert np.isfinite(steered["figures"]["button-press, speed"])
+
+
 def test_a_policy_gets_its_reward_on_a_worker_that_shares_no_disk(
     make, transfer_folder, command, tmp_path, monkeypatch
 ):
@@ -207,7 +218,9 @@ def test_a_policy_gets_its_reward_on_a_worker_that_shares_no_disk(
     report = make("heldout-policy", rows=["BT-Multi", "cloning"])
     assert [run["row"] for run in report["runs"]] == ["BT-Multi", "The true reward", "Plain cloning"]
     assert report["missing_runs"] == 1
-    (policy,) = [run for run in map(trainer.open_run, root.glob("runs/*-piql-*")) if "reward" in run.config["files"]]
+    (policy,) = [
+        run for run in map(trainer.open_run, root.glob("runs/transfer-piql-*")) if "reward" in run.config["files"]
+    ]
     reward = trainer.open_run(policy.config["settings"]["reward"])
     assert (reward.path.parent, reward.config["method"]) == (root / "runs", "bt-multi")
     assert typed(report["runs"][0], root, command, tmp_path) == weights(policy.path)
