@@ -112,6 +112,7 @@ def dataset_body(draft: Draft) -> str:
     dataset, manifest = draft.dataset, draft.manifest
     reader = TaskReader(dataset, memo := Memo.load(draft.root))
     audit, counted = audit_changes(reader), gather_statistics(dataset, memo)
+    versions = dict.fromkeys(version for part in manifest.parts for version in part.versions.items())
     body = render(
         resources.files(__package__).joinpath("dataset.md.j2").read_text(encoding="utf-8"),
         manifest=manifest,
@@ -137,8 +138,8 @@ def dataset_body(draft: Draft) -> str:
         expert_steps=VALUE_HORIZON,
         commands=[command for info in manifest.label_sets.values() if (command := info.settings.get("command"))],
         counts=Table("", ("event", "count"), list(manifest.generator.counts.items())),
-        versions=Table("", ("package", "version"), list(manifest.versions.items())),
-        settings=json.dumps(manifest.generator.settings, indent=2, ensure_ascii=False),
+        versions=Table("", ("package", "version"), list(versions)),
+        settings=[json.dumps(part.generator.settings, indent=2, ensure_ascii=False) for part in manifest.parts],
         columns=list(_columns(manifest)),
     )
     for task in reader.tasks:

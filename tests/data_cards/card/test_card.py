@@ -256,3 +256,11 @@ def test_yaml_past_a_limit_is_set_aside_unread(toy, no_plots, capsys, typed, lim
 def test_small_returns_are_not_shown_as_zero(toy, no_plots):
     episodes = [toy.change(e, rewards=np.full(12, 1e-5), reward_terms=None) for e in toy.episodes(2)]
     assert "| 0.00012 |" in card_of(toy.write({"train": episodes}).root).text
+
+
+def test_the_versions_and_settings_of_appended_episodes_are_shown(toy, no_plots):
+    with edit_dataset(root := toy.write().root) as draft:
+        first = draft.manifest.parts[0]
+        generator = first.generator.model_copy(update={"settings": {"lamp": "on"}})
+        draft.manifest.appended.append(first.model_copy(update={"generator": generator, "versions": {"sim": "7"}}))
+    assert "| sim | 7 |" in card_of(root).text and '"lamp": "on"' in card_of(root).text
