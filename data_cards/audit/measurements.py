@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -19,9 +20,17 @@ from data_cards.store.memo import key_of
 from data_cards.store.reader import Dataset, as_dataset
 from data_cards.store.task_reader import TaskReader
 
-_OfEpisodes = tuple[list[str], list[Overlap]]
-"""The names of a task's attributes, and each split's overlap with train."""
-_OfLabels = tuple[list[Balance], list[Cue]]
+
+@dataclass(frozen=True)
+class _OfEpisodes:
+    attributes: list[str]
+    overlap: list[Overlap]
+
+
+@dataclass(frozen=True)
+class _OfLabels:
+    balance: list[Balance]
+    cues: list[Cue]
 
 
 def audit_dataset(source: Dataset | str | os.PathLike[str], *, intended: Collection[str] = ()) -> AuditReport:
@@ -39,14 +48,14 @@ def audit_changes(reader: TaskReader, intended: Collection[str] = ()) -> AuditRe
     facts = manifest.facts.model_copy(update={"causes": causes})
     names, overlap, by_task = set(PROBES), list[Overlap](), []
     for task in reader.tasks:
-        (attributes, rows), by_labels = _measure_task(reader, task, facts)
-        names.update(attributes)
-        overlap += rows
+        episodes, by_labels = _measure_task(reader, task, facts)
+        names.update(episodes.attributes)
+        overlap += episodes.overlap
         by_task.append(by_labels)
     if unknown := set(intended) - names:
         raise unknown_name("attribute or probe", min(unknown), names)
-    balance = [row for labels in label_sets for found in by_task for row in found[labels][0]]
-    cues = [cue for labels in label_sets for found in by_task for cue in found[labels][1]]
+    balance = [row for labels in label_sets for found in by_task for row in found[labels].balance]
+    cues = [cue for labels in label_sets for found in by_task for cue in found[labels].cues]
     agreement = [row for task in reader.tasks for row in set_agreement(reader, task)]
     return conclude(facts, balance, cues, overlap, agreement, list(model_trust(reader)))
 
@@ -68,13 +77,14 @@ def _measure_task(reader: TaskReader, task: str, facts: Facts) -> tuple[_OfEpiso
 def _measure_episodes(task: str, found: Mapping[str, Evidence]) -> _OfEpisodes:
     names = sorted({name for part in found.values() for episode in part.episodes for name in episode.scene})
     others = [split for split in found if split != "train" and "train" in found]
-    return names, [_overlap(task, split, found[split].episodes, found["train"].episodes) for split in others]
+    overlap = [_overlap(task, split, found[split].episodes, found["train"].episodes) for split in others]
+    return _OfEpisodes(names, overlap)
 
 
 def _measure_labels(labels: str, task: str, info: TaskInfo, facts: Facts, found: Mapping[str, Evidence]) -> _OfLabels:
     by_split = {split: part.judged[labels] for split, part in found.items() if part.judged[labels]}
     balance = [_balance(labels, task, split, judged) for split, judged in by_split.items()]
-    return balance, list(measure_cues(labels, task, info, by_split, facts))
+    return _OfLabels(balance, list(measure_cues(labels, task, info, by_split, facts)))
 
 
 def _overlap(task: str, split: str, episodes: Sequence[EpisodeFacts], train: Sequence[EpisodeFacts]) -> Overlap:

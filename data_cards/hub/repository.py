@@ -26,11 +26,7 @@ from huggingface_hub import (
     hf_raise_for_status,
 )
 from huggingface_hub.errors import HFValidationError, OfflineModeIsEnabled, RepositoryNotFoundError
-from huggingface_hub.utils import (  # type: ignore[attr-defined]
-    build_hf_headers,
-    disable_progress_bars,  # type: ignore[attr-defined]
-    validate_repo_id,
-)
+from huggingface_hub.utils import build_hf_headers, disable_progress_bars, validate_repo_id  # type: ignore[attr-defined]
 
 from data_cards.base.console import notice, printable, progress
 from data_cards.base.errors import PrefkitError

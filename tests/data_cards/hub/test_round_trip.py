@@ -72,7 +72,7 @@ def test_a_policys_card_and_config_name_no_local_path(metaworld_data, hub, tmp_p
         data=metaworld_data.root, tasks="pick-place", steps=2, cloning_steps=2, eval_episodes=0
     )
     run = trainer.train(settings, tmp_path / "run").path
-    (run / "README.md").write_text(typed := "---\n# Ours.\nversion: 1.10\nconfigs: []\n---\n")
+    (run / "README.md").write_text(typed := "---\n# Ours.\nversion: 1.10\n---\nOur notes.\n")
     trainer.push_run(run, "alice/policy")
     repo = hub.repo("alice/policy", "models")
     assert b"# Ours.\nversion: 1.10\n" in repo.files["README.md"] and (run / "README.edited-1.md").read_text() == typed
