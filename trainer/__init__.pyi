@@ -10,6 +10,11 @@ from .methods.pebble import PebbleSettings as PebbleSettings
 from .methods.piql import PIQLSettings as PIQLSettings
 from .methods.ppl import PPLSettings as PPLSettings
 from .methods.sft import SFTSettings as SFTSettings
+from .methods.bt import BTMultiSettings as BTMultiSettings
+from .methods.bt import BTSettings as BTSettings
+from .methods.custom import CustomRewardSettings as CustomRewardSettings
+from .methods.recouple import ReCouPLeSettings as ReCouPLeSettings
+from .methods.rfp import RFPSettings as RFPSettings
 from .pairs import PairDataset as PairDataset
 from .pairs import collate_pairs as collate_pairs
 from .policies.evaluation import evaluate_policy as evaluate_policy
@@ -27,11 +32,6 @@ from .rewards.scores import ScoredEpisode as ScoredEpisode
 from .rewards.scores import rank_pairs as rank_pairs
 from .rewards.scores import relabel as relabel
 from .rewards.scores import score_episodes as score_episodes
-from .rewards.settings import BTMultiSettings as BTMultiSettings
-from .rewards.settings import BTSettings as BTSettings
-from .rewards.settings import CustomRewardSettings as CustomRewardSettings
-from .rewards.settings import ReCouPLeSettings as ReCouPLeSettings
-from .rewards.settings import RFPSettings as RFPSettings
 from .rewards.wrapper import LearnedReward as LearnedReward
 from .runs.folder import Run as Run
 from .runs.folder import open_run as open_run

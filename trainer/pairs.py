@@ -19,9 +19,11 @@ from data_cards.format.records import Episode, Pair
 from data_cards.store.reader import Dataset, as_dataset
 from data_cards.store.scratch import held_episodes
 from trainer.core.columns import fields_of
-from trainer.core.steps import Steps, by_side
 from trainer.policies.experience import unsquashed
-from trainer.rewards.settings import BTSettings, choose_cameras, is_explained, observation_columns
+from trainer.core.frames import videos_of
+from trainer.core.pairs import PairSampler
+from trainer.core.steps import Steps
+from trainer.rewards.settings import RewardSettings, choose_cameras, is_explained, observation_columns
 from trainer.runs.labels import copy_warnings, scored_pairs
 from trainer.runs.sources import with_lengths
 
@@ -76,18 +78,17 @@ class PairDataset(torch.utils.data.Dataset[dict[str, Any]]):
             raise PrefkitError(f"The label set {labels!r} has no pairs of these tasks in {split}. Choose others.")
         infos = {pair.task: dataset.manifest.tasks[pair.task] for pair in self.pairs}
         first = next(iter(infos))
-        for task in (task for task in infos if fields_of(infos[task]) != fields_of(infos[first])):
+        if task := next((task for task in infos if fields_of(infos[task]) != fields_of(infos[first])), None):
             raise PrefkitError(f"{first} and {task} have different fields. Choose some that agree, as tasks={task!r}.")
         columns = observation_columns(dataset, first, ("state", "fingers") if keep_leaking else ("state",))
         self.observation_fields: list[str] = [infos[first].observation_fields[column] for column in columns]
         self.action_fields: list[str] = list(infos[first].action_fields)
         self._instructions, self._stride = {task: info.instruction for task, info in infos.items()}, stride
         given: dict[str, Any] = {"labels": labels, "lengths": lengths}
-        self._summed = with_lengths(dataset, BTSettings(**given), self.pairs).lengths == "sum"
+        summed = with_lengths(dataset, RewardSettings(**given), self.pairs).lengths == "sum"
 
         steps = Steps(_episodes(dataset, split, self.pairs), torch.device("cpu"))
-        self._starts, spans = steps.segments(self.pairs)
-        self._lengths = by_side(spans).expand(-1, 2).contiguous()
+        self._sampler = PairSampler(self.pairs, steps, summed=summed, by_pair=True)
         observations = steps.computed(lambda block: block[:, columns], "observations")
         self._arrays = {"observations": observations, "actions": steps.column("actions")}
         if all(episode.log_probs is not None for episode in steps.episodes):
@@ -101,12 +102,13 @@ class PairDataset(torch.utils.data.Dataset[dict[str, Any]]):
         return len(self.pairs)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        pair, lengths = self.pairs[index], self._lengths[index]
-        taken = [torch.arange(0, length, self._stride) for length in lengths.tolist()]
-        rows = [start + offsets for start, offsets in zip(self._starts[index], taken, strict=True)]
-        item: dict[str, Any] = {name: _padded([array[each] for each in rows]) for name, array in self._arrays.items()}
-        item["mask"] = mask = _padded([torch.ones_like(each, dtype=torch.bool) for each in rows])
-        item["weights"] = mask * (lengths[:, None] if self._summed else lengths.float().mean()) / mask.sum(1, True)
+        pair, taken = self.pairs[index], slice(0, max(self.pairs[index].lengths), self._stride)
+        (rows,), (weights,) = self._sampler.rows(torch.tensor([index]))
+        rows, mask = rows[:, taken], weights[:, taken] > 0
+        item: dict[str, Any] = {name: array[rows] for name, array in self._arrays.items()}
+        for values in item.values():
+            values[~mask] = 0
+        item |= {"mask": mask, "weights": mask * weights.sum(1, True) / mask.sum(1, True)}
         views = {
             camera: _padded([videos.frames(episode, range(at, at + n, self._stride)) for episode, at, n in pair.spans])
             for camera, videos in self._videos.items()
@@ -114,7 +116,7 @@ class PairDataset(torch.utils.data.Dataset[dict[str, Any]]):
         if views:
             item["frames"] = views if len(views) > 1 else next(iter(views.values()))
         return item | {
-            "label": torch.tensor(pair.label, dtype=torch.float32),
+            "label": self._sampler.labels[index].float(),
             "explained": torch.tensor(is_explained(pair)),
             "pair_id": pair.pair_id,
             "task": pair.task,
@@ -143,12 +145,9 @@ class _Videos:
 
     def __init__(self, dataset: Dataset, split: str, camera: str, steps: Steps) -> None:
         content, self._places = bytearray(), dict[str, slice]()
-        for episode, video in dataset.iter_videos(split, camera):
-            if episode in steps.rows:
-                self._places[episode] = slice(len(content), len(content) + len(video))
-                content += video
-        for episode in steps.rows.keys() - self._places.keys():
-            raise PrefkitError(f"Episode {episode} of {dataset.root} has no video. Run pref-gen validate.")
+        for episode, video in videos_of(dataset, split, camera, steps.rows):
+            self._places[episode] = slice(len(content), len(content) + len(video))
+            content += video
         self._content = torch.from_numpy(np.frombuffer(content, np.uint8))
 
     def frames(self, episode: str, steps: range) -> Tensor:

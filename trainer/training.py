@@ -56,10 +56,9 @@ def _train(settings: Any, folder: Path) -> Run:
     """Whatever can be checked without torch is checked before that is loaded."""
     if settings.family == "reward":
         rewards = _announced(plan_reward(settings))
-        from trainer.rewards.objectives import loss_of
         from trainer.rewards.training import train_reward
 
-        return train_reward(rewards, loss_of(rewards.settings), folder, _device(settings.device))
+        return train_reward(rewards, folder, _device(settings.device))
     if settings.family == "policy":
         policies = _announced(plan_policy(settings))
         from trainer.policies.training import train_policy

@@ -18,18 +18,14 @@ from trainer.policies.actors import PolicySpec
 from trainer.policies.experience import Experience
 from trainer.policies.learner import Learner
 from trainer.policies.settings import PolicySettings
+from trainer.core.steps import Steps
+from trainer.methods.bt import BTMultiSettings, BTSettings
+from trainer.methods.recouple import ReCouPLeSettings
+from trainer.methods.rfp import RFPSettings
 from trainer.rewards.model import RewardModel
 from trainer.rewards.network import RewardSpec
-from trainer.rewards.objectives import loss_of
-from trainer.rewards.settings import (
-    PIXEL_DEFAULTS,
-    BTMultiSettings,
-    BTSettings,
-    ReCouPLeSettings,
-    RewardSettings,
-    RFPSettings,
-)
-from trainer.rewards.training import reward_phases
+from trainer.rewards.settings import PIXEL_DEFAULTS, RewardSettings
+from trainer.rewards.training import reward_phase
 
 METHODS: dict[str, RewardSettings | PolicySettings] = {
     "bt": BTSettings(),
@@ -68,8 +64,9 @@ def start(name: str, device: torch.device) -> tuple[nn.Module, Iterator[Phase]]:
         embeddings = (torch.randn(1, _EMBEDDING) + torch.randn(2, _EMBEDDING) / 2) / 10  # As alike as T5's are.
         # A flat frame is the same after any shift, and each device draws shifts of its own.
         frames = torch.randint(256, (len(episodes) * _STEPS, 1, 1, 3), dtype=torch.uint8).expand(-1, _FRAME, _FRAME, -1)
-    loss = loss_of(settings)
-    return model, reward_phases(model, loss, episodes, pairs, _SENTENCES, embeddings, lambda *_: frames, settings)
+    model.task_embeddings.copy_(embeddings[:1])
+    inputs = model.spec.inputs(Steps(episodes, torch.device("cpu")), frames if settings.inputs else None)
+    return model, iter([reward_phase(model, inputs, pairs, {_SENTENCES[1]: embeddings[1]}, settings)])
 
 
 def _spec(settings: RewardSettings) -> RewardSpec:

@@ -108,11 +108,15 @@ def policy(gb: float | None) -> dict[str, float]:
 
 def frames(gb: float | None) -> dict[str, float]:
     """100 updates draw on every episode. ``decoded_gb`` is what they keep."""
-    from trainer.core.frames import seen_rows
+    import torch
+
+    from trainer.core.pairs import Segments
+    from trainer.core.steps import Steps
 
     facts = _trained(trainer.BTMultiSettings(data=FRAMES, steps=100, eval_labels="few", device="cpu"), gb)
     dataset = data_cards.open_dataset(FRAMES)
-    return facts | {"decoded_gb": len(seen_rows(dataset.episodes(arrays=()), dataset.pairs())) * 128 * 128 * 3 / 1e9}
+    seen = Segments(dataset.pairs(), Steps(dataset.episodes(arrays=()), torch.device("cpu"))).framed_rows()
+    return facts | {"decoded_gb": len(seen) * 128 * 128 * 3 / 1e9}
 
 
 def export(gb: float | None) -> dict[str, float]:

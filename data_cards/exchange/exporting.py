@@ -96,7 +96,7 @@ def _npz_writer(dataset: Dataset, split: str, pairs: Sequence[Pair]) -> Callable
             f"An .npz file holds segments of one length, and these have {min(lengths)} to {max(lengths)} steps. "
             "Export a .csv instead."
         )
-    held = held_episodes(dataset.iter_episodes(split, tasks=tasks, arrays=["observations", "rewards"]), share=1)
+    held = held_episodes(dataset.iter_episodes(split, tasks=tasks, arrays=["observations", "rewards"]))
     episodes = {episode.episode_id: episode for episode in held}
     check_pairs(dataset, pairs, {name: (episode.task, len(episode)) for name, episode in episodes.items()})
     columns = {"obs": "observations", "action": "actions"}

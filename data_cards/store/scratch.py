@@ -1,25 +1,24 @@
-"""Arrays that are in memory while the budget lasts, and after that in scratch files.
+"""Arrays that are in memory while a budget lasts, and after that in scratch files.
 
 A scratch file has no name, so it is gone with its process, however that ends. It lies in the cache folder, since
 ``/tmp`` is often itself memory.
 """
 
 import functools
+import itertools
 import math
 import mmap
 import os
 import tempfile
-import threading
-import time
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import DiskFullError, cache_folder
@@ -31,33 +30,28 @@ MEMORY_HELP = (
     "Memory for the data's arrays and frames. The rest waits in scratch files, and no result changes. "
     f"[default: {USUAL_GB}]"
 )
+Kept = Callable[[], NDArray[Any]]
+"""Gives an array back, from memory or from a scratch file."""
 
 
-class Budget:
-    """A count of the bytes in use, out of ``size``."""
+@dataclass
+class _Budget:
+    free: float
 
-    def __init__(self, size: float) -> None:
-        self.size, self.used = size, 0
+    def charge(self, owner: object, size: int) -> bool:
+        """Count ``size`` bytes for as long as ``owner`` lives, if they fit."""
+        if size > self.free:
+            return False
+        self.free -= size
+        weakref.finalize(owner, self._refund, size).atexit = False
+        return True
 
-    def fits(self, size: int, share: float = 1.0) -> bool:
-        """Whether ``size`` more bytes would leave no more than a ``share`` of the budget in use."""
-        return self.used + size <= share * self.size
-
-    def charge(self, owner: object, size: int) -> None:
-        """Count ``size`` bytes for as long as ``owner`` lives."""
-        self._add(size)
-        weakref.finalize(owner, self._add, -size).atexit = False
-
-    def _add(self, size: int) -> None:
-        self.used += size
+    def _refund(self, size: int) -> None:
+        self.free += size
 
 
-_USUAL = Budget(USUAL_GB * 1e9)
-_current: ContextVar[Budget] = ContextVar("budget", default=_USUAL)
-
-
-def current_budget() -> Budget:
-    return _current.get()
+_USUAL = _Budget(USUAL_GB * 1e9)
+_budget = ContextVar("budget", default=_USUAL)
 
 
 @contextmanager
@@ -68,32 +62,11 @@ def memory_budget(gb: float | None) -> Iterator[None]:
     """
     if gb is not None and not gb >= 0:
         raise PrefkitError(f"--memory-gb should be at least 0, not {gb}.")
-    token = _current.set(current_budget() if gb is None else Budget(gb * 1e9))
+    token = _budget.set(_budget.get() if gb is None else _Budget(gb * 1e9))
     try:
         yield
     finally:
-        _current.reset(token)
-
-
-_EPISODES_SHARE = 0.25
-"""Episodes are mostly read once, so they leave the budget to the arrays that batches are drawn from."""
-_WRITE_BYTES = 1 << 15
-"""Linux caches a file in pieces as large as its writes, and maps a whole piece when one byte of it is read."""
-_TRIM_SECONDS = 0.01
-_mappings: list[weakref.ref[mmap.mmap]] = []
-_mappings_lock = threading.Lock()
-
-
-@dataclass(frozen=True)
-class Place:
-    """Where an array is in a scratch file."""
-
-    offset: int
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-    def within(self, content: mmap.mmap) -> NDArray[Any]:
-        return np.ndarray(self.shape, self.dtype, content, self.offset)
+        _budget.reset(token)
 
 
 class Scratch:
@@ -102,38 +75,29 @@ class Scratch:
     def __init__(self) -> None:
         self._size = 0
 
-    def append(self, array: NDArray[Any]) -> Place:
-        place, content = Place(self._size, array.shape, array.dtype), array.ravel().view(np.uint8).data
-        with self._explained():
+    def append(self, array: NDArray[Any]) -> int:
+        """Write ``array``, and give its offset."""
+        offset, content = self._size, array.ravel().view(np.uint8).data
+        try:
             while content:
-                written = os.pwrite(self._file.fileno(), content[:_WRITE_BYTES], self._size)
+                written = self._file.write(content)
                 content, self._size = content[written:], self._size + written
-        return place
+        except OSError as error:
+            raise DiskFullError(
+                f"Cannot write a scratch file in {cache_folder()}: {error.strerror}. Raise --memory-gb, so that less "
+                "of the data has to wait there; or free some space, or move that folder with XDG_CACHE_HOME."
+            ) from None
+        return offset
 
-    def keep(self, array: NDArray[Any], budget: Budget, share: float = 1.0) -> NDArray[Any] | Place:
-        """``array`` itself if it fits in a ``share`` of ``budget``, and otherwise its place here."""
-        if not budget.fits(array.nbytes, share):
-            return self.append(array)
-        budget.charge(array, array.nbytes)
-        return array
-
-    def read(self, kept: NDArray[Any] | Place) -> NDArray[Any]:
-        """What :meth:`keep` was given."""
-        if not isinstance(kept, Place):
-            return kept
-        array = np.empty(kept.shape, kept.dtype)
-        os.preadv(self._file.fileno(), [array.data], kept.offset)
-        return array
+    def keep(self, array: NDArray[Any]) -> Kept:
+        """Past the budget, ``array`` is read anew each time. The pages of a map would count as the process's memory."""
+        if _budget.get().charge(array, array.nbytes):
+            return lambda: array
+        offset, size, shape, dtype = self.append(array), array.nbytes, array.shape, array.dtype
+        return lambda: np.ndarray(shape, dtype, os.pread(self._file.fileno(), size, offset))
 
     def mapped(self) -> mmap.mmap:
-        """The whole file. Of its pages, only those that were read in the last moment count as the process's memory."""
-        with self._explained():
-            content = mmap.mmap(self._file.fileno(), self._size)
-        with _mappings_lock:
-            _mappings.append(weakref.ref(content))
-            if len(_mappings) == 1:
-                _start_trimming()
-        return content
+        return mmap.mmap(self._file.fileno(), self._size)
 
     @functools.cached_property
     def _file(self) -> IO[bytes]:
@@ -142,83 +106,38 @@ class Scratch:
         weakref.finalize(self, file.close)
         return file
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise DiskFullError(
-                f"Cannot write a scratch file in {cache_folder()}: {error.strerror}. Raise --memory-gb, so that less "
-                "of the data has to wait there; or free some space, or move that folder with XDG_CACHE_HOME."
-            ) from None
 
-
-def concatenated(blocks: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """``blocks`` end to end, which makes an array of ``shape``. Only one of them need exist at a time."""
-    budget, size = current_budget(), math.prod(shape) * np.dtype(dtype).itemsize
-    if size and not budget.fits(size):
+def concatenated(blocks: Iterator[NDArray[Any]], rows: int) -> NDArray[Any]:
+    """``blocks`` of one type, which have ``rows`` in all, end to end. Only one of them need exist at a time."""
+    first = next(blocks)
+    blocks, shape = itertools.chain([first], blocks), (rows, *first.shape[1:])
+    if (size := math.prod(shape) * first.itemsize) > max(_budget.get().free, 0):
         scratch = Scratch()
         for block in blocks:
-            scratch.append(block.astype(dtype, copy=False))
-        return Place(0, shape, np.dtype(dtype)).within(scratch.mapped())
-    whole, filled = np.empty(shape, dtype), 0
-    budget.charge(whole, size)
+            scratch.append(block)
+        return np.ndarray(shape, first.dtype, scratch.mapped())
+    whole, filled = np.empty(shape, first.dtype), 0
+    _budget.get().charge(whole, size)
     for block in blocks:
         whole[filled : filled + len(block)] = block
         filled += len(block)
     return whole
 
 
-def held_episodes(episodes: Iterable[Episode], share: float = _EPISODES_SHARE) -> list[Episode]:
-    """``list(episodes)``, where the arrays of those past a ``share`` of the budget are views of a scratch file."""
-    budget, scratch = current_budget(), Scratch()
-    held: list[Episode] = []
-    waiting: list[tuple[Episode, dict[str, Place]]] = []
+def held_episodes(episodes: Iterable[Episode]) -> list[Episode]:
+    """``list(episodes)``, where the arrays of those past the budget are views of a scratch file."""
+    scratch, held, waiting = Scratch(), [], []
     for episode in episodes:
         arrays = {name: array for name in ARRAY_COLUMNS if (array := getattr(episode, name)) is not None}
         # An episode keeps its whole shard in memory, so none stays once one has gone.
-        if not waiting and budget.fits(size := sum(array.nbytes for array in arrays.values()), share):
-            budget.charge(episode.actions, size)
+        if not waiting and _budget.get().charge(episode.actions, sum(array.nbytes for array in arrays.values())):
             held.append(episode)
-        else:
-            bare: dict[str, Any] = dict.fromkeys(arrays)
-            waiting.append((replace(episode, **bare), {name: scratch.append(array) for name, array in arrays.items()}))
-    if waiting:
-        content = scratch.mapped()
-        for episode, places in waiting:
-            views: dict[str, Any] = {name: place.within(content) for name, place in places.items()}
-            held.append(replace(episode, **views))
+            continue
+        bare: dict[str, Any] = dict.fromkeys(arrays)
+        places = {name: (array.shape, array.dtype, scratch.append(array)) for name, array in arrays.items()}
+        waiting.append((replace(episode, **bare), places))
+    content = scratch.mapped() if waiting else None
+    for episode, places in waiting:
+        views: dict[str, Any] = {k: np.ndarray(shape, dtype, content, at) for k, (shape, dtype, at) in places.items()}
+        held.append(replace(episode, **views))
     return held
-
-
-def _start_trimming() -> None:
-    threading.Thread(target=_trim, name="prefkit-scratch", daemon=True).start()
-
-
-def _trim() -> None:
-    """Unmap the pages that were read, for as long as a file is mapped. They stay in the system's cache.
-
-    The kernel would take them back when short of memory, but a scheduler counts them, and ends a job that has too many.
-    """
-    while True:
-        time.sleep(_TRIM_SECONDS)
-        with _mappings_lock:
-            _mappings[:] = filter(_trimmed, _mappings)
-            if not _mappings:
-                return
-
-
-def _trimmed(mapping: weakref.ref[mmap.mmap]) -> bool:
-    if (content := mapping()) is not None:
-        content.madvise(mmap.MADV_DONTNEED)
-    return content is not None
-
-
-def _after_fork() -> None:
-    """A child, such as a loader's worker, has its parent's mappings but not its thread."""
-    if _mappings:
-        _start_trimming()
-    _mappings_lock.release()
-
-
-os.register_at_fork(before=_mappings_lock.acquire, after_in_parent=_mappings_lock.release, after_in_child=_after_fork)

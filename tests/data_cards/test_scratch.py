@@ -1,22 +1,19 @@
 """Arrays within a memory budget."""
 
-import gc
-import multiprocessing
+import mmap
 import resource
 import signal
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from data_cards import PrefkitError, memory_budget
 from data_cards.format.schema import ARRAY_COLUMNS
-from data_cards.store.scratch import concatenated, current_budget, held_episodes
+from data_cards.store.scratch import concatenated, held_episodes
 
 
 @contextmanager
@@ -30,48 +27,38 @@ def files_of_at_most(size):
         signal.signal(signal.SIGXFSZ, handler)
 
 
+def is_mapped(array):
+    return isinstance(array.base, mmap.mmap)
+
+
 @given(st.lists(st.integers(0, 3000), min_size=1, max_size=5), st.integers(0, 7), st.sampled_from([0, 1e-5, 1]))
 def test_an_array_is_the_same_under_any_budget(lengths, width, gb):
     blocks = [np.random.default_rng(length).normal(size=(width, length)).T for length in lengths]
-    expected = np.concatenate(blocks, dtype=np.float32)
+    expected = np.concatenate(blocks)
     with memory_budget(gb):
-        whole = concatenated(iter(blocks), expected.shape, np.float32)
-        np.testing.assert_array_equal(whole, expected, strict=True)
-        assert current_budget().used == (expected.nbytes if expected.nbytes <= gb * 1e9 else 0)
-        del whole
-        assert current_budget().used == 0
+        whole = concatenated(iter(blocks), len(expected))
+    np.testing.assert_array_equal(whole, expected, strict=True)
+    assert is_mapped(whole) == (expected.nbytes > gb * 1e9)
+
+
+def test_an_array_counts_for_as_long_as_it_lives_and_a_scratch_file_has_no_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    with memory_budget(0.001):
+        first, second = (concatenated(iter([np.ones(100_000)]), 100_000) for _ in range(2))
+        assert (is_mapped(first), is_mapped(second), list((tmp_path / "prefkit").iterdir())) == (False, True, [])
+        del first
+        assert not is_mapped(concatenated(iter([second]), 100_000))
 
 
 def test_episodes_past_the_budget_are_the_same_episodes(metaworld_data):
-    with memory_budget(0.001):
+    with memory_budget(0.00025):
         held = held_episodes(metaworld_data.iter_episodes())
-        assert 0 < current_budget().used <= 250_000 < sum(e.observations.nbytes + e.sim_states.nbytes for e in held)
+    assert 0 < sum(e.observations.nbytes + e.sim_states.nbytes for e in held if not is_mapped(e.actions)) <= 250_000
+    assert is_mapped(held[-1].actions)
     for ours, theirs in zip(held, metaworld_data.episodes(), strict=True):
         assert (ours.episode_id, ours.attributes) == (theirs.episode_id, theirs.attributes)
         for name in ARRAY_COLUMNS:
             np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name), strict=True)
-
-
-def test_a_scratch_file_has_no_name_and_its_pages_do_not_stay_resident(tmp_path, monkeypatch):
-    def resident():
-        return [each.rss for each in psutil.Process().memory_maps() if each.path.startswith(str(tmp_path))]
-
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    with memory_budget(0):
-        whole = concatenated([np.ones(10**6)], (10**6,), np.float32)
-    assert (whole.sum(), list(tmp_path.glob("prefkit/*"))) == (10**6, [])
-    assert any(time.sleep(0.01) or resident() == [0] for _ in range(3000))
-
-    def read_as_a_loaders_worker():
-        assert whole.sum() == 10**6
-        assert any(time.sleep(0.01) or resident() == [0] for _ in range(300))
-
-    (worker := multiprocessing.get_context("fork").Process(target=read_as_a_loaders_worker)).start()
-    worker.join()
-    assert worker.exitcode == 0
-    whole = None
-    gc.collect()
-    assert any(time.sleep(0.01) or resident() == [] for _ in range(3000))
 
 
 def test_an_export_is_the_same_under_any_budget_and_a_full_disk_names_the_flag(metaworld_data, command):

@@ -2,12 +2,9 @@
 
 import numpy as np
 import pytest
-import torch
 
 import trainer
 from data_cards import ActionSpace, Episode, Facts, Pair, PrefkitError, write_dataset
-from trainer.core.frames import framed_rows
-from trainer.core.steps import Steps, every_row, sampled_rows, segment_sums
 
 WORTH = np.array([0.0, 0.5, -0.5])
 """Of each discrete action. No line through the actions' numbers gives it."""
@@ -42,24 +39,6 @@ def games(count):
         )
         episodes += [a, b]
     return episodes, pairs
-
-
-def test_each_side_is_summed_over_its_own_length():
-    episodes, pairs = games(6)
-    steps = Steps(episodes, torch.device("cpu"))
-    values, (starts, lengths) = steps.column("rewards"), steps.segments(pairs)
-    exact = np.reshape([episode.rewards.sum() for episode in episodes], (6, 2))
-    np.testing.assert_allclose(segment_sums(values, starts, lengths), exact)
-    rows, weights = every_row(starts, lengths, 19)
-    np.testing.assert_allclose((values[rows] * weights).sum(-1), exact)
-    owner = np.repeat(np.arange(12), list(map(len, episodes)))
-    for rows, weights in (
-        sampled_rows(starts, lengths, 4),
-        framed_rows(starts, lengths, 19),
-        framed_rows(starts, lengths, 19, 1),
-    ):
-        assert (owner[rows] == np.arange(12).reshape(6, 2, 1)).all()
-        np.testing.assert_allclose(weights.sum(-1).flatten(), list(map(len, episodes)), rtol=1e-6)
 
 
 def test_a_reward_model_recovers_the_worth_of_discrete_actions_from_soft_unequal_pairs(tmp_path):

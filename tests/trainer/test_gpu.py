@@ -15,7 +15,8 @@ from torch.utils._pytree import tree_leaves
 
 import trainer
 from trainer.core import devices, loop
-from trainer.core.frames import Frames, ResidentFrames, framed_rows, seen_rows
+from trainer.core.frames import FrameLayout, Frames, ResidentFrames
+from trainer.core.pairs import Segments
 from trainer.core.steps import Steps
 from trainer.policies import training as policies
 from trainer.rewards import training as rewards
@@ -128,7 +129,7 @@ def step_on(device, phase):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_step_stays_on_the_device_and_never_waits_for_it(method, streaming, device, each_phase, monkeypatch):
     device.streaming = streaming
-    for module in (rewards, policies) if streaming else ():
+    for module in (sys.modules["trainer.core.frames"], policies) if streaming else ():
         monkeypatch.setattr(module, "data_device", lambda device, size: CPU)
 
     def visit(phase):
@@ -193,8 +194,9 @@ def test_data_that_would_crowd_the_gpu_stays_on_the_host(monkeypatch):
 
 def test_resident_frames_are_the_decoded_ones(maniskill_data):
     steps, pairs = Steps(maniskill_data.episodes(), CPU), maniskill_data.pairs()
-    frames = Frames(maniskill_data, "train", steps, (64, 64))
-    resident = ResidentFrames(frames, seen_rows(steps.episodes, pairs), CPU)
+    frames = Frames(maniskill_data, "train", steps, FrameLayout((None,), (64, 64)))
+    segments = Segments(pairs, steps)
+    resident = ResidentFrames(frames, segments.framed_rows(), CPU)
     for samples in (0, 2):
-        rows, _ = framed_rows(*steps.segments(pairs), 64, samples)
+        rows, _ = segments.rows(samples=samples, framed=True)
         assert torch.equal(resident[rows], frames[rows])

@@ -51,6 +51,6 @@ def test_a_run_resumes_under_another_budget_and_without_the_language_model(robot
 def test_rewards_are_the_same_in_blocks_and_from_a_scratch_file(robot, monkeypatch):
     run = trainer.train(trainer.BTSettings(data=robot.write().root, steps=3, hidden_size=8), robot.folder / "run")
     usual = {each.episode_id: each.score for each in trainer.score_episodes(run)}
-    monkeypatch.setattr("trainer.rewards.model._SCORED_STEPS", 50)
+    monkeypatch.setattr("trainer.rewards.model.CACHED_STEPS", 50)
     with memory_budget(0):
         assert {each.episode_id: each.score for each in trainer.score_episodes(run)} == pytest.approx(usual, abs=1e-6)

@@ -65,7 +65,7 @@ def test_bad_input(runs, tmp_path):
     (answers := tmp_path / "order.csv").write_text("pair_id,task,score,choice\n")
     for arguments, flags, message in (
         (runs[0], {"by": "disagreement"}, "two or more"),
-        ([runs[0], runs[0]], {}, "each once"),
+        ([runs[0], runs[0]], {}, "same weights"),
         (tmp_path, {}, "no run at"),
         (runs, {"tasks": "push"}, "no pairs in train"),
         (runs, {"out": answers}, "Choose another --out"),

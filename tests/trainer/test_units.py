@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 import trainer
 from trainer.core.columns import REWARDS, TARGETS, unit_free_scaling
-from trainer.core.steps import segment_sums
 
 POLICY = {"steps": 150, "cloning_steps": 150, "hidden_size": 16, "learning_rate": 3e-3}
 REWARD = {"steps": 250, "batch_size": 32, "hidden_size": 32, "segment_samples": 0}
@@ -146,13 +145,3 @@ def test_scaling_is_the_mean_and_spread_of_all_but_a_stray_value(seed, rows, pow
     expected = columns.mean(0, dtype=float), columns.std(0, dtype=float)
     for given_columns in (columns, np.r_[columns, np.full((1, 3), LARGEST, np.float32)]):
         np.testing.assert_allclose(unit_free_scaling(given_columns), expected, rtol=1e-5)
-
-
-@given(st.integers(0, 999))
-def test_each_segment_is_summed_on_its_own(seed):
-    rng = np.random.default_rng(seed)
-    values, lengths = rng.normal(size=50), rng.integers(1, 20, 9)
-    values[rng.integers(50)] = 1e30
-    starts = rng.integers(0, 51 - lengths[:, None], (9, 2))
-    expected = [[values[start:][:length].sum() for start in both] for both, length in zip(starts, lengths, strict=True)]
-    np.testing.assert_allclose(segment_sums(*map(torch.tensor, (values, starts, lengths))), expected)

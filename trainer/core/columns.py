@@ -1,4 +1,8 @@
-"""The columns that a model reads."""
+"""The columns that a model reads, and taking units, offsets and stray values out of them.
+
+Where a simulator states its units, a column is standardised by its plain mean and spread. Anywhere else the scaling
+is *unit-free*: no constant in it has a unit, so a column in other units or from another origin gives the same model.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +27,6 @@ class ModelFields(BaseModel):
     discrete_actions: int | list[int] | None = None
     """How many there are, where they are discrete; or where they are multi-discrete, how many each part has."""
     unit_free: bool = False
-    """See :mod:`trainer.core.columns`."""
 
     @property
     def action_sizes(self) -> list[int] | None:
@@ -120,5 +123,5 @@ def _each(columns: Floats) -> Iterator[Floats]:
 def clipped(counts: Mapping[str, int], task: str) -> list[str]:
     """A sentence on the stray values of each column, if there are any."""
     found = [f"{count} in {printable(name)}" for name, count in counts.items() if count]
-    listed = ", ".join(found[:5]) + ", ..." * (len(found) > 5)
+    listed = ", ".join(found if len(found) <= 5 else [*found[:5], "..."])
     return [f"Some values of {task} lie far from all the others, and are clipped: {listed}."] if found else []

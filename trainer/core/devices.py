@@ -1,4 +1,4 @@
-"""Choosing where to train."""
+"""Choosing where to train, and what a GPU adds: data that stays on it, and updates replayed as CUDA graphs."""
 
 import functools
 import re

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import safetensors.torch
 import torch
@@ -22,15 +22,21 @@ from data_cards.base.files import write_atomically
 from data_cards.base.seeding import derive_seed
 from trainer.core import devices
 
-Value = TypeVar("Value")
-
+CHECKPOINT_SECONDS = 20.0
+_LOG_STEPS = 50
+_MEASUREMENTS = 20
+Points = dict[str, list[tuple[int, float]]]
+"""Each phase's loss by step."""
 _kept: dict[Hashable, dict[Hashable, Any]] = {}
 _store: ContextVar[dict[Hashable, Any] | None] = ContextVar("store", default=None)
 
 
 @contextmanager
 def sharing(dataset: Hashable) -> Iterator[None]:
-    """Share with the runs before this one, for as long as they have all read the same ``dataset``."""
+    """Share cloned policies and decoded frames with the runs before this one, while all read the same ``dataset``.
+
+    It changes no result. An ordinary run shares nothing, so that it keeps no memory once it ends.
+    """
     if dataset not in _kept:
         _kept.clear()
     token = _store.set(_kept.setdefault(dataset, {}))
@@ -40,21 +46,10 @@ def sharing(dataset: Hashable) -> Iterator[None]:
         _store.reset(token)
 
 
-def shared(key: Hashable, new: Callable[[], Value], otherwise: Callable[[], Value] | None = None) -> Value:
-    """What is kept under ``key``, which starts as ``new()``. Outside ``sharing``, ``otherwise()`` or a new one."""
+def shared(key: Hashable) -> dict[Any, Any] | None:
+    """What earlier runs have left under ``key``, to read and to add to. ``None`` outside :func:`sharing`."""
     store = _store.get()
-    if store is None:
-        return (otherwise or new)()
-    if key not in store:
-        store[key] = new()
-    return store[key]
-
-
-CHECKPOINT_SECONDS = 20.0
-_LOG_STEPS = 50
-_MEASUREMENTS = 20
-Points = dict[str, list[tuple[int, float]]]
-"""Each phase's loss by step."""
+    return None if store is None else store.setdefault(key, {})
 
 
 class LossLog(Protocol):
@@ -136,7 +131,7 @@ class Loop:
             return
         known: dict[str, Any] | None = None
         if phase.identity is not None and not start:
-            known = shared((phase.identity, phase.name, self._seed, self._device), dict)
+            known = shared((phase.identity, phase.name, self._seed, self._device))
         if known:
             phase.module.load_state_dict(known["weights"])
             self._done[phase.name] = phase.steps

@@ -11,7 +11,7 @@ from torch.nn.functional import linear
 
 from trainer.core.columns import KNOWN_UNITS_FLOOR, input_limit, unit_free_scaling
 from trainer.core.devices import has_fast_bfloat16
-from trainer.core.steps import filled
+from trainer.core.steps import joined
 
 _BFLOAT16_ROWS = 1024
 _CHUNK = 16_384
@@ -67,9 +67,7 @@ def predict(network: MLP, inputs: Tensor) -> Tensor:
     """The outputs for any number of ``inputs`` (N, I), on the device where those are."""
     device = network.standardize.mean.device
     blocks = (network.eval()(chunk.to(device)).to(inputs.device) for chunk in inputs.split(_CHUNK))
-    first = next(blocks)
-    whole = first.new_empty(len(inputs), *first.shape[1:])
-    return filled(whole, itertools.chain([first], blocks))
+    return joined(blocks, len(inputs))
 
 
 class SquashedMLP(MLP):
@@ -83,12 +81,18 @@ class SquashedMLP(MLP):
         return super().forward(inputs).tanh()
 
 
-FEATURES = 50
+FRAME_FEATURES, FRAME_CHUNK = 50, 128
 _CHANNELS = 32
 _SHIFT = 4
 
 
 class FrameEncoder(nn.Module):
+    """The convolutional encoder of DrQ-v2 (Yarats et al., 2022), with two departures.
+
+    The first two layers stride further, so that it trains on a CPU in seconds. And by default the last feature map is
+    max-pooled instead of flattened, so that what is learned in one place holds in all.
+    """
+
     def __init__(self, size: tuple[int, int], pooling: str) -> None:
         super().__init__()
         self._flatten = pooling == "flatten"
@@ -97,17 +101,24 @@ class FrameEncoder(nn.Module):
         for stride in (2, 1, 1):
             layers += [nn.Conv2d(_CHANNELS, _CHANNELS, 3, stride, padding=1), nn.ReLU(inplace=True)]
         self.convolutions = nn.Sequential(*layers)
-        self.trunk = nn.Sequential(nn.Linear(_CHANNELS * places, FEATURES), nn.LayerNorm(FEATURES), nn.Tanh())
+        self.trunk = nn.Sequential(
+            nn.Linear(_CHANNELS * places, FRAME_FEATURES), nn.LayerNorm(FRAME_FEATURES), nn.Tanh()
+        )
 
     def forward(self, frames: Tensor) -> Tensor:
-        """(..., FEATURES) from uint8 frames (..., H, W, 3)."""
+        """(..., FRAME_FEATURES) from uint8 frames (..., H, W, 3). Outside training there may be any number."""
+        flat = frames.flatten(0, -4)
+        features = self._encode(flat) if self.training else torch.cat(list(map(self._encode, flat.split(FRAME_CHUNK))))
+        return features.unflatten(0, frames.shape[:-3])
+
+    def _encode(self, frames: Tensor) -> Tensor:
         # The permuted view is in channels-last order, which convolutions are fastest on.
-        images = frames.flatten(0, -4).permute(0, 3, 1, 2).float().div_(255).sub_(0.5)
+        images = frames.permute(0, 3, 1, 2).float().div_(255).sub_(0.5)
         halved = self.training and frames.is_cuda and has_fast_bfloat16(frames.device)
         with torch.autocast("cuda", torch.bfloat16) if halved else nullcontext():
             maps = self.convolutions(images)
         pooled = maps.flatten(1) if self._flatten else maps.amax(dim=(2, 3))
-        return self.trunk(pooled.float()).unflatten(0, frames.shape[:-3])
+        return self.trunk(pooled.float())
 
 
 def random_shifts(frames: Tensor) -> Tensor:

@@ -23,8 +23,8 @@ def tried(reference: str, arguments: tuple[Any, ...], shape: tuple[int, ...], ru
     except Exception as error:
         raise PrefkitError(f"{rule}, and {reference} failed on an example: {type(error).__name__}: {error}") from None
     if not isinstance(result, Tensor) or result.shape != shape or not result.requires_grad:
-        found = type(result).__name__
-        if isinstance(result, Tensor):
-            found = f"tensor of shape {tuple(result.shape)}" + " without a gradient" * (not result.requires_grad)
+        found = f"tensor of shape {tuple(result.shape)}" if isinstance(result, Tensor) else type(result).__name__
+        if isinstance(result, Tensor) and not result.requires_grad:
+            found += " without a gradient"
         raise PrefkitError(f"{rule}, but {reference} gave a {found}.")
     return function

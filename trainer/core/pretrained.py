@@ -1,4 +1,4 @@
-"""Loading a frozen model with ``transformers``."""
+"""Frozen, pretrained models: one that embeds sentences, and one that turns frames into features."""
 
 import functools
 import hashlib
@@ -26,6 +26,7 @@ from data_cards.base.files import STATE_FOLDER, cache_folder, write_atomically, 
 from data_cards.format.records import Episode, Floats
 from data_cards.store.reader import Dataset
 from data_cards.store.scratch import held_episodes
+from trainer.core.frames import videos_of
 
 _Loaded = TypeVar("_Loaded")
 
@@ -222,12 +223,10 @@ def with_features(
     lengths = {episode.episode_id: len(episode) for episode in episodes}
     found: dict[str, list[Path]] = {name: [] for name in lengths}
     with progress(f"Encoding {split} videos", len(lengths) * len(cameras)) as advance:
-        for name, video in (item for camera in cameras for item in dataset.iter_videos(split, camera)):
-            if name in lengths:
+        for camera in cameras:
+            for name, video in videos_of(dataset, split, camera, lengths):
                 found[name].append(_cached(video, lengths[name], encoder, device))
                 advance(1)
-    for name in (name for name, parts in found.items() if len(parts) != len(cameras)):
-        raise PrefkitError(f"Episode {name} of {dataset.root} has no video. Run pref-gen validate.")
     return held_episodes(
         replace(e, observations=appended(e.observations, [np.load(path) for path in found[e.episode_id]]))
         for e in episodes

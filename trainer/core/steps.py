@@ -1,7 +1,7 @@
 """Episodes laid end to end, so that a segment is a range of rows and a batch is one indexing operation."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -25,15 +25,14 @@ class Steps:
     """The steps of ``episodes``, one row each, on ``device``."""
 
     def __init__(self, episodes: Sequence[Episode], device: torch.device) -> None:
-        self.episodes, self.device = episodes, device
+        self.episodes, self.device, self.count = episodes, device, sum(map(len, episodes))
         ends = np.cumsum([len(episode) for episode in episodes]).tolist()
         self.rows = {e.episode_id: range(end - len(e), end) for e, end in zip(episodes, ends, strict=True)}
 
     def column(self, name: str, of: Callable[[Episode], Floats | None] | None = None) -> Tensor:
         """The episodes' array ``name``, or whatever ``of`` gives for each, without any final observation."""
-        arrays = self._arrays(name, of)
-        shape = (sum(map(len, arrays)), *arrays[0].shape[1:])
-        return torch.from_numpy(concatenated(arrays, shape, np.float32)).to(self.device)
+        arrays = (array.astype(np.float32, copy=False) for array in self._arrays(name, of))
+        return torch.from_numpy(concatenated(arrays, self.count)).to(self.device)
 
     def computed(self, compute: Callable[..., Tensor], *names: str) -> Tensor:
         """``compute`` of the columns ``names``, which must treat each row on its own. None of them is ever whole."""
@@ -46,7 +45,7 @@ class Steps:
             compute(*(torch.from_numpy(np.concatenate(arrays[first:stop], dtype=np.float32)) for arrays in columns))
             for first, stop in itertools.pairwise(edges)
         )
-        return joined(blocks, sum(map(len, self.episodes))).to(self.device)
+        return joined(blocks, self.count).to(self.device)
 
     def _arrays(self, name: str, of: Callable[[Episode], Floats | None] | None = None) -> list[Floats]:
         arrays = []
@@ -69,14 +68,22 @@ class Steps:
         """The place in ``episodes`` of the one that each of ``rows`` belongs to."""
         return torch.bucketize(rows, rows.new_tensor([each.stop for each in self.rows.values()]), right=True)
 
+    def sequences(self, rows: Tensor, most: int) -> Iterator[Tensor]:
+        """The sorted ``rows``, in batches (B, T) of about ``most`` steps. Each line holds all those of one episode."""
+        counts = self.episode_numbers(rows).unique_consecutive(return_counts=True)[1]
+        firsts = counts.cumsum(0) - counts
+        for count in counts.unique().tolist():
+            for block in firsts[counts == count].split(max(most // count, 1)):
+                yield rows[block[:, None] + torch.arange(count)]
+
     def segments(self, pairs: Sequence[Query]) -> tuple[Tensor, Tensor]:
         """The first rows (N, 2) of segments a and b, and their lengths (N, 2)."""
         places: list[int] = []
         for pair in pairs:
-            for problem in pair_problems(pair):
+            if problem := next(iter(pair_problems(pair)), None):
                 raise PrefkitError(f"Pair {pair.pair_id} is damaged: {problem}. {_FIX}")
             a, b = self.rows.get(pair.episode_a, ()), self.rows.get(pair.episode_b, ())
-            length_a, length_b = pair.length, pair.length_b or pair.length
+            length_a, length_b = pair.lengths
             if (outside_a := pair.start_a + length_a > len(a)) or pair.start_b + length_b > len(b):
                 episode = pair.episode_a if outside_a else pair.episode_b
                 raise PrefkitError(f"Pair {pair.pair_id} points outside episode {episode}. {_FIX}")
@@ -86,23 +93,13 @@ class Steps:
 
 
 def joined(blocks: Iterator[Tensor], rows: int) -> Tensor:
-    """``blocks``, which have ``rows`` in all, end to end. On the host, that is within the memory budget."""
-    if not (first := next(blocks)).is_cpu:
-        return torch.cat([first, *blocks])
-    arrays = (block.numpy() for block in itertools.chain([first], blocks))
-    return torch.from_numpy(concatenated(arrays, (rows, *first.shape[1:]), first.numpy().dtype))
-
-
-def filled(whole: Tensor, blocks: Iterable[Tensor]) -> Tensor:
-    """``whole``, holding ``blocks`` end to end.
+    """``blocks``, which have ``rows`` in all, end to end. On the host, that is within the memory budget.
 
     A list of a network's outputs would take a kilobyte a step: each one pins the heap that its activations were in.
     """
-    first = 0
-    for block in blocks:
-        whole[first : first + len(block)] = block
-        first += len(block)
-    return whole
+    if not (first := next(blocks)).is_cpu:
+        return torch.cat([first, *blocks])
+    return torch.from_numpy(concatenated((block.numpy() for block in itertools.chain([first], blocks)), rows))
 
 
 def in_blocks(*columns: Tensor) -> Iterator[tuple[Tensor, ...]]:
@@ -114,12 +111,6 @@ def in_blocks(*columns: Tensor) -> Iterator[tuple[Tensor, ...]]:
 def by_side(lengths: Tensor) -> Tensor:
     """The lengths that ``Steps.segments`` gives, as (B, 1) or (B, 2)."""
     return lengths[:, None] if lengths.ndim == 1 else lengths
-
-
-def evened(lengths: Tensor) -> Tensor:
-    """(B, 1 or 2) the factors that make each side's sum that of a segment of its pair's mean length."""
-    sides = by_side(lengths).float()
-    return sides.mean(1, keepdim=True) / sides
 
 
 def one_hot_actions(actions: Tensor, sizes: Sequence[int]) -> Tensor:
@@ -137,14 +128,6 @@ def every_row(starts: Tensor, lengths: Tensor, longest: int) -> tuple[Tensor, Te
     offsets = torch.arange(longest, device=starts.device)
     inside = offsets < by_side(lengths)[..., None]
     return starts[..., None] + offsets * inside, inside.float()
-
-
-def sampled_rows(starts: Tensor, lengths: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """One random row from each ``count``-th part of each segment, weighted to estimate the sum over all rows."""
-    span = by_side(lengths)[..., None]
-    places = torch.arange(count, device=starts.device) + torch.rand(*starts.shape, count, device=starts.device)
-    offsets = (places * span / count).long().minimum(span - 1)
-    return starts[..., None] + offsets, (span / count).expand(-1, -1, count)
 
 
 def segment_sums(values: Tensor, starts: Tensor, lengths: Tensor) -> Tensor:

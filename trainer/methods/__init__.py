@@ -12,7 +12,10 @@ from trainer.methods.pebble import PebbleSettings
 from trainer.methods.piql import PIQLSettings
 from trainer.methods.ppl import OnlinePPLSettings, PPLSettings
 from trainer.methods.sft import SFTSettings
-from trainer.rewards.settings import BTMultiSettings, BTSettings, CustomRewardSettings, ReCouPLeSettings, RFPSettings
+from trainer.methods.bt import BTMultiSettings, BTSettings
+from trainer.methods.custom import CustomRewardSettings
+from trainer.methods.recouple import ReCouPLeSettings
+from trainer.methods.rfp import RFPSettings
 
 _REWARDS = ReCouPLeSettings, RFPSettings, BTMultiSettings, BTSettings, CustomRewardSettings
 _POLICIES = PPLSettings, CPLSettings, SFTSettings, PIQLSettings, PebbleSettings

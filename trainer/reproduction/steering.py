@@ -60,7 +60,7 @@ class _Validation:
         episodes = dataset.episodes("validation", tasks=[task])
         by_id, steps = {episode.episode_id: episode for episode in episodes}, Steps(episodes, torch.device("cpu"))
         encoder: Any = model.encoders[0]
-        features = predict(encoder.body, model.spec.inputs(steps))
+        features = predict(encoder.body, model.spec.inputs(steps).numbers)
         spans = [span for pair in dataset.pairs("validation", _TASTES.name, tasks=[task]) for span in pair.spans]
         self._sides = len(spans)
         spans += [(episode.episode_id, 0, len(episode)) for episode in episodes]

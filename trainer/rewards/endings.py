@@ -14,6 +14,9 @@ from data_cards.format.records import Episode, Floats, Pair
 
 Ending = Literal["good", "bad"]
 _KINDS = {True: "success", False: "failure", None: "unflagged"}
+"""What sums say of unflagged endings holds for any other of which nothing more is known."""
+_VOTED = "voted"
+"""An unflagged ending that labels merely call good or bad. A success flag overrules it."""
 _MARGIN = 0.1
 """How far a good ending lies above the best step, and a bad one below the worst, as a share of their distance."""
 _CANDIDATES = 101
@@ -44,7 +47,7 @@ def ending_worths(
         unequal = [pair for pair in pairs if summed and pair.length_b and _shorter_flag(pair, by_id) == success]
         worth = _likeliest(unequal, rewards, np.linspace(bad, good, _CANDIDATES))
         if worth is None and any(e.terminated and e.success == success for e in episodes):
-            is_good = _verdict(pairs, by_id, rewards) if success is None else success
+            is_good, kind = (_verdict(pairs, by_id, rewards), _VOTED) if success is None else (success, kind)
             worth = None if is_good is None else good if is_good else bad
         if worth is not None:
             worths[kind] = worth
@@ -61,8 +64,8 @@ def worth_of(
     if ending is not None:
         return _beyond(steered, good=ending == "good")
     worth = worths.get(_KINDS[success], worths.get(_KINDS[None]))
-    if worth is None and success is None and len(worths) == 1:
-        (worth,) = worths.values()
+    if worth is None and success is None:
+        worth = worths.get(_VOTED)
     if worth is None:
         return None if success is None else _beyond(steered, good=success)
     added = steered - plain  # Steering must not make a bad ending better than the steps, or a good one worse.
@@ -96,7 +99,7 @@ def _likeliest(pairs: Sequence[Pair], rewards: Mapping[str, Floats], candidates:
 
 
 def _verdict(pairs: Sequence[Pair], episodes: Mapping[str, Episode], rewards: Mapping[str, Floats]) -> bool | None:
-    """Whether a segment with an unflagged ending mostly beats one that goes on."""
+    """Whether a segment with an unflagged ending beats one that goes on two times in three, or loses as often."""
     votes, by_steps, computed = [], [], True
     for pair in pairs:
         a, b = _terminates(pair, episodes)
@@ -106,7 +109,9 @@ def _verdict(pairs: Sequence[Pair], episodes: Mapping[str, Episode], rewards: Ma
             by_steps.append((pair.label - 0.5) * np.sign(means[0] - means[1]))
             computed = computed and pair.score_a is not None
     lead = sum(votes)
+    if not lead or 3 * abs(lead) < sum(map(abs, votes)):  # Some of these endings may be goals, and some crashes.
+        return None
     # A formula sees nothing past a segment, so it may prefer a crash for the speed that led to it.
-    if not lead or (computed and (sum(by_steps) >= lead if lead > 0 else sum(by_steps) > -lead)):
+    if computed and (sum(by_steps) >= lead if lead > 0 else sum(by_steps) > -lead):
         return None
     return lead > 0

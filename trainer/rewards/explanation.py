@@ -19,12 +19,13 @@ from data_cards.card.plots import png
 from data_cards.format.records import SOURCE_INDEX, Episode, Floats
 from data_cards.store.reader import Dataset, as_dataset
 from data_cards.store.video import iter_frames, scaled
-from trainer.core.frames import side_by_side
+from trainer.core.frames import side_by_side, videos_of
 from trainer.rewards.model import RewardModel, load_reward
 from trainer.rewards.scores import check_replaceable, write_sheet
 from trainer.runs.folder import open_run, training_dataset
 
 _MOST_REASONS, _STILLS, _STILL_SIZE = 8, 8, 256
+_WIDTH, _PANEL = 11, 2.4
 _HEADER = ("step", "along", "reward")
 
 
@@ -55,9 +56,10 @@ def explain_episode(
     files = [] if out is None else [Path(out).expanduser() / f"{found.episode_id}.{kind}" for kind in ("png", "csv")]
     if files:
         check_replaceable(files[1], _HEADER, "a table from pref-train explain")
-    _, inputs, frames, _ = model._read(dataset, split, found.task, [found.episode_id])
-    seen, instruction = (inputs, frames.episode(0) if frames else None), dataset.manifest.tasks[found.task].instruction
-    rewards, along = model._parts(seen, found.task, instruction, _reasons(model, dataset, found.task))
+    task, instruction = found.task, dataset.manifest.tasks[found.task].instruction
+    given = model.read(dataset, split, task, [found.episode_id])[torch.arange(len(found))], task, instruction
+    rewards, keys = model.input_rewards(*given), _reasons(model, dataset, task)
+    along = {key: model.along_reason(key, task, instruction).input_rewards(*given) for key in keys}
     moves = rewards.astype(np.float64) - rewards.mean(dtype=np.float64)
     shares = {key: float(moves @ part / max(moves @ moves, 1e-30)) for key, part in along.items()}
     explanation = Explanation(found.episode_id, found.task, rewards, along, shares, files)
@@ -84,10 +86,8 @@ def _reasons(model: RewardModel, dataset: Dataset, task: str) -> list[str]:
 
 
 def _stills(dataset: Dataset, split: str, episode: Episode, camera: str | None, steps: list[int]) -> torch.Tensor:
-    for name, video in dataset.iter_videos(split, camera):
-        if name == episode.episode_id:
-            return torch.from_numpy(np.stack([scaled(frame, _STILL_SIZE) for frame in iter_frames(video, steps)]))
-    raise PrefkitError(f"Episode {episode.episode_id} of {dataset.root} has no video. Run pref-gen validate.")
+    ((_, video),) = videos_of(dataset, split, camera, [episode.episode_id])
+    return torch.from_numpy(np.stack([scaled(frame, _STILL_SIZE) for frame in iter_frames(video, steps)]))
 
 
 def _drawn(dataset: Dataset, episode: Episode, steps: list[int]) -> NDArray[np.uint8]:
@@ -113,20 +113,17 @@ def _write(found: Explanation, dataset: Dataset, split: str, episode: Episode, m
             notice(f"The plot has no frames. {error}")
     title = f"{found.task}, episode {episode.attributes.get(SOURCE_INDEX, found.episode_id)}"
     curves = {f"{key[:50]}: {found.shares[key]:.0%}": part for key, part in found.along.items()}
-    write_atomically(found.files[0], png(lambda: explanation_figure(title, found.rewards, curves, steps, stills)))
+    write_atomically(found.files[0], png(lambda: _figure(title, found.rewards, curves, steps, stills)))
     series = [("", found.rewards), *found.along.items()]
     write_sheet(found.files[1], _HEADER, ((t, key, r) for key, values in series for t, r in enumerate(values.tolist())))
 
 
-_WIDTH, _PANEL = 11, 2.4
-
-
-def explanation_figure(
+def _figure(
     title: str, rewards: Floats, reasons: Mapping[str, Floats], steps: Sequence[int], stills: NDArray[np.uint8] | None
 ) -> Figure:
     """The frames of ``steps``, above the reward, above each reason's part of it."""
     strip = 0 if stills is None else min(_WIDTH / len(steps) * stills.shape[1] / stills.shape[2], _PANEL) + 0.35
-    heights = [strip] * (stills is not None) + [_PANEL * (1 + bool(reasons))]
+    heights = [height for height in (strip, _PANEL * (2 if reasons else 1)) if height]
     figure = Figure((_WIDTH, sum(heights) + 0.7), layout="constrained")
     figure.suptitle(title, parse_math=False)
     *rows, last = figure.subfigures(len(heights), height_ratios=heights, squeeze=False).flat
@@ -134,7 +131,7 @@ def explanation_figure(
         for axes, step, still in zip(rows[0].subplots(1, len(steps), squeeze=False).flat, steps, stills, strict=True):
             axes.imshow(still)
             axes.set(xticks=[], yticks=[], title=f"step {step}")
-    panels = last.subplots(1 + bool(reasons), sharex=True, squeeze=False)[:, 0]
+    panels = last.subplots(2 if reasons else 1, sharex=True, squeeze=False)[:, 0]
     panels[0].plot(rewards, color="black")
     panels[0].plot(steps, rewards[list(steps)], "o", color="black", markersize=4)
     panels[0].set_ylabel("learned reward")

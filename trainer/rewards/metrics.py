@@ -1,4 +1,4 @@
-"""Measuring a finished reward model's accuracy on a dataset."""
+"""How often a reward model prefers the segment that the label prefers, and whether it is right as often as sure."""
 
 import os
 from collections import defaultdict
@@ -14,10 +14,14 @@ from data_cards.base.errors import PrefkitError
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import Floats, Pair
 from data_cards.store.reader import Dataset, as_dataset
-from trainer.rewards.model import RewardModel, load_reward
-from trainer.rewards.settings import require_decided
+from trainer.rewards.model import RewardModel, covered_tasks, load_reward
+from trainer.rewards.settings import measured_tasks, require_decided
 from trainer.runs.folder import open_run, training_dataset
 from trainer.runs.labels import copy_warnings, is_simulated, judge_of, scored_pairs
+
+MOST_GROUPS, FEWEST_PAIRS = 20, 5
+_LONGEST_NAME = 100
+_EDGES = np.linspace(0.5, 1, 11).round(2)
 
 
 def evaluate_reward(
@@ -31,23 +35,22 @@ def evaluate_reward(
     if not eval_labels and labels not in dataset.label_sets and DEFAULT_LABELS in dataset.label_sets:
         labels = DEFAULT_LABELS
     model = load_reward(run)
-    skip = {task for task in dataset.tasks() if not model.covers(task)}
-    if skip == set(dataset.tasks()):
-        raise PrefkitError(f"{run} has no model for the tasks of {dataset.root}. Choose other data, or train bt-multi.")
-    skip |= set() if data else unscored_tasks(model, dataset, settings["tasks"])
-    require_decided(dataset, labels, skip)
-    return reward_metrics(model, dataset, None if eval_labels else settings["labels"], labels, skip)
+    tasks = covered_tasks([model], dataset) if data else readable_tasks(model, dataset, settings["tasks"])
+    require_decided(dataset, labels, tasks)
+    return reward_metrics(model, dataset, None if eval_labels else settings["labels"], labels, tasks)
 
 
-def unscored_tasks(model: RewardModel, dataset: Dataset, trained: Collection[str]) -> set[str]:
-    """The training tasks that a run left out, and held-out ones whose inputs its model cannot read."""
-    tasks = set(dataset.tasks("train")) - set(trained)
-    for task in set(dataset.tasks()) - set(dataset.tasks("train")):
+def readable_tasks(model: RewardModel, dataset: Dataset, trained: Collection[str]) -> list[str]:
+    """A run's own tasks, and the held-out ones that its model covers and whose inputs it can read."""
+    tasks = []
+    for task in filter(model.covers, measured_tasks(dataset, trained)):
         try:
             model.check_inputs(dataset, task)
+            tasks.append(task)
         except PrefkitError:
+            if task in trained:
+                raise
             notice(f"{task} is not scored, since its fields are not those of the training tasks.")
-            tasks.add(task)
     return tasks
 
 
@@ -56,19 +59,19 @@ def reward_metrics(
     dataset: Dataset,
     trained_on: str | None,
     labels: str,
-    skip: Collection[str],
+    tasks: Collection[str],
     warnings: Sequence[str] = (),
 ) -> dict[str, Any]:
     """:func:`accuracy` against ``labels``. A model of people's or a model's labels is scored against those too."""
-    metrics = accuracy(model, dataset, labels, skip, warnings)
+    metrics = accuracy(model, dataset, labels, tasks, warnings)
     if trained_on and trained_on != metrics["eval_labels"] and not is_simulated(dataset, trained_on):
-        own = accuracy(model, dataset, trained_on, skip)
+        own = accuracy(model, dataset, trained_on, tasks)
         metrics["training_labels"] = {name: own[name] for name in ("eval_labels", "judge", "accuracy", "pairs", "ties")}
     return metrics
 
 
 def accuracy(
-    model: RewardModel, dataset: Dataset, labels: str, skip: Collection[str] = (), warnings: Sequence[str] = ()
+    model: RewardModel, dataset: Dataset, labels: str, tasks: Collection[str], warnings: Sequence[str] = ()
 ) -> dict[str, Any]:
     """``accuracy``, the ``pairs`` it is over and the ``ties`` left out of it, each by split and task.
 
@@ -78,7 +81,6 @@ def accuracy(
     """
     metrics: dict[str, Any] = {"eval_labels": dataset.label_set(labels), "judge": judge_of(dataset, labels)}
     metrics |= {"accuracy": {}, "pairs": {}, "ties": {}}
-    tasks = [task for task in dataset.tasks() if task not in skip and model.covers(task)]
     found = [*warnings, *copy_warnings(dataset, labels, tasks)]
     for split in dataset.splits:
         scored, blocks = list[Pair](), []
@@ -86,8 +88,6 @@ def accuracy(
             if task not in tasks or not (pairs := scored_pairs(dataset, split, labels, [task])):
                 continue
             logits, given = model.logits(dataset, pairs, split=split), np.array([pair.label for pair in pairs])
-            if not np.isfinite(logits).all():
-                raise PrefkitError(f"The model gives NaN or infinity for {task} in {split}. Train it again.")
             if len(right := hits(logits, given)):
                 if not logits[given != 0.5].any():
                     found.append(f"The model sees no difference within any {split} pair of {task}, so 0.5 is chance.")
@@ -108,15 +108,13 @@ def accuracy(
 
 
 def _details(pairs: Sequence[Pair], logits: Floats) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Predictions are made first, and only then grouped. The case and spacing of a free reason make no difference."""
     labels, decided = np.array([pair.label for pair in pairs]), [pair for pair in pairs if pair.label != 0.5]
     yield "calibration", calibration(logits, labels)
-    right = hits(logits, labels).tolist()
-    for kind, names in (("reason", list(map(reason_of, decided))), ("annotator", [p.annotator for p in decided])):
+    reasons = [pair.reason_key or " ".join((pair.reason or "").lower().split()) for pair in decided]
+    for kind, names in (("reason", reasons), ("annotator", [pair.annotator for pair in decided])):
         if any(names):
-            yield f"accuracy_by_{kind}", breakdown(names, right)
-
-
-_EDGES = np.linspace(0.5, 1, 11).round(2)
+            yield f"accuracy_by_{kind}", breakdown(names, hits(logits, labels).tolist())
 
 
 def log_loss(logits: Floats, labels: Floats) -> float:
@@ -132,6 +130,7 @@ def hits(logits: Floats, labels: Floats) -> Floats:
 def calibration(logits: Floats, labels: Floats) -> dict[str, Any]:
     """``log_loss``, ``brier``, and the expected calibration error ``ece`` over the reliability ``bins`` with pairs.
 
+    Every pair counts, with its label as the probability that it is: a tie as 0.5, as in training.
     A bin sets the probability given to the side that the model favours against the label's for that side. So nothing
     depends on which side is called a.
     """
@@ -154,15 +153,6 @@ def calibration(logits: Floats, labels: Floats) -> dict[str, Any]:
         "ece": sum(each["pairs"] * abs(each["confidence"] - each["observed"]) for each in bins) / len(logits),
         "bins": bins,
     }
-
-
-MOST_GROUPS, FEWEST_PAIRS = 20, 5
-_LONGEST_NAME = 100
-
-
-def reason_of(pair: Pair) -> str:
-    """Its key; or free text, whose case and spacing make no difference."""
-    return pair.reason_key or " ".join((pair.reason or "").lower().split())
 
 
 def breakdown(names: Sequence[str], hits: Sequence[float]) -> dict[str, Any]:

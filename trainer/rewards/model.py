@@ -4,11 +4,13 @@ import copy
 import math
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from torch import Tensor, nn
 
 from data_cards.base.console import notice
@@ -16,19 +18,16 @@ from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import task_name
 from data_cards.format.records import Episode, Floats, Query
 from data_cards.store.reader import Dataset
-from trainer.core.columns import IGNORED
-from trainer.core.frames import Frames, checked_views, framed, framed_rows
-from trainer.core.pretrained import STRIDE, appended, check_readable, embed_sentences, frame_features, require_encoder
-from trainer.core.steps import Steps, evened, filled, segment_sums
-from trainer.rewards.network import FRAME_CHUNK, Encoder, RewardSpec, TensorViews, rows_of, step_inputs
+from trainer.core.frames import Inputs
+from trainer.core.networks import FRAME_CHUNK
+from trainer.core.pairs import Segments
+from trainer.core.pretrained import STRIDE, check_readable, embed_sentences
+from trainer.rewards.network import CACHED_STEPS, Named, RewardNetwork, RewardSpec, StepNetwork
 from trainer.rewards.reasons import Reader, Reading
 from trainer.rewards.settings import PREFER_WEIGHT, first_video
 from trainer.runs.folder import open_run, read_weights
 
-_SCORED_STEPS, _PROBES = 16_384, 4096
-_PROBE_SPREAD = 1.5
-"""In the training data's spreads. At 1, random inputs fell short of the best and worst rewards of real steps."""
-_Scorer = Callable[[Tensor, Tensor | None], Tensor]
+TensorViews = Tensor | Mapping[Any, Tensor]
 Views = NDArray[np.uint8] | Mapping[Any, NDArray[np.uint8]]
 """An episode's frames; or for a model of several cameras, each one's by name."""
 
@@ -41,10 +40,10 @@ class RewardModel(nn.Module):
 
     task_embeddings: Tensor
 
-    def __init__(self, spec: RewardSpec) -> None:
+    def __init__(self, spec: RewardSpec, network: Callable[[RewardSpec], RewardNetwork] = StepNetwork) -> None:
         super().__init__()
         self.spec = spec
-        self.encoders = nn.ModuleList(Encoder(spec.of(task)) for task in spec.separate_tasks or [""])
+        self.encoders = nn.ModuleList(network(spec.of(task)) for task in spec.separate_tasks or [""])
         self.register_buffer("task_embeddings", torch.zeros(len(spec.instructions), spec.embedding_size))
         self._embedded: dict[str, Tensor] = {}
         self._steering: tuple[float, Tensor] | None = None
@@ -71,10 +70,8 @@ class RewardModel(nn.Module):
         observations = torch.as_tensor(observations).to(self.task_embeddings)
         actions = None if actions is None else torch.as_tensor(actions)
         if isinstance(task, str):
-            inputs, seen = step_inputs(self.spec_for(task), observations, actions, frames)
-            steps = inputs.shape[:-1]
-            seen = None if seen is None else seen.reshape(steps.numel(), *seen.shape[-3:])
-            return self._steps(inputs.reshape(steps.numel(), inputs.shape[-1]), seen, task, instruction).view(steps)
+            inputs = self.spec_for(task).named(observations, actions, frames)
+            return self._steps({name: values[None] for name, values in inputs.items()}, task, instruction)[0]
         given = [observations, actions, *(frames.values() if isinstance(frames, Mapping) else [frames])]
         if observations.ndim < 2 or any(each is not None and each.shape[:1] != (len(task),) for each in given):
             shapes = ", ".join(str(tuple(each.shape)) for each in given if each is not None)
@@ -82,7 +79,7 @@ class RewardModel(nn.Module):
         rewards = observations.new_zeros(observations.shape[:-1])
         for name in dict.fromkeys(task):
             rows = [row for row, each in enumerate(task) if each == name]
-            taken, views = None if actions is None else actions[rows], rows_of(frames, rows)
+            taken, views = (_each(itemgetter(rows), each) for each in (actions, frames))
             rewards[rows] = self.forward(observations[rows], taken, name, instruction=instruction, frames=views)
         return rewards
 
@@ -103,7 +100,8 @@ class RewardModel(nn.Module):
         steered._steering = task_weight * weight, task_weight * added + direction
         return steered
 
-    def _plain(self) -> Self:
+    def unsteered(self) -> Self:
+        """This model, scoring the task alone."""
         plain = copy.copy(self)
         plain._steering = None
         return plain
@@ -128,22 +126,18 @@ class RewardModel(nn.Module):
             notice(f"warning: it is far from every training reason, so that may be wrong. The nearest are {nearest}.")
         return reading
 
+    def along_reason(self, key: str, task: str, instruction: str) -> Self:
+        """This model, scoring r∥ = q (ψ·θ)/|ψ|², the part of the task's reward along the training reason ``key``."""
+        psi = embed_sentences((self.spec.reasons or {})[key].sentences, self.spec.language_model).mean(0)
+        return self.along(psi * (psi @ self._direction(self._spelled(task), instruction)) / (psi @ psi))
+
     def reason_parts(
         self, episode: Episode, instruction: str, frames: Views | None, keys: Sequence[str]
     ) -> tuple[Floats, dict[str, Floats]]:
-        """An episode's rewards (T,), and r∥ = q (ψ·θ)/|ψ|² for each of the reasons ``keys``."""
-        seen = self._prepared(episode.observations, episode.actions, episode.task, frames)
-        return self._parts(seen, episode.task, instruction, keys)
-
-    def _parts(
-        self, seen: tuple[Tensor, Tensor | None], task: str, instruction: str, keys: Sequence[str]
-    ) -> tuple[Floats, dict[str, Floats]]:
-        spec, parts, given = self.spec, {}, (*seen, task, instruction)
-        for key in keys:
-            psi = embed_sentences((spec.reasons or {})[key].sentences, spec.language_model).mean(0)
-            theta = self._direction(self._spelled(task), instruction)
-            parts[key] = self.along(psi * (psi @ theta) / (psi @ psi))._rewards(*given).numpy()
-        return self._rewards(*given).numpy(), parts
+        """An episode's rewards (T,), and r∥ for each of the reasons ``keys``."""
+        given = self._named(episode.observations, episode.actions, episode.task, frames), episode.task, instruction
+        parts = {key: self.along_reason(key, episode.task, instruction).input_rewards(*given) for key in keys}
+        return self.input_rewards(*given), parts
 
     def covers(self, task: str) -> bool:
         """Whether the model can score ``task``. Single-task BT knows only those it was trained on."""
@@ -159,19 +153,11 @@ class RewardModel(nn.Module):
     def ending_worths(self, task: str) -> dict[str, float]:
         """What each step after an ending is worth without steering, for the kinds that the training data spoke of.
 
-        The kinds are ``success``, ``failure`` and ``unflagged``.
+        The kinds are ``success``, ``failure``, and for one with no flag ``unflagged`` or ``voted``.
         """
         if self.spec.ending_worths is None:
             return {"unflagged": 0} if self.counts_length(task) else {}
         return self.spec.ending_worths.get(self._spelled(task), {})
-
-    def _probed(self, task: str, instruction: str | None) -> tuple[Floats, Floats]:
-        """The task's own rewards and this model's, of random inputs around those of the training data."""
-        plain, scaling = self._plain(), self._encoder(task).body.standardize
-        noise = _PROBE_SPREAD * torch.randn(_PROBES, len(scaling.mean), generator=torch.Generator().manual_seed(0))
-        inputs = scaling.mean.cpu() + noise * scaling.scale.where(scaling.scale < IGNORED, 0).cpu()
-        own = None if self._spelled(task) in self.spec.instructions else instruction
-        return plain._rewards(inputs, None, task, own).numpy(), self._rewards(inputs, None, task, instruction).numpy()
 
     def rewards(
         self,
@@ -188,51 +174,30 @@ class RewardModel(nn.Module):
         ``frames`` (T or T + 1, H, W, 3) of the observations, which it scales to its own size. ``actions`` may be
         ``None`` if the model sees none.
         """
-        return self._rewards(*self._prepared(observations, actions, task, frames), task, instruction).numpy()
+        return self.input_rewards(self._named(observations, actions, task, frames), task, instruction)
 
-    def _prepared(
-        self, observations: Floats, actions: Floats | None, task: str, frames: Views | None
-    ) -> tuple[Tensor, Tensor | None]:
-        spec, observations = self.spec_for(task), np.asarray(observations)
-        widths = len(spec.observation_fields), len(spec.action_fields)
-        unseen = actions is None and not spec.sees_actions
-        actions = np.zeros((len(observations), widths[1])) if unseen else np.asarray(actions)
-        if spec.discrete_actions and actions.ndim == 1:
-            actions = actions[:, None]
-        if (observations.shape[1:], actions.shape[1:]) != ((widths[0],), (widths[1],)) or not (
-            0 <= len(observations) - len(actions) <= 1
-        ):
-            raise PrefkitError(
-                f"This reward model takes observations (T, {widths[0]}) and actions (T, {widths[1]}), "
-                f"not {observations.shape} and {actions.shape}."
-            )
-        steps = len(actions)
-        views = checked_views(frames, spec.views, steps) if spec.sees_frames else []
-        if spec.image_encoder:
-            require_encoder(spec.image_encoder, spec.image_encoder_digest)
-            observations = appended(
-                observations, [frame_features(each[::STRIDE], spec.image_encoder) for each in views]
-            )
-        inputs = spec.select(*(torch.tensor(x[:steps], dtype=torch.float32) for x in (observations, actions)))
-        if spec.frame_size is None:
-            return inputs, None
-        by_step = ([torch.from_numpy(view[[step]]) for view in views] for step in range(steps))
-        seen = (framed(each, spec.frame_size, spec.view_sizes) for each in by_step)
-        return inputs, filled(torch.empty(steps, *spec.frame_size, 3, dtype=torch.uint8), seen)
+    def _named(self, observations: Floats, actions: Floats | None, task: str, frames: Views | None) -> Named:
+        """An episode's arrays, without the observation and the frame that follow its last action."""
+        steps = len(observations if actions is None else actions)
+
+        def tensor(array: Any, dtype: DTypeLike = np.float32) -> Tensor:
+            return torch.from_numpy(np.require(array[:-1] if len(array) == steps + 1 else array, dtype, "CW"))
+
+        given = tensor(observations), _each(tensor, actions), _each(partial(tensor, dtype=None), frames)
+        return self.spec_for(task).named(*given, STRIDE)
+
+    @torch.no_grad()
+    def input_rewards(self, inputs: Named, task: str, instruction: str | None = None) -> Floats:
+        """(..., T) the rewards of inputs that ``spec.read`` or ``spec.named`` made."""
+        return self._steps(inputs, task, instruction).cpu().numpy()
 
     def step_rewards(
         self, dataset: Dataset, task: str, *, split: str = "train", episodes: Collection[str] | None = None
     ) -> dict[str, Floats]:
         """The rewards (T,) of each episode of a task by id, or of those whose ids are in ``episodes``."""
-        steps, inputs, frames, score = self._read(dataset, split, task, episodes)
-        spans = {episode: slice(rows.start, rows.stop) for episode, rows in steps.rows.items()}
-        if frames is None:
-            rewards = score(inputs, None)
-            return {episode: rewards[span].numpy() for episode, span in spans.items()}
-        return {
-            episode.episode_id: score(inputs[spans[episode.episode_id]], frames.episode(index)).numpy()
-            for index, episode in enumerate(steps.episodes)
-        }
+        inputs = self.read(dataset, split, task, episodes)
+        rewards = self._scored(inputs, torch.arange(inputs.steps.count), dataset, task).numpy()
+        return {episode: rewards[rows.start : rows.stop] for episode, rows in inputs.steps.rows.items()}
 
     def logits(self, dataset: Dataset, pairs: Sequence[Query], *, split: str = "train") -> Floats:
         """(N,) the predicted reward of each pair's segment a, minus that of b.
@@ -243,17 +208,14 @@ class RewardModel(nn.Module):
         logits = np.zeros(len(pairs))
         for task in dict.fromkeys(pair.task for pair in pairs):
             chosen = [index for index, pair in enumerate(pairs) if pair.task == task]
-            steps, inputs, frames, score = self._read(dataset, split, task)
-            starts, lengths = steps.segments([pairs[index] for index in chosen])
-            if frames is None:
-                totals = segment_sums(score(inputs, None), starts, lengths)
+            inputs, summed = self.read(dataset, split, task), self.counts_length(task)
+            segments = Segments([pairs[index] for index in chosen], inputs.steps, summed=summed, by_pair=True)
+            if inputs.frames is None:
+                rewards = self._scored(inputs, torch.arange(inputs.steps.count), dataset, task)
+                totals = segments.sums(rewards) * segments.scales
             else:
-                rows, weights = framed_rows(starts, lengths, int(lengths.max()))
-                distinct, places = torch.unique(rows, return_inverse=True)  # In order, so few videos are decoded twice.
-                blocks = (score(inputs[block], frames[block]) for block in distinct.split(FRAME_CHUNK))
-                totals = (filled(inputs.new_empty(len(distinct)), blocks)[places] * weights).sum(-1)
-            if not self.counts_length(task):
-                totals = totals * evened(lengths)
+                rows, weights = segments.rows(framed=True)
+                totals = (self._scored(inputs, rows.unique(), dataset, task)[rows] * weights).sum(-1)
             logits[chosen] = (totals[:, 0] - totals[:, 1]).numpy()
         return logits
 
@@ -261,7 +223,12 @@ class RewardModel(nn.Module):
         """Refuse data whose observations or actions are not the ones that the model was trained on."""
         info, spec = dataset.manifest.tasks[task], self.spec.of(task)
         for kind, ours, theirs, is_read in (
-            ("observations", spec.observation_fields, info.observation_fields, bool(spec.columns)),
+            (
+                "observations",
+                spec.observation_fields,
+                info.observation_fields,
+                bool(spec.columns or spec.image_encoder),
+            ),
             ("actions", spec.action_fields, info.action_fields, spec.sees_actions),
         ):
             if is_read and ours != theirs:
@@ -277,34 +244,32 @@ class RewardModel(nn.Module):
         for camera in spec.views if spec.sees_frames else ():
             first_video(dataset, camera)
 
-    def _read(
-        self, dataset: Dataset, split: str, task: str, only: Collection[str] | None = None
-    ) -> tuple[Steps, Tensor, Frames | None, _Scorer]:
-        """A task's steps, their inputs and frames, and a function that gives the rewards of any of them."""
+    def read(self, dataset: Dataset, split: str, task: str, episodes: Collection[str] | None = None) -> Inputs:
+        """What the model sees of a task's episodes, or of those with these ids."""
         self.check_inputs(dataset, task)
-        spec = self.spec.of(task)
-        steps = Steps(spec.episodes(dataset, split, [task], only=only), torch.device("cpu"))
-        size, instruction = self.spec.frame_size, dataset.manifest.tasks[task].instruction
-        frames = None if size is None else Frames(dataset, split, steps, size, 0, spec.views, spec.view_sizes)
-        return steps, spec.inputs(steps), frames, lambda x, seen: self._rewards(x, seen, task, instruction)
+        return self.spec.of(task).read(dataset, split, [task], episodes)
 
-    @torch.no_grad()
-    def _rewards(self, inputs: Tensor, frames: Tensor | None, task: str, instruction: str | None) -> Tensor:
-        size = _SCORED_STEPS if frames is None else FRAME_CHUNK
-        spans = (slice(first, first + size) for first in range(0, max(len(inputs), 1), size))
-        blocks = (self._steps(inputs[s], None if frames is None else frames[s], task, instruction) for s in spans)
-        return filled(inputs.new_empty(len(inputs), device="cpu"), (block.cpu() for block in blocks))
+    def _scored(self, inputs: Inputs, rows: Tensor, dataset: Dataset, task: str) -> Tensor:
+        """The reward of each step among the sorted ``rows``, and 0 for any other."""
+        rewards, instruction = torch.zeros(inputs.steps.count), dataset.manifest.tasks[task].instruction
+        for block in inputs.steps.sequences(rows, CACHED_STEPS if inputs.frames is None else FRAME_CHUNK):
+            rewards[block] = torch.from_numpy(self.input_rewards(inputs[block], task, instruction)).float()
+        if not rewards.isfinite().all():
+            raise PrefkitError(f"The reward model gives NaN or infinity for {task} in {dataset.root}. Train it again.")
+        return rewards
 
-    def _steps(self, inputs: Tensor, frames: Tensor | None, task: str, instruction: str | None) -> Tensor:
+    def _steps(self, inputs: Named, task: str, instruction: str | None) -> Tensor:
         task = self._spelled(task)
-        encoder, direction = self._encoder(task), self._direction(task, instruction)
+        network, direction = self.network(task), self._direction(task, instruction)
         offset = self.spec.offsets.get(task, 0)
         if self._steering:
             weight, added = self._steering
             direction, offset = weight * direction + added.to(direction), weight * offset
-        return encoder.step_rewards(inputs.to(direction), direction, frames) + offset
+        moved = {name: x.to(direction.device if name == "frames" else direction) for name, x in inputs.items()}
+        return network.rewards(moved, direction) + offset
 
-    def _encoder(self, task: str) -> Encoder:
+    def network(self, task: str) -> RewardNetwork:
+        """The one that scores ``task``."""
         task, separate = self._spelled(task), self.spec.separate_tasks
         if separate and task not in separate:
             raise PrefkitError(f"This bt run has models for {', '.join(separate)} only. For {task}, train bt-multi.")
@@ -334,6 +299,13 @@ class RewardModel(nn.Module):
         return self._embedded[sentence].to(self.task_embeddings)
 
 
+def _each(change: Callable[[Any], Tensor], given: Any) -> Any:
+    """``change`` of an array, of each in a dict by camera, or of nothing."""
+    if isinstance(given, Mapping):
+        return {camera: change(view) for camera, view in given.items()}
+    return None if given is None else change(given)
+
+
 def load_reward(run: str | os.PathLike[str]) -> RewardModel:
     """The reward model in a run's folder, on the CPU. ``.to(device)`` moves it, as any module."""
     finished = open_run(run, "reward")
@@ -341,3 +313,11 @@ def load_reward(run: str | os.PathLike[str]) -> RewardModel:
         model = RewardModel(RewardSpec(**finished.config["model"]))
     model.load_state_dict({name: torch.from_numpy(array) for name, array in read_weights(finished).items()})
     return model.eval()
+
+
+def covered_tasks(models: Sequence[RewardModel], dataset: Dataset) -> list[str]:
+    """Those of the dataset that all ``models`` can score, of which there must be one."""
+    if not (tasks := [task for task in dataset.tasks() if all(model.covers(task) for model in models)]):
+        cause = "The run has no model for the tasks" if len(models) == 1 else "The runs share no task"
+        raise PrefkitError(f"{cause} of {dataset.root}. Choose other data, or train bt-multi.")
+    return tasks

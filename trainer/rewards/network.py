@@ -1,23 +1,30 @@
-"""What a reward model sees of a step, and all else that it takes to rebuild one."""
+"""What a reward model sees of a step, and the network that embeds it."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from data_cards.base.errors import PrefkitError
-from data_cards.format.records import Episode
 from data_cards.store.reader import Dataset
 from data_cards.store.scratch import held_episodes
 from trainer.core.columns import ModelFields
-from trainer.core.frames import framed
-from trainer.core.networks import FEATURES, MLP, FrameEncoder
+from trainer.core.frames import FrameLayout, Frames, Inputs
+from trainer.core.networks import FRAME_FEATURES, MLP, FrameEncoder, Standardize
 from trainer.core.pretrained import frame_features, require_encoder, with_features
 from trainer.core.steps import Steps, one_hot_actions
 from trainer.rewards.reasons import KnownReason
+
+CACHED_STEPS = 2048
+"""A processor is quicker on blocks of steps whose activations stay in its cache."""
+_STEP_SCALE = 1 / 16
+"""Keeps the first sums over a segment near the range where the Bradley-Terry loss has a slope."""
+Named = Mapping[str, Tensor]
+"""Those that a model sees of ``state``, a pretrained encoder's ``features``, ``actions`` and uint8 ``frames``."""
 
 
 class RewardSpec(ModelFields):
@@ -63,148 +70,148 @@ class RewardSpec(ModelFields):
         return bool(self.frame_size or self.image_encoder)
 
     @property
-    def views(self) -> list[str | None]:
-        return [*self.cameras] if self.cameras else [None]
+    def views(self) -> tuple[str | None, ...]:
+        return tuple(self.cameras or [None])
+
+    @property
+    def layout(self) -> FrameLayout | None:
+        return self.frame_size and FrameLayout(self.views, self.frame_size, tuple(self.view_sizes or ()))
 
     @property
     def columns(self) -> list[int]:
-        width = len(self.observation_fields)
-        own = range(width) if self.observation_columns is None else self.observation_columns
-        return [*own, *range(width, width + self.image_features)]
+        every = list(range(len(self.observation_fields)))
+        return every if self.observation_columns is None else self.observation_columns
 
     @property
-    def input_names(self) -> list[str]:
-        """One for each column of :meth:`inputs`."""
-        observed = [*self.observation_fields, *["image features"] * self.image_features]
+    def input_fields(self) -> dict[str, list[str]]:
+        """The columns of each named input but ``frames``. One that the model does not see has none."""
         parts = zip(self.action_fields, self.action_sizes or (), strict=False)
         actions = [f"{name} {n}" for name, size in parts for n in range(size)] or self.action_fields
-        return [observed[column] for column in self.columns] + actions * self.sees_actions
+        return {
+            "state": [self.observation_fields[column] for column in self.columns],
+            "features": ["image features"] * self.image_features,
+            "actions": actions if self.sees_actions else [],
+        }
 
-    def episodes(
+    def read(
         self,
         dataset: Dataset,
         split: str,
         tasks: Collection[str],
-        device: torch.device | str = "cpu",
         only: Collection[str] | None = None,
-    ) -> list[Episode]:
-        """With the arrays that the model reads: all of ``tasks``, or ``only`` those with these ids."""
-        stored = dataset.iter_episodes(split, tasks=tasks, arrays=["observations"] if self.columns else [])
+        device: torch.device | str = "cpu",
+    ) -> Inputs:
+        """Those of all episodes of ``tasks``, or ``only`` these ids, on the host. ``device`` encodes any features."""
+        arrays = ["observations"] if self.columns or self.image_encoder else []
+        stored = dataset.iter_episodes(split, tasks=tasks, arrays=arrays)
         episodes = held_episodes(episode for episode in stored if only is None or episode.episode_id in only)
-        if self.image_encoder is None:
-            return episodes
-        require_encoder(self.image_encoder, self.image_encoder_digest)
-        return with_features(dataset, split, episodes, self.image_encoder, self.views, device)
+        if self.image_encoder:
+            require_encoder(self.image_encoder, self.image_encoder_digest)
+            episodes = with_features(dataset, split, episodes, self.image_encoder, self.views, device)
+        steps = Steps(episodes, torch.device("cpu"))
+        return self.inputs(steps, self.layout and Frames(dataset, split, steps, self.layout))
 
-    def inputs(self, steps: Steps) -> Tensor:
-        """(N, I) the numbers that the encoder sees of each step. I is 0 for pixels alone."""
-        if not self.columns:
-            return steps.computed(lambda actions: self.select(None, actions), "actions")
-        return steps.computed(self.select, "observations", "actions")
+    def inputs(self, steps: Steps, frames: Frames | Tensor | None = None) -> Inputs:
+        """Those of ``steps``, whose observations end in any features."""
+        width = len(self.observation_fields)
+        columns = [*self.columns, *range(width, width + self.image_features)]
 
-    def select(self, observations: Tensor | None, actions: Tensor) -> Tensor:
-        parts = [] if observations is None else [observations[:, self.columns]]
-        if self.sees_actions and self.action_sizes:
-            actions = one_hot_actions(actions, self.action_sizes)
-        return torch.cat([*parts, actions if self.sees_actions else actions[:, :0]], dim=1)
+        def numbers(actions: Tensor, observations: Tensor | None = None) -> Tensor:
+            seen = self._encoded(actions)
+            return seen if observations is None else torch.cat([observations[:, columns], seen], 1)
+
+        names = ["actions", "observations"] if columns else ["actions"]
+        return Inputs(steps, steps.computed(numbers, *names), self.widths, frames)
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return {name: len(fields) for name, fields in self.input_fields.items()}
+
+    def named(self, observations: Tensor, actions: Tensor | None, frames: Any, feature_stride: int = 1) -> Named:
+        """A user's steps, checked, with their gradients. Features are of every ``feature_stride``-th frame."""
+        steps, width, columns = observations.shape[:-1], len(self.observation_fields), self.columns
+        if observations.shape[-1:] == (width,) or (observations.ndim and not columns):
+            observations = observations[..., columns]
+        elif observations.shape[-1:] != (len(columns),):
+            fewer = f", or the {len(columns)} of those columns that it reads" if len(columns) < width else ""
+            raise PrefkitError(
+                f"This reward model takes observations (..., {width}){fewer}, not {tuple(observations.shape)}."
+            )
+        named = {"state": observations, "features": observations[..., :0], "actions": observations[..., :0]}
+        if self.sees_actions:
+            wanted, given = (*steps, len(self.action_fields)), None if actions is None else tuple(actions.shape)
+            if actions is None or not (given == wanted or (given == steps and isinstance(self.discrete_actions, int))):
+                raise PrefkitError(f"This reward model takes an action for each observation, as {wanted}, not {given}.")
+            named["actions"] = self._encoded(actions.reshape(wanted)).to(observations)
+        if self.image_encoder:
+            require_encoder(self.image_encoder, self.image_encoder_digest)
+            taken = [view.reshape(-1, *view.shape[-3:])[::feature_stride].cpu() for view in self._views(frames, steps)]
+            features = torch.tensor(np.hstack([frame_features(view.numpy(), self.image_encoder) for view in taken]))
+            named["features"] = (
+                features[torch.arange(steps.numel()) // feature_stride].view(*steps, -1).to(observations)
+            )
+        elif layout := self.layout:
+            named["frames"] = layout.frames(self._views(frames, steps))
+        return named
+
+    def _encoded(self, actions: Tensor) -> Tensor:
+        if not self.sees_actions:
+            return actions[..., :0]
+        return one_hot_actions(actions, self.action_sizes) if self.action_sizes else actions
+
+    def _views(self, frames: Any, steps: torch.Size) -> list[Tensor]:
+        named = frames if isinstance(frames, Mapping) else {self.views[0]: frames}
+        views = [torch.as_tensor(view) for camera in self.views if (view := named.get(camera)) is not None]
+        if len(views) < len(self.views) or any(
+            view.dtype != torch.uint8 or view.shape[:-3] != steps or view.shape[-3:][2:] != (3,) for view in views
+        ):
+            shape = ", ".join(map(str, (*steps, "H", "W", 3)))
+            each = f", in a dict with the keys {', '.join(self.cameras or ())}" if len(self.views) > 1 else ""
+            raise PrefkitError(f"This reward model sees pixels. Give it frames= as uint8 of shape ({shape}){each}.")
+        return views
 
 
-_STEP_SCALE = 1 / 16
-"""Keeps the first sums over a segment near the range where the Bradley-Terry loss has a slope."""
-_CHUNK = 16_384
-_CACHED_ROWS = 2048
-"""A processor is quicker on blocks of steps whose activations stay in its cache."""
-FRAME_CHUNK = 128
+class RewardNetwork(nn.Module):
+    """φ. A subclass is made from a :class:`RewardSpec`, and has these two members and a ``forward``.
+
+    That takes named inputs (..., T, width), and gives features (..., T, F). The T steps are of one episode, in order:
+    all of it in scoring, and in training those of a segment that ``--segment-samples`` takes, padded at the end.
+    """
+
+    standardize: Standardize
+    """For the inputs but ``frames``, side by side. Training fits it."""
+    head: nn.Linear
+    """From features to the sentences' space, with no bias. Since it is linear, steps are pooled before it."""
+
+    def segments(self, inputs: Named, weights: Tensor) -> Tensor:
+        """(B, 2, E) from the inputs (B, 2, T, ...) of each step, and its weight (B, 2, T) in the sum."""
+        pairs = len(weights)
+        if weights.is_cpu and "frames" not in inputs:
+            pairs = max(CACHED_STEPS // math.prod(weights.shape[1:]), 1)
+        pooled = []
+        for block in (slice(first, first + pairs) for first in range(0, len(weights), pairs)):
+            features = self({name: values[block] for name, values in inputs.items()})
+            pooled.append((weights[block, :, None] @ features).squeeze(-2) * _STEP_SCALE)
+        return self.head(torch.cat(pooled))
+
+    def rewards(self, inputs: Named, direction: Tensor) -> Tensor:
+        """(..., T) each step's φ · ``direction``."""
+        return self(inputs) @ (direction @ self.head.weight * _STEP_SCALE)
 
 
-class Encoder(nn.Module):
-    """φ. The last layer is linear, so steps are pooled before it."""
+class StepNetwork(RewardNetwork):
+    """An MLP of each step alone. A frame's features are normalised already, so its scaling leaves them as they are."""
 
     def __init__(self, spec: RewardSpec) -> None:
         super().__init__()
-        self.width = len(spec.input_names)
-        self.body = MLP(
-            self.width + (FEATURES if spec.frame_size else 0), [spec.hidden_size] * 2, None, unit_free=spec.unit_free
-        )
+        width = sum(spec.widths.values()) + (FRAME_FEATURES if spec.frame_size else 0)
+        self.body = MLP(width, [spec.hidden_size] * 2, None, unit_free=spec.unit_free)
         self.head = nn.Linear(spec.hidden_size, spec.embedding_size, bias=False)
-        self.eye = FrameEncoder(spec.frame_size, spec.pooling) if spec.frame_size else None
+        self.eye = FrameEncoder(spec.frame_size, spec.pooling) if spec.frame_size else nn.Identity()
 
-    def standardize(self, inputs: Tensor) -> None:
-        """Fit the scaling of inputs (N, I). A frame's features are normalised already, and pass unchanged."""
-        if self.width:
-            self.body.standardize.fit(inputs)
+    @property
+    def standardize(self) -> Standardize:  # type: ignore[override]
+        return self.body.standardize
 
-    def forward(self, inputs: Tensor, weights: Tensor, frames: Tensor | None = None) -> Tensor:
-        """(B, 2, E) from the inputs (B, 2, T, I) of each step, its weight (B, 1 or 2, T) in the sum, and frame."""
-        pairs = max(_CACHED_ROWS // math.prod(inputs.shape[1:-1]), 1)
-        if frames is None and inputs.is_cpu and len(inputs) > pairs:
-            blocks = zip(inputs.split(pairs), weights.split(pairs), strict=True)
-            return self.head(torch.cat([self._pooled(block, shares, None) for block, shares in blocks]))
-        return self.head(self._pooled(inputs, weights, frames))
-
-    def _pooled(self, inputs: Tensor, weights: Tensor, frames: Tensor | None) -> Tensor:
-        return (weights[..., None, :] @ self._features(inputs, frames)).squeeze(-2) * _STEP_SCALE
-
-    def step_rewards(self, inputs: Tensor, task: Tensor, frames: Tensor | None = None) -> Tensor:
-        """(T,) from inputs (T, I), θ and frames (T, H, W, 3)."""
-        direction = task @ self.head.weight * _STEP_SCALE
-        if frames is None:
-            return torch.cat([self.body(chunk) @ direction for chunk in inputs.split(_CHUNK)])
-        chunks = zip(inputs.split(FRAME_CHUNK), frames.split(FRAME_CHUNK), strict=True)
-        return torch.cat([self._features(chunk, seen.to(chunk.device)) @ direction for chunk, seen in chunks])
-
-    def _features(self, inputs: Tensor, frames: Tensor | None) -> Tensor:
-        return self.body(inputs if self.eye is None else torch.cat([inputs, self.eye(frames)], dim=-1))
-
-
-TensorViews = Tensor | Mapping[Any, Tensor]
-"""Frames; or for a model of several cameras, each one's by name."""
-
-
-def step_inputs(
-    spec: RewardSpec, observations: Tensor, actions: Tensor | None, frames: TensorViews | None
-) -> tuple[Tensor, Tensor | None]:
-    """The inputs (..., I) of steps, with their gradients, and the frames (..., H, W, 3) that the encoder sees."""
-    steps, width = observations.shape[:-1], len(spec.observation_fields)
-    columns = [column for column in spec.columns if column < width]
-    if observations.shape[-1:] == (width,) or (observations.ndim and not columns):
-        observations = observations[..., columns]
-    elif observations.shape[-1:] != (len(columns),):
-        fewer = f", or the {len(columns)} of those columns that it reads" * (len(columns) < width)
-        raise PrefkitError(
-            f"This reward model takes observations (..., {width}){fewer}, not {tuple(observations.shape)}."
-        )
-    parts, views = [observations], _views(spec, frames, steps) if spec.sees_frames else []
-    if spec.image_encoder:
-        require_encoder(spec.image_encoder, spec.image_encoder_digest)
-        for view in views:
-            features = frame_features(view.reshape(-1, *view.shape[-3:]).cpu().numpy(), spec.image_encoder)
-            parts.append(torch.from_numpy(features).to(observations).view(*steps, -1))
-    if spec.sees_actions:
-        parts.append(_actions(spec, actions, steps).to(observations))
-    return torch.cat(parts, -1), framed(views, spec.frame_size, spec.view_sizes) if spec.frame_size else None
-
-
-def _actions(spec: RewardSpec, actions: Tensor | None, steps: Sequence[int]) -> Tensor:
-    wanted, given = (*steps, len(spec.action_fields)), None if actions is None else tuple(actions.shape)
-    if actions is None or given not in (wanted, wanted[:-1] if isinstance(spec.discrete_actions, int) else wanted):
-        raise PrefkitError(f"This reward model takes an action for each observation, as {wanted}, not {given}.")
-    return one_hot_actions(actions.reshape(wanted), spec.action_sizes) if spec.action_sizes else actions
-
-
-def _views(spec: RewardSpec, frames: TensorViews | None, steps: Sequence[int]) -> list[Tensor]:
-    named = frames if isinstance(frames, Mapping) else {spec.views[0]: frames}
-    views = [torch.as_tensor(view) for camera in spec.views if (view := named.get(camera)) is not None]
-    if len(views) < len(spec.views) or any(
-        view.dtype != torch.uint8 or view.shape[:-3] != steps or view.shape[-3:][2:] != (3,) for view in views
-    ):
-        shape = ", ".join(map(str, (*steps, "H", "W", 3)))
-        each = f", in a dict with the keys {', '.join(map(str, spec.views))}" * (len(spec.views) > 1)
-        raise PrefkitError(f"This reward model sees pixels. Give it frames= as uint8 of shape ({shape}){each}.")
-    return views
-
-
-def rows_of(frames: TensorViews | None, rows: list[int]) -> TensorViews | None:
-    if isinstance(frames, Mapping):
-        return {camera: view[rows] for camera, view in frames.items()}
-    return None if frames is None else frames[rows]
+    def forward(self, inputs: Named) -> Tensor:
+        return self.body(torch.cat([self.eye(x) if name == "frames" else x for name, x in inputs.items()], -1))

@@ -1,20 +1,19 @@
-"""Reading a new sentence as one of the reasons that a model was trained on.
-
-An encoder puts "it moves faster" nearer to "it moves slower" than to "it hurries", so a new sentence's own embedding is
-a poor direction to score along. A ridge classifier, fitted to the training reasons, finds the one that it means.
-"""
+"""The reasons that a model was trained on, as directions in the space of sentences."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from pydantic import BaseModel
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
 from data_cards.base import limits
+from data_cards.base.console import notice
+from data_cards.base.seeding import random_stream
 from data_cards.format.records import Pair
 from trainer.core.pretrained import check_readable, embed_sentences
 from trainer.rewards.settings import is_explained
@@ -67,6 +66,12 @@ def known_reasons(pairs: Iterable[Pair]) -> dict[str, KnownReason]:
 
 
 class Reader:
+    """Reads a new sentence as one of the ``known`` reasons, by a ridge classifier that is fitted to those.
+
+    An encoder puts "it moves faster" nearer to "it moves slower" than to "it hurries", so a new sentence's own
+    embedding is a poor direction to score along.
+    """
+
     def __init__(self, known: Mapping[str, KnownReason], language_model: str) -> None:
         self._keys, self._language_model = list(known), language_model
         self._sentences = [sentence for reason in known.values() for sentence in reason.sentences]
@@ -95,3 +100,25 @@ class Reader:
 
     def _similarities(self, embeddings: Tensor) -> Tensor:
         return normalize(embeddings) @ normalize(self._embeddings).T
+
+
+def random_directions(embeddings: Tensor, sentences: Sequence[str], seed: int) -> Tensor:
+    """For each sentence, a vector of its embedding's length that knows nothing of its meaning."""
+    draws = np.array([random_stream(seed, text, "direction").normal(size=embeddings.shape[1]) for text in sentences])
+    directions = normalize(torch.from_numpy(draws).to(embeddings), dim=1)
+    return directions * embeddings.norm(dim=1, keepdim=True)
+
+
+def reason_directions(tasks: Sequence[str], pairs: Sequence[Pair], embedded: Mapping[str, Tensor]) -> Tensor:
+    """(tasks, E) the mean ψ of each task's training ``pairs``, or of all of them for a task that has no reasons."""
+    counts: dict[str | None, Counter[str]] = {task: Counter() for task in (None, *tasks)}
+    for pair in filter(is_explained, pairs):
+        counts[None][pair.reason or ""] += 1
+        counts[pair.task][pair.reason or ""] += 1
+    if bare := [task for task in tasks if not counts[task]]:
+        notice(f"With no training reasons of their own, these are scored along all of them: {', '.join(bare)}.")
+
+    def mean(given: Counter[str]) -> Tensor:
+        return torch.stack([count * embedded[sentence] for sentence, count in given.items()]).sum(0) / given.total()
+
+    return torch.stack([mean(counts[task] or counts[None]) for task in tasks])

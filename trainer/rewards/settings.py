@@ -1,8 +1,8 @@
-"""The settings of each reward method."""
+"""What all reward methods are told, and how a dataset fills in the rest. Nothing here loads torch."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self, get_args
 
 from pydantic import BeforeValidator, Field
 
@@ -22,40 +22,47 @@ from trainer.runs.sources import (
     Plan,
     choose_dataset,
     lasting_name,
-    suggested,
     tie_warnings,
     training_pairs,
     training_tasks,
     with_lengths,
 )
 
+if TYPE_CHECKING:
+    from trainer.rewards.losses import RewardLoss
+    from trainer.rewards.network import RewardNetwork, RewardSpec
+
 Input = Literal["pixels", "state", "fingers", "actions"]
-PIXEL_DEFAULTS = {
-    "steps": 400,
-    "batch_size": 32,
-    "learning_rate": 1e-3,
-    "segment_samples": 2,
-}
+PIXEL_DEFAULTS = {"steps": 400, "batch_size": 32, "learning_rate": 1e-3, "segment_samples": 2}
 """What a pixel model takes in place of the defaults below."""
 SMALLEST_FRAME, SCALED_FRAME, UNSCALED_FRAME = 32, 96, 128
+_THINNEST = 4
+"""The side of the first convolution."""
 PREFER_WEIGHT = 0.5
 ASPECTS_ENCODER = "sentence-transformers/paraphrase-mpnet-base-v2"
 """Of those that were measured, it reads a new wording of an aspect best."""
 
 
+def _names(given: Any) -> tuple[str, ...]:
+    names = (str(name).strip().lower() for name in (given.split(",") if isinstance(given, str) else given))
+    if not (found := tuple(filter(None, names))):
+        raise ValueError("should name at least one")
+    return found
+
+
 def _parse_inputs(given: Any) -> tuple[str, ...]:
-    names = [str(name).strip().lower() for name in (given.split(",") if isinstance(given, str) else given)]
-    for name in names or [""]:
-        if name not in get_args(Input):
-            raise unknown_name("input", name, get_args(Input))
+    if unknown := sorted({*(names := _names(given))} - {*get_args(Input)}):
+        raise unknown_name("input", unknown[0], get_args(Input))
     return tuple(name for name in get_args(Input) if name in names)
 
 
-def _parse_cameras(given: Any) -> tuple[str, ...]:
-    names = (str(name).strip().lower() for name in (given.split(",") if isinstance(given, str) else given))
-    if not (cameras := tuple(filter(None, names))):
-        raise ValueError("should name at least one camera")
-    return cameras
+class ReasonUse(NamedTuple):
+    """Whether the loss and the readout read reasons, and whether those are made a control."""
+
+    loss: bool = False
+    readout: bool = False
+    shuffled: bool = False
+    random: bool = False
 
 
 class RewardSettings(RunSettings):
@@ -93,7 +100,7 @@ class RewardSettings(RunSettings):
     pooling: Literal["max", "flatten"] = Field(
         "max", description="What becomes of a frame's last feature map. DrQ-v2 flattens it."
     )
-    cameras: Annotated[tuple[str, ...], BeforeValidator(_parse_cameras)] | None = Field(
+    cameras: Annotated[tuple[str, ...], BeforeValidator(_names)] | None = Field(
         None, description="The cameras that a pixel model sees, separated by commas. [default: the first]"
     )
     image_encoder: str | None = Field(
@@ -110,17 +117,61 @@ class RewardSettings(RunSettings):
     @property
     def needs(self) -> Needs:
         videos = "pixels" in (self.inputs or ()) or bool(self.cameras or self.image_encoder)
-        return Needs((self.labels or DEFAULT_LABELS,), bool(self.labels), reasons=self.needs_reasons, videos=videos)
+        reasons = self.needs_reasons or self.reason_use.readout
+        return Needs((self.labels or DEFAULT_LABELS,), bool(self.labels), reasons=reasons, videos=videos)
+
+    @property
+    def reason_use(self) -> ReasonUse:
+        return ReasonUse()
+
+    def reward_loss(self) -> "RewardLoss":
+        from trainer.rewards.losses import bt
+
+        return bt
+
+    def reward_network(self, spec: "RewardSpec") -> "RewardNetwork":
+        from trainer.rewards.network import StepNetwork
+
+        return StepNetwork(spec)
+
+    def for_dataset(self, dataset: Dataset) -> Self:
+        """With the fields that depend on the dataset filled in."""
+        labels = dataset.label_set(training_labels(self.needs, dataset, self.tasks))
+        scored_on_own = self.eval_labels == DEFAULT_LABELS and DEFAULT_LABELS not in dataset.label_sets
+        weighs_aspects = "aspects" in dataset.manifest.label_sets[labels].settings
+        by_aspects = weighs_aspects and "language_model" not in self.model_fields_set
+        chosen = self._chosen_inputs(dataset) | {
+            "labels": labels,
+            "eval_labels": labels if scored_on_own else dataset.label_set(self.eval_labels),
+            "tasks": training_tasks(dataset, self.tasks, labels),
+        }
+        if (name := ASPECTS_ENCODER if by_aspects else lasting_name(self.language_model)) != self.language_model:
+            chosen["language_model"] = name
+        return self.model_copy(update=chosen)
+
+    def _chosen_inputs(self, dataset: Dataset) -> dict[str, object]:
+        """By default a model sees pixels where there are some, else the state; and actions where there are some."""
+        tasks = dataset.manifest.tasks
+        if (inputs := self.inputs) is None:
+            seen: Input = "pixels" if dataset.manifest.shards("videos") else "state"
+            inputs = (seen, "actions") if any(t.action_fields != [NO_ACTION] for t in tasks.values()) else (seen,)
+        if "fingers" in inputs and not any(observation_columns(dataset, task, ("fingers",)) for task in tasks):
+            raise PrefkitError(
+                f"{dataset.root} keeps no finger joints apart from its state. Drop fingers from --inputs."
+            )
+        if "pixels" not in inputs:
+            if unused := self.changed(["image_size", "pooling", "cameras", "image_encoder"]):
+                raise PrefkitError(f"{flag(unused[0])} has no effect without pixels. Add pixels to --inputs.")
+            return {"inputs": inputs}
+        chosen: dict[str, object] = {"inputs": inputs, "cameras": choose_cameras(dataset, self.cameras)}
+        if not self.image_encoder:
+            return chosen | {name: value for name, value in PIXEL_DEFAULTS.items() if name not in self.model_fields_set}
+        if unused := self.changed(["image_size", "pooling"]):
+            raise PrefkitError(f"{flag(unused[0])} has no effect with --image-encoder. Leave it out.")
+        return chosen | {"image_encoder": lasting_name(self.image_encoder)}
 
     def _other_defaults(self) -> Collection[str]:
         return ["language_model", *(PIXEL_DEFAULTS if self.inputs is None or "pixels" in self.inputs else ())]
-
-
-class BTSettings(RewardSettings):
-    """Bradley-Terry, with one model for each task."""
-
-    method = "bt"
-    model_for_each_task = True
 
 
 class ReadoutSettings(RewardSettings):
@@ -131,14 +182,8 @@ class ReadoutSettings(RewardSettings):
     )
 
     @property
-    def needs(self) -> Needs:
-        return replace(super().needs, reasons=self.needs_reasons or self.readout == "reasons")
-
-
-class BTMultiSettings(ReadoutSettings):
-    """Bradley-Terry, with one model for all tasks."""
-
-    method = "bt-multi"
+    def reason_use(self) -> ReasonUse:
+        return ReasonUse(readout=self.readout == "reasons")
 
 
 class ReasonedSettings(ReadoutSettings):
@@ -147,63 +192,15 @@ class ReasonedSettings(ReadoutSettings):
     shuffle_reasons: bool = Field(False, description="A control: give each pair the reason of another in its task.")
     random_reasons: bool = Field(False, description="A control: embed each reason as a random vector of its length.")
 
-
-class RFPSettings(ReasonedSettings):
-    """Bradley-Terry on the task's reward, and on the score of each pair's reason."""
-
-    method = "rfp"
-    needs_reasons = True
-    lambda_reason: float = Field(2.0, ge=0, description="The weight of the reason's term.")
-
-
-class ReCouPLeSettings(ReasonedSettings):
-    """Make the part of the reward that lies along each pair's reason explain the preference."""
-
-    method = "recouple"
-    paper = "Hwang, Korkmaz, Seita and Bıyık, ReCouPLe, ICLR 2026."
-    needs_reasons = True
-    variant: Literal["ec", "ic"] | None = Field(
-        None, description="The equality or the inequality constraint. [default: what the dataset suggests, or ic]"
-    )
-    alpha: float = Field(0.2, ge=0, le=1, description="The share of the reward that may lie along the reason.")
-    lambda_constraint: float = Field(1.0, ge=0, description="The weight of the equality or inequality term.")
-    lambda_ratio: float = Field(0.1, ge=0, description="The weight of the term that enforces --alpha.")
-    printed_ic: bool = Field(False, description="Use IC as the paper prints it, not as its authors' code has it.")
-
-
-class CustomRewardSettings(ReasonedSettings):
-    """One model for all tasks, trained with a loss of your own."""
-
-    method = "custom"
-    loss: str | None = Field(
-        None, description="A function from a RewardBatch to a scalar, as module:callable. Needed, unless you --resume."
-    )
-
     @property
-    def plugin(self) -> str | None:
-        return self.loss
+    def reason_use(self) -> ReasonUse:
+        return ReasonUse(True, self.readout == "reasons", self.shuffle_reasons, self.random_reasons)
 
 
-_THINNEST = 4
-"""The side of the first convolution."""
-
-
-def choose_inputs(dataset: Dataset, given: tuple[Input, ...] | None) -> tuple[Input, ...]:
-    """``given``, checked against the dataset; by default pixels where it has them, else state, and actions."""
-    if given is None:
-        acts = any(info.action_fields != [NO_ACTION] for info in dataset.manifest.tasks.values())
-        seen: Input = "pixels" if dataset.manifest.shards("videos") else "state"
-        return (seen, "actions") if acts else (seen,)
-    if "fingers" in given and not any(_finger_columns(dataset, task) for task in dataset.manifest.tasks):
-        raise PrefkitError(f"{dataset.root} keeps no finger joints apart from its state. Drop fingers from --inputs.")
-    return given
-
-
-def observation_columns(dataset: Dataset, task: str, inputs: tuple[Input, ...]) -> list[int]:
-    """The columns of ``observations`` that ``inputs`` select."""
-    fingers = _finger_columns(dataset, task)
-    columns = range(len(dataset.manifest.tasks[task].observation_fields))
-    return [column for column in columns if ("fingers" if column in fingers else "state") in inputs]
+def observation_columns(dataset: Dataset, task: str, inputs: Collection[Input]) -> list[int]:
+    """Those that ``inputs`` select. Fields that give the label away, as fingers that measure a cube do, stand apart."""
+    fields, leaking = dataset.manifest.tasks[task].observation_fields, dataset.manifest.facts.leaking_fields
+    return [column for column, name in enumerate(fields) if ("fingers" if name in leaking else "state") in inputs]
 
 
 def choose_cameras(dataset: Dataset, given: tuple[str, ...] | None) -> tuple[str, ...] | None:
@@ -214,8 +211,8 @@ def choose_cameras(dataset: Dataset, given: tuple[str, ...] | None) -> tuple[str
         notice(f"Of the cameras {', '.join(dataset.cameras)}, the model sees only the first. --cameras chooses others.")
         return (dataset.cameras[0],)
     spelled = {camera.replace("_", "-"): camera for camera in dataset.cameras}
-    for name in (name for name in given if name.replace("_", "-") not in spelled):
-        raise unknown_name("camera", name, dataset.cameras)
+    if unknown := [name for name in given if name.replace("_", "-") not in spelled]:
+        raise unknown_name("camera", unknown[0], dataset.cameras)
     return tuple(dict.fromkeys(spelled[name.replace("_", "-")] for name in given))
 
 
@@ -248,19 +245,25 @@ def first_video(dataset: Dataset, camera: str | None) -> bytes:
     return first[1]
 
 
-def _finger_columns(dataset: Dataset, task: str) -> list[int]:
-    """The fields that give the label away, as fingers that measure a cube do, are an input of their own."""
-    fields, leaking = dataset.manifest.tasks[task].observation_fields, dataset.manifest.facts.leaking_fields
-    return [column for column, name in enumerate(fields) if name in leaking]
-
-
 def plan_reward(settings: RewardSettings) -> Plan[RewardSettings]:
-    dataset, settings = _resolve(settings)
-    tasks, pairs = settings.tasks or (), _pairs(dataset, settings)
-    warnings = tie_warnings(pairs, settings.labels or DEFAULT_LABELS)
+    use = settings.reason_use
+    try:
+        dataset, source = choose_dataset(settings.data, settings.needs, settings.tasks)
+    except PrefkitError as error:
+        if not use.readout:
+            raise
+        raise PrefkitError(str(error).replace("bt-multi instead", "bt-multi without --readout reasons")) from None
+    settings = settings.for_dataset(dataset).model_copy(update={"data": source})
+    tasks, labels = settings.tasks or (), settings.labels or DEFAULT_LABELS
+    pairs = training_pairs(dataset, labels, tasks)
+    if use.shuffled:
+        pairs = shuffle_reasons(pairs, settings.seed)
+    if not (use.loss or use.readout):
+        pairs = [replace(pair, reason=None) for pair in pairs]
+    warnings = tie_warnings(pairs, labels)
     if all(pair.label == 0.5 for pair in pairs):
         raise PrefkitError(f"{warnings[0]} Choose other --labels, or add a label set that has winners.")
-    require_decided(dataset, settings.eval_labels, set(dataset.tasks("train")) - set(tasks))
+    require_decided(dataset, settings.eval_labels, measured_tasks(dataset, tasks))
     longest = max(max(pair.lengths) for pair in pairs)
     steps = 1 if "pixels" in (settings.inputs or ()) else min(settings.segment_samples or longest, longest)
     networks = len(tasks) if settings.model_for_each_task else 1
@@ -268,11 +271,16 @@ def plan_reward(settings: RewardSettings) -> Plan[RewardSettings]:
     return Plan(dataset, with_lengths(dataset, settings, pairs), pairs, warnings)
 
 
-def require_decided(dataset: Dataset, labels: str, skip: Collection[str] = ()) -> None:
+def measured_tasks(dataset: Dataset, trained: Collection[str]) -> list[str]:
+    """Those on which a run's accuracy is measured: its own, and the held-out ones."""
+    return [task for task in dataset.tasks() if task in trained or task not in dataset.tasks("train")]
+
+
+def require_decided(dataset: Dataset, labels: str, tasks: Collection[str]) -> None:
     """Refuse labels against which there would be no accuracy at all."""
 
     def decides(name: str) -> bool:
-        return any(p.label != 0.5 and p.task not in skip for s in dataset.splits for p in dataset.pairs(s, name))
+        return any(p.label != 0.5 and p.task in tasks for s in dataset.splits for p in dataset.pairs(s, name))
 
     if not decides(labels):
         other = next(filter(decides, dataset.label_sets), None)
@@ -286,70 +294,16 @@ def is_explained(pair: Pair) -> bool:
     return bool(pair.reason) and pair.label != 0.5
 
 
-def reads_out_reasons(settings: RewardSettings) -> bool:
-    return isinstance(settings, ReadoutSettings) and settings.readout == "reasons"
-
-
 def shuffle_reasons(pairs: Sequence[Pair], seed: int) -> list[Pair]:
-    """The same pairs, with the reasons of each task dealt out again among the pairs that had one."""
+    """The same pairs, with the reasons of each task shuffled among the pairs that had one."""
+    explained = {(pair.task, pair.reason) for pair in pairs if is_explained(pair)}
+    if len(explained) == len({task for task, _ in explained}):
+        raise PrefkitError(
+            "--shuffle-reasons would change nothing, as no task has two reasons. In its place, use --random-reasons."
+        )
     shuffled = list(pairs)
     for task in dict.fromkeys(pair.task for pair in pairs):
         places = [index for index, pair in enumerate(pairs) if pair.task == task and is_explained(pair)]
         for place, source in zip(places, random_stream(seed, task, "shuffle").permutation(places), strict=True):
             shuffled[place] = replace(pairs[place], reason=pairs[source].reason, reason_key=pairs[source].reason_key)
     return shuffled
-
-
-def _resolve(settings: RewardSettings) -> tuple[Dataset, RewardSettings]:
-    """Open the dataset, and fill in the settings that depend on it."""
-    try:
-        dataset, source = choose_dataset(settings.data, settings.needs, settings.tasks)
-    except PrefkitError as error:
-        if not reads_out_reasons(settings):
-            raise
-        raise PrefkitError(str(error).replace("bt-multi instead", "bt-multi without --readout reasons")) from None
-    labels = training_labels(settings.needs, dataset, settings.tasks)
-    inputs = choose_inputs(dataset, settings.inputs)
-    scored_on_own = settings.eval_labels == DEFAULT_LABELS and DEFAULT_LABELS not in dataset.label_sets
-    chosen: dict[str, object] = {
-        "inputs": inputs,
-        "data": source,
-        "labels": dataset.label_set(labels),
-        "eval_labels": dataset.label_set(labels if scored_on_own else settings.eval_labels),
-        "tasks": training_tasks(dataset, settings.tasks, labels),
-    }
-    weighs_aspects = "aspects" in dataset.manifest.label_sets[dataset.label_set(labels)].settings
-    if weighs_aspects and "language_model" not in settings.model_fields_set:
-        chosen["language_model"] = ASPECTS_ENCODER
-    elif (folder := lasting_name(settings.language_model)) != settings.language_model:
-        chosen["language_model"] = folder
-    if "pixels" in inputs:
-        chosen["image_encoder"] = settings.image_encoder and lasting_name(settings.image_encoder)
-        chosen["cameras"] = choose_cameras(dataset, settings.cameras)
-    elif unused := settings.changed(["image_size", "pooling", "cameras", "image_encoder"]):
-        raise PrefkitError(f"{flag(unused[0])} has no effect without pixels. Leave it out, or add pixels to --inputs.")
-    if settings.image_encoder and (unused := settings.changed(["image_size", "pooling"])):
-        raise PrefkitError(f"{flag(unused[0])} has no effect with --image-encoder. Leave it out.")
-    if "pixels" in inputs and not settings.image_encoder:
-        chosen |= {name: value for name, value in PIXEL_DEFAULTS.items() if name not in settings.model_fields_set}
-    if isinstance(settings, ReCouPLeSettings):
-        chosen["variant"] = settings.variant or suggested(dataset, ReCouPLeSettings, "variant", "ic")
-        if settings.printed_ic and chosen["variant"] != "ic":
-            raise PrefkitError("--printed-ic has no effect on the ec variant. Add --variant ic.")
-    return dataset, settings.model_copy(update=chosen)
-
-
-def _pairs(dataset: Dataset, settings: RewardSettings) -> list[Pair]:
-    pairs = training_pairs(dataset, settings.labels or DEFAULT_LABELS, settings.tasks or ())
-    # θ is the manifest's sentence for the task, in training as in every prediction.
-    pairs = [replace(pair, instruction=dataset.manifest.tasks[pair.task].instruction) for pair in pairs]
-    if not isinstance(settings, ReasonedSettings):
-        return pairs if reads_out_reasons(settings) else [replace(pair, reason=None) for pair in pairs]
-    if not settings.shuffle_reasons:
-        return pairs
-    explained = {(pair.task, pair.reason) for pair in pairs if is_explained(pair)}
-    if len(explained) == len({task for task, _ in explained}):
-        raise PrefkitError(
-            "--shuffle-reasons would change nothing, as no task has two reasons. In its place, use --random-reasons."
-        )
-    return shuffle_reasons(pairs, settings.seed)

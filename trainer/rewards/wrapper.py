@@ -9,15 +9,20 @@ from typing import Any, get_args
 
 import gymnasium
 import numpy as np
+import torch
 from gymnasium import spaces
 
 from data_cards.base.errors import PrefkitError, unknown_name
+from data_cards.base.settings import task_name
 from data_cards.format.records import Floats
 from data_cards.format.spaces import NUMERIC, ActionColumns, leaves, space_fields
-from trainer.core.columns import ModelFields
+from trainer.core.columns import IGNORED, ModelFields
 from trainer.rewards.endings import Ending, worth_of
 from trainer.rewards.model import RewardModel, load_reward
 from trainer.rewards.settings import PREFER_WEIGHT
+
+_PROBES, _PROBE_SPREAD = 4096, 1.5
+"""The spread is in the training data's. At 1, random inputs fell short of the best and worst rewards of real steps."""
 
 
 class LearnedReward(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordConstructorArgs):
@@ -68,7 +73,7 @@ class LearnedReward(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.Recor
         self._observed = column_reader(env.observation_space, spec.observation_fields, "observation")
         self._acted = action_reader(env.action_space, spec) if spec.sees_actions else None
         self._score(np.zeros(len(spec.observation_fields)), np.zeros(len(spec.action_fields)))
-        known, probed = self._model.ending_worths(task), self._model._probed(task, instruction)
+        known, probed = self._model.ending_worths(task), self._probed()
         self._worths = {flag: worth_of(known, flag, ending, *probed) if discount else 0 for flag in (None, True, False)}
         # Rewards count from the worth of the usual ending, which is then right at any discount.
         self._zero = self._worths[False if len(known) > 1 else None] or 0
@@ -97,6 +102,16 @@ class LearnedReward(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.Recor
                 )
             reward += self._ever * (worth - self._zero)
         return observation, reward, terminated, truncated, info | {"true_reward": true_reward}
+
+    def _probed(self) -> tuple[Floats, Floats]:
+        """The task's own rewards and the steered ones, of random inputs around those of the training data."""
+        model, task, instruction = self._model, self._task, self._instruction
+        scaling, widths = model.network(task).standardize, model.spec_for(task).widths
+        noise = _PROBE_SPREAD * torch.randn(_PROBES, len(scaling.mean), generator=torch.Generator().manual_seed(0))
+        numbers = scaling.mean.cpu() + noise * scaling.scale.where(scaling.scale < IGNORED, 0).cpu()
+        inputs = dict(zip(widths, numbers.split(list(widths.values()), -1), strict=True))
+        own = None if {task, task_name(task)} & model.spec.instructions.keys() else instruction
+        return model.unsteered().input_rewards(inputs, task, own), model.input_rewards(inputs, task, instruction)
 
     def _score(self, observation: Floats, action: Floats | None) -> float:
         actions = None if action is None else action[None]

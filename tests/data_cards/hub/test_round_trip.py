@@ -26,7 +26,7 @@ print(json.dumps(ids))
 def language_model(tmp_path):
     """Puts the real T5 into the empty cache that the stand-in Hub's clients get."""
     from trainer.core.pretrained import embed_sentences
-    from trainer.rewards.settings import BTSettings
+    from trainer.methods.bt import BTSettings
 
     name = BTSettings().language_model
     embed_sentences(["fetch the model"], name)

@@ -106,11 +106,12 @@ def test_people_say_so_by_means_and_equal_lengths_too(tmp_path, labels, length):
     assert pays_to_end(fitted(tmp_path, episodes, endings)) == (np.mean(labels) > 0.5)
 
 
-@pytest.mark.parametrize("case", ["no label", "conflict", "a formula that likes the speed"])
+@pytest.mark.parametrize("case", ["no label", "conflict", "goals and crashes", "a formula that likes the speed"])
 def test_an_ending_that_nothing_speaks_of_is_asked_about(tmp_path, case):
     episodes = drives(1)
     faster = [(a, b) for a, b in zip(episodes[30:], episodes, strict=False) if (a.rewards[-3:] > b.rewards[-3:]).all()]
     endings = {"no label": [], "conflict": [compared(episodes[30 + n], episodes[n], n, 3) for n in (0, 1)]}
+    endings["goals and crashes"] = [compared(episodes[30 + n], episodes[n], float(n < 6), 3) for n in range(10)]
     run = fitted(tmp_path, episodes, endings.get(case, [compared(a, b, length=3) for a, b in faster]))
     assert faster
     assert pq.read_table(trainer.relabel(run))["ending_worth"].null_count == len(episodes)
@@ -132,6 +133,22 @@ def test_success_flags_tell_a_goal_from_a_crash_though_the_data_held_neither(tmp
         assert crash < slow < quick < goal
     with pytest.raises(PrefkitError, match="ending="):
         pays_to_end(run)
+
+
+def test_recorded_successes_say_nothing_of_an_ending_that_has_no_flag(tmp_path):
+    episodes = drives(1, flags=True)
+    with pytest.raises(PrefkitError, match="ending="):
+        pays_to_end(fitted(tmp_path, episodes[:30] + episodes[31::2]))
+
+
+@pytest.mark.parametrize("label", [0, 1])
+def test_an_environments_flag_overrules_what_people_said_of_endings_without_one(tmp_path, label):
+    episodes = drives(1)
+    run = fitted(tmp_path, episodes, [compared(episodes[30], episodes[0], label, 3)])
+    crash, slow, quick, goal = (
+        earned(trainer.LearnedReward(Drive(flags=True), run, "drive"), v) for v in (1, 0, 0.6, -1)
+    )
+    assert crash < slow < quick < goal
 
 
 def test_relabel_gives_each_kind_of_ending_its_worth(tmp_path):

@@ -11,7 +11,7 @@ from PIL import Image
 import data_cards
 import trainer
 from data_cards import Episode, Facts, Pair, PrefkitError, decode_video, encode_video
-from trainer.core.frames import framed
+from trainer.core.frames import FrameLayout
 
 SMALL = {"steps": 30, "batch_size": 4, "hidden_size": 16}
 
@@ -53,7 +53,7 @@ def filmed(tmp_path, monkeypatch):
 def test_a_scaled_frame_is_pillows():
     frame = np.random.default_rng(0).integers(256, size=(480, 640, 3), dtype=np.uint8)
     theirs = np.asarray(Image.fromarray(frame).resize((96, 72), Image.Resampling.BILINEAR))
-    np.testing.assert_allclose(framed([torch.from_numpy(frame)], (72, 96), None).int(), theirs, atol=2)
+    np.testing.assert_allclose(FrameLayout((None,), (72, 96)).frames([torch.from_numpy(frame)]).int(), theirs, atol=2)
 
 
 @pytest.mark.slow

@@ -3,27 +3,28 @@
 import itertools
 import json
 import shutil
+import tracemalloc
 from functools import partial
+from unittest import mock
 
 import gymnasium
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 import trainer
+from data_cards import memory_budget
 from data_cards.base.errors import PrefkitError
 from data_cards.base.seeding import random_stream
 from data_cards.store.video import decode_video
 from datagen.maniskill.planner import plan_actions
 from datagen.maniskill.scenes import draw_layout
 from datagen.maniskill.tasks import TASKS
-from trainer.core.frames import Frames, framed_rows
+from trainer.core.frames import FrameLayout, Frames
 from trainer.core.networks import random_shifts
 from trainer.core.steps import Steps
 from trainer.policies.evaluation import start_seeds, success
-from trainer.rewards.training import random_directions
+from trainer.rewards.reasons import random_directions
 
 QUICK = {"steps": 2, "batch_size": 2, "hidden_size": 32, "tasks": "pick"}
 
@@ -97,20 +98,18 @@ def test_frames_are_the_videos_and_the_cache_keeps_to_its_size(maniskill_data):
     steps = Steps(maniskill_data.episodes(), torch.device("cpu"))
     videos = dict(maniskill_data.iter_videos())
     expected = np.concatenate([decode_video(videos[episode.episode_id])[:-1] for episode in steps.episodes])
-    frames = Frames(maniskill_data, "train", steps, (64, 64), cache_bytes=300_000)
     rows = torch.randint(len(expected), (10, 3), generator=torch.Generator().manual_seed(0))
-    for _ in range(2):
+    with memory_budget(0.0003):
+        frames = Frames(maniskill_data, "train", steps, FrameLayout((None,), (64, 64)))
         np.testing.assert_array_equal(frames[rows], expected[rows])
-    kept = [frame for episode in frames._cache.frames.values() for frame in episode.values()]
-    assert 0 < sum(frame.nbytes for frame in kept if isinstance(frame, np.ndarray)) <= 300_000 < len(kept) * 64 * 64 * 3
-
-
-@given(st.lists(st.integers(1, 90), min_size=1, max_size=4), st.integers(0, 9))
-def test_framed_rows_stay_in_their_segment_and_stand_for_all_of_it(lengths, samples):
-    spans = torch.tensor(lengths)
-    rows, weights = framed_rows(torch.full((len(spans), 2), 100), spans, max(lengths), samples)
-    assert ((rows >= 100) & (rows < 100 + spans[:, None, None])).all()
-    np.testing.assert_allclose(weights.sum(-1)[:, 0], lengths, rtol=1e-5)
+        frames.cache(rows.unique())
+        tracemalloc.start()
+        np.testing.assert_array_equal(frames[rows], expected[rows])
+        held, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert held <= 300_000 < len(rows.unique()) * 64 * 64 * 3
+    with mock.patch("data_cards.store.video.iter_frames", side_effect=AssertionError("decoded twice")):
+        np.testing.assert_array_equal(frames[rows], expected[rows])
 
 
 def test_a_shift_is_a_crop_of_the_padded_frame():

@@ -12,7 +12,6 @@ import trainer
 from data_cards import PrefkitError, open_dataset
 from datagen import MetaWorldEnv
 from trainer.core.pretrained import _language_model, embed_sentences
-from trainer.core.steps import every_row, sampled_rows
 from trainer.rewards.settings import shuffle_reasons
 
 T5 = "google-t5/t5-small"
@@ -84,22 +83,15 @@ def test_embeddings_are_t5s_mean_states_and_each_sentence_is_embedded_once():
         torch.testing.assert_close(ours, alone.detach(), atol=1e-5, rtol=0)
 
 
-def test_sampled_steps_estimate_the_sum_over_all_steps():
-    torch.manual_seed(0)
-    values, starts, lengths = torch.rand(100), torch.tensor([[0, 30], [50, 97]]), torch.tensor([21, 3])
-    exact = torch.tensor([[values[s : s + n].sum() for s in pair] for pair, n in zip(starts, lengths, strict=True)])
-    rows, weights = every_row(starts, lengths, 21)
-    torch.testing.assert_close((values[rows] * weights).sum(-1), exact)
-    rows, weights = sampled_rows(starts.repeat(20_000, 1), lengths.repeat(20_000), 4)
-    torch.testing.assert_close((values[rows] * weights).sum(-1).view(-1, 2, 2).mean(0), exact, atol=0.08, rtol=0)
-
-
 def test_a_large_batch_in_blocks_gives_the_sums_of_each_steps_embedding(run):
     encoder = trainer.load_reward(run.path).encoders[0]
     torch.manual_seed(0)
-    inputs, weights = torch.randn(50, 2, 64, encoder.width) / 10, torch.rand(50, 1, 64)
-    plain = (encoder.head(encoder.body(inputs)) * weights[..., None]).sum(2) / 16
-    torch.testing.assert_close(encoder(inputs, weights), plain, atol=1e-3, rtol=1e-3)
+    inputs, weights = (
+        {"state": torch.randn(50, 2, 64, 39) / 10, "actions": torch.rand(50, 2, 64, 4)},
+        torch.rand(50, 2, 64),
+    )
+    plain = (encoder.head(encoder(inputs)) * weights[..., None]).sum(2) / 16
+    torch.testing.assert_close(encoder.segments(inputs, weights), plain, atol=1e-3, rtol=1e-3)
 
 
 def test_the_wrapper_and_relabel_give_the_same_rewards(run, metaworld_data, tmp_path):
