@@ -23,7 +23,8 @@ from trainer.policies.experience import unsquashed
 from trainer.core.frames import videos_of
 from trainer.core.pairs import PairSampler
 from trainer.core.steps import Steps
-from trainer.rewards.settings import RewardSettings, choose_cameras, is_explained, observation_columns
+from trainer.rewards.plan import choose_cameras, is_explained, observation_columns
+from trainer.rewards.settings import RewardSettings
 from trainer.runs.labels import copy_warnings, scored_pairs
 from trainer.runs.sources import with_lengths
 

@@ -12,7 +12,7 @@ from data_cards.store.scratch import memory_budget
 from trainer.core.memory import explained_shortage, require_room
 from trainer.core.settings import AnySettings, RunSettings
 from trainer.policies.plan import plan_policy
-from trainer.rewards.settings import plan_reward
+from trainer.rewards.plan import plan_reward
 from trainer.runs.folder import CONFIG, METRICS, Run, TakenError, check_current, choose_folder, open_run
 from trainer.runs.labels import judge_of
 from trainer.runs.sources import Plan

@@ -26,10 +26,6 @@ from data_cards.format.records import Episode
 from data_cards.format.schema import ARRAY_COLUMNS
 
 USUAL_GB = 0.6
-MEMORY_HELP = (
-    "Memory for the data's arrays and frames. The rest waits in scratch files, and no result changes. "
-    f"[default: {USUAL_GB}]"
-)
 Kept = Callable[[], NDArray[Any]]
 """Gives an array back, from memory or from a scratch file."""
 
@@ -84,8 +80,8 @@ class Scratch:
                 content, self._size = content[written:], self._size + written
         except OSError as error:
             raise DiskFullError(
-                f"Cannot write a scratch file in {cache_folder()}: {error.strerror}. Raise --memory-gb, so that less "
-                "of the data has to wait there; or free some space, or move that folder with XDG_CACHE_HOME."
+                f"Cannot write a scratch file in {cache_folder()}: {error.strerror}. "
+                "Free some space, or move that folder with XDG_CACHE_HOME."
             ) from None
         return offset
 

@@ -61,14 +61,14 @@ def test_episodes_past_the_budget_are_the_same_episodes(metaworld_data):
             np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name), strict=True)
 
 
-def test_an_export_is_the_same_under_any_budget_and_a_full_disk_names_the_flag(metaworld_data, command):
+def test_an_export_is_the_same_under_any_budget_and_a_full_disk_names_the_fix(metaworld_data, command):
     export = "pref-gen", "export", metaworld_data.root, "--tasks", "pick-place", "--out"
     command(*export, "usual.npz")
     command(*export, "mapped.npz", "--memory-gb", 0)
     with np.load("usual.npz") as usual, np.load("mapped.npz") as mapped:
         np.testing.assert_equal(dict(mapped), dict(usual))
     with files_of_at_most(50_000):
-        assert "Raise --memory-gb" in command(*export, "full.npz", "--memory-gb", 0, fails=True)
+        assert "XDG_CACHE_HOME" in command(*export, "full.npz", "--memory-gb", 0, fails=True)
         assert "Cannot write full.npz" in command(*export, "full.npz", fails=True)
     assert "no effect" in command(*export, "sheet", "--unlabelled", "--memory-gb", 1, fails=True)
     assert sorted(path.name for path in Path().iterdir()) == ["mapped.npz", "usual.npz"]

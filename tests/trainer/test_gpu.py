@@ -158,6 +158,7 @@ def test_an_update_is_the_same_operations_at_every_step_as_a_replay_assumes(meth
     def visit(phase):
         phase.module.train()
         assert not phase.calls_plugin
+        phase.draw()  # Frames are decoded when they are first drawn.
         assert operations(phase) == operations(phase)
 
     each_phase(method, CPU, visit)

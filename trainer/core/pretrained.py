@@ -56,7 +56,7 @@ def load_pretrained(load: Callable[[Any, bool], _Loaded], what: str, flag: str) 
             return loaded
     raise PrefkitError(
         f"Cannot load the {what}: {hub_cause(failure)}\n"
-        f"Check its name and the network, or download it elsewhere and give its folder to {flag}."
+        f"Check its name and the network, or download it elsewhere and train with its folder as {flag}."
     )
 
 

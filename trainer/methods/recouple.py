@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Literal, Self
 from pydantic import Field
 
 from data_cards.base.errors import PrefkitError
-from data_cards.store.reader import Dataset
 from trainer.rewards.settings import ReasonedSettings
-from trainer.runs.sources import suggested
 
 if TYPE_CHECKING:
+    from data_cards.store.reader import Dataset
     from trainer.rewards.losses import RewardLoss
 
 
@@ -28,11 +27,13 @@ class ReCouPLeSettings(ReasonedSettings):
     lambda_ratio: float = Field(0.1, ge=0, description="The weight of the term that enforces --alpha.")
     printed_ic: bool = Field(False, description="Use IC as the paper prints it, not as its authors' code has it.")
 
-    def for_dataset(self, dataset: Dataset) -> Self:
+    def for_dataset(self, dataset: "Dataset") -> Self:
+        from trainer.runs.sources import suggested
+
         variant = self.variant or suggested(dataset, ReCouPLeSettings, "variant", "ic")
         if self.printed_ic and variant != "ic":
             raise PrefkitError("--printed-ic has no effect on the ec variant. Add --variant ic.")
-        return super().for_dataset(dataset).model_copy(update={"variant": variant})
+        return self.model_copy(update={"variant": variant})
 
     def reward_loss(self) -> "RewardLoss":
         from trainer.rewards.losses import recouple_ec, recouple_ic

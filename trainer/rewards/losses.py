@@ -6,12 +6,14 @@ term is a fraction. A pair without a reason, or a tie, trains through BT(Δr) al
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from trainer.core.plugins import example, tried
+from data_cards.base.errors import PrefkitError
+from data_cards.base.plugins import load_callable
 
 _EPSILON = 1e-8
 
@@ -96,3 +98,23 @@ def load_loss(reference: str) -> Callable[..., Tensor]:
     segments, task, reason = example(4, 2, 512), example(4, 512).detach(), example(4, 512).detach().flip(0)
     batch = RewardBatch(segments, task, reason, torch.arange(4) < 2, torch.tensor([1, 0, 1, 0.5]))
     return tried(reference, (batch,), (), "A reward loss takes a trainer.RewardBatch and returns a scalar tensor")
+
+
+def example(*shape: int) -> Tensor:
+    return torch.rand(shape, generator=torch.Generator().manual_seed(0), requires_grad=True)
+
+
+def tried(reference: str, arguments: tuple[Any, ...], shape: tuple[int, ...], rule: str) -> Callable[..., Tensor]:
+    function = load_callable(reference)
+    try:
+        result = function(*arguments)
+    except (RuntimeError, ValueError, IndexError):  # It may count on its own data's sizes or device.
+        return function
+    except Exception as error:
+        raise PrefkitError(f"{rule}, and {reference} failed on an example: {type(error).__name__}: {error}") from None
+    if not isinstance(result, Tensor) or result.shape != shape or not result.requires_grad:
+        found = f"tensor of shape {tuple(result.shape)}" if isinstance(result, Tensor) else type(result).__name__
+        if isinstance(result, Tensor) and not result.requires_grad:
+            found += " without a gradient"
+        raise PrefkitError(f"{rule}, but {reference} gave a {found}.")
+    return function

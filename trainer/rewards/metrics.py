@@ -15,7 +15,7 @@ from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import Floats, Pair
 from data_cards.store.reader import Dataset, as_dataset
 from trainer.rewards.model import RewardModel, covered_tasks, load_reward
-from trainer.rewards.settings import measured_tasks, require_decided
+from trainer.rewards.plan import measured_tasks, require_decided
 from trainer.runs.folder import open_run, training_dataset
 from trainer.runs.labels import copy_warnings, is_simulated, judge_of, scored_pairs
 

@@ -23,8 +23,9 @@ from trainer.core.networks import FRAME_CHUNK
 from trainer.core.pairs import Segments
 from trainer.core.pretrained import STRIDE, check_readable, embed_sentences
 from trainer.rewards.network import CACHED_STEPS, Named, RewardNetwork, RewardSpec, StepNetwork
+from trainer.rewards.plan import first_video
 from trainer.rewards.reasons import Reader, Reading
-from trainer.rewards.settings import PREFER_WEIGHT, first_video
+from trainer.rewards.settings import PREFER_WEIGHT
 from trainer.runs.folder import open_run, read_weights
 
 TensorViews = Tensor | Mapping[Any, Tensor]

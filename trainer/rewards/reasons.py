@@ -16,7 +16,7 @@ from data_cards.base.console import notice
 from data_cards.base.seeding import random_stream
 from data_cards.format.records import Pair
 from trainer.core.pretrained import check_readable, embed_sentences
-from trainer.rewards.settings import is_explained
+from trainer.rewards.plan import is_explained
 
 _RIDGE = 0.5
 _NEAREST = 3

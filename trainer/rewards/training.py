@@ -32,15 +32,9 @@ from trainer.rewards.losses import RewardBatch
 from trainer.rewards.metrics import accuracy, hits, log_loss, readable_tasks, reward_metrics
 from trainer.rewards.model import RewardModel
 from trainer.rewards.network import Named, RewardNetwork, RewardSpec
+from trainer.rewards.plan import is_explained, joined_size, measured_tasks, observation_columns, view_sizes
 from trainer.rewards.reasons import known_reasons, random_directions, reason_directions
-from trainer.rewards.settings import (
-    RewardSettings,
-    is_explained,
-    joined_size,
-    measured_tasks,
-    observation_columns,
-    view_sizes,
-)
+from trainer.rewards.settings import RewardSettings
 from trainer.runs.curves import ACCURACY, LOSS, open_loop, validation_pairs
 from trainer.runs.folder import WEIGHTS, Run, claim_folder, finish
 from trainer.runs.sources import Plan, file_hashes

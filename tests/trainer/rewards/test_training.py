@@ -12,7 +12,7 @@ import trainer
 from data_cards import PrefkitError, open_dataset
 from datagen import MetaWorldEnv
 from trainer.core.pretrained import _language_model, embed_sentences
-from trainer.rewards.settings import shuffle_reasons
+from trainer.rewards.plan import shuffle_reasons
 
 T5 = "google-t5/t5-small"
 
