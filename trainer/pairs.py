@@ -19,10 +19,10 @@ from data_cards.format.records import Episode, Pair
 from data_cards.store.reader import Dataset, as_dataset
 from data_cards.store.scratch import held_episodes
 from trainer.core.columns import fields_of
-from trainer.policies.experience import unsquashed
 from trainer.core.frames import videos_of
 from trainer.core.pairs import PairSampler
 from trainer.core.steps import Steps
+from trainer.policies.experience import unsquashed
 from trainer.rewards.plan import choose_cameras, is_explained, observation_columns
 from trainer.rewards.settings import RewardSettings
 from trainer.runs.labels import copy_warnings, scored_pairs

@@ -10,18 +10,18 @@ from torch import nn
 from data_cards.format.records import Episode, Pair
 from trainer.core.loop import Phase, seeded
 from trainer.core.pairs import PairSampler
+from trainer.core.steps import Steps
+from trainer.methods.bt import BTMultiSettings, BTSettings
 from trainer.methods.cpl import CPLSettings
 from trainer.methods.piql import PIQLSettings
 from trainer.methods.ppl import PPLSettings
+from trainer.methods.recouple import ReCouPLeSettings
+from trainer.methods.rfp import RFPSettings
 from trainer.methods.sft import SFTSettings
 from trainer.policies.actors import PolicySpec
 from trainer.policies.experience import Experience
 from trainer.policies.learner import Learner
 from trainer.policies.settings import PolicySettings
-from trainer.core.steps import Steps
-from trainer.methods.bt import BTMultiSettings, BTSettings
-from trainer.methods.recouple import ReCouPLeSettings
-from trainer.methods.rfp import RFPSettings
 from trainer.rewards.model import RewardModel
 from trainer.rewards.network import RewardSpec
 from trainer.rewards.settings import PIXEL_DEFAULTS, RewardSettings

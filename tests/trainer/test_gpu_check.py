@@ -12,7 +12,7 @@ ABSENT = "av datasets gymnasium huggingface_hub mani_skill metaworld mujoco sapi
 PLAIN_MACHINE = f"import sys; sys.modules.update(dict.fromkeys({ABSENT.split()}))"
 WRONG_UPLOAD = """
 import trainer.core.devices
-trainer.core.devices.uploaded = lambda batch, device: (*batch[:-1], 1 - batch[-1])
+trainer.core.devices.uploaded = lambda batch, device: (*batch[:2], 1 - batch[2], *batch[3:])
 """
 
 

@@ -97,7 +97,7 @@ def test_an_edited_plug_in_is_not_resumed(words, code, robot, command, follow, t
     assert "since this process loaded it" in command(*resume, fails=True)
     del sys.modules[module]
     assert f"has changed since {out} was started" in command(*resume, fails=True)
-    source.write_text(f"WEIGHT = 1  # as it was\n{code}")
+    source.write_text(f"WEIGHT = 1\n{code}")
     del sys.modules[module]
     follow(command("pref-train", "eval", out, fails=True))
     assert trainer.open_run(out).config["method"] == words[0]

@@ -70,17 +70,6 @@ def predict(network: MLP, inputs: Tensor) -> Tensor:
     return joined(blocks, len(inputs))
 
 
-class SquashedMLP(MLP):
-    """An MLP whose outputs pass through tanh. Its state says so, for those who run it without torch."""
-
-    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int) -> None:
-        super().__init__(inputs, hidden, outputs)
-        self.register_buffer("squashed", torch.tensor(True))
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return super().forward(inputs).tanh()
-
-
 FRAME_FEATURES, FRAME_CHUNK = 50, 128
 _CHANNELS = 32
 _SHIFT = 4

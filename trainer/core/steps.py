@@ -108,11 +108,6 @@ def in_blocks(*columns: Tensor) -> Iterator[tuple[Tensor, ...]]:
     return zip(*(column.split(rows) for column in columns), strict=True)
 
 
-def by_side(lengths: Tensor) -> Tensor:
-    """The lengths that ``Steps.segments`` gives, as (B, 1) or (B, 2)."""
-    return lengths[:, None] if lengths.ndim == 1 else lengths
-
-
 def one_hot_actions(actions: Tensor, sizes: Sequence[int]) -> Tensor:
     """(..., sum of sizes) from discrete actions (..., P), whose P parts have so many choices."""
     parts = []
@@ -121,21 +116,3 @@ def one_hot_actions(actions: Tensor, sizes: Sequence[int]) -> Tensor:
         if not parts[-1].any(-1).all():
             raise PrefkitError(f"A discrete action should be a whole number from 0 to {size - 1}.")
     return torch.cat(parts, -1).float()
-
-
-def every_row(starts: Tensor, lengths: Tensor, longest: int) -> tuple[Tensor, Tensor]:
-    """The rows (B, 2, longest) of B pairs, and weights (B, 1 or 2, longest) that are 0 past a segment's end."""
-    offsets = torch.arange(longest, device=starts.device)
-    inside = offsets < by_side(lengths)[..., None]
-    return starts[..., None] + offsets * inside, inside.float()
-
-
-def segment_sums(values: Tensor, starts: Tensor, lengths: Tensor) -> Tensor:
-    """(B, 2) the sum of ``values`` (N,) over each segment of B pairs, in float64.
-
-    Each is summed on its own. In a running sum, one huge value would drown all that follow it.
-    """
-    first, stop = starts.flatten().numpy(), (starts + by_side(lengths)).flatten().numpy()
-    order, sums = first.argsort(), np.empty(len(first))  # The gaps are summed too, and in order they are short.
-    sums[order] = np.add.reduceat(np.append(values.double().numpy(), 0), np.c_[first, stop][order].ravel())[::2]
-    return torch.from_numpy(sums).view(-1, 2)

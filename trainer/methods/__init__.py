@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from trainer.core.settings import RunSettings
+from trainer.methods.bt import BTMultiSettings, BTSettings
 from trainer.methods.cpl import CPLSettings
+from trainer.methods.custom import CustomRewardSettings
 from trainer.methods.pebble import PebbleSettings
 from trainer.methods.piql import PIQLSettings
 from trainer.methods.ppl import OnlinePPLSettings, PPLSettings
-from trainer.methods.sft import SFTSettings
-from trainer.methods.bt import BTMultiSettings, BTSettings
-from trainer.methods.custom import CustomRewardSettings
 from trainer.methods.recouple import ReCouPLeSettings
 from trainer.methods.rfp import RFPSettings
+from trainer.methods.sft import SFTSettings
 
 _REWARDS = ReCouPLeSettings, RFPSettings, BTMultiSettings, BTSettings, CustomRewardSettings
 _POLICIES = PPLSettings, CPLSettings, SFTSettings, PIQLSettings, PebbleSettings

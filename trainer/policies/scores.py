@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from trainer.core.plugins import example, tried
+from trainer.rewards.losses import example, tried
 
 
 class PolicyScore(Protocol):
