@@ -249,7 +249,8 @@ def test_an_interrupted_append_leaves_the_old_dataset_or_the_new_and_is_finished
 def test_a_released_dataset_grows_and_keeps_its_labels_and_its_known_faults(command, tmp_path, name):
     old = open_dataset(shutil.copytree(FIXTURES / name, tmp_path / "set"))
     places, judged, (fault,) = homes(old), labels(old), validate(old)
-    command(*shlex.split(old.manifest.generator.command), "--seed", 1, "--workers", 1, "--out", "set", "--append")
+    again = old.manifest.generator.command + (" --value-retries 0" if "format-1" in name else "")
+    command(*shlex.split(again), "--seed", 1, "--workers", 1, "--out", "set", "--append")
     new = open_dataset(old.root)
     assert len(homes(new)) == 2 * len(places) and places.items() <= homes(new).items()
     for labeller, pairs in labels(new).items():
