@@ -1,4 +1,4 @@
-"""``pref-gen annotate --from``: a new label set from a spreadsheet or a crowd service."""
+"""``pref-gen annotate --from``: a new label set from a spreadsheet, a crowd service, or an export that was edited."""
 
 import math
 import os
@@ -38,6 +38,8 @@ from data_cards.store.reader import Dataset
 _OTHER_COLUMNS = ("label", "exported_label", "annotator", "worker", *STATUS_COLUMNS, *REJECTION_COLUMNS)
 _MAY_HOLD_REASONS = re.compile(r"reason|comment|note|why|expla|rationale|justif|remark|(?<!requester)feedback", re.I)
 _COLUMNS_SHOWN = 30
+_ROUNDING = 1e-6
+"""A spreadsheet saves fewer digits than it read."""
 _REMARKS = {
     "rejected": "Work that was rejected or never handed in was left out, on {}.",
     "skipped": "Skipped pairs get no row, on {}.",
@@ -87,12 +89,12 @@ def import_labels(
         unread.append("label")
     if rows and unread and not any(row.cells["choice"] for _, row in rows):
         raise PrefkitError(f"{path} has nothing under choice. Give --choice-column, with one of: {_listed(unread)}.")
-    origin, exported = exported_set(dataset, rows) if is_export else (None, {})
+    origin, exported = _exported_set(dataset, rows) if is_export else (None, {})
     votes: dict[str, list[Question]] = defaultdict(list)
     for pair_id, row in rows:
         try:
             label = chosen_label(row.cells["choice"], one_means)
-            label = settled_label(row, label, exported.get(row)) if is_export else label
+            label = _settled_label(row, label, exported.get(row)) if is_export else label
             reason = _reason(row, exported.get(row), label, is_export, remarks)
         except PrefkitError as error:
             problems.add(row.line, str(error))
@@ -144,9 +146,9 @@ def _standing(table: Table, problems: Problems, remarks: _Remarks) -> Iterator[R
 
 
 def _reason(row: Row, exported: Pair | None, label: float | None, is_export: bool, remarks: _Remarks) -> str | None:
-    if not (cell := as_read(row.cells["reason"])):
+    if not (cell := _as_read(row.cells["reason"])):
         return None
-    if exported is not None and has_its_reason(row, exported):
+    if exported is not None and _has_its_reason(row, exported):
         if label is None or choice_of(label) == exported.choice:
             return exported.reason  # Whatever it holds, it was stored once.
         remark = "stale"
@@ -170,11 +172,7 @@ def _listed(headings: list[str]) -> str:
     return f"{shown} and {len(headings) - _COLUMNS_SHOWN} more" if len(headings) > _COLUMNS_SHOWN else shown
 
 
-_ROUNDING = 1e-6
-"""A spreadsheet saves fewer digits than it read."""
-
-
-def exported_set(dataset: Dataset, rows: Sequence[tuple[str, Row]]) -> tuple[str | None, dict[Row, Pair]]:
+def _exported_set(dataset: Dataset, rows: Sequence[tuple[str, Row]]) -> tuple[str | None, dict[Row, Pair]]:
     """The label set that the sheet is most like, and the pair that each row was there, if it still is."""
     found: dict[str | None, dict[Row, Pair]] = {None: {}}
     for name in dataset.label_sets:
@@ -183,22 +181,22 @@ def exported_set(dataset: Dataset, rows: Sequence[tuple[str, Row]]) -> tuple[str
         found[name] = {
             row: pair
             for row, pair in pairs
-            if row.cells["annotator"] == as_read(pair.annotator)
+            if row.cells["annotator"] == _as_read(pair.annotator)
             and _same(row.cells["exported_label"] or row.cells["label"], pair.label)
         }
-    return max(found.items(), key=lambda item: sum(1 + has_its_reason(*both) for both in item[1].items()))
+    return max(found.items(), key=lambda item: sum(1 + _has_its_reason(*both) for both in item[1].items()))
 
 
-def as_read(text: str | None) -> str:
+def _as_read(text: str | None) -> str:
     """Stored text as it comes back from a sheet."""
     return (text or "").replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
-def has_its_reason(row: Row, exported: Pair) -> bool:
-    return as_read(row.cells["reason"]) == as_read(exported.reason)
+def _has_its_reason(row: Row, exported: Pair) -> bool:
+    return _as_read(row.cells["reason"]) == _as_read(exported.reason)
 
 
-def settled_label(row: Row, chosen: float | None, exported: Pair | None) -> float | None:
+def _settled_label(row: Row, chosen: float | None, exported: Pair | None) -> float | None:
     """The label that a row's choice and its ``label`` cell mean together. The one that was edited counts."""
     cell, before = row.cells["label"], number(row.cells["exported_label"])
     if keyword(cell) in BLANK or (before is None and (chosen is None or number(cell) is None)):

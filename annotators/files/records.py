@@ -12,6 +12,11 @@ from typing import Any
 from data_cards.base import limits
 from data_cards.base.errors import PrefkitError, brief
 
+Record = tuple[int, list[str]]
+LINE = re.compile(r".+\n?|\n")
+_LONG_ROW = f"The row is over the limit of {limits.SHEET_ROW:,} characters. Check its quotes and line ends."
+_BETWEEN_OBJECTS = re.compile(r"[\s,]*+")
+_USUAL_ROW = 4096
 _SHOWN, _COUNTED = 10, 1000
 
 
@@ -43,13 +48,6 @@ def refuse(path: Path, line: int, problem: str) -> PrefkitError:
 
 def some_lines(lines: Sequence[int]) -> str:
     return f"line {lines[0]}" + (f" and {len(lines) - 1} more" if lines[1:] else "")
-
-
-Record = tuple[int, list[str]]
-LINE = re.compile(r".+\n?|\n")
-_LONG_ROW = f"The row is over the limit of {limits.SHEET_ROW:,} characters. Check its quotes and line ends."
-_BETWEEN_OBJECTS = re.compile(r"[\s,]*+")
-_USUAL_ROW = 4096
 
 
 def read_text(path: Path, encoding: str | None, fix: str) -> str:

@@ -17,6 +17,7 @@ from data_cards.format.facts import Facts
 from data_cards.format.folders import QUERIES
 from data_cards.store.reader import Dataset, open_dataset
 
+_SIDES = {"a": "left", "b": "right", "tie": None}
 PageChoice = Literal["left", "right", "tie", "skip", "explain"]
 """``explain`` gives a reason for a label that is already there."""
 
@@ -108,9 +109,9 @@ class QueryQueue:
 
     def _shown(self, question: Question) -> dict[str, Any]:
         pair = question.pair
-        shown = {"token": self._token(question), "instruction": pair.instruction}
+        shown: dict[str, Any] = {"token": self._token(question), "instruction": pair.instruction}
         if self._settings.reasons_only:
-            shown["preferred"] = "left" if pair.choice == "a" else "right"
+            shown["preferred"] = _SIDES[pair.choice]
         undone = self._journal.undone.get(pair.pair_id)
         if undone and undone[-1].left != "b":  # What was typed for swapped clips may be false of these.
             shown["draft"] = undone[-1].reason or ""
@@ -172,7 +173,7 @@ class Browser:
             "question": {
                 "token": pair.pair_id,
                 "instruction": pair.instruction,
-                "preferred": None if pair.label == 0.5 else "left" if pair.label > 0.5 else "right",
+                "preferred": _SIDES[pair.choice],
                 "split": question.split,
                 "task": pair.task,
                 "segments": [_details(segment, facts) for segment in self._clips.segments(question)],

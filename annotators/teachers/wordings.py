@@ -3,6 +3,11 @@
 A term means the same, and reads the same, in every task. Of an aspect's sentences, every fourth is kept for evaluation.
 """
 
+
+def _lines(text: str) -> tuple[str, ...]:
+    return tuple(sentence.strip() for line in text.strip().splitlines() for sentence in line.split("|"))
+
+
 WORDINGS: dict[str, tuple[str, ...]] = {
     "reach": (
         "it brings the gripper closer to the object",
@@ -117,10 +122,6 @@ GYM_WORDINGS: dict[str, tuple[str, ...]] = {
     "other_terms": ("it does better on the rest of the task", "it does better in other ways"),
 }
 """The terms of Gymnasium's MuJoCo tasks."""
-
-
-def _lines(text: str) -> tuple[str, ...]:
-    return tuple(sentence.strip() for line in text.strip().splitlines() for sentence in line.split("|"))
 
 
 PROGRESS = _lines("""

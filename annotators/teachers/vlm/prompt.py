@@ -66,16 +66,10 @@ def fill(
 ) -> Message:
     """The message for one call. The instruction goes in as a quotation, which nothing in it can end or act through."""
     quoted = _CONTROL_TOKEN.sub(r"\1 ", json.dumps(printable(instruction), ensure_ascii=False))
-    words, clips = {"instruction": quoted, "preferred": preferred}, {"clip_a": clip_a, "clip_b": clip_b}
-    message: list[str | Image.Image] = []
-    text = ""
-    for number, piece in enumerate(_FIELD.split(prompt.strip())):
-        if number % 2 and piece in clips:
-            message += [text, *clips[piece]]
-            text = ""
-        else:
-            text += words[piece] if number % 2 else piece
-    return [part for part in (*message, text) if part != ""]
+    words, texts = {"instruction": quoted, "preferred": preferred}, re.split(r"\{clip_[ab]\}", prompt.strip())
+    before, between, after = (_FIELD.sub(lambda field: words[field[1]], text) for text in texts)
+    message: Message = [before, *clip_a, between, *clip_b, after]
+    return [part for part in message if part != ""]
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from urllib.parse import quote
 
 import httpx2
 import openai
+from PIL import Image
 
 from annotators.teachers.vlm.chat import Message, Reply, public_name
 from data_cards.base import limits
@@ -131,8 +132,8 @@ class ServerChat:
             self._fits = _size(message)
 
     def _call(self, message: Message) -> Reply:
-        options = self._options
-        body = {"model": self._model, "messages": [{"role": "user", "content": _content(message)}], **options}
+        options, content = self._options, list(map(_content, message))
+        body = {"model": self._model, "messages": [{"role": "user", "content": content}], **options}
         try:
             response = self._client.post("/chat/completions", cast_to=httpx2.Response, body=body)
         except openai.APIStatusError as error:
@@ -270,13 +271,9 @@ def _size(message: Message) -> int:
     )
 
 
-def _content(message: Message) -> list[dict[str, Any]]:
-    parts: list[dict[str, Any]] = []
-    for part in message:
-        if isinstance(part, str):
-            parts.append({"type": "text", "text": part})
-        else:
-            part.copy().save(png := io.BytesIO(), "PNG")  # Saving writes to the image, which other threads share.
-            url = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
-            parts.append({"type": "image_url", "image_url": {"url": url}})
-    return parts
+def _content(part: str | Image.Image) -> dict[str, Any]:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    part.copy().save(png := io.BytesIO(), "PNG")  # Saving writes to the image, which other threads share.
+    url = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+    return {"type": "image_url", "image_url": {"url": url}}
