@@ -46,9 +46,9 @@ class Rounds:
         self.env = RecordedEnv(task)
         """For a learner that steps the simulator itself."""
         self._first = torch.tensor(self.env.reset()[0])
-        # A mean far outside the action range would clip every sample alike, and exploration would stop.
-        fields = fields_of(task.info) | {"hidden_size": settings.hidden_size, "squashed": True}
-        self._spec = PolicySpec(tasks=[task.task], simulator=SIMULATOR, **fields)
+        fields, size = fields_of(task.info), settings.hidden_size
+        # Squashed, since a mean far outside the action range would clip every sample alike and stop exploration.
+        self._spec = PolicySpec(tasks=[task.task], simulator=SIMULATOR, hidden_size=size, squashed=True, **fields)
         self.actor = self.centred(new_actor(self._spec))
         self.stds: list[float] = []
         """The spread of the policy's actions, which the learner says."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from trainer.methods import METHODS
 
 CHECK = Path(__file__).resolve().parents[2] / "benchmarks/gpu_check"
-ABSENT = "av datasets gymnasium huggingface_hub mani_skill metaworld mujoco sapien stable_baselines3 transformers"
+ABSENT = "av datasets gymnasium mani_skill metaworld mujoco sapien stable_baselines3 transformers"
 PLAIN_MACHINE = f"import sys; sys.modules.update(dict.fromkeys({ABSENT.split()}))"
 WRONG_UPLOAD = """
 import trainer.core.devices

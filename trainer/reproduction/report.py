@@ -63,7 +63,7 @@ def defaults(trials: Sequence[Trial]) -> dict[str, dict[str, Any]]:
     kinds: dict[str, Any] = {t.entry.data.simulator: t.entry.data.kind for t in trials if t.entry.data}
     kinds |= {name: METHODS[name] for name in {each.entry.settings.method for t in trials for each in (t, *t.earlier)}}
     found = {name: kind().model_dump(mode="json") for name, kind in kinds.items()}
-    online = OnlinePPLSettings(online=True).model_dump(mode="json")
+    online = OnlinePPLSettings.model_validate({"online": True}).model_dump(mode="json")
     if "ppl" in found:
         found["ppl"] = online | found["ppl"]
     if any(trial.entry.labels for trial in trials):
