@@ -27,18 +27,8 @@ from datagen.workers import Job, Pool
 
 _JOBS_AT_ONCE = 20_000
 """The largest datasets have millions, which would fill the memory before the first one ran."""
-_MAY_DIFFER = (
-    "episodes",
-    "eval_episodes",
-    "pairs",
-    "eval_pairs",
-    "seed",
-    "tasks",
-    "holdout",
-    "policy",
-    "behavior",
-    "noise",
-)
+_COUNTS = ("episodes", "eval_episodes", "pairs", "eval_pairs")
+_MAY_DIFFER = (*_COUNTS, "seed", "tasks", "holdout", "policy", "behavior", "noise")
 """The settings in which appended episodes need not agree with a dataset."""
 
 

@@ -68,7 +68,8 @@ class RandomPolicy(BehaviorPolicy):
             return lambda observation: (0.0, _SQUASHED_STD)
         bounded = np.isfinite(space.low) & np.isfinite(space.high) & (space.low < space.high)
         low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
-        return lambda observation: ((low + high) / 2, (high - low) / 2)
+        gaussian = (low + high) / 2, (high - low) / 2
+        return lambda observation: gaussian
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The settings of ``pref-gen simulate``."""
+"""The settings of ``pref-gen simulate`` and ``pref-gen gym``."""
 
 import shlex
 from typing import Any, Literal, Self
@@ -10,7 +10,7 @@ from data_cards.base import limits
 from data_cards.base.documents import parse_json
 from data_cards.base.settings import Seed, Settings, TaskNames, flag
 
-RANDOM = "random"
+RANDOM, SB3 = "random", "sb3:"
 
 
 class SimulateSettings(Settings):
@@ -34,9 +34,6 @@ class SimulateSettings(Settings):
         if ":" not in self.simulator:
             raise ValueError(f"--simulator should be module:Class, not {self.simulator!r}.")
         return self
-
-
-SB3 = "sb3:"
 
 
 class GymSettings(ReasonSettings):

@@ -12,13 +12,11 @@ import numpy as np
 
 from annotators.pairs import all_segments, possible_pairs, random_queries
 from annotators.segments import Segments
-from data_cards.base.errors import PrefkitError
+from data_cards import Dataset, Episode, Facts, Manifest, PrefkitError, TaskInfo
 from data_cards.base.settings import known_tasks
-from data_cards.format.facts import Facts, SimulatorInfo
+from data_cards.format.facts import SimulatorInfo
 from data_cards.format.invariants import episode_problems
-from data_cards.format.manifest import Manifest, PolicyInfo, TaskInfo, numbered_task
-from data_cards.format.records import Episode
-from data_cards.store.reader import Dataset
+from data_cards.format.manifest import PolicyInfo, numbered_task
 from data_cards.store.shards import Shard, encode_episodes, encode_videos
 from data_cards.store.validation import task_problems
 from data_cards.store.video import USUAL_FPS, encode_frames
@@ -42,16 +40,11 @@ def simulate(
 class ReturnRecipe(TurnRecipe):
     """The same policies act in every task of the simulator that ``source`` names."""
 
-    settings: SimulateSettings | GymSettings
-
     def __init__(self, settings: SimulateSettings | GymSettings, source: SimulatorInfo) -> None:
-        self.settings, self.source, self.seed = settings, source, settings.seed
+        self.settings: SimulateSettings | GymSettings = settings
+        self.source, self.seed = source, settings.seed
         self.simulator = load_simulator(source.name, source.arguments)
         self.policies: list[BehaviorPolicy] = []
-        self._counts = {
-            "train": (settings.episodes, settings.pairs),
-            "validation": (settings.eval_episodes, settings.eval_pairs),
-        }
 
     def add_task(self, manifest: Manifest, task: str, given: str | TaskInfo) -> None:
         """Describe a task, once each policy has taken a few sound steps in it, twice over."""
@@ -67,7 +60,8 @@ class ReturnRecipe(TurnRecipe):
             manifest.policies[policy.name] = PolicyInfo(description=policy.description)
 
     def size(self, split: str, task: str) -> tuple[int, int] | None:
-        return self._counts.get(split)
+        own = self.settings
+        return {"train": (own.episodes, own.pairs), "validation": (own.eval_episodes, own.eval_pairs)}.get(split)
 
     def shard_maker(self, manifest: Manifest, task: str) -> Callable[[Turns], Shard]:
         return partial(_shard, self.source, self.policies, manifest.facts)

@@ -10,10 +10,8 @@ from numpy.typing import NDArray
 
 from annotators.segments import Frames, Renderer, Segment
 from annotators.teachers.aspects import Aspect
-from data_cards.base.errors import PrefkitError, unknown_name
-from data_cards.format.facts import Facts
-from data_cards.format.manifest import TaskInfo
-from data_cards.format.records import Episode
+from data_cards import Episode, Facts, PrefkitError, TaskInfo
+from data_cards.base.errors import unknown_name
 from datagen.policies import Controller, Env
 from datagen.rollout import Camera, Recorder
 

@@ -13,15 +13,13 @@ from annotators.segments import Segments
 from annotators.teachers.reasons import ReasonAnnotator
 from annotators.teachers.simulated import EXACT_TEACHERS
 from annotators.teachers.teacher import label_queries
+from data_cards import Dataset, Episode, Manifest, Pair, PrefkitError, TaskInfo
 from data_cards.base.console import notice
-from data_cards.base.errors import PrefkitError
 from data_cards.base.plugins import code_digest
 from data_cards.base.seeding import derive_seed, random_stream
 from data_cards.format.folders import DEFAULT_LABELS, SPLITS
-from data_cards.format.manifest import LabelSetInfo, Manifest, TaskInfo
-from data_cards.format.records import Episode, Pair
+from data_cards.format.manifest import LabelSetInfo
 from data_cards.store.faults import copied_episodes
-from data_cards.store.reader import Dataset
 from data_cards.store.shards import Shard
 from data_cards.store.writer import DatasetWriter
 from datagen.generate import Recipe

@@ -9,16 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from annotators.teachers.simulated import Values
+from data_cards import Dataset, Episode, PrefkitError
 from data_cards.base.console import notice, progress
-from data_cards.base.errors import PrefkitError
 from data_cards.base.files import STATE_FOLDER, write_json
 from data_cards.base.plugins import module_digest
 from data_cards.format.facts import SimulatorInfo
 from data_cards.format.manifest import package_versions
-from data_cards.format.records import Episode
 from data_cards.store.draft import read_record
 from data_cards.store.memo import key_of
-from data_cards.store.reader import Dataset
 from datagen.evaluation import evaluation_pool
 from datagen.generate import installed_packages
 from datagen.simulator import Simulator

@@ -9,13 +9,10 @@ import numpy as np
 from annotators.pairs import queries_by_episode, windows
 from annotators.segments import Segments
 from annotators.teachers.reasons import reason_annotator
+from data_cards import Dataset, Episode, Manifest, PrefkitError, TaskInfo
 from data_cards.base.console import notice
-from data_cards.base.errors import PrefkitError
 from data_cards.base.plugins import module_digest
 from data_cards.format.facts import SimulatorInfo
-from data_cards.format.manifest import Manifest, TaskInfo
-from data_cards.format.records import Episode
-from data_cards.store.reader import Dataset
 from datagen.generate import Options, generate, new_manifest
 from datagen.gym.checkpoints import Checkpoint, read_checkpoints
 from datagen.gym.paths import with_names, with_paths

@@ -121,11 +121,9 @@ class Gym(Simulator):
 
     def find_terms(self, policy: BehaviorPolicy) -> Sequence[str]:
         """Record from now on those that a first step reports as ``reward_NAME``, as Gymnasium's MuJoCo tasks do."""
-        recorder = Recorder(self.flat, self.task, 0)
-        recorder.record(policy, 1)
-        self.terms = [
-            key for key, value in recorder.info.items() if key.startswith("reward_") and isinstance(value, Real)
-        ]
+        first = Recorder(self.flat, self.task, 0)
+        first.record(policy, 1)
+        self.terms = [key for key, term in first.info.items() if key.startswith("reward_") and isinstance(term, Real)]
         return self.terms
 
     def make_env(self, task: str) -> FlatEnv:

@@ -94,10 +94,7 @@ class StyledExpert(BehaviorPolicy):
     arcs: tuple[float, float] = (-0.05, 0.2)
     """How much higher it holds the hand, in metres, while far from the object."""
     noises: tuple[float, float] = (0.05, 0.4)
-
-    @property
-    def description(self) -> str:
-        return "The scripted expert, at a pace, a height of approach and a noise that are drawn for each episode."
+    description = "The scripted expert, at a pace, a height of approach and a noise that are drawn for each episode."
 
     def start(self, task: str, env: Env, seed: int) -> Distribution:
         rng = random_stream(seed, "policy")
@@ -133,7 +130,7 @@ class RandomActions(BehaviorPolicy):
         return f"Zero-mean noise {self.noise:g}."
 
     def start(self, task: str, env: Env, seed: int) -> Distribution:
-        return lambda observation: (np.zeros(len(ACTION_FIELDS)), self.noise)
+        return lambda observation: (0.0, self.noise)
 
 
 def mixed_policies(task: str, field_seed: int) -> list[BehaviorPolicy]:

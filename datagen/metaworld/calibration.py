@@ -66,26 +66,16 @@ def calibrated_policies(
     """
     if settings.behavior not in SUCCESS_TARGETS:
         return []
-    goals = [
-        goal
-        for split, task in settings.split_tasks()
-        if split != "validation"
-        for goal in _goals(settings, split, task)
-    ]
-    if settings.behavior == "sac":
-        return [
-            SACCheckpoint(**each) for each in writer.remember("calibration", lambda: _calibrate(settings, goals, pool))
-        ]
-    stored = growing.manifest.policies if growing else {}
+    goals = list(_goals(settings))
+    stored = growing.manifest.policies if growing and settings.behavior != "sac" else {}
     known = {name: {"name": name, **info.settings} for name, info in stored.items() if "bias" in info.settings}
     if due := [goal for goal in goals if known.get(goal.name, {}).get("noise") != goal.noise]:
-        known |= {
-            each["name"]: each for each in writer.remember("calibration", lambda: _calibrate(settings, due, pool))
-        }
-    return [BiasedExpert(**known[goal.name]) for goal in goals]
+        known |= writer.remember("calibration", lambda: _calibrate(settings, due, pool))
+    return [(SACCheckpoint if settings.behavior == "sac" else BiasedExpert)(**known[goal.name]) for goal in goals]
 
 
-def _calibrate(settings: MetaWorldSettings, goals: list[Goal], pool: Pool) -> list[dict[str, Any]]:
+def _calibrate(settings: MetaWorldSettings, goals: list[Goal], pool: Pool) -> dict[str, Any]:
+    """The fields of the nearest policy to each goal, by its name."""
     if settings.behavior == "sac":
         by_task = itertools.groupby(goals, lambda goal: goal.task)
         jobs = [Job(f"the training of SAC on {task}", sac_checkpoints, (settings, [*own])) for task, own in by_task]
@@ -96,17 +86,17 @@ def _calibrate(settings: MetaWorldSettings, goals: list[Goal], pool: Pool) -> li
     for (policy, rate), goal in zip(found, goals, strict=True):
         if abs(rate - goal.success) > 0.1:
             notice(f"warning: the nearest that {policy.name} came to its target is {rate:.0%} success.")
-    return [asdict(policy) for policy, _ in found]
+    return {policy.name: asdict(policy) for policy, _ in found}
 
 
-def _goals(settings: MetaWorldSettings, split: str, task: str) -> list[Goal]:
-    targets, goals = SUCCESS_TARGETS[settings.behavior or ""], []
-    count = min(-(-settings.episode_count(split) // len(targets)), _MOST_EPISODES)
-    for target, noise in zip(targets, (settings.noise or (DEFAULT_NOISE,)) * len(targets), strict=False):
-        name = f"{task}/success-{target * 100:.0f}"
-        seeds = tuple(episode_seed(settings.seed, split, task, name, turn) for turn in range(count))
-        goals.append(Goal(task, name, noise, target, seeds))
-    return goals
+def _goals(settings: MetaWorldSettings) -> Iterator[Goal]:
+    targets = SUCCESS_TARGETS[settings.behavior or ""]
+    for split, task in (place for place in settings.split_tasks() if place[0] != "validation"):
+        count = min(-(-settings.episode_count(split) // len(targets)), _MOST_EPISODES)
+        for target, noise in zip(targets, itertools.cycle(settings.noise or [DEFAULT_NOISE])):
+            name = f"{task}/success-{target * 100:.0f}"
+            seeds = tuple(episode_seed(settings.seed, split, task, name, turn) for turn in range(count))
+            yield Goal(task, name, noise, target, seeds)
 
 
 def _biased_expert(settings: MetaWorldSettings, goal: Goal) -> Found:

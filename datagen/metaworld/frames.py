@@ -12,9 +12,8 @@ import mujoco
 import numpy as np
 
 from annotators.segments import Frames, Renderer, Segment
-from data_cards.base.errors import PrefkitError
+from data_cards import Episode, PrefkitError
 from data_cards.format.folders import video_configs
-from data_cards.format.records import Episode
 from data_cards.store.shards import EncodedFile, encode_videos
 from data_cards.store.video import encode_frames
 from datagen.metaworld.cameras import VIEWS, camera_of, known_view

@@ -12,15 +12,13 @@ from annotators.pairs import all_segments, disjoint_queries, random_queries
 from annotators.segments import Segments
 from annotators.settings import ReasonSettings
 from annotators.teachers.reasons import reason_annotator
+from data_cards import Dataset, Episode, Manifest, PrefkitError, TaskInfo
 from data_cards.base.console import notice
-from data_cards.base.errors import PrefkitError
 from data_cards.base.seeding import derive_seed
 from data_cards.format.facts import POLICY_TEACHER
 from data_cards.format.folders import DEFAULT_LABELS
-from data_cards.format.manifest import LabelSetInfo, Manifest, PolicyInfo, TaskInfo, package_versions
-from data_cards.format.records import Episode
+from data_cards.format.manifest import LabelSetInfo, PolicyInfo, package_versions
 from data_cards.store.faults import GRASP_TASK, GRASP_VERSION, RESET_VERSION, STALE_RESET_TASKS
-from data_cards.store.reader import Dataset
 from data_cards.store.shards import Shard, encode_episodes
 from data_cards.store.writer import DatasetWriter
 from datagen.generate import Options, generate, new_manifest

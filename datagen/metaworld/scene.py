@@ -10,8 +10,7 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from data_cards.base.errors import PrefkitError
-from data_cards.format.records import Episode
+from data_cards import Episode, PrefkitError
 from datagen.metaworld.cameras import Camera
 from datagen.metaworld.env import MetaWorldEnv
 from datagen.metaworld.tasks import GOAL

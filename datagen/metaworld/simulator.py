@@ -8,9 +8,8 @@ import numpy as np
 from annotators.segments import Frames, Renderer, Segment
 from annotators.teachers.aspects import Aspect, observed
 from annotators.teachers.wordings import CLOSED, OPEN
-from data_cards.format.facts import ActionSpace, Facts, SimulatorInfo
-from data_cards.format.manifest import TaskInfo
-from data_cards.format.records import Episode
+from data_cards import ActionSpace, Episode, Facts, TaskInfo
+from data_cards.format.facts import SimulatorInfo
 from datagen.metaworld import tasks
 from datagen.metaworld.behavior import expert
 from datagen.metaworld.env import MetaWorldEnv, shared_env, succeeds

@@ -1,5 +1,8 @@
 """``--append`` on the generators: a dataset grows, and what it held stays as it was."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 import annotators
@@ -161,3 +164,13 @@ def test_equal_episodes_of_a_deterministic_environment_stay_in_one_split(grow):
     train, validation = ({e.steps_id() for e in dataset.episodes(split)} for split in ("train", "validation"))
     assert train.isdisjoint(validation)
     assert validate(dataset) == []
+
+
+def test_a_dataset_of_an_earlier_release_grows(grow, tmp_path):
+    old = open_dataset(shutil.copytree(Path(__file__).parents[1] / "fixtures/format-1/jumping", tmp_path / "data"))
+    first, answers = homes(old), labels(old, "ann")
+    with pytest.raises(PrefkitError, match="reward_terms of window-open"):
+        datagen.generate_metaworld(datagen.MetaWorldSettings.from_file("data", seed=5), "data", append=True)
+    grown = datagen.generate_metaworld(datagen.MetaWorldSettings.from_file("data", tasks="reach"), "data", append=True)
+    assert first.items() < homes(grown).items()
+    assert labels(grown, "ann") == answers

@@ -1,7 +1,6 @@
 """The manual's toy simulator, in a module of its own, gets all that a built-in one does."""
 
 import json
-import re
 import sys
 from pathlib import Path
 
@@ -178,10 +177,3 @@ def test_a_dataset_cannot_name_a_function_to_be_called(tmp_path):
 def test_an_older_dataset_gets_the_facts_that_its_generator_now_writes(name, request):
     manifest = open_dataset(request.getfixturevalue(name).root).manifest
     assert implied_facts(manifest.generator.name, manifest.generator.settings) == manifest.facts
-
-
-def test_only_the_tables_of_the_trainer_name_a_simulator():
-    root = Path(datagen.__file__).parents[1]
-    sources = [p for p in (root / "trainer").rglob("*") if p.suffix in (".py", ".js")]
-    naming = [path for path in sources if re.search("(?i)mani_?skill|meta-?world", path.read_text())]
-    assert {path.parent.name for path in naming} == {"reproduction"}

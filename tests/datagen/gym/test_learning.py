@@ -22,8 +22,9 @@ def test_cartpole_gives_a_reward_for_staying_alive_and_a_policy_that_does(worlds
     while not (result := env.step(np.int64(len(earned) % 2)))[2]:
         earned.append(result[1])
     assert 0 < result[1] < 3 * np.mean(earned)
-    with pytest.raises(PrefkitError, match="one of 2 actions"):
-        trainer.LearnedReward(gymnasium.make("Acrobot-v1"), reward, "cartpole")
+    pushed = gymnasium.wrappers.TransformAction(gymnasium.make("CartPole-v1"), int, gymnasium.spaces.Discrete(3))
+    with pytest.raises(PrefkitError, match="2 actions"):
+        trainer.LearnedReward(pushed, reward, "cartpole")
 
     small = {"data": dataset.root, "cloning_steps": 300, "hidden_size": 32, "eval_episodes": 5}
     run = trainer.train(trainer.PPLSettings(steps=100, **small), tmp_path / "ppl")

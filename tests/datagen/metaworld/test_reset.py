@@ -77,7 +77,9 @@ def test_validate_names_old_first_observations_and_its_advice_loses_nothing(comm
 
 def test_old_data_still_trains_and_its_clips_show_the_true_scene(tmp_path):
     dataset = open_dataset(FORMAT_1 / "jumping")
-    settings = trainer.SFTSettings(data=dataset.root, steps=2, cloning_steps=2, hidden_size=4, eval_episodes=0)
+    settings = trainer.SFTSettings(
+        data=dataset.root, labels="regret", steps=2, cloning_steps=2, hidden_size=4, eval_episodes=0
+    )
     policy = trainer.load_policy(trainer.train(settings, tmp_path / "run"))
     episode, render = dataset.episodes()[0], MetaWorldRenderer()
     assert np.isfinite(policy(episode.observations[0])).all()
