@@ -122,11 +122,11 @@ def _compare_settings(root: Path, generator: GeneratorInfo, recipe: Recipe) -> N
         stored = type(recipe.settings).from_file(root).model_dump(mode="json")
     except PrefkitError:  # Something else made it, which the writer will name.
         return
-    changed = [name for name, value in stored.items() if generator.settings[name] != value]
-    if not changed:
-        generator.settings = read_manifest(root).generator.settings
+    changed = {name: value for name, value in generator.settings.items() if stored[name] != value}
+    if not (changed and recipe.growing):  # So that the writer sees no difference but these.
+        generator.settings = read_manifest(root).generator.settings | changed
     if recipe.growing and (fixed := [name for name in changed if name not in _MAY_DIFFER]):
-        found = "; ".join(f"{name} {stored[name]}, not {generator.settings[name]}" for name in fixed)
+        found = "; ".join(f"{name} {stored[name]}, not {changed[name]}" for name in fixed)
         raise PrefkitError(
             f"These episodes cannot join {root}, which was made with other settings ({found}). "
             f"Give the same ones, as --config {shlex.quote(str(root))} does, or choose another --out."

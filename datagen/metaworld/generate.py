@@ -77,8 +77,8 @@ class _Recipe(TurnRecipe):
         manifest.notes = [_LICENSE_NOTE, _VALUES_NOTE] if settings.values else [_LICENSE_NOTE]
         for task in self._tasks:
             manifest.tasks[task] = task_info(task)
-            if self.growing and task in self.growing.tasks("test_heldout" if task in settings.train_tasks else "train"):
-                raise PrefkitError(f"{task} would be both trained on and held out. Leave it out of this --append.")
+            if self.growing:
+                _check_growth(self.growing, task, heldout=task in settings.heldout_tasks)
             for name in self.plugins:  # A trial step, before anything is written.
                 self.simulator.recorder(task, 0).record(UserPolicy(name), 1)
         if behavior := settings.built_in_behavior:
@@ -130,6 +130,16 @@ class _Recipe(TurnRecipe):
         elif self.settings.built_in_behavior == "styles":
             policies = [StyledExpert(f"{task}/styled")]
         return [*policies, *map(UserPolicy, self.plugins)]
+
+
+def _check_growth(dataset: Dataset, task: str, *, heldout: bool) -> None:
+    if task in dataset.tasks("train" if heldout else "test_heldout"):
+        raise PrefkitError(f"{task} would be both trained on and held out in {dataset.root}. Leave it out.")
+    if task in dataset.manifest.parts[0].tasks and fix_versions([task]).keys() - dataset.manifest.versions.keys():
+        raise PrefkitError(
+            f"An earlier prefkit made wrong episodes of {task} in {dataset.root}, as pref-gen validate explains. "
+            "Sound ones are not mixed with them, so choose another --out."
+        )
 
 
 def _shard(settings: MetaWorldSettings, policies: Sequence[BehaviorPolicy], device: str | None, turns: Turns) -> Shard:

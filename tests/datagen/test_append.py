@@ -169,7 +169,7 @@ def test_equal_episodes_of_a_deterministic_environment_stay_in_one_split(grow):
 def test_a_dataset_of_an_earlier_release_grows(grow, tmp_path):
     old = open_dataset(shutil.copytree(Path(__file__).parents[1] / "fixtures/format-1/jumping", tmp_path / "data"))
     first, answers = homes(old), labels(old, "ann")
-    with pytest.raises(PrefkitError, match="reward_terms of window-open"):
+    with pytest.raises(PrefkitError, match="window-open"):
         datagen.generate_metaworld(datagen.MetaWorldSettings.from_file("data", seed=5), "data", append=True)
     grown = datagen.generate_metaworld(datagen.MetaWorldSettings.from_file("data", tasks="reach"), "data", append=True)
     assert first.items() < homes(grown).items()

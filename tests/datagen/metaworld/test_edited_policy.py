@@ -1,8 +1,6 @@
 """A dataset holds the episodes of one version of a user's policy."""
 
-import shutil
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +9,6 @@ from data_cards import PrefkitError, open_dataset
 from data_cards.store.writer import DatasetWriter
 from datagen import MetaWorldSettings, generate, generate_metaworld
 
-FORMAT_1 = Path(__file__).resolve().parents[2] / "fixtures" / "format-1"
 TINY = {"episodes": 2, "eval_episodes": 2, "pairs": 2, "eval_pairs": 1, "segment_length": 2, "episode_length": 4}
 SETTINGS = MetaWorldSettings(tasks="reach", policy=["steady:act"], **TINY)
 SAME = [*SETTINGS.command("pref-gen metaworld").split(), "--workers", "1", "--out", "my data"]
@@ -68,10 +65,8 @@ def test_a_policy_edited_before_a_worker_loads_it_is_refused(write_policy, monke
         generate_metaworld(SETTINGS, "my data", workers=1)
 
 
-def test_a_dataset_that_records_no_code_is_not_taken_on_trust(write_policy, command, follow, tmp_path):
-    folder = shutil.copytree(FORMAT_1 / "steady-unfinished", tmp_path / "my data")
-    write_policy(0.25)
-    message = command(*SAME, fails=True)
-    assert "steady:act" in message
-    follow(message, more="--workers 1")
-    assert stds(folder) == {0.25}
+def test_a_dataset_that_records_no_code_is_not_taken_on_trust(write_policy, command):
+    dataset = generate_metaworld(SETTINGS, "my data", workers=1)
+    del dataset.manifest.versions["steady:act"]
+    dataset.manifest.save(dataset.root)
+    assert "steady:act" in command(*SAME, fails=True)

@@ -94,11 +94,11 @@ def test_old_data_still_trains_and_its_clips_show_the_true_scene(tmp_path):
 def test_old_first_observations_are_neither_passed_off_nor_mixed_in(fixture, command, follow, tmp_path):
     folder = shutil.copytree(FORMAT_1 / fixture, tmp_path / "my data")
     before = files(folder)
-    same = MetaWorldSettings(tasks="window-open", **TINY).command("metaworld").split()
+    same = MetaWorldSettings(tasks="window-open", value_retries=0, **TINY).command("metaworld").split()
     message = command("pref-gen", *same, "--out", "my data", fails=True)
-    assert "earlier prefkit" in message
+    assert ("metaworld_reset" if fixture == "jumping" else "unfinished") in message
     assert files(folder) == before
-    follow(message, more="--workers 1")
+    follow(message, "--overwrite", "pref-gen", *same, "--out", "my data", more="--workers 1")
     assert validate(folder) == []
     assert max(jumps(open_dataset(folder))) < 1e-3
     if fixture == "jumping":
@@ -111,7 +111,7 @@ def test_old_first_observations_are_neither_passed_off_nor_mixed_in(fixture, com
 
 def test_old_data_of_other_tasks_is_still_current(tmp_path, capsys):
     folder = shutil.copytree(FORMAT_1 / "dataset", tmp_path / "data")
-    generate_metaworld(MetaWorldSettings(**open_dataset(folder).manifest.generator.settings), folder)
+    generate_metaworld(MetaWorldSettings.from_file(folder), folder)
     assert "already holds this dataset" in capsys.readouterr().err
     assert validate(folder) == []
 

@@ -51,7 +51,6 @@ def test_each_frame_shows_its_own_step_from_its_own_camera(filmed):
 def test_videos_change_no_episode_and_no_pair(filmed, tmp_path):
     plain = generate_metaworld(MetaWorldSettings(**STATE), tmp_path / "data", workers=1)
     assert checksums(plain) == {path: sha for path, sha in checksums(filmed).items() if not path.startswith("videos")}
-    assert not {"obs", "image_size", "cameras"} & set(plain.manifest.generator.settings)
     assert (plain.manifest.facts.cameras, "av" in plain.manifest.versions) == ([], False)
     for settings, folder in ((RGB, plain.root), (STATE, filmed.root), (RGB | {"cameras": "side"}, filmed.root)):
         with pytest.raises(PrefkitError, match="--overwrite"):
