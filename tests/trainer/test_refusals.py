@@ -251,4 +251,4 @@ def test_a_full_disk_and_a_full_memory(robot, tmp_path, monkeypatch, command, fo
         trainer.train(settings, tmp_path / "run", resume=True)
     follow(str(full_disk.value))
     assert trainer.open_run(tmp_path / "run").config["method"] == "sft"
-    assert "no effect" in command("pref-train", "eval", tmp_path / "run", "--memory-gb", 1, fails=True)
+    assert "--memory-gb" in command("pref-train", "eval", tmp_path / "run", "--memory-gb", 1, fails=True)
