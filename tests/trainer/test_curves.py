@@ -18,7 +18,7 @@ def curves(run):
 
 def unwatched_weights(settings, folder, monkeypatch):
     for package in ("rewards", "policies"):
-        monkeypatch.setattr(f"trainer.{package}.validation.validation_pairs", lambda *arguments: [])
+        monkeypatch.setattr(f"trainer.{package}.training.validation_pairs", lambda *arguments: [])
     run = trainer.train(settings, folder)
     assert all(tag.startswith("loss/") for tag in curves(run))
     return (run.path / "model.safetensors").read_bytes()

@@ -106,7 +106,8 @@ def _write_files(folder: Path, found: RunComparison, notes: Sequence[str]) -> No
     def cells(row: Mean | Difference) -> dict[str, Any]:
         return vars(row) | dict(zip(("low", "high"), row.interval or (None, None), strict=True))
 
-    groups, runs = {group.name: group for group in found.groups}, []
+    groups = {group.name: group for group in found.groups}
+    runs: list[dict[str, Any]] = []
     for mean in found.means:
         group = groups[mean.group]
         shared = vars(mean) | {"method": group.first.config["method"], "settings": as_words(group.settings)}

@@ -102,13 +102,14 @@ def _centred(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
         settings, dense = _experience(task, behavior, quick) | validation, 20 if quick else _DENSE_PAIRS
         if task in _UNTUNED:
             settings, dense = settings | {"comparisons": "dense"}, 0
-        shared: dict[str, Any] = {"labels": f"regret{suffix}", "eval_cloning": False, **policy_sizes(quick)}
+        labels, sizes = f"regret{suffix}", policy_sizes(quick)
+        shared: dict[str, Any] = {"labels": labels, "eval_cloning": False, **sizes}
         methods = {
-            "PPL, centred": PPLSettings(**shared | {"eval_cloning": True}),
+            "PPL, centred": PPLSettings(labels=labels, **sizes),
             "CPL, centred": CPLSettings(**shared),
             "PPL, published": PPLSettings(**shared, **_published(task)),
             "Centred, labels shuffled": PPLSettings(shuffle_labels=True, fall_back=False, **shared),
-            "Centred, `advantage`": PPLSettings(**shared | {"labels": f"advantage{suffix}"}),
+            "Centred, `advantage`": PPLSettings(labels=f"advantage{suffix}", eval_cloning=False, **sizes),
             **{score: PPLSettings(score=score, **shared, **_published(task)) for score in scores},
         }
         data = Data(f"{task}-{behavior}-2", settings, seed=2, teachers=("advantage",), dense_pairs=dense)
@@ -133,9 +134,10 @@ def _policy_gaps(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
     datasets = (("far-apart", "button-press"), ("far-apart", "drawer-open"), ("sac", "button-press"))
     for (behavior, task), objective in product(datasets[:1] if quick else datasets, ("published", "centred")):
         settings = _mixture(task, behavior, quick) | {"noise": "0.6,0.15", "disturbance": 0.5}
-        shared = {"labels": "policy-regret", "objective": objective, "eval_cloning": False, **policy_sizes(quick)}
+        with_clone: dict[str, Any] = {"labels": "policy-regret", "objective": objective, **policy_sizes(quick)}
+        shared: dict[str, Any] = with_clone | {"eval_cloning": False}
         methods = {
-            "PPL": PPLSettings(**shared | {"eval_cloning": True}),
+            "PPL": PPLSettings(**with_clone),
             "Pseudo-labels": PPLSettings(policy_labels="deterministic", **shared),
             "Log-probs shuffled": PPLSettings(policy_labels="shuffled", **shared),
             "CPL": CPLSettings(**shared),

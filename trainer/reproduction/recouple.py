@@ -69,8 +69,8 @@ def _color_swap(tasks: Sequence[str], controls: Methods, quick: bool, losses: Se
         return {task: usual[task] for task in tasks} | {f"{task}, swapped": swapped[task] for task in tasks}
 
     methods = dict(_BASELINES)
-    for variant, alpha in product(("ec", "ic"), (0.2, 0.4)):
-        methods[f"ReCouPLe-{variant.upper()}, α {alpha}"] = partial(ReCouPLeSettings, variant=variant, alpha=alpha)
+    for variant, alpha in product(("EC", "IC"), (0.2, 0.4)):
+        methods[f"ReCouPLe-{variant}, α {alpha}"] = partial(LOSSES[variant], alpha=alpha)
     methods["EC, random reason"] = partial(_EC, random_reasons=True)
     for row, settings in reward_settings(methods | controls, quick, losses, tasks=tasks).items():
         yield Entry(row, _cubes(quick), settings, figures)
