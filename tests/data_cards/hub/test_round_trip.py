@@ -123,8 +123,8 @@ def test_an_online_runs_card_tells_its_budget_and_its_command(hub, no_plots, tmp
     assert re.findall(r"!\[.*\]\((.*)\)", text) == sorted(name for name in files if name.endswith(".png"))
     assert "success.png" in files
     assert shlex.split(re.search(r"```sh\n(.*)", text)[1]) == shlex.split(
-        "pref-train ppl --tasks reach --learning-rate 0.0003 --eval-episodes 1 --batch-size 32 --lambda-loser 0.8 "
-        "--queries 2 --rounds 1 --round-episodes 2 --round-steps 1 --episode-length 64 --policy-labels true --online"
+        "pref-train ppl --tasks reach --eval-episodes 1 --queries 2 --rounds 1 --round-episodes 2 --round-steps 1 "
+        "--episode-length 64 --online"
     )
 
 
