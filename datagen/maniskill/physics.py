@@ -47,8 +47,9 @@ class Physics:
 
     def __init__(self, task: Task) -> None:
         self._task = task
-        backends = {"sim_backend": "cpu", "render_backend": "none"}
-        self._env: Any = envs.LargerCubeEnv(task=task.name, obs_mode="none", control_mode="pd_joint_pos", **backends)
+        self._env: Any = envs.LargerCubeEnv(
+            task=task.name, obs_mode="none", control_mode="pd_joint_pos", sim_backend="cpu", render_backend="none"
+        )
 
     def run(self, layout: Layout, actions: NDArray[np.float32]) -> Rollout:
         """Reset to ``layout`` and take ``actions`` (T, 8)."""
