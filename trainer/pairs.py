@@ -90,7 +90,7 @@ class PairDataset(torch.utils.data.Dataset[dict[str, Any]]):
 
         steps = Steps(_episodes(dataset, split, self.pairs), torch.device("cpu"))
         self._sampler = PairSampler(self.pairs, steps, summed=summed, by_pair=True)
-        observations = steps.computed(lambda block: block[:, columns], "observations")
+        observations = steps.column("observations", lambda episode: episode.observations[:, columns])
         self._arrays = {"observations": observations, "actions": steps.column("actions")}
         if all(episode.log_probs is not None for episode in steps.episodes):
             self._arrays["log_probs"] = steps.column("log_probs")

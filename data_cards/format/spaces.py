@@ -57,7 +57,7 @@ class ActionColumns:
 
     def columns(self, action: Any) -> Floats:
         """(A,) from an action of the environment."""
-        return (_numbers(self._space, action) - self._first).astype(np.float32)
+        return (flat_numbers(self._space, action) - self._first).astype(np.float32)
 
     def nearest(self, columns: Floats) -> Floats:
         """(A,) within the bounds, and whole where they are choices."""
@@ -80,11 +80,12 @@ def _bounds(leaf: Any) -> Floats:
     return np.array([least, most], np.float64).reshape(2, -1)
 
 
-def _numbers(space: spaces.Space[Any], action: Any) -> Floats:
+def flat_numbers(space: spaces.Space[Any], value: Any) -> Floats:
+    """Those of every part of a ``value`` of ``space``, without any text."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        return np.concatenate([_numbers(part, action[key]) for key, part in parts])
-    return np.ravel(action)
+        return np.concatenate([flat_numbers(part, value[key]) for key, part in parts])
+    return np.ravel(value) if isinstance(space, NUMERIC) else np.zeros(0)
 
 
 def _nested(space: Any, numbers: Iterator[Any]) -> Any:

@@ -116,7 +116,7 @@ def device(monkeypatch, metaworld_data, maniskill_data):
 
 
 def step_on(device, phase):
-    optimizer, phase = loop.new_optimizer(phase), loop.on_device(phase, META)
+    optimizer = loop.new_optimizer(phase)
     assert optimizer.defaults["fused"]
     phase.module.train()
     device.stepping = True

@@ -5,7 +5,7 @@ import pytest
 import trainer
 from data_cards import memory_budget
 from data_cards.store.scratch import Scratch
-from trainer.core import loop, pretrained, steps
+from trainer.core import loop, pretrained
 
 POLICY = {"cloning_steps": 3, "eval_episodes": 0}
 METHODS = {
@@ -27,7 +27,6 @@ def test_the_budget_changes_no_result(method, robot, monkeypatch):
     monkeypatch.setattr(Scratch, "mapped", lambda self: (mappings.append(self), mapped(self))[1])
     usual = outcome(trainer.train(kind(**given), robot.folder / "usual"))
     assert not mappings
-    monkeypatch.setattr(steps, "_BLOCK_BYTES", 1000)
     assert outcome(trainer.train(kind(**given, memory_gb=0), robot.folder / "mapped")) == usual
     assert mappings
 

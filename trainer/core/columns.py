@@ -4,7 +4,7 @@ Where a simulator states its units, a column is standardised by its plain mean a
 is *unit-free*: no constant in it has a unit, so a column in other units or from another origin gives the same model.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,9 +12,14 @@ import numpy as np
 from pydantic import BaseModel
 
 from data_cards.base.console import notice, printable
-from data_cards.format.facts import Facts
-from data_cards.format.manifest import TaskInfo
+from data_cards.format.manifest import Manifest, TaskInfo
 from data_cards.format.records import Floats
+
+KNOWN_UNITS_FLOOR = 0.01
+"""In metres or radians. It keeps a field that barely moves in the data from being magnified."""
+IGNORED = float(np.finfo(np.float32).max)
+"""The scale of a column that never varied, of which nothing can have been learned."""
+_WILD, _WILD_SHARE = 1e12, 0.05
 
 
 class ModelFields(BaseModel):
@@ -38,26 +43,19 @@ class ModelFields(BaseModel):
         return self.model_copy(update=self.other_tasks[task]) if task in self.other_tasks else self
 
 
-def discrete_actions_of(facts: Facts) -> int | list[int] | None:
-    return facts.discrete_actions or facts.action_sizes
+def model_fields(manifest: Manifest, own: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+    """The arguments of :class:`ModelFields` for the tasks of ``own``, which gives any further ones of each."""
+    fields = {task: fields_of(manifest.tasks[task]) | more for task, more in own.items()}
+    first, facts = next(iter(fields.values())), manifest.facts
+    return first | {
+        "other_tasks": {task: theirs for task, theirs in fields.items() if theirs != first},
+        "discrete_actions": facts.discrete_actions or facts.action_sizes,
+        "unit_free": not facts.known_units,
+    }
 
 
 def fields_of(info: TaskInfo) -> dict[str, Any]:
     return info.model_dump(include={"observation_fields", "action_fields"})
-
-
-def by_first_task(fields: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
-    """The arguments of :class:`ModelFields`, from those of each task."""
-    first = next(iter(fields.values()))
-    return first | {"other_tasks": {task: own for task, own in fields.items() if own != first}}
-
-
-KNOWN_UNITS_FLOOR = 0.01
-"""In metres or radians. It keeps a field that barely moves in the data from being magnified."""
-IGNORED = float(np.finfo(np.float32).max)
-"""The scale of a column that never varied, of which nothing can have been learned."""
-_WILD, _WILD_SHARE = 1e12, 0.05
-_BLOCK_BYTES = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -103,21 +101,14 @@ def input_limit(unit_free: bool) -> float:
 
 def unit_free_scaling(columns: Floats, strays: Strays = INPUTS) -> tuple[Floats, Floats]:
     """The mean and spread (D,) of ``columns`` (N, D), strays left out."""
-    means, spreads = np.array([(c.mean(), np.ptp(c) and c.std()) for c in map(strays.usual, _each(columns))]).T
+    means, spreads = np.array([(c.mean(), np.ptp(c) and c.std()) for c in map(strays.usual, columns.T)]).T
     return means.astype(np.float32), np.where(spreads.astype(np.float32) > 0, spreads, IGNORED).astype(np.float32)
 
 
 def report_strays(columns: Floats, names: Sequence[str], task: str) -> None:
-    counts = {name: len(column) - len(INPUTS.usual(column)) for name, column in zip(names, _each(columns), strict=True)}
+    counts = {name: len(column) - len(INPUTS.usual(column)) for name, column in zip(names, columns.T, strict=True)}
     for sentence in clipped(counts, task):
         notice(sentence)
-
-
-def _each(columns: Floats) -> Iterator[Floats]:
-    """Several are copied out at a time, since each pass over ``columns`` may read all of a scratch file."""
-    count = max(_BLOCK_BYTES // (columns.itemsize * len(columns)), 1)
-    for first in range(0, columns.shape[1], count):
-        yield from columns[:, first : first + count].copy().T
 
 
 def clipped(counts: Mapping[str, int], task: str) -> list[str]:

@@ -4,10 +4,10 @@ import copy
 import json
 import math
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -158,7 +158,12 @@ class Loop:
                 steps = range(first, min(first + _LOG_STEPS, phase.steps))
                 reseed(derive_seed(self._seed, phase.name, before + first), self._device)
                 loss = torch.stack([take(step) for step in steps]).mean().item()  # Reading it waits for the device.
-                _check_finite(phase, parameters, loss, steps)
+                if not (math.isfinite(loss) and all(parameter.isfinite().all() for parameter in parameters)):
+                    raise PrefkitError(
+                        f"The loss of {phase.name} turned NaN or infinite by step {steps.stop}. No such weights were "
+                        "saved. Try a lower --learning-rate in a new run, and check the data with pref-gen validate. "
+                        "In a loss of your own, look for a mean over no pairs, as when none has a reason."
+                    )
                 self._done[phase.name] = before + steps.stop
                 self._curves.add(phase.name, before + steps.stop, loss)
                 if steps.stop * _MEASUREMENTS // phase.steps > first * _MEASUREMENTS // phase.steps:
@@ -213,7 +218,7 @@ def new_optimizer(phase: Phase) -> torch.optim.Optimizer:
 def stepper(phase: Phase, optimizer: torch.optim.Optimizer, device: torch.device) -> Callable[[int], Tensor]:
     """From the number of a step, its loss once it is taken. On a GPU, prefkit's own updates are replayed."""
     if device.type != "cuda" or phase.calls_plugin:
-        return partial(train_step, on_device(phase, device), optimizer)
+        return partial(train_step, phase, optimizer)
 
     def update(batch: devices.Batch) -> Tensor:
         # Fused Adam is the same either way, but refuses to be recorded without this, and warns with it otherwise.
@@ -229,15 +234,10 @@ def stepper(phase: Phase, optimizer: torch.optim.Optimizer, device: torch.device
     return take
 
 
-def on_device(phase: Phase, device: torch.device) -> Phase:
-    """``phase`` with its batches on ``device``."""
-    return phase if device.type == "cpu" else replace(phase, draw=lambda: devices.uploaded(phase.draw(), device))
-
-
 def train_step(phase: Phase, optimizer: torch.optim.Optimizer, step: int) -> Tensor:
     """One update. It never waits for the device."""
     _schedule(phase, optimizer, step)
-    return _update(phase, optimizer, phase.draw())
+    return _update(phase, optimizer, devices.uploaded(phase.draw(), optimizer.param_groups[0]["params"][0].device))
 
 
 def _schedule(phase: Phase, optimizer: torch.optim.Optimizer, step: int) -> None:
@@ -258,12 +258,3 @@ def _update(phase: Phase, optimizer: torch.optim.Optimizer, batch: devices.Batch
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
     on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     write_atomically(path, safetensors.torch.save(on_host, metadata))
-
-
-def _check_finite(phase: Phase, parameters: Sequence[Tensor], loss: float, steps: range) -> None:
-    if not (math.isfinite(loss) and all(parameter.isfinite().all() for parameter in parameters)):
-        raise PrefkitError(
-            f"The loss of {phase.name} turned NaN or infinite by step {steps.stop}. No such weights were saved. "
-            "Try a lower --learning-rate in a new run, and check the data with pref-gen validate. "
-            "In a loss of your own, look for a mean over no pairs, as when none has a reason."
-        )

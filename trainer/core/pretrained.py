@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,11 +23,21 @@ from torch.nn.functional import adaptive_avg_pool2d, interpolate
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import STATE_FOLDER, cache_folder, write_atomically, writing
+from data_cards.base.hub_client import hub_cause, say_cached_model
 from data_cards.format.records import Episode, Floats
 from data_cards.store.reader import Dataset
-from data_cards.store.scratch import held_episodes
 from trainer.core.frames import videos_of
+from trainer.core.steps import Steps
 
+STRIDE = 4
+"""Every fourth frame is encoded, and stands for the three that follow it."""
+_GRID = 2
+"""Features are pooled over each quarter of a frame, so that they keep where things are."""
+_IMAGE_BATCH, _USUAL_SIDE = 16, 224
+MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_BATCH = 64
+_answers: ContextVar[tuple[dict[str, Tensor], bool] | None] = ContextVar("answers", default=None)
+"""A run's embeddings, and whether it is being resumed."""
 _Loaded = TypeVar("_Loaded")
 
 
@@ -37,8 +47,6 @@ def load_pretrained(load: Callable[[Any, bool], _Loaded], what: str, flag: str) 
     The caller's random numbers are left as they were.
     """
     import transformers
-
-    from data_cards.base.hub_client import hub_cause, say_cached_model
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -60,11 +68,6 @@ def load_pretrained(load: Callable[[Any, bool], _Loaded], what: str, flag: str) 
     )
 
 
-MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-_BATCH = 64
-_answers: ContextVar[dict[str, Tensor] | None] = ContextVar("answers", default=None)
-
-
 @contextmanager
 def remembering_sentences(run: Path) -> Iterator[Callable[[], None]]:
     """Keep the language model's answers with an unfinished ``run``, so that it resumes without loading that model.
@@ -74,7 +77,7 @@ def remembering_sentences(run: Path) -> Iterator[Callable[[], None]]:
     path, answers = run / STATE_FOLDER / "sentences.safetensors", {}
     with suppress(FileNotFoundError, safetensors.SafetensorError):
         answers = safetensors.torch.load(path.read_bytes())
-    token = _answers.set(answers)
+    token = _answers.set((answers, bool(answers)))
     try:
         yield lambda: write_atomically(path, safetensors.torch.save(answers)) if answers else None
     finally:
@@ -82,19 +85,14 @@ def remembering_sentences(run: Path) -> Iterator[Callable[[], None]]:
     path.unlink(missing_ok=True)
 
 
-def _remembered(question: object, answer: Callable[[], Tensor]) -> Tensor:
-    if (answers := _answers.get()) is None:
-        return answer()
-    if (key := hashlib.sha256(json.dumps(question).encode()).hexdigest()) not in answers:
-        answers[key] = answer()
-    return answers[key]
-
-
 def embed_sentences(sentences: Sequence[str], language_model: str) -> Tensor:
     """(N, E): the masked mean of the encoder's last states. Each distinct sentence is embedded once."""
     rows = {sentence: row for row, sentence in enumerate(sorted(set(sentences)))}
-    embedded = _remembered([language_model, list(rows)], lambda: _embed(list(rows), language_model))
-    return embedded[[rows[sentence] for sentence in sentences]]
+    key = hashlib.sha256(json.dumps([language_model, list(rows)]).encode()).hexdigest()
+    answers, _ = _answers.get() or ({}, False)
+    if key not in answers:
+        answers[key] = _embed(list(rows), language_model)
+    return answers[key][[rows[sentence] for sentence in sentences]]
 
 
 def _embed(texts: list[str], language_model: str) -> Tensor:
@@ -113,16 +111,8 @@ def check_readable(sentences: Iterable[str], language_model: str, *, tolerated: 
 
     Those are two that differ only in what it drops, or more than ``tolerated`` of which it drops most.
     """
-    texts = list(sentences)
-
-    def passed() -> Tensor:
-        _check_readable(texts, language_model, tolerated)
-        return torch.tensor(True)
-
-    _remembered([language_model, texts, tolerated], passed)
-
-
-def _check_readable(sentences: Iterable[str], language_model: str, tolerated: int) -> None:
+    if (resumed := _answers.get()) and resumed[1]:  # Its sentences passed when it began.
+        return
     tokenizer, _ = _language_model(language_model)
     fix = "" if language_model == MULTILINGUAL_MODEL else f", or train with --language-model {MULTILINGUAL_MODEL}"
     read: dict[tuple[int, ...], str] = {}
@@ -162,13 +152,6 @@ def _language_model(name: str) -> tuple[Any, Any]:
     return load_pretrained(load, f"language model {name}", "--language-model")
 
 
-STRIDE = 4
-"""Every fourth frame is encoded, and stands for the three that follow it."""
-_GRID = 2
-"""Features are pooled over each quarter of a frame, so that they keep where things are."""
-_IMAGE_BATCH, _USUAL_SIDE = 16, 224
-
-
 @dataclass(frozen=True)
 class _Encoder:
     network: Any
@@ -205,32 +188,16 @@ def require_encoder(encoder: str, digest: str | None) -> None:
         raise PrefkitError(f"{encoder} is no longer the encoder that this model learned on. Restore it, or train anew.")
 
 
-def appended(observations: Floats, strided: Sequence[Floats]) -> Floats:
-    """``observations``, with each camera's features of every ``STRIDE``-th frame as further columns."""
-    places = np.arange(len(observations)) // STRIDE
-    return np.hstack([observations, *(rows[places.clip(max=len(rows) - 1)] for rows in strided)], dtype=np.float32)
-
-
-def with_features(
-    dataset: Dataset,
-    split: str,
-    episodes: Sequence[Episode],
-    encoder: str,
-    cameras: Sequence[str | None],
-    device: torch.device | str = "cpu",
-) -> list[Episode]:
-    """``episodes``, with features :func:`appended` to their observations."""
-    lengths = {episode.episode_id: len(episode) for episode in episodes}
-    found: dict[str, list[Path]] = {name: [] for name in lengths}
-    with progress(f"Encoding {split} videos", len(lengths) * len(cameras)) as advance:
-        for camera in cameras:
-            for name, video in videos_of(dataset, split, camera, lengths):
-                found[name].append(_cached(video, lengths[name], encoder, device))
-                advance(1)
-    return held_episodes(
-        replace(e, observations=appended(e.observations, [np.load(path) for path in found[e.episode_id]]))
-        for e in episodes
-    )
+def episode_features(
+    dataset: Dataset, split: str, steps: Steps, encoder: str, camera: str | None, device: torch.device | str
+) -> Callable[[Episode], Floats]:
+    """Encodes a camera's videos of ``steps``, unless they are cached. The result gives (T, F) for each episode."""
+    paths = {}
+    with progress(f"Encoding {split} videos", len(steps.rows)) as advance:
+        for name, video in videos_of(dataset, split, camera, steps.rows):
+            paths[name] = _cached(video, len(steps.rows[name]), encoder, device)
+            advance(1)
+    return lambda episode: np.load(paths[episode.episode_id])[np.arange(len(episode)) // STRIDE]
 
 
 def _cached(video: bytes, steps: int, encoder: str, device: torch.device | str) -> Path:

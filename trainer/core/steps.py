@@ -13,12 +13,22 @@ from data_cards.format.records import Episode, Floats, Query
 from data_cards.store.scratch import concatenated
 
 _FIX = "Run pref-gen validate to see all that is wrong with the dataset."
-_BLOCK_BYTES = 1 << 22
 
 
 def held_bytes(episodes: Sequence[Episode]) -> int:
     """About what a method holds of ``episodes``: up to three copies of their observations and actions."""
     return 3 * sum(e.actions.nbytes + getattr(e.observations, "nbytes", 0) for e in episodes)
+
+
+def step_array(episode: Episode, name: str, of: Callable[[Episode], Floats | None] | None = None) -> Floats:
+    """An episode's array ``name``, or whatever ``of`` gives for it: checked, and without any final observation."""
+    if (array := of(episode) if of else getattr(episode, name)) is None:
+        raise PrefkitError(f"Episode {episode.episode_id} has no {name}. Choose a method that needs none.")
+    if len(array) not in (len(episode), len(episode) + (name == "observations")):
+        raise PrefkitError(f"Episode {episode.episode_id} has {len(array)} {name} for {len(episode)} actions. {_FIX}")
+    if not np.isfinite(array).all():
+        raise PrefkitError(f"The {name} of episode {episode.episode_id} hold NaN or infinity. {_FIX}")
+    return array[: len(episode)].astype(np.float32, copy=False)
 
 
 class Steps:
@@ -30,39 +40,17 @@ class Steps:
         self.rows = {e.episode_id: range(end - len(e), end) for e, end in zip(episodes, ends, strict=True)}
 
     def column(self, name: str, of: Callable[[Episode], Floats | None] | None = None) -> Tensor:
-        """The episodes' array ``name``, or whatever ``of`` gives for each, without any final observation."""
-        arrays = (array.astype(np.float32, copy=False) for array in self._arrays(name, of))
-        return torch.from_numpy(concatenated(arrays, self.count)).to(self.device)
+        """:func:`step_array` of all the episodes. ``of`` is called for one at a time."""
 
-    def computed(self, compute: Callable[..., Tensor], *names: str) -> Tensor:
-        """``compute`` of the columns ``names``, which must treat each row on its own. None of them is ever whole."""
-        columns = [self._arrays(name) for name in names]
-        bins = (
-            np.cumsum([sum(array.nbytes for array in arrays) for arrays in zip(*columns, strict=True)]) // _BLOCK_BYTES
-        )
-        edges = [0, *(np.flatnonzero(np.diff(bins)) + 1).tolist(), len(bins)]
-        blocks = (
-            compute(*(torch.from_numpy(np.concatenate(arrays[first:stop], dtype=np.float32)) for arrays in columns))
-            for first, stop in itertools.pairwise(edges)
-        )
-        return joined(blocks, self.count).to(self.device)
+        def arrays() -> Iterator[Floats]:
+            widths = set()
+            for episode in self.episodes:
+                widths.add((array := step_array(episode, name, of)).shape[1:])
+                if len(widths) > 1:
+                    raise PrefkitError(f"These episodes' {name} differ in width. Choose tasks that agree with --tasks.")
+                yield array
 
-    def _arrays(self, name: str, of: Callable[[Episode], Floats | None] | None = None) -> list[Floats]:
-        arrays = []
-        for episode in self.episodes:
-            array = of(episode) if of else getattr(episode, name)
-            if array is None:
-                raise PrefkitError(f"Episode {episode.episode_id} has no {name}. Choose a method that needs none.")
-            if len(array) not in (len(episode), len(episode) + (name == "observations")):
-                raise PrefkitError(
-                    f"Episode {episode.episode_id} has {len(array)} {name} for {len(episode)} actions. {_FIX}"
-                )
-            if not np.isfinite(array).all():
-                raise PrefkitError(f"The {name} of episode {episode.episode_id} hold NaN or infinity. {_FIX}")
-            arrays.append(array[: len(episode)])
-        if len({array.shape[1:] for array in arrays}) > 1:
-            raise PrefkitError(f"These episodes' {name} differ in width. Choose tasks that agree with --tasks.")
-        return arrays
+        return torch.from_numpy(concatenated(arrays(), self.count)).to(self.device)
 
     def episode_numbers(self, rows: Tensor) -> Tensor:
         """The place in ``episodes`` of the one that each of ``rows`` belongs to."""
@@ -100,12 +88,6 @@ def joined(blocks: Iterator[Tensor], rows: int) -> Tensor:
     if not (first := next(blocks)).is_cpu:
         return torch.cat([first, *blocks])
     return torch.from_numpy(concatenated((block.numpy() for block in itertools.chain([first], blocks)), rows))
-
-
-def in_blocks(*columns: Tensor) -> Iterator[tuple[Tensor, ...]]:
-    """The same rows of each of ``columns``, a few megabytes at a time."""
-    rows = max(_BLOCK_BYTES // sum(column[:1].nbytes for column in columns), 1)
-    return zip(*(column.split(rows) for column in columns), strict=True)
 
 
 def one_hot_actions(actions: Tensor, sizes: Sequence[int]) -> Tensor:

@@ -14,7 +14,7 @@ from data_cards.format.records import Episode
 from trainer.core.columns import IGNORED, TARGETS, Strays, unit_free_scaling
 from trainer.core.devices import Batch, Draw, Loss
 from trainer.core.loop import Phase
-from trainer.core.steps import Steps, in_blocks, joined, one_hot_actions
+from trainer.core.steps import Steps, joined, one_hot_actions
 from trainer.policies.actors import Actor
 
 _SMALLEST_STD = 0.01
@@ -52,7 +52,7 @@ class Experience:
         self.bounds = torch.tensor([0, *(rows.stop for rows in self.steps.rows.values())], device=device)
         """The first row of each episode, and then the number of rows."""
         if choices := facts and facts.action_sizes:
-            samples = self.steps.computed(partial(one_hot_actions, sizes=choices), "actions")
+            samples = self.steps.column("actions", lambda e: one_hot_actions(torch.tensor(e.actions), choices).numpy())
         else:
             samples = self.steps.column("actions", lambda e: e.actions if e.raw_actions is None else e.raw_actions)
         rescaled = unit_free and not choices
@@ -68,8 +68,8 @@ class Experience:
 
     def learned(self, actions: Tensor) -> Tensor:
         """Stored actions (N, A), in the units that are learned."""
-        blocks = in_blocks(self.tamed(actions, "actions"))
-        return joined(((block - self.origin) / self.unit for (block,) in blocks), len(actions))
+        blocks = self.tamed(actions, "actions").split(_BLOCK)
+        return joined(((block - self.origin) / self.unit for block in blocks), len(actions))
 
     def log_probs(self) -> Tensor:
         """(N,). A density changes with the units of what it is a density of."""

@@ -15,7 +15,7 @@ from data_cards.format.folders import label_config
 from data_cards.format.records import Pair
 from data_cards.store.reader import Dataset
 from data_cards.store.scratch import held_episodes
-from trainer.core.columns import by_first_task, clipped, discrete_actions_of, fields_of, report_strays
+from trainer.core.columns import clipped, model_fields, report_strays
 from trainer.core.devices import data_device
 from trainer.core.loop import Phase, save_tensors, seeded
 from trainer.core.pairs import PairSampler
@@ -64,9 +64,7 @@ def _spec(plan: Plan[PolicySettings]) -> PolicySpec:
     simulator = manifest.facts.simulator
     return PolicySpec(
         tasks=list(tasks),
-        **by_first_task({task: fields_of(manifest.tasks[task]) for task in tasks}),
-        unit_free=not manifest.facts.known_units,
-        discrete_actions=discrete_actions_of(manifest.facts),
+        **model_fields(manifest, {task: {} for task in tasks}),
         hidden_size=plan.settings.hidden_size,
         network=plan.settings.network,
         simulator=simulator.name if simulator else "",

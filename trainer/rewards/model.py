@@ -28,6 +28,7 @@ from trainer.rewards.reasons import Reader, Reading
 from trainer.rewards.settings import PREFER_WEIGHT
 from trainer.runs.folder import open_run, read_weights
 
+_UNSTEERED = 1.0, torch.zeros(())
 TensorViews = Tensor | Mapping[Any, Tensor]
 Views = NDArray[np.uint8] | Mapping[Any, NDArray[np.uint8]]
 """An episode's frames; or for a model of several cameras, each one's by name."""
@@ -47,7 +48,7 @@ class RewardModel(nn.Module):
         self.encoders = nn.ModuleList(network(spec.of(task)) for task in spec.separate_tasks or [""])
         self.register_buffer("task_embeddings", torch.zeros(len(spec.instructions), spec.embedding_size))
         self._embedded: dict[str, Tensor] = {}
-        self._steering: tuple[float, Tensor] | None = None
+        self._steering = _UNSTEERED
         """The weight of the task's direction, and what is added to it."""
 
     def forward(
@@ -97,14 +98,14 @@ class RewardModel(nn.Module):
 
     def along(self, direction: Tensor, *, task_weight: float = 0) -> Self:
         """This model, scoring φ · ``direction`` plus a multiple of what it scores now."""
-        steered, (weight, added) = copy.copy(self), self._steering or (1, 0)
+        steered, (weight, added) = copy.copy(self), self._steering
         steered._steering = task_weight * weight, task_weight * added + direction
         return steered
 
     def unsteered(self) -> Self:
         """This model, scoring the task alone."""
         plain = copy.copy(self)
-        plain._steering = None
+        plain._steering = _UNSTEERED
         return plain
 
     def _understood(self, sentence: str) -> Reading:
@@ -119,9 +120,7 @@ class RewardModel(nn.Module):
         reading = Reader(self.spec.reasons, self.spec.language_model)(sentence)
         notice(f"{sentence!r} is read as {self.spec.reasons[reading.key].sentences[0]!r}.")
         if self.spec.reasons_shuffled:
-            notice(
-                "warning: this model is a control that was trained on shuffled reasons, so that means nothing to it."
-            )
+            notice("warning: this model is a control, trained on shuffled reasons, so that means nothing to it.")
         if reading.is_far:
             nearest = ", ".join(map(repr, reading.nearest))
             notice(f"warning: it is far from every training reason, so that may be wrong. The nearest are {nearest}.")
@@ -224,12 +223,7 @@ class RewardModel(nn.Module):
         """Refuse data whose observations or actions are not the ones that the model was trained on."""
         info, spec = dataset.manifest.tasks[task], self.spec.of(task)
         for kind, ours, theirs, is_read in (
-            (
-                "observations",
-                spec.observation_fields,
-                info.observation_fields,
-                bool(spec.columns or spec.image_encoder),
-            ),
+            ("observations", spec.observation_fields, info.observation_fields, bool(spec.columns)),
             ("actions", spec.action_fields, info.action_fields, spec.sees_actions),
         ):
             if is_read and ours != theirs:
@@ -239,9 +233,7 @@ class RewardModel(nn.Module):
                     "Use a model that was trained on data from the same simulator."
                 )
         if spec.sees_actions and spec.action_sizes not in (None, dataset.manifest.facts.action_sizes):
-            raise PrefkitError(
-                f"The reward model takes {spec.discrete_actions} discrete actions, unlike {dataset.root}."
-            )
+            raise PrefkitError(f"This model takes {spec.discrete_actions} discrete actions, unlike {dataset.root}.")
         for camera in spec.views if spec.sees_frames else ():
             first_video(dataset, camera)
 
@@ -260,14 +252,11 @@ class RewardModel(nn.Module):
         return rewards
 
     def _steps(self, inputs: Named, task: str, instruction: str | None) -> Tensor:
-        task = self._spelled(task)
-        network, direction = self.network(task), self._direction(task, instruction)
-        offset = self.spec.offsets.get(task, 0)
-        if self._steering:
-            weight, added = self._steering
-            direction, offset = weight * direction + added.to(direction), weight * offset
+        task, (weight, added) = self._spelled(task), self._steering
+        network, theta = self.network(task), self._direction(task, instruction)
+        direction = weight * theta + added.to(theta)
         moved = {name: x.to(direction.device if name == "frames" else direction) for name, x in inputs.items()}
-        return network.rewards(moved, direction) + offset
+        return network.rewards(moved, direction) + weight * self.spec.offsets.get(task, 0)
 
     def network(self, task: str) -> RewardNetwork:
         """The one that scores ``task``."""
@@ -289,7 +278,7 @@ class RewardModel(nn.Module):
             return self.task_embeddings[list(self.spec.instructions).index(task)]
         if sentence in (stored := list(self.spec.instructions.values())):
             return self.task_embeddings[stored.index(sentence)]
-        if self.spec.readout == "reasons" and not (self._steering and self._steering[0] == 0):
+        if self.spec.readout == "reasons" and self._steering[0]:
             raise PrefkitError(
                 f"This model scores a task along its training reasons, and it knows no task {sentence!r}. "
                 "For a new task, train with --readout task."

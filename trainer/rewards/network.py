@@ -1,7 +1,7 @@
 """What a reward model sees of a step, and the network that embeds it."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,14 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from data_cards.base.errors import PrefkitError
+from data_cards.format.records import Episode, Floats
 from data_cards.store.reader import Dataset
 from data_cards.store.scratch import held_episodes
 from trainer.core.columns import ModelFields
 from trainer.core.frames import FrameLayout, Frames, Inputs
 from trainer.core.networks import FRAME_FEATURES, MLP, FrameEncoder, Standardize
-from trainer.core.pretrained import frame_features, require_encoder, with_features
-from trainer.core.steps import Steps, one_hot_actions
+from trainer.core.pretrained import episode_features, frame_features, require_encoder
+from trainer.core.steps import Steps, one_hot_actions, step_array
 from trainer.rewards.reasons import KnownReason
 
 CACHED_STEPS = 2048
@@ -102,26 +103,26 @@ class RewardSpec(ModelFields):
         device: torch.device | str = "cpu",
     ) -> Inputs:
         """Those of all episodes of ``tasks``, or ``only`` these ids, on the host. ``device`` encodes any features."""
-        arrays = ["observations"] if self.columns or self.image_encoder else []
-        stored = dataset.iter_episodes(split, tasks=tasks, arrays=arrays)
-        episodes = held_episodes(episode for episode in stored if only is None or episode.episode_id in only)
-        if self.image_encoder:
-            require_encoder(self.image_encoder, self.image_encoder_digest)
-            episodes = with_features(dataset, split, episodes, self.image_encoder, self.views, device)
-        steps = Steps(episodes, torch.device("cpu"))
-        return self.inputs(steps, self.layout and Frames(dataset, split, steps, self.layout))
+        stored = dataset.iter_episodes(split, tasks=tasks, arrays=["observations"] if self.columns else [])
+        steps = Steps(held_episodes(e for e in stored if only is None or e.episode_id in only), torch.device("cpu"))
+        if not (encoder := self.image_encoder):
+            return self.inputs(steps, self.layout and Frames(dataset, split, steps, self.layout))
+        require_encoder(encoder, self.image_encoder_digest)
+        return self.inputs(
+            steps, None, [episode_features(dataset, split, steps, encoder, c, device) for c in self.views]
+        )
 
-    def inputs(self, steps: Steps, frames: Frames | Tensor | None = None) -> Inputs:
-        """Those of ``steps``, whose observations end in any features."""
-        width = len(self.observation_fields)
-        columns = [*self.columns, *range(width, width + self.image_features)]
+    def inputs(
+        self, steps: Steps, frames: Frames | Tensor | None = None, features: Sequence[Callable[[Episode], Floats]] = ()
+    ) -> Inputs:
+        columns = self.columns
 
-        def numbers(actions: Tensor, observations: Tensor | None = None) -> Tensor:
-            seen = self._encoded(actions)
-            return seen if observations is None else torch.cat([observations[:, columns], seen], 1)
+        def numbers(episode: Episode) -> Floats:
+            state = [step_array(episode, "observations")[:, columns]] if columns else []
+            actions = self._encoded(torch.tensor(step_array(episode, "actions"))).numpy()
+            return np.hstack([*state, *(camera(episode) for camera in features), actions])
 
-        names = ["actions", "observations"] if columns else ["actions"]
-        return Inputs(steps, steps.computed(numbers, *names), self.widths, frames)
+        return Inputs(steps, steps.column("inputs", numbers), self.widths, frames)
 
     @property
     def widths(self) -> dict[str, int]:

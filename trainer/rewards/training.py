@@ -14,7 +14,7 @@ from data_cards.base.errors import PrefkitError
 from data_cards.format.folders import DEFAULT_LABELS, label_config
 from data_cards.format.records import Pair
 from data_cards.store.reader import Dataset
-from trainer.core.columns import by_first_task, discrete_actions_of, fields_of, report_strays
+from trainer.core.columns import model_fields, report_strays
 from trainer.core.devices import Batch
 from trainer.core.frames import Inputs
 from trainer.core.loop import Phase, save_tensors, seeded
@@ -103,8 +103,8 @@ def _spec(plan: Plan[RewardSettings], embedding_size: int) -> RewardSpec:
     tasks, inputs, cameras = settings.tasks or (), settings.inputs or (), settings.cameras or (None,)
     encoder, infos = settings.image_encoder, dataset.manifest.tasks
     sizes = view_sizes(dataset, cameras, settings.image_size) if "pixels" in inputs and not encoder else None
-    fields = {t: fields_of(infos[t]) | {"observation_columns": observation_columns(dataset, t, inputs)} for t in tasks}
-    shape = by_first_task(fields)
+    columns = {task: {"observation_columns": observation_columns(dataset, task, inputs)} for task in tasks}
+    shape = model_fields(dataset.manifest, columns)
     if shape["other_tasks"] and not settings.model_for_each_task:
         raise PrefkitError(
             f"{tasks[0]} and {next(iter(shape['other_tasks']))} have different fields, and {settings.method} fits one "
@@ -113,12 +113,10 @@ def _spec(plan: Plan[RewardSettings], embedding_size: int) -> RewardSpec:
     return RewardSpec(
         **shape,
         **settings.model_dump(include={"hidden_size", "language_model", "cameras", "image_encoder", "pooling"}),
-        unit_free=not dataset.manifest.facts.known_units,
         embedding_size=embedding_size,
         instructions={task: info.instruction for task, info in infos.items()},
         separate_tasks=list(tasks) if settings.model_for_each_task else None,
         sees_actions="actions" in inputs,
-        discrete_actions=discrete_actions_of(dataset.manifest.facts),
         frame_size=joined_size(sizes) if sizes else None,
         view_sizes=sizes,
         image_encoder_digest=encoder and encoder_digest(encoder),

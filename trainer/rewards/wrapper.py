@@ -15,7 +15,7 @@ from gymnasium import spaces
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.settings import task_name
 from data_cards.format.records import Floats
-from data_cards.format.spaces import NUMERIC, ActionColumns, leaves, space_fields
+from data_cards.format.spaces import NUMERIC, ActionColumns, flat_numbers, leaves, space_fields
 from trainer.core.columns import IGNORED, ModelFields
 from trainer.rewards.endings import Ending, worth_of
 from trainer.rewards.model import RewardModel, load_reward
@@ -125,14 +125,19 @@ def column_reader(space: Any, fields: Sequence[str], what: str) -> Callable[[Any
         parts = {name: math.prod(leaf.shape or ()) for name, leaf in leaves(space) if isinstance(leaf, NUMERIC)}
         plain = [f"{name}_{n}" for name, width in parts.items() for n in range(width)]
         if isinstance(space, spaces.Tuple) and len(plain) == len(fields):
-            return partial(_numbers, space)
+            return partial(flat_numbers, space)
     if isinstance(space, spaces.Dict):
         if {name.replace("/", ".") for name in fields} <= {*plain}:
             order = _places(fields, plain, space, what)
-            return lambda value: _numbers(space, value)[order]
+            return lambda value: flat_numbers(space, value)[order]
         order = _places(fields, space_fields(space, what), space, what)
         return lambda value: np.asarray(spaces.flatten(space, value))[order]
-    if isinstance(space, spaces.Space) and space.shape != (len(fields),) and _flat_width(space) == len(fields):
+    if (
+        space.shape != (len(fields),)
+        and isinstance(space, (*NUMERIC, spaces.Tuple))
+        and space.is_np_flattenable
+        and spaces.flatdim(space) == len(fields)
+    ):
         return lambda value: np.array(spaces.flatten(space, value))
     if space.shape is None or math.prod(space.shape) != len(fields):
         raise PrefkitError(f"This reward model takes {what}s of {len(fields)} fields, and the environment has {space}.")
@@ -163,18 +168,3 @@ def _places(fields: Sequence[str], names: list[str], space: spaces.Dict, what: s
             "Wrap the environment so that it gives a flat array, in the order of the dataset's fields."
         )
     return [places[name] for name in wanted]
-
-
-def _numbers(space: spaces.Space[Any], value: Any) -> Floats:
-    """Those of every part, without any text."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        return np.concatenate([_numbers(part, value[key]) for key, part in parts])
-    return np.ravel(value) if isinstance(space, NUMERIC) else np.zeros(0)
-
-
-def _flat_width(space: spaces.Space[Any]) -> int | None:
-    try:
-        return spaces.flatdim(space)
-    except (NotImplementedError, ValueError):
-        return None
