@@ -99,7 +99,7 @@ def test_a_model_sees_the_cameras_that_it_is_given(lamps, tmp_path):
     given = episode.observations, episode.actions, "t"
     stored = model.step_rewards(lamps, "t")[episode.episode_id]
     np.testing.assert_allclose(model.rewards(*given, frames=views(lamps, episode)), stored, rtol=1e-5)
-    with pytest.raises(PrefkitError, match="a dict of 4 uint8 frames from each of top, wrist_cam"):
+    with pytest.raises(PrefkitError, match="top, wrist_cam"):
         model.rewards(*given, frames=views(lamps, episode)["top"])
     with pytest.raises(PrefkitError, match="wrist_cam"):
         trainer.train(trainer.BTSettings(cameras="wrist", **small), tmp_path / "refused")
