@@ -19,7 +19,7 @@ from data_cards.store.faults import STALE_RESET_TASKS
 from datagen.metaworld.shortcuts import apply_shortcuts
 from datagen.metaworld.tasks import ACTION_FIELDS, HORIZON, INSTRUCTIONS, OBSERVATION_FIELDS
 
-Outcome = tuple[Floats, float, dict[str, Any]]
+StepResult = tuple[Floats, float, dict[str, Any]]
 """An observation, a reward and Meta-World's ``info``."""
 _HAND_ORIENTATION = np.array([1.0, 0, 1, 0])
 _LIMITS = np.full(4, -1, np.float32), np.full(4, 1, np.float32)
@@ -39,7 +39,7 @@ class _Stepper:
         self._target, self._orientation, self._grip = sim.data.mocap_pos[0], sim.data.mocap_quat[0], sim.data.ctrl
         self._bounds = sim.sawyer_observation_space.low, sim.sawyer_observation_space.high
 
-    def __call__(self, action: Floats, *, untouched: bool = False) -> Outcome:
+    def __call__(self, action: Floats, *, untouched: bool = False) -> StepResult:
         """``untouched`` promises that no body has been moved since the last step, whose contacts then still hold."""
         sim, model, data, target = self._sim, self._model, self._data, self._target
         action = in_range(np.asarray(action, dtype=np.float32))
@@ -144,7 +144,7 @@ class MetaWorldEnv(gymnasium.Env[Floats, Floats]):
         observation, reward, info = self.advance(action)
         return observation, reward, False, self.sim.curr_path_length >= self.horizon, info
 
-    def advance(self, action: Floats) -> Outcome:
+    def advance(self, action: Floats) -> StepResult:
         """A quicker ``step``, for a caller who changes nothing in ``sim`` between steps."""
         if np.shape(action) != (len(ACTION_FIELDS),):
             raise PrefkitError(f"An action has {len(ACTION_FIELDS)} numbers, not the shape {np.shape(action)}.")

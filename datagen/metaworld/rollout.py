@@ -22,7 +22,7 @@ class MetaWorldRecorder(Recorder):
         self, env: MetaWorldEnv, seed: int, value_spacing: int | None = None, retries: int = 0, *, twice: bool = False
     ) -> None:
         super().__init__(env, env.task, seed)
-        self._layout, self._spacing, self._retries, self._twice = self.info, value_spacing, retries, twice
+        self._attributes, self._spacing, self._retries, self._twice = self.info, value_spacing, retries, twice
         self._terms: list[tuple[float, ...]] = []
         self._sim_states = [env.sim.data.qpos.copy()]
         self._snapshots = {0: env.snapshot()} if value_spacing else {}
@@ -40,13 +40,13 @@ class MetaWorldRecorder(Recorder):
         columns = super()._columns() | {
             "reward_terms": np.array(self._terms, np.float32),
             "sim_states": np.array(self._sim_states, np.float32),
-            "attributes": self._layout,
+            "attributes": self._attributes,
         }
         if self._snapshots:
             columns["value_steps"] = np.array(list(self._snapshots), np.int32)
             columns["values"] = np.array(self._values(expert(self.task)), np.float32)
             if self._twice:
-                columns["attributes"][SECOND_VALUES] = self._values(jittered(expert(self.task), self.seed))
+                self._attributes[SECOND_VALUES] = self._values(jittered(expert(self.task), self.seed))
         return columns
 
     def _values(self, act: Controller) -> list[float]:
