@@ -177,3 +177,13 @@ def test_a_dataset_cannot_name_a_function_to_be_called(tmp_path):
 def test_an_older_dataset_gets_the_facts_that_its_generator_now_writes(name, request):
     manifest = open_dataset(request.getfixturevalue(name).root).manifest
     assert implied_facts(manifest.generator.name, manifest.generator.settings) == manifest.facts
+
+
+@pytest.mark.slow
+def test_a_policy_that_was_edited_and_loaded_again_acts_in_the_same_session(write, monkeypatch):
+    monkeypatch.setattr("data_cards.card.body.add_pictures", lambda draft, facts: {})
+    for std in (0.5, 0.25):
+        Path("still.py").write_text(f"def act(observation):\n    return 0 * observation, {std}")
+        sys.modules.pop("still", None)
+        settings = write(policy=["still:act"], episodes=2, eval_episodes=2, pairs=1, eval_pairs=1)
+        assert (datagen.simulate(settings, f"data-{std}", workers=1).episodes()[0].policy_stds == std).all()
