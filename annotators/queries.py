@@ -12,7 +12,7 @@ from annotators.settings import ProposeSettings
 from annotators.teachers.teacher import unjudged
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
-from data_cards.base.seeding import random_stream
+from data_cards.base.seeds import random_stream
 from data_cards.base.settings import known_tasks
 from data_cards.format.folders import QUERIES
 from data_cards.format.manifest import TaskInfo

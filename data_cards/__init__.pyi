@@ -4,9 +4,9 @@ from .base.errors import PrefkitError as PrefkitError
 from .card.dataset import update_card as update_card
 from .exchange.episodes import import_episodes as import_episodes
 from .exchange.episodes import write_dataset as write_dataset
-from .exchange.exporting import export_pairs as export_pairs
-from .exchange.importing import import_npz as import_npz
-from .exchange.importing import import_source as import_source
+from .exchange.export import export_pairs as export_pairs
+from .exchange.imports import import_npz as import_npz
+from .exchange.imports import import_source as import_source
 from .exchange.settings import ImportSettings as ImportSettings
 from .exchange.source import EpisodeSource as EpisodeSource
 from .exchange.source import Recording as Recording
@@ -23,7 +23,7 @@ from .hub.repository import PushResult as PushResult
 from .store.reader import Dataset as Dataset
 from .store.reader import open_dataset as open_dataset
 from .store.scratch import memory_budget as memory_budget
-from .store.task_reader import summarize as summarize
+from .store.summary import summarize as summarize
 from .store.validation import validate as validate
 from .store.video import decode_video as decode_video
 from .store.video import encode_video as encode_video

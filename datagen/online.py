@@ -13,7 +13,7 @@ from annotators.pairs import all_segments, neighbour_queries, random_queries
 from annotators.teachers.simulated import EXACT_TEACHERS
 from annotators.teachers.teacher import label_queries
 from data_cards.base.errors import PrefkitError
-from data_cards.base.seeding import derive_seed, random_stream
+from data_cards.base.seeds import derive_seed, random_stream
 from data_cards.base.settings import known_tasks
 from data_cards.card.dataset import create_dataset
 from data_cards.format import schema

@@ -16,7 +16,7 @@ from annotators.teachers.teacher import label_queries
 from data_cards import Dataset, Episode, Manifest, Pair, PrefkitError, TaskInfo
 from data_cards.base.console import notice
 from data_cards.base.plugins import code_digest
-from data_cards.base.seeding import derive_seed, random_stream
+from data_cards.base.seeds import derive_seed, random_stream
 from data_cards.format.folders import DEFAULT_LABELS, SPLITS
 from data_cards.format.manifest import LabelSetInfo
 from data_cards.store.faults import copied_episodes

@@ -12,7 +12,7 @@ from annotators.selection import shown_questions
 from annotators.settings import LabelSettings
 from annotators.teachers.reasons import MAX_REASON_LENGTH, typed_reason
 from data_cards.base.errors import PrefkitError
-from data_cards.base.seeding import derive_seed
+from data_cards.base.seeds import derive_seed
 from data_cards.format.facts import Facts
 from data_cards.format.folders import QUERIES
 from data_cards.store.reader import Dataset, open_dataset

@@ -15,7 +15,7 @@ from annotators.teachers.reasons import Reason
 from annotators.teachers.teacher import Judgment, by_scores
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.plugins import load_callable
-from data_cards.base.seeding import random_stream
+from data_cards.base.seeds import random_stream
 from data_cards.format.records import NO_ACTION, Floats
 from data_cards.store.reader import Dataset
 

@@ -9,7 +9,7 @@ import numpy as np
 from annotators.segments import Frames, Renderer, Segment, Segments, no_frames
 from annotators.teachers.reasons import ReasonAnnotator
 from data_cards.base import limits
-from data_cards.base.seeding import random_stream
+from data_cards.base.seeds import random_stream
 from data_cards.format.records import Pair
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from data_cards.audit.evidence import ACTION_SUMMARIES, Judged, SegmentFacts, action_choices
 from data_cards.audit.report import Cue, Reading
-from data_cards.base.seeding import random_stream
+from data_cards.base.seeds import random_stream
 from data_cards.format.facts import Facts
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import Floats, Ints

@@ -118,7 +118,7 @@ def annotate(
 
 
 def print_label_set(dataset: "data_cards.Dataset", name: str, *, json: bool) -> None:
-    from data_cards.store.task_reader import pair_rows
+    from data_cards.store.summary import pair_rows
 
     rows = pair_rows(dataset, name)
     if json:

@@ -15,7 +15,7 @@ from gymnasium import spaces
 
 from data_cards.base.documents import refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError, brief
-from data_cards.base.seeding import random_stream
+from data_cards.base.seeds import random_stream
 from data_cards.format.spaces import leaves
 from datagen.gym.agent import DESCRIPTIONS, Agent, same_space
 from datagen.gym.simulator import FlatEnv

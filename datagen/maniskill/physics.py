@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from data_cards.base.seeding import random_stream
+from data_cards.base.seeds import random_stream
 from data_cards.format.records import Floats
 from datagen.maniskill import envs
 from datagen.maniskill.scenes import Layout, draw_layout, draw_slots, split_states

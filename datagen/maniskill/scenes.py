@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from data_cards.base.seeding import random_stream
+from data_cards.base.seeds import random_stream
 from datagen.maniskill.tasks import HALF_SIZE, RGB, SIZES, Size, Task, cube_colors
 
 _Array = NDArray[np.float32]

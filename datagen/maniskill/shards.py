@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from data_cards.base.errors import PrefkitError
-from data_cards.base.seeding import derive_seed
+from data_cards.base.seeds import derive_seed
 from data_cards.format.records import Episode
 from data_cards.store.shards import EncodedFile, Shard, encode_episodes, encode_videos
 from data_cards.store.video import encode_video

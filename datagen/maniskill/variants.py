@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
-from data_cards.base.seeding import random_stream
+from data_cards.base.seeds import random_stream
 from data_cards.format.records import Episode, Pair
 from datagen.maniskill.scenes import Layout, Scene
 from datagen.maniskill.settings import ManiSkillSettings

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from metaworld.policies import ENV_POLICY_MAP
 
-from data_cards.base.seeding import random_stream
+from data_cards.base.seeds import random_stream
 from data_cards.format.records import Floats
 from datagen.metaworld.env import in_range
 from datagen.metaworld.shortcuts import use_scalar_helpers

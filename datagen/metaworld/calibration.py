@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from data_cards.base.console import notice
-from data_cards.base.seeding import derive_seed
+from data_cards.base.seeds import derive_seed
 from data_cards.format.records import Floats
 from data_cards.store.reader import Dataset
 from data_cards.store.writer import DatasetWriter

@@ -14,7 +14,7 @@ from annotators.settings import ReasonSettings
 from annotators.teachers.reasons import reason_annotator
 from data_cards import Dataset, Episode, Manifest, PrefkitError, TaskInfo
 from data_cards.base.console import notice
-from data_cards.base.seeding import derive_seed
+from data_cards.base.seeds import derive_seed
 from data_cards.format.facts import POLICY_TEACHER
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.manifest import LabelSetInfo, PolicyInfo, package_versions

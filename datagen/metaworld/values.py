@@ -12,7 +12,7 @@ import mujoco
 import numpy as np
 
 from data_cards.base.errors import PrefkitError
-from data_cards.base.seeding import random_stream
+from data_cards.base.seeds import random_stream
 from data_cards.format.records import VALUE_HORIZON, Episode, Floats
 from datagen.metaworld.behavior import expert
 from datagen.metaworld.env import MetaWorldEnv, Snapshot

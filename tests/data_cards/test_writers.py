@@ -15,7 +15,6 @@ import data_cards
 from data_cards import ImportSettings, PrefkitError, export_pairs, open_dataset, update_card, validate
 from data_cards.base.files import write_atomically
 from data_cards.card.dataset import edit_dataset
-from data_cards.exchange import exporting
 from data_cards.format.manifest import LabelSetInfo
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -49,14 +48,14 @@ def test_a_reader_that_is_overtaken_does_not_call_the_data_damaged(toy):
 
 
 def test_the_second_of_two_exports_to_one_file_is_refused(toy, tmp_path, monkeypatch):
-    dataset, out, write = toy.write(), tmp_path / "pairs.csv", exporting.staged
+    dataset, out, read = toy.write(), tmp_path / "pairs.csv", data_cards.Dataset.pairs
 
     def overtaken(*arguments, **options):
-        monkeypatch.setattr(exporting, "staged", write)
+        monkeypatch.setattr(data_cards.Dataset, "pairs", read)
         export_pairs(dataset, out, split="validation")
-        return write(*arguments, **options)
+        return read(*arguments, **options)
 
-    monkeypatch.setattr(exporting, "staged", overtaken)
+    monkeypatch.setattr(data_cards.Dataset, "pairs", overtaken)
     with pytest.raises(PrefkitError, match="exists"):
         export_pairs(dataset, out, split="train")
     assert out.read_text().count("validation") == 2 and not list(tmp_path.glob(".*"))

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import write_atomically
-from data_cards.base.seeding import derive_seed
+from data_cards.base.seeds import derive_seed
 from trainer.core import devices
 
 CHECKPOINT_SECONDS = 20.0

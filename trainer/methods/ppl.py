@@ -101,7 +101,7 @@ class PPLSettings(CPLSettings):
         """(N,) log b, unless it is deterministic. When shuffled, each episode has that of a random one."""
         import numpy as np
 
-        from data_cards.base.seeding import random_stream
+        from data_cards.base.seeds import random_stream
 
         if self.policy_labels == "deterministic":
             return None

@@ -10,7 +10,7 @@ from data_cards.base import limits
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import check_writable, write_atomically
-from data_cards.base.seeding import derive_seed
+from data_cards.base.seeds import derive_seed
 from data_cards.base.settings import check_range
 from trainer.policies.actors import PolicySpec
 from trainer.policies.policy import Policy, load_policy

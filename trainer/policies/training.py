@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from data_cards.base.errors import PrefkitError
-from data_cards.base.seeding import random_stream
+from data_cards.base.seeds import random_stream
 from data_cards.format.folders import label_config
 from data_cards.format.records import Pair
 from data_cards.store.reader import Dataset

@@ -6,7 +6,7 @@ from dataclasses import replace
 import data_cards
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, unknown_name
-from data_cards.base.seeding import random_stream
+from data_cards.base.seeds import random_stream
 from data_cards.base.settings import flag
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import NO_ACTION, Pair

@@ -13,7 +13,7 @@ from torch.nn.functional import normalize, one_hot
 
 from data_cards.base import limits
 from data_cards.base.console import notice
-from data_cards.base.seeding import random_stream
+from data_cards.base.seeds import random_stream
 from data_cards.format.records import Pair
 from trainer.core.pretrained import check_readable, embed_sentences
 from trainer.rewards.plan import is_explained

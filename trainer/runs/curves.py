@@ -14,7 +14,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import nn
 
 from data_cards.base.files import write_atomically
-from data_cards.base.seeding import random_stream
+from data_cards.base.seeds import random_stream
 from data_cards.format.records import Pair
 from data_cards.store.reader import Dataset
 from trainer.core.loop import Loop, Points

@@ -15,7 +15,7 @@ import torch
 import trainer
 from data_cards import memory_budget
 from data_cards.base.errors import PrefkitError
-from data_cards.base.seeding import random_stream
+from data_cards.base.seeds import random_stream
 from data_cards.store.video import decode_video
 from datagen.maniskill.planner import plan_actions
 from datagen.maniskill.scenes import draw_layout

@@ -1,0 +1,69 @@
+"""The counts of what a dataset holds, as ``pref-gen inspect`` shows them."""
+
+import itertools
+import os
+from collections import Counter, defaultdict
+from statistics import fmean
+from typing import Any
+
+from data_cards.store.reader import Dataset, as_dataset
+from data_cards.store.task_reader import TaskReader
+
+
+def summarize(source: Dataset | str | os.PathLike[str]) -> dict[str, Any]:
+    """Episodes by split, task and policy, pairs by label set, split and task, and queries, as JSON values."""
+    dataset = as_dataset(source)
+    return {
+        "generator": dataset.manifest.generator.name,
+        "command": "\n".join(dataset.manifest.commands()) or None,
+        "bytes": sum(file.size for file in dataset.manifest.files.values()),
+        "episodes": [row for split in dataset.splits for row in _episode_rows(dataset, split)],
+        "pairs": [row for labels in dataset.label_sets for row in pair_rows(dataset, labels)],
+        "queries": [
+            {"split": split, "task": task, "queries": count}
+            for split in dataset.splits
+            for task, count in Counter(query.task for query in dataset.queries(split)).items()
+        ],
+        "cameras": dataset.cameras,
+        "fps": dataset.manifest.facts.fps,
+    }
+
+
+def _episode_rows(dataset: Dataset, split: str) -> list[dict[str, Any]]:
+    groups: dict[tuple[str, str], list[tuple[int, bool | None, float | None]]] = defaultdict(list)
+    for episode in dataset.iter_episodes(split, arrays=["rewards"]):
+        total = None if episode.rewards is None else float(episode.rewards.sum(dtype=float))
+        groups[episode.task, episode.policy].append((len(episode), episode.success, total))
+    rows = []
+    for (task, policy), group in groups.items():
+        steps, success, mean_return = map(_mean, zip(*group, strict=True))
+        row = {"split": split, "task": task, "policy": policy, "episodes": len(group)}
+        rows.append(row | {"mean_steps": steps, "success": success, "mean_return": mean_return})
+    return rows
+
+
+def _mean(values: tuple[float | None, ...]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def pair_rows(dataset: Dataset, labels: str) -> list[dict[str, Any]]:
+    """One label set's part of :func:`summarize`, for which nothing else is read."""
+    reader, rows = TaskReader(dataset), []
+    for split, task in itertools.product(dataset.splits, reader.tasks):
+        given, reasons, keys = reader.columns(labels, [split], task, ["label", "reason", "reason_key"])
+        if given and split in reader.splits(task):
+            rows.append(
+                {
+                    "labels": labels,
+                    "split": split,
+                    "task": task,
+                    "pairs": len(given),
+                    "a_wins": sum(label > 0.5 for label in given),
+                    "b_wins": sum(label < 0.5 for label in given),
+                    "ties": given.count(0.5),
+                    "reasons": len(reasons) - reasons.count(None),
+                    "reason_keys": dict(Counter(filter(None, keys))),
+                }
+            )
+    return rows
