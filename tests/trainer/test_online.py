@@ -109,3 +109,11 @@ def test_an_offline_run_is_not_resumed_as_an_online_one(request):
     offline = request.config.rootpath / "tests/fixtures/format-1/policy"
     with pytest.raises(PrefkitError, match="--online False"):
         trainer.train(trainer.PPLSettings(online=True), offline, resume=True)
+
+
+def test_a_settings_file_says_whether_ppl_is_online(tmp_path):
+    (path := tmp_path / "ppl.yaml").write_text("online: true\nqueries: 600\n")
+    assert trainer.PPLSettings.from_file(path) == trainer.PPLSettings(online=True, queries=600)
+    path.write_text("online: no\nqueries: 600\n")
+    with pytest.raises(PrefkitError, match="queries"):
+        trainer.PPLSettings.from_file(path)

@@ -207,7 +207,7 @@ def test_fitting_imports_no_simulator(metaworld_data, tmp_path):
 import sys, trainer
 trainer.train(trainer.PPLSettings(data={str(metaworld_data.root)!r}, steps=1, cloning_steps=1, eval_episodes=0))
 trainer.train(trainer.ReCouPLeSettings(data={str(metaworld_data.root)!r}, steps=1))
-print([name for name in ("datagen", "metaworld", "mujoco", "sapien") if name in sys.modules])
+print([name for name in ("gymnasium", "metaworld", "mujoco", "sapien") if name in sys.modules])
 """
     result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert result.stdout.strip() == "[]"

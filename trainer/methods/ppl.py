@@ -6,8 +6,10 @@ log b is always in the form in which log π is taken, or their difference would 
 from __future__ import annotations
 
 import itertools
+import os
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -17,6 +19,7 @@ from pydantic import Field, model_validator
 from data_cards.base import limits
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
+from data_cards.base.settings import flag
 from trainer.core.settings import BatchSize, Needs
 from trainer.methods.cpl import CPLSettings
 from trainer.policies.settings import OnlineSettings
@@ -33,6 +36,10 @@ if TYPE_CHECKING:
     from trainer.policies.scores import PolicyScore
 
 _LOOKAHEAD = Field(12, ge=1, le=limits.BATCH_SIZE, description="L, the steps over which the divergence is averaged.")
+
+
+def _says_online(values: Mapping[str, Any]) -> bool:
+    return str(values.get("online")).lower() in ("true", "yes", "on", "1")
 
 
 class PPLSettings(CPLSettings):
@@ -55,7 +62,21 @@ class PPLSettings(CPLSettings):
 
     def __new__(cls, **values: Any) -> Any:
         """With ``online``, these are another method's settings."""
-        return OnlinePPLSettings(**values) if str(values.get("online")).lower() == "true" else super().__new__(cls)
+        if _says_online(values):
+            return OnlinePPLSettings(**values)
+        if only_online := [name for name in values if name in OnlinePPLSettings.model_fields.keys() - cls.model_fields]:
+            raise PrefkitError(f"{flag(only_online[0])} has no effect without --online.")
+        return super().__new__(cls)
+
+    @classmethod
+    def from_file(cls, source: str | os.PathLike[str], /, **overrides: Any) -> Any:
+        """The settings in a YAML file or a run's folder, offline or online, changed by ``overrides``."""
+        try:
+            return super().from_file(source, **overrides)
+        except PrefkitError:
+            with suppress(PrefkitError):
+                return OnlinePPLSettings.from_file(source, **overrides)
+            raise
 
     @property
     def needs(self) -> Needs:
@@ -162,7 +183,7 @@ class OnlinePPLSettings(OnlineSettings):
     noise: float = Field(0.5, gt=0, description="The standard deviation of the policy's actions.")
 
     def __new__(cls, **values: Any) -> Any:
-        return PPLSettings(**values) if values.get("online") is False else super().__new__(cls)
+        return PPLSettings(**values) if "online" in values and not _says_online(values) else super().__new__(cls)
 
     @property
     def plugin(self) -> str | None:
