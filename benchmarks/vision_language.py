@@ -14,7 +14,7 @@ from pathlib import Path
 import annotators
 import data_cards
 import datagen
-from datagen.simulators import redrawing
+from datagen.registry import redrawing
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 RESULTS = Path(__file__).parent / "results/vision-language.json"

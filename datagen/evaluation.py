@@ -11,8 +11,8 @@ import numpy as np
 import data_cards
 from data_cards.base.console import progress
 from data_cards.format.records import Floats
+from datagen.registry import load_simulator
 from datagen.simulator import Outcome
-from datagen.simulators import load_simulator
 from datagen.workers import Job, Pool, ThisWorker, WorkerPool
 
 _EPISODES_PER_JOB = 10

@@ -19,8 +19,8 @@ from data_cards.store.draft import read_record
 from data_cards.store.memo import key_of
 from datagen.evaluation import evaluation_pool
 from datagen.generate import installed_packages
+from datagen.registry import load_simulator
 from datagen.simulator import Simulator
-from datagen.simulators import load_simulator
 from datagen.workers import Job
 
 _EPISODES_PER_JOB = 6

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from shares import Seen, goal_in_either_view, in_one_view
 
 from data_cards.format.records import Episode
+from datagen.maniskill.scenes import COLOR
 from datagen.maniskill.tasks import VIEWS
-from datagen.maniskill.variants import COLOR
 from datagen.maniskill.vulkan import find_driver
 
 

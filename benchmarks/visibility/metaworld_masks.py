@@ -6,9 +6,8 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from datagen.metaworld.cameras import Camera
-from datagen.metaworld.scene import UNMARKED, YELLOW, Scene
-from datagen.metaworld.tasks import OBJECT
+from datagen.metaworld.rendering import UNMARKED, YELLOW, Scene
+from datagen.metaworld.tasks import OBJECT, Camera
 
 _OBJECTS = {
     "coffee-button": ["cmbutton"],

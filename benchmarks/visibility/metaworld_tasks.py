@@ -10,12 +10,10 @@ from shares import FIRST_SEED, Seen, goal_in_either_view, in_one_view
 
 from data_cards.format.records import Episode
 from datagen.metaworld.behavior import expert
-from datagen.metaworld.cameras import VIEWS, Camera, camera_of
 from datagen.metaworld.env import MetaWorldEnv
-from datagen.metaworld.frames import HEIGHT, WIDTH, open_context
+from datagen.metaworld.rendering import HEIGHT, WIDTH, Scene, open_context
 from datagen.metaworld.rollout import MetaWorldRecorder
-from datagen.metaworld.scene import Scene
-from datagen.metaworld.tasks import HORIZON
+from datagen.metaworld.tasks import HORIZON, VIEWS, Camera, camera_of
 
 _WHOLE_STRIDE = 10
 

@@ -91,7 +91,7 @@ def export(
     if unlabelled:
         if memory_gb is not None:
             raise PrefkitError("--memory-gb has no effect with --unlabelled. Leave it out.")
-        from datagen.simulators import redrawing_for_people
+        from datagen.registry import redrawing_for_people
 
         dataset = data_cards.open_dataset(folder)
         render = redrawing_for_people(dataset) if clips else None

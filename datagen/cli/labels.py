@@ -95,7 +95,7 @@ def annotate(
                 print(f"{count.pairs:,} pairs would take {count.calls:,} calls, with {count.images:,} images.{saved}")
             return
         from annotators.label_sets import open_folder
-        from datagen.simulators import aspects_of, experts_of, redrawing, redrawing_for_people
+        from datagen.registry import aspects_of, experts_of, redrawing, redrawing_for_people
         from datagen.values import values_of
 
         found = open_folder(folder)
@@ -141,7 +141,7 @@ def label(
     if name is None and not browse:
         raise PrefkitError("Add --name to label, as in --name alice, or --browse to look through the pairs.")
     dataset = data_cards.open_dataset(folder if browse else Path(folder))
-    from datagen.simulators import redrawing_for_people
+    from datagen.registry import redrawing_for_people
 
     render = redrawing_for_people(dataset)
     if name is not None and not browse:

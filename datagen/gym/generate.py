@@ -15,11 +15,10 @@ from data_cards.base.plugins import module_digest
 from data_cards.format.facts import SimulatorInfo
 from datagen.generate import Options, generate, new_manifest
 from datagen.gym.checkpoints import Checkpoint, read_checkpoints
-from datagen.gym.paths import with_names, with_paths
-from datagen.gym.simulator import FlatEnv, Gym
+from datagen.gym.simulator import FlatEnv, Gym, with_names, with_paths
 from datagen.policies import BehaviorPolicy, RandomPolicy, UserPolicy
+from datagen.recipes import ReturnRecipe, users_code
 from datagen.settings import RANDOM, SB3, GymSettings
-from datagen.simulation import ReturnRecipe, users_code
 from datagen.workers import Job, Pool
 
 

@@ -19,11 +19,11 @@ from data_cards.store.video import decode_video
 from data_cards.store.writer import DatasetWriter
 from datagen.cluster import Executor
 from datagen.generate import Recipe, generate, new_manifest
+from datagen.maniskill.scenes import Variant
 from datagen.maniskill.settings import ManiSkillSettings
 from datagen.maniskill.shards import POLICY, Camera, make_shard, plan_shards
 from datagen.maniskill.simulator import ManiSkill
 from datagen.maniskill.tasks import SEGMENT_LENGTH
-from datagen.maniskill.variants import Variant
 from datagen.maniskill.vulkan import find_driver
 from datagen.workers import Job, Pool
 

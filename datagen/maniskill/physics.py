@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from data_cards.base.seeds import random_stream
 from data_cards.format.records import Floats
 from datagen.maniskill import envs
-from datagen.maniskill.scenes import Layout, draw_layout, draw_slots, split_states
+from datagen.maniskill.scenes import Layout, Variant, draw_layout, draw_slots, split_states
 from datagen.maniskill.tasks import HALF_SIZE, MAX_STEPS, SIZES, Size, Task
-from datagen.maniskill.variants import Variant
 
 _FINGER_RANGE = (-0.01, 0.04)  # what the gripper actions -1 and 1 stand for
 

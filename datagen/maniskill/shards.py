@@ -17,10 +17,9 @@ from data_cards.base.seeds import derive_seed
 from data_cards.format.records import Episode
 from data_cards.store.shards import EncodedFile, Shard, encode_episodes, encode_videos
 from data_cards.store.video import encode_video
-from datagen.maniskill.scenes import Layout, Scene, draw_layout, draw_slots
+from datagen.maniskill.scenes import COLOR, Layout, Scene, Variant, draw_layout, draw_slots
 from datagen.maniskill.settings import ManiSkillSettings
 from datagen.maniskill.tasks import CONTROL_HZ, SIZES, TASKS, RobotMesh, Size, Task
-from datagen.maniskill.variants import COLOR, Variant
 from datagen.maniskill.vulkan import Driver, find_driver
 
 if TYPE_CHECKING:

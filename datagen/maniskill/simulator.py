@@ -12,9 +12,16 @@ from data_cards.format.facts import ActionSpace, ConfoundInfo, Facts, SimulatorI
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import Episode
 from datagen.maniskill.requirements import require_maniskill
-from datagen.maniskill.scenes import ACTION_FIELDS, OBSERVATION_FIELDS, SHAPE_FIELDS
+from datagen.maniskill.scenes import (
+    ACTION_FIELDS,
+    COLOR,
+    LARGER,
+    OBSERVATION_FIELDS,
+    REASON_ATTRIBUTES,
+    SHAPE_FIELDS,
+    Variant,
+)
 from datagen.maniskill.tasks import CONTROL_HZ, MAX_REWARD, MAX_STEPS, REWARD_TERMS, SIZES, TASKS, VIEWS, Cause, Cue
-from datagen.maniskill.variants import COLOR, LARGER, REASON_ATTRIBUTES, Variant
 from datagen.maniskill.vulkan import Driver, find_driver, installed_driver
 from datagen.policies import Controller, Env
 from datagen.simulator import Simulator

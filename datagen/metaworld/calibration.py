@@ -19,7 +19,7 @@ from datagen.metaworld.env import MetaWorldEnv, shared_env, succeeds
 from datagen.metaworld.settings import DEFAULT_NOISE, SUCCESS_TARGETS, MetaWorldSettings
 from datagen.metaworld.tasks import MAX_REWARD
 from datagen.policies import BehaviorPolicy, Distribution, Draws, Env
-from datagen.turns import episode_seed
+from datagen.recipes import episode_seed
 from datagen.workers import Job, Pool
 
 TOLERANCE = 0.06

@@ -25,12 +25,12 @@ from datagen.generate import Options, generate, new_manifest
 from datagen.metaworld.behavior import StyledExpert, mixed_policies
 from datagen.metaworld.calibration import calibrated_policies
 from datagen.metaworld.env import shared_env
-from datagen.metaworld.frames import find_device, video_files
+from datagen.metaworld.rendering import find_device, video_files
 from datagen.metaworld.rollout import MetaWorldRecorder
 from datagen.metaworld.settings import SUCCESS_TARGETS, MetaWorldSettings
 from datagen.metaworld.simulator import MetaWorld, task_info
 from datagen.policies import BehaviorPolicy, UserPolicy
-from datagen.turns import TurnRecipe, Turns
+from datagen.recipes import TurnRecipe, Turns
 from datagen.workers import Job, Pool
 
 LOSER_WEIGHTS = {"expert": 0.1, "biased": 0.9}

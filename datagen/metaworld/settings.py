@@ -8,8 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from annotators.settings import USUAL_SPACING, ReasonSettings, value_spacing
 from data_cards.base import limits
 from data_cards.base.settings import Seed, TaskNames, flag, known_tasks
-from datagen.metaworld.cameras import VIEWS
-from datagen.metaworld.tasks import HORIZON, INSTRUCTIONS, PAPER_HOLDOUT, PAPER_TASKS
+from datagen.metaworld.tasks import HORIZON, INSTRUCTIONS, PAPER_HOLDOUT, PAPER_TASKS, VIEWS
 
 SUCCESS_TARGETS = {"homogeneous": (0.5,), "heterogeneous": (0.2, 0.5), "far-apart": (0.1, 0.8), "sac": (0.2, 0.5)}
 DEFAULT_NOISE = 0.3

@@ -13,10 +13,9 @@ from data_cards.format.facts import SimulatorInfo
 from datagen.metaworld import tasks
 from datagen.metaworld.behavior import expert
 from datagen.metaworld.env import MetaWorldEnv, shared_env, succeeds
-from datagen.metaworld.frames import MetaWorldRenderer, open_context
+from datagen.metaworld.rendering import MetaWorldRenderer, open_context
 from datagen.metaworld.reward_terms import term_names
-from datagen.metaworld.rollout import MetaWorldRecorder
-from datagen.metaworld.values import replayed_values
+from datagen.metaworld.rollout import MetaWorldRecorder, replayed_values
 from datagen.policies import Controller
 from datagen.simulator import Simulator
 

@@ -9,8 +9,7 @@ import pytest
 from data_cards import PrefkitError
 from datagen import Simulator
 from datagen.maniskill.tasks import TASKS
-from datagen.metaworld.cameras import Camera
-from datagen.metaworld.tasks import INSTRUCTIONS
+from datagen.metaworld.tasks import INSTRUCTIONS, Camera
 from datagen.workers import Job, WorkerPool
 
 BENCHMARKS = Path(__file__).resolve().parents[2] / "benchmarks"

@@ -16,9 +16,17 @@ from data_cards.base.errors import PrefkitError
 from data_cards.base.files import write_atomically
 from data_cards.card.plots import png
 from data_cards.store.reader import Dataset, as_dataset
-from trainer.comparison.differences import policy_differences, reward_differences
 from trainer.comparison.groups import Group, accuracy_caption, as_words, group_runs
-from trainer.comparison.results import ALL_TASKS, Difference, Mean, Metric, means, measured
+from trainer.comparison.results import (
+    ALL_TASKS,
+    Difference,
+    Mean,
+    Metric,
+    means,
+    measured,
+    policy_differences,
+    reward_differences,
+)
 from trainer.comparison.statistics import holm
 from trainer.policies.diagnostics import FEWEST_EPISODES
 from trainer.rewards.scores import check_replaceable, write_sheet

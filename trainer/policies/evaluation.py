@@ -99,7 +99,7 @@ def start_seeds(policy: Policy, purpose: str, seed: int, episodes: int) -> dict[
 
 
 def _can_simulate(spec: PolicySpec) -> bool:
-    from datagen.simulators import is_simulator
+    from datagen.registry import is_simulator
 
     return is_simulator(spec.simulator)
 

@@ -18,7 +18,7 @@ from torch import Tensor
 from annotators.segments import Segment
 from annotators.teachers.aspects import Aspect, choose_aspects
 from data_cards.store.reader import Dataset
-from datagen.simulators import aspects_of, load_simulator
+from datagen.registry import aspects_of, load_simulator
 from trainer.core.networks import predict
 from trainer.core.pretrained import embed_sentences
 from trainer.core.steps import Steps

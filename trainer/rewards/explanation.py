@@ -93,7 +93,7 @@ def _stills(dataset: Dataset, split: str, episode: Episode, camera: str | None, 
 def _drawn(dataset: Dataset, episode: Episode, steps: list[int]) -> NDArray[np.uint8]:
     """The frames of ``steps``, as the dataset's simulator draws them."""
     from annotators import Segment
-    from datagen.simulators import redrawing
+    from datagen.registry import redrawing
 
     if (draw := redrawing(dataset)) is None:
         raise PrefkitError(f"{dataset.root} has no videos, and names no simulator.")

@@ -96,7 +96,7 @@ def _newest(needs: Needs) -> Path:
 
 def _maker(needs: Needs) -> str:
     """The end of a sentence, with a command that generates such a dataset, if one does."""
-    from datagen.simulators import example_command
+    from datagen.registry import example_command
 
     labels = needs.labels[-1] if needs.labels else None
     if not (example := example_command(labels, reasons=needs.reasons, videos=needs.videos)):

@@ -7,7 +7,7 @@ import datagen
 from annotators import Segment
 from data_cards import PrefkitError, decode_video
 from datagen.maniskill import vulkan
-from datagen.simulators import redrawing, redrawing_for_people
+from datagen.registry import redrawing, redrawing_for_people
 
 
 @pytest.fixture(scope="module")

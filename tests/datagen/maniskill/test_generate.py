@@ -11,9 +11,9 @@ from data_cards.store.video import decode_video
 from datagen import ManiSkillSettings, generate_maniskill
 from datagen.maniskill import planner, shards
 from datagen.maniskill.planner import PlanFailedError
+from datagen.maniskill.scenes import Variant
 from datagen.maniskill.shards import plan_shards
 from datagen.maniskill.tasks import TASKS
-from datagen.maniskill.variants import Variant
 
 SETTINGS = ManiSkillSettings(tasks="pick,push", swap_colors=True, pairs=2, eval_pairs=2, confound=0.5, image_size=64)
 

@@ -6,11 +6,11 @@ import pytest
 from annotators import Segment
 from data_cards import PrefkitError
 from datagen import MetaWorldEnv, MetaWorldRenderer
-from datagen.metaworld import cameras, scene
+from datagen.metaworld import rendering, tasks
 from datagen.metaworld.behavior import expert
 from datagen.metaworld.rollout import MetaWorldRecorder
 from datagen.metaworld.tasks import GOAL, HAND, INSTRUCTIONS, OBJECT
-from datagen.simulators import redrawing
+from datagen.registry import redrawing
 
 
 @pytest.fixture(scope="module")
@@ -96,5 +96,5 @@ def test_a_pressed_button_shows_through_the_coffee_machine(render):
 
 
 def test_the_tables_name_real_tasks():
-    named = {*cameras._CAMERAS, *scene.UNMARKED, *scene._RAISED, *scene._WITH_HOLE}
-    assert named | {task for task, _ in scene._BY_TASK_AND_BODY} <= set(INSTRUCTIONS)
+    named = {*tasks._CAMERAS, *rendering.UNMARKED, *rendering._RAISED, *rendering._WITH_HOLE}
+    assert named | {task for task, _ in rendering._BY_TASK_AND_BODY} <= set(INSTRUCTIONS)

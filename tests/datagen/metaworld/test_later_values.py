@@ -12,8 +12,7 @@ import trainer
 from data_cards import PrefkitError, open_dataset, validate
 from datagen.metaworld.behavior import BiasedExpert
 from datagen.metaworld.env import MetaWorldEnv
-from datagen.metaworld.rollout import MetaWorldRecorder
-from datagen.metaworld.values import replayed_values
+from datagen.metaworld.rollout import MetaWorldRecorder, replayed_values
 from datagen.workers import ThisWorker
 from trainer.policies import plan
 

@@ -10,8 +10,8 @@ from annotators import Segment
 from data_cards import PrefkitError, decode_video, open_dataset, validate
 from data_cards.store.writer import DatasetWriter
 from datagen import MetaWorldRenderer, MetaWorldSettings, generate_metaworld
-from datagen.metaworld.frames import video_files
-from datagen.simulators import redrawing, redrawing_for_people
+from datagen.metaworld.rendering import video_files
+from datagen.registry import redrawing, redrawing_for_people
 from datagen.workers import Job, WorkerPool
 
 STATE = {"tasks": "pick-place,drawer-open", "episodes": 3, "eval_episodes": 2, "pairs": 6, "eval_pairs": 2}
