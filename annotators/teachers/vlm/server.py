@@ -36,7 +36,7 @@ _FILTERED = r"^40[03] .*(content_filter|content_policy|content filtering|was fla
 _BAD_KEY = r"^40[13] |^400 .*api.?key"
 _FIXES = {
     r"^402 |insufficient_quota|credit balance": "The account is out of credit or quota. Add some, and run this again.",
-    r"^413 |^4.*(context.(length|size|window)|too long|request too large)": (
+    r"^413 |^4.*(context.(length|size|window)|too long|request too large|number of tokens)": (
         "That is past the server's token limit. Raise its context length, or lower --max-tokens or --frame-size."
     ),
     r"^400 .*(max_tokens|max_completion_tokens)": "That is past a token limit of the model. Lower --max-tokens.",
