@@ -2,38 +2,21 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from annotators.label_sets import Source, add_label_set, check_new_name, check_room, only_once, open_folder
 from annotators.questions import Question, Rows, recorded, stored_pairs, with_segments
-from annotators.segments import (
-    Renderer,
-    StoredVideos,
-    close_renderer,
-    no_frames,
-    whole_episodes,
-)
+from annotators.segments import Renderer, StoredVideos, close_renderer, no_frames
 from annotators.selection import choose_ids
 from annotators.settings import EXACT_TEACHER_NAMES, TEACHER_NAMES, AnnotateSettings
+from annotators.teachers import simulated
 from annotators.teachers.answers import unfinished_run
-from annotators.teachers.aspects import Aspect, MoreAspects, Tastes, choose_aspects, spreads_of
-from annotators.teachers.reasons import (
-    ReasonAnnotator,
-    now_and_then,
-    reason_annotator,
-    stored_reasons,
-)
-from annotators.teachers.simulated import (
-    EXACT_TEACHERS,
-    REGRET_TEACHERS,
-    Experts,
-    Values,
-    advantage_teacher,
-    imperfect_teacher,
-    with_values,
-)
+from annotators.teachers.aspects import MoreAspects, Tastes, choose_aspects, tastes_of
+from annotators.teachers.reasons import ReasonAnnotator, now_and_then, reason_annotator, stored_reasons
+from annotators.teachers.simulated import Experts, Values
 from annotators.teachers.teacher import Rule, ask, explain, label_queries
 from annotators.teachers.user import UserTeacher
 from annotators.teachers.vlm.chat import public_name
@@ -46,7 +29,6 @@ from data_cards.store.reader import Dataset
 from data_cards.store.writer import JOURNALS
 
 _BUILT_IN_ARRAYS = ("rewards", "reward_terms", "value_steps", "values")
-_Judge = Callable[[list[Question], ReasonAnnotator | None], Rows]
 
 
 class _Plan:
@@ -141,24 +123,18 @@ def annotate(
         else:
             reasons, teacher = _reasons(dataset, settings, plan), None if own is None else UserTeacher(own)
             if teacher:
-                stack.enter_context(
-                    teacher.journalled(
-                        dataset.root, name, settings.seed, overwrite=overwrite, keep_answers=keep_answers
-                    )
-                )
-            judge: _Judge = partial(_judged, dataset, settings, teacher, render, experts, values)
+                stack.enter_context(teacher.journalled(dataset.root, name, settings.seed, overwrite, keep_answers))
+            judge = _Judge(dataset, settings, plan, teacher, render, experts, values)
             if settings.teacher == "aspects":
                 aspects = choose_aspects(dataset, plan.tasks, settings.aspects, more_aspects)
                 info.settings["aspects"] = list(settings.aspects or (aspect.name for aspect in aspects))
-                judge = partial(_judged_to_taste, dataset, settings, aspects, plan.stored)
-            rows, asked, answers = _answers(dataset, settings, plan, judge, reasons)
+                judge.tastes = tastes_of(dataset, aspects, (row.pair for row in plan.stored.values()), settings)
+            rows, asked, answers = judge.answers(reasons)
             _add_teacher(info, settings, teacher, plan.earlier)
             cause = ""
         if not answers:
             stack.close()  # The run is over, so the next one asks again.
-            raise PrefkitError(
-                f"The teacher skipped all {len(asked)} pairs, so no label set was written. {cause}".strip()
-            )
+            raise PrefkitError(f"The teacher skipped all {len(asked)} pairs, so nothing was written. {cause}".strip())
         if len(answers) < len(asked):
             notice(f"The teacher skipped {len(asked) - len(answers)} of {len(asked)} pairs. {cause}".strip())
         rows = rows | answers
@@ -180,23 +156,6 @@ def count_calls(source: Source, name: str, settings: AnnotateSettings, *, overwr
     return ModelTeacher(dataset, name, settings, overwrite=overwrite).count(asked)
 
 
-def _answers(
-    dataset: Dataset, settings: AnnotateSettings, plan: _Plan, judge: _Judge, reasons: ReasonAnnotator | None
-) -> tuple[Rows, list[Question], Rows]:
-    """The plan's rows and questions, and the answers to those: labels, or with ``--reasons-only`` reasons."""
-    if not settings.reasons_only:
-        rows, asked = plan.rows_and_questions(plan.stored)
-        return rows, asked, judge(asked, reasons)
-    unlabelled = [row for pair_id, row in plan.stored.items() if pair_id not in plan.earlier]
-    rows, asked = plan.rows_and_questions(judge(unlabelled, None) if settings.teacher else plan.stored)
-    explained = {
-        question.pair.pair_id: Question(split, explain(question.pair, query, reasons, settings.seed))
-        for split, _, questions, queries in with_segments(dataset, asked, _BUILT_IN_ARRAYS)
-        for question, query in zip(questions, queries, strict=True)
-    }
-    return rows, asked, explained
-
-
 def _reasons(dataset: Dataset, settings: AnnotateSettings, plan: _Plan) -> ReasonAnnotator | None:
     if settings.reasons != "keep":
         return reason_annotator(settings)
@@ -207,57 +166,59 @@ def _reasons(dataset: Dataset, settings: AnnotateSettings, plan: _Plan) -> Reaso
     return partial(now_and_then, settings.reason_fraction, stored_reasons(row.pair for row in plan.stored.values()))
 
 
-def _judged(
-    dataset: Dataset,
-    settings: AnnotateSettings,
-    own: UserTeacher | None,
-    render: Renderer,
-    experts: Experts | None,
-    values: Values | None,
-    questions: list[Question],
-    reasons: ReasonAnnotator | None,
-) -> Rows:
-    name, rows = settings.teacher_name, Rows()
-    arrays = (*_BUILT_IN_ARRAYS, "observations") if name == "advantage" else _BUILT_IN_ARRAYS
-    for split, task, _, queries in with_segments(dataset, questions, None if own else arrays):
-        if values is not None and name in REGRET_TEACHERS:
-            queries = with_values(split, task, queries, values)
-        if own:
-            pairs = ask(queries, own.judge, name, reasons, settings.seed, render)
-        else:
-            rule = _built_in(dataset, task, settings, experts)
-            pairs = label_queries(queries, rule, annotator=name, reasons=reasons, seed=settings.seed)
-        rows |= {pair.pair_id: Question(split, pair) for pair in pairs}
-    return rows
+@dataclass
+class _Judge:
+    """A simulated teacher or the user's ``own``, with what :func:`annotate` was given for it."""
 
+    dataset: Dataset
+    settings: AnnotateSettings
+    plan: _Plan
+    own: UserTeacher | None
+    render: Renderer
+    experts: Experts | None
+    values: Values | None
+    tastes: Callable[[str, str], Tastes] | None = None
 
-def _judged_to_taste(
-    dataset: Dataset,
-    settings: AnnotateSettings,
-    aspects: list[Aspect],
-    stored: Rows,
-    questions: list[Question],
-    reasons: ReasonAnnotator | None,
-) -> Rows:
-    lengths: dict[str, int] = {}
-    for pair in (question.pair for question in stored.values()):
-        lengths[pair.task] = max(lengths.get(pair.task, 0), *pair.lengths)
-    spreads = cache(lambda task: spreads_of(aspects, whole_episodes(dataset, task), lengths[task]))
-    temperature, rows = settings.reason_temperature if settings.reasons == "softmax" else 0, Rows()
-    for split, task, _, queries in with_segments(dataset, questions):
-        judge = Tastes(aspects, spreads(task), settings.seed, split == "train", temperature)
-        own_reasons = reasons and partial(now_and_then, settings.reason_fraction, judge.explain)
-        pairs = label_queries(queries, judge, annotator="aspects", reasons=own_reasons, seed=settings.seed)
-        rows |= {pair.pair_id: Question(split, pair) for pair in pairs}
-    return rows
+    def answers(self, reasons: ReasonAnnotator | None) -> tuple[Rows, list[Question], Rows]:
+        """The plan's rows and questions, and the answers to those: labels, or with ``--reasons-only`` reasons."""
+        plan, settings = self.plan, self.settings
+        if not settings.reasons_only:
+            rows, asked = plan.rows_and_questions(plan.stored)
+            return rows, asked, self._labels(asked, reasons)
+        unlabelled = [row for pair_id, row in plan.stored.items() if pair_id not in plan.earlier]
+        rows, asked = plan.rows_and_questions(self._labels(unlabelled, None) if settings.teacher else plan.stored)
+        explained = {
+            question.pair.pair_id: Question(split, explain(question.pair, query, reasons, settings.seed))
+            for split, _, questions, queries in with_segments(self.dataset, asked, _BUILT_IN_ARRAYS)
+            for question, query in zip(questions, queries, strict=True)
+        }
+        return rows, asked, explained
 
+    def _labels(self, questions: list[Question], reasons: ReasonAnnotator | None) -> Rows:
+        name, seed, rows = self.settings.teacher_name, self.settings.seed, Rows()
+        arrays = (*_BUILT_IN_ARRAYS, "observations") if name == "advantage" else _BUILT_IN_ARRAYS
+        reads_all = self.own or self.tastes
+        for split, task, _, queries in with_segments(self.dataset, questions, None if reads_all else arrays):
+            if self.values is not None and name in simulated.REGRET_TEACHERS:
+                queries = simulated.with_values(split, task, queries, self.values)
+            if self.own:
+                pairs = ask(queries, self.own.judge, name, reasons, seed, self.render)
+            elif self.tastes:
+                taste = self.tastes(split, task)
+                own_reasons = reasons and partial(now_and_then, self.settings.reason_fraction, taste.explain)
+                pairs = label_queries(queries, taste, annotator=name, reasons=own_reasons, seed=seed)
+            else:
+                pairs = label_queries(queries, self._rule(task), annotator=name, reasons=reasons, seed=seed)
+            rows |= {pair.pair_id: Question(split, pair) for pair in pairs}
+        return rows
 
-def _built_in(dataset: Dataset, task: str, settings: AnnotateSettings, experts: Experts | None) -> Rule:
-    if settings.teacher_name != "advantage":
-        return EXACT_TEACHERS.get(settings.teacher_name) or imperfect_teacher(dataset, task, settings.flaws)
-    if experts is None:
-        raise PrefkitError("The advantage teacher needs an expert. Give annotate experts=datagen.experts_of(dataset).")
-    return advantage_teacher(experts(task))
+    def _rule(self, task: str) -> Rule:
+        name, flaws = self.settings.teacher_name, self.settings.flaws
+        if name != "advantage":
+            return simulated.EXACT_TEACHERS.get(name) or simulated.imperfect_teacher(self.dataset, task, flaws)
+        if self.experts is None:
+            raise PrefkitError("The advantage teacher needs an expert. Pass experts=datagen.experts_of(dataset).")
+        return simulated.advantage_teacher(self.experts(task))
 
 
 def _info(dataset: Dataset, name: str, settings: AnnotateSettings) -> LabelSetInfo:

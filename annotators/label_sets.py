@@ -193,10 +193,9 @@ def merge_labels(source: Source, name: str, labels: str | Sequence[str], *, fina
             raise PrefkitError(f"{judge} is both in --labels and --final. Take it out of --labels.")
         pairs |= {pair_id: {judge: row} for pair_id, row in stored_pairs(dataset, judge).items()}
         settings |= {"merged": [*names, judge], "final": judge}
+    # Its reasons are in the voters' words, which decides the encoder.
     weighed = (dataset.manifest.label_sets[voter].settings.get("aspects", ()) for voter in settings["merged"])
-    if aspects := list(
-        dict.fromkeys(itertools.chain(*weighed))
-    ):  # Its reasons are in their words, which decides the encoder.
+    if aspects := list(dict.fromkeys(itertools.chain(*weighed))):
         settings["aspects"] = aspects
     info = LabelSetInfo(origin="merge", annotator=", ".join(settings["merged"]), settings=settings)
     return add_label_set(dataset, name, info, [merged(name, list(votes.values())) for votes in pairs.values()])

@@ -28,7 +28,9 @@ def all_segments(episodes: Sequence[Episode], task: TaskInfo, length: int, spaci
 def windows(episode: Episode, task: TaskInfo, length: int, spacing: int) -> list[Segment]:
     """As :func:`all_segments`, and also the shorter ones that a termination ends. Nothing is earned after it."""
     last = len(episode) - length  # An episode may pay on its final step, so a window ends there.
-    starts = range(0, len(episode), spacing) if episode.terminated else [*range(0, last, spacing), last] * (last >= 0)
+    if last < 0 and not episode.terminated:
+        return []
+    starts = range(0, len(episode), spacing) if episode.terminated else [*range(0, last, spacing), last]
     return [Segment(episode, task, start, min(length, len(episode) - start)) for start in starts]
 
 

@@ -34,6 +34,8 @@ class Question:
 
 Rows = dict[str, Question]
 """By pair id."""
+LABELS = {"a": 1.0, "b": 0.0, "tie": 0.5}
+"""The label that each choice stands for."""
 
 
 def stored_pairs(dataset: Dataset, labels: str | None = None, *, only: Container[str] | None = None) -> Rows:

@@ -20,13 +20,12 @@ from data_cards.base.text import escape_cell
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import SOURCE_INDEX
 from data_cards.store.reader import Dataset, as_dataset
-from data_cards.store.video import encode_frames
+from data_cards.store.video import USUAL_FPS, encode_frames
 from data_cards.store.writer import note_sheet
 
 SHEET = "sheet.csv"
 SHOWN_COLUMNS = ("instruction", "clip", "segment_a", "segment_b")
 """They are for whoever fills the sheet in, and are not read back."""
-_DRAWN_FPS = 20
 _LEAST_HEIGHT, _BANNER, _GAP = 192, 28, 8
 
 
@@ -63,8 +62,8 @@ def export_sheet(
         raise PrefkitError(f"{dataset.root} has no videos, and no simulator to draw clips with. Leave out --clips.")
     check_writable(folder)
     names = {row.pair.pair_id: f"{number:05d}-{row.pair.pair_id}.mp4" for number, row in enumerate(rows, 1) if clips}
-    for pair_id, clip in _clips(dataset, rows, render) if clips else ():
-        write_atomically(folder / names[pair_id], clip)
+    if clips:
+        _write_clips(dataset, rows, render, {pair_id: folder / name for pair_id, name in names.items()})
     writer = csv.writer(text := io.StringIO(newline=""))
     writer.writerow(["pair_id", "choice", "reason", *SHOWN_COLUMNS])
     episodes = (e for split in {row.split for row in rows} for e in dataset.iter_episodes(split, arrays=()))
@@ -86,15 +85,15 @@ def _write_keeping(path: Path, content: bytes, overwrite: bool) -> None:
     write_atomically(path, content, overwrite=overwrite)
 
 
-def _clips(dataset: Dataset, rows: Sequence[Question], render: Renderer | None) -> Iterator[tuple[str, bytes]]:
-    fps = _DRAWN_FPS if render else dataset.manifest.facts.fps or _DRAWN_FPS
+def _write_clips(dataset: Dataset, rows: Sequence[Question], render: Renderer | None, paths: dict[str, Path]) -> None:
+    fps = USUAL_FPS if render else dataset.manifest.facts.fps or USUAL_FPS
     draw = render or StoredVideos(dataset, {row.split for row in rows})
     try:
         with progress("Drawing clips", len(rows)) as advance:
             for _, _, questions, queries in with_segments(dataset, rows):
                 for row, segments in zip(questions, queries, strict=True):
                     a, b = (draw(as_shown(segment, dataset.manifest.facts)) for segment in segments)
-                    yield row.pair.pair_id, encode_frames(_side_by_side(a, b), fps=fps)
+                    write_atomically(paths[row.pair.pair_id], encode_frames(_side_by_side(a, b), fps=fps))
                     advance(1)
     finally:
         close_renderer(draw)

@@ -5,26 +5,15 @@ import os
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from annotators.files.blank_sheets import SHOWN_COLUMNS
-from annotators.files.cells import (
-    BLANK,
-    CHOICES,
-    NO_REASON,
-    REJECTION_COLUMNS,
-    STATUS_COLUMNS,
-    chosen_label,
-    is_void,
-    keyword,
-    number,
-)
 from annotators.files.records import Problems, refuse, some_lines
-from annotators.files.table import PAIR_ID, Row, Table, with_pair_ids
+from annotators.files.table import PAIR_ID, Row, Table, keyword, with_pair_ids
 from annotators.label_sets import Source, add_label_set, check_new_name, import_command, open_folder
-from annotators.questions import Question, answered, file_checksum, merged, stored_pairs
+from annotators.questions import LABELS, Question, answered, file_checksum, merged, stored_pairs
 from annotators.teachers.reasons import typed_reason
 from data_cards.base import limits
 from data_cards.base.console import notice, printable
@@ -35,7 +24,19 @@ from data_cards.format.records import Pair, choice_of
 from data_cards.format.schema import PAIRS
 from data_cards.store.reader import Dataset
 
-_OTHER_COLUMNS = ("label", "exported_label", "annotator", "worker", *STATUS_COLUMNS, *REJECTION_COLUMNS)
+_BLANK = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "{}")
+"""What R, pandas, databases, spreadsheets and crowd services write in an empty cell."""
+_NO_REASON = re.compile(r"none|-|#(name\?|div/0!|(ref|value|num|null|error|spill|calc)!)|err:\d{3}")
+"""Further marks in place of a reason, and a spreadsheet's errors."""
+_STATUS_COLUMNS = ("assignment_status", "status")
+"""Mechanical Turk's and Toloka's, and Prolific's."""
+_REJECTION_COLUMNS = ("reject", "rejected", "was_cancelled")
+"""Mechanical Turk's review has a message in the first, and Label Studio has true in the last."""
+_UNMARKED = (*_BLANK, "false", "f", "no", "n", "0")
+_STANDS = re.compile(r"approved|accepted|submitted|awaiting.?review|completed?|finished|done|ok")
+_VOID = re.compile(r"rejected|declined|returned|timed.?out|screened.?out|expired|skipped|cancell?ed|active")
+_NUMBER = re.compile(r"[+-]?(\d++[.,]?\d*+|[.,]\d++)(e[+-]?\d++)?", re.ASCII)
+_OTHER_COLUMNS = ("label", "exported_label", "annotator", "worker", *_STATUS_COLUMNS, *_REJECTION_COLUMNS)
 _MAY_HOLD_REASONS = re.compile(r"reason|comment|note|why|expla|rationale|justif|remark|(?<!requester)feedback", re.I)
 _COLUMNS_SHOWN = 30
 _ROUNDING = 1e-6
@@ -93,19 +94,19 @@ def import_labels(
     votes: dict[str, list[Question]] = defaultdict(list)
     for pair_id, row in rows:
         try:
-            label = chosen_label(row.cells["choice"], one_means)
+            label = _chosen_label(row.cells["choice"], one_means)
             label = _settled_label(row, label, exported.get(row)) if is_export else label
             reason = _reason(row, exported.get(row), label, is_export, remarks)
         except PrefkitError as error:
             problems.add(row.line, str(error))
             continue
         if label is None:
-            remarks["unfilled" if keyword(row.cells["choice"]) in BLANK else "skipped"].append(row.line)
+            remarks["unfilled" if keyword(row.cells["choice"]) in _BLANK else "skipped"].append(row.line)
         else:
             votes[pair_id].append(answered(known[pair_id], name, label, reason))
     problems.check()
     # Asked last, since with a code such as 2 elsewhere in the file neither answer would do.
-    if one_means is None and (coded := next((r for _, r in rows if number(r.cells["choice"]) is not None), None)):
+    if one_means is None and (coded := next((r for _, r in rows if _number(r.cells["choice"]) is not None), None)):
         question = f"The choice {coded.cells['choice'][:40]} is ambiguous. Does 1 mean that a is preferred, or b?"
         raise refuse(path, coded.line, f"{question} Add --one-means a or --one-means b.")
     if not votes:
@@ -131,11 +132,38 @@ def import_labels(
     return dataset
 
 
+def _number(cell: str) -> float | None:
+    text = keyword(cell)
+    return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+
+
+def _chosen_label(cell: str, one_means: str | None) -> float | None:
+    """The probability that a is preferred, or ``None`` for a skip or a blank."""
+    if (choice := keyword(cell)) in (*LABELS, "skip", *_BLANK):
+        return LABELS.get(choice)
+    if (given := _number(cell)) is None or not 0 <= given <= 1:
+        raise PrefkitError(f"Cannot read the choice {cell[:40]!r}. Write a, b, tie or skip.")
+    return 1 - given if one_means == "b" else abs(given)
+
+
+def _is_void(cells: Mapping[str, str]) -> bool:
+    """Whether a row is crowd work that was rejected or never handed in."""
+    statuses = [status for name in _STATUS_COLUMNS if (status := keyword(cells[name])) not in _BLANK]
+    marks = (keyword(cells[name]) for name in _REJECTION_COLUMNS)
+    if any(map(_VOID.fullmatch, statuses)) or any(mark not in _UNMARKED for mark in marks):
+        return True
+    unknown = [status for status in statuses if not _STANDS.fullmatch(status)]
+    if unknown and keyword(cells["choice"]) not in _BLANK:
+        fix = "Write approved or rejected, or delete the column."
+        raise PrefkitError(f"Cannot tell whether a row with the status {unknown[0][:40]!r} counts. {fix}")
+    return False
+
+
 def _standing(table: Table, problems: Problems, remarks: _Remarks) -> Iterator[Row]:
     for row in table:
         row.cells["worker"] = row.cells["worker"] or row.cells["annotator"]
         try:
-            void = is_void(row.cells)
+            void = _is_void(row.cells)
         except PrefkitError as error:
             problems.add(row.line, str(error))
             continue
@@ -154,7 +182,7 @@ def _reason(row: Row, exported: Pair | None, label: float | None, is_export: boo
         remark = "stale"
     elif PAIR_ID.search(cell.partition("\n")[2]):
         raise PrefkitError("The reason runs on into another pair's row. Close its quotes.")
-    elif keyword(cell) in BLANK or NO_REASON.fullmatch(keyword(cell)):
+    elif keyword(cell) in _BLANK or _NO_REASON.fullmatch(keyword(cell)):
         remark = "mark"
     elif label is None:
         remark = "unused"
@@ -198,15 +226,15 @@ def _has_its_reason(row: Row, exported: Pair) -> bool:
 
 def _settled_label(row: Row, chosen: float | None, exported: Pair | None) -> float | None:
     """The label that a row's choice and its ``label`` cell mean together. The one that was edited counts."""
-    cell, before = row.cells["label"], number(row.cells["exported_label"])
-    if keyword(cell) in BLANK or (before is None and (chosen is None or number(cell) is None)):
+    cell, before = row.cells["label"], _number(row.cells["exported_label"])
+    if keyword(cell) in _BLANK or (before is None and (chosen is None or _number(cell) is None)):
         return chosen
     if exported is not None and before is not None:
         before = exported.label  # With all its digits.
-    same_choice = before is not None and chosen == CHOICES[choice_of(before)]
+    same_choice = before is not None and chosen == LABELS[choice_of(before)]
     if before is not None and _same(cell, before):
         return before if same_choice else chosen
-    if (label := number(cell)) is None or not 0 <= label <= 1:
+    if (label := _number(cell)) is None or not 0 <= label <= 1:
         raise PrefkitError(f"Cannot read the label {cell[:40]!r}. Write the probability that a is preferred.")
     if not same_choice and (chosen is None or choice_of(label) != choice_of(chosen)):
         raise PrefkitError(f"The choice and the label {cell} disagree. Make them agree, or clear the label.")
@@ -214,4 +242,4 @@ def _settled_label(row: Row, chosen: float | None, exported: Pair | None) -> flo
 
 
 def _same(cell: str, label: float) -> bool:
-    return (given := number(cell)) is not None and math.isclose(given, label, abs_tol=_ROUNDING)
+    return (given := _number(cell)) is not None and math.isclose(given, label, abs_tol=_ROUNDING)

@@ -2,30 +2,21 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from annotators.files.cells import keyword
-from annotators.files.records import (
-    LINE,
-    Problems,
-    Record,
-    as_cell,
-    csv_records,
-    json_records,
-    read_text,
-    refuse,
-    unpacked_size,
-    worksheets,
-)
+from annotators.files import records
+from annotators.files.records import Problems, Record, as_cell, refuse
 from data_cards.base import limits
 from data_cards.base.errors import PrefkitError
 from data_cards.base.text import unescape_cell
 
 PAIR_ID = re.compile(r"\bp[0-9a-f]{19}\b", re.IGNORECASE)
 _JSON = re.compile(r"\s*+(\[\s*+\[|(\[\s*+)?\{)")
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
 _TITLE_LINES, _HEADER_LENGTH, _UNREAD_KEPT = 100, 100_000, 1000
 _ALSO_HEADED = {
     "pair_id": ("inputpairid", "(answer|output)?pairids?"),
@@ -71,8 +62,8 @@ class Table:
                 others = [i for i in range(len(headings)) if i not in positions.values()]
             if "pair_id" not in self.found:
                 raise self._lacks_ids(headings)
-            for i in others if len(self.unread) < _UNREAD_KEPT else ():
-                if i < len(cells) and cells[i].strip():
+            for i in others:
+                if i < len(cells) and cells[i].strip() and len(self.unread) < _UNREAD_KEPT:
                     self.unread[headings[i].strip() or f"number {i + 1}"] = None
             given = {name: cells[i] for name, i in positions.items() if i < len(cells)}
             yield Row(line, dict.fromkeys(self._wanted, "") | given)
@@ -83,19 +74,19 @@ class Table:
         """Each row's line, headings and cells."""
         path, allowed, has_flags = self._path, self._max_gb or limits.SHEET_GB, self._max_gb is not None
         try:
-            if (size := unpacked_size(path)) > allowed * 1e9:
+            if (size := records.unpacked_size(path)) > allowed * 1e9:
                 fix = f"Add {limits.raised_limit(size)}" if has_flags else "Give --order only the rows to ask about"
                 raise PrefkitError(f"{path} has {size / 1e9:.3g} GB, and the limit is {allowed:g} GB. {fix}.")
             if path.suffix.lower() in (".xlsx", ".xlsm"):
                 return self._workbook_records()
             fix = ", or name its encoding, as in --encoding cp1252 or --encoding utf-16." if has_flags else "."
-            text = read_text(path, self._encoding, f"Save it as .xlsx or CSV UTF-8{fix}")
+            text = records.read_text(path, self._encoding, f"Save it as .xlsx or CSV UTF-8{fix}")
         except OSError as error:
             raise PrefkitError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
         return self._json_records(text) if _JSON.match(text) else self._csv_records(text)
 
     def _json_records(self, text: str) -> Iterator[tuple[int, list[str], list[str]]]:
-        for line, record in json_records(self._path, text):
+        for line, record in records.json_records(self._path, text):
             headings = [key for key, _ in record]
             if nested := {i for i, (_, value) in enumerate(record) if value and isinstance(value, list | tuple)}:
                 for name, i in self._positions(line, headings).items():
@@ -104,7 +95,7 @@ class Table:
             yield line, headings, [as_cell(value) if value not in ([], ()) else "" for _, value in record]
 
     def _csv_records(self, text: str) -> Iterator[tuple[int, list[str], list[str]]]:
-        lines = list(islice(LINE.finditer(text), _TITLE_LINES))
+        lines = list(islice(records.LINE.finditer(text), _TITLE_LINES))
         starts = [text[line.start() : min(line.end(), line.start() + _HEADER_LENGTH)] for line in lines]
         readings = {
             mark: [
@@ -115,14 +106,14 @@ class Table:
         mark = max(readings, key=lambda mark: max(map(self._fit, readings[mark]), default=0))
         first, header = self._header(readings[mark])
         width = max(i for i, name in enumerate(header) if name.strip()) + 1
-        for line, cells in _below(header, csv_records(self._path, text, lines[first - 1].end(), mark)):
+        for line, cells in _below(header, records.csv_records(self._path, text, lines[first - 1].end(), mark)):
             if "".join(cells[width:]):
                 problem = f"There are more cells than the header's {width}. Put quotes around text with {mark!r}."
                 raise refuse(self._path, line, problem)
             yield line, header, cells
 
     def _workbook_records(self) -> Iterator[tuple[int, list[str], list[str]]]:
-        tabs = worksheets(self._path)
+        tabs = records.worksheets(self._path)
         fitting = [name for name, rows in tabs.items() if any(map(self._fit, rows[:_TITLE_LINES]))]
         if len(fitting) > 1:
             raise PrefkitError(f"The tabs {', '.join(fitting)} of {self._path} each have a pair_id. Keep one of them.")
@@ -162,12 +153,19 @@ class Table:
         return positions
 
 
-def _below(header: Sequence[str], records: Iterable[Record]) -> Iterator[Record]:
+def _below(header: Sequence[str], rows: Iterable[Record]) -> Iterator[Record]:
     """The records with their cells as they were typed, and without the header, which joined files repeat."""
     plain = list(map(_plain, header))
-    for line, cells in records:
+    for line, cells in rows:
         if len(cells) != len(plain) or not all(map(str.__eq__, map(_plain, cells), plain)):
             yield line, [unescape_cell(cell.strip()) for cell in cells]
+
+
+def keyword(cell: str) -> str:
+    """A cell that holds an id or a fixed word, without what a spreadsheet may have added."""
+    if not cell.isascii():  # An input method for Chinese or Japanese types full-width letters.
+        cell = unicodedata.normalize("NFKC", cell).translate(_INVISIBLE)
+    return cell.strip().strip("'\"\x1a").strip().casefold()
 
 
 def _plain(heading: str) -> str:

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Literal
 
-from annotators.files.cells import CHOICES
 from annotators.journal import Entry, Header, Journal, open_journal
 from annotators.label_sets import check_room, edit_labels
-from annotators.questions import Question, answered, by_split, recorded, stored_pairs
+from annotators.questions import LABELS, Question, answered, by_split, recorded, stored_pairs
 from annotators.settings import LabelSettings
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
@@ -99,8 +98,9 @@ class Publisher:
                 try:
                     self.publish(snapshot())
                 except (PrefkitError, OSError) as error:
-                    if warned != (warned := str(error)):
+                    if warned != str(error):
                         notice(f"warning: {error} The answers are safe in the journal.")
+                    warned = str(error)
                 due = time.monotonic() + _PAUSE_SECONDS + _PAUSE_PER_SECOND_OF_WORK * (time.monotonic() - began)
 
         self.publish(snapshot())
@@ -127,8 +127,8 @@ class Publisher:
     def _rows(self, answers: dict[str, PersonEntry]) -> Iterator[Question]:
         if self._explained is None:
             for pair_id, entry in answers.items():
-                if (label := CHOICES[entry.choice]) is not None:
-                    yield answered(self._pairs[pair_id], self._name, label, entry.reason)
+                if entry.choice != "skip":
+                    yield answered(self._pairs[pair_id], self._name, LABELS[entry.choice], entry.reason)
         elif any(entry.reason for entry in answers.values()):
             for pair_id, row in self._explained.items():
                 given = answers.get(pair_id)

@@ -3,26 +3,15 @@
 import os
 import tempfile
 import threading
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 
+from annotators import segments
 from annotators.questions import Question
-from annotators.segments import (
-    Frames,
-    Renderer,
-    Segment,
-    Segments,
-    StoredVideos,
-    as_shown,
-    close_renderer,
-    no_frames,
-    query_of,
-    view_of,
-)
+from annotators.segments import Frames, Renderer, Segment, Segments, StoredVideos
 from data_cards.base import limits
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.files import STATE_FOLDER, write_atomically
@@ -59,26 +48,21 @@ class Clips:
         for split in {question.split for question in questions}:
             self._read_episodes(split, {question.pair.task for question in questions})
         self._renderers: dict[_View, Renderer] = {None: render}
-        self._changed = threading.Condition()
-        self._awaited: deque[tuple[Segment, _View, Future[bytes]]] = deque()
-        self._ahead: deque[tuple[Segment, _View]] = deque()
+        self._drawer, self._lock = ThreadPoolExecutor(1), threading.Lock()
+        self._planned: list[Future[bytes]] = []
         self._upcoming: list[Segment] = []
         self._in_use: _View = None
         self._stopped: Future[bytes] = Future()
-        self._thread = threading.Thread(target=self._work, daemon=True)
-        self._thread.start()
 
     def segments(self, question: Question) -> Segments:
         pair = question.pair
-        if (
-            not {pair.episode_a, pair.episode_b} <= self._episodes.keys()
-        ):  # The pair was labelled after the page was opened.
+        if not {pair.episode_a, pair.episode_b} <= self._episodes.keys():  # It was labelled after the page was opened.
             self._read_episodes(question.split, {pair.task})
-        return query_of(pair, self._episodes, self._dataset.manifest.tasks[pair.task])
+        return segments.query_of(pair, self._episodes, self._dataset.manifest.tasks[pair.task])
 
     def prepare(self, questions: Iterable[Question]) -> None:
         """Draw these next, in place of whatever was planned. The first is the one on screen."""
-        with self._changed:
+        with self._lock:
             self._upcoming = [segment for question in questions for segment in self.segments(question)]
             self._plan()
 
@@ -87,66 +71,60 @@ class Clips:
         if view is not None and view not in self.views:
             raise unknown_name("camera", view, self.views)
         view = view if view in self.views[1:] else None
-        with self._changed:
+        with self._lock:
             if view != self._in_use:
                 self._in_use = view
                 self._plan()
         with suppress(OSError):
             return self._path(segment, view).read_bytes()
-        clip: Future[bytes] = Future()
-        with self._changed:
-            self._awaited.append((segment, view, clip))
-            self._changed.notify()
+        with self._lock:
+            clip = self._stopped if self._stopped.done() else self._drawer.submit(self._draw, segment, view)
+            self._plan()  # What was planned now waits behind it.
         wait([clip, self._stopped], return_when=FIRST_COMPLETED)
-        return (clip if clip.done() else self._stopped).result()
+        try:
+            return (clip if clip.done() else self._stopped).result()
+        except PrefkitError:
+            raise
+        except Exception as error:
+            raise PrefkitError(f"A clip cannot be drawn: {type(error).__name__}: {error}") from None
 
     def stop(self) -> None:
         """Draw no more, and turn away whoever waits for a clip."""
-        with self._changed:
+        with self._lock:
             if not self._stopped.done():
                 self._stopped.set_exception(PrefkitError("The page has been closed. Start pref-gen label again."))
-            self._changed.notify()
+            self._plan()
 
     def close(self) -> None:
         self.stop()
-        self._thread.join()
+        self._drawer.submit(self._close_renderers)
+        self._drawer.shutdown()
 
     def _read_episodes(self, split: str, tasks: set[str]) -> None:
         self._episodes |= {e.episode_id: e for e in self._dataset.iter_episodes(split, tasks=tasks, arrays=_ARRAYS)}
 
     def _plan(self) -> None:
+        for clip in self._planned:
+            clip.cancel()
+        if self._stopped.done():
+            return
         in_use = [(segment, self._in_use) for segment in self._upcoming]
         views = [view for view in (None, *self.views[1:]) if view != self._in_use]
         others = [(segment, view) for view in views for segment in self._upcoming[:2]]
-        self._ahead = deque([*in_use[: 2 * _URGENT_PAIRS], *others, *in_use[2 * _URGENT_PAIRS :]])
-        self._changed.notify()
+        ahead = [*in_use[: 2 * _URGENT_PAIRS], *others, *in_use[2 * _URGENT_PAIRS :]]
+        self._planned = [self._drawer.submit(self._draw, segment, view) for segment, view in ahead]
 
-    def _work(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._awaited or self._ahead or self._stopped.done())
-                if self._stopped.done():
-                    break
-                if self._awaited:
-                    segment, view, clip = self._awaited.popleft()
-                else:
-                    (segment, view), clip = self._ahead.popleft(), Future()
-            try:
-                clip.set_result(self._draw(segment, view))
-            except PrefkitError as error:
-                clip.set_exception(error)
-            except Exception as error:
-                clip.set_exception(PrefkitError(f"A clip cannot be drawn: {type(error).__name__}: {error}"))
+    def _close_renderers(self) -> None:
         for render in reversed(self._renderers.values()):
-            close_renderer(render)
+            segments.close_renderer(render)
 
     def _draw(self, segment: Segment, view: _View) -> bytes:
         path = self._path(segment, view)
         if path.exists():
             return path.read_bytes()
         if view is not None and view not in self._renderers:
-            self._renderers[view] = view_of(self._render, view)
-        segment = as_shown(segment, self._dataset.manifest.facts)
+            self._renderers[view] = segments.view_of(self._render, view)
+        segment = segments.as_shown(segment, self._dataset.manifest.facts)
         frames = self._renderers[view](segment)
         clip = encode_video(frames, fps=_frame_rate(self._dataset, segment, len(frames)))
         with suppress(PrefkitError):  # A full disk costs only the cache.
@@ -173,7 +151,7 @@ def open_clips(
     manifest = dataset.manifest
     folders = manifest.camera_configs().values()
     videos = [manifest.files[path].sha256 for folder in folders for path in manifest.shards(folder)]
-    render = render or (_Enlarged(dataset, dataset.splits) if videos else no_frames)
+    render = render or (_Enlarged(dataset, dataset.splits) if videos else segments.no_frames)
     drawn_by, views = getattr(render, "__qualname__", type(render).__qualname__), getattr(render, "views", ())
     key = derive_seed(metadata.version("prefkit"), drawn_by, f"fps {manifest.facts.fps}", *views, *videos)
     cache = dataset.root / STATE_FOLDER / "clips" / f"{key:x}"

@@ -3,6 +3,7 @@
 An aspect is what can be measured of a trajectory, beside whether it succeeds, with the words for it.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,13 +11,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from annotators.segments import Segment, whole_episodes
+from annotators.settings import AnnotateSettings
 from annotators.teachers import wordings as words
 from annotators.teachers.reasons import Reason
 from annotators.teachers.teacher import Judgment, by_scores
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.plugins import load_callable
 from data_cards.base.seeds import random_stream
-from data_cards.format.records import NO_ACTION, Floats
+from data_cards.format.records import NO_ACTION, Floats, Pair
 from data_cards.store.reader import Dataset
 
 _HAND = ("hand_x", "hand_y", "hand_z")
@@ -166,28 +168,16 @@ def _named(name: str, known: dict[str, Aspect]) -> Aspect:
     return aspect
 
 
-def spreads_of(aspects: Sequence[Aspect], episodes: Iterable[Segment], length: int) -> Floats:
-    """Over the stretches of ``length`` steps in ``episodes``. That of an aspect which never varies is infinite."""
-    amounts = [
-        [aspect(Segment(e.episode, e.task_info, start, min(length, e.length))) for aspect in aspects]
-        for e in episodes
-        for start in range(0, max(e.length - length, 0) + 1, length)
-    ]
-    return np.where(
-        np.ptp(amounts, axis=0) > _ROUNDING * np.abs(amounts).max(axis=0), np.std(amounts, axis=0), math.inf
-    )
-
-
 @dataclass(frozen=True)
 class Tastes:
     """Judges the pairs of one task, in one split."""
 
     aspects: Sequence[Aspect]
     spreads: Floats
-    """Each aspect's standard deviation in this task, which is its unit."""
+    """Each aspect's standard deviation in this task, which is its unit. It is infinite for one that never varies."""
     seed: int
     training: bool
-    temperature: float = 1.0
+    temperature: float
     """Of the reason's softmax. At 0 it is the argmax."""
     _measured: dict[tuple[str, int, int], Floats] = field(default_factory=dict, repr=False)
 
@@ -216,3 +206,25 @@ class Tastes:
         if segment.span not in self._measured:
             self._measured[segment.span] = np.array([aspect(segment) for aspect in self.aspects]) / self.spreads
         return self._measured[segment.span]
+
+
+def tastes_of(
+    dataset: Dataset, aspects: Sequence[Aspect], pairs: Iterable[Pair], settings: AnnotateSettings
+) -> Callable[[str, str], Tastes]:
+    """From a split and a task, its judges. Aspects are scaled over stretches as long as the task's longest segment."""
+    lengths: dict[str, int] = {}
+    for pair in pairs:
+        lengths[pair.task] = max(lengths.get(pair.task, 0), *pair.lengths)
+
+    @functools.cache
+    def spreads(task: str) -> Floats:
+        amounts = [
+            [aspect(Segment(e.episode, e.task_info, start, min(lengths[task], e.length))) for aspect in aspects]
+            for e in whole_episodes(dataset, task)
+            for start in range(0, max(e.length - lengths[task], 0) + 1, lengths[task])
+        ]
+        varies = np.ptp(amounts, axis=0) > _ROUNDING * np.abs(amounts).max(axis=0)
+        return np.where(varies, np.std(amounts, axis=0), math.inf)
+
+    temperature = settings.reason_temperature if settings.reasons == "softmax" else 0
+    return lambda split, task: Tastes(aspects, spreads(task), settings.seed, split == "train", temperature)

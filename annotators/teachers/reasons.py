@@ -10,7 +10,7 @@ import numpy as np
 
 from annotators.segments import Segment
 from annotators.settings import ReasonSettings
-from annotators.teachers.wordings import GYM_WORDINGS, WORDINGS
+from annotators.teachers.wordings import WORDINGS
 from data_cards.base.errors import PrefkitError
 from data_cards.format.records import OTHER_TERMS, REMAINDER, Pair
 
@@ -81,5 +81,5 @@ def _term_reason(temperature: float, winner: Segment, loser: Segment, rng: np.ra
         key = terms[rng.choice(len(weights), p=weights / weights.sum())]
     else:
         key = terms[advantages.argmax()]
-    sentences = (WORDINGS | GYM_WORDINGS).get(key, (f"it does better on {key.replace('_', ' ')}",))
+    sentences = WORDINGS.get(key, (f"it does better on {key.replace('_', ' ')}",))
     return Reason(sentences[rng.integers(len(sentences))], key)

@@ -51,7 +51,7 @@ class UserTeacher:
         self.gave_reasons = False
 
     @contextmanager
-    def journalled(self, root: Path, name: str, seed: int, *, overwrite: bool, keep_answers: bool) -> Iterator[None]:
+    def journalled(self, root: Path, name: str, seed: int, overwrite: bool, keep_answers: bool) -> Iterator[None]:
         """Judge behind the journal of the label set ``name``."""
         run = TeacherHeader(teacher=self.name, seed=seed, overwrite=overwrite)
         with saved_answers(root, name, run, self._code, keep_answers=keep_answers) as self._journal:

@@ -105,10 +105,7 @@ WORDINGS: dict[str, tuple[str, ...]] = {
         "the hand ends up where it should be",
         "it puts the hand right on the goal",
     ),
-}
-WORDINGS["goal"] = WORDINGS["goal_progress"]  # Another name for the same term.
-
-GYM_WORDINGS: dict[str, tuple[str, ...]] = {
+    # The terms of Gymnasium's MuJoCo tasks.
     "reward_forward": ("it moves forward faster", "it covers more ground", "it gets further ahead"),
     "reward_ctrl": ("it uses less force", "its motors work less hard", "it spends less effort"),
     "reward_survive": ("it stays upright for longer", "it keeps its balance better", "it is later to fall"),
@@ -121,8 +118,7 @@ GYM_WORDINGS: dict[str, tuple[str, ...]] = {
     ),
     "other_terms": ("it does better on the rest of the task", "it does better in other ways"),
 }
-"""The terms of Gymnasium's MuJoCo tasks."""
-
+WORDINGS["goal"] = WORDINGS["goal_progress"]  # Another name for the same term.
 
 PROGRESS = _lines("""
 it gets further with the task | it makes more progress | it is closer to finishing | it gets more of the job done

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from annotators.questions import Question, Rows, answered, with_segments
+from annotators.questions import LABELS, Question, Rows, answered, with_segments
 from annotators.segments import Renderer, as_shown, view_of
 from annotators.settings import AnnotateSettings
 from annotators.teachers.answers import (
@@ -30,7 +30,6 @@ from data_cards.format.manifest import MODEL_ANNOTATOR
 from data_cards.format.records import Pair, choice_of
 from data_cards.store.reader import Dataset
 
-_VOTES = {"a": 1.0, "tie": 0.5, "b": 0.0}
 _MIRRORED: dict[Shown, Shown] = {"a": "b", "b": "a", "tie": "tie"}
 _UNFINISHED, _UNREADABLE = 3, 16
 """How many replies of each kind show that further calls would be paid for in vain."""
@@ -133,9 +132,8 @@ class ModelTeacher:
             return local
         from annotators.teachers.vlm.server import Endpoint, ServerChat
 
-        return ServerChat(
-            Endpoint(self._settings.endpoint), model, given["max_tokens"], given["retries"], given["timeout"]
-        )
+        endpoint = Endpoint(self._settings.endpoint)
+        return ServerChat(endpoint, model, given["max_tokens"], given["retries"], given["timeout"])
 
     def _calls(self, pair: Pair) -> tuple[Asked, ...]:
         if self._explaining:
@@ -165,10 +163,8 @@ class ModelTeacher:
                 a, b = (self._pictures.of(render(each), each.length, longest) for each in shown)
                 for asked in missing[question]:
                     first, second = (b, a) if asked == "b first" else (a, b)
-                    yield (
-                        (pair.pair_id, asked),
-                        fill(self._prompt, pair.instruction, first, second, pair.choice.upper()),
-                    )
+                    message = fill(self._prompt, pair.instruction, first, second, pair.choice.upper())
+                    yield (pair.pair_id, asked), message
 
     def _save(self, pair_id: str, asked: Asked, reply: Reply) -> None:
         choice: Shown | None
@@ -216,6 +212,6 @@ class ModelTeacher:
         stored_order = answers[0]
         if self._explaining:
             return question.changed(reason=stored_order.reason)
-        votes = tuple(_VOTES[answer.choice] for answer in answers)
+        votes = tuple(LABELS[answer.choice] for answer in answers)
         reason = stored_order.reason if choice_of(fmean(votes)) == stored_order.choice != "tie" else None
         return answered(question, MODEL_ANNOTATOR + self._setup["model"], fmean(votes), reason).changed(votes=votes)

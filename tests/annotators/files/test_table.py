@@ -6,8 +6,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from annotators.files.cells import keyword
-from annotators.files.table import Table
+from annotators.files.table import Table, keyword
 from data_cards import PrefkitError
 from data_cards.base.text import escape_cell
 
