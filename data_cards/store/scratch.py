@@ -107,7 +107,7 @@ def concatenated(blocks: Iterator[NDArray[Any]], rows: int) -> NDArray[Any]:
     """``blocks`` of one type, which have ``rows`` in all, end to end. Only one of them need exist at a time."""
     first = next(blocks)
     blocks, shape = itertools.chain([first], blocks), (rows, *first.shape[1:])
-    if (size := math.prod(shape) * first.itemsize) > max(_budget.get().free, 0):
+    if (size := math.prod(shape) * first.itemsize) > _budget.get().free:
         scratch = Scratch()
         for block in blocks:
             scratch.append(block)
@@ -122,7 +122,7 @@ def concatenated(blocks: Iterator[NDArray[Any]], rows: int) -> NDArray[Any]:
 
 def held_episodes(episodes: Iterable[Episode]) -> list[Episode]:
     """``list(episodes)``, where the arrays of those past the budget are views of a scratch file."""
-    scratch, held, waiting = Scratch(), [], []
+    scratch, held, waiting = Scratch(), [], list[tuple[Episode, dict[str, Any]]]()
     for episode in episodes:
         arrays = {name: array for name in ARRAY_COLUMNS if (array := getattr(episode, name)) is not None}
         # An episode keeps its whole shard in memory, so none stays once one has gone.

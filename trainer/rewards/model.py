@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from data_cards.base.console import notice
@@ -180,8 +180,8 @@ class RewardModel(nn.Module):
         """An episode's arrays, without the observation and the frame that follow its last action."""
         steps = len(observations if actions is None else actions)
 
-        def tensor(array: Any, dtype: DTypeLike = np.float32) -> Tensor:
-            return torch.from_numpy(np.require(array[:-1] if len(array) == steps + 1 else array, dtype, "CW"))
+        def tensor(array: Any, dtype: Any = np.float32) -> Tensor:
+            return torch.from_numpy(np.require(array[:-1] if len(array) == steps + 1 else array, dtype, ["C", "W"]))
 
         given = tensor(observations), _each(tensor, actions), _each(partial(tensor, dtype=None), frames)
         return self.spec_for(task).named(*given, STRIDE)

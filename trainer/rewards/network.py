@@ -85,14 +85,15 @@ class RewardSpec(ModelFields):
 
     @property
     def input_fields(self) -> dict[str, list[str]]:
-        """The columns of each named input but ``frames``. One that the model does not see has none."""
+        """The columns of each input that the model sees, other than ``frames``."""
         parts = zip(self.action_fields, self.action_sizes or (), strict=False)
         actions = [f"{name} {n}" for name, size in parts for n in range(size)] or self.action_fields
-        return {
+        fields = {
             "state": [self.observation_fields[column] for column in self.columns],
             "features": ["image features"] * self.image_features,
             "actions": actions if self.sees_actions else [],
         }
+        return {name: columns for name, columns in fields.items() if columns}
 
     def read(
         self,
@@ -106,7 +107,7 @@ class RewardSpec(ModelFields):
         stored = dataset.iter_episodes(split, tasks=tasks, arrays=["observations"] if self.columns else [])
         steps = Steps(held_episodes(e for e in stored if only is None or e.episode_id in only), torch.device("cpu"))
         if not (encoder := self.image_encoder):
-            return self.inputs(steps, self.layout and Frames(dataset, split, steps, self.layout))
+            return self.inputs(steps, Frames(dataset, split, steps, self.layout) if self.layout else None)
         require_encoder(encoder, self.image_encoder_digest)
         return self.inputs(
             steps, None, [episode_features(dataset, split, steps, encoder, c, device) for c in self.views]
@@ -138,12 +139,7 @@ class RewardSpec(ModelFields):
             raise PrefkitError(
                 f"This reward model takes observations (..., {width}){fewer}, not {tuple(observations.shape)}."
             )
-        named = {"state": observations, "features": observations[..., :0], "actions": observations[..., :0]}
-        if self.sees_actions:
-            wanted, given = (*steps, len(self.action_fields)), None if actions is None else tuple(actions.shape)
-            if actions is None or not (given == wanted or (given == steps and isinstance(self.discrete_actions, int))):
-                raise PrefkitError(f"This reward model takes an action for each observation, as {wanted}, not {given}.")
-            named["actions"] = self._encoded(actions.reshape(wanted)).to(observations)
+        named = {"state": observations} if columns else {}
         if self.image_encoder:
             require_encoder(self.image_encoder, self.image_encoder_digest)
             taken = [view.reshape(-1, *view.shape[-3:])[::feature_stride].cpu() for view in self._views(frames, steps)]
@@ -151,7 +147,12 @@ class RewardSpec(ModelFields):
             named["features"] = (
                 features[torch.arange(steps.numel()) // feature_stride].view(*steps, -1).to(observations)
             )
-        elif layout := self.layout:
+        if self.sees_actions:
+            wanted, given = (*steps, len(self.action_fields)), None if actions is None else tuple(actions.shape)
+            if actions is None or not (given == wanted or (given == steps and isinstance(self.discrete_actions, int))):
+                raise PrefkitError(f"This reward model takes an action for each observation, as {wanted}, not {given}.")
+            named["actions"] = self._encoded(actions.reshape(wanted)).to(observations)
+        if layout := self.layout:
             named["frames"] = layout.frames(self._views(frames, steps))
         return named
 

@@ -18,7 +18,6 @@ from trainer.rewards.settings import (
     SCALED_FRAME,
     SMALLEST_FRAME,
     UNSCALED_FRAME,
-    Input,
     RewardSettings,
 )
 from trainer.runs.labels import training_labels
@@ -80,10 +79,9 @@ def _resolved(settings: RewardSettings, dataset: Dataset) -> RewardSettings:
 
 def _chosen_inputs(settings: RewardSettings, dataset: Dataset) -> dict[str, object]:
     """By default a model sees pixels where there are some, else the state; and actions where there are some."""
-    tasks = dataset.manifest.tasks
-    if (inputs := settings.inputs) is None:
-        seen: Input = "pixels" if dataset.manifest.shards("videos") else "state"
-        inputs = (seen, "actions") if any(t.action_fields != [NO_ACTION] for t in tasks.values()) else (seen,)
+    tasks, seen = dataset.manifest.tasks, "pixels" if dataset.manifest.shards("videos") else "state"
+    acts = any(info.action_fields != [NO_ACTION] for info in tasks.values())
+    inputs = settings.inputs or ((seen, "actions") if acts else (seen,))
     if "fingers" in inputs and not any(observation_columns(dataset, task, ("fingers",)) for task in tasks):
         raise PrefkitError(f"{dataset.root} keeps no finger joints apart from its state. Drop fingers from --inputs.")
     if "pixels" not in inputs:
@@ -136,7 +134,7 @@ def shuffle_reasons(pairs: Sequence[Pair], seed: int) -> list[Pair]:
     return shuffled
 
 
-def observation_columns(dataset: Dataset, task: str, inputs: Collection[Input]) -> list[int]:
+def observation_columns(dataset: Dataset, task: str, inputs: Collection[str]) -> list[int]:
     """Those that ``inputs`` select. Fields that give the label away, as fingers that measure a cube do, stand apart."""
     fields, leaking = dataset.manifest.tasks[task].observation_fields, dataset.manifest.facts.leaking_fields
     return [column for column, name in enumerate(fields) if ("fingers" if name in leaking else "state") in inputs]
@@ -164,13 +162,14 @@ def view_sizes(dataset: Dataset, cameras: Sequence[str | None], longest: int | N
             f"{dataset.root} has {width}x{height} frames, and a pixel model needs {SMALLEST_FRAME} "
             "a side. Make larger frames, or train with --inputs state,actions."
         )
-    factors = [
-        (longest or SCALED_FRAME) / side if side > (longest or UNSCALED_FRAME) else 1 for side in map(max, sizes)
-    ]
-    return [
-        (max(round(height * factor), _THINNEST), max(round(width * factor), _THINNEST))
-        for (height, width), factor in zip(sizes, factors, strict=True)
-    ]
+    return [_scaled_size(height, width, longest) for height, width in sizes]
+
+
+def _scaled_size(height: int, width: int, longest: int | None) -> tuple[int, int]:
+    if (side := max(height, width)) <= (longest or UNSCALED_FRAME):
+        return height, width
+    factor = (longest or SCALED_FRAME) / side
+    return max(round(height * factor), _THINNEST), max(round(width * factor), _THINNEST)
 
 
 def joined_size(sizes: Sequence[tuple[int, ...]]) -> tuple[int, int]:
