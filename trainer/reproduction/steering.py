@@ -29,7 +29,8 @@ from trainer.reproduction.ppl import policy_sizes
 from trainer.reproduction.recouple import LOSSES, reward_settings
 from trainer.reproduction.tables import Data, Entry, Labels, Metrics, Table
 from trainer.rewards.model import RewardModel, load_reward
-from trainer.rewards.reasons import KnownReason, Reader
+from trainer.rewards.network import KnownReason
+from trainer.rewards.reasons import Reader
 from trainer.runs.folder import Run, training_dataset
 
 _TASKS = ("button-press", "drawer-open", "window-open")

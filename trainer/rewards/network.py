@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import BaseModel, Field
 from torch import Tensor, nn
 
 from data_cards.base.errors import PrefkitError
@@ -18,7 +18,6 @@ from trainer.core.frames import FrameLayout, Frames, Inputs
 from trainer.core.networks import FRAME_FEATURES, MLP, FrameEncoder, Standardize
 from trainer.core.pretrained import episode_features, frame_features, require_encoder
 from trainer.core.steps import Steps, one_hot_actions, step_array
-from trainer.rewards.reasons import KnownReason
 
 CACHED_STEPS = 2048
 """A processor is quicker on blocks of steps whose activations stay in its cache."""
@@ -26,6 +25,14 @@ _STEP_SCALE = 1 / 16
 """Keeps the first sums over a segment near the range where the Bradley-Terry loss has a slope."""
 Named = Mapping[str, Tensor]
 """Those that a model sees of ``state``, a pretrained encoder's ``features``, ``actions`` and uint8 ``frames``."""
+
+
+class KnownReason(BaseModel):
+    """The training sentences that share a ``reason_key``. One that has no key stands alone."""
+
+    sentences: list[str]
+    spread: float = 1.0
+    """That of its score between the sides of training pairs, over that of the task's reward."""
 
 
 class RewardSpec(ModelFields):

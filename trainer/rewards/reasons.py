@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from pydantic import BaseModel
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
@@ -16,6 +15,7 @@ from data_cards.base.console import notice
 from data_cards.base.seeds import random_stream
 from data_cards.format.records import Pair
 from trainer.core.pretrained import check_readable, embed_sentences
+from trainer.rewards.network import KnownReason
 from trainer.rewards.plan import is_explained
 
 _RIDGE = 0.5
@@ -37,14 +37,6 @@ UNRELATED = (
     "it tastes sweeter",
 )
 """A sentence is far from the reasons if one of these is nearer to them. So no threshold depends on the encoder."""
-
-
-class KnownReason(BaseModel):
-    """The training sentences that share a ``reason_key``. One that has no key stands alone."""
-
-    sentences: list[str]
-    spread: float = 1.0
-    """That of its score between the sides of training pairs, over that of the task's reward."""
 
 
 @dataclass(frozen=True)
