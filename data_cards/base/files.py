@@ -44,12 +44,17 @@ def writing(path: Path | str) -> Iterator[None]:
         raise PrefkitError(f"{kept}; free some space or fix the permissions, and try again.") from None
 
 
-def check_writable(folder: Path) -> None:
-    """Refuse a folder that is read-only or full, or that cannot be made. Nothing is left behind."""
+def temporary_file(folder: Path, buffering: int = -1) -> BinaryIO:
+    """A file without a name, on the disk that ``folder`` is or will be on."""
     with writing(f"to {folder}"):
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-        with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:
-            file.write(bytes(4096))
+        return tempfile.TemporaryFile(dir=nearest, buffering=buffering)
+
+
+def check_writable(folder: Path) -> None:
+    """Refuse a folder that is read-only or full, or that cannot be made. Nothing is left behind."""
+    with writing(f"to {folder}"), temporary_file(folder, buffering=0) as file:
+        file.write(bytes(4096))
 
 
 def refuse_existing(path: Path) -> None:

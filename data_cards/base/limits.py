@@ -71,14 +71,12 @@ RETRIES = 100
 TIMEOUT = 86_400
 """Seconds."""
 REPLY_MB = 2
+KNOWN_REASONS = 2_000
+"""The commonest training sentences that a reward model keeps, for reading new ones."""
+SAC_TASKS = 32
+"""With ``--behavior sac``, whose checkpoints wait in one progress record."""
 
 
 def raised_limit(size: int) -> str:
     """The flag that lets in a file which counts as ``size`` bytes."""
     return f"--max-gb {math.ceil(size / 1e8) / 10:g}"
-
-
-KNOWN_REASONS = 2_000
-"""The commonest training sentences that a reward model keeps, for reading new ones."""
-SAC_TASKS = 32
-"""With ``--behavior sac``, whose checkpoints wait in one progress record."""

@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import importlib
-import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -39,15 +38,8 @@ def import_module(module: str, reference: str, attributes: Sequence[str] = ()) -
         ) from None
 
 
-def require_whole(kind: Any, what: str) -> None:
-    """Refuse a class that lacks a part of its seam. ``what`` names it, as in ``teacher my:Judge``."""
-    if inspect.isabstract(kind):
-        raise PrefkitError(f"The {what} lacks {' and '.join(sorted(kind.__abstractmethods__))}. Add that.")
-
-
 def construct(kind: Any, what: str, arguments: Mapping[str, Any] | None = None) -> Any:
     """An object of a user's class, or a message that names why there is none."""
-    require_whole(kind, what)
     try:
         return kind(**arguments or {})
     except Exception as error:

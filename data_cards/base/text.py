@@ -6,7 +6,7 @@ from typing import Any
 
 _NAME = r"""[^/\\'",<>\s]+(?: [^/\\'",<>\s.~-][^/\\'",<>\s]*){0,8}"""
 """A folder's name may have spaces, but no word of it begins as a flag or another path does."""
-_ROOT = rf"(?<![\w./\\:)\]>-])(?:(?:~[\w.-]*|\.\.)/|/(?={_NAME}/)|[A-Za-z]:\\+)"
+_ROOT = rf"(?<![\w./\\)\]>-])(?:(?:~[\w.-]*|\.\.)/|/(?={_NAME}/)|[A-Za-z]:\\+)"
 _FOLDERS = re.compile(rf"(?:{_ROOT}|(?<=\bsb3:)|(?<=\bvlm/)/|(?<=\bfile://)/)(?:(?:{_NAME})?[/\\])*")
 """All of a path but its last name. A relative path cannot be told from a Hub id, unless it is a checkpoint's."""
 

@@ -1,7 +1,6 @@
 """An outside format's episodes as an :class:`EpisodeSource`: named columns, tasks, splits and H.264 videos."""
 
 import hashlib
-import operator
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -13,27 +12,18 @@ from data_cards.base import limits
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError
 from data_cards.base.text import without_paths
-from data_cards.exchange.formats.archive import (
-    Archive,
-    Array,
-    Clip,
-    Take,
-    chosen_cameras,
-    discrete_space,
-    plain_names,
-    reading,
-)
+from data_cards.exchange.formats.archive import Archive, Array, Clip, Take, chosen_cameras, plain_names, reading
 from data_cards.exchange.settings import ImportSettings
 from data_cards.exchange.source import EpisodeSource, Recording
-from data_cards.format.facts import Facts
+from data_cards.format.facts import ActionSpace, Facts, discrete_space
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import NO_STATE, SOURCE_INDEX, Episode
-from data_cards.store.append import whole_id
+from data_cards.store.copies import whole_id
 from data_cards.store.reader import Dataset
 from data_cards.store.video import USUAL_FPS, encode_frames, scaled, video_problem
 
 _MOST_CHOICES = 32
-"""In each part of an action that is stored as integers. With more, they are a robot's degrees or servo ticks."""
+"""Integers from here on may be a robot's degrees or servo ticks."""
 _FEWEST_TO_SPLIT = 5
 """A new task with fewer episodes keeps all for training, as does one that would be left without a pair there."""
 
@@ -57,30 +47,26 @@ class Conversion(EpisodeSource):
             notice("LIBERO's frames are often upside down, and this file does not say. If so, add --upside-down.")
         stored = _stored_tasks(target) if target else {}
         self._stored: dict[int, str] = {}
-        """The task under which the target has an episode, by its number."""
-        contents, still, largest = {}, set(), []
+        """The task under which the target has an episode's steps and rewards, by its number."""
+        self._known: set[int] = set()
+        """Those that it surely has. Without states, equal actions may have been taken in another scene."""
+        contents, still, ranges = {}, set(), []
         for number in archive.sentences:
-            if (shape := _shape(take := self._take(number))) != _shape(self._first):
-                raise PrefkitError(
-                    f"In {take.file}, episode {number} has {shape}, and {first} has {_shape(self._first)}."
-                )
-            for clip in take.cameras.values():
-                with reading(f"the frames of episode {number} in {clip.file}"):
-                    clip.check()
+            self._check(take := self._take(number), number, first)
             contents[number] = (episode := _episode(take, "", number)).steps_id()
             if episode.told_by_frames(settings.split):
                 still.add(number)
             elif stored and (task := stored.get(whole_id(episode))):
                 self._stored[number] = task
-            if take.actions.dtype.kind in "biu" and take.actions.min() >= 0:
-                largest.append(episode.actions.max(axis=0))
+                if np.ptp(episode.observations, axis=0).any():
+                    self._known.add(number)
+            if take.actions.dtype.kind in "biu":
+                ranges.append([episode.actions.min(axis=0), episode.actions.max(axis=0)])
         self._space = archive.facts.action_space
-        if self._space is None and len(largest) == len(contents) and not settings.absolute_actions:
-            sizes = [int(choice) + 1 for choice in np.max(largest, axis=0)]
-            if max(sizes) <= (limits.DISCRETE_ACTIONS if len(sizes) == 1 else _MOST_CHOICES):
-                known = target.manifest.facts.action_sizes if target else None
-                fits = known and len(known) == len(sizes) and all(map(operator.le, sizes, known))
-                self._space = discrete_space(known if known and fits else sizes)
+        if self._space is None and target:
+            self._space = target.manifest.facts.action_space
+        elif self._space is None and len(ranges) == len(contents) and not settings.absolute_actions:
+            self._space = _implied_space(np.concatenate(ranges))
         self._tasks = self._named_tasks()
         contents |= {number: contents[number] + self._frames_id(number) for number in still}
         self._validation = self._held_back(contents)
@@ -112,7 +98,7 @@ class Conversion(EpisodeSource):
 
     def recordings(self) -> Iterator[Recording]:
         # One episode is given even if all are stored, so that other cameras or frame sizes are refused.
-        numbers = [number for number in self._tasks if number not in self._stored] or list(self._tasks)[:1]
+        numbers = [number for number in self._tasks if number not in self._known] or list(self._tasks)[:1]
         with progress("Importing episodes", len(numbers)) as advance:
             for number in numbers:
                 take, (task, _) = self._take(number), self._tasks[number]
@@ -142,6 +128,14 @@ class Conversion(EpisodeSource):
             if rows is not None and not np.isfinite(rows).all():
                 raise PrefkitError(f"{where} holds NaN or infinity in {name}. Mend it, or take it out of the source.")
         return take
+
+    def _check(self, take: Take, number: int, first: int) -> None:
+        """Refuse an episode that has other parts than the first, or whose frames cannot be found."""
+        if (shape := _shape(take)) != _shape(self._first):
+            raise PrefkitError(f"In {take.file}, episode {number} has {shape}, and {first} has {_shape(self._first)}.")
+        for clip in take.cameras.values():
+            with reading(f"the frames of episode {number} in {clip.file}"):
+                clip.check()
 
     def _fields(self, name: str, rows: Array, prefixed: bool) -> list[str]:
         width, given = rows[0].size, self._archive.column_names.get(name, ())
@@ -175,7 +169,7 @@ class Conversion(EpisodeSource):
             )
         names = plain_names({text: text for text in distinct}) | {text: name for name, text in known.items()}
         tasks = {number: (settings.task or names[sentence], sentence) for number, sentence in sentences.items()}
-        return tasks | {number: (name, known[name]) for number, name in self._stored.items()}
+        return tasks | {number: (self._stored[number], known[self._stored[number]]) for number in self._known}
 
     def _held_back(self, contents: Mapping[int, str]) -> set[int]:
         """The episodes for validation. Each follows from its hash in ``contents``, so more episodes move none."""
@@ -214,15 +208,16 @@ class Conversion(EpisodeSource):
         return video
 
 
+def _implied_space(actions: Array) -> ActionSpace | None:
+    """That of integer ``actions`` (N, A), or ``None`` where they do not look like choices that count from 0."""
+    sizes = [int(largest) + 1 for largest in actions.max(axis=0)]
+    most = limits.DISCRETE_ACTIONS if len(sizes) == 1 else _MOST_CHOICES
+    return discrete_space(sizes) if 0 <= actions.min() < _MOST_CHOICES and max(sizes) <= most else None
+
+
 def _shape(take: Take) -> str:
-    widths = {name: rows[0].size for name, rows in {"action": take.actions, **take.states}.items()}
-    return ", ".join(
-        [
-            *(f"{name} of width {width}" for name, width in widths.items()),
-            *sorted(take.cameras),
-            *([] if take.rewards is None else ["rewards"]),
-        ]
-    )
+    parts = [f"{name} of width {rows[0].size}" for name, rows in {"action": take.actions, **take.states}.items()]
+    return ", ".join(parts + sorted(take.cameras) + ([] if take.rewards is None else ["rewards"]))
 
 
 def _episode(take: Take, task: str, number: int) -> Episode:

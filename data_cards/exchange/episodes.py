@@ -3,21 +3,20 @@
 import hashlib
 import itertools
 import os
-import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from data_cards.base.errors import PrefkitError, unknown_name
-from data_cards.base.files import writing
-from data_cards.base.plugins import require_whole
+from data_cards.base.files import temporary_file, writing
+from data_cards.base.plugins import construct
 from data_cards.card.dataset import create_dataset
 from data_cards.exchange.source import EpisodeSource, Intake, Recording, known_facts
 from data_cards.format import schema
 from data_cards.format.facts import Facts, GeneratorInfo
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, SPLITS, video_configs
-from data_cards.format.manifest import MANIFEST, LabelSetInfo, Manifest, TaskInfo, package_versions
+from data_cards.format.manifest import MANIFEST, LabelSetInfo, Manifest, PolicyInfo, TaskInfo, package_versions
 from data_cards.format.records import Episode, Pair, Query
 from data_cards.store.reader import Dataset, open_local
 from data_cards.store.shards import EncodedFile, encode_table, encode_videos
@@ -68,31 +67,24 @@ def write_dataset(
     if unknown := set(episodes) - set(SPLITS):
         raise unknown_name("split", min(unknown), SPLITS)
     given = {split: list(episodes.get(split, ())) for split in SPLITS}  # Train is first, so that copies join it.
+    every = list(itertools.chain(*given.values()))
+    if odd := [type(episode).__name__ for episode in every if not isinstance(episode, Episode)]:
+        raise PrefkitError(f"episodes should map each split to a list of Episode, and one item is a {odd[0]}.")
     manifest = new_manifest(GeneratorInfo(name="custom"), Facts() if facts is None else facts, notes)
     manifest.intended = [intended] if isinstance(intended, str) else list(intended)
-    clips = _camera_videos(manifest, videos, cameras, [*itertools.chain(*given.values())])
+    manifest.policies = {e.policy: PolicyInfo(description=(policies or {}).get(e.policy, "")) for e in every}
+    for kind, named, used in (("task", tasks, {e.task for e in every}), ("policy", policies, set(manifest.policies))):
+        if every and (unknown := set(named or ()) - used):
+            raise unknown_name(kind, min(unknown), used)
+    clips = _camera_videos(manifest, videos, cameras, every)
+    recordings = {
+        split: [Recording(e, split, {camera: by_id[e.episode_id] for camera, by_id in clips.items()}) for e in group]
+        for split, group in given.items()
+    }
     pairs, queries = list(pairs), list(queries)
     sentences = {row.task: row.instruction for row in (*pairs, *queries) if isinstance(row, Query)}
     intake = Intake(manifest, {**sentences, **(tasks or {})}, destination.target)
-
-    def recordings() -> Iterator[Recording]:
-        for split, group in given.items():
-            for number, episode in enumerate(group):
-                own = {camera: by_id[episode.episode_id] for camera, by_id in clips.items()}
-                yield intake.recording(Recording(episode, split, own), f"{number} of {split}")
-
-    def files() -> Iterator[EncodedFile]:
-        yield from episode_files(recordings())
-        intake.report()
-        yield from row_files(manifest, intake.rows(pairs, Pair), intake.rows(queries, Query))
-        if unknown := set(tasks or ()) - set(manifest.tasks):
-            raise unknown_name("task", min(unknown), manifest.tasks)
-        for name, description in (policies or {}).items():
-            if name not in manifest.policies:
-                raise unknown_name("policy", name, manifest.policies)
-            manifest.policies[name].description = description
-
-    return destination.write(manifest, files())
+    return destination.write(manifest, _checked_files(intake, recordings, lambda: pairs, queries))
 
 
 def _camera_videos(
@@ -113,7 +105,7 @@ def _camera_videos(
         what = f"The videos of the camera {camera}"
         if not isinstance(by_id, Mapping):
             raise PrefkitError(f"{what} should map each episode id to an MP4, and are a {type(by_id).__name__}.")
-        if odd := set(by_id) ^ {getattr(episode, "episode_id", "an item that is no Episode") for episode in episodes}:
+        if odd := set(by_id) ^ {episode.episode_id for episode in episodes}:
             raise PrefkitError(f"{what} need one MP4 for each episode id, and no others; {min(odd)} breaks that.")
     return clips
 
@@ -134,9 +126,9 @@ def import_episodes(
     kind = source if isinstance(source, type) else type(source)
     if not issubclass(kind, EpisodeSource):
         raise PrefkitError(f"{kind.__name__} is not a subclass of data_cards.EpisodeSource. Make it one.")
-    require_whole(kind, f"source {kind.__name__}")
     destination = Destination(out, overwrite=overwrite, append=append)
-    return destination.write_source(source if isinstance(source, EpisodeSource) else kind(), notes)
+    made = source if isinstance(source, EpisodeSource) else construct(kind, f"source {kind.__name__}")
+    return destination.write_source(made, notes)
 
 
 class Destination:
@@ -153,27 +145,11 @@ class Destination:
         if not isinstance(tasks := source.tasks(), Mapping):
             raise PrefkitError("A source's tasks should map each task's name to its instruction.")
         intake = Intake(manifest, tasks, self.target)
-
-        def recordings() -> Iterator[Recording]:
-            for number, recording in enumerate(source.recordings()):
-                if not isinstance(recording, Recording):
-                    kind = type(recording).__name__
-                    raise PrefkitError(f"Item {number} of the recordings is a {kind}, not a Recording.")
-                yield intake.recording(recording, f"{number} of the source")
-
-        def files() -> Iterator[EncodedFile]:
-            yield from episode_files(recordings())
-            intake.report()
-            yield from row_files(manifest, intake.rows(source.pairs(), Pair), {})
-
-        return self.write(manifest, files())
+        return self.write(manifest, _checked_files(intake, {"the source": source.recordings()}, source.pairs))
 
     def write(self, manifest: Manifest, files: Iterable[EncodedFile]) -> Dataset:
         """The files wait in a temporary one until the last is made, by when ``manifest`` must be complete."""
-        with writing(f"to {self.root}"):
-            nearest = next(path for path in (self.root, *self.root.absolute().parents) if path.exists())
-            spool = tempfile.TemporaryFile(dir=nearest)  # noqa: SIM115
-        with spool:
+        with temporary_file(self.root) as spool:
             waiting, digest = [], hashlib.sha256()
             for file in files:
                 with writing(f"to {self.root}"):
@@ -197,6 +173,19 @@ def new_manifest(generator: GeneratorInfo, facts: Facts, notes: Sequence[str]) -
     notes = [notes] if isinstance(notes, str) else list(notes)
     versions = package_versions(["numpy", "pyarrow"])
     return Manifest(generator=generator, facts=known_facts(facts), versions=versions, notes=notes)
+
+
+def _checked_files(
+    intake: Intake,
+    groups: Mapping[str, Iterable[Recording]],
+    pairs: Callable[[], Iterable[Pair]],
+    queries: Iterable[Query] = (),
+) -> Iterator[EncodedFile]:
+    """A refusal names a recording by its number in its group. ``pairs`` is called after the last one."""
+    placed = ((given, f"{number} of {name}") for name, group in groups.items() for number, given in enumerate(group))
+    yield from episode_files(itertools.starmap(intake.recording, placed))
+    intake.report()
+    yield from row_files(intake.manifest, intake.rows(pairs(), Pair), intake.rows(queries, Query))
 
 
 def episode_files(recordings: Iterable[Recording]) -> Iterator[EncodedFile]:

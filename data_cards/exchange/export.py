@@ -14,7 +14,6 @@ from typing import BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from data_cards.base import limits
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import check_writable, refuse_existing, staged
@@ -114,8 +113,6 @@ def _npz_writer(dataset: Dataset, split: str, pairs: Sequence[Pair]) -> Callable
                 _write_stacked(archive, f"{key}_{side}", segments)
             with archive.open("label.npy", "w", force_zip64=True) as member:
                 np.save(member, narrow if (narrow == label).all() else label)
-        if (size := file.tell() + len(pairs) * limits.PAIR_BYTES) > limits.UNPACKED_GB * 1e9:
-            notice(f"This file is past the limit of pref-gen import. To import it, add {limits.raised_limit(size)}.")
 
     return write
 

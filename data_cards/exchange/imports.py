@@ -23,12 +23,13 @@ from data_cards.exchange.episodes import Destination, episode_files, new_manifes
 from data_cards.exchange.formats import lerobot, minari
 from data_cards.exchange.formats.archive import Archive, reading
 from data_cards.exchange.formats.hdf5 import ManiSkillTrajectories, Robomimic
-from data_cards.exchange.formats.npz import PairFile, Rollouts, Segments, read_pair_file
+from data_cards.exchange.formats.npz import Rollouts, Segments, array_names, read_pair_file
 from data_cards.exchange.settings import PAIRS_ONLY, RECORDINGS_ONLY, ImportSettings
 from data_cards.exchange.source import Recording
 from data_cards.format.facts import Facts, GeneratorInfo
 from data_cards.format.manifest import MANIFEST, PAIR_FILES, PolicyInfo, numbered_task, read_manifest
-from data_cards.format.records import COPY, Episode, Pair
+from data_cards.format.records import COPY, Episode, Floats, Pair
+from data_cards.store.faults import misread_recordings
 from data_cards.store.reader import Dataset, fetch
 
 _FILE_SUFFIXES = (".npz", ".h5", ".hdf5")
@@ -67,6 +68,8 @@ def import_source(
             raise PrefkitError(f"{flag(given[0])} is for labelled pairs, and {source} has none. Leave it out.")
         if hub_id:
             archive.name = f"{hub_id[0]}@{path.name}"
+        if destination.target:
+            _check_appendable(destination.target, settings)
         conversion = Conversion(archive, settings, destination.target)
         if archive.unread:
             notice(f"These parts of {source} are not imported: {printable(', '.join(sorted(archive.unread)))}.")
@@ -74,6 +77,18 @@ def import_source(
             notice(note)
         command = _command(archive.name if hub_id else path.name or ".", settings)
         return destination.write_source(conversion, archive.notes, command)
+
+
+def _check_appendable(target: Dataset, settings: ImportSettings) -> None:
+    """Refuse to store recordings beside others that were read in another way."""
+    if fault := next(misread_recordings(target), None):
+        raise PrefkitError(f"Nothing can be appended to {target.root}. {fault}")
+    flags = {word for command in target.manifest.commands() for word in command.split()}
+    if settings.upside_down is None and (given := flags & {"--upside-down", "--no-upside-down"}):
+        raise PrefkitError(
+            f"{target.root} was imported with {min(given)}. Say whether these frames are upside down: "
+            "add --upside-down or --no-upside-down."
+        )
 
 
 def _command(source: str, settings: ImportSettings) -> str:
@@ -108,8 +123,7 @@ def _open_archive(path: Path, max_gb: float) -> Archive | None:
     if h5py.is_hdf5(path):
         return _hdf5(path, max_gb)
     if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            keys = {name.removesuffix(".npy") for name in archive.namelist()}
+        keys = set(array_names(path))
         if {"obs", "action"} <= keys and "obs_1" not in keys:
             return Segments(path, max_gb)
         if {"obs", "acts", "indices"} <= keys:
@@ -150,7 +164,9 @@ def import_npz(
     destination = Destination(root, overwrite=overwrite, append=append or later)
     if misplaced := settings.changed(RECORDINGS_ONLY):
         raise PrefkitError(f"{flag(misplaced[0])} is for recordings, and not for a pair file. Leave it out.")
-    if not settings.task and path.is_file():
+    if not path.is_file():
+        raise PrefkitError(f"Cannot read {path}: there is no such file. Check the path.")
+    if not settings.task:
         raise PrefkitError("--task is required for a pair file, which does not name its task.")
     arrays = read_pair_file(path, settings)
     with path.open("rb") as stream:
@@ -182,7 +198,7 @@ def _refuse_second_file(dataset: Dataset, record: dict[str, Any]) -> None:
         )
 
 
-def _records(arrays: PairFile, settings: ImportSettings, instruction: str) -> tuple[list[Episode], list[Pair]]:
+def _records(arrays: dict[str, Floats], settings: ImportSettings, instruction: str) -> tuple[list[Episode], list[Pair]]:
     """The file's distinct segments, and a pair for each of its rows, in order.
 
     Ids come from content, so a pair that the file repeats gets a copy of a segment, told apart by an attribute.
@@ -190,16 +206,16 @@ def _records(arrays: PairFile, settings: ImportSettings, instruction: str) -> tu
     episodes: dict[str, Episode] = {}
     pairs: list[Pair] = []
     copies: Counter[tuple[str, str]] = Counter()
-    for row, second_wins in enumerate(arrays.second_wins.tolist()):
+    for row, second_wins in enumerate(arrays["label"].tolist()):
         a, b = (
             Episode(
                 task=settings.task,
                 policy=_POLICY,
-                observations=arrays.observations[side][row],
-                actions=arrays.actions[side][row],
-                rewards=None if arrays.rewards is None else arrays.rewards[side][row],
+                observations=arrays[f"obs_{side}"][row],
+                actions=arrays[f"action_{side}"][row],
+                rewards=arrays[f"reward_{side}"][row] if "reward_1" in arrays else None,
             )
-            for side in (0, 1)
+            for side in (1, 2)
         )
         if earlier := copies[key := (a.episode_id, b.episode_id)]:
             b = replace(b, attributes={COPY: earlier}, episode_id="")

@@ -16,13 +16,13 @@ from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.settings import task_name
 from data_cards.format.facts import ACTION_KINDS, LOG_PROB_KINDS, Facts
 from data_cards.format.folders import SPLITS
-from data_cards.format.invariants import episode_problems, pair_problems
+from data_cards.format.invariants import episode_problems
 from data_cards.format.manifest import Manifest, PolicyInfo, TaskInfo, numbered_task
 from data_cards.format.records import Episode, Pair, Query
 from data_cards.format.schema import ARRAY_COLUMNS
 from data_cards.store.fit import check_fit, check_sample
 from data_cards.store.reader import Dataset
-from data_cards.store.validation import EpisodeIndex, segment_problems, task_problems
+from data_cards.store.validation import EpisodeIndex, pair_problem, task_problems
 from data_cards.store.video import video_problem
 
 
@@ -87,7 +87,7 @@ class Intake:
     """
 
     def __init__(self, manifest: Manifest, tasks: Mapping[str, str | TaskInfo], target: Dataset | None) -> None:
-        self._manifest, self._target, self._tasks = manifest, target, dict(tasks)
+        self.manifest, self._target, self._tasks = manifest, target, dict(tasks)
         for name, info in target.manifest.tasks.items() if target else ():
             if tasks.get(name, info.instruction) == info.instruction:
                 self._tasks[name] = info
@@ -102,7 +102,9 @@ class Intake:
 
     def recording(self, given: Recording, place: str) -> Recording:
         """As it is to be stored. ``place`` names it in a refusal."""
-        manifest, videos = self._manifest, given.videos
+        if not isinstance(given, Recording):
+            raise PrefkitError(f"Item {place} is a {type(given).__name__}, not a Recording.")
+        manifest, videos = self.manifest, given.videos
         if given.split not in SPLITS:
             raise unknown_name("split", given.split, SPLITS)
         episode = _storable(given.episode, manifest.facts, place)
@@ -130,7 +132,7 @@ class Intake:
         return Recording(episode, self._split(episode, given.split, videos.values(), place), videos)
 
     def _add_task(self, episode: Episode) -> None:
-        name, tasks = episode.task, self._manifest.tasks
+        name, tasks = episode.task, self.manifest.tasks
         others = {*tasks, *(self._target.manifest.tasks if self._target else ())} - {name}
         if not task_name(name) or "," in name or task_name(name) in map(task_name, others):
             raise PrefkitError(f"{name!r} cannot name a task: it is empty, has a comma, or reads as another task.")
@@ -177,7 +179,7 @@ class Intake:
                     f"{many} should be one flat list of {kind.__name__}, and item {number} is a {type(row).__name__}."
                 )
             split = self._splits.get(row.episode_a, "train")
-            problem = next(pair_problems(row), None) or next(segment_problems(row, self._indexes[split]), None)
+            problem = pair_problem(row, self._indexes[split])
             if problem and (copies := self._moved & {row.episode_a, row.episode_b}):
                 problem += (
                     f". Episode {min(copies)} equals one in {self._splits[min(copies)]}, and equal episodes stay in "
@@ -188,7 +190,7 @@ class Intake:
                 problem = f"an earlier {one} has the same segments; {fix}"
             if problem:
                 raise PrefkitError(f"Cannot store {one} {number}: {problem}.")
-            if row.instruction != (sentence := self._manifest.tasks[row.task].instruction):
+            if row.instruction != (sentence := self.manifest.tasks[row.task].instruction):
                 raise PrefkitError(
                     f"The task {row.task!r} has two instructions, {row.instruction!r} and {sentence!r}. "
                     "Keep one, or make each a task of its own."
@@ -235,9 +237,10 @@ def warn_of_lost_columns(name: str, episodes: Sequence[NDArray[Any]] | NDArray[A
     coarse = change < _LEVELS * np.spacing(np.abs(middle).astype(np.float32))
     lost = coarse & (change > _NOISE * np.abs(middle)) & (rows != rows.astype(np.float32)).any(axis=0)
     if (columns := np.flatnonzero(lost)).size:
-        first, others = columns[0], ", ".join(map(str, columns[1:8])) + ", ..." * (columns.size > 8)
+        first = columns[0]
+        others = f", as in columns {', '.join(map(str, columns[1:8]))}" if columns.size > 1 else ""
         notice(
             f"warning: column {first} of {name} changes by about {change[first]:.2g} around {middle[first]:.6g}, "
-            f"which is lost in the float32 that is stored{f', as in columns {others}' if others else ''}. "
+            f"which is lost in the float32 that is stored{others}. "
             "If the changes matter, first subtract the column's starting value."
         )

@@ -13,7 +13,8 @@ from data_cards.format.folders import PLAIN_NAME
 LOG_PROB_KINDS = ("gaussian", "squashed", "categorical")
 POLICY_TEACHER = "policy_teacher"
 """Among ``Facts.suggested``: the teacher whose labels a policy method adds, where the dataset lacks them."""
-ACTION_KINDS = ("box", "discrete", "multi_discrete")
+ACTION_KINDS = {"box": ["low", "high"], "discrete": ["n"], "multi_discrete": ["sizes"]}
+"""The fields of an :class:`ActionSpace` that each kind has."""
 
 
 class Record(BaseModel):
@@ -90,18 +91,22 @@ class ActionSpace(_Checked):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if self.kind == "discrete" and (self.n is None or self.low or self.high):
-            raise ValueError("a discrete space has n, and no bounds")
-        if self.kind == "multi_discrete" and (not self.sizes or self.n or self.low or self.high):
-            raise ValueError("a multi-discrete space has sizes, and no n or bounds")
-        if self.kind in ("box", "discrete") and self.sizes:
-            raise ValueError("only a multi_discrete space has sizes")
-        if self.kind == "box":
-            if not self.low or not self.high or len(self.low) != len(self.high) or self.n:
-                raise ValueError("a box has low and high of one length, and no n")
+        given = [name for name in ("low", "high", "n", "sizes") if getattr(self, name)]
+        if given != (needed := ACTION_KINDS.get(self.kind, given)):
+            raise ValueError(f"a {self.kind} space has {' and '.join(needed)}, not {' and '.join(given) or 'nothing'}")
+        if self.low and self.high:
+            if len(self.low) != len(self.high):
+                raise ValueError("low and high differ in length")
             if any(a is not None and b is not None and a > b for a, b in zip(self.low, self.high, strict=True)):
                 raise ValueError("low is above high")
         return self
+
+
+def discrete_space(sizes: list[int]) -> ActionSpace:
+    """That of actions with this many choices in each column."""
+    if len(sizes) == 1:
+        return ActionSpace(kind="discrete", n=sizes[0])
+    return ActionSpace(kind="multi_discrete", sizes=sizes)
 
 
 class Facts(_Checked):
@@ -177,8 +182,9 @@ def implied_facts(generator: str, settings: Mapping[str, Any]) -> Facts:
         return Facts()
     behavior = settings.get("behavior") or ("own" if settings.get("policy") else "mixed")
     loser_weight = 0.1 if behavior == "mixed" and not settings.get("online") else 0.9
+    arguments = {"disturbance": settings["disturbance"]} if "disturbance" in settings else {}
     return Facts(
-        simulator=SimulatorInfo(name=generator, title="Meta-World", arguments=_subset(settings, "disturbance")),
+        simulator=SimulatorInfo(name=generator, title="Meta-World", arguments=arguments),
         fps=80,
         action_space=ActionSpace(kind="box", low=[-1] * 4, high=[1] * 4),
         log_prob_kind="gaussian",
@@ -189,10 +195,6 @@ def implied_facts(generator: str, settings: Mapping[str, Any]) -> Facts:
         licenses=["Meta-World and its assets are under the MIT licence, and MuJoCo under Apache-2.0."],
         citations=["Simulator: McLean et al., Meta-World+: An Improved, Standardized, RL Benchmark, NeurIPS 2025."],
     )
-
-
-def _subset(settings: Mapping[str, Any], name: str) -> dict[str, Any]:
-    return {name: settings[name]} if name in settings else {}
 
 
 def _colour_swap_facts() -> Facts:

@@ -1,21 +1,19 @@
 """``--append``: a whole dataset is made in a staging folder, and then joins an existing one in a single commit."""
 
-import hashlib
 import itertools
 import shutil
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
 
 from data_cards.base.console import notice
 from data_cards.base.files import STATE_FOLDER, locked, writing
 from data_cards.format import schema
-from data_cards.format.folders import QUERIES, label_config, video_configs
+from data_cards.format.folders import QUERIES, label_config
 from data_cards.format.manifest import MANIFEST, PLAN, Addition, LabelSetInfo, Manifest
-from data_cards.format.records import COPY, Episode, Pair, Query
+from data_cards.format.records import Episode, Pair
+from data_cards.store.copies import Home, contents, copy_episodes, moved_rows
 from data_cards.store.draft import Cards, Draft, finish_interrupted, interrupted, open_draft
 from data_cards.store.fit import MisfitError, check_fit, check_rows, merge_descriptions
 from data_cards.store.reader import Dataset, open_local
@@ -23,22 +21,6 @@ from data_cards.store.shards import Shard
 from data_cards.store.writer import DatasetWriter, journal_path, open_writer
 
 _STAGE = f"{STATE_FOLDER}/append"
-_Row = TypeVar("_Row", bound=Query)
-
-
-class Home(NamedTuple):
-    """Where an episode is stored."""
-
-    episode_id: str
-    split: str
-
-
-class _Content(NamedTuple):
-    home: Home
-    steps: str
-    """Equal episodes share it, and belong in one split."""
-    whole: str
-    """See :func:`whole_id`."""
 
 
 class _NothingNewError(Exception):
@@ -112,12 +94,12 @@ def _join(new: Dataset, draft: Draft) -> None:
     check_fit(old, new.manifest)
     check_rows(old, new)
     policies = merge_descriptions(manifest, new.manifest)
-    stored, given = _contents(old), _contents(new)
+    stored, given = contents(old), contents(new)
     copies = {content.whole: content.home for content in stored.values()}
     splits = {content.steps: content.home.split for content in stored.values()}
     homes = {}
     for name, content in given.items():
-        if name in stored and stored[name].steps == content.steps:
+        if name in stored and stored[name].whole == content.whole:
             homes[name] = stored[name].home
         elif content.whole in copies:
             homes[name] = copies[content.whole]
@@ -126,13 +108,13 @@ def _join(new: Dataset, draft: Draft) -> None:
     def place(episode: Episode, split: str) -> tuple[Episode, str] | None:
         if episode.episode_id in homes:
             return None
-        steps, attributes = given[episode.episode_id].steps, episode.attributes
+        content, attributes = given[episode.episode_id], episode.attributes
         terms = episode.reward_terms if manifest.tasks[episode.task].reward_terms else None
         episode = replace(episode, policy=policies[episode.policy], reward_terms=terms, episode_id="")
         if episode.episode_id in stored:  # Only its frames tell it from that one.
-            episode = replace(episode, attributes=attributes | {"frames": steps[-20:]}, episode_id="")
+            episode = replace(episode, attributes=attributes | {"frames": content.whole[-20:]}, episode_id="")
         used.add(episode.policy)
-        return episode, splits.get(steps, split)
+        return episode, splits.get(content.steps, split)
 
     added = copy_episodes(new, draft, place)
     manifest.policies = {name: p for name, p in manifest.policies.items() if name in {*old.manifest.policies, *used}}
@@ -155,67 +137,6 @@ def _join(new: Dataset, draft: Draft) -> None:
     notice(f"Adding {len(added)} episodes to the {len(stored)} of {draft.root}.")
     if tasks:
         notice(f"New tasks: {', '.join(tasks)}.")
-
-
-def _contents(dataset: Dataset) -> dict[str, _Content]:
-    """By episode id."""
-    found = {}
-    for split in dataset.splits:
-        filmed = set()
-        for episode in dataset.iter_episodes(split, arrays=["observations", "rewards"]):
-            found[episode.episode_id] = _Content(Home(episode.episode_id, split), episode.steps_id(), whole_id(episode))
-            if episode.told_by_frames(split):
-                filmed.add(episode.episode_id)
-        for camera in sorted(dataset.cameras) if filmed else ():
-            for name, video in dataset.iter_videos(split, camera):
-                if name in filmed:
-                    (home, steps, whole), frames = found[name], hashlib.sha256(video).hexdigest()
-                    found[name] = _Content(home, steps + frames, whole + frames)
-    return found
-
-
-def whole_id(episode: Episode) -> str:
-    """A hash of the steps and rewards. An episode that shares it with a stored one is that one, under another id."""
-    copy = {COPY: episode.attributes.get(COPY)}
-    return replace(episode, policy="", seed=None, attributes=copy).content_id()
-
-
-def copy_episodes(
-    source: Dataset, draft: Draft, place: Callable[[Episode, str], tuple[Episode, str] | None]
-) -> dict[str, Home]:
-    """Copy episodes with their videos, a shard at a time, and return the new home of each by its old id.
-
-    ``place`` takes an episode and its split, and gives them as they are to be stored, or ``None`` to leave it out.
-    """
-    homes, folders = {}, video_configs(draft.manifest.facts.cameras or source.cameras)
-    for given in source.splits:
-        for path in source.manifest.shards("episodes", given):
-            episodes = defaultdict(list)
-            for episode in source.read_episodes(path):
-                if placed := place(episode, given):
-                    episodes[placed[1]].append(placed[0])
-                    homes[episode.episode_id] = Home(placed[0].episode_id, placed[1])
-            for split, group in episodes.items():
-                draft.add_table("episodes", split, schema.episodes_to_table(group))
-    for camera, config in source.manifest.camera_configs().items():
-        for path in source.manifest.shards(config):
-            videos: dict[str, dict[str, bytes]] = defaultdict(dict)
-            for row in source.read_table(path).to_pylist():
-                if home := homes.get(row["episode_id"]):
-                    videos[home.split][home.episode_id] = row["video"]["bytes"]
-            for split, clips in videos.items():
-                draft.add_table(folders[camera], split, schema.videos_to_table(clips))
-    return homes
-
-
-def moved_rows(rows: Iterable[_Row], split: str, homes: Mapping[str, Home]) -> list[_Row]:
-    """The pairs whose episodes both have their homes in ``split``, with those episodes' ids."""
-    moved = []
-    for row in rows:
-        a, b = homes.get(row.episode_a), homes.get(row.episode_b)
-        if a and b and a.split == b.split == split:
-            moved.append(replace(row, episode_a=a.episode_id, episode_b=b.episode_id, pair_id=""))
-    return moved
 
 
 def _add_pairs(new: Dataset, draft: Draft, homes: Mapping[str, Home]) -> None:

@@ -86,11 +86,12 @@ class Draft:
             stored = pq.read_schema(self.root / paths[0])
             table = table.select([name for name in table.column_names if table[name].null_count < len(table)])
             table = pa.concat_tables([stored.empty_table(), table], promote_options="default")
-            for path in paths if table.schema != stored else ():
-                rows = self.dataset.read_table(path, stored.names)
-                self.remove_file(path)
-                wider = pa.concat_tables([table.slice(0, 0), rows], promote_options="default")
-                self._add_shard(config, Path(path).name.partition("-")[0], wider)
+            if table.schema != stored:
+                for path in paths:
+                    rows = self.dataset.read_table(path, stored.names)
+                    self.remove_file(path)
+                    wider = pa.concat_tables([table.slice(0, 0), rows], promote_options="default")
+                    self._add_shard(config, Path(path).name.partition("-")[0], wider)
         self._add_shard(config, split, table)
 
     def _add_shard(self, config: str, split: str, table: pa.Table) -> None:

@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 
 from data_cards.base.hub_client import cached_hub_id
 from data_cards.base.text import local_folders
+from data_cards.format.manifest import Manifest
 from data_cards.format.records import NO_STATE
 from data_cards.store.reader import Dataset
 from data_cards.store.writer import journal_path
@@ -34,7 +35,7 @@ _SIDE = re.compile(r"\b(?:[AB12]|(?i:b|a (?:is|was|has)|left|right|first|second|
 def known_faults(dataset: Dataset) -> Iterator[str]:
     """A sentence or two on each fault of a dataset whose files and rows are sound."""
     yield from _metaworld_faults(dataset)
-    yield from _misread_recordings(dataset)
+    yield from misread_recordings(dataset)
     for policy, about in dataset.manifest.policies.items():
         if re.match(r"A Stable-Baselines3 Maskable.*ε-greedy", about.description):
             yield (
@@ -43,7 +44,7 @@ def known_faults(dataset: Dataset) -> Iterator[str]:
             )
     command = shlex.join(["pref-gen", "repair", str(dataset.root), "--out", str(_new_folder(dataset))])
     repair = f"Make a copy without this fault, with the labels: {command}"
-    if path := next(local_folders(dataset.manifest.model_dump(exclude={"tasks", "notes", "files"})), None):
+    if path := _local_path(dataset.manifest):
         yield f"The manifest names the local path {path}, which the card and rows may repeat. {repair}"
     if copies := copied_episodes(dataset):
         yield f"{len(copies)} validation episodes are copies of training episodes, so they test nothing. {repair}"
@@ -58,6 +59,13 @@ def known_faults(dataset: Dataset) -> Iterator[str]:
                 f"{len(doubtful)} reasons in {name!r} were typed while the page had swapped the clips, so they may be "
                 f"reworded wrongly, or be about the other clip. The labels are right. {repair}"
             )
+
+
+def _local_path(manifest: Manifest) -> str | None:
+    """What the user wrote in an instruction or a note is meant to be published, wherever it is repeated."""
+    meant = set(local_folders([[task.instruction for task in manifest.tasks.values()], manifest.notes]))
+    found = local_folders(manifest.model_dump(exclude={"tasks", "notes", "files"}))
+    return next((folder for folder in found if folder not in meant), None)
 
 
 def copied_episodes(dataset: Dataset) -> set[str]:
@@ -103,7 +111,8 @@ def _cut_by_ollama(settings: dict[str, Any]) -> bool:
     return "fp_ollama" in (settings.get("revision") or "") and by_one and settings.get("frames", 0) >= 3
 
 
-def _misread_recordings(dataset: Dataset) -> Iterator[str]:
+def misread_recordings(dataset: Dataset) -> Iterator[str]:
+    """The faults of an import by release 0.1.0."""
     manifest = dataset.manifest
     source = re.match(r"Episodes: the (\w+) dataset \S+(?: of (\S+))?", "".join(manifest.facts.citations[:1]))
     if manifest.versions.get("prefkit") != "0.1.0" or not source:
@@ -111,7 +120,7 @@ def _misread_recordings(dataset: Dataset) -> Iterator[str]:
     kind, environment = source[1], (source[2] or "").lower()
     fields = {field for task in manifest.tasks.values() for field in task.observation_fields}
     again = "Import the source again into another folder, and keep this one for any labels from people."
-    if kind == "robomimic" and (environment.startswith("libero") or (environment and "ee_states_0" in fields)):
+    if kind == "robomimic" and (environment.startswith("libero") or _is_unnamed_libero(dataset, environment)):
         yield (
             "These LIBERO episodes are one step out of line: each observation is the one after its action, so a "
             f"policy would learn the previous action. {again}"
@@ -120,9 +129,22 @@ def _misread_recordings(dataset: Dataset) -> Iterator[str]:
         yield f"These RoboCasa episodes lost their own sentences, and share one task. {again}"
     if kind == "Minari" and fields == {NO_STATE} and not dataset.cameras:
         yield f"The observations of these Minari episodes were dropped, and are stored as zeros. {again}"
-    for camera in dataset.cameras if kind == "LeRobot" else ():
-        if "depth" in camera and _is_mostly_white(dataset, camera):
+    for camera in dataset.cameras:
+        if kind == "LeRobot" and "depth" in camera and _is_mostly_white(dataset, camera):
             yield f"The camera {camera} is a depth map that was read as a white picture. {again}"
+
+
+def _is_unnamed_libero(dataset: Dataset, environment: str) -> bool:
+    """Regenerated files have LIBERO's columns too, are in line, and name no environment. Then the steps tell."""
+    fields = next(iter(dataset.manifest.tasks.values())).observation_fields
+    if "ee_states_0" not in fields or environment:
+        return "ee_states_0" in fields
+    hand, own, following = fields.index("ee_states_0"), 0.0, 0.0
+    for episode in dataset.iter_episodes(dataset.splits[0], arrays=["observations"]):
+        moves = np.diff(episode.observations[: len(episode), hand])
+        own += moves @ episode.actions[:-1, 0]
+        following += moves @ episode.actions[1:, 0]
+    return following > own
 
 
 def _is_mostly_white(dataset: Dataset, camera: str) -> bool:
@@ -132,22 +154,12 @@ def _is_mostly_white(dataset: Dataset, camera: str) -> bool:
     return bool(np.median(decode_video(video)[0]) > 245)
 
 
-def stale_tasks(tasks: Iterable[str], versions: Mapping[str, str]) -> list[str]:
-    """Those of ``tasks`` whose episodes start wrongly in a Meta-World dataset made with ``versions``."""
-    return [] if RESET_VERSION in versions else [task for task in tasks if task in STALE_RESET_TASKS]
-
-
-def lacks_successes(tasks: Iterable[str], versions: Mapping[str, str]) -> bool:
-    """Whether a Meta-World dataset made with ``versions`` calls every episode of one of ``tasks`` a failure."""
-    return GRASP_TASK in tasks and GRASP_VERSION not in versions
-
-
 def _metaworld_faults(dataset: Dataset) -> Iterator[str]:
     manifest = dataset.manifest
     if manifest.generator.name != "metaworld":
         return
     tasks = manifest.parts[0].tasks  # Those that were appended are sound.
-    suspects = stale_tasks(tasks, manifest.versions)
+    suspects = [task for task in tasks if task in STALE_RESET_TASKS and RESET_VERSION not in manifest.versions]
     if jumps := {task: jump for task in suspects if (jump := _largest_jump(dataset, task)) > _LEAST_JUMP}:
         found = ", ".join(f"{task} (by up to {100 * jump:.1f} cm)" for task, jump in jumps.items())
         problem = f"The first observations have the object in the wrong place in {found}."
@@ -157,7 +169,7 @@ def _metaworld_faults(dataset: Dataset) -> Iterator[str]:
             f"{problem} An earlier prefkit did this. Clips show the true scene, so labels from people hold for these "
             f"episodes: keep this folder for them. {_remaking_advice(dataset)}"
         )
-    if lacks_successes(tasks, manifest.versions):
+    if GRASP_TASK in tasks and GRASP_VERSION not in manifest.versions:
         yield (
             "Every episode of stick-push is marked a failure, and its values and regret labels follow from that. An "
             f"earlier prefkit did this. Rewards, and labels by return or from people, hold. {_remaking_advice(dataset)}"

@@ -63,7 +63,9 @@ def check_sample(dataset: Dataset, new: Manifest, episode: Episode, videos: Mapp
     for camera, video in videos.items():
         _, stored = next(dataset.iter_videos(dataset.splits[0], camera))
         _require_equal(dataset, f"frame size of the camera {camera}", frame_size(stored), frame_size(video))
-    for name in () if _are_pair_files(dataset.manifest, new) else _SHARED_ARRAYS:
+    if _are_pair_files(dataset.manifest, new):
+        return
+    for name in _SHARED_ARRAYS:
         episodes = (other for split in dataset.splits for other in dataset.iter_episodes(split, arrays=[name]))
         lacking = getattr(episode, name) is None
         if all((getattr(other, name) is None) != lacking for other in episodes):

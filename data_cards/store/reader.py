@@ -276,7 +276,9 @@ def missing_labels(dataset: Dataset, labels: str) -> PrefkitError:
 
 def judging_advice(dataset: Dataset) -> str:
     """How to get the dataset's queries judged, ending in a command."""
-    given = shlex.quote(str(dataset.root)) + f" --labels {QUERIES}" * (DEFAULT_LABELS in dataset.label_sets)
+    given = shlex.quote(str(dataset.root))
+    if DEFAULT_LABELS in dataset.label_sets:
+        given += f" --labels {QUERIES}"
     if dataset.manifest.shards("videos") or dataset.manifest.facts.simulator:
         return f"Judge them with: pref-gen label {given} --name me"
     return f"There are no videos to show, so judge by a teacher, or on a sheet: pref-gen export {given} --unlabelled"

@@ -42,7 +42,7 @@ class Shard:
 
 def encode_episodes(split: str, index: int, episodes: Sequence[Episode], facts: Facts | None = None) -> EncodedFile:
     for episode in episodes:
-        for problem in episode_problems(episode, facts):
+        if problem := next(episode_problems(episode, facts), None):
             raise PrefkitError(f"Cannot store an episode of {episode.task} by {episode.policy}: {problem}.")
     return encode_table("episodes", split, index, schema.episodes_to_table(episodes))
 
@@ -62,7 +62,7 @@ def encode_videos(split: str, index: int, videos: Mapping[str, bytes], config: s
 
 def _pair_table(pairs: Sequence[Query], columns: pa.Schema) -> pa.Table:
     for pair in pairs:
-        for problem in pair_problems(pair):
+        if problem := next(pair_problems(pair), None):
             raise PrefkitError(f"Cannot store pair {pair.pair_id}: {problem}.")
     return schema.pairs_to_table(pairs, columns)
 

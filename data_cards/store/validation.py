@@ -73,7 +73,7 @@ def _record_problems(dataset: Dataset) -> Iterator[str]:
             seen: set[str] = set()
             for path in manifest.shards(config, split):
                 for pair in read(dataset.read_table(path)):
-                    problems = list(pair_problems(pair)) or list(segment_problems(pair, indexes.get(split, {})))
+                    problems = list(pair_problems(pair)) or list(_segment_problems(pair, indexes.get(split, {})))
                     if pair.task in manifest.tasks and pair.instruction != manifest.tasks[pair.task].instruction:
                         problems.append("its instruction is not its task's")
                     if pair.pair_id in seen:
@@ -111,7 +111,7 @@ def task_problems(episode: Episode, task: TaskInfo | None) -> Iterator[str]:
             yield f"{column} has {array.shape[1]} columns, and the manifest names {len(names)}"
 
 
-def segment_problems(pair: Query, episodes: EpisodeIndex) -> Iterator[str]:
+def _segment_problems(pair: Query, episodes: EpisodeIndex) -> Iterator[str]:
     """What is wrong with the way ``pair`` points into its split's episodes."""
     for side, (episode_id, start, length) in zip("ab", pair.spans, strict=True):
         if episode_id not in episodes:
@@ -126,8 +126,13 @@ def segment_problems(pair: Query, episodes: EpisodeIndex) -> Iterator[str]:
         yield "its id does not match its segments"
 
 
+def pair_problem(pair: Query, episodes: EpisodeIndex) -> str | None:
+    """The first fault of a pair, in itself or in where it points."""
+    return next(pair_problems(pair), None) or next(_segment_problems(pair, episodes), None)
+
+
 def check_pairs(dataset: Dataset, pairs: Iterable[Query], episodes: EpisodeIndex) -> None:
     """Raise at the first pair that is unsound, or that points outside ``episodes``."""
     for pair in pairs:
-        for problem in list(pair_problems(pair)) or segment_problems(pair, episodes):
+        if problem := pair_problem(pair, episodes):
             raise PrefkitError(f"Pair {pair.pair_id}: {problem}. {pasteable('validate', dataset)} lists all faults.")

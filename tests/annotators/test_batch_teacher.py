@@ -120,7 +120,7 @@ def test_frames_are_those_of_each_side(write, videos):
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        ("pass", "lacks judge"),
+        ("pass", "abstract method.*judge"),
         ("batch_size = 0; judge = print", "batch_size of 0"),
         ("judge = print\n    def __init__(self, model): ...", "cannot be made.*model"),
     ],

@@ -280,3 +280,28 @@ def test_a_process_that_dies_during_an_append_leaves_the_old_dataset_or_the_new(
         if victim.exitcode != 9:
             break
     assert fatal > 10 and victim.exitcode == 0
+
+
+def test_equal_actions_in_another_scene_are_another_episode_of_the_same_split(tmp_path):
+    def scenes(name, greys):
+        with h5py.File(tmp_path / name, "w") as file:
+            for place, grey in enumerate(greys):
+                file[f"data/demo_{place}/obs/top"] = np.full((8, 32, 32, 3), grey, np.uint8)
+                file[f"data/demo_{place}/actions"] = np.linspace(0, 1, 16).reshape(8, 2)
+        return tmp_path / name
+
+    root = import_source(scenes("monday.hdf5", [40]), tmp_path / "set").root
+    for greys in ([120, 40, 200], [200, 120]):
+        new = import_source(scenes("tuesday.hdf5", greys), root, ImportSettings(split="validation"), append=True)
+        assert len({video for _, video in new.iter_videos()}) == len(homes(new)) == 3
+    assert new.tasks() == ["monday"] and validate(new) == []
+
+
+def test_frames_that_were_turned_are_not_joined_by_unturned_ones_unasked(command, tmp_path):
+    bring = ("pref-gen", "import", "demos.hdf5", "--out", "set", "--append")
+    demos(tmp_path / "demos.hdf5", range(2), side=32)
+    command(*bring, "--upside-down")
+    demos(tmp_path / "demos.hdf5", range(3), side=32)
+    assert "--upside-down" in command(*bring, fails=True)
+    command(*bring, "--upside-down")
+    assert len(homes(open_dataset(tmp_path / "set"))) == 3

@@ -129,3 +129,10 @@ def test_labels_from_a_request_that_ollama_may_have_cut_are_named(toy, grid, fou
         info = LabelSetInfo(origin="model", annotator="vlm/qwen", settings=settings)
         draft.add_labels("judge", info, [("train", old.pairs())])
     assert ["Ollama" in problem for problem in validate(old.root)] == [True] * found
+
+
+def test_a_path_in_an_instruction_is_no_leak_where_the_command_repeats_it(toy):
+    root = toy.write(pairs=[], tasks={"reach": "go to /home/base"}).root
+    with edit_dataset(root) as draft:
+        draft.manifest.generator.command = "pref-gen gym Dock-v0 --instruction 'go to /home/base'"
+    assert validate(root) == []

@@ -18,11 +18,14 @@ from data_cards.base.text import local_folders, without_paths
         ("From ~/sheets/a.csv and ../../ana/b.csv.", "From a.csv and b.csv."),
         ("vlm//srv/models/qwen", "vlm/qwen"),
         (r"C:\Users\ana\demo.hdf5", "demo.hdf5"),
+        ("cfg:/home/ana/a.xml", "cfg:a.xml"),
+        ("C:/Users/ana/a.xml", "C:a.xml"),
         ("file:///home/ana/model", "file://model"),
         *(
             (text, text)
             for text in [
                 "https://huggingface.co/a/b",
+                "http://host:80/a/b/c",
                 "user/name",
                 "vlm/Qwen/Qwen3-VL",
                 "m/s",

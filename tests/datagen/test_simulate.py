@@ -140,7 +140,7 @@ def test_a_users_values_give_regret_and_are_measured_again_after_an_edit(write, 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("def make_env", "def other", "lacks make_env"),
+        ("def make_env", "def other", "abstract method.*make_env"),
         ("(datagen.Simulator)", "", "not a subclass of datagen.Simulator"),
         ('{"success": distance < 0.15}', "{}", "lacks success"),
         ("self.np_random", "np.random", "does not follow from reset"),

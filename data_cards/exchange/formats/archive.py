@@ -3,8 +3,6 @@
 import io
 import math
 import re
-import zipfile
-import zlib
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -14,11 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-import av
 import h5py
 import numpy as np
-import pyarrow as pa
-import yaml
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -26,25 +21,10 @@ from data_cards.base import limits
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, brief, unknown_name
 from data_cards.base.settings import task_name
-from data_cards.format.facts import ActionSpace, Facts
+from data_cards.format.facts import Facts
 from data_cards.format.records import NO_ACTION
 
 Array = NDArray[Any]
-_DAMAGE = (
-    OSError,
-    ArithmeticError,
-    LookupError,
-    TypeError,
-    ValueError,
-    AttributeError,
-    EOFError,
-    RuntimeError,
-    av.FFmpegError,
-    pa.ArrowException,
-    yaml.YAMLError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
 
 
 @contextmanager
@@ -52,9 +32,21 @@ def reading(what: str) -> Iterator[None]:
     """Name ``what`` in whatever a library raises over a damaged file."""
     try:
         yield
-    except _DAMAGE as error:
+    except PrefkitError:
+        raise
+    except MemoryError:
+        raise PrefkitError(f"There is not enough memory for {what}. Import a part of it.") from None
+    except Exception as error:
         cause = f"it lacks {brief(error)}" if isinstance(error, KeyError) else brief(error)
         raise PrefkitError(f"Cannot read {what}: {cause}. Fetch or write it again.") from None
+
+
+def check_size(what: str, size: int, max_gb: float) -> None:
+    if size > max_gb * 1e9:
+        raise PrefkitError(
+            f"{what} would take {size / 1e9:.3g} GB, past the limit of {max_gb:g} GB. "
+            f"If you have the memory, add {limits.raised_limit(size)}."
+        )
 
 
 @dataclass(frozen=True)
@@ -93,6 +85,8 @@ class Archive(ABC):
 
     def __init__(self, path: Path, max_gb: float) -> None:
         self.path, self.max_gb = path, max_gb
+        self.file = path
+        """The one that is being read."""
         self.name = path.name.partition(".")[0] or path.resolve().name
         """What the source calls itself."""
         self.sentences: dict[int, str | None] = {}
@@ -122,13 +116,6 @@ class Archive(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Let go of any open file."""
-
-
-def discrete_space(sizes: list[int]) -> ActionSpace:
-    """That of actions with this many choices in each column."""
-    if len(sizes) == 1:
-        return ActionSpace(kind="discrete", n=sizes[0])
-    return ActionSpace(kind="multi_discrete", sizes=sizes)
 
 
 def chosen_cameras(names: Iterable[str], wanted: Sequence[str] | None) -> dict[str, str]:
@@ -172,20 +159,11 @@ class ArrayArchive(Archive):
     largest_matrix: ClassVar[float] = math.inf
     """A matrix of more numbers than this is left out of the states."""
 
-    def __init__(self, path: Path, max_gb: float) -> None:
-        super().__init__(path, max_gb)
-        self.file = path
-        """The one that is being read."""
-
     def array(self, node: Any, rows: slice = slice(None)) -> Array:
         name = getattr(node, "name", "An array")
         if isinstance(node, h5py.Group) or node.dtype.kind not in "biuf" or not node.ndim:
             raise PrefkitError(f"{name} in {self.file} is not one array of numbers, so it cannot be imported.")
-        if (size := node.size * max(node.dtype.itemsize, 4)) > self.max_gb * 1e9:
-            raise PrefkitError(
-                f"{name} in {self.file} takes {size / 1e9:.3g} GB, past the limit of {self.max_gb:g} GB. "
-                f"If you have the memory, add {limits.raised_limit(size)}."
-            )
+        check_size(f"{name} in {self.file}", node.size * max(node.dtype.itemsize, 4), self.max_gb)
         return np.asarray(node[rows])
 
     def optional(self, group: Any, name: str) -> Array | None:

@@ -60,7 +60,8 @@ class Robomimic(HDF5Archive):
             self.upside_down = None
         # Observations that were recorded together with their next ones are in line, whoever wrote them.
         plain = self._has_actions and "obs" in first and "next_obs" not in first
-        self._late_observations = plain and self._follows_actions(first, any(name in data.attrs for name in _LIBERO))
+        libero = any(name in data.attrs for name in _LIBERO) or str(self.environment).lower().startswith("libero")
+        self._late_observations = plain and self._follows_actions(first, libero)
         self._early_rewards = plain and "rewards" in first and _is_robocasas(first)
         if self._late_observations:
             self.notes.append(_LATE_OBSERVATIONS)

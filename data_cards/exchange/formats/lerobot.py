@@ -13,18 +13,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-import yaml
 from numpy.typing import NDArray
 
-from data_cards.base.documents import check_yaml, parse_json, read_json, refuse_lfs_pointer
+from data_cards.base.documents import parse_json, read_json, refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
+from data_cards.card.user_text import read_user_text
 from data_cards.exchange.formats.archive import Archive, Array, Clip, Take, chosen_cameras, reading
 from data_cards.exchange.formats.lerobot_features import (
     Features,
     cell_frame,
     frame_times,
     inside,
-    nearest,
     numbers,
     video_frames,
 )
@@ -192,7 +191,7 @@ class LeRobot(Archive):
             wanted, own = wanted + start, shown[slice(*np.searchsorted(shown, np.array([start, stop]) - 0.25 / fps))]
             if start + 0.5 / fps < stop and round(stop * fps) in self._starts(name)[file]:  # The next episode's frames.
                 shown = shown[shown < stop - 0.25 / fps]
-        found = nearest(shown, wanted) if len(shown) else np.full(len(rows), np.inf)
+        found = _nearest(shown, wanted) if len(shown) else np.full(len(rows), np.inf)
         on_time = np.ptp(wanted) > 0 and np.abs(found - wanted).max() < _ON_TIME
         if len(own) == len(rows) and not on_time:  # A frame for each row, which another clock stamped.
             return own
@@ -210,6 +209,11 @@ class LeRobot(Archive):
             step = round(listed[f"videos/{name}/from_timestamp"] * self._info["fps"])
             starts.setdefault(self._file("video_path", number, f"videos/{name}", name), set()).add(step)
         return starts
+
+
+def _nearest(shown: Array, wanted: Array) -> Array:
+    """For each time in ``wanted``, the nearest one in ``shown``, which increases."""
+    return shown[np.searchsorted((shown[1:] + shown[:-1]) / 2, wanted)]
 
 
 def _read_table(file: Path, columns: Sequence[str]) -> pa.Table:
@@ -230,12 +234,5 @@ def _task_text(row: dict[str, Any]) -> str:
 
 
 def _license(card: Path) -> str | None:
-    text = card.read_text(encoding="utf-8-sig", errors="replace") if card.is_file() else ""
-    if not (header := re.match(r"(?s)\s*---\n(.*?)\n---", text)):
-        return None
-    try:
-        check_yaml(header[1])
-        given = yaml.safe_load(header[1]).get("license") or []
-    except (ValueError, AttributeError, yaml.YAMLError):  # LeRobot never reads the card.
-        return None
+    given = read_user_text(card).metadata.get("license") or []
     return ", ".join(map(str, given if isinstance(given, list) else [given])) or None

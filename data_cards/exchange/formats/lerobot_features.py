@@ -94,7 +94,8 @@ def _is_depth(feature: Mapping[str, Any]) -> bool:
 
 def _is_camera(kind: str, cell: Any) -> bool:
     if kind == "image":
-        return not holds_depth(cell)
+        encoded = cell["bytes"] if isinstance(cell, dict) else None
+        return not (encoded and _deep(Image.open(io.BytesIO(encoded))))
     shape = np.shape(cell) if kind == "uint8" else ()
     return len(shape) == 3 and 3 in (shape[0], shape[2]) and int(np.prod(shape)) >= _MATRIX_NUMBERS
 
@@ -121,11 +122,6 @@ def frame_times(file: Path) -> Array:
         return np.sort(np.array(ticks, dtype=np.int64)) * float(stream.time_base or 0)
 
 
-def nearest(shown: Array, wanted: Array) -> Array:
-    """For each time in ``wanted``, the nearest one in ``shown``, which increases."""
-    return shown[np.searchsorted((shown[1:] + shown[:-1]) / 2, wanted)]
-
-
 def video_frames(file: Path, times: Array) -> Iterator[NDArray[np.uint8]]:
     """The RGB frames at ``times``, which are among the file's :func:`frame_times`."""
     with av.open(file, options=_CONTAINERS) as container:
@@ -149,11 +145,6 @@ def _frames_from(container: av.container.InputContainer, tick: int) -> Iterator[
         if (first := next(frames, None)) is not None and (first.pts or 0) <= tick:
             return itertools.chain([first], frames)
     return iter(())
-
-
-def holds_depth(cell: Any) -> bool:
-    """Whether an image in the table has one channel of more than 8 bits."""
-    return isinstance(cell, dict) and bool(cell["bytes"]) and _deep(Image.open(io.BytesIO(cell["bytes"])))
 
 
 def cell_frame(cell: Any, root: Path) -> NDArray[np.uint8]:
@@ -183,4 +174,5 @@ def _image_file(name: str, root: Path) -> Path:
 
 
 def _deep(image: Image.Image) -> bool:
+    """Whether it has one channel of more than 8 bits."""
     return image.mode.startswith(("I", "F"))

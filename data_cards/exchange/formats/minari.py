@@ -12,8 +12,8 @@ from pyarrow import dataset as arrow
 
 from data_cards.base.documents import read_json, refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
-from data_cards.exchange.formats.archive import ArrayArchive, Take, discrete_space, leaves, numbered, reading
-from data_cards.format.facts import ActionSpace
+from data_cards.exchange.formats.archive import ArrayArchive, Take, leaves, numbered, reading
+from data_cards.format.facts import ActionSpace, discrete_space
 
 METADATA, MAIN = "metadata.json", "main_data.hdf5"
 """Before Minari 0.5 the metadata are the attributes of the HDF5 file."""

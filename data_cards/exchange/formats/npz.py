@@ -2,111 +2,76 @@
 
 import math
 import zipfile
-import zlib
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from tokenize import TokenError
-from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
-from numpy.typing import NDArray
 
 from data_cards.base import limits
 from data_cards.base.console import notice
 from data_cards.base.documents import refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
-from data_cards.exchange.formats.archive import ArrayArchive, Take
+from data_cards.exchange.formats.archive import Array, ArrayArchive, Take, check_size, reading
 from data_cards.exchange.settings import ImportSettings
 from data_cards.exchange.source import warn_of_lost_columns
 from data_cards.format.records import Floats
 
 _REQUIRED = ("obs_1", "obs_2", "action_1", "action_2", "label")
 _REWARDS = ("reward_1", "reward_2")
-_KEYS = (*_REQUIRED, *_REWARDS)
 _Shape = tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class PairFile:
-    """N pairs of segments of T steps. Each tuple holds the first side, then the second."""
+class _NpzFile:
+    """Those of ``keys`` that a file has. Their types and shapes are read from its headers, with nothing unpacked."""
 
-    observations: tuple[Floats, Floats]
-    actions: tuple[Floats, Floats]
-    rewards: tuple[Floats, Floats] | None
-    second_wins: Floats
-    """(N,) the probability that the **second** segment is preferred."""
+    def __init__(self, path: Path, keys: Collection[str]) -> None:
+        self.path, self.names = path, array_names(path)
+        with zipfile.ZipFile(path) as archive:
+            self.shapes = {key: self._shape(archive, key) for key in self.names if key in keys}
+
+    def arrays(self, max_gb: float, more: int = 0) -> Iterator[tuple[str, Array]]:
+        """One at a time, unless they would take too much memory as float32, together with ``more`` bytes."""
+        with zipfile.ZipFile(self.path) as archive:
+            sizes = (max(4 * math.prod(s), archive.getinfo(f"{key}.npy").file_size) for key, s in self.shapes.items())
+            check_size(str(self.path), sum(sizes) + more, max_gb)
+            for key in self.shapes:
+                with archive.open(f"{key}.npy") as file:
+                    yield key, npy.read_array(file, allow_pickle=False)
+
+    def _shape(self, archive: zipfile.ZipFile, key: str) -> _Shape:
+        with archive.open(member := archive.getinfo(f"{key}.npy")) as file:
+            read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+            shape, _, dtype = read_header(file)
+        if dtype.kind not in "biuf":
+            held = "pickled objects, which can run code when loaded" if dtype.hasobject else dtype
+            raise PrefkitError(f"{self.path}: {key} holds {held}. Save it as an array of real numbers.")
+        if math.prod(shape) * dtype.itemsize > member.file_size:
+            raise ValueError(f"{key} claims the shape {shape}, and holds only {member.file_size} bytes")
+        return tuple(shape)
 
 
-def read_pair_file(path: Path, settings: ImportSettings) -> PairFile:
-    """Read a pair file. Sizes, types and shapes are checked from its headers, before anything is unpacked."""
+def array_names(path: Path) -> list[str]:
+    with zipfile.ZipFile(path) as archive:
+        return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+
+
+def read_pair_file(path: Path, settings: ImportSettings) -> dict[str, Floats]:
+    """The arrays of N pairs, by their names. ``label`` is (N,), the probability that the **second** segment won."""
     refuse_lfs_pointer(path)
-    try:
-        shapes, names = _headers(path, _KEYS)
-        keys = _check_shapes(path, shapes, names)
-        records = shapes["label"][0] * limits.PAIR_BYTES  # Each pair becomes records whatever its size.
-        arrays = {key: _numbers(path, key, array) for key, array in _unpacked(path, keys, settings.max_gb, records)}
-    except MemoryError:
-        raise PrefkitError(f"{path} does not fit in this machine's memory. Import a part of it.") from None
-    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
-        raise PrefkitError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, TokenError, ValueError) as error:
-        raise PrefkitError(
-            f"{path} is damaged, or is not an .npz file ({error}). Fetch it again, or save it with numpy.savez."
-        ) from None
-    if unused := sorted(set(names) - set(keys)):
+    with reading(f"{path} as an .npz file"):
+        file = _NpzFile(path, _REQUIRED + _REWARDS if {*_REWARDS} <= {*array_names(path)} else _REQUIRED)
+        _check_shapes(path, file.shapes, file.names)
+        records = file.shapes["label"][0] * limits.PAIR_BYTES  # Each pair becomes records whatever its size.
+        arrays = {key: _numbers(path, key, array) for key, array in file.arrays(settings.max_gb, records)}
+    if unused := sorted(set(file.names) - set(arrays)):
         notice(f"These arrays of {path.name} are not imported: {', '.join(map(repr, unused))}.")
-    return PairFile(
-        observations=(arrays["obs_1"], arrays["obs_2"]),
-        actions=(arrays["action_1"], arrays["action_2"]),
-        rewards=(arrays["reward_1"], arrays["reward_2"]) if "reward_1" in arrays else None,
-        second_wins=_labels(path, arrays["label"], settings),
-    )
+    return arrays | {"label": _labels(path, arrays["label"], settings)}
 
 
-def _headers(path: Path, keys: Collection[str]) -> tuple[dict[str, _Shape], list[str]]:
-    """The shapes of those of ``keys`` that the file has, and the names of all its arrays."""
-    with zipfile.ZipFile(path) as archive:
-        members = {m.filename.removesuffix(".npy"): m for m in archive.infolist() if m.filename.endswith(".npy")}
-        return {key: _shape(path, archive, key, m) for key, m in members.items() if key in keys}, list(members)
-
-
-def _unpacked(path: Path, keys: Collection[str], max_gb: float, more: int = 0) -> Iterator[tuple[str, NDArray[Any]]]:
-    """Those of ``keys`` that the file has, unless they would take too much memory as float32, with ``more`` bytes."""
-    shapes, _ = _headers(path, keys)
-    with zipfile.ZipFile(path) as archive:
-        size = more + sum(max(4 * math.prod(s), archive.getinfo(f"{key}.npy").file_size) for key, s in shapes.items())
-        if size > max_gb * 1e9:
-            raise PrefkitError(
-                f"{path} would unpack to {size / 1e9:.3g} GB, past the limit of {max_gb:g} GB. "
-                f"If you have the memory, add {limits.raised_limit(size)}."
-            )
-        for key in shapes:
-            with archive.open(f"{key}.npy") as file:
-                yield key, npy.read_array(file, allow_pickle=False)
-
-
-def _shape(path: Path, archive: zipfile.ZipFile, key: str, member: zipfile.ZipInfo) -> _Shape:
-    with archive.open(member) as file:
-        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        shape, _, dtype = read_header(file)
-    if dtype.hasobject:
-        raise PrefkitError(
-            f"{path}: {key!r} holds pickled objects, which can run code when loaded. Save it as an array of numbers."
-        )
-    if dtype.kind not in "biuf":
-        raise PrefkitError(f"{path}: {key} holds {dtype}. Save it as an array of real numbers.")
-    if math.prod(shape) * dtype.itemsize > member.file_size:
-        raise ValueError(f"{key!r} claims the shape {shape}, and holds only {member.file_size} bytes")
-    return tuple(shape)
-
-
-def _check_shapes(path: Path, shapes: dict[str, _Shape], names: list[str]) -> tuple[str, ...]:
-    """The keys to read, once their shapes are known to fit together. ``names`` are all that the file has."""
+def _check_shapes(path: Path, shapes: dict[str, _Shape], names: list[str]) -> None:
+    """``names`` are all the arrays that the file has."""
     if missing := [key for key in _REQUIRED if key not in shapes]:
-        if "obs" in names and ("action" in names or "acts" in names):
-            raise PrefkitError(f"{path} has episodes or segments, and no pairs. Use import_source.")
         found = ", ".join(map(repr, names[:12])) or "no arrays"
         raise PrefkitError(
             f"{path} lacks {', '.join(missing)}. It has {found}; a pair file has {', '.join(_REQUIRED)}."
@@ -125,7 +90,7 @@ def _check_shapes(path: Path, shapes: dict[str, _Shape], names: list[str]) -> tu
         "action_2": [shapes["action_1"]],
         "label": [(pairs,), (pairs, 1), (pairs, 2)],
     }
-    if all(key in shapes for key in _REWARDS):
+    if "reward_1" in shapes:
         allowed |= {key: [(pairs, steps), (pairs, steps, 1)] for key in _REWARDS}
     for key, options in allowed.items():
         if shapes[key] not in options:
@@ -133,10 +98,9 @@ def _check_shapes(path: Path, shapes: dict[str, _Shape], names: list[str]) -> tu
                 f"{path}: {key} has shape {shapes[key]}, which does not match the other arrays. "
                 f"With obs_1 of {shapes['obs_1']}, it should be {options[0]}."
             )
-    return ("obs_1", *allowed)
 
 
-def _numbers(path: Path, key: str, stored: NDArray[Any]) -> Floats:
+def _numbers(path: Path, key: str, stored: Array) -> Floats:
     with np.errstate(over="ignore"):
         array: Floats = stored.astype(np.float64 if key == "label" else np.float32, copy=False)
     if not (finite := np.isfinite(array)).all():
@@ -175,9 +139,9 @@ def _codes_advice(values: list[float]) -> str:
     if len(values) not in (2, 3):
         return ""
     codes = [f"{value:.9g}" for value in values]
-    meanings = ["the first won", *["a tie"] * (len(codes) == 3), "the second won"]
-    reading = ", ".join(f"{code} means {meaning}" for code, meaning in zip(codes, meanings, strict=True))
-    advice = f" If here {reading}, add --label-codes {','.join(codes)} (reorder them for other meanings)."
+    meanings = ["the first won", "a tie", "the second won"] if len(codes) == 3 else ["the first won", "the second won"]
+    meant = ", ".join(f"{code} means {meaning}" for code, meaning in zip(codes, meanings, strict=True))
+    advice = f" If here {meant}, add --label-codes {','.join(codes)} (reorder them for other meanings)."
     if len(values) == 3 and {0, 1} < set(values):
         (other,) = set(codes) - {"0", "-0", "1"}
         advice += f" If 0 and 1 are as usual and {other} marks a tie, add --tie-label {other} instead."
@@ -191,8 +155,8 @@ class Segments(ArrayArchive):
 
     def __init__(self, path: Path, max_gb: float) -> None:
         super().__init__(path, max_gb)
-        self._arrays = dict(_unpacked(path, ("obs", "action", "reward"), max_gb))
-        self.pass_over(_headers(path, ())[1], *self._arrays)
+        self._arrays = dict(_NpzFile(path, ("obs", "action", "reward")).arrays(max_gb))
+        self.pass_over(array_names(path), *self._arrays)
         shapes = {key: array.shape for key, array in self._arrays.items()}
         if len(shapes["obs"]) < 3 or len({shape[:1] for shape in shapes.values()}) > 1:
             raise PrefkitError(f"{path} should have obs (N, T, D), action (N, T, A) and reward (N, T), not {shapes}.")
@@ -210,8 +174,8 @@ class Rollouts(ArrayArchive):
 
     def __init__(self, path: Path, max_gb: float) -> None:
         super().__init__(path, max_gb)
-        self._arrays = dict(_unpacked(path, ("obs", "acts", "rews", "indices", "terminal"), max_gb))
-        self.pass_over(_headers(path, ())[1], *self._arrays)
+        self._arrays = dict(_NpzFile(path, ("obs", "acts", "rews", "indices", "terminal")).arrays(max_gb))
+        self.pass_over(array_names(path), *self._arrays)
         self._starts = np.r_[0, self._arrays["indices"].astype(int), len(self._arrays["acts"])]
         steps, episodes = self._starts[-1], len(self._starts) - 1
         for key, count in {"obs": steps + episodes, "rews": steps, "terminal": episodes}.items():

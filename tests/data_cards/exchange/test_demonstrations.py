@@ -207,3 +207,29 @@ def test_imitations_rollouts_are_cut_into_episodes_and_their_pickles_are_not_rea
     np.savez(tmp_path / "in.npz", **arrays | {"obs": arrays["obs"][:30]})
     with pytest.raises(PrefkitError, match=r"in\.npz has 30 obs"):
         import_source(tmp_path / "in.npz", tmp_path / "other")
+
+
+def test_liberos_environment_alone_says_that_observations_follow_actions(demos):
+    positions, actions = walk(0)
+    attributes = {"env_args": json.dumps({"env_name": "Libero_Kitchen_Tabletop_Manipulation"})}
+    (episode,) = demos([{"obs/ee_states": positions[1:], "actions": actions}], attributes).episodes()
+    np.testing.assert_allclose(np.diff(episode.observations, axis=0), episode.actions, atol=1e-5)
+
+
+@pytest.mark.parametrize("after", [True, False])
+def test_an_old_import_that_is_out_of_line_is_found_by_its_steps_and_takes_no_more(demos, tmp_path, after):
+    rows = slice(1, None) if after else slice(-1)
+    root = demos([{"obs/ee_states": at[rows], "actions": acts} for at, acts in map(walk, range(4))]).root
+    manifest = json.loads((root / "manifest.json").read_text())
+    manifest["versions"]["prefkit"] = "0.1.0"
+    (root / "manifest.json").write_text(json.dumps(manifest))
+    assert ["LIBERO" in problem for problem in validate(root)] == ([True] if after else [])
+    if after:
+        with pytest.raises(PrefkitError, match="LIBERO"):
+            import_source(tmp_path / "in.hdf5", root, append=True)
+
+
+@pytest.mark.parametrize(("values", "choices"), [([1000, 3000, 2048], None), ([0, 99, 7], 100), ([1, 2, 1], 3)])
+def test_one_column_of_integers_is_discrete_unless_it_is_far_from_0(demos, values, choices):
+    dataset = demos([{"obs/joint": np.eye(3), "actions": np.array(values)[:, None]}])
+    assert dataset.manifest.facts.discrete_actions == choices

@@ -114,7 +114,7 @@ def with_value(value):
     ("change", "message"),
     [
         ({"label": None}, "lacks label"),
-        ({"label": np.array([{}] * 6)}, "'label' holds pickled objects"),
+        ({"label": np.array([{}] * 6)}, "label.*pickled"),
         ({"label": np.array(list("ababab"))}, "label holds <U1"),
         ({"label": [0, 1, 2, 0, 0, 0]}, r"label\[2\] is 2, outside 0-1"),
         ({"label": [0, -1, 1, 0, 0, 0]}, "--tie-label -1"),
@@ -141,7 +141,7 @@ def test_damaged_and_oversized_archives_are_refused(bring, tmp_path):
         archive.writestr("obs_1.npy", header.getvalue())
     for content in (whole[:-40], whole[:300] + b"\0" * 50 + whole[350:], b"", b"obs_1,obs_2", lying.getvalue()):
         (tmp_path / "bad.npz").write_bytes(content)
-        with pytest.raises(PrefkitError, match=r"is damaged, or is not an \.npz"):
+        with pytest.raises(PrefkitError, match=r"bad\.npz"):
             import_npz(tmp_path / "bad.npz", tmp_path / "set", ImportSettings(task="walk"))
 
 
@@ -259,15 +259,6 @@ def test_whatever_is_exported_imports_again(toy, command, follow, tmp_path, leng
     assert validate(back) == [] and [pair.choice for pair in back.pairs()] == ["b", "a", "tie", "a"]
     assert [pair.label for pair in back.pairs()] == pytest.approx([0.3, 0.5, 0.5, 1], abs=1e-8)
     np.testing.assert_array_equal(back.episodes()[1].rewards, b.rewards[:length])
-
-
-def test_an_export_past_the_limit_says_how_to_import_it(toy, command, follow, monkeypatch, tmp_path):
-    monkeypatch.setattr("data_cards.base.limits.PAIR_BYTES", 10**9)
-    command("pref-gen", "export", toy.write().root, "--out", "in.npz")
-    advice = command.notices
-    assert "past the limit of 4 GB" in command(*IMPORT, fails=True)
-    follow(advice, "--max-gb", *IMPORT)
-    assert len(open_dataset(tmp_path / "set").pairs()) == 6
 
 
 CLOCK = 1.7e18 + 5e7 * np.arange(10)

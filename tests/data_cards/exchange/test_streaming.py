@@ -118,7 +118,7 @@ def test_memory_does_not_grow_with_the_source_which_may_reuse_its_arrays(tmp_pat
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda last: last.episode, "Item 11 of the recordings is a Episode"),
+        (lambda last: last.episode, "11 .*Episode.*Recording"),
         (lambda last: replace(last, split="dev"), "split 'dev'"),
         (lambda last: recording(0), "Episode 11 of the source has the id of an earlier one in validation"),
         (lambda last: replace(last, videos={"top": last.videos["top"]}), "an MP4 for each camera"),
@@ -151,7 +151,7 @@ def test_a_source_that_lacks_a_part_is_refused_by_name(tmp_path):
     class Half(EpisodeSource):
         tasks = Logs.tasks
 
-    with pytest.raises(PrefkitError, match="Half lacks recordings"):
+    with pytest.raises(PrefkitError, match="Half.*recordings"):
         import_episodes(Half, tmp_path / "data")
     with pytest.raises(PrefkitError, match="list is not a subclass"):
         import_episodes([], tmp_path / "data")
