@@ -167,7 +167,8 @@ class Conversion(EpisodeSource):
                 f"{archive.path} has {len(distinct)} tasks, such as {distinct[0]!r} and {distinct[1]!r}. "
                 "Leave out --task, or make them one by adding --instruction."
             )
-        names = plain_names({text: text for text in distinct}) | {text: name for name, text in known.items()}
+        names = {text: name for name, text in known.items()}
+        names |= plain_names({text: text for text in distinct if text not in names}, taken=known)
         tasks = {number: (settings.task or names[sentence], sentence) for number, sentence in sentences.items()}
         return tasks | {number: (self._stored[number], known[self._stored[number]]) for number in self._known}
 

@@ -101,7 +101,8 @@ def merge_descriptions(manifest: Manifest, new: Manifest) -> dict[str, str]:
         kinds[names[name]] = new.facts.distribution_of(name)
     if facts.log_prob_kind or new.facts.log_prob_kind:
         facts.log_prob_kind = min(kinds.values())
-        facts.squashed_policies = [name for name, kind in kinds.items() if kind == "squashed" != facts.log_prob_kind]
+        squashed = [name for name, kind in kinds.items() if kind == "squashed"]
+        facts.squashed_policies = [] if facts.log_prob_kind == "squashed" else squashed
     for name in ("leaking_fields", "causes", "tags", "licenses", "citations"):
         setattr(facts, name, list(dict.fromkeys(getattr(facts, name) + getattr(new.facts, name))))
     facts.frames_license = facts.frames_license or new.facts.frames_license

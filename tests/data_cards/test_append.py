@@ -305,3 +305,12 @@ def test_frames_that_were_turned_are_not_joined_by_unturned_ones_unasked(command
     assert "--upside-down" in command(*bring, fails=True)
     command(*bring, "--upside-down")
     assert len(homes(open_dataset(tmp_path / "set"))) == 3
+
+
+def test_a_new_sentence_that_begins_like_a_stored_one_is_a_task_of_its_own(tmp_path):
+    start = "pick up the black bowl between the plate and the ramekin and place it on the"
+    for number, place in enumerate(["plate", "stove"]):
+        with h5py.File(source := demos(tmp_path / f"{place}.hdf5", [number]), "a") as file:
+            file["data/demo_0"].attrs["ep_meta"] = json.dumps({"lang": f"{start} {place}"})
+        new = import_source(source, tmp_path / "set", append=True)
+    assert [new.manifest.tasks[e.task].instruction for e in new.episodes()] == [f"{start} plate", f"{start} stove"]

@@ -133,10 +133,10 @@ def chosen_cameras(names: Iterable[str], wanted: Sequence[str] | None) -> dict[s
     return chosen
 
 
-def plain_names(given: Mapping[str, str]) -> dict[str, str]:
+def plain_names(given: Mapping[str, str], taken: Iterable[str] = ()) -> dict[str, str]:
     """For each key, a distinct name of lower-case letters, digits and hyphens, made from its value."""
     names: dict[str, str] = {}
-    taken: set[str] = set()
+    taken = set(taken)
     for key, text in given.items():
         name = task_name(re.sub(r"[^a-z0-9]+", "-", text.lower())[:56].strip("-")) or "unnamed"
         while name in taken:
