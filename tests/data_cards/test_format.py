@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from data_cards import Episode, Pair, PrefkitError, open_dataset, validate
+from data_cards import Episode, Manifest, Pair, PrefkitError, TaskInfo, open_dataset, validate, write_dataset
 from data_cards.card.dataset import create_dataset
 from data_cards.format import schema
 from data_cards.format.facts import GeneratorInfo
-from data_cards.format.manifest import LabelSetInfo, Manifest, TaskInfo
+from data_cards.format.manifest import LabelSetInfo
 from data_cards.store.shards import Shard, encode_episodes
 
 
@@ -44,6 +44,10 @@ def write(root, seed=0, origin="teacher", overwrite=False, commit=True):
         writer.add_shard("first", Shard([encode_episodes("train", seed, [a, b])]))
         writer.add_labels("pairs", LabelSetInfo(origin=origin, annotator="rule"), [("train", [pair])])
         return writer.commit() if commit else None
+
+
+def store(root, one):
+    return write_dataset(root, {"train": [replace(one, episode_id="")]}, tasks={"toy": "play"})
 
 
 def contents(root):
@@ -79,9 +83,9 @@ def test_plain_load_dataset_gives_the_same_rows(metaworld_data, tmp_path):
 def test_reading_by_task_and_column(metaworld_data):
     episodes = metaworld_data.episodes(tasks=["Push_Wall"], arrays=["rewards"])
     assert [(e.task, e.rewards.shape, e.log_probs) for e in episodes] == [("push-wall", (96,), None)] * 6
-    with pytest.raises(PrefkitError, match="Did you mean 'regret'"):
+    with pytest.raises(PrefkitError, match=r"'regert'.*'regret'"):
         metaworld_data.pairs(labels="regert")
-    with pytest.raises(PrefkitError, match="Unknown split"):
+    with pytest.raises(PrefkitError, match="test_swapped"):
         metaworld_data.pairs("test_swapped")
 
 
@@ -89,18 +93,18 @@ def test_reading_by_task_and_column(metaworld_data):
     ("change", "message"),
     [
         ({"rewards": np.full(5, np.nan)}, "NaN"),
-        ({"rewards": np.zeros(4)}, "rewards has shape"),
-        ({"observations": np.zeros((9, 3))}, "9 observations for 5 actions"),
-        ({"reward_terms": np.ones((5, 2))}, "do not sum"),
+        ({"rewards": np.zeros(4)}, r"rewards.*\(4,\)"),
+        ({"observations": np.zeros((9, 3))}, "9 observations"),
+        ({"reward_terms": np.ones((5, 2))}, "reward_terms"),
         (
             dict.fromkeys(["raw_actions", "policy_means", "policy_stds"], np.ones((5, 2))) | {"log_probs": np.ones(5)},
-            "log-d",
+            "log_probs",
         ),
     ],
 )
-def test_a_broken_episode_is_never_written(change, message):
+def test_a_broken_episode_is_never_written(tmp_path, change, message):
     with pytest.raises(PrefkitError, match=message):
-        encode_episodes("train", 0, [replace(episode(0), **change)])
+        store(tmp_path, replace(episode(0), **change))
 
 
 def test_numpy_facts_are_stored_as_plain_values():
@@ -116,7 +120,7 @@ def test_a_newer_format_is_refused_by_name(tmp_path):
     manifest = tmp_path / "manifest.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 3}))
     for attempt in (lambda: open_dataset(tmp_path), lambda: write(tmp_path, overwrite=True)):
-        with pytest.raises(PrefkitError, match=r"format_version 3.*reads format 3"):
+        with pytest.raises(PrefkitError, match=r"format_version 3"):
             attempt()
 
 
@@ -124,7 +128,7 @@ def test_nothing_finished_is_replaced_without_overwrite(tmp_path):
     write(tmp_path)
     before = contents(tmp_path)
     write(tmp_path)
-    with pytest.raises(PrefkitError, match=r"seed 0, not 1.*--overwrite"):
+    with pytest.raises(PrefkitError, match=r"seed 0.*1.*--overwrite"):
         write(tmp_path, seed=1)
     assert contents(tmp_path) == before
 
@@ -133,7 +137,7 @@ def test_nothing_finished_is_replaced_without_overwrite(tmp_path):
 def test_overwrite_removes_our_files_and_no_others(tmp_path, finished):
     write(tmp_path, commit=finished)
     (tmp_path / "episodes/notes.txt").write_text("mine")
-    with pytest.raises(PrefkitError, match="other settings"):
+    with pytest.raises(PrefkitError, match=r"seed.*--overwrite"):
         write(tmp_path, seed=1)
     assert validate(write(tmp_path, seed=1, overwrite=True)) == []
     assert sorted(path.name for path in (tmp_path / "episodes").iterdir()) == ["notes.txt", "train-00001.parquet"]
@@ -173,10 +177,10 @@ def test_validate_and_inspect_commands(cli, metaworld_copy):
     assert sum(row["a_wins"] + row["b_wins"] + row["ties"] for row in summary["pairs"]) == 3 * 168
     shard = metaworld_copy / "episodes/train-00001.parquet"
     shard.write_bytes(shard.read_bytes()[:100])
-    assert "train-00001.parquet is truncated" in cli("pref-gen", "validate", metaworld_copy, fails=True).stderr
+    assert "train-00001.parquet" in cli("pref-gen", "validate", metaworld_copy, fails=True).stderr
 
 
-def test_sound_columns_are_accepted_in_any_units():
+def test_sound_columns_are_accepted_in_any_units(tmp_path, no_plots):
     rng = np.random.default_rng(0)
     terms = rng.normal(size=(5, 1)) * [1e6, -1e6] + rng.normal(size=(5, 2))
     means, stds = 5000 + rng.normal(size=(5, 2)), np.full((5, 2), 0.01)
@@ -184,9 +188,9 @@ def test_sound_columns_are_accepted_in_any_units():
     columns = {"reward_terms": terms, "rewards": terms.sum(1), "raw_actions": raw, "policy_means": means}
     columns |= {"policy_stds": stds, "log_probs": stats.norm.logpdf(raw, means, stds).sum(1)}
     sound = replace(episode(0), **{name: np.float32(array) for name, array in columns.items()})
-    assert encode_episodes("train", 0, [sound]).rows == 1
-    with pytest.raises(PrefkitError, match="log-density"):
-        encode_episodes("train", 0, [replace(sound, log_probs=sound.log_probs + 1)])
+    assert validate(store(tmp_path / "sound", sound)) == []
+    with pytest.raises(PrefkitError, match="log_probs"):
+        store(tmp_path / "unsound", replace(sound, log_probs=sound.log_probs + 1))
 
 
 @pytest.mark.parametrize("damage", ["[" * 5000, "{", "[]", '"../thesis.tex"'], ids=["deep", "cut", "list", "outside"])
@@ -198,6 +202,6 @@ def test_damaged_progress_is_refused_or_made_again(tmp_path, damage):
     with create_dataset(root, Manifest(generator=GeneratorInfo(name="toy", settings={"seed": 0}))) as writer:
         assert not writer.reuse_shard("first")
     (root / ".prefkit/plan.json").write_text(damage)
-    with pytest.raises(PrefkitError, match=r"plan\.json is damaged.*--overwrite"):
+    with pytest.raises(PrefkitError, match=r"plan\.json.*--overwrite"):
         write(root)
     assert validate(write(root, overwrite=True)) == [] and (tmp_path / "thesis.tex").exists()

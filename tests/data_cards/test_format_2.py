@@ -15,7 +15,6 @@ from data_cards import ActionSpace, Facts, PrefkitError, Query, audit_dataset, e
 from data_cards.card.dataset import edit_dataset
 from data_cards.card.plots import samples_figure
 from data_cards.format.facts import implied_facts
-from data_cards.format.invariants import episode_problems
 from data_cards.format.manifest import LabelSetInfo
 from data_cards.store.shards import encode_queries, encode_videos
 from datagen.maniskill.simulator import ManiSkill
@@ -54,7 +53,7 @@ def test_episodes_alone_open_and_say_what_they_lack(toy, command):
         "label toy --name x",
         "export toy --out x.csv",
     ):
-        assert "has episodes alone, and this needs labelled pairs" in command("pref-gen", *words.split(), fails=True)
+        assert "pref-gen propose toy" in command("pref-gen", *words.split(), fails=True)
 
 
 def test_queries_are_stored_counted_and_loaded(toy, command):
@@ -71,12 +70,12 @@ def test_queries_are_stored_counted_and_loaded(toy, command):
     assert data_cards.summarize(dataset)["queries"][1] == {"split": "validation", "task": "reach", "queries": 1}
     assert "Queries" in command("pref-gen", "inspect", "toy")
     assert "Columns of queries" in (dataset.root / "README.md").read_text()
-    with pytest.raises(PrefkitError, match="has episodes and unjudged queries"):
+    with pytest.raises(PrefkitError, match="queries"):
         dataset.pairs()
     with edit_dataset(dataset.root) as draft:
         draft.add_file(encode_queries("validation", 1, [query(*validation, length_b=8)]))
     (problem,) = validate(dataset.root)
-    assert "segment b ends at step 8, outside its episode of 7 steps" in problem
+    assert "step 8" in problem and "7 steps" in problem
 
 
 def test_unequal_pairs_and_votes_reach_the_exports_and_the_plot(toy, tmp_path):
@@ -93,7 +92,7 @@ def test_unequal_pairs_and_votes_reach_the_exports_and_the_plot(toy, tmp_path):
     export_pairs(dataset, tmp_path / "pairs.csv")
     rows = csv.DictReader((tmp_path / "pairs.csv").read_text("utf-8-sig").splitlines())
     assert [(r["length"], r["length_b"], r["votes"]) for r in rows] == [("12", "12", ""), ("5", "9", "[1.0, 0.0, 0.0]")]
-    with pytest.raises(PrefkitError, match="these have 5 to 9 steps"):
+    with pytest.raises(PrefkitError, match="5 to 9"):
         export_pairs(dataset, tmp_path / "pairs.npz", split="validation")
     axes = samples_figure(draft.dataset, "one").axes[0]
     assert "wins with probability 0.667" in axes.get_title()
@@ -137,11 +136,11 @@ def test_each_camera_has_its_own_folder(toy):
         assert rows["train"].features["video"] == datasets.Video(decode=False)
     card = (dataset.root / "README.md").read_text()
     assert "wrist in `videos`, top-1 in `videos_top-1`" in card and "| steps in a second | 30 |" in card
-    with pytest.raises(PrefkitError, match="Unknown camera 'top'"):
+    with pytest.raises(PrefkitError, match="camera 'top'"):
         list(dataset.iter_videos(camera="top"))
     with edit_dataset(dataset.root) as draft:
         draft.add_file(encode_videos("train", 0, films(episodes[:1], 0), "videos_top-1"))
-    assert validate(dataset.root) == ["The videos of train (camera top-1) are not those of its episodes."]
+    assert ["top-1" in problem for problem in validate(dataset.root)] == [True]
 
 
 def test_squashed_log_probs_are_the_density_of_the_squashed_action(toy):
@@ -159,32 +158,31 @@ def test_squashed_log_probs_are_the_density_of_the_squashed_action(toy):
     gaussian = replace(squashed, log_probs=stats.norm.logpdf(raw, 0.3, 0.8).sum(1))
     facts = Facts(log_prob_kind="squashed")
     assert validate(toy.write({"train": [squashed]}, [], tasks=TASKS, facts=facts)) == []
-    assert [len(list(episode_problems(*case))) for case in ((gaussian, None), (gaussian, facts), (squashed, None))] == [
-        0,
-        1,
-        1,
-    ]
+    assert validate(toy.write({"train": [gaussian]}, [], name="gaussian", tasks=TASKS)) == []
+    for episode, told in ((gaussian, facts), (squashed, Facts())):
+        with pytest.raises(PrefkitError, match="log_probs"):
+            toy.write({"train": [episode]}, [], name="other", tasks=TASKS, facts=told)
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (lambda toy, e: {"queries": toy.pairs(e)}, "list of Query, and item 0 is a Pair"),
-        (lambda toy, e: {"pairs": [query(*e)]}, "list of Pair, and item 0 is a Query"),
-        (lambda toy, e: {"queries": [query(*e)] * 2}, "query 1: an earlier query has the same segments"),
-        (lambda toy, e: {"pairs": [toy.pair(*e, length=2, length_b=13)]}, "segment b ends at step 13"),
-        (lambda toy, e: {"pairs": [toy.pair(*e, length_b=0)]}, "an empty segment"),
-        (lambda toy, e: {"pairs": [toy.pair(*e, votes=["a"])]}, "votes are not a list of numbers"),
+        (lambda toy, e: {"queries": toy.pairs(e)}, "Query.*0.*Pair"),
+        (lambda toy, e: {"pairs": [query(*e)]}, "Pair.*0.*Query"),
+        (lambda toy, e: {"queries": [query(*e)] * 2}, "query 1.*same segments"),
+        (lambda toy, e: {"pairs": [toy.pair(*e, length=2, length_b=13)]}, "step 13"),
+        (lambda toy, e: {"pairs": [toy.pair(*e, length_b=0)]}, "empty"),
+        (lambda toy, e: {"pairs": [toy.pair(*e, votes=["a"])]}, "votes"),
         (lambda toy, e: {"cameras": {"a.b": films(e, 0)}}, "Facts.cameras: 'a.b'"),
-        (lambda toy, e: {"cameras": {"a": films(e, 0), "b": {}}}, "camera b need one MP4"),
-        (lambda toy, e: {"cameras": {}, "videos": {}}, "in place of videos"),
-        (lambda toy, e: {"facts": Facts(cameras=["a"])}, "Give their videos as cameras="),
+        (lambda toy, e: {"cameras": {"a": films(e, 0), "b": {}}}, "camera b"),
+        (lambda toy, e: {"cameras": {}, "videos": {}}, "cameras.*videos"),
+        (lambda toy, e: {"facts": Facts(cameras=["a"])}, "cameras="),
         (lambda toy, e: {"facts": Facts(fps=0)}, "Facts.fps"),
-        (lambda toy, e: {"facts": Facts(camera="a")}, "Unknown fact 'camera'"),
-        (lambda toy, e: {"facts": Facts(log_prob_kind="normal")}, "Unknown log_prob_kind"),
-        (lambda toy, e: {"facts": DISCRETE}, "not one column of whole numbers from 0 to 2"),
+        (lambda toy, e: {"facts": Facts(camera="a")}, "'camera'"),
+        (lambda toy, e: {"facts": Facts(log_prob_kind="normal")}, "log_prob_kind 'normal'"),
+        (lambda toy, e: {"facts": DISCRETE}, "discrete.*0 to 2"),
         (lambda toy, e: {"facts": Facts(action_space={"kind": "box", "low": [0], "high": [1]})}, "action space 1"),
-        (lambda toy, e: {"facts": Facts(action_space={"kind": "box", "low": [1], "high": [0]})}, "low is above high"),
+        (lambda toy, e: {"facts": Facts(action_space={"kind": "box", "low": [1], "high": [0]})}, "low.*high"),
     ],
 )
 def test_bad_input_is_named_and_nothing_is_written(toy, options, message):

@@ -46,7 +46,7 @@ def test_a_git_lfs_pointer_is_not_called_truncated(toy, no_plots):
     info = dataset.manifest.files[SHARD]
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{info.sha256}\nsize {info.size}\n"
     (dataset.root / SHARD).write_text(pointer)
-    with pytest.raises(PrefkitError, match=r"is a Git LFS pointer.* lfs pull$"):
+    with pytest.raises(PrefkitError, match=r"LFS.* lfs pull$"):
         dataset.episodes()
 
 

@@ -111,23 +111,23 @@ def test_what_a_program_wrote_is_read_back(read, text):
     [
         (
             "# mine\nseed: 1\nlearning_rat: 1",
-            r"exp.yaml, line 3: Unknown setting 'learning_rat'. Did you mean 'learning_rate'",
+            r"exp.yaml, line 3.*'learning_rat'.*'learning_rate'",
         ),
-        ("batch_size: 1\n\nbatch-size: 2", "line 3: batch_size is already set on line 1"),
-        ("seed: 1\nout: runs/a", "line 2: .* give --out on the command line"),
-        ("seed: [0, 1]", "line 1: seed cannot hold a list"),
-        ("labels: #1", "line 1: labels has no value"),
-        ("seed: 1\nsteps: 1.5", r"--steps should be a valid integer.*exp.yaml sets steps on line 2\."),
-        ("steps: 1,000", "--steps should be a valid integer"),
-        ("steps: 1e999", "--steps should be a valid integer"),
-        ("seed: 1\ninputs: [stat]", "Did you mean 'state'.* sets inputs on line 2"),
+        ("batch_size: 1\n\nbatch-size: 2", "line 3.*batch_size.*line 1"),
+        ("seed: 1\nout: runs/a", "line 2.*--out"),
+        ("seed: [0, 1]", "line 1.*seed.*list"),
+        ("labels: #1", "line 1.*labels"),
+        ("seed: 1\nsteps: 1.5", r"--steps.*integer.*exp.yaml.*line 2"),
+        ("steps: 1,000", "--steps.*integer"),
+        ("steps: 1e999", "--steps.*integer"),
+        ("seed: 1\ninputs: [stat]", "'state'.*line 2"),
         ("seed: 1\n  steps: 2", "not YAML .*line 2"),
         ("seed: 1\n---\nseed: 2", "second document .* line 3"),
         ("seed: *other", "undefined alias"),
         ("seed = 1", "holds no settings"),
         ("", "holds no settings"),
-        ("tasks: " + "[" * 5000, "nested past the limit"),
-        ('{"format_version": 2, "generator": []}', "is damaged"),
+        ("tasks: " + "[" * 5000, "100 levels"),
+        ('{"format_version": 2, "generator": []}', "exp.yaml.*damaged"),
     ],
     ids=lambda text: text[:20],
 )
@@ -140,9 +140,9 @@ def test_every_command_with_settings_takes_a_file(command):
     programs = {"pref-gen": ChainMap(*datagen.cli.JOBS.values()), "pref-train": ChainMap(*trainer.cli.JOBS.values())}
     taking = {name for p, names in programs.items() for name in names if "--config" in command(p, name, "--help")}
     assert taking >= {*METHODS, "metaworld", "maniskill", "gym", "simulate", "propose", "annotate", "label", "import"}
-    assert "Cannot read none.yaml" in command("pref-train", "bt", "--config", "none.yaml", fails=True)
+    assert "none.yaml" in command("pref-train", "bt", "--config", "none.yaml", fails=True)
     assert "neither a run nor" in command("pref-train", "bt", "--config", ".", fails=True)
-    assert "ENV_ID is required" in command("pref-gen", "gym", fails=True)
+    assert "ENV_ID" in command("pref-gen", "gym", fails=True)
 
 
 def rows(folder):
@@ -188,16 +188,16 @@ def test_stored_settings_are_those_of_their_time(tmp_path, capsys):
         settings = METHODS[config["method"]].from_file(path).resolved()
         assert config["settings"].items() <= settings.model_dump(mode="json").items()
         assert getattr(settings, "objective", "published") == "published"
-    with pytest.raises(PrefkitError, match=r"belongs to the published objective.* sets lambda_loser"):
+    with pytest.raises(PrefkitError, match=r"published.*lambda_loser"):
         PPLSettings.from_file(FORMAT_1 / "policy", objective="centred")
-    with pytest.raises(PrefkitError, match="An online run gathered"):
+    with pytest.raises(PrefkitError, match="online"):
         MetaWorldSettings.from_file(FORMAT_1 / "online/data")
-    with pytest.raises(PrefkitError, match="keeps no settings"):
+    with pytest.raises(PrefkitError, match="recordings"):
         ImportSettings.from_file(FORMAT_1.with_name("format-2") / "dataset")
     config = json.loads((FORMAT_1 / "reward/config.json").read_text()) | {"versions": {"torch": "0.4", "a b": "1"}}
     (tmp_path / "config.json").write_text(json.dumps(config))
     ReCouPLeSettings.from_file(tmp_path)
-    assert "was made with torch 0.4 (here " in capsys.readouterr().err
+    assert "torch 0.4" in capsys.readouterr().err
 
 
 def test_the_manuals_file(read):

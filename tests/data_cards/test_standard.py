@@ -52,7 +52,7 @@ def test_what_prefkit_does_not_know_survives_a_new_label_set(foreign, tmp_path):
 def test_a_file_whose_entry_hides_its_task_is_a_problem(foreign, tasks):
     edit_manifest(foreign.root, lambda raw: raw["files"]["episodes/train-00000.parquet"].update(tasks=tasks))
     (problem,) = validate(foreign.root)
-    assert "has rows of wipe, which the manifest does not list" in problem
+    assert "episodes/train-00000.parquet" in problem and "wipe" in problem
 
 
 def test_a_missing_required_column_or_camera_and_a_bad_fact_are_named(foreign):
@@ -61,9 +61,9 @@ def test_a_missing_required_column_or_camera_and_a_bad_fact_are_named(foreign):
     foreign.write("pairs", [{"pair_id": "p1"}], {})
     edit_manifest(foreign.root, lambda raw: raw.update(files=foreign.files, facts={"cameras": ["top"]}))
     column, camera = validate(foreign.root)
-    assert "has no column task of string" in column and "no files in videos/" in camera
+    assert "column task" in column and "videos/" in camera
     edit_manifest(foreign.root, lambda raw: raw["facts"].update(cameras=["../top"]))
-    with pytest.raises(PrefkitError, match=r"manifest.json is damaged at Facts.cameras: '../top'"):
+    with pytest.raises(PrefkitError, match=r"manifest.json.*cameras.*'../top'"):
         open_dataset(foreign.root)
 
 

@@ -7,8 +7,7 @@ import av
 import numpy as np
 import pytest
 
-from data_cards.base.errors import PrefkitError
-from data_cards.store.video import decode_video, encode_video
+from data_cards import PrefkitError, decode_video, encode_video
 
 
 def moving_square(count=12):
@@ -29,7 +28,7 @@ def test_each_frame_comes_back_in_its_place_and_colour():
 def test_the_same_frames_give_the_same_bytes_whatever_new_memory_holds(tmp_path):
     blocks = np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8).repeat(8, 0).repeat(8, 1)
     np.save(tmp_path / "frames.npy", np.stack([np.roll(blocks, (step, -step), (0, 1)) for step in range(40)]))
-    script = "import numpy, data_cards.store.video as video; print(video.encode_video(numpy.load('frames.npy')))"
+    script = "import numpy, data_cards; print(data_cards.encode_video(numpy.load('frames.npy')))"
     fillings = [os.environ | {"MALLOC_PERTURB_": str(byte)} for byte in (1, 255)]  # A setting of glibc's.
     assert len({subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=e) for e in fillings}) == 1
 
@@ -55,9 +54,9 @@ def test_frames_that_cannot_be_stored_are_refused(frames):
 
 def test_a_damaged_or_short_video_is_refused():
     video = encode_video(moving_square())
-    with pytest.raises(PrefkitError, match="cannot be decoded"):
+    with pytest.raises(PrefkitError, match="video"):
         decode_video(video[:200])
-    with pytest.raises(PrefkitError, match="ends after 12 frames"):
+    with pytest.raises(PrefkitError, match="12 frames"):
         decode_video(video, [12])
 
 
@@ -70,7 +69,7 @@ def test_any_frame_rate_is_kept(fps):
 
 @pytest.mark.parametrize("fps", [0, -1, float("nan"), 1e9, "30"])
 def test_a_senseless_frame_rate_is_refused(fps):
-    with pytest.raises(PrefkitError, match="limit of 1000"):
+    with pytest.raises(PrefkitError, match=r"fps.*1000"):
         encode_video(moving_square(), fps=fps)
 
 

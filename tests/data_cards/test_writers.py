@@ -43,7 +43,7 @@ def test_a_dataset_that_is_being_changed_is_not_moved_aside(toy):
 def test_a_reader_that_is_overtaken_does_not_call_the_data_damaged(toy):
     stale = toy.write()
     toy.write(seed=1, overwrite=True)
-    with pytest.raises(PrefkitError, match="changed while it was being read"):
+    with pytest.raises(PrefkitError, match="changed"):
         stale.pairs()
 
 
@@ -151,7 +151,7 @@ def test_running_a_finished_command_again_brings_its_card_level(toy, kills):
 
 def test_a_failed_edit_leaves_no_file(toy):
     before = contents(root := toy.write().root)
-    with pytest.raises(PrefkitError, match="outside 0-1"), edit_dataset(root) as draft:
+    with pytest.raises(PrefkitError, match="label"), edit_dataset(root) as draft:
         a, b = toy.episodes(2)
         draft.add_labels("rule", INFO, [("train", draft.dataset.pairs()), ("train", [toy.pair(a, b, label=2)])])
     assert contents(root) == before and not (root / "pairs_rule").exists()

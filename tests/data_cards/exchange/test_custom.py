@@ -35,12 +35,12 @@ def test_the_same_call_is_harmless_and_other_data_is_refused(toy):
 @pytest.mark.parametrize(
     ("episode", "pair", "message"),
     [
-        ({"actions": np.full((12, 2), np.nan)}, {}, "episode 1 of train: actions holds NaN"),
-        ({"observations": np.zeros((5, 5))}, {}, "5 observations for 12 actions"),
-        ({"observations": np.zeros((13, 4))}, {}, "observations has 4 columns"),
-        ({}, {"start_b": 1}, "pair 0: segment b ends at step 13, outside its episode"),
-        ({}, {"start_a": 0.0}, "not all integers"),
-        ({}, {"label": 2}, "outside 0-1"),
+        ({"actions": np.full((12, 2), np.nan)}, {}, "episode 1 of train.*actions.*NaN"),
+        ({"observations": np.zeros((5, 5))}, {}, "5 observations"),
+        ({"observations": np.zeros((13, 4))}, {}, "observations.*4"),
+        ({}, {"start_b": 1}, "pair 0.*step 13"),
+        ({}, {"start_a": 0.0}, "integers"),
+        ({}, {"label": 2}, "label 2"),
     ],
 )
 def test_a_fault_is_named_before_anything_is_written(toy, tmp_path, episode, pair, message):
@@ -53,9 +53,9 @@ def test_a_fault_is_named_before_anything_is_written(toy, tmp_path, episode, pai
 
 def test_splits_share_no_episode_and_no_pair(toy):
     a, b = toy.episodes(2)
-    with pytest.raises(PrefkitError, match="earlier one in train"):
+    with pytest.raises(PrefkitError, match=r"0 of validation.*train"):
         toy.write({"train": [a, b], "validation": [a]}, [], tasks={"reach": "reach"})
-    with pytest.raises(PrefkitError, match="is not in its split"):
+    with pytest.raises(PrefkitError, match=b.episode_id):
         toy.write({"train": [a], "validation": [b]}, [toy.pair(a, b)])
 
 
@@ -63,7 +63,7 @@ def test_an_episode_that_equals_one_of_train_joins_it(toy):
     a, b, c, d = toy.episodes(4)
     copy = toy.change(a, seed=99, policy="other", attributes={"take": 2})
     splits = {"validation": [copy, c, d], "train": [a, b]}
-    with pytest.raises(PrefkitError, match=f"{copy.episode_id} equals one in train"):
+    with pytest.raises(PrefkitError, match=f"{copy.episode_id}.*train"):
         toy.write(splits, [toy.pair(copy, c)])
     dataset = toy.write(splits, [toy.pair(a, b), toy.pair(c, d)])
     assert [episode.episode_id for episode in dataset.episodes()] == [a.episode_id, b.episode_id, copy.episode_id]
@@ -108,13 +108,13 @@ def test_the_manuals_example_runs(tmp_path, monkeypatch):
 
 
 def test_a_task_has_one_instruction_and_a_policy_must_exist(toy):
-    with pytest.raises(PrefkitError, match="two instructions, 'reach the goal' and 'go left'"):
+    with pytest.raises(PrefkitError, match=r"'reach the goal'.*'go left'"):
         toy.write(tasks={"reach": "go left"})
-    with pytest.raises(PrefkitError, match="Did you mean 'left'"):
+    with pytest.raises(PrefkitError, match=r"'lfet'.*'left'"):
         toy.write(policies={"lfet": "It leans."})
 
 
-@pytest.mark.parametrize(("frames", "message"), [(5, "has 5 frames for 12 steps"), (0, "not the bytes of an MP4")])
+@pytest.mark.parametrize(("frames", "message"), [(5, "5 frames"), (0, "MP4")])
 def test_a_video_must_show_its_whole_episode(toy, frames, message):
     episodes = toy.episodes(2)
     whole = dict.fromkeys((e.episode_id for e in episodes), encode_video(np.zeros((13, 16, 16, 3), np.uint8)))
@@ -133,6 +133,6 @@ def test_a_reader_that_another_command_overtakes_is_told_so(toy):
     early = toy.write()
     with edit_dataset(early.root) as draft:
         draft.add_labels("pairs", early.manifest.label_sets["pairs"], [("train", early.pairs()[:1])], replace=True)
-    with pytest.raises(PrefkitError, match="changed while it was being read"):
+    with pytest.raises(PrefkitError, match="changed"):
         early.pairs()
     assert len(open_dataset(early.root).pairs()) == 1

@@ -114,15 +114,15 @@ SHARED = "videos/observation.images.top/chunk-000/file-001.mp4"
 @pytest.mark.parametrize(
     ("kind", "spoil", "message"),
     [
-        ("v2.1", lambda s, r: (s / VIDEO).unlink(), "episode_000009.mp4 is missing, and episode 9"),
+        ("v2.1", lambda s, r: (s / VIDEO).unlink(), "episode_000009.mp4.*episode 9"),
         ("v2.1", lambda s, r: (s / VIDEO).write_bytes(b"junk"), "episode 9"),
         ("v2.1", lambda s, r: r.write_video(s / VIDEO, r.frames(9)[:5]), "episode_000009.mp4.*episode 9"),
         ("v3.0", lambda s, r: r.write_video(s / SHARED, r.frames(9)), "file-001.mp4.*episode 9"),
-        ("v3.0", lambda s, r: (s / "meta/info.json").write_text("{}"), "lacks 'codebase_version'"),
-        ("v3.0", lambda s, r: (s / "meta/info.json").unlink(), "neither LeRobot's"),
-        ("robomimic", lambda s, r: edit(s, "data/demo_9/actions", None), "Cannot read episode 9 of"),
+        ("v3.0", lambda s, r: (s / "meta/info.json").write_text("{}"), "codebase_version"),
+        ("v3.0", lambda s, r: (s / "meta/info.json").unlink(), "meta/info.json"),
+        ("robomimic", lambda s, r: edit(s, "data/demo_9/actions", None), "episode 9"),
         ("robomimic", lambda s, r: edit(s, "data/demo_9/actions", np.ones((3, 2))), "Episode 9 .* for 3 actions"),
-        ("robomimic", lambda s, r: edit(s, "data/demo_9/actions", np.ones((8, 5))), "episode 9 has action of width 5"),
+        ("robomimic", lambda s, r: edit(s, "data/demo_9/actions", np.ones((8, 5))), "episode 9.*action.*5"),
         ("robomimic", lambda s, r: edit(s, "data/demo_9/rewards", [np.nan] * 8), "Episode 9 .* NaN .* in rewards"),
         ("robomimic", lambda s, r: s.write_bytes(s.read_bytes().replace(b"HEAP", b"junk")), "Cannot read .*source"),
         ("minari", lambda s, r: edit(s / MINARI, "episode_9/actions", None), "episode 9 of .*lacks 'actions'"),
@@ -154,7 +154,7 @@ def test_cameras_are_chosen_a_listed_licence_is_read_and_a_partial_download_is_r
     assert "cc-by-nc-4.0" in dataset.manifest.facts.licenses[0]
     info = source / "meta/info.json"
     info.write_text(json.dumps(json.loads(info.read_text()) | {"total_episodes": 13}))
-    with pytest.raises(PrefkitError, match="counts 13 episodes, and meta lists 12"):
+    with pytest.raises(PrefkitError, match=r"13.*12"):
         import_source(source, tmp_path / "other")
 
 

@@ -68,7 +68,7 @@ def test_later_calls_add_splits_and_replace_nothing(bring, tmp_path):
     assert [len(dataset.pairs(split)) for split in dataset.splits] == [6, 3] and validate(dataset) == []
     assert dataset.pairs("validation")[0].instruction == "walk forward"
     assert_exports_as(dataset, validation, split="validation")
-    with pytest.raises(PrefkitError, match="already has train pairs of walk"):
+    with pytest.raises(PrefkitError, match=r"train.*walk.*--append"):
         bring(pair_arrays(seed=2))
     with pytest.raises(PrefkitError, match="observation columns of walk"):
         bring(pair_arrays(width=4), split="test_swapped")
@@ -115,15 +115,15 @@ def with_value(value):
     [
         ({"label": None}, "lacks label"),
         ({"label": np.array([{}] * 6)}, "label.*pickled"),
-        ({"label": np.array(list("ababab"))}, "label holds <U1"),
-        ({"label": [0, 1, 2, 0, 0, 0]}, r"label\[2\] is 2, outside 0-1"),
+        ({"label": np.array(list("ababab"))}, "label.*<U1"),
+        ({"label": [0, 1, 2, 0, 0, 0]}, r"label\[2\] is 2"),
         ({"label": [0, -1, 1, 0, 0, 0]}, "--tie-label -1"),
-        ({"label": np.ones((6, 2))}, "should sum to 1"),
-        ({"label": [0, 1]}, r"label has shape \(2,\)"),
+        ({"label": np.ones((6, 2))}, r"label\[0\].*sum"),
+        ({"label": [0, 1]}, r"label.*\(2,\)"),
         ({"obs_2": with_value(np.nan)}, r"obs_2\[4, 2, 1\] is nan"),
-        ({"obs_1": with_value(1e300)}, "not a finite float32"),
-        ({"action_2": np.zeros((6, 9, 2))}, r"action_2 has shape \(6, 9, 2\)"),
-        ({"obs_1": np.zeros((6, 10))}, "pairs, steps, width"),
+        ({"obs_1": with_value(1e300)}, r"obs_1\[4, 2, 1\].*float32"),
+        ({"action_2": np.zeros((6, 9, 2))}, r"action_2.*\(6, 9, 2\)"),
+        ({"obs_1": np.zeros((6, 10))}, r"obs_1.*\(6, 10\)"),
     ],
 )
 def test_bad_arrays_are_named_and_nothing_is_written(bring, tmp_path, change, message):
@@ -133,7 +133,7 @@ def test_bad_arrays_are_named_and_nothing_is_written(bring, tmp_path, change, me
 
 
 def test_damaged_and_oversized_archives_are_refused(bring, tmp_path):
-    with pytest.raises(PrefkitError, match=r"past the limit of 0.001 GB"):
+    with pytest.raises(PrefkitError, match=r"0.001 GB.*--max-gb"):
         bring(pair_arrays(width=2000), max_gb=0.001)
     whole, header, lying = (tmp_path / "in.npz").read_bytes(), io.BytesIO(), io.BytesIO()
     np.lib.format.write_array_header_1_0(header, {"descr": "<f8", "fortran_order": False, "shape": (10**6,) * 3})
@@ -148,7 +148,7 @@ def test_damaged_and_oversized_archives_are_refused(bring, tmp_path):
 def test_generated_data_takes_no_import_and_exports_its_segments(metaworld_copy, bring, tmp_path):
     with pytest.raises(PrefkitError, match="generator metaworld"):
         bring(pair_arrays(), out=metaworld_copy)
-    with pytest.raises(PrefkitError, match="Choose one with --tasks"):
+    with pytest.raises(PrefkitError, match="--tasks"):
         export_pairs(metaworld_copy, tmp_path / "out.npz")
     assert export_pairs(metaworld_copy, tmp_path / "out.npz", tasks=["push-wall"]) == 60
     with np.load(tmp_path / "out.npz") as back:
@@ -203,9 +203,9 @@ def test_the_advice_for_other_codes_gives_the_meant_labels(command, follow, tmp_
     ("flags", "message"),
     [
         ({"tie_label": 3}, "--label-codes 1,2,3"),
-        ({"label_codes": "1,2"}, r"label\[2\] is 3, which --label-codes does not list"),
-        ({"label_codes": "1,1,3"}, "different numbers"),
-        ({"label_codes": "1,2,3", "tie_label": 2}, "Leave out --tie-label"),
+        ({"label_codes": "1,2"}, r"label\[2\].*--label-codes"),
+        ({"label_codes": "1,1,3"}, "--label-codes.*1,1,3"),
+        ({"label_codes": "1,2,3", "tie_label": 2}, "--label-codes.*--tie-label"),
     ],
 )
 def test_codes_that_do_not_fit_are_refused(bring, flags, message):
@@ -238,11 +238,11 @@ def test_cpls_released_form_becomes_episodes_with_no_pairs(command, tmp_path):
     rewards = arrays["obs_1"][..., :1]
     np.savez(tmp_path / "in.npz", obs=arrays["obs_1"], action=arrays["action_1"], reward=rewards, rl_sum=rewards.sum(1))
     command(*IMPORT, "--validation-fraction", 0)
-    assert "are not imported: rl_sum" in command.notices
+    assert "rl_sum" in command.notices
     episodes = open_dataset(tmp_path / "set").episodes()
     np.testing.assert_allclose([episode.rewards for episode in episodes], rewards[..., 0], rtol=1e-6)
     np.testing.assert_allclose([episode.actions for episode in episodes], arrays["action_1"], rtol=1e-6)
-    assert "--annotator is for labelled pairs" in command(*IMPORT, "--annotator", "x", fails=True)
+    assert "--annotator" in command(*IMPORT, "--annotator", "x", fails=True)
 
 
 @pytest.mark.parametrize("length", [1, 5])

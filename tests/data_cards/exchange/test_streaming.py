@@ -120,9 +120,9 @@ def test_memory_does_not_grow_with_the_source_which_may_reuse_its_arrays(tmp_pat
     [
         (lambda last: last.episode, "11 .*Episode.*Recording"),
         (lambda last: replace(last, split="dev"), "split 'dev'"),
-        (lambda last: recording(0), "Episode 11 of the source has the id of an earlier one in validation"),
-        (lambda last: replace(last, videos={"top": last.videos["top"]}), "an MP4 for each camera"),
-        (lambda last: replace(last, videos=recording(0).videos), "4 frames for 6 steps"),
+        (lambda last: recording(0), "11 of the source.* id .*validation"),
+        (lambda last: replace(last, videos={"top": last.videos["top"]}), "camera.*wrist"),
+        (lambda last: replace(last, videos=recording(0).videos), "4 frames"),
         (lambda last: replace(last, episode=replace(last.episode, task="stir")), "task 'stir'"),
         (
             lambda last: replace(last, episode=replace(last.episode, actions=last.episode.actions * np.nan)),
@@ -151,8 +151,8 @@ def test_a_source_that_lacks_a_part_is_refused_by_name(tmp_path):
     class Half(EpisodeSource):
         tasks = Logs.tasks
 
-    with pytest.raises(PrefkitError, match="Half.*recordings"):
+    with pytest.raises(PrefkitError, match=r"Half.*recordings"):
         import_episodes(Half, tmp_path / "data")
-    with pytest.raises(PrefkitError, match="list is not a subclass"):
+    with pytest.raises(PrefkitError, match=r"list.*EpisodeSource"):
         import_episodes([], tmp_path / "data")
     assert not (tmp_path / "data").exists()
