@@ -249,8 +249,11 @@ def test_an_interrupted_append_leaves_the_old_dataset_or_the_new_and_is_finished
 def test_a_released_dataset_grows_and_keeps_its_labels_and_its_known_faults(command, tmp_path, name):
     old = open_dataset(shutil.copytree(FIXTURES / name, tmp_path / "set"))
     places, judged, (fault,) = homes(old), labels(old), validate(old)
-    again = old.manifest.generator.command + (" --value-retries 0" if "format-1" in name else "")
-    command(*shlex.split(again), "--seed", 1, "--workers", 1, "--out", "set", "--append")
+    again = [*shlex.split(old.manifest.generator.command), "--seed", 1, "--workers", 1, "--out", "set", "--append"]
+    if name == "format-1/jumping":  # Its own task is wrong, so it takes only another.
+        assert "window-open" in command(*again, fails=True)
+        again += ["--tasks", "reach", "--value-retries", 0]
+    command(*again)
     new = open_dataset(old.root)
     assert len(homes(new)) == 2 * len(places) and places.items() <= homes(new).items()
     for labeller, pairs in labels(new).items():
