@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
@@ -44,7 +44,7 @@ def writing(path: Path | str) -> Iterator[None]:
         raise PrefkitError(f"{kept}; free some space or fix the permissions, and try again.") from None
 
 
-def temporary_file(folder: Path, buffering: int = -1) -> BinaryIO:
+def temporary_file(folder: Path, buffering: int = -1) -> IO[bytes]:
     """A file without a name, on the disk that ``folder`` is or will be on."""
     with writing(f"to {folder}"):
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())

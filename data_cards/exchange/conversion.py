@@ -20,7 +20,7 @@ from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import NO_STATE, SOURCE_INDEX, Episode
 from data_cards.store.copies import whole_id
 from data_cards.store.reader import Dataset
-from data_cards.store.video import USUAL_FPS, encode_frames, scaled, video_problem
+from data_cards.store.video import USUAL_FPS, encode_frames, scaled
 
 _MOST_CHOICES = 32
 """Integers from here on may be a robot's degrees or servo ticks."""
@@ -52,7 +52,8 @@ class Conversion(EpisodeSource):
         """Those that it surely has. Without states, equal actions may have been taken in another scene."""
         contents, still, ranges = {}, set(), []
         for number in archive.sentences:
-            self._check(take := self._take(number), number, first)
+            with reading(f"episode {number} of {archive.path}"):
+                self._check(take := self._take(number), number, first)
             contents[number] = (episode := _episode(take, "", number)).steps_id()
             if episode.told_by_frames(settings.split):
                 still.add(number)
@@ -102,7 +103,7 @@ class Conversion(EpisodeSource):
         with progress("Importing episodes", len(numbers)) as advance:
             for number in numbers:
                 take, (task, _) = self._take(number), self._tasks[number]
-                videos = {plain: self._video(take.cameras[name], number, take) for name, plain in self._cameras.items()}
+                videos = {plain: self._video(take.cameras[name], number) for name, plain in self._cameras.items()}
                 split = "validation" if number in self._validation else self._settings.split
                 yield Recording(_episode(take, task, number), split, videos)
                 advance(1)
@@ -110,9 +111,13 @@ class Conversion(EpisodeSource):
     def _take(self, number: int) -> Take:
         with reading(f"episode {number} of {self._archive.path}"):
             take = self._archive.take(number)
-            steps, where = len(take.actions), f"Episode {number} of {take.file}"
-        if self._settings.cameras is not None:
-            take = replace(take, cameras={name: clip for name, clip in take.cameras.items() if name in self._cameras})
+        if self._settings.cameras is None:
+            return take
+        return replace(take, cameras={name: clip for name, clip in take.cameras.items() if name in self._cameras})
+
+    def _check(self, take: Take, number: int, first: int) -> None:
+        """Refuse an episode that is unsound, has other parts than the first, or whose frames cannot be found."""
+        steps, where = len(take.actions), f"Episode {number} of {take.file}"
         if not steps:
             raise PrefkitError(f"{where} has no steps. Take it out of the source.")
         counts = {name: len(rows) for name, rows in take.states.items()}
@@ -127,10 +132,6 @@ class Conversion(EpisodeSource):
         for name, rows in {"action": take.actions, "rewards": take.rewards, **take.states}.items():
             if rows is not None and not np.isfinite(rows).all():
                 raise PrefkitError(f"{where} holds NaN or infinity in {name}. Mend it, or take it out of the source.")
-        return take
-
-    def _check(self, take: Take, number: int, first: int) -> None:
-        """Refuse an episode that has other parts than the first, or whose frames cannot be found."""
         if (shape := _shape(take)) != _shape(self._first):
             raise PrefkitError(f"In {take.file}, episode {number} has {shape}, and {first} has {_shape(self._first)}.")
         for clip in take.cameras.values():
@@ -198,15 +199,12 @@ class Conversion(EpisodeSource):
             )
         return chosen
 
-    def _video(self, clip: Clip, number: int, take: Take) -> bytes:
+    def _video(self, clip: Clip, number: int) -> bytes:
         with reading(f"the frames of episode {number} in {clip.file}"):
             frames = (scaled(frame, self._settings.image_size) for frame in clip.frames())
             if self._upside_down:
                 frames = (frame[::-1] for frame in frames)
-            video = encode_frames(frames, fps=self._settings.fps or self._archive.facts.fps or USUAL_FPS)
-        if problem := video_problem(video, len(take.actions)):
-            raise PrefkitError(f"In {clip.file}, episode {number} cannot be imported: once decoded, {problem}.")
-        return video
+            return encode_frames(frames, fps=self._settings.fps or self._archive.facts.fps or USUAL_FPS)
 
 
 def _implied_space(actions: Array) -> ActionSpace | None:
