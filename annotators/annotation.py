@@ -21,11 +21,10 @@ from annotators.teachers.teacher import Rule, ask, explain, label_queries
 from annotators.teachers.user import UserTeacher
 from annotators.teachers.vlm.chat import public_name
 from annotators.teachers.vlm.teacher import CallCount, ModelTeacher
+from data_cards import Dataset, PrefkitError
 from data_cards.base.console import notice
-from data_cards.base.errors import PrefkitError
 from data_cards.format.folders import label_config
 from data_cards.format.manifest import MODEL_ANNOTATOR, LabelSetInfo
-from data_cards.store.reader import Dataset
 from data_cards.store.writer import JOURNALS
 
 _BUILT_IN_ARRAYS = ("rewards", "reward_terms", "value_steps", "values")

@@ -12,10 +12,9 @@ from typing import Generic, Literal, TypeVar
 from pydantic import BaseModel, Field, ValidationError
 
 from annotators.label_sets import check_new_name, unused_path
+from data_cards import PrefkitError, open_dataset
 from data_cards.base.console import notice
-from data_cards.base.errors import PrefkitError
 from data_cards.base.files import STATE_FOLDER, BusyError, locked, write_atomically
-from data_cards.store.reader import open_dataset
 
 
 class Header(BaseModel):

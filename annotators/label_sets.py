@@ -13,15 +13,14 @@ from statistics import fmean
 from typing import Any
 
 from annotators.questions import Question, by_split, mean_label, merged, stored_pairs, stored_places
+from data_cards import Dataset, PrefkitError, open_dataset
 from data_cards.base.console import notice
-from data_cards.base.errors import PrefkitError
 from data_cards.base.files import STATE_FOLDER, BusyError, check_writable, locked, write_atomically, write_json
 from data_cards.card.dataset import CARDS, edit_dataset
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, check_label_name, label_config
 from data_cards.format.manifest import LabelSetInfo, read_manifest
 from data_cards.format.records import choice_of
 from data_cards.store.draft import Draft, check_editable, finish_interrupted, interrupted, read_record
-from data_cards.store.reader import Dataset, open_dataset
 from data_cards.store.writer import JOURNALS, journal_path, sheets_may_be_out
 
 Source = Dataset | str | os.PathLike[str]

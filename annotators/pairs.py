@@ -6,8 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 import numpy as np
 
 from annotators.segments import Segment, Segments
-from data_cards.base.errors import PrefkitError
-from data_cards.format.manifest import TaskInfo
+from data_cards import PrefkitError, TaskInfo
 from data_cards.format.records import Episode, Floats, Ints
 
 _SPARE_DRAWS = 10_000_000

@@ -10,14 +10,11 @@ from annotators.pairs import all_segments, possible_pairs, random_queries
 from annotators.segments import Segment
 from annotators.settings import ProposeSettings
 from annotators.teachers.teacher import unjudged
+from data_cards import Dataset, Episode, PrefkitError, Query, TaskInfo
 from data_cards.base.console import notice
-from data_cards.base.errors import PrefkitError
 from data_cards.base.seeds import random_stream
 from data_cards.base.settings import known_tasks
 from data_cards.format.folders import QUERIES
-from data_cards.format.manifest import TaskInfo
-from data_cards.format.records import Episode, Query
-from data_cards.store.reader import Dataset
 from data_cards.store.shards import encode_queries
 
 _EVAL_SHARE = 4

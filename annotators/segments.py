@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from data_cards import Dataset, Facts, TaskInfo
 from data_cards.base.errors import PrefkitError, unknown_name
-from data_cards.format.facts import Facts
-from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import Episode, Floats, Pair
-from data_cards.store.reader import Dataset
 from data_cards.store.video import decode_video, video_problem
 
 

@@ -8,10 +8,10 @@ from functools import partial
 from annotators.files.table import read_order
 from annotators.questions import Question, stored_pairs, stored_places
 from annotators.settings import LabelSettings, QuestionSettings
+from data_cards import Dataset
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.seeds import derive_seed
 from data_cards.base.settings import known_tasks
-from data_cards.store.reader import Dataset
 
 
 def choose_ids(dataset: Dataset, settings: QuestionSettings, *, usual_split: str | None) -> list[str]:

@@ -15,6 +15,7 @@ from annotators.files.table import PAIR_ID, Row, Table, keyword, with_pair_ids
 from annotators.label_sets import Source, add_label_set, check_new_name, import_command, open_folder
 from annotators.questions import LABELS, Question, answered, file_checksum, merged, stored_pairs
 from annotators.teachers.reasons import typed_reason
+from data_cards import Dataset
 from data_cards.base import limits
 from data_cards.base.console import notice, printable
 from data_cards.base.errors import PrefkitError, unknown_name
@@ -22,7 +23,6 @@ from data_cards.base.settings import flag
 from data_cards.format.manifest import LabelSetInfo
 from data_cards.format.records import Pair, choice_of
 from data_cards.format.schema import PAIRS
-from data_cards.store.reader import Dataset
 
 _BLANK = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "{}")
 """What R, pandas, databases, spreadsheets and crowd services write in an empty cell."""

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from annotators.files import records
 from annotators.files.records import Problems, Record, as_cell, refuse
+from data_cards import PrefkitError
 from data_cards.base import limits
-from data_cards.base.errors import PrefkitError
 from data_cards.base.text import unescape_cell
 
 PAIR_ID = re.compile(r"\bp[0-9a-f]{19}\b", re.IGNORECASE)

@@ -10,11 +10,10 @@ from annotators.journal import Entry, Header, Journal, open_journal
 from annotators.label_sets import check_room, edit_labels
 from annotators.questions import LABELS, Question, answered, by_split, recorded, stored_pairs
 from annotators.settings import LabelSettings
+from data_cards import Dataset, PrefkitError
 from data_cards.base.console import notice
-from data_cards.base.errors import PrefkitError
 from data_cards.format.folders import check_label_name, label_config
 from data_cards.format.manifest import LabelSetInfo, Manifest, read_manifest
-from data_cards.store.reader import Dataset
 from data_cards.store.writer import journal_marks, journal_path
 
 _POLL_SECONDS = 0.5

@@ -12,12 +12,11 @@ from pathlib import Path
 from annotators import segments
 from annotators.questions import Question
 from annotators.segments import Frames, Renderer, Segment, Segments, StoredVideos
+from data_cards import Dataset, Episode
 from data_cards.base import limits
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.files import STATE_FOLDER, write_atomically
 from data_cards.base.seeds import derive_seed
-from data_cards.format.records import Episode
-from data_cards.store.reader import Dataset
 from data_cards.store.video import USUAL_FPS, encode_video
 
 PAIRS_AHEAD = 20

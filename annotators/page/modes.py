@@ -11,11 +11,9 @@ from annotators.segments import Segment
 from annotators.selection import shown_questions
 from annotators.settings import LabelSettings
 from annotators.teachers.reasons import MAX_REASON_LENGTH, typed_reason
-from data_cards.base.errors import PrefkitError
+from data_cards import Dataset, Facts, PrefkitError, open_dataset
 from data_cards.base.seeds import derive_seed
-from data_cards.format.facts import Facts
 from data_cards.format.folders import QUERIES
-from data_cards.store.reader import Dataset, open_dataset
 
 _SIDES = {"a": "left", "b": "right", "tie": None}
 PageChoice = Literal["left", "right", "tie", "skip", "explain"]

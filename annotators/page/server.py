@@ -27,10 +27,9 @@ from annotators.questions import Question
 from annotators.segments import Renderer
 from annotators.selection import shown_questions, with_source
 from annotators.settings import LabelSettings
+from data_cards import Dataset, PrefkitError, open_dataset
 from data_cards.base.console import notice
-from data_cards.base.errors import PrefkitError
 from data_cards.base.hub_client import cached_hub_id
-from data_cards.store.reader import Dataset, open_dataset
 from data_cards.store.video import frame_count
 
 _HOST = "127.0.0.1"

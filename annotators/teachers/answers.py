@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 from annotators.journal import Entry, Header, Journal, open_journal
 from annotators.label_sets import teacher_journal_path, unused_path
+from data_cards import PrefkitError
 from data_cards.base.console import notice
-from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import flag
 
 Asked = Literal["a first", "b first", "why a", "why b"]

@@ -15,11 +15,11 @@ from annotators.settings import AnnotateSettings
 from annotators.teachers import wordings as words
 from annotators.teachers.reasons import Reason
 from annotators.teachers.teacher import Judgment, by_scores
+from data_cards import Dataset
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.plugins import load_callable
 from data_cards.base.seeds import random_stream
 from data_cards.format.records import NO_ACTION, Floats, Pair
-from data_cards.store.reader import Dataset
 
 _HAND = ("hand_x", "hand_y", "hand_z")
 _EVALUATION_EVERY = 4

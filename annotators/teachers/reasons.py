@@ -11,7 +11,7 @@ import numpy as np
 from annotators.segments import Segment
 from annotators.settings import ReasonSettings
 from annotators.teachers.wordings import WORDINGS
-from data_cards.base.errors import PrefkitError
+from data_cards import PrefkitError
 from data_cards.format.records import OTHER_TERMS, REMAINDER, Pair
 
 MAX_REASON_LENGTH = 500

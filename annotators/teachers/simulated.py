@@ -13,10 +13,9 @@ import numpy as np
 from annotators.segments import Segment, Segments, whole_episodes
 from annotators.settings import value_spacing
 from annotators.teachers.teacher import Judgment, Rule, by_scores
+from data_cards import Dataset, PrefkitError
 from data_cards.base.console import notice
-from data_cards.base.errors import PrefkitError
 from data_cards.format.records import Floats
-from data_cards.store.reader import Dataset
 
 REGRET_TEACHERS = ("regret", "policy-regret")
 Experts = Callable[[str], Callable[[Floats], Floats]]

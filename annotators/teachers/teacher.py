@@ -8,9 +8,9 @@ import numpy as np
 
 from annotators.segments import Frames, Renderer, Segment, Segments, no_frames
 from annotators.teachers.reasons import ReasonAnnotator
+from data_cards import Pair
 from data_cards.base import limits
 from data_cards.base.seeds import random_stream
-from data_cards.format.records import Pair
 
 
 @dataclass(frozen=True)

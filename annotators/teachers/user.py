@@ -18,8 +18,8 @@ import numpy as np
 
 from annotators.teachers.answers import TeacherEntry, TeacherHeader, saved_answers
 from annotators.teachers.teacher import Comparison, Judgment, Teacher, unjudged
+from data_cards import PrefkitError
 from data_cards.base import limits
-from data_cards.base.errors import PrefkitError
 from data_cards.base.plugins import callable_name, code_digest, construct, load_callable, module_digest
 from data_cards.format.records import choice_of
 

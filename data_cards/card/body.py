@@ -206,8 +206,7 @@ def _label_sets(manifest: Manifest, audit: AuditReport) -> Table:
     for name, info in manifest.label_sets.items():
         source, counts = _source(info), [row for row in audit.balance if row.labels == name]
         # A model's labels stay a model's in a copy or a merge.
-        taken = [*info.settings.get("merged", ()), info.settings.get("labels") if info.keeps_labels else None]
-        if info.origin == "model" or by_model.intersection([name, *taken]):
+        if info.origin == "model" or by_model.intersection([name, *info.voters]):
             by_model.add(name)
             if "model-labelled" not in source:
                 source += "; model-labelled" if info.origin == "model" else "; partly model-labelled"

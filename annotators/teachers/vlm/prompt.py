@@ -12,9 +12,9 @@ from PIL import Image, ImageOps
 
 from annotators.segments import Frames
 from annotators.teachers.vlm.chat import Message
+from data_cards import PrefkitError
 from data_cards.base import limits
 from data_cards.base.console import printable
-from data_cards.base.errors import PrefkitError
 
 _SHOWN = """\
 Two clips show attempts at the task {instruction}. The frames of each clip are in time order.

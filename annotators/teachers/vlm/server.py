@@ -17,9 +17,9 @@ import openai
 from PIL import Image
 
 from annotators.teachers.vlm.chat import Message, Reply, public_name
+from data_cards import PrefkitError
 from data_cards.base import limits
 from data_cards.base.console import notice, printable
-from data_cards.base.errors import PrefkitError
 
 KEY_VARIABLE = "PREFKIT_API_KEY"
 """Not another program's variable, whose key would then go to any server that is named."""

@@ -23,12 +23,11 @@ from annotators.teachers.answers import (
 from annotators.teachers.vlm.chat import Chat, Message, Reply, make_calls, public_name
 from annotators.teachers.vlm.prompt import Pictures, fill, read_prompt
 from annotators.teachers.vlm.replies import Shown, read_choice, read_reason
+from data_cards import Dataset, PrefkitError
 from data_cards.base import limits
 from data_cards.base.console import notice, progress
-from data_cards.base.errors import PrefkitError
 from data_cards.format.manifest import MODEL_ANNOTATOR
 from data_cards.format.records import Pair, choice_of
-from data_cards.store.reader import Dataset
 
 _MIRRORED: dict[Shown, Shown] = {"a": "b", "b": "a", "tie": "tie"}
 _UNFINISHED, _UNREADABLE = 3, 16
