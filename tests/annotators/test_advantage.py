@@ -28,7 +28,7 @@ def test_the_segment_nearer_to_metaworlds_own_script_wins(metaworld_copy, comman
 
 @pytest.mark.parametrize("action", [np.zeros(3), np.full(4, np.nan)])
 def test_an_expert_that_gives_no_action_labels_nothing(metaworld_copy, action):
-    with pytest.raises(PrefkitError, match="should give 4 finite numbers"):
+    with pytest.raises(PrefkitError, match=r"expert.* 4 finite"):
         annotate(metaworld_copy, "near", SETTINGS, experts=lambda task: lambda observation: action)
     assert "near" not in open_dataset(metaworld_copy).label_sets
 

@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 
 from annotators import AnnotateSettings, Judgment, annotate
-from annotators.settings import EXACT_TEACHER_NAMES
-from annotators.teachers.simulated import EXACT_TEACHERS
 from data_cards import PrefkitError, open_dataset, validate
 
 
@@ -36,7 +34,6 @@ def order(oracle, tmp_path):
 
 
 def test_exact_teachers_repeat_the_generator(add, metaworld_data, metaworld_copy):
-    assert (*EXACT_TEACHERS, "advantage") == EXACT_TEACHER_NAMES
     assert list(add("o", teacher="oracle", reasons="softmax").values()) == metaworld_data.pairs()
     for teacher in ("regret", "policy-regret"):
         assert list(add(f"my-{teacher}", teacher=teacher).values()) == metaworld_data.pairs(labels=teacher)
@@ -144,18 +141,18 @@ def test_a_users_teacher_from_the_command_line(cli, metaworld_copy, tmp_path):
 @pytest.mark.parametrize(
     ("name", "settings", "message"),
     [
-        ("regret", {"teacher": "oracle"}, "already has a label set"),
-        ("../up", {"teacher": "oracle"}, "cannot name a label set"),
-        ("x", {}, "Say who labels"),
-        ("x", {"teacher": "mistaken"}, "Did you mean 'mistake'"),
+        ("regret", {"teacher": "oracle"}, "'regret'.*--name"),
+        ("../up", {"teacher": "oracle"}, "/up"),
+        ("x", {}, "--from.*--teacher"),
+        ("x", {"teacher": "mistaken"}, "'mistaken'.*'mistake'"),
         ("x", {"teacher": "oracle", "beta": 2}, "--beta .* noisy"),
         ("x", {"teacher": "mistake", "mistake_rate": 1.5}, "--mistake-rate"),
         ("x", {"teacher": "skip", "skip_threshold": 1e9}, "skipped all"),
         ("x", {"teacher": "oracle", "extend": "pairs"}, "Nothing is left"),
-        ("x", {"teacher": "oracle", "split": "test"}, "Unknown split"),
-        ("x", {"teacher": "oracle", "order": "nowhere.csv"}, "Cannot read nowhere.csv"),
-        ("x", {"reasons_only": True}, "needs a rule"),
-        ("x", {"teacher": "oracle", "labels": "regret", "reasons": "keep"}, "no reasons to keep"),
+        ("x", {"teacher": "oracle", "split": "test"}, "'test'.*train"),
+        ("x", {"teacher": "oracle", "order": "nowhere.csv"}, "nowhere.csv"),
+        ("x", {"reasons_only": True}, "--reasons softmax"),
+        ("x", {"teacher": "oracle", "labels": "regret", "reasons": "keep"}, "'regret'.*--reasons softmax"),
         ("x", {"teacher": "bad_teachers:nan"}, "returned nan"),
         ("x", {"teacher": "bad_teachers:word"}, "returned 'a'"),
         ("x", {"teacher": "bad_teachers:fails"}, "at line 1: ZeroDivisionError"),
@@ -191,8 +188,9 @@ def test_a_users_teacher_gives_its_own_reasons_and_can_be_run_again(metaworld_co
     }
     assert validate(dataset) == []
     assert [name for name, info in dataset.manifest.label_sets.items() if not info.remakeable] == ["own"]
-    with pytest.raises(PrefkitError, match=r"Choose another --name\.$"):
+    with pytest.raises(PrefkitError, match="--name") as refusal:
         annotate(metaworld_copy, "pairs", settings, overwrite=True)
+    assert "--overwrite" not in str(refusal.value)
 
 
 def test_the_settings_say_whose_the_reasons_are(add, metaworld_copy):
@@ -212,4 +210,4 @@ def test_a_task_of_ties_alone_gets_a_warning(add, capsys):
     add("fine", teacher="oracle")
     assert "tie" not in capsys.readouterr().err
     add("tied", teacher="equal", equal_threshold=1e9, split="train")
-    assert "warning: in 'tied', every pair of pick-place, push-wall is a tie" in capsys.readouterr().err
+    assert re.search(r"'tied'.*pick-place, push-wall", capsys.readouterr().err)

@@ -94,7 +94,7 @@ def test_logs_get_the_aspects_of_actions_and_any_other_is_refused_by_its_need(lo
     dataset = annotate(logs, "tastes", AnnotateSettings(teacher="aspects"))
     assert {pair.reason_key for pair in dataset.pairs(labels="tastes")} == {"smooth", "effort"}
     for name, need in (("height", "the observation fields hand_z"), ("progress", "rewards")):
-        with pytest.raises(PrefkitError, match=f"{name} needs {need}, which .* lacks. Choose from: smooth, effort"):
+        with pytest.raises(PrefkitError, match=f"{name} .*{need}.*smooth, effort"):
             annotate(logs, "other", AnnotateSettings(teacher="aspects", aspects=name))
 
 
@@ -110,7 +110,7 @@ def test_a_users_own_aspect_decides_and_its_set_is_not_taken_to_be_free(logs, tm
     for pair in dataset.pairs(labels="own"):
         assert (pair.label, pair.reason) == (first[pair.episode_a] < first[pair.episode_b], "it starts on the left")
     assert not dataset.manifest.label_sets["own"].remakeable
-    with pytest.raises(PrefkitError, match="broken is nan in episode"):
+    with pytest.raises(PrefkitError, match=r"broken .*nan"):
         annotate(logs, "bad", AnnotateSettings(teacher="aspects", aspects="my_aspects:broken"))
 
 

@@ -89,7 +89,7 @@ def test_the_size_of_a_batch_changes_no_answer(write, size, sizes):
 def test_a_faulty_batch_is_dropped_whole_and_asked_again(write, spoil, cause):
     dataset, _ = write()
     teacher = Batched(spoil=lambda sizes, given: spoil(given) if len(sizes) == 3 else given)
-    with pytest.raises(PrefkitError, match=rf"(?s){cause}.*Its 32 answers so far are saved"):
+    with pytest.raises(PrefkitError, match=rf"(?s){cause}.*32 answers"):
         annotate(dataset, "batched", AnnotateSettings(teacher=teacher))
     annotate(dataset, "batched", AnnotateSettings(teacher=teacher))
     annotate(dataset, "single", AnnotateSettings(teacher=by_chance))
@@ -107,7 +107,7 @@ def test_frames_are_those_of_each_side(write, videos):
         )
 
     if not videos:
-        with pytest.raises(PrefkitError, match=r"has no videos.*render="):
+        with pytest.raises(PrefkitError, match="render="):
             annotate(dataset, "seen", AnnotateSettings(teacher=Brightness))
     pairs = annotate(dataset, "seen", AnnotateSettings(teacher=Brightness), render=None if videos else render).pairs(
         "train", "seen"

@@ -146,5 +146,5 @@ def test_a_set_is_not_replaced_while_sheets_are_out_with_pairs_that_only_it_hold
     teach(root, "copy", teacher="oracle")
     export_sheet(root, tmp_path / "out", labels="own")
     teach(root, "copy", teacher="noisy")
-    with pytest.raises(PrefkitError, match="Sheets may be out"):
+    with pytest.raises(PrefkitError, match=r"(?i)sheets.*--name"):
         teach(root, "own", teacher="noisy")

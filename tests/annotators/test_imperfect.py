@@ -7,8 +7,7 @@ import pytest
 
 from annotators import AnnotateSettings, Segment
 from annotators.teachers.simulated import ImperfectTeacher
-from data_cards import Episode
-from data_cards.format.manifest import TaskInfo
+from data_cards import Episode, TaskInfo
 
 TASK = TaskInfo(instruction="go", observation_fields=["x"], action_fields=["u"])
 DRAWS = 4000

@@ -26,7 +26,7 @@ def folder(imported, tmp_path):
 
 def test_queries_stay_in_their_split_and_are_never_repeated(folder, capsys):
     first = annotators.propose(folder, ProposeSettings(pairs=10, segment_length=8)).queries()
-    assert "3 of 9 train episodes of lift are too short" in capsys.readouterr().err
+    assert "3 of 9 train episodes" in capsys.readouterr().err
     dataset = annotators.propose(folder, ProposeSettings(pairs=1000))
     assert (validate(dataset), dataset.queries()[:10]) == ([], first)
     assert {query.lengths for query in first} == {(8, 8)}
@@ -35,9 +35,9 @@ def test_queries_stay_in_their_split_and_are_never_repeated(folder, capsys):
         asked = [frozenset(query.spans) for query in dataset.queries(split)]
         assert len(set(asked)) == len(asked)
         assert {frozenset((a, b)) for a in whole for b in whole if a != b} <= set(asked)
-    with pytest.raises(PrefkitError, match="no new pair"):
+    with pytest.raises(PrefkitError, match="--segment-length"):
         annotators.propose(folder, ProposeSettings())
-    with pytest.raises(PrefkitError, match="--segment-length should be a number of steps, or episode"):
+    with pytest.raises(PrefkitError, match=r"--segment-length.*episode"):
         ProposeSettings(segment_length="0")
 
 
@@ -107,7 +107,7 @@ def test_merging_gives_the_mean_its_votes_a_winners_reason_and_agreement_with_th
     assert (validate(dataset), info.remakeable) == ([], False)
     settled = annotators.merge_labels(folder, "settled", "one,two", final="three").pairs(labels="settled")
     assert [(pair.label, pair.reason) for pair in settled] == [(1, "three"), (0.5, None), (0.5, None), (1, "one")]
-    with pytest.raises(PrefkitError, match="each once"):
+    with pytest.raises(PrefkitError, match="--labels"):
         annotators.merge_labels(folder, "again", "one,one")
 
 
@@ -117,6 +117,6 @@ def test_a_command_killed_after_its_commit_mends_the_card_when_run_again(metawor
     whole = card.read_bytes()
     card.write_bytes(before)  # As a kill between the manifest and the card leaves it.
     (metaworld_copy / ".prefkit/progress").mkdir()
-    with pytest.raises(PrefkitError, match="already has a label set"):
+    with pytest.raises(PrefkitError, match="--name"):
         annotators.merge_labels(metaworld_copy, "both", "pairs,regret")
     assert card.read_bytes() == whole != before

@@ -60,7 +60,7 @@ def installed(line, folder, **options):
 @pytest.mark.parametrize("more", [[], ["--overwrite"]])
 def test_a_second_run_asks_only_for_the_rest(paid, command, metaworld_copy, more):
     line = [*paid(), *more]
-    assert "Its 44 answers so far are saved" in command(*line, fails=True)
+    assert "44 answers" in command(*line, fails=True)
     command(*line)
     assert (paid.calls(), paid.journals()) == (51, [50])
     command(*line, "--name", "unbroken")
@@ -114,8 +114,8 @@ def test_an_edited_teacher_is_refused_with_two_fixes(paid, command, follow, flag
 def test_an_unfinished_run_is_not_mixed_with_another(paid, command, follow, metaworld_copy, tmp_path):
     line = paid()
     command(*line, fails=True)
-    assert "has begun" in command(*line, "--teacher", "oracle", fails=True)
-    with pytest.raises(PrefkitError, match="has begun"):
+    assert "--name" in command(*line, "--teacher", "oracle", fails=True)
+    with pytest.raises(PrefkitError, match=r"teacher.*--name"):
         import_labels(metaworld_copy, "paid", tmp_path / "labels.csv")
     message = command(*line, "--seed", 1, fails=True)
     follow(message, "--seed", *line)

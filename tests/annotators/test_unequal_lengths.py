@@ -2,14 +2,13 @@
 
 import io
 from dataclasses import replace
+from urllib.request import ProxyHandler, build_opener
 
 import av
 import numpy as np
 import pytest
 
-from annotators import AnnotateSettings, Segment, annotate, import_labels
-from annotators.page.clips import open_clips
-from annotators.questions import stored_pairs
+from annotators import AnnotateSettings, LabelSettings, Segment, annotate, browsing_page, import_labels
 from annotators.teachers.simulated import ImperfectTeacher
 from data_cards import Episode, Facts, Pair, TaskInfo, decode_video, encode_video, export_pairs, validate, write_dataset
 
@@ -101,9 +100,9 @@ def test_a_sheet_comes_back_with_its_lengths_and_soft_labels(dataset, tmp_path, 
 
 
 def test_clips_have_their_own_lengths_the_first_camera_and_the_frame_rate(dataset):
-    question = next(iter(stored_pairs(dataset).values()))
-    with open_clips(dataset, [question], None) as clips:
-        shown = [clips.get(segment) for segment in clips.segments(question)]
+    with browsing_page(dataset, LabelSettings(port=0)) as address:
+        clips, fetch = f"{address}clips/{dataset.pairs()[0].pair_id}", build_opener(ProxyHandler({})).open
+        shown = [fetch(f"{clips}/{side}.mp4", timeout=60).read() for side in ("left", "right")]
     assert [len(decode_video(clip)) for clip in shown] == [3, 7]
     assert decode_video(shown[1]).mean() == pytest.approx(40, abs=3)
     with av.open(io.BytesIO(shown[1])) as container:

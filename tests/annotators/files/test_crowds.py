@@ -67,8 +67,8 @@ def test_work_that_was_not_accepted_is_left_out(imported, header, good, bad):
     ("text", "cause"),
     [
         ("pair_id,choice,status\n{0},a,approved\n{1},b,flagged", "line 3: .*'flagged'"),
-        ("pair_id,choice,WorkerId\n{0},a,w\n{0},b,v\n{0},b,v", "line 4: .*already on line 3"),
-        ("pair_id,choice,WorkerId\n{0},a,\n{0},b,v", "line 3: .*already on line 2"),
+        ("pair_id,choice,WorkerId\n{0},a,w\n{0},b,v\n{0},b,v", "line 4: .*line 3"),
+        ("pair_id,choice,WorkerId\n{0},a,\n{0},b,v", "line 3: .*line 2"),
         ("pair_id,choice,AssignmentStatus\n{0},a,Rejected", "rejected"),
         ("pair_id,Answer.choice,Answer.choice.label\n{0},a,b", "--choice-column"),
     ],

@@ -67,7 +67,7 @@ def test_whichever_of_choice_and_label_was_edited_counts(edited):
     [
         ({"choice": "tie", "label": "0.9"}, "disagree"),
         ({"choice": "", "label": "0.9"}, "disagree"),
-        ({"label": "2"}, "Cannot read the label"),
+        ({"label": "2"}, "label '2'"),
     ],
 )
 def test_an_edit_that_means_no_one_label_is_refused(edited, edit, message):

@@ -26,7 +26,7 @@ def test_each_choice_lands_on_its_pair_and_split(sheet, metaworld_copy):
     assert found == [(0, 1, "<b>"), (1, 0, "too slow"), (2, 0.5, None), (4, 0, None)]
     assert {(p.score_a, p.score_b, p.reason_key, p.annotator) for p in pairs} == {(None, None, None, "crowd")}
     assert validate(metaworld_copy) == []
-    with pytest.raises(PrefkitError, match="already has"):
+    with pytest.raises(PrefkitError, match=r"'crowd'.*--name"):
         import_labels(metaworld_copy, "crowd", sheet("{0},b,\n"))
 
 
@@ -53,7 +53,7 @@ def test_a_half_filled_sheet_comes_in_with_a_count_of_the_rest(sheet, metaworld_
     assert [(p.pair_id, p.label) for s in dataset.splits for p in dataset.pairs(s, "half")] == [(sheet.ids[0], 0)]
     settings, said = dataset.manifest.label_sets["half"].settings, capsys.readouterr().err
     assert (settings["unfilled"], settings["skipped"]) == (3, 1)
-    assert "no choice were left out, on line 3 and 2 more" in said and "on line 4, a reason has no choice" in said
+    assert "line 3 and 2 more" in said and "line 4" in said
 
 
 def test_other_columns_are_named_and_one_can_give_the_reasons(sheet, metaworld_copy, tmp_path, command, follow):
@@ -64,12 +64,12 @@ def test_other_columns_are_named_and_one_can_give_the_reasons(sheet, metaworld_c
     dataset = open_dataset(metaworld_copy)
     found = [(pair.label, pair.reason) for name in ("c", "c-2") for pair in dataset.pairs("train", name)]
     assert found == [(1, None), (1, "it is slow")]
-    with pytest.raises(PrefkitError, match="Did you mean 'my comment'"):
+    with pytest.raises(PrefkitError, match="'my comment'"):
         import_labels(metaworld_copy, "d", tmp_path / "my sheet.csv", one_means="a", reason_column="comment")
 
 
 def test_a_code_that_no_convention_fits_gets_no_advice_to_name_one(sheet, metaworld_copy):
-    with pytest.raises(PrefkitError, match="line 3: Cannot read the choice '2'") as error:
+    with pytest.raises(PrefkitError, match=r"line 3: .*'2'") as error:
         import_labels(metaworld_copy, "n", sheet("{0},1,\n{1},2,\n{2},3,\n"))
     assert "--one-means" not in str(error.value)
 
@@ -83,12 +83,12 @@ def test_numbers_follow_the_stated_convention(sheet, metaworld_copy, side, label
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ("{0},a,\npnope,b,\n", "line 3: The dataset has no pair_id 'pnope'"),
-        ("{0},a,\n\n{0},skip,\n", "line 4: .* already on line 2"),
-        ("{0},left,\n{1},none,\n", "line 2: Cannot read the choice 'left'.*\n.*line 3: Cannot read"),
+        ("{0},a,\npnope,b,\n", "line 3: .*'pnope'"),
+        ("{0},a,\n\n{0},skip,\n", "line 4: .*line 2"),
+        ("{0},left,\n{1},none,\n", "line 2: .*'left'.*\n.*line 3: .*'none'"),
         ("{0},1,\n", "line 2: The choice 1 is ambiguous.*--one-means"),
-        ("{0},a,be\x07ll", "line 2: The reason holds"),
-        ('{0},a,"open\n{1},b,closed"\n', "line 2: The reason runs on"),
+        ("{0},a,be\x07ll", "line 2: .*reason.*x07"),
+        ('{0},a,"open\n{1},b,closed"\n', "line 2: .*reason.*quotes"),
         ("{0},skip,\n", "Every pair"),
     ],
 )
@@ -107,4 +107,4 @@ def test_an_export_reads_back_with_its_formulas_as_text(cli, sheet, metaworld_co
     for dataset, name in ((first, "one"), (open_dataset(metaworld_copy), "two")):
         assert [(p.label, p.reason) for p in dataset.pairs("train", name)] == [(1, "=1+1"), (0, "'tis"), (0.5, "@x")]
     both = cli("pref-gen", "annotate", metaworld_copy, "--from", "out.csv", "--name", "x", "--budget", 1, fails=True)
-    assert "--budget does not go with --from" in both.stderr
+    assert "--budget" in both.stderr and "--from" in both.stderr

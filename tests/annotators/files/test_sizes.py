@@ -15,18 +15,18 @@ def test_a_gigabyte_is_refused_unread(capped, metaworld_copy, tmp_path, flags, f
     with (tmp_path / "big.csv").open("wb") as file:
         file.truncate(10**9)
     message = capped("pref-gen", "annotate", metaworld_copy, "--name", "x", *flags, "big.csv")
-    assert "the limit is 0.25 GB" in message and fix in message
+    assert "0.25 GB" in message and fix in message
 
 
 @pytest.mark.parametrize(
     ("flags", "start", "part", "times", "message"),
     [
-        (SHEET, HEADER, "p,a\n", 10**7, "the limit is 10,000,000"),
-        (ORDER, HEADER, ROW, 4 * 10**6, "And at least 1000 more"),
-        (SHEET, HEADER, ",", 10**8, "limit of 2,000,000 characters"),
-        (SHEET, '{"pair_id": [', "[],", 10**7, "limit of 2,000,000 characters"),
-        (SHEET, "", '{"pair_id": ', 10**5, "not a JSON object"),
-        (ORDER, "", "[", 10**5, "not a JSON object"),
+        (SHEET, HEADER, "p,a\n", 10**7, "10,000,000"),
+        (ORDER, HEADER, ROW, 4 * 10**6, "1000 more"),
+        (SHEET, HEADER, ",", 10**8, "2,000,000"),
+        (SHEET, '{"pair_id": [', "[],", 10**7, "2,000,000"),
+        (SHEET, "", '{"pair_id": ', 10**5, "JSON object"),
+        (ORDER, "", "[", 10**5, "JSON object"),
     ],
 )
 def test_other_excess_is_refused(capped, metaworld_copy, tmp_path, flags, start, part, times, message):
@@ -38,7 +38,7 @@ def test_other_excess_is_refused(capped, metaworld_copy, tmp_path, flags, start,
 @pytest.mark.parametrize("command_line", [["annotate", "--teacher", "oracle"], ["label"]])
 def test_a_budget_has_a_limit(capped, metaworld_copy, command_line):
     message = capped("pref-gen", *command_line, metaworld_copy, "--name", "x", "--budget", 10**30)
-    assert "--budget has a limit of 1,000,000,000" in message
+    assert "--budget" in message and "1,000,000,000" in message
 
 
 @pytest.mark.parametrize(

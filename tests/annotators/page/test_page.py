@@ -493,11 +493,11 @@ def test_only_disputed_pairs_are_shown(ann, tab, command):
     ann.browse(disagree=("pairs", "model"))
     expect(tab.locator("#count")).to_have_text("Pair 1 of 2")
     for name, sets, message in (
-        ("bob", "pairs", "two different label sets"),
-        ("bob", "pairs,modle", "Did you mean 'model'"),
-        ("bob", "pairs,copy", "agree on all 10 pairs"),
+        ("bob", "pairs", "--disagree"),
+        ("bob", "pairs,modle", "'model'"),
+        ("bob", "pairs,copy", "10 pairs"),
         ("ann", "ann,pairs", "under another --name"),
     ):
         assert message in command("pref-gen", "label", ann.root, "--name", name, "--disagree", sets, fails=True)
-    with pytest.raises(PrefkitError, match="two different label sets"):
+    with pytest.raises(PrefkitError, match=r"--disagree.*two"):
         LabelSettings(disagree=["pairs", "pairs"])

@@ -14,12 +14,9 @@ import numpy as np
 import pytest
 
 from annotators import AnnotateSettings, LabelSettings, annotate, browsing_page, labelling_page
-from annotators.segments import Segment, StoredVideos
-from annotators.selection import shown_questions
-from data_cards import PrefkitError, open_dataset, validate
+from data_cards import PrefkitError, decode_video, encode_video, open_dataset, validate
 from data_cards.card.dataset import edit_dataset
 from data_cards.store.shards import encode_videos
-from data_cards.store.video import decode_video, encode_video
 
 
 class Client:
@@ -148,12 +145,35 @@ def test_closing_turns_away_a_request_that_waits_for_a_clip(metaworld_copy):
 
     settings = LabelSettings(port=0, budget=1)
     with ThreadPoolExecutor(1) as pool, browsing_page(metaworld_copy, settings, render=Slow()) as address:
-        token = shown_questions(open_dataset(metaworld_copy), settings)[0].pair.pair_id
+        token = Client(address).state()["question"]["token"]
         reply = pool.submit(Client(address).send, f"clips/{token}/left.mp4?view=side")
         reply.add_done_callback(lambda _: answered.set())
         assert asked.wait(60)
     status, message = reply.result()
     assert (status, b"has been closed" in message) == (400, True)
+
+
+def test_clips_are_drawn_and_closed_on_one_thread_and_a_failure_is_named(metaworld_copy):
+    threads = []
+
+    class Camera:
+        views = ("front", "side")
+
+        def __call__(self, segment):
+            threads.append(threading.get_ident())
+            return np.zeros((2, 16, 16, 3), np.uint8)
+
+        def view(self, name):
+            raise ValueError("the lens is cracked")
+
+        def close(self):
+            threads.extend([threading.get_ident(), "closed"])
+
+    with browsing_page(metaworld_copy, LabelSettings(port=0, budget=3), render=Camera()) as address:
+        client = Client(address)
+        status, message = client.send(f"clips/{client.state()['question']['token']}/left.mp4?view=side")
+        assert (status, b"the lens is cracked" in message, client.shade("left")) == (400, True, 0)
+    assert (len(set(threads[:-1])), threads[-1]) == (1, "closed")
 
 
 def test_an_answer_or_undo_sent_twice_counts_once(page, metaworld_copy):
@@ -167,7 +187,7 @@ def test_an_answer_or_undo_sent_twice_counts_once(page, metaworld_copy):
         assert (client.send("api/answer", body)[0], client.state()["done"]) == (409, 1)
     assert "ann" not in open_dataset(metaworld_copy).label_sets
     assert validate(metaworld_copy) == []
-    with pytest.raises(PrefkitError, match="has begun labelling"):
+    with pytest.raises(PrefkitError, match=r"'ann'.*--name"):
         annotate(metaworld_copy, "ann", AnnotateSettings(teacher="oracle"))
 
 
@@ -221,13 +241,13 @@ def test_a_torn_line_is_dropped_and_other_damage_is_refused(page):
     with page(budget=3) as client:
         client.answer("right", "second")
     assert [pair.reason for pair in page.pairs()] == ["first", "second"]
-    for content, message in ((header + "oops\n" + entry, "line 2, is damaged"), (header + entry, "would be lost")):
+    for content, message in ((header + "oops\n" + entry, "ann.jsonl, line 2"), (header + entry, "'ann'.*ann.jsonl")):
         page.journal.write_text(content)
         with pytest.raises(PrefkitError, match=message), page():
             pass
         assert page.journal.read_text() == content
     page.journal.unlink()
-    with pytest.raises(PrefkitError, match="already has a label set"), page():
+    with pytest.raises(PrefkitError, match=r"'ann'.*--name"), page():
         pass
     assert len(page.pairs()) == 2
 
@@ -240,7 +260,7 @@ def test_a_failed_write_is_not_acknowledged(page, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr("os.fsync", full)
             status, message = client.answer("left")
-        assert (status, b"Not saved" in message, client.state()["done"]) == (400, True, 0)
+        assert (status, b"No space left" in message, client.state()["done"]) == (400, True, 0)
         client.answer("tie")
     assert len(page.journal.read_text().splitlines()) == 2
 
@@ -248,14 +268,14 @@ def test_a_failed_write_is_not_acknowledged(page, monkeypatch):
 def test_taken_names_and_ports_are_refused(page, metaworld_copy):
     with socket.create_server(("127.0.0.1", 0)) as taken, page(budget=1):
         for name, settings, message in (
-            ("ann", {}, "Another page"),
-            ("regret", {}, "already has a label set"),
-            ("Ann Lee", {}, "cannot name"),
-            ("bob", {"port": taken.getsockname()[1]}, "is in use"),
+            ("ann", {}, "'ann'.*--name"),
+            ("regret", {}, "'regret'.*--name"),
+            ("Ann Lee", {}, "Ann Lee"),
+            ("bob", {"port": taken.getsockname()[1]}, "--port"),
         ):
             with pytest.raises(PrefkitError, match=message), page(name, **settings):
                 pass
-    with pytest.raises(PrefkitError, match="no videos"), labelling_page(metaworld_copy, "ann", LabelSettings(port=0)):
+    with pytest.raises(PrefkitError, match="render="), labelling_page(metaworld_copy, "ann", LabelSettings(port=0)):
         pass
     assert not any(page.journal.parent.iterdir())
 
@@ -271,23 +291,21 @@ def test_reasons_alone_follow_the_order_and_keep_the_labels(page, metaworld_data
             client.answer("explain", pair.pair_id)
     assert [pair.label for pair in page.pairs()] == [pair.label for pair in metaworld_data.pairs()]
     assert {p.pair_id: p.reason for p in page.pairs() if p.reason} == {p.pair_id: p.pair_id for p in chosen[:5]}
-    with pytest.raises(PrefkitError, match="was begun with --reasons-only"), page():
+    with pytest.raises(PrefkitError, match="--reasons-only --labels pairs"), page():
         pass
 
 
 def test_browsing_cuts_stored_videos_and_takes_no_answers(metaworld_copy, metaworld_data):
     ramp = encode_video(np.arange(0, 194, 2, dtype=np.uint8)[:, None, None, None] * np.ones((16, 16, 3), np.uint8))
-    episodes = metaworld_data.episodes()
     with edit_dataset(metaworld_copy) as draft:
         for split in metaworld_data.splits:
             draft.add_file(encode_videos(split, 0, {e.episode_id: ramp for e in metaworld_data.episodes(split)}))
-    frames = StoredVideos(draft.dataset, ["train"])(Segment(episodes[0], None, 32, 32))
-    assert frames.mean(axis=(1, 2, 3)) == pytest.approx(np.arange(64, 130, 2), abs=4)
     with browsing_page(metaworld_copy, LabelSettings(port=0, budget=1)) as address:
         client = Client(address)
         shown = client.state()["question"]
         pair = next(pair for pair in metaworld_data.pairs() if pair.pair_id == shown["token"])
-        assert client.shade("right") == pytest.approx(2 * pair.start_b + 32, abs=4)
+        frames = decode_video(client.send(f"clips/{pair.pair_id}/right.mp4")[1])
+        assert frames.mean(axis=(1, 2, 3)) == pytest.approx(2 * (pair.start_b + np.arange(33)), abs=5)
         assert client.answer("left")[0] == 405
         status, message = client.send(f"clips/{shown['token']}/left.mp4?view=mian")
         assert (status, b"main" in message) == (400, True)

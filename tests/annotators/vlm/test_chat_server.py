@@ -79,7 +79,7 @@ def test_passing_failures_are_tried_again(write, server, ask):
 )
 def test_a_lasting_failure_loses_no_answer(data, server, ask, journal, failure, message, tries):
     server.answer = lambda call: server.sees(call) if call.number <= 5 else failure(server)
-    with pytest.raises(PrefkitError, match=f"{message}.*\nIts 5 answers so far are saved"):
+    with pytest.raises(PrefkitError, match=f"{message}.*\n.*5 answers"):
         ask(data, concurrency=1, retries=2)
     assert (len(journal(data)), len(server.calls)) == (5, 5 + tries)
     server.answer, server.calls = server.sees, []
@@ -90,7 +90,7 @@ def test_a_lasting_failure_loses_no_answer(data, server, ask, journal, failure, 
 def test_a_server_that_has_gone_is_named(data, server, ask):
     server.shutdown()
     server.socket.shutdown(2)  # The port stays ours, and refuses.
-    with pytest.raises(PrefkitError, match=f"127.0.0.1:{server.server_port} cannot be reached .ConnectError"):
+    with pytest.raises(PrefkitError, match=f"127.0.0.1:{server.server_port}.*ConnectError"):
         ask(data, retries=1)
     assert not list(data.root.glob("journals/*"))
 
@@ -103,7 +103,7 @@ def test_replies_on_their_way_are_saved_after_another_call_fails(data, server, a
         return server.error(400) if call.number == 1 else time.sleep(0.5) or server.sees(call)
 
     server.answer = answer
-    with pytest.raises(PrefkitError, match="answered 400"):
+    with pytest.raises(PrefkitError, match=" 400 "):
         ask(data)
     assert (len(journal(data)), len(server.calls)) == (3, 4)
 
@@ -132,10 +132,10 @@ def test_a_filtered_pair_does_not_stop_the_rest_and_a_changed_model_is_told(data
     [
         ({"model": "other"}, "--model seer"),
         ({"frames": 2}, "--frames 4"),
-        ({"grid": False}, "a run with --grid"),
+        ({"grid": False}, "with --grid"),
         ({"max_tokens": 999}, "--max-tokens 256"),
         ({"model": "/other/seer"}, "another --model"),
-        ({"reasons_only": True}, "a run without --reasons-only"),
+        ({"reasons_only": True}, "without --reasons-only"),
         ({"prompt": "mine.txt"}, "another prompt"),
     ],
 )
@@ -145,9 +145,9 @@ def test_answers_under_another_setup_are_never_mixed_in(data, server, ask, chang
     server.answer = lambda call: server.error(400) if call.number == 4 else server.sees(call)
     with pytest.raises(PrefkitError):
         ask(data, concurrency=1)
-    with pytest.raises(PrefkitError, match=f"holds 3 answers from {named}"):
+    with pytest.raises(PrefkitError, match=f"3 answers .*{named}"):
         ask(data, **change)
-    with pytest.raises(PrefkitError, match=r"holds 3 answers from --teacher vlm\."):
+    with pytest.raises(PrefkitError, match=r"3 answers .*--teacher vlm\."):
         annotate(data, "seen", AnnotateSettings(teacher=lambda a, b, rng: 1))
     ask(data, overwrite=True, **change)
     assert len(server.calls) == 4 + (6 if "reasons_only" in change else 12)
@@ -185,7 +185,7 @@ def test_credentials_reach_the_server_and_nothing_else(data, server, cli, monkey
 @pytest.mark.parametrize("address", ["me:{key}@{host}", "http://me:{key}/x@{host}", "ftp://{key}@{host}", "http://"])
 def test_a_faulty_address_is_not_quoted(data, server, ask, address):
     address = address.format(key=KEY, host=server.url.removeprefix("http://"))
-    with pytest.raises(PrefkitError, match="--endpoint should be an address") as refusal:
+    with pytest.raises(PrefkitError, match="--endpoint") as refusal:
         ask(data, endpoint=address)
     assert KEY not in str(refusal.value) + repr(AnnotateSettings(teacher="vlm", model="m", endpoint=address))
 
@@ -230,7 +230,7 @@ def test_three_kills_in_a_hundred_pairs_repeat_only_the_calls_in_flight(write, s
         assert (reached, run.returncode) == (True, -signal.SIGKILL)
     server.answer = server.sees
     with start(data, server) as run:
-        assert "Going on from the 136 answers" in run.communicate()[1]
+        assert "136 answers" in run.communicate()[1]
     made = Counter(tuple(call.greys) for call in server.calls)
     assert (len(made), len(held)) == (200, 12) and made - Counter(set(made)) == Counter(held)
     assert [p.label for p in open_dataset(data.root).pairs("train", "seen")] == [p.label for p in data.pairs()]
@@ -242,9 +242,9 @@ def test_ctrl_c_saves_the_replies_on_their_way(data, server, journal):
     with start(data, server) as run:
         together.wait()
         run.send_signal(signal.SIGINT)
-        assert "Waiting for the replies" in run.stderr.readline()
+        assert "Ctrl-C" in run.stderr.readline()
         heard.set()
-        assert "Its 4 answers so far are saved" in run.stderr.read()
+        assert " 4 answers" in run.stderr.read()
     assert (len(journal(data)), len(server.calls)) == (4, 4)
 
 

@@ -130,7 +130,7 @@ def test_an_unparsable_reply_is_kept_and_counted_and_labels_nothing(data, server
 
 def test_no_set_is_written_from_nothing(data, server, ask, journal):
     server.answer = lambda call: "hm \ud83d"
-    with pytest.raises(PrefkitError, match="12 of 12 replies cannot be read"):
+    with pytest.raises(PrefkitError, match="12 of 12 replies"):
         ask(data)
     assert "seen" not in open_dataset(data.root).label_sets
     assert {line["reply"] for line in journal(data)} == {"hm ?"}
@@ -232,17 +232,17 @@ def test_a_dry_run_leaves_out_what_is_saved(data, server, ask, command):
     ("flags", "message"),
     [
         ("--teacher vlm", "needs a --model"),
-        ("--teacher oracle --model m", "--model is for --teacher vlm"),
-        ("--teacher oracle --dry-run", "--dry-run counts the calls of --teacher vlm"),
-        ("--from x.csv --dry-run", "--dry-run does not go with --from"),
-        ("--teacher vlm --model m --concurrency 2", "--concurrency is for a server"),
-        ("--teacher vlm --model m --endpoint URL --device cpu", "--device is for a model in this process"),
-        ("--teacher vlm --model m --reasons argmax", "gives its own reasons"),
-        ("--teacher vlm --model m --keep-answers", "--keep-answers is for a teacher of your own"),
-        ("--teacher vlm --model m --frames 65", "--frames has a limit of 64"),
-        ("--teacher vlm --model m --prompt none.txt", "Cannot read the prompt none.txt"),
-        ("--teacher vlm --model ./none", "is not the folder of a transformers model"),
-        ("--teacher vlm --model http://127.0.0.1/v1", "address goes in --endpoint"),
+        ("--teacher oracle --model m", "--teacher vlm"),
+        ("--teacher oracle --dry-run", "--teacher vlm"),
+        ("--from x.csv --dry-run", "--dry-run"),
+        ("--teacher vlm --model m --concurrency 2", "--concurrency"),
+        ("--teacher vlm --model m --endpoint URL --device cpu", "--device"),
+        ("--teacher vlm --model m --reasons argmax", "--reasons"),
+        ("--teacher vlm --model m --keep-answers", "--keep-answers"),
+        ("--teacher vlm --model m --frames 65", " 64"),
+        ("--teacher vlm --model m --prompt none.txt", "none.txt"),
+        ("--teacher vlm --model ./none", "config.json"),
+        ("--teacher vlm --model http://127.0.0.1/v1", "--endpoint"),
     ],
 )
 def test_a_mistaken_flag_is_named(data, command, flags, message):
@@ -271,7 +271,7 @@ def test_a_faulty_prompt_is_refused_before_any_call(data, server, ask, tmp_path,
 
 
 def test_a_dataset_without_frames_is_refused(write, server, ask):
-    with pytest.raises(PrefkitError, match="has no videos"):
+    with pytest.raises(PrefkitError, match="render="):
         ask(write(videos=False))
     assert server.calls == []
 

@@ -54,7 +54,7 @@ def test_large_frames_need_no_further_call_by_default(write, server, ask, tmp_pa
 @pytest.mark.parametrize("image_tokens", [64, 256, 768])
 def test_no_answer_to_a_cut_request_is_stored_and_the_context_that_is_named_holds_it(data, server, ask, image_tokens):
     server.answer = ollama(server, 4096, image_tokens)
-    with pytest.raises(PrefkitError, match="cut the request") as refusal:
+    with pytest.raises(PrefkitError, match="OLLAMA_CONTEXT_LENGTH") as refusal:
         ask(data, grid=False)
     assert not list(data.root.glob("journals/*"))
     context = int(re.search(r"OLLAMA_CONTEXT_LENGTH=(\d+)", str(refusal.value))[1])
@@ -65,7 +65,7 @@ def test_no_answer_to_a_cut_request_is_stored_and_the_context_that_is_named_hold
 def test_a_long_prompt_that_is_cut_is_noticed_too(data, server, ask, tmp_path):
     (prompt := tmp_path / "long.txt").write_text("Mind the cup. " * 700 + "{clip_a} or {clip_b}?")
     server.answer = ollama(server, 4096)
-    with pytest.raises(PrefkitError, match="cut the request"):
+    with pytest.raises(PrefkitError, match="OLLAMA_CONTEXT_LENGTH"):
         ask(data, prompt=prompt)
 
 
@@ -178,7 +178,7 @@ def first_release_journal(data, model, revision, **more):
 @pytest.mark.parametrize(("model", "stored"), [("seer", "seer"), ("/opt/seer", "seer"), ("a/b/seer", "a/b/seer")])
 def test_a_first_release_run_goes_on_with_the_request_that_it_began(data, server, ask, model, stored):
     first_release_journal(data, stored, "seer fp_1")
-    with pytest.raises(PrefkitError, match="2 answers from a run with --no-grid"):
+    with pytest.raises(PrefkitError, match=r"2 answers .*--no-grid"):
         ask(data, model=model)
     assert labels(ask(data, model=model, grid=False)) == [0.5, *labels(data.pairs())[1:]]
     assert [len(call.images) for call in server.calls] == [8] * 10

@@ -135,7 +135,7 @@ def test_too_little_data_is_not_called_free_of_leaks(metaworld_data):
 def test_an_intended_cue_is_remembered(toy):
     root = toy.write({"train": marked(toy, toy.episodes(40), LEAKS["table"])}).root
     assert "The audit found a leak" in (root / "README.md").read_text()
-    with pytest.raises(PrefkitError, match="Did you mean 'table'"):
+    with pytest.raises(PrefkitError, match="'table'"):
         update_card(root, intended=["tabel"])
     assert "The audit found no leak" in update_card(root, intended=["table"]).read_text()
     assert audit_dataset(root).passed

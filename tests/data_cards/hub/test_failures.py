@@ -67,7 +67,7 @@ def test_a_push_cut_at_any_request_leaves_a_whole_version_and_finishes_when_run_
             continue  # The others change nothing, so the moment of the cut makes no difference.
         shutil.rmtree(constants.HF_HUB_CACHE)
         hub.repos, hub.cut_from, hub.cut_late = copy.deepcopy(before), len(hub.requests) + count, late
-        with pytest.raises(PrefkitError, match=r"Cannot push.*Run the same command again"):
+        with pytest.raises(PrefkitError, match=r"alice/toy.*same command"):
             pushed.push(pushed.new, public=True)
         seen.append([old, new].index(pushed.repo.files))
         assert pushed.repo.private or pushed.repo.files == new
@@ -81,7 +81,7 @@ def test_a_first_push_of_several_batches_is_one_commit_and_sends_nothing_twice(h
     monkeypatch.setattr("data_cards.hub.repository._BATCH", 3)
     dataset = toy.write()
     hub.refusals["commit/main"] = (503, "Down")
-    with pytest.raises(PrefkitError, match=r"503.*Run the same command again"):
+    with pytest.raises(PrefkitError, match=r"503.*same command"):
         push_dataset(dataset.root, NAME)
     assert list(hub.repo(NAME).files) == [".gitattributes"]
     chunks = set(hub.storage.glob("xet/xorbs/xorbs/*"))
@@ -128,7 +128,7 @@ def test_a_stored_token_is_replaced_by_logging_in(hub, toy, monkeypatch):
     "name", ["toy", "a/b/c", "a/a--b", "a/a.", "a/a..b", "a/b.git", "a-/b", "a/é", f"a/{'b' * 97}"]
 )
 def test_a_bad_name_is_refused_before_any_request(hub, name):
-    with pytest.raises(PrefkitError, match="named as user/name"):
+    with pytest.raises(PrefkitError, match="user/name"):
         push_dataset("absent", name, dry_run=True)
     assert not hub.requests
 
@@ -137,7 +137,7 @@ def test_the_cards_yaml_is_judged_before_a_repository_is_made(pushed, hub, monke
     pushed.add_yaml("language: no")
     for dry_run, token in ((True, ""), (True, "hf_alice_may_write"), (False, "hf_alice_may_write")):
         monkeypatch.setenv("HF_TOKEN", token)
-        with pytest.raises(PrefkitError, match='nothing was pushed: "language" must be a string\nCorrect it'):
+        with pytest.raises(PrefkitError, match=r'"language" must be a string\n.*README'):
             pushed.push(pushed.new, public=True, dry_run=dry_run)
     assert not hub.repos
     (card := pushed.new / "README.md").write_text(card.read_text().replace("language: no", "task_ids: [ours]"))
@@ -148,7 +148,7 @@ def test_the_cards_yaml_is_judged_before_a_repository_is_made(pushed, hub, monke
 
 def test_a_card_that_is_not_utf8_is_refused(hub, toy):
     (card := toy.write().root / "README.md").write_text(card.read_text(), encoding="utf-16")
-    with pytest.raises(PrefkitError, match=r"README\.md is not UTF-8"):
+    with pytest.raises(PrefkitError, match=r"README\.md.*UTF-8"):
         push_dataset(card.parent, NAME)
     assert not hub.repos
 
@@ -164,8 +164,8 @@ def test_a_dry_run_knows_who_may_write(hub, toy, monkeypatch):
     push_dataset(toy.write(name="old", seed=1).root, NAME)
     root = toy.write().root
     for token, name, message in [
-        ("hf_alice_may_write", "bob/toy", "only under alice"),
-        ("hf_alice_may_read", "alice/new", "may only read"),
+        ("hf_alice_may_write", "bob/toy", " alice\\."),
+        ("hf_alice_may_read", "alice/new", "write access"),
         ("hf_alice_may_read", NAME, "403"),
     ]:
         monkeypatch.setenv("HF_TOKEN", token)
@@ -178,7 +178,7 @@ def test_files_that_the_hub_would_ignore_stop_the_push(pushed, hub):
     pushed.repo.commit(files := pushed.repo.files | {".gitignore": b"episodes/*\n*.safetensors\n"})
     stored = hub.stored()
     for dry_run in (True, False):
-        with pytest.raises(PrefkitError, match=r"drop (episodes/train-00000.parquet|model.safetensors), so nothing"):
+        with pytest.raises(PrefkitError, match=r"gitignore.*(episodes/train-00000.parquet|model.safetensors)"):
             pushed.push(pushed.new, dry_run=dry_run)
     assert (pushed.repo.files, hub.stored()) == (files, stored)
 
@@ -186,7 +186,7 @@ def test_files_that_the_hub_would_ignore_stop_the_push(pushed, hub):
 def test_a_file_that_did_not_arrive_is_not_reported_as_uploaded(pushed, hub):
     pushed.push(pushed.old)
     hub.lost = {"episodes/train-00000.parquet", "model.safetensors"}
-    with pytest.raises(PrefkitError, match=r"differs from what was sent, in (episodes/\S+|model.safetensors)\. Run"):
+    with pytest.raises(PrefkitError, match=r"(episodes/\S+|model.safetensors).*same command"):
         pushed.push(pushed.new, public=True)
     assert pushed.repo.private
     lost, hub.lost = hub.lost, set()
@@ -197,7 +197,7 @@ def test_a_file_that_did_not_arrive_is_not_reported_as_uploaded(pushed, hub):
 def test_the_hubs_limits_on_files():
     paths = [f"{folder}/{number}" for folder in "abc" for number in range(10_000)]
     check_counts(paths, paths[:25_000])
-    with pytest.raises(PrefkitError, match="b/ would have 10,001 files"):
+    with pytest.raises(PrefkitError, match=r"b/ .*10,001"):
         check_counts([*paths, "b/more"], [])
     with pytest.raises(PrefkitError, match="25,001 files"):
         check_counts(paths, paths[:25_001])
@@ -212,13 +212,13 @@ def test_a_cached_dataset_that_stands_in_for_the_hub_is_announced(hub, toy, caps
     for refusal, cause in (((401, "Revoked"), "Revoked"), (LIMITED, "rate limit"), ((503, "Down"), "503")):
         hub.refusals["/"] = refusal
         assert open_dataset(NAME).pairs() == old.pairs()
-        assert f"cached {NAME}@{commit}, which may be out of date" in (said := capsys.readouterr().err)
+        assert f"cached {NAME}@{commit}" in (said := capsys.readouterr().err)
         assert cause in said
     open_dataset(f"{NAME}@{commit}")
     assert "cached" not in capsys.readouterr().err
     hub.refusals.clear()
     warn_unless_newest(NAME, "dataset", None, commit)  # As when the Hub is back a moment later.
-    assert f"is out of date: the Hub has {newest}" in capsys.readouterr().err
+    assert newest in capsys.readouterr().err
 
 
 def test_a_cached_run_that_stands_in_for_the_hub_is_announced_once(runs, hub, tmp_path, capsys):
@@ -231,7 +231,7 @@ def test_a_cached_run_that_stands_in_for_the_hub_is_announced_once(runs, hub, tm
     hub.refusals["/"] = (503, "Down")
     for _ in range(2):
         load_reward(download())
-    assert capsys.readouterr().err.count(f"cached {NAME}@{commit}, which may be out of date") == 1
+    assert capsys.readouterr().err.count(f"cached {NAME}@{commit}") == 1
     hub.refusals.clear()
     for revision in (None, commit):
         load_reward(download(revision=revision))

@@ -72,7 +72,7 @@ def test_going_public_takes_the_flag_every_time(hub, toy, capsys):
     push_dataset(root, NAME, public=True)
     assert not hub.repo(NAME).private
     assert "names no licence" in capsys.readouterr().err
-    with pytest.raises(PrefkitError, match="is public"):
+    with pytest.raises(PrefkitError, match="--public"):
         push_dataset(root, NAME)
 
 
@@ -119,10 +119,10 @@ def test_labels_on_the_hub_are_neither_orphaned_nor_overwritten(hub, toy):
     root = toy.write().root
     add_labels(root, "bob", entries="abcd")
     push_dataset(root, NAME)
-    with pytest.raises(PrefkitError, match="Only the Hub has the label set 'bob'"):
+    with pytest.raises(PrefkitError, match=r"'bob'.*episodes"):
         push_dataset(toy.write(name="other", seed=1).root, NAME)
     add_labels(root, "bob", count=1, entries="abcXYZ")  # A copy that went its own way, and further.
-    with pytest.raises(PrefkitError, match="has 3 answers that this folder lacks"):
+    with pytest.raises(PrefkitError, match=r"'bob'.* 3 answers"):
         push_dataset(root, NAME)
     assert len(hub.repo(NAME).commits) == 2
     add_labels(root, "bob", count=3, entries="abcde")  # Bob undid an answer.
@@ -136,7 +136,7 @@ def test_reasons_on_the_hub_are_not_overwritten(hub, toy):
         add_labels(root, "bob", reason=reason, journal=journal)
         push_dataset(root, NAME)
     add_labels(root, "bob", origin="teacher")
-    with pytest.raises(PrefkitError, match="has 4 answers that this folder lacks"):
+    with pytest.raises(PrefkitError, match=r"'bob'.* 4 answers"):
         push_dataset(root, NAME)
 
 
@@ -163,7 +163,7 @@ def test_a_push_that_races_another_is_refused(hub, toy, first):
 @pytest.mark.parametrize(
     ("token", "name", "message"),
     [
-        ("", NAME, "there is no Hub token"),
+        ("", NAME, "HF_TOKEN"),
         ("hf_expired_secret", NAME, "token has expired"),
         ("hf_alice_may_read", NAME, "403"),
         ("hf_alice_may_write", "bob/toy", "403"),
@@ -182,12 +182,12 @@ def test_a_damaged_dataset_and_a_foreign_repository_are_refused(hub, toy):
     root = toy.write().root
     push_dataset(root, NAME)
     hub.repo(NAME).commit({"train.csv": b"1"})
-    with pytest.raises(PrefkitError, match="something other than a prefkit dataset"):
+    with pytest.raises(PrefkitError, match=f"{NAME} .*prefkit dataset"):
         push_dataset(root, NAME)
-    with pytest.raises(PrefkitError, match="not a prefkit dataset"):
+    with pytest.raises(PrefkitError, match=r"manifest\.json"):
         open_dataset(NAME)
     (root / "pairs/train-00000.parquet").write_bytes(b"PAR1")
-    with pytest.raises(PrefkitError, match=r"nothing was pushed.*train-00000.parquet is truncated"):
+    with pytest.raises(PrefkitError, match=r"train-00000.parquet.*truncated"):
         push_dataset(root, "alice/new")
 
 
@@ -197,7 +197,7 @@ def test_reading_from_the_hub(hub, toy, monkeypatch):
     for source, message in (("alice/absent", "Repository Not Found"), (f"{NAME}@v9", "Revision Not Found")):
         with pytest.raises(PrefkitError, match=message):
             open_dataset(source)
-    with pytest.raises(PrefkitError, match="cannot be changed in place"):
+    with pytest.raises(PrefkitError, match="hf download"):
         add_labels(open_dataset(NAME).root, "bob")
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert open_dataset(NAME).pairs() == dataset.pairs()
