@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from data_cards.base import limits
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError
 from data_cards.base.text import without_paths
@@ -23,7 +22,7 @@ from data_cards.store.reader import Dataset
 from data_cards.store.video import USUAL_FPS, encode_frames, scaled
 
 _MOST_CHOICES = 32
-"""Integers from here on may be a robot's degrees or servo ticks."""
+"""In each column of integer actions. With more, they are a robot's degrees or servo ticks."""
 _FEWEST_TO_SPLIT = 5
 """A new task with fewer episodes keeps all for training, as does one that would be left without a pair there."""
 
@@ -209,9 +208,14 @@ class Conversion(EpisodeSource):
 
 def _implied_space(actions: Array) -> ActionSpace | None:
     """That of integer ``actions`` (N, A), or ``None`` where they do not look like choices that count from 0."""
+    if actions.min() < 0 or actions.max() >= _MOST_CHOICES:
+        return None
     sizes = [int(largest) + 1 for largest in actions.max(axis=0)]
-    most = limits.DISCRETE_ACTIONS if len(sizes) == 1 else _MOST_CHOICES
-    return discrete_space(sizes) if 0 <= actions.min() < _MOST_CHOICES and max(sizes) <= most else None
+    notice(
+        f"The actions are small integers, so they are taken as discrete, with {' by '.join(map(str, sizes))} choices. "
+        "If they are amounts, import them with --absolute-actions."
+    )
+    return discrete_space(sizes)
 
 
 def _shape(take: Take) -> str:

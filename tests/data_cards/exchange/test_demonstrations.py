@@ -229,7 +229,8 @@ def test_an_old_import_that_is_out_of_line_is_found_by_its_steps_and_takes_no_mo
             import_source(tmp_path / "in.hdf5", root, append=True)
 
 
-@pytest.mark.parametrize(("values", "choices"), [([1000, 3000, 2048], None), ([0, 99, 7], 100), ([1, 2, 1], 3)])
-def test_one_column_of_integers_is_discrete_unless_it_is_far_from_0(demos, values, choices):
+@pytest.mark.parametrize(("values", "choices"), [([1000, 3000, 2048], None), ([0, 180, 7], None), ([1, 2, 1], 3)])
+def test_one_column_of_integers_is_discrete_only_if_they_are_small(demos, capsys, values, choices):
     dataset = demos([{"obs/joint": np.eye(3), "actions": np.array(values)[:, None]}])
     assert dataset.manifest.facts.discrete_actions == choices
+    assert ("--absolute-actions" in capsys.readouterr().err) == bool(choices)
