@@ -21,14 +21,6 @@ RETRIES = 3
 PATIENCE_SECONDS = 300.0
 """How long a cluster may be without a node that can run the jobs. An autoscaler needs minutes to add one."""
 _LOOK_SECONDS = 1.0
-_FIXES = {
-    "OutOfMemoryError": "use fewer --workers, or nodes with more memory",
-    "ObjectStoreFullError": "use fewer --workers, or start the nodes with a larger --object-store-memory",
-    "OutOfDiskError": "free some space in Ray's --temp-dir on that node",
-    "NodeDiedError": "see which nodes are left with `ray status`",
-}
-"""By the name of Ray's error."""
-_USUAL_FIX = "check that every node is up and has prefkit, use fewer --workers if memory is short"
 
 
 def choose_pool(executor: Executor, address: str | None, workers: int | None, packages: Iterable[str] = ()) -> Pool:
@@ -98,7 +90,9 @@ class RayPool(Pool):
             # Results wait in the nodes' memory, so few jobs are out at once. One more lets the cluster grow.
             slots = capacity.slots()
             while waiting and len(busy) < (self._workers or slots + 1):
-                job, worker, free = waiting.pop(), free or (gpu_worker.remote() if gpus else None), None
+                job, worker, free = waiting.pop(), free, None
+                if gpus and worker is None:
+                    worker = gpu_worker.remote()
                 reference = (worker.work if worker else task).remote(self._versions, job.function, *job.arguments)
                 busy[reference] = job, worker
             if free:
@@ -134,8 +128,8 @@ class RayPool(Pool):
 def _failure(doing: str, error: Exception) -> PrefkitError:
     kind, cause = type(error).__name__, str(error).strip().rpartition("\n")[2]
     return PrefkitError(
-        f"The Ray cluster could not {doing} ({kind}: {cause}). Finished work is kept: "
-        f"{_FIXES.get(kind, _USUAL_FIX)}, and run the command again."
+        f"The Ray cluster could not {doing} ({kind}: {cause}). Finished work is kept: see that every node is up and "
+        "has prefkit, use fewer --workers if memory is short, and run the command again."
     )
 
 

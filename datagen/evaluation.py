@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -38,10 +39,8 @@ def evaluation_pool(simulator: str, arguments: Mapping[str, Any] | None = None) 
     loaded = load_simulator(simulator, arguments)
     with closing(loaded):
         loaded.require()
-    if (
-        ThisWorker.exists() and loaded.shares_process
-    ):  # A table has hundreds of short runs, and starting a child takes seconds.
-        return ThisWorker()
+    if ThisWorker.exists() and loaded.shares_process:
+        return ThisWorker()  # A table has hundreds of short runs, and starting a child takes seconds.
     limit = os.environ.get("OMP_NUM_THREADS", "")
     return WorkerPool(int(limit) if limit.isdigit() and int(limit) else None)
 
@@ -87,13 +86,10 @@ def _afresh(trial: Trial) -> Iterator[Sequence[int]]:
 def _film(trials: Sequence[Trial]) -> bytes:
     clips = []
     with closing(load_simulator(trials[0].simulator, trials[0].settings)) as simulator:
-        for frames, success in (
-            simulator.film(trial.task, trial.act, seed)
-            for trial in trials
-            for seeds in _afresh(trial)
-            for seed in seeds
-        ):
-            last = np.full_like(frames[-1], _BORDERS[success if success is None else bool(success)])
-            last[6:-6, 6:-6] = frames[-1, 6:-6, 6:-6]
-            clips += [frames, np.stack([last] * 10)]
+        for trial in trials:
+            for seed in chain.from_iterable(_afresh(trial)):
+                frames, success = simulator.film(trial.task, trial.act, seed)
+                last = np.full_like(frames[-1], _BORDERS[success if success is None else bool(success)])
+                last[6:-6, 6:-6] = frames[-1, 6:-6, 6:-6]
+                clips += [frames, np.stack([last] * 10)]
     return data_cards.encode_video(np.concatenate(clips))

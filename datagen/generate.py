@@ -4,7 +4,7 @@ import os
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from importlib import metadata
 from itertools import islice
 from pathlib import Path
@@ -12,7 +12,6 @@ from typing import TypedDict
 
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError
-from data_cards.base.files import DiskFullError
 from data_cards.base.plugins import code_digest
 from data_cards.base.settings import Settings
 from data_cards.card.dataset import create_dataset
@@ -88,7 +87,7 @@ def generate(
     root = Path(out).expanduser()
     recipe.simulator.require()
     pool = choose_pool(executor, address, workers, installed_packages(recipe.simulator))
-    with closing(recipe.simulator), _movable(root), ExitStack() as folder:
+    with closing(recipe.simulator), ExitStack() as folder:
         check_destination(root, overwrite=overwrite, append=append)
         recipe.growing = open_local(root) if append and (root / MANIFEST).exists() else None
         with pool:
@@ -144,16 +143,6 @@ def _refuse_other_code(root: Path, manifest: Manifest, recipe: Recipe) -> None:
             f"{root} was made by {cause}. Choose another --out, or replace it, which keeps any labels from people: "
             f"{recipe.typed or manifest.generator.command} --out {shlex.quote(str(root))} --overwrite"
         )
-
-
-@contextmanager
-def _movable(root: Path) -> Iterator[None]:
-    """An unfinished dataset does not record where it is, so it can be finished elsewhere."""
-    try:
-        yield
-    except DiskFullError as error:
-        move = f"move {root} to a larger disk and give its new place" if root.exists() else "give another disk"
-        raise DiskFullError(f"{error} Or {move} as --out.") from None
 
 
 def installed_packages(simulator: Simulator) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from annotators.teachers.simulated import Experts
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.plugins import construct, load_callable
+from data_cards.format.facts import SimulatorInfo
 from data_cards.store.reader import Dataset
 from datagen.policies import Controller
 from datagen.simulator import Simulator
@@ -40,9 +41,12 @@ def load_simulator(name: str, arguments: Mapping[str, Any] | None = None) -> Sim
 class Redrawing:
     """Draws a dataset's segments with its simulator, which is loaded only if one is asked for."""
 
-    def __init__(self, name: str, arguments: Mapping[str, Any]) -> None:
-        self._load = functools.partial(load_simulator, name, arguments)
-        self._simulator: Simulator | None = None
+    def __init__(self, info: SimulatorInfo) -> None:
+        self._info = info
+
+    @functools.cached_property
+    def simulator(self) -> Simulator:
+        return load_simulator(self._info.name, self._info.arguments)
 
     def __call__(self, segment: Segment) -> Frames:
         return self.simulator.draw(segment)
@@ -55,20 +59,15 @@ class Redrawing:
     def view(self, name: str) -> Renderer:
         return self.simulator.view(name)
 
-    @property
-    def simulator(self) -> Simulator:
-        self._simulator = self._simulator or self._load()
-        return self._simulator
-
     def close(self) -> None:
-        if self._simulator is not None:
-            self._simulator.close()
+        if "simulator" in vars(self):
+            self.simulator.close()
 
 
 def redrawing(dataset: Dataset) -> Redrawing | None:
     """``None`` where the dataset has videos of its own, or no simulator."""
     simulator = None if dataset.manifest.shards("videos") else dataset.manifest.facts.simulator
-    return Redrawing(simulator.name, simulator.arguments) if simulator else None
+    return Redrawing(simulator) if simulator else None
 
 
 def redrawing_for_people(dataset: Dataset) -> Redrawing | None:
@@ -76,7 +75,7 @@ def redrawing_for_people(dataset: Dataset) -> Redrawing | None:
     simulator = dataset.manifest.facts.simulator
     if not (dataset.manifest.shards("videos") and simulator and simulator.name in BUILT_IN):
         return redrawing(dataset)
-    render = Redrawing(simulator.name, simulator.arguments)
+    render = Redrawing(simulator)
     try:
         return render if render.simulator.improves_on_videos() else None
     except PrefkitError as error:
@@ -102,12 +101,3 @@ def aspects_of(dataset: Dataset) -> MoreAspects:
     """The aspects of the dataset's simulator, which is loaded only if they are asked for."""
     simulator = dataset.manifest.facts.simulator
     return lambda: load_simulator(simulator.name, simulator.arguments).aspects() if simulator else ()
-
-
-def example_command(labels: str | None, *, reasons: bool, videos: bool) -> tuple[str, str] | None:
-    """The generator and its flags that make a dataset with these, if one does."""
-    if labels not in (None, "pairs", *(() if reasons or videos else ("regret", "policy-regret"))):
-        return None
-    if videos:
-        return "maniskill", " --tasks pick,push --swap-colors"
-    return "metaworld", " --reasons softmax" if reasons else ""

@@ -37,7 +37,8 @@ class Recorder:
         observation, reward, terminated, _, self.info = result = self._advance(action.copy())
         reported = self.info.get("success", self.info.get("is_success"))
         if reported is not None and not self.success:
-            self.success, self.success_step = bool(reported), len(self.actions) if reported else None
+            self.success = bool(reported)
+            self.success_step = len(self.actions) if reported else None
         self.observations.append(np.array(observation))
         self.actions.append(action)
         self.rewards.append(float(reward))

@@ -83,17 +83,20 @@ def annotate(
     reading = {"one_means": one_means, "encoding": encoding, "max_gb": max_gb}
     columns = {"choice_column": choice_column, "reason_column": reason_column}
     for_file: dict[str, Any] = {key: value for key, value in (reading | columns).items() if value is not None}
-    if file is None:
-        if for_file:
-            raise PrefkitError(f"{flag(min(for_file))} is for a file of labels, given with --from. Leave it out.")
-        if dry_run:
-            count = annotators.count_calls(folder, name, settings, overwrite=overwrite)
-            if json:
-                print_json(asdict(count))
-            else:
-                saved = f" {count.saved_calls:,} more calls are saved from an earlier run." if count.saved_calls else ""
-                print(f"{count.pairs:,} pairs would take {count.calls:,} calls, with {count.images:,} images.{saved}")
-            return
+    if file is not None:
+        if given := [*settings.model_fields_set, *(key for key, on in switches.items() if on)]:
+            raise PrefkitError(f"{flag(min(given))} does not go with --from. Leave one of them out.")
+        print_label_set(annotators.import_labels(folder, name, file, **for_file), name, json=json)
+    elif for_file:
+        raise PrefkitError(f"{flag(min(for_file))} is for a file of labels, given with --from. Leave it out.")
+    elif dry_run:
+        count = annotators.count_calls(folder, name, settings, overwrite=overwrite)
+        if json:
+            print_json(asdict(count))
+        else:
+            saved = f" {count.saved_calls:,} more calls are saved from an earlier run." if count.saved_calls else ""
+            print(f"{count.pairs:,} pairs would take {count.calls:,} calls, with {count.images:,} images.{saved}")
+    else:
         from annotators.label_sets import open_folder
         from datagen.registry import aspects_of, experts_of, redrawing, redrawing_for_people
         from datagen.values import values_of
@@ -110,11 +113,7 @@ def annotate(
             more_aspects=aspects_of(found),
             values=values_of(found),
         )
-    elif given := [*settings.model_fields_set, *(key for key, on in switches.items() if on)]:
-        raise PrefkitError(f"{flag(min(given))} does not go with --from. Leave one of them out.")
-    else:
-        dataset = annotators.import_labels(folder, name, file, **for_file)
-    print_label_set(dataset, name, json=json)
+        print_label_set(dataset, name, json=json)
 
 
 def print_label_set(dataset: "data_cards.Dataset", name: str, *, json: bool) -> None:

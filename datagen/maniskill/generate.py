@@ -1,6 +1,5 @@
 """``pref-gen maniskill``: the colour-swap benchmark, from layouts to a finished dataset."""
 
-import io
 import os
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -11,6 +10,7 @@ from matplotlib.figure import Figure
 
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
+from data_cards.card.plots import png
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.manifest import LabelSetInfo, Manifest, PolicyInfo
 from data_cards.store.reader import Dataset
@@ -98,7 +98,7 @@ class _Recipe(Recipe):
         pairs = [(split, list(variant.pairs(dataset.iter_episodes(split, arrays=())))) for split in dataset.splits]
         writer.add_labels(DEFAULT_LABELS, info, pairs)
         if self._camera is not None:
-            writer.add_file(EncodedFile("assets/pairs.png", _pair_picture(dataset)))
+            writer.add_file(EncodedFile("assets/pairs.png", png(lambda: _pair_figure(dataset))))
 
 
 def _camera(settings: ManiSkillSettings, pool: Pool, fetch_driver: bool) -> Camera:
@@ -115,8 +115,8 @@ def _camera(settings: ManiSkillSettings, pool: Pool, fetch_driver: bool) -> Came
     return Camera(driver, settings.image_size, mesh, on_cluster=not pool.shares_disk, fetch_driver=fetch_driver)
 
 
-def _pair_picture(dataset: Dataset) -> bytes:
-    """The card's PNG: five stored frames of each episode of a validation pair, and of its twin if any has one."""
+def _pair_figure(dataset: Dataset) -> Figure:
+    """For the card: five stored frames of each episode of a validation pair, and of its twin if any has one."""
     splits = [split for split in ("validation", "test_swapped") if split in dataset.splits]
     figure = Figure(figsize=(9, 3.55 * len(splits) + 0.4), layout="constrained")
     first = dataset.pairs(splits[-1])[0]
@@ -134,6 +134,4 @@ def _pair_picture(dataset: Dataset) -> bytes:
             verdict = "wins" if episode.episode_id == winner else "loses"
             cube = "larger" if episode.attributes["target"] == "large" else "smaller"
             axes.set(xticks=[], yticks=[], ylabel=f"{split}\n{verdict}: {cube} one", frame_on=False)
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=100, metadata={"Software": None})
-    return png.getvalue()
+    return figure

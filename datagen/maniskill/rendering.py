@@ -225,11 +225,6 @@ def _camera_pose(eye: Sequence[float], target: Sequence[float]) -> Any:
     return sapien.Pose(matrix)
 
 
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore")  # SAPIEN announces the Vulkan loader that it ships with
-    import sapien
-
-
 def _shade(points: Floats, faces: NDArray[np.int64]) -> tuple[Floats, NDArray[np.uint32], Floats]:
     """Vertices, triangles and normals. A corner's is the mean of the triangles' that meet there without a crease."""
     a, b, c = points[faces].transpose(1, 0, 2)

@@ -13,7 +13,7 @@ from data_cards.format.records import Floats
 from datagen.metaworld.env import in_range
 from datagen.metaworld.shortcuts import use_scalar_helpers
 from datagen.metaworld.tasks import ACTION_FIELDS, GOAL, HAND, OBJECT, sibling
-from datagen.policies import BehaviorPolicy, Controller, Distribution, Env
+from datagen.policies import BehaviorPolicy, Controller, Distribution, Env, FixedPolicy
 
 _ARC_FADES = (0.06, 0.16)
 """The distances from the object, in metres and seen from above, between which an arc comes down."""
@@ -108,41 +108,28 @@ class StyledExpert(BehaviorPolicy):
         return act
 
 
-@dataclass(frozen=True)
-class SiblingExpert(BehaviorPolicy):
-    noise: float
-
-    @property
-    def description(self) -> str:
-        return f"The scripted expert of the same task with or without the wall, with noise {self.noise:g}."
-
-    def start(self, task: str, env: Env, seed: int) -> Distribution:
-        act = expert(sibling(task) or task)
-        return lambda observation: (act(observation), self.noise)
+def _scripted(task: str, observation: Floats) -> Floats:
+    """Unlike ``expert(task)``, it can be sent to a worker."""
+    return expert(task)(observation)
 
 
-@dataclass(frozen=True)
-class RandomActions(BehaviorPolicy):
-    noise: float
-
-    @property
-    def description(self) -> str:
-        return f"Zero-mean noise {self.noise:g}."
-
-    def start(self, task: str, env: Env, seed: int) -> Distribution:
-        return lambda observation: (0.0, self.noise)
+def _still(observation: Floats) -> Floats:
+    return np.zeros(len(ACTION_FIELDS))
 
 
 def mixed_policies(task: str, field_seed: int) -> list[BehaviorPolicy]:
     """Policies of graded quality, from nearly perfect to random."""
-    return [
+    policies: list[BehaviorPolicy] = [
         BiasedExpert("expert-noise-0.1", 0.1),
         MisledExpert("wrong-goal", 0.3, goal_error=0.2),
         BiasedExpert("biased-0.3", 0.3, 0.3, field_seed),
-        RandomActions("random", 1.0),
+        FixedPolicy("random", _still, 1.0, "Zero-mean noise 1."),
         BiasedExpert("expert-noise-0.3", 0.3),
         MisledExpert("wrong-object", 0.3, goal_error=0.1, object_error=0.03),
         BiasedExpert("biased-0.6", 0.3, 0.6, field_seed + 1),
         BiasedExpert("expert-noise-0.5", 0.5),
-        *([SiblingExpert("sibling-expert", 0.3)] if sibling(task) else []),
     ]
+    if other := sibling(task):
+        description = "The scripted expert of the same task with or without the wall, with noise 0.3."
+        policies.append(FixedPolicy("sibling-expert", functools.partial(_scripted, other), 0.3, description))
+    return policies

@@ -18,11 +18,12 @@ from numpy.typing import NDArray
 
 from annotators.segments import Frames, Renderer, Segment
 from data_cards import Episode, PrefkitError
+from data_cards.base.errors import unknown_name
 from data_cards.format.folders import video_configs
 from data_cards.store.shards import EncodedFile, encode_videos
 from data_cards.store.video import encode_frames
 from datagen.metaworld.env import MetaWorldEnv
-from datagen.metaworld.tasks import FPS, GOAL, VIEWS, Camera, camera_of, known_view
+from datagen.metaworld.tasks import FPS, GOAL, VIEWS, Camera, camera_of
 
 GOAL_RGBA = (0.0, 0.9, 0.1, 1.0)
 YELLOW, _PALE, _BLUE = (1.0, 0.8, 0.0), (0.85, 0.85, 0.8), (0.3, 0.45, 0.8)
@@ -212,7 +213,9 @@ class MetaWorldRenderer:
 
     def view(self, name: str) -> Renderer:
         """Draws one of ``views``, from the same thread. This object's ``close`` frees it too."""
-        return functools.partial(self._draw, known_view(name))
+        if name not in VIEWS:
+            raise unknown_name("view", name, VIEWS)
+        return functools.partial(self._draw, name)
 
     def close(self) -> None:
         """Free the graphics memory, from the thread that drew."""

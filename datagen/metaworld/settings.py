@@ -17,11 +17,8 @@ _DENSE_SEGMENTS = 2500
 _SPARSE_SPACING = 4
 """So close that 20,000 segments need about as many episodes as the 2,500 of dense comparisons."""
 
-_Noises = Annotated[
-    tuple[Annotated[float, Field(ge=limits.LEAST_NOISE, le=limits.NOISE)], ...],
-    BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v),
-]
-_Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)]
+_COMMAS = BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value)
+_Noises = Annotated[tuple[Annotated[float, Field(ge=limits.LEAST_NOISE, le=limits.NOISE)], ...], _COMMAS]
 
 
 class MetaWorldSettings(ReasonSettings):
@@ -76,7 +73,7 @@ class MetaWorldSettings(ReasonSettings):
     )
     obs: Literal["state", "rgb"] = Field("state", description="With rgb, each episode also has a video.")
     image_size: int = Field(128, ge=32, le=limits.IMAGE_SIZE, multiple_of=2, description="A frame's side, in pixels.")
-    cameras: _Names = Field(
+    cameras: Annotated[tuple[str, ...], _COMMAS] = Field(
         VIEWS, description="The cameras to store videos of, separated by commas. The first is the default one."
     )
     seed: Seed = Field(0, description="The same seed gives the same rows.")
@@ -134,9 +131,7 @@ class MetaWorldSettings(ReasonSettings):
     @field_validator("tasks", "holdout")
     @classmethod
     def _known(cls, tasks: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        if tasks is not None:
-            known_tasks(tasks, INSTRUCTIONS)
-        return tasks
+        return tasks and known_tasks(tasks, INSTRUCTIONS)
 
     @field_validator("cameras")
     @classmethod
@@ -171,7 +166,7 @@ class MetaWorldSettings(ReasonSettings):
                 )
         if self.behavior == "sac" and len(self.train_tasks + self.heldout_tasks) > limits.SAC_TASKS:
             raise ValueError(f"--behavior sac has a limit of {limits.SAC_TASKS} tasks. Name fewer --tasks.")
-        if not self.values and self.value_retries != MetaWorldSettings.model_fields["value_retries"].default:
+        if not self.values and self.changed(["value_retries"]):
             raise ValueError("--value-retries has no effect with --no-values. Leave one of them out.")
         if self.obs == "state" and (idle := self.changed(["image_size", "cameras"])):
             raise ValueError(f"{flag(idle[0])} has no effect without videos. Add --obs rgb.")

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from data_cards.base.errors import unknown_name
-
 INSTRUCTIONS = {
     "assembly": "pick up the nut and put it on the peg",
     "basketball": "drop the ball into the basket",
@@ -127,10 +125,4 @@ _CAMERAS = {task: cameras for tasks, cameras in _GROUPS.items() for task in task
 
 
 def camera_of(task: str, view: str) -> Camera:
-    return _CAMERAS.get(task, _OPEN_TABLE)[VIEWS.index(known_view(view))]
-
-
-def known_view(view: str) -> str:
-    if view not in VIEWS:
-        raise unknown_name("view", view, VIEWS)
-    return view
+    return _CAMERAS.get(task, _OPEN_TABLE)[VIEWS.index(view)]

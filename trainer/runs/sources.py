@@ -96,12 +96,12 @@ def _newest(needs: Needs) -> Path:
 
 def _maker(needs: Needs) -> str:
     """The end of a sentence, with a command that generates such a dataset, if one does."""
-    from datagen.registry import example_command
-
-    labels = needs.labels[-1] if needs.labels else None
-    if not (example := example_command(labels, reasons=needs.reasons, videos=needs.videos)):
+    made = ["pairs"] if needs.reasons or needs.videos else ["pairs", "regret", "policy-regret"]
+    if needs.labels and needs.labels[-1] not in made:
         return "."
-    generator, flags = example
+    generator, flags = "metaworld", " --reasons softmax" if needs.reasons else ""
+    if needs.videos:
+        generator, flags = "maniskill", " --tasks pick,push --swap-colors"
     name = free_name(generator, [path.name for path in DATA_FOLDER.glob("*")])
     return f", or run: pref-gen {generator}{flags}" + (f" --out {DATA_FOLDER / name}" if name != generator else "")
 
