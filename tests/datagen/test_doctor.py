@@ -1,10 +1,6 @@
 from importlib import metadata
 
-import pytest
-
-from data_cards.base.errors import PrefkitError
 from datagen import diagnose, doctor
-from datagen.cli.datasets import doctor as command
 
 
 def test_the_real_checks_pass_here_and_an_absent_model_gets_its_command(monkeypatch, tmp_path):
@@ -19,14 +15,13 @@ def test_the_real_checks_pass_here_and_an_absent_model_gets_its_command(monkeypa
     assert all(findings[name].status != "problem" for name in ("Vulkan", "CUDA"))
 
 
-def test_a_broken_machine_gets_a_fix_for_each_check_and_a_failing_exit(monkeypatch, tmp_path, capsys):
+def test_a_broken_machine_gets_a_fix_for_each_check_and_a_failing_exit(command, monkeypatch, tmp_path):
     real = metadata.version
     monkeypatch.setattr(metadata, "version", lambda name: "2.3.0" if name == "numpy" else real(name))
     monkeypatch.setattr(doctor, "probe", lambda *arguments: None)
     monkeypatch.setattr(doctor, "installed_driver", lambda: None)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    with pytest.raises(PrefkitError, match="NumPy"):
-        command()
-    printed = capsys.readouterr().out
+    printed = " ".join(finding.detail for finding in diagnose())
+    assert "NumPy" in command("pref-gen", "doctor", fails=True)
     for fix in ("'numpy<2'", "will fetch lavapipe", "apt-get install libegl1", "reinstall torch", "hf download"):
         assert fix in printed

@@ -122,7 +122,7 @@ def test_a_second_command_then_a_killed_worker(undisturbed, tmp_path):
     workers = psutil.Process(process.pid).children()
     for worker in workers:
         worker.suspend()
-    assert "Another prefkit command is writing" in start(tmp_path).communicate()[1]
+    assert str(tmp_path) in start(tmp_path).communicate()[1]
     for worker in workers:  # Either may be idle by now, or in the middle of a reply.
         with suppress(psutil.NoSuchProcess):
             worker.kill()

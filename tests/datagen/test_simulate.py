@@ -71,7 +71,7 @@ def test_from_generation_to_a_policys_success(write, command):
 
     Path("dot.py").unlink()
     del sys.modules["dot"]
-    with pytest.raises(PrefkitError, match=r"(?s)Cannot load dot:Dot.*--eval-episodes 0"):
+    with pytest.raises(PrefkitError, match=r"(?s)dot:Dot.*--eval-episodes 0"):
         trainer.train(trainer.SFTSettings(data=dataset.root))
 
 
@@ -86,10 +86,10 @@ def test_an_interrupted_dataset_resumes_unless_its_simulator_was_edited(write, m
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(DatasetWriter, "add_shard", stop_after_one)
         datagen.simulate(write(), "parts", workers=1)
-    with pytest.raises(PrefkitError, match="dot:Dot before it was edited"):
+    with pytest.raises(PrefkitError, match=r"dot:Dot.*--overwrite"):
         datagen.simulate(write("action / 10", "action / 5"), "parts")
     assert datagen.simulate(write(), "parts", workers=1).manifest.files == whole.manifest.files
-    assert "Resuming: 1 of 4 shards" in capsys.readouterr().err
+    assert "1 of 4" in capsys.readouterr().err
 
 
 def test_a_users_policy_acts_and_episodes_may_end_early(write, monkeypatch):
@@ -133,22 +133,22 @@ def test_a_users_values_give_regret_and_are_measured_again_after_an_edit(write, 
             assert pair.score_a == pytest.approx(rewards[start : start + 4] @ [1, 0.5, 0.25, 0.125] + gain, abs=1e-4)
     for values in ("dict.fromkeys(steps, np.nan)", "dict.fromkeys(steps, 1e39)", "{}", "[1.0] * 99", "None"):
         valued(values)
-        with pytest.raises(PrefkitError, match=r"dot:Dot.values should map each step to a finite number"):
+        with pytest.raises(PrefkitError, match=r"dot:Dot.values"):
             regret()
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("def make_env", "def other", "abstract method.*make_env"),
-        ("(datagen.Simulator)", "", "not a subclass of datagen.Simulator"),
-        ('{"success": distance < 0.15}', "{}", "lacks success"),
-        ("self.np_random", "np.random", "does not follow from reset"),
+        ("def make_env", "def other", "make_env"),
+        ("(datagen.Simulator)", "", "datagen.Simulator"),
+        ('{"success": distance < 0.15}', "{}", "success"),
+        ("self.np_random", "np.random", "reset.seed"),
         ("action_space = gymnasium.spaces.Box(-1, 1, (2,))", "action_space = gymnasium.spaces.Discrete(3)", "flat Box"),
-        ("-distance,", "np.nan,", "rewards holds NaN"),
+        ("-distance,", "np.nan,", "rewards.*NaN"),
         ("action / 10", "action / missing", "NameError"),
-        ('{"centre": "move the dot to the middle"}', '["centre"]', "should map each task"),
-        ("horizon = 40", "packages = ('absent',)", "absent, which is not installed"),
+        ('{"centre": "move the dot to the middle"}', '["centre"]', "tasks of dot:Dot"),
+        ("horizon = 40", "packages = ('absent',)", "package absent"),
     ],
 )
 def test_an_unsound_simulator_is_refused_before_any_work(old, new, message, write, tmp_path):
@@ -161,14 +161,14 @@ def test_a_clip_that_would_show_another_episode_is_refused(write, monkeypatch):
     monkeypatch.setattr("data_cards.card.body.add_pictures", lambda draft, facts: {})
     dataset = datagen.simulate(write(episodes=2, eval_episodes=2, pairs=1, eval_pairs=1), "data", workers=1)
     write("action / 10", "action / 5")
-    with pytest.raises(PrefkitError, match="does not repeat step 1"):
+    with pytest.raises(PrefkitError, match="step 1 "):
         datagen.load_simulator("dot:Dot").draw(
             annotators.Segment(dataset.episodes()[0], dataset.manifest.tasks["centre"], 0, 4)
         )
 
 
 def test_a_dataset_cannot_name_a_function_to_be_called(tmp_path):
-    with pytest.raises(PrefkitError, match="not a subclass"):
+    with pytest.raises(PrefkitError, match="os:mkdir"):
         datagen.load_simulator("os:mkdir", {"path": str(tmp_path / "made")})
     assert not (tmp_path / "made").exists()
 

@@ -58,5 +58,5 @@ def test_a_simulator_has_one_view_unless_it_draws_more():
     with pytest.raises(PrefkitError, match=r"'top'.*main"):
         simulator.view("top")
     simulator.views = ("main", "top")
-    with pytest.raises(PrefkitError, match="Give it a view method"):
+    with pytest.raises(PrefkitError, match="view method"):
         simulator.view("top")

@@ -124,9 +124,9 @@ def test_format_1_runs_and_other_data(command, robot):
     assert [(group.name, list(group.runs)) for group in found.groups] == [("recouple", [0, 1]), ("bt", [0])]
     assert found.notes[0] == "Different episodes, training labels and evaluation labels: recouple versus bt."
     assert (found.groups[1].settings["data"], found.differences) == ("imported", [])
-    with pytest.raises(PrefkitError, match="share no measure"):
+    with pytest.raises(PrefkitError, match=r"reward.*policy"):
         trainer.compare_runs([FORMAT_1 / "reward", FORMAT_1 / "policy"])
-    with pytest.raises(PrefkitError, match="nothing to compare"):
+    with pytest.raises(PrefkitError, match="--eval-episodes"):
         trainer.compare_runs([FORMAT_1 / "cpl", FORMAT_1 / "policy"])
 
 

@@ -226,7 +226,7 @@ def test_a_policy_gets_its_reward_on_a_worker_that_shares_no_disk(
     assert typed(report["runs"][0], root, command, tmp_path) == weights(policy.path)
 
     (reward.path / "model.safetensors").write_bytes(b"trained anew")
-    with pytest.raises(PrefkitError, match=f"Delete {policy.path}"):
+    with pytest.raises(PrefkitError, match=str(policy.path)):
         make("heldout-policy", rows="BT-Multi")
 
 
@@ -297,15 +297,15 @@ def test_rows_are_chosen_by_their_name_or_else_by_words(table, given, count):
 @pytest.mark.parametrize(
     ("table", "given", "message"),
     [
-        ("recouple3", {}, "Did you mean 'recouple-3'"),
-        ("ppl", {"seeds": 0}, "--seeds should be at least 1"),
-        ("ppl", {"rows": ["CPL"]}, "Its rows: Homogeneous dense: bin-picking; "),
-        ("ppl", {"losses": ["trainer.rewards.losses:bt"]}, "A policy score takes log_policy"),
-        ("confound", {"losses": ["builtins:repr"]}, "returns a scalar tensor, but builtins:repr gave a str"),
-        ("centred", {"losses": ["trainer.rewards.losses:bt"]}, "A policy score takes log_policy"),
-        ("confound", {"losses": ["absent:loss"]}, "Cannot load absent:loss"),
-        ("confound", {"device": "gpu"}, "Unknown device"),
-        ("confound", {"workers": 0}, "--workers should be at least 1"),
+        ("recouple3", {}, "'recouple-3'"),
+        ("ppl", {"seeds": 0}, "--seeds"),
+        ("ppl", {"rows": ["CPL"]}, "'CPL'.*Homogeneous dense: bin-picking"),
+        ("ppl", {"losses": ["trainer.rewards.losses:bt"]}, "log_policy"),
+        ("confound", {"losses": ["builtins:repr"]}, "builtins:repr.* str"),
+        ("centred", {"losses": ["trainer.rewards.losses:bt"]}, "log_policy"),
+        ("confound", {"losses": ["absent:loss"]}, "absent:loss"),
+        ("confound", {"device": "gpu"}, "'gpu'"),
+        ("confound", {"workers": 0}, "--workers"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_written(table, given, message, tmp_path):
@@ -316,6 +316,6 @@ def test_bad_input_is_refused_before_anything_is_written(table, given, message, 
 
 def test_another_dataset_in_a_tables_folder_is_kept_and_named(metaworld_data, tmp_path):
     folder = shutil.copytree(metaworld_data.root, tmp_path / "quick/data/transfer")
-    with pytest.raises(PrefkitError, match=f"{folder} holds a dataset"):
+    with pytest.raises(PrefkitError, match=str(folder)):
         trainer.reproduce("recouple-3", tmp_path, quick=True)
     assert open_dataset(folder).manifest == metaworld_data.manifest

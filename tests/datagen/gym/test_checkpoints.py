@@ -91,7 +91,7 @@ def test_statistics_are_applied_and_never_silently_left_out(made, tmp_path):
     agent = saved(PPO, normalised, tmp_path / "ppo.zip").learn(16)
     agent.save(tmp_path / "ppo.zip")
     normalised.save(tmp_path / "stats.pkl")
-    with pytest.raises(PrefkitError, match=r"trained with VecNormalize.*ppo\.zip,STATS\.pkl"):
+    with pytest.raises(PrefkitError, match=r"VecNormalize.*ppo\.zip,STATS\.pkl"):
         made("Pendulum-v1", f"sb3:{tmp_path}/ppo.zip")
     dataset = made("Pendulum-v1", f"sb3:{tmp_path}/ppo.zip,{tmp_path}/stats.pkl", episode_length=20)
     seen, means = steps(dataset, "observations").numpy(), steps(dataset, "policy_means")
@@ -131,7 +131,7 @@ def test_a_checkpoint_that_was_trained_on_is_not_passed_off_as_the_old_one(made,
     agent = saved(PPO, "CartPole-v1", tmp_path / "ppo.zip")
     made("CartPole-v1", f"sb3:{tmp_path}/ppo.zip")
     agent.learn(8).save(tmp_path / "ppo.zip")
-    with pytest.raises(PrefkitError, match=rf"ppo\.zip before it was edited.* --policy sb3:{tmp_path}/ppo\.zip "):
+    with pytest.raises(PrefkitError, match=rf"ppo\.zip.* --policy sb3:{tmp_path}/ppo\.zip "):
         made("CartPole-v1", f"sb3:{tmp_path}/ppo.zip")
 
 

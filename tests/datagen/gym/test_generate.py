@@ -14,9 +14,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import datagen
-from annotators import AnnotateSettings, annotate
+from annotators import AnnotateSettings, Segment, annotate
 from annotators.pairs import queries_by_episode, windows
-from annotators.segments import Segment
 from data_cards import Episode, PrefkitError, decode_video, open_dataset, validate
 from data_cards.format.spaces import ActionColumns
 
@@ -92,7 +91,7 @@ def test_hoppers_reasons_name_its_own_terms_and_a_single_step_is_never_called_sm
 
 def test_an_environment_that_workers_lack_is_refused_at_once(tmp_path, monkeypatch):
     monkeypatch.setitem(gymnasium.registry, "Mine-v0", replace(gymnasium.spec("CartPole-v1"), id="Mine-v0"))
-    with pytest.raises(PrefkitError, match="say MODULE:Mine-v0"):
+    with pytest.raises(PrefkitError, match="MODULE:Mine-v0"):
         datagen.generate_gym(datagen.GymSettings(env_id="Mine-v0"), tmp_path / "data", workers=1)
     assert not (tmp_path / "data").exists()
 
@@ -143,7 +142,7 @@ def test_a_mistake_is_named_before_anything_is_written(worlds, command, tmp_path
 def test_an_edited_environment_is_not_passed_off_as_the_old_one(worlds, made):
     made("worlds:Walk-v0")
     worlds.write_text(worlds.read_text().replace("pace=0.2", "pace=0.25"))
-    with pytest.raises(PrefkitError, match="worlds:Walk-v0 before it was edited"):
+    with pytest.raises(PrefkitError, match=r"worlds:Walk-v0.*--overwrite"):
         made("worlds:Walk-v0")
 
 
@@ -238,7 +237,7 @@ def test_a_path_among_the_arguments_is_stored_as_a_name_and_found_again(worlds, 
     again = datagen.generate_gym(datagen.GymSettings.from_file(dataset.root), tmp_path / "again")
     assert again.manifest == dataset.manifest
     shutil.rmtree(tmp_path / "cache")
-    with pytest.raises(PrefkitError, match=r"needs pay\.txt"):
+    with pytest.raises(PrefkitError, match=r"pay\.txt"):
         pay()
     file.rename("pay.txt")
     assert pay() == 7

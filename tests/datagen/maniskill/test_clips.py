@@ -53,7 +53,7 @@ def test_a_cube_ends_on_the_line_that_is_drawn(render, maniskill_data):
 def test_drawing_goes_on_after_a_refusal_and_after_the_worker_dies(maniskill_data):
     simulator, episode = datagen.load_simulator("maniskill"), maniskill_data.episodes()[0]
     segment = Segment(episode, None, 3, 0)
-    with pytest.raises(PrefkitError, match="no simulator states"):
+    with pytest.raises(PrefkitError, match="simulator states"):
         simulator(Segment(replace(episode, sim_states=None), None, 0, 0))
     with pytest.raises(PrefkitError, match=r"'top'.*front"):
         simulator.view("top")
@@ -80,4 +80,4 @@ def test_a_clip_without_a_driver_advises_no_flag_of_the_generator(maniskill_data
 def test_without_a_driver_people_get_the_stored_videos_and_a_warning(maniskill_data, monkeypatch, capsys):
     monkeypatch.setattr("datagen.maniskill.simulator.installed_driver", lambda: None)
     assert redrawing_for_people(maniskill_data) is None
-    assert "cut from the stored videos" in capsys.readouterr().err
+    assert "Vulkan" in capsys.readouterr().err

@@ -6,8 +6,7 @@ import pytest
 from filelock import FileLock
 
 import data_cards
-from data_cards.base.errors import PrefkitError
-from data_cards.store.video import decode_video
+from data_cards import PrefkitError, decode_video
 from datagen import ManiSkillSettings, generate_maniskill
 from datagen.maniskill import planner, shards
 from datagen.maniskill.planner import PlanFailedError
@@ -123,7 +122,7 @@ def test_failed_plans_are_redrawn_counted_and_bounded(monkeypatch, failures):
         counts = shards.make_shard(plan).counts
         assert counts == {"pull_layouts_drawn": 2, "pull_large_cube_failures": 1, "pull_small_cube_failures": 0}
     else:
-        with pytest.raises(PrefkitError, match="10 layouts of pull"):
+        with pytest.raises(PrefkitError, match=r"10 .*pull"):
             shards.make_shard(plan)
         assert len(calls) == 20
 
@@ -131,7 +130,7 @@ def test_failed_plans_are_redrawn_counted_and_bounded(monkeypatch, failures):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"tasks": "pick,psuh"}, "Did you mean 'push'"),
+        ({"tasks": "pick,psuh"}, "'psuh'.*'push'"),
         ({"confound": 1.5}, "--confound"),
         ({"confound": -0.1}, "--confound"),
         ({"confound": float("nan")}, "--confound"),

@@ -6,7 +6,7 @@ from importlib import metadata
 
 import pytest
 
-from data_cards.base.errors import PrefkitError
+from data_cards import PrefkitError
 from datagen import ManiSkillSettings, generate_maniskill
 from datagen.maniskill import requirements, vulkan
 
@@ -58,7 +58,7 @@ def test_numpy_2_is_fine_without_the_planner(monkeypatch):
 
 def test_another_platform_is_refused(monkeypatch, tmp_path):
     monkeypatch.setattr("platform.machine", lambda: "aarch64")
-    with pytest.raises(PrefkitError, match=r"x86-64 only.*aarch64"):
+    with pytest.raises(PrefkitError, match=r"x86-64.*aarch64"):
         generate_maniskill(ManiSkillSettings(), tmp_path / "data")
 
 

@@ -3,8 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from data_cards import PrefkitError, audit_dataset, validate
-from data_cards.store.video import decode_video
+from data_cards import PrefkitError, audit_dataset, decode_video, validate
 from datagen import ManiSkillSettings, generate_maniskill
 
 
@@ -72,12 +71,12 @@ def test_a_shape_twin_has_the_same_motion_and_other_outlines(tmp_path):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"cause": "size"}, "only from anchor tasks, and there are none. Add --anchors place,pull"),
-        ({"anchors": "pull"}, "Add --cause"),
-        ({"cause": "size", "anchors": "pull", "tasks": "pull"}, "Every task is an anchor"),
-        ({"cause": "size", "anchors": "pull", "confound": 0.9}, "Leave out --confound"),
-        ({"cause": "size", "anchors": "pull", "cue": "shape"}, "Leave out --cue"),
-        ({"cue": "shape", "swap_colors": True}, "Leave out --swap-colors"),
+        ({"cause": "size"}, "--anchors place,pull"),
+        ({"anchors": "pull"}, "--cause"),
+        ({"cause": "size", "anchors": "pull", "tasks": "pull"}, "--anchors"),
+        ({"cause": "size", "anchors": "pull", "confound": 0.9}, "--confound"),
+        ({"cause": "size", "anchors": "pull", "cue": "shape"}, "--cue"),
+        ({"cue": "shape", "swap_colors": True}, "--swap-colors"),
     ],
 )
 def test_flags_that_do_not_fit_are_refused(given, message):

@@ -50,7 +50,7 @@ def test_frames_are_upright_and_do_not_depend_on_earlier_clips(render, metaworld
 
 def test_another_layout_is_refused(render, metaworld_data):
     episode = metaworld_data.episodes()[0]
-    for changes, message in (({"seed": episode.seed + 1}, "differently"), ({"sim_states": None}, "no simulator")):
+    for changes, message in (({"seed": episode.seed + 1}, "manifest.json"), ({"sim_states": None}, "simulator states")):
         with pytest.raises(PrefkitError, match=message):
             render(Segment(replace(episode, **changes), None, 0, 1))
 

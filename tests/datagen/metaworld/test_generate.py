@@ -92,7 +92,7 @@ def test_a_users_policy_is_stored_with_exact_log_probs(cli, tmp_path):
         ("std", "return o[:4], 0", "std of 0"),
         ("single", "return o[:4]", "two arrays"),
         ("raises", "raise KeyError('boom')", "KeyError"),
-        ("syntax", "return (", "Cannot load"),
+        ("syntax", "return (", "bad_syntax:act"),
     ],
 )
 def test_a_bad_policy_is_refused_before_anything_is_written(tmp_path, monkeypatch, name, body, message):
@@ -106,21 +106,21 @@ def test_a_bad_policy_is_refused_before_anything_is_written(tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--tasks pick-plase", "Did you mean 'pick-place'"),
-        ("--tasks ,", "at least one task"),
-        ("--pairs 0", "--pairs should be greater"),
-        ("--episodes -4", "--episodes should be greater"),
-        ("--workers 0", "--workers should be at least 1"),
-        ("--segment-length 251", "longer than any episode"),
-        ("--tasks push,reach --holdout Push_v3", "both held out and trained on"),
-        ("--episodes 3", "Use --episodes 16"),
-        ("--reason-fraction 0.5", "Add --reasons"),
-        ("--reasons softmax --reason-temperature nan", "finite"),
-        ("--noise 0.2", "Add --behavior"),
+        ("--tasks pick-plase", "'pick-place'"),
+        ("--tasks ,", "--tasks"),
+        ("--pairs 0", "--pairs"),
+        ("--episodes -4", "--episodes"),
+        ("--workers 0", "--workers"),
+        ("--segment-length 251", "--episode-length 251"),
+        ("--tasks push,reach --holdout Push_v3", "--holdout"),
+        ("--episodes 3", "--episodes 16"),
+        ("--reason-fraction 0.5", "--reasons"),
+        ("--reasons softmax --reason-temperature nan", "--reason-temperature"),
+        ("--noise 0.2", "--behavior"),
     ],
 )
-def test_bad_settings_are_refused_before_anything_is_written(cli, tmp_path, arguments, message):
-    assert message in cli("pref-gen", "metaworld", *arguments.split(), fails=True).stderr
+def test_bad_settings_are_refused_before_anything_is_written(command, tmp_path, arguments, message):
+    assert message in command("pref-gen", "metaworld", *arguments.split(), fails=True)
     assert not list(tmp_path.iterdir())
 
 

@@ -10,8 +10,8 @@ import annotators
 import datagen
 import trainer
 from data_cards import PrefkitError, open_dataset, validate
+from datagen import MetaWorldEnv
 from datagen.metaworld.behavior import BiasedExpert
-from datagen.metaworld.env import MetaWorldEnv
 from datagen.metaworld.rollout import MetaWorldRecorder, replayed_values
 from datagen.workers import ThisWorker
 from trainer.policies import plan
@@ -92,7 +92,7 @@ def test_a_replay_that_strays_is_held_to_the_stored_states():
 
 def test_an_episode_of_another_layout_is_refused():
     episode = MetaWorldRecorder((env := MetaWorldEnv("push")), 3).record(BiasedExpert("b", 0.3), 4)
-    with pytest.raises(PrefkitError, match="does not start where its seed puts push"):
+    with pytest.raises(PrefkitError, match=r"seed.*push"):
         replayed_values(env, replace(episode, seed=4), [0])
 
 

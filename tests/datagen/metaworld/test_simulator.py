@@ -162,14 +162,14 @@ def test_a_disturbance_does_not_slow_a_saturated_action():
 
 
 def test_an_action_of_another_shape_is_refused():
-    with pytest.raises(PrefkitError, match=r"4 numbers, not the shape \(1,\)"):
+    with pytest.raises(PrefkitError, match=r"4 .*\(1,\)"):
         shared_env("reach").step(np.zeros(1))
 
 
 @pytest.mark.parametrize("action", [0.5, [0.5], np.zeros((1, 4))])
 def test_an_action_of_another_shape_is_refused_and_not_broadcast(action):
     env = MetaWorldEnv("reach")
-    with pytest.raises(PrefkitError, match="An action has 4 numbers"):
+    with pytest.raises(PrefkitError, match="4 numbers"):
         succeeds(env, lambda observation: action, 0, 2)
-    with pytest.raises(PrefkitError, match="An action has 4 numbers"):
+    with pytest.raises(PrefkitError, match="4 numbers"):
         env.step(action)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from metaworld.policies import ENV_POLICY_MAP
 
-from annotators.segments import Segment
+from annotators import Segment
 from annotators.teachers.simulated import negative_policy_regret, negative_regret
 from datagen import MetaWorldEnv, MetaWorldSettings
 from datagen.metaworld.behavior import BiasedExpert

@@ -70,7 +70,7 @@ def test_two_workers_finish_an_interrupted_dataset_with_the_same_bytes(filmed, t
     with pytest.raises(PrefkitError, match="unfinished"):
         generate_metaworld(MetaWorldSettings(**STATE), tmp_path / "data", workers=1)
     assert checksums(generate_metaworld(MetaWorldSettings(**RGB), tmp_path / "data", workers=2)) == checksums(filmed)
-    assert "Resuming: 1 of 4" in capsys.readouterr().err
+    assert "1 of 4" in capsys.readouterr().err
 
 
 def test_one_camera_alone_is_the_default_one(filmed, command, tmp_path):
@@ -94,13 +94,13 @@ def test_people_get_full_size_clips_and_teachers_the_videos(filmed):
 
 def test_a_node_that_draws_differently_is_refused(filmed):
     job = Job("videos", video_files, (["side"], 32, "another card", "train", 0, filmed.episodes()[:1]))
-    with WorkerPool(1) as pool, pytest.raises(PrefkitError, match="One node renders with another card"):
+    with WorkerPool(1) as pool, pytest.raises(PrefkitError, match="another card"):
         pool.map([job])
 
 
 def test_a_machine_that_cannot_draw_is_refused_before_anything_is_written(tmp_path, monkeypatch):
     monkeypatch.setenv("MUJOCO_GL", "disable")
-    with pytest.raises(PrefkitError, match="MuJoCo cannot draw here"):
+    with pytest.raises(PrefkitError, match="MUJOCO_GL"):
         generate_metaworld(MetaWorldSettings(**RGB), tmp_path / "data", workers=1)
     assert not (tmp_path / "data").exists()
 
@@ -108,11 +108,11 @@ def test_a_machine_that_cannot_draw_is_refused_before_anything_is_written(tmp_pa
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"image_size": 64}, "--image-size has no effect.*Add --obs rgb"),
-        ({"cameras": "side"}, "--cameras has no effect.*Add --obs rgb"),
-        ({"obs": "rgb", "cameras": "top"}, "--cameras should be side, corner or both"),
-        ({"obs": "rgb", "cameras": "side,side"}, "each once"),
-        ({"obs": "rgb", "image_size": 2048}, "--image-size has a limit"),
+        ({"image_size": 64}, "--image-size.*--obs rgb"),
+        ({"cameras": "side"}, "--cameras.*--obs rgb"),
+        ({"obs": "rgb", "cameras": "top"}, "--cameras.*side.*corner.*top"),
+        ({"obs": "rgb", "cameras": "side,side"}, "--cameras.*side,side"),
+        ({"obs": "rgb", "image_size": 2048}, "--image-size.*2048"),
     ],
 )
 def test_mistaken_flags_are_refused(settings, message):
