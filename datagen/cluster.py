@@ -118,7 +118,9 @@ class RayPool(Pool):
         except ray.exceptions.RayError as error:
             raise _failure("take the jobs", error) from None
         finally:
-            for reference, (_, worker) in busy.items() if ray.is_initialized() else ():
+            if not ray.is_initialized():
+                busy.clear()
+            for reference, (_, worker) in busy.items():
                 if worker:
                     ray.kill(worker)
                 else:

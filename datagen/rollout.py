@@ -12,13 +12,13 @@ from datagen.policies import BehaviorPolicy, Controller, Draws, Env
 
 Step = tuple[Floats, float, bool, bool, dict[str, Any]]
 """What a Gymnasium environment's ``step`` returns."""
-Camera = Callable[[], NDArray[np.uint8]]
+FrameSource = Callable[[], NDArray[np.uint8]]
 
 
 class Recorder:
     """Resets ``env``, and keeps all that happens in it. With a ``camera``, each observation also has a frame."""
 
-    def __init__(self, env: Env, task: str, seed: int, camera: Camera | None = None) -> None:
+    def __init__(self, env: Env, task: str, seed: int, camera: FrameSource | None = None) -> None:
         self.env, self.task, self.seed, self._camera = env, task, seed, camera
         first, self.info = env.reset(seed=seed)
         self.observations = [np.array(first)]  # A copy, since many environments reuse their array.

@@ -13,7 +13,7 @@ from annotators.teachers.aspects import Aspect
 from data_cards import Episode, Facts, PrefkitError, TaskInfo
 from data_cards.base.errors import unknown_name
 from datagen.policies import Controller, Env
-from datagen.rollout import Camera, Recorder
+from datagen.rollout import FrameSource, Recorder
 
 
 class Outcome(NamedTuple):
@@ -131,7 +131,7 @@ class Simulator(ABC):
     def _envs(self) -> dict[str, Env]:
         return {}
 
-    def _play(self, task: str, act: Controller, seed: int, camera: Camera | None = None) -> Recorder:
+    def _play(self, task: str, act: Controller, seed: int, camera: FrameSource | None = None) -> Recorder:
         return Recorder(self.env(task), task, seed, camera).play(act, self.horizon, until_success=True)
 
     def _frame(self, task: str) -> NDArray[np.uint8]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from data_cards.base.files import write_atomically
 from datagen import ManiSkillSettings
-from datagen.maniskill.shards import PAIRS_PER_SHARD, Camera, make_shard, plan_shards
+from datagen.maniskill.shards import PAIRS_PER_SHARD, RenderPlan, make_shard, plan_shards
 from datagen.maniskill.vulkan import find_driver
 
 SIZE = 128
@@ -38,7 +38,7 @@ def stock(obs_mode: str) -> dict[str, float]:
 
 def ours(obs_mode: str) -> dict[str, float]:
     """A worker's whole shard, with its fresh scene, and the writing of its files."""
-    camera = Camera(find_driver(), SIZE, "simplified") if obs_mode == "rgb" else None
+    camera = RenderPlan(find_driver(), SIZE, "simplified") if obs_mode == "rgb" else None
     warm_up, plan = plan_shards(ManiSkillSettings(tasks="pick", pairs=PAIRS_PER_SHARD, eval_pairs=1), camera)
     make_shard(warm_up)
     with tempfile.TemporaryDirectory() as folder:
@@ -54,7 +54,7 @@ def ours(obs_mode: str) -> dict[str, float]:
     return facts | {"psnr_db": _psnr(camera, np.array(states[0], dtype=np.float32))} if camera else facts
 
 
-def _psnr(camera: Camera, states: np.ndarray) -> float:
+def _psnr(camera: RenderPlan, states: np.ndarray) -> float:
     from datagen.maniskill.rendering import shared_renderer
 
     simple, full = (shared_renderer(camera.driver, SIZE, mesh).render(states, "red") for mesh in ("simplified", "full"))

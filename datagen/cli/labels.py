@@ -139,15 +139,15 @@ def label(
     """Label pairs in a browser, or look through them."""
     if name is None and not browse:
         raise PrefkitError("Add --name to label, as in --name alice, or --browse to look through the pairs.")
-    dataset = data_cards.open_dataset(folder if browse else Path(folder))
+    if browse and name is not None and "labels" in settings.model_fields_set:
+        raise PrefkitError("With --browse, --name and --labels both choose the label set. Leave one out.")
     from datagen.registry import redrawing_for_people
 
+    dataset = data_cards.open_dataset(folder if browse else Path(folder))
     render = redrawing_for_people(dataset)
     if name is not None and not browse:
         page = annotators.labelling_page(folder, name, settings, render=render)
     else:
-        if name is not None and "labels" in settings.model_fields_set:
-            raise PrefkitError("With --browse, --name and --labels both choose the label set. Leave one out.")
         shown = settings if name is None else settings.model_copy(update={"labels": name})
         page = annotators.browsing_page(dataset, shown, render=render)
     _stop_cleanly_on_signals()

@@ -29,7 +29,7 @@ from data_cards.format.records import OTHER_TERMS, Floats
 from data_cards.format.spaces import NUMERIC, ActionColumns, leaves, space_fields
 from data_cards.store.video import scaled
 from datagen.policies import BehaviorPolicy, Controller
-from datagen.rollout import Camera, Recorder, Step
+from datagen.rollout import FrameSource, Recorder, Step
 from datagen.simulator import Outcome, Simulator
 
 _CLIP_SIZE = 256
@@ -77,7 +77,7 @@ class _GymRecorder(Recorder):
 
     env: FlatEnv
 
-    def __init__(self, env: FlatEnv, task: str, seed: int, camera: Camera | None, terms: Sequence[str]) -> None:
+    def __init__(self, env: FlatEnv, task: str, seed: int, camera: FrameSource | None, terms: Sequence[str]) -> None:
         super().__init__(env, task, seed, camera)
         self._names, self._terms = terms, list[list[float]]()
 
@@ -202,7 +202,7 @@ class Gym(Simulator):
     def _artist(self) -> "Gym":
         return self if self._image_size else Gym(self._id, self._kwargs, self._episode_length, _CLIP_SIZE)
 
-    def _play(self, task: str, act: Controller, seed: int, camera: Camera | None = None) -> Recorder:
+    def _play(self, task: str, act: Controller, seed: int, camera: FrameSource | None = None) -> Recorder:
         """To the end, since the return counts too."""
         return Recorder(self.flat, task, seed, camera).play(act, self.horizon)
 

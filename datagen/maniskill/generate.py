@@ -21,7 +21,7 @@ from datagen.cluster import Executor
 from datagen.generate import Recipe, generate, new_manifest
 from datagen.maniskill.scenes import Variant
 from datagen.maniskill.settings import ManiSkillSettings
-from datagen.maniskill.shards import POLICY, Camera, make_shard, plan_shards
+from datagen.maniskill.shards import POLICY, RenderPlan, make_shard, plan_shards
 from datagen.maniskill.simulator import ManiSkill
 from datagen.maniskill.tasks import SEGMENT_LENGTH
 from datagen.maniskill.vulkan import find_driver
@@ -69,7 +69,7 @@ class _Recipe(Recipe):
 
     def __init__(self, settings: ManiSkillSettings, fetch_driver: bool) -> None:
         self.settings, self._variant, self._fetch_driver = settings, Variant.of(settings), fetch_driver
-        self._camera: Camera | None = None
+        self._camera: RenderPlan | None = None
         self.simulator = ManiSkill(**asdict(self._variant))
 
     def manifest(self, pool: Pool) -> Manifest:
@@ -101,7 +101,7 @@ class _Recipe(Recipe):
             writer.add_file(EncodedFile("assets/pairs.png", png(lambda: _pair_figure(dataset))))
 
 
-def _camera(settings: ManiSkillSettings, pool: Pool, fetch_driver: bool) -> Camera:
+def _camera(settings: ManiSkillSettings, pool: Pool, fetch_driver: bool) -> RenderPlan:
     search = Job("the search for a Vulkan driver", find_driver, (fetch_driver,))
     try:
         driver = find_driver(fetch_driver) if pool.shares_disk else pool.map([search])[0]
@@ -112,7 +112,7 @@ def _camera(settings: ManiSkillSettings, pool: Pool, fetch_driver: bool) -> Came
         mesh = "simplified" if driver.software else "full"
     where = "in software" if driver.software else "on the GPU"
     notice(f"Rendering {where} with {driver.device}, and the {mesh} robot mesh.")
-    return Camera(driver, settings.image_size, mesh, on_cluster=not pool.shares_disk, fetch_driver=fetch_driver)
+    return RenderPlan(driver, settings.image_size, mesh, on_cluster=not pool.shares_disk, fetch_driver=fetch_driver)
 
 
 def _pair_figure(dataset: Dataset) -> Figure:

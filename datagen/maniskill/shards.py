@@ -36,7 +36,7 @@ _freeze_imports = cache(gc.freeze)
 
 
 @dataclass(frozen=True)
-class Camera:
+class RenderPlan:
     """How frames are drawn."""
 
     driver: Driver
@@ -46,7 +46,7 @@ class Camera:
     """Whether ``driver`` was found on another machine, so that a worker must find its own."""
     fetch_driver: bool = True
 
-    def activated(self) -> "Camera":
+    def activated(self) -> "RenderPlan":
         """With this machine's driver, which the process then uses."""
         driver = find_driver(self.fetch_driver) if self.on_cluster else self.driver
         if driver.device != self.driver.device:
@@ -70,14 +70,14 @@ class ShardPlan:
     values: dict[int, str]
     """The larger cube's value of the cue, by the number of each of the shard's pairs."""
     twins: bool
-    camera: Camera | None
+    camera: RenderPlan | None
 
     @property
     def name(self) -> str:
         return f"{self.task.name} {self.split} pairs {min(self.values)}-{max(self.values)}"
 
 
-def plan_shards(settings: ManiSkillSettings, camera: Camera | None) -> list[ShardPlan]:
+def plan_shards(settings: ManiSkillSettings, camera: RenderPlan | None) -> list[ShardPlan]:
     variant, seed = Variant.of(settings), settings.seed
     plans: list[ShardPlan] = []
     for split, pairs, share in (("validation", settings.eval_pairs, 1), ("train", settings.pairs, settings.confound)):

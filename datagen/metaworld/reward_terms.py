@@ -19,7 +19,7 @@ _GOAL_RADIUS = 0.05
 
 
 @dataclass(frozen=True)
-class _Scene:
+class _State:
     """The quantities that the rewards are built from, after a step."""
 
     grasp: float
@@ -46,31 +46,31 @@ def _hamacher(a: float, b: float) -> float:
     return a * b / (a + b - a * b) if a + b > 0 else 0.0
 
 
-def _around_wall(s: _Scene, held: bool, near_waypoint: float) -> tuple[float, ...]:
+def _around_wall(s: _State, held: bool, near_waypoint: float) -> tuple[float, ...]:
     past = held and s.past_wall
     return held, 4 * (held and not past) * near_waypoint, 4 * past, 3 * past * s.near_goal
 
 
-def _pick_place(s: _Scene) -> tuple[float, ...]:
+def _pick_place(s: _State) -> tuple[float, ...]:
     lifted = s.lifted(0.01)
     return _hamacher(s.grasp, s.near_goal), lifted, 5 * lifted * s.near_goal
 
 
-def _pick_place_wall(s: _Scene) -> tuple[float, ...]:
+def _pick_place_wall(s: _State) -> tuple[float, ...]:
     near_waypoint = s.near((s.goal[0], 0.77, 0.25), (1, 1, 3))
     return _hamacher(s.grasp, near_waypoint), *_around_wall(s, s.lifted(0.015), near_waypoint)
 
 
-def _push(s: _Scene) -> tuple[float, ...]:
+def _push(s: _State) -> tuple[float, ...]:
     return 2 * s.grasp * (1 + s.touching), s.touching, 5 * s.touching * s.near_goal
 
 
-def _push_wall(s: _Scene) -> tuple[float, ...]:
+def _push_wall(s: _State) -> tuple[float, ...]:
     return 2 * s.grasp, *_around_wall(s, s.touching, s.near((-0.05, 0.77, s.position[2]), (3, 1, 1)))
 
 
 _WALL = ("waypoint_progress", "past_wall", "goal_progress")
-_SHAPING: dict[str, tuple[tuple[str, ...], Callable[[_Scene], tuple[float, ...]]]] = {
+_SHAPING: dict[str, tuple[tuple[str, ...], Callable[[_State], tuple[float, ...]]]] = {
     "pick-place": (("grasp_toward_goal", "lift", "goal_progress"), _pick_place),
     "pick-place-wall": (("grasp_toward_waypoint", "lift", *_WALL), _pick_place_wall),
     "push": (("grasp", "contact", "goal_progress"), _push),
@@ -85,7 +85,7 @@ def _terms(task: str, sim: Any, observation: Floats, info: dict[str, Any]) -> tu
         return *(0.0 for _ in names), MAX_REWARD
     position = observation[OBJECT]
     touching = bool(math.dist(position, sim.tcp_center) < 0.02 and observation[3] > 0)
-    scene = _Scene(info["grasp_reward"], info["in_place_reward"], touching, position, sim.obj_init_pos, sim._target_pos)
+    scene = _State(info["grasp_reward"], info["in_place_reward"], touching, position, sim.obj_init_pos, sim._target_pos)
     return *shaping(scene), 0.0
 
 

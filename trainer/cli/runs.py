@@ -156,4 +156,6 @@ def _rounded(value: float, plus: str = "") -> str:
 
 
 def _p(value: float | None) -> str | None:
-    return None if value is None else f"{value:.3f}" if value >= 0.001 else "<0.001"
+    if value is None:
+        return None
+    return f"{value:.3f}" if value >= 0.001 else "<0.001"

@@ -108,8 +108,9 @@ def _generate(data: Data, folder: Path, where: Mapping[str, Any]) -> None:
     for teacher in data.teachers:
         if teacher not in dataset.manifest.label_sets:
             add_teacher_labels(folder, teacher, {"teacher": teacher})
-    for labels in ("regret", *data.teachers) if data.dense_pairs else ():
-        _add_dense_labels(folder, labels, data.dense_pairs)
+    if data.dense_pairs:
+        for labels in ("regret", *data.teachers):
+            _add_dense_labels(folder, labels, data.dense_pairs)
 
 
 def _add_dense_labels(folder: Path, labels: str, count: int) -> None:
