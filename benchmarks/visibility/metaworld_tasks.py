@@ -32,7 +32,7 @@ def measure(task: str, count: int, cameras: Sequence[Camera] = ()) -> Seen:
     with ExitStack() as stack:
         stack.callback(open_context(WIDTH, HEIGHT).free)
         scene = Scene(task, WIDTH, HEIGHT)
-        stack.callback(scene.free)
+        stack.callback(scene.close)
         episodes = list(islice(successes(scene.env), count))
         scene.lay_out(first := episodes[0])
         shown = first.sim_states[np.linspace(0, first.success_step + 1, 3).astype(int)]

@@ -44,7 +44,8 @@ class ActionColumns:
         self.low, self.high = least - self._first, most - self._first
         if (choices := (self.high[self.whole] + 1).sum()) > limits.DISCRETE_ACTIONS:
             raise PrefkitError(
-                f"The action space {space} has {choices:,.0f} choices, past the limit of {limits.DISCRETE_ACTIONS:,}."
+                f"The action space {space} has {choices:,.0f} choices, past the limit of {limits.DISCRETE_ACTIONS:,}. "
+                "If its numbers are amounts, wrap the environment to take a Box of floats."
             )
         self.sizes = [int(last) + 1 for last in self.high] if self.whole.all() else None
         self.fields = [f"{name or 'action'}_{n}" for (name, _), w in zip(parts, widths, strict=True) for n in range(w)]

@@ -119,7 +119,7 @@ def test_videos_and_clips_show_each_observation(made):
         ("""worlds:Walk-v0 --env-kwargs '{"observations": "text"}'""", "is a Text"),
         ("""worlds:Walk-v0 --env-kwargs '{"observations": "image"}'""", "observation 'pixels' of .* is an image"),
         ("""worlds:Walk-v0 --env-kwargs '{"actions": "text"}'""", "Text.* has no columns"),
-        ("""worlds:Walk-v0 --env-kwargs '{"actions": "wide"}'""", "8,000 choices, past the limit"),
+        ("""worlds:Walk-v0 --env-kwargs '{"actions": "wide"}'""", "8,000 choices.*Box of floats"),
         ("worlds:Echo-v0 --policy worlds:by_part", "should return 3 probabilities"),
         ("CartPole-v1 --policy ./worlds.py:lean", "in the current folder"),
         ("""worlds:Walk-v0 --env-kwargs '{"seeded": false}' --segment-length 2""", "does not follow from reset"),
