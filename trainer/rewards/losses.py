@@ -105,6 +105,7 @@ def example(*shape: int) -> Tensor:
 
 
 def tried(reference: str, arguments: tuple[Any, ...], shape: tuple[int, ...], rule: str) -> Callable[..., Tensor]:
+    """A user's function, tried on a small example so that a mistake shows before any training."""
     function = load_callable(reference)
     try:
         result = function(*arguments)

@@ -132,12 +132,8 @@ def column_reader(space: Any, fields: Sequence[str], what: str) -> Callable[[Any
             return lambda value: flat_numbers(space, value)[order]
         order = _places(fields, space_fields(space, what), space, what)
         return lambda value: np.asarray(spaces.flatten(space, value))[order]
-    if (
-        space.shape != (len(fields),)
-        and isinstance(space, (*NUMERIC, spaces.Tuple))
-        and space.is_np_flattenable
-        and spaces.flatdim(space) == len(fields)
-    ):
+    flattened = space.shape != (len(fields),) and getattr(space, "is_np_flattenable", False)
+    if flattened and spaces.flatdim(space) == len(fields):
         return lambda value: np.array(spaces.flatten(space, value))
     if space.shape is None or math.prod(space.shape) != len(fields):
         raise PrefkitError(f"This reward model takes {what}s of {len(fields)} fields, and the environment has {space}.")
