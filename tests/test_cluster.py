@@ -77,6 +77,7 @@ def freeze_a_job(node):
     return None
 
 
+@pytest.mark.slow
 def test_a_job_that_is_always_killed_for_its_memory_ends_the_command():
     full = {"memory_usage_threshold": 0.001, "min_memory_free_bytes": -1, "memory_monitor_refresh_ms": 100}
     with started(gpus=1, **full) as nodes, choose_pool("ray", nodes.address, 1) as pool:
@@ -85,6 +86,7 @@ def test_a_job_that_is_always_killed_for_its_memory_ends_the_command():
                 pool.map([Job("hungry", time.sleep, (600,), gpus=gpus)])
 
 
+@pytest.mark.slow
 def test_a_gpu_job_waits_for_a_cluster_that_grows_from_no_gpu(cluster, monkeypatch):
     added = []
     grow = lambda message: added.append(cluster.add_node(**NODE | {"num_gpus": 1}))  # noqa: E731
@@ -96,6 +98,7 @@ def test_a_gpu_job_waits_for_a_cluster_that_grows_from_no_gpu(cluster, monkeypat
         cluster.remove_node(*added)
 
 
+@pytest.mark.slow
 def test_a_node_that_dies_midway_changes_no_row(cluster, second_node, tmp_path):
     program, *words = SETTINGS.command("pref-gen metaworld").split()
     command = [Path(sys.executable).with_name(program), *words, "--executor", "ray", "--address", cluster.address]
@@ -113,6 +116,7 @@ def test_a_node_that_dies_midway_changes_no_row(cluster, second_node, tmp_path):
     assert open_dataset(tmp_path / "data/metaworld").manifest == local.manifest
 
 
+@pytest.mark.slow
 def test_gpu_jobs_share_a_process_and_the_loss_of_their_last_node_is_named(cluster, second_node, monkeypatch, capsys):
     monkeypatch.setattr("datagen.cluster.PATIENCE_SECONDS", 0)
     with choose_pool("ray", cluster.address, None) as pool:
@@ -128,6 +132,7 @@ def test_gpu_jobs_share_a_process_and_the_loss_of_their_last_node_is_named(clust
     assert "Waiting up to" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_maniskill_and_gymnasium_give_the_rows_of_a_local_run(
     cluster, second_node, maniskill_data, tmp_path, monkeypatch
 ):
@@ -141,6 +146,7 @@ def test_maniskill_and_gymnasium_give_the_rows_of_a_local_run(
     assert generate_gym(settings, "theirs", **where).manifest == generate_gym(settings, "ours", workers=1).manifest
 
 
+@pytest.mark.slow
 def test_a_tables_runs_on_the_cluster_are_those_of_this_machine(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr("datagen.cluster.PATIENCE_SECONDS", 0)
     where = {"executor": "ray", "address": cluster.address, "device": "cpu"}
@@ -155,6 +161,7 @@ def test_a_tables_runs_on_the_cluster_are_those_of_this_machine(cluster, tmp_pat
         trainer.reproduce("ppl", tmp_path, quick=True, rows=["Homogeneous dense"], **where | {"device": "cuda"})
 
 
+@pytest.mark.slow
 def test_advice_leads_to_the_cluster(cluster, command, follow, tmp_path):
     small = MetaWorldSettings(**SETTINGS.model_dump() | {"episodes": 2, "pairs": 1})
     refused = [*small.command("pref-gen metaworld").split(), "--address", cluster.address]
@@ -170,6 +177,7 @@ def test_a_node_with_other_versions_is_refused():
     assert _work({"torch": other_build}, os.getpid) == os.getpid()
 
 
+@pytest.mark.slow
 def test_a_machine_that_is_no_node_is_told_how_to_become_one(cluster, monkeypatch, tmp_path):
     from ray._private import services
 
@@ -194,6 +202,7 @@ def test_a_cluster_that_is_not_there_is_named_before_anything_is_written(tmp_pat
         choose_pool("local", closed, None)
 
 
+@pytest.mark.slow
 def test_the_manuals_commands_run(cluster, manual_commands, command, tmp_path):
     sizes = "--episodes 2 --eval-episodes 2 --pairs 1 --eval-pairs 1 --episode-length 4 --segment-length 4"
     small = {"pref-gen": sizes.split(), "pref-train": ["--quick", "--row", "Homogeneous dense"]}

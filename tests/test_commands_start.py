@@ -15,6 +15,7 @@ def test_a_command_line_loads_no_array_library(package):
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
 
 
+@pytest.mark.slow
 def test_every_benchmark_imports():
     files = [*BENCHMARKS.glob("*.py"), *BENCHMARKS.glob("speed/*.py")]
     script = "import runpy, sys\nsys.path.append('speed')\nfor file in sys.argv[1:]: runpy.run_path(file)"

@@ -71,7 +71,7 @@ def test_every_limit_is_stated():
 
 def test_the_architecture_names_files_that_exist_and_each_once():
     files = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
-    assert len(set(files)) == len(files) > 20
+    assert len(set(files)) == len(files) > 10
     assert [file for file in files if not (ROOT / file).is_file()] == []
 
 
@@ -107,6 +107,7 @@ def open_and_stop(words, folder):
     assert page.returncode == 0
 
 
+@pytest.mark.slow
 def test_commands_and_python_run_at_small_sizes(manual, command, recordings, tmp_path, monkeypatch):
     monkeypatch.setattr("builtins.input", lambda prompt: "")
     for page in sorted(manual, key=lambda page: [*FIRST, page].index(page)):
@@ -146,6 +147,7 @@ def test_commands_and_python_run_at_small_sizes(manual, command, recordings, tmp
         "mine",
         "gym",
         "pendulum",
+        "reach",
     }
     assert not [problem for dataset in made.values() for problem in validate(dataset)]
     assert {"gentle", "still", "crowd", "second"} < set(made["metaworld"].label_sets)

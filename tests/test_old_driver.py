@@ -56,6 +56,7 @@ def test_the_doctor_says_so(monkeypatch):
     assert (status, "too old" in detail, "reinstall" in detail) == ("note", True, False)
 
 
+@pytest.mark.slow
 def test_maniskill_runs_on_the_cpu():
     with pytest.raises(RuntimeError, match="too old"), torch.random.fork_rng():
         pass

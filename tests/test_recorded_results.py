@@ -107,6 +107,7 @@ def test_a_changed_default_outdates_a_table(monkeypatch):
         merged("recouple-1", whole | {"runs": []}, whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", LOSSES)
 def test_training_is_what_it_was_when_the_tables_were_recorded(words, command, monkeypatch):
     """A change to a constant, a loss or a choice made from the data shows here. Then make the tables again."""

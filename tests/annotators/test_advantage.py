@@ -5,6 +5,8 @@ from metaworld.policies import ENV_POLICY_MAP
 from annotators import AnnotateSettings, annotate
 from data_cards import PrefkitError, open_dataset
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = AnnotateSettings(teacher="advantage")
 
 

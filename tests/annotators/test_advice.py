@@ -24,6 +24,7 @@ def annotate(metaworld_copy, metaworld_data, tmp_path):
     return lambda flags: ["pref-gen", "annotate", metaworld_copy, "--name", "x", *flags.split()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "fix", "setting", "value"),
     [
@@ -43,6 +44,7 @@ def test_a_flag_to_add(annotate, command, follow, metaworld_copy, flags, fix, se
     assert open_dataset(metaworld_copy).manifest.label_sets[name].settings[setting] == value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "odd"),
     [
@@ -57,6 +59,7 @@ def test_a_flag_to_leave_out(annotate, command, flags, odd):
     assert "Label set x" in command(*annotate(flags))
 
 
+@pytest.mark.slow
 def test_the_teachers_and_encodings_that_are_named(annotate, command, metaworld_copy):
     for teacher in re.search(r"one of (.*)\.", command(*annotate(""), fails=True))[1].split(", "):
         words = annotate(f"--name my-{teacher} --teacher {teacher} --budget 8")
@@ -89,6 +92,7 @@ def test_a_dataset_with_rewards_alone(command, tmp_path):
     assert [pair.label for pair in open_dataset(tmp_path / "my data").pairs("train", "x")] == [1]
 
 
+@pytest.mark.slow
 def test_the_pages_flags(command, follow, metaworld_copy, monkeypatch):
     """The page is asked for its state, and stopped as with Ctrl-C."""
     states = []

@@ -9,6 +9,8 @@ import pytest
 from annotators import AnnotateSettings, Judgment, annotate
 from data_cards import PrefkitError, open_dataset, validate
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def add(metaworld_copy):

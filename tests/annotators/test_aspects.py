@@ -27,6 +27,7 @@ def judge(command, *flags, fails=False):
     return command("pref-gen", "annotate", "data/metaworld", "--teacher", "aspects", *flags, fails=fails)
 
 
+@pytest.mark.slow
 def test_every_reason_is_true_and_evaluation_has_wordings_of_its_own(metaworld_copy, command):
     judge(command, "--name", "tastes")
     dataset, said, keys = open_dataset(metaworld_copy), {}, Counter()
@@ -45,6 +46,7 @@ def test_every_reason_is_true_and_evaluation_has_wordings_of_its_own(metaworld_c
     assert (info.settings["aspects"], info.dense, info.remakeable) == (list(ASPECTS), False, True)
 
 
+@pytest.mark.slow
 def test_a_label_depends_on_neither_the_budget_nor_the_reasons(metaworld_copy, command):
     judge(command, "--name", "all", "--aspects", " Speed, effort,")
     judge(command, "--name", "few", "--aspects", "speed,effort", "--budget", 30, "--reasons", "none")

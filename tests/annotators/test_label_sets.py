@@ -9,6 +9,8 @@ from annotators import AnnotateSettings, Judgment, annotate
 from data_cards import open_dataset
 from data_cards.card.dataset import create_dataset
 
+pytestmark = pytest.mark.slow
+
 BORROWING = [
     {"teacher": "oracle", "extend": "paid"},
     {"teacher": "oracle", "labels": "paid", "reasons": "keep"},

@@ -111,6 +111,7 @@ def test_merging_gives_the_mean_its_votes_a_winners_reason_and_agreement_with_th
         annotators.merge_labels(folder, "again", "one,one")
 
 
+@pytest.mark.slow
 def test_a_command_killed_after_its_commit_mends_the_card_when_run_again(metaworld_copy):
     card, before = metaworld_copy / "README.md", (metaworld_copy / "README.md").read_bytes()
     annotators.merge_labels(metaworld_copy, "both", "pairs,regret")

@@ -50,6 +50,7 @@ def test_a_huge_advantage_always_gives_the_reason(explain, reasons):
     assert {pair.reason_key for pair in explain([9e3, 5e3, 0], [9e3, 0, 1], 20, reasons=reasons)} == {"lift"}
 
 
+@pytest.mark.slow
 def test_sparse_reasons_are_a_subset_of_the_full_ones(explain):
     sparse, full = (explain([2, 1, 1], [1, 1, 1], 1000, reasons="softmax", reason_fraction=f) for f in (0.1, 1))
     kept = [(few, every) for few, every in zip(sparse, full, strict=True) if few.reason]

@@ -5,6 +5,8 @@ import pytest
 from annotators import AnnotateSettings, annotate
 from data_cards import PrefkitError, write_dataset
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def scores(metaworld_data, tmp_path_factory):

@@ -57,6 +57,7 @@ def installed(line, folder, **options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [[], ["--overwrite"]])
 def test_a_second_run_asks_only_for_the_rest(paid, command, metaworld_copy, more):
     line = [*paid(), *more]
@@ -69,6 +70,7 @@ def test_a_second_run_asks_only_for_the_rest(paid, command, metaworld_copy, more
     assert validate(metaworld_copy) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_a_signal_loses_no_answer(paid, command, tmp_path, number):
     line = paid(stop=f"os.kill(os.getpid(), {number:d}); __import__('time').sleep(60)")
@@ -78,6 +80,7 @@ def test_a_signal_loses_no_answer(paid, command, tmp_path, number):
     assert (paid.calls(), paid.journals()) == (51, [50])
 
 
+@pytest.mark.slow
 def test_each_answer_is_synced_before_the_next_question(metaworld_copy, monkeypatch):
     synced, seen = [], []
     path, fsync = metaworld_copy / "journals/x.teacher.jsonl", os.fsync
@@ -96,6 +99,7 @@ def test_each_answer_is_synced_before_the_next_question(metaworld_copy, monkeypa
     assert seen == [0, 1, 2, 3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flag", "calls", "journals", "words"),
     [("--keep-answers", 51, [50], {"old", "new"}), ("--overwrite", 95, [44, 50], {"new"})],
@@ -111,6 +115,7 @@ def test_an_edited_teacher_is_refused_with_two_fixes(paid, command, follow, flag
     assert paid.settings().get("keep_answers") == ({old: 44} if "old" in words else None)
 
 
+@pytest.mark.slow
 def test_an_unfinished_run_is_not_mixed_with_another(paid, command, follow, metaworld_copy, tmp_path):
     line = paid()
     command(*line, fails=True)
@@ -122,6 +127,7 @@ def test_an_unfinished_run_is_not_mixed_with_another(paid, command, follow, meta
     assert paid.calls() == 51
 
 
+@pytest.mark.slow
 def test_overwriting_a_finished_set_asks_again_and_keeps_the_old_one(paid, command, follow):
     command(*paid(stop="pass"))
     old = [(pair.pair_id, pair.label, pair.reason) for pair in paid.pairs()]
@@ -131,6 +137,7 @@ def test_overwriting_a_finished_set_asks_again_and_keeps_the_old_one(paid, comma
     assert [(pair.pair_id, pair.label, pair.reason) for pair in paid.pairs("paid-2")] == old
 
 
+@pytest.mark.slow
 def test_a_teacher_that_skipped_everything_is_asked_again(metaworld_copy):
     answer = [None]
     settings = AnnotateSettings(teacher=lambda *_: answer[0], budget=3)
@@ -140,6 +147,7 @@ def test_a_teacher_that_skipped_everything_is_asked_again(metaworld_copy):
     assert len(annotate(metaworld_copy, "x", settings).pairs("train", "x")) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", [".", "assets"])
 def test_a_read_only_folder_is_refused_before_the_teacher_is_asked(paid, metaworld_copy, tmp_path, folder):
     def without_roots_rights():
@@ -174,6 +182,7 @@ class Flaky:
         return self.label / (self.calls != 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [flaky, Flaky, lambda label: Flaky(label).__call__, lambda label: functools.partial(flaky(np.array(label)))],
@@ -191,6 +200,7 @@ def test_a_callable_goes_on_unless_it_was_made_with_other_values(metaworld_copy,
     assert (info.remakeable, "command" in info.settings) == (False, False)
 
 
+@pytest.mark.slow
 def test_a_function_is_recorded_as_its_name_is(paid, command, metaworld_copy):
     command(*paid(stop="pass"))
     dataset = annotate(metaworld_copy, "f", AnnotateSettings(teacher=sys.modules["paid"].teacher, budget=50))

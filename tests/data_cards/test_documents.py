@@ -17,6 +17,7 @@ def nested(levels):
     return value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "limit"),
     [("[" * 100_000, "100 levels"), ("[" + "[]," * 15_000_000 + "0]", "4,000,000 values"), (None, "64 MB")],

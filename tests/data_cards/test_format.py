@@ -66,6 +66,7 @@ def test_episodes_survive_a_table_and_a_slice_of_it(shapes):
             assert np.array_equal(getattr(after, name), None if expected is None else np.float32(expected))
 
 
+@pytest.mark.slow
 def test_plain_load_dataset_gives_the_same_rows(metaworld_data, tmp_path):
     def load(*config):
         return datasets.load_dataset(str(metaworld_data.root), *config, cache_dir=str(tmp_path))
@@ -80,6 +81,7 @@ def test_plain_load_dataset_gives_the_same_rows(metaworld_data, tmp_path):
             np.testing.assert_array_equal(row[name], getattr(ours, name))
 
 
+@pytest.mark.slow
 def test_reading_by_task_and_column(metaworld_data):
     episodes = metaworld_data.episodes(tasks=["Push_Wall"], arrays=["rewards"])
     assert [(e.task, e.rewards.shape, e.log_probs) for e in episodes] == [("push-wall", (96,), None)] * 6
@@ -158,6 +160,7 @@ def test_a_folder_that_holds_something_else_is_left_alone(tmp_path, name):
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
+@pytest.mark.slow
 def test_the_quick_readers_give_what_arrow_gives_row_by_row(metaworld_data):
     def rows(config):
         paths = metaworld_data.manifest.shards(config, "train")
@@ -170,6 +173,7 @@ def test_the_quick_readers_give_what_arrow_gives_row_by_row(metaworld_data):
     assert schema.table_to_pairs(schema.pairs_to_table(unscored + metaworld_data.pairs()))[:2] == unscored
 
 
+@pytest.mark.slow
 def test_validate_and_inspect_commands(cli, metaworld_copy):
     assert "is valid" in cli("pref-gen", "validate", metaworld_copy).stdout
     summary = json.loads(cli("pref-gen", "inspect", metaworld_copy, "--json").stdout)

@@ -22,6 +22,7 @@ def test_imported_data_is_imported_again_whole(toy, no_plots, command, paste, tm
     assert validate(root) == [] and open_dataset(root).manifest.files == before
 
 
+@pytest.mark.slow
 def test_generated_data_is_generated_again(no_plots, command, follow, tmp_path):
     sizes = "--tasks reach --episodes 2 --eval-episodes 2 --pairs 2 --eval-pairs 2 --episode-length 16"
     command("pref-gen", "metaworld", *sizes.split(), "--segment-length", 8, "--workers", 1, "--out", "my set")

@@ -50,6 +50,7 @@ def test_an_array_counts_for_as_long_as_it_lives_and_a_scratch_file_has_no_name(
         assert not is_mapped(concatenated(iter([second]), 100_000))
 
 
+@pytest.mark.slow
 def test_episodes_past_the_budget_are_the_same_episodes(metaworld_data):
     with memory_budget(0.00025):
         held = held_episodes(metaworld_data.iter_episodes())
@@ -61,6 +62,7 @@ def test_episodes_past_the_budget_are_the_same_episodes(metaworld_data):
             np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name), strict=True)
 
 
+@pytest.mark.slow
 def test_an_export_is_the_same_under_any_budget_and_a_full_disk_names_the_fix(metaworld_data, command):
     export = "pref-gen", "export", metaworld_data.root, "--tasks", "pick-place", "--out"
     command(*export, "usual.npz")

@@ -100,6 +100,7 @@ def test_a_windows_file_with_a_windows_path(read, path, quote):
         assert read(ReCouPLeSettings, text, encoding) == ReCouPLeSettings(data=path, language_model=path)
 
 
+@pytest.mark.slow
 @given(st.text(st.sampled_from('ab nt\\/:"#,-é漢[]'), min_size=1))
 def test_what_a_program_wrote_is_read_back(read, text):
     for dump in (json.dumps, yaml.safe_dump):
@@ -153,6 +154,7 @@ def rows(folder):
     return episodes, [dataset.pairs(split, labels) for split in dataset.splits for labels in dataset.label_sets]
 
 
+@pytest.mark.slow
 def test_flags_override_a_file_and_a_dataset_is_made_again(command):
     Path("exp.yaml").write_text(
         "env_id: Pendulum-v1\nenv_kwargs:\n  g: 2\nepisodes: 3\neval_episodes: 2\npairs: 9\neval_pairs: 2\n"
@@ -165,6 +167,7 @@ def test_flags_override_a_file_and_a_dataset_is_made_again(command):
     assert rows("a") == rows("b")
 
 
+@pytest.mark.slow
 def test_a_format_1_dataset_is_made_again(command, follow):
     shutil.copytree(FORMAT_1 / "dataset", "old")
     message = command("pref-gen", "maniskill", "--config", "old", fails=True)

@@ -1,8 +1,11 @@
 from importlib import metadata
 
+import pytest
+
 from datagen import diagnose, doctor
 
 
+@pytest.mark.slow
 def test_the_real_checks_pass_here_and_an_absent_model_gets_its_command(monkeypatch, tmp_path):
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")

@@ -16,6 +16,8 @@ import pytest
 
 from data_cards import PrefkitError, open_dataset, validate
 
+pytestmark = pytest.mark.slow
+
 KILLS = int(os.environ.get("PREFKIT_TEST_KILLS", 4))
 FLAGS = "metaworld --tasks reach --episodes 90 --eval-episodes 4 --pairs 40 --eval-pairs 4 --workers 2"
 FLAGS += " --episode-length 4 --segment-length 4"

@@ -23,6 +23,7 @@ TINY = "pref-gen metaworld --tasks reach --episodes 2 --eval-episodes 2 --pairs 
 TINY += " --segment-length 2 --episode-length 2"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("generator", "flag", "limit"),
     [
@@ -57,6 +58,7 @@ def test_a_noise_that_float32_cannot_hold_is_refused():
         MetaWorldSettings(behavior="homogeneous", noise="1e-60")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "settings"),
     [
@@ -93,6 +95,7 @@ def test_a_bad_folder_is_refused_before_a_driver_or_a_policy_is_loaded(out, caus
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mistake", "flag"),
     [
@@ -111,12 +114,14 @@ def test_an_advised_flag_mends_the_command(mistake, flag, command, follow, tmp_p
     assert open_dataset(tmp_path / "data/metaworld").pairs()
 
 
+@pytest.mark.slow
 def test_other_settings_are_replaced_as_advised(command, follow, tmp_path):
     shutil.copytree(ROOT / "tests/fixtures/format-1/dataset", tmp_path / "data/metaworld")
     follow(command(*TINY.split(), fails=True), "--overwrite", *TINY.split())
     assert open_dataset(tmp_path / "data/metaworld").tasks() == ["reach"]
 
 
+@pytest.mark.slow
 def test_without_a_driver_the_advised_state_data_is_made(command, follow, monkeypatch, tmp_path):
     monkeypatch.setattr(vulkan, "installed_driver", lambda: None)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

@@ -39,6 +39,7 @@ def write(manual, tmp_path, monkeypatch):
     sys.modules.pop("dot", None)
 
 
+@pytest.mark.slow
 def test_from_generation_to_a_policys_success(write, command):
     dataset = datagen.simulate(write(), "data/dot", workers=1)
     assert validate(dataset) == []
@@ -75,6 +76,7 @@ def test_from_generation_to_a_policys_success(write, command):
         trainer.train(trainer.SFTSettings(data=dataset.root))
 
 
+@pytest.mark.slow
 def test_an_interrupted_dataset_resumes_unless_its_simulator_was_edited(write, monkeypatch, capsys):
     monkeypatch.setattr("data_cards.card.body.add_pictures", lambda draft, facts: {})
     whole, add = datagen.simulate(write(), "whole", workers=2), DatasetWriter.add_shard
@@ -92,6 +94,7 @@ def test_an_interrupted_dataset_resumes_unless_its_simulator_was_edited(write, m
     assert "1 of 4" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_users_policy_acts_and_episodes_may_end_early(write, monkeypatch):
     monkeypatch.setattr("data_cards.card.body.add_pictures", lambda draft, facts: {})
     Path("homing.py").write_text("def act(observation):\n    return -3 * observation, 0.1")
@@ -103,6 +106,7 @@ def test_a_users_policy_acts_and_episodes_may_end_early(write, monkeypatch):
     assert all(episode.terminated and episode.success_step == len(episode) - 1 < 39 for episode in homing)
 
 
+@pytest.mark.slow
 def test_a_users_values_give_regret_and_are_measured_again_after_an_edit(write, monkeypatch):
     monkeypatch.setattr("data_cards.card.body.add_pictures", lambda draft, facts: {})
     monkeypatch.setattr("datagen.values.evaluation_pool", lambda *simulator: ThisWorker())
@@ -157,6 +161,7 @@ def test_an_unsound_simulator_is_refused_before_any_work(old, new, message, writ
     assert not (tmp_path / "data").exists()
 
 
+@pytest.mark.slow
 def test_a_clip_that_would_show_another_episode_is_refused(write, monkeypatch):
     monkeypatch.setattr("data_cards.card.body.add_pictures", lambda draft, facts: {})
     dataset = datagen.simulate(write(episodes=2, eval_episodes=2, pairs=1, eval_pairs=1), "data", workers=1)

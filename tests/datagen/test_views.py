@@ -23,6 +23,7 @@ def benchmark(monkeypatch):
     return importlib.import_module
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["shelf-place", "sweep", "stick-push"])
 def test_fingers_object_and_goal_can_be_seen(benchmark, task):
     shares = benchmark("metaworld_tasks").measure(task, 1).shares
@@ -30,6 +31,7 @@ def test_fingers_object_and_goal_can_be_seen(benchmark, task):
     assert shares["goal"] >= 0.8
 
 
+@pytest.mark.slow
 def test_the_check_fails_for_a_camera_that_the_shelf_blocks(benchmark):
     shares = benchmark("metaworld_tasks").measure("shelf-place", 1, [ONE_FOR_ALL]).shares
     assert not benchmark("shares").passes("shelf-place", shares)
@@ -37,6 +39,7 @@ def test_the_check_fails_for_a_camera_that_the_shelf_blocks(benchmark):
     assert shares["goal"] < 0.1
 
 
+@pytest.mark.slow
 def test_maniskills_fingers_cube_and_goal_can_be_seen(benchmark, maniskill_data):
     job = Job("masks", benchmark("maniskill_tasks").measure, (maniskill_data.episodes(tasks=["pick"])[:1],))
     with WorkerPool(1) as pool:

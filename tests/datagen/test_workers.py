@@ -33,6 +33,7 @@ def test_a_users_mistake_in_a_worker_keeps_its_message():
         pool.map([Job("job", check_label_name, ("..",))])
 
 
+@pytest.mark.slow
 def test_a_worker_evaluates_in_its_own_process_and_counts_what_children_count():
     to_the_goal = partial(np.dot, 5 * (np.eye(4, 39, k=36) - np.eye(4, 39)))
     trials = [Trial("metaworld", task, to_the_goal, range(3), {}) for task in ("reach", "pick-place")]

@@ -6,6 +6,8 @@ import pytest
 import datagen
 import trainer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def undrawn(robot):

@@ -90,6 +90,7 @@ def test_seeds_that_agree_by_luck_prove_little(policy):
     assert (success.p > 0.2, total.p, total.interval) == (True, 1, None)
 
 
+@pytest.mark.slow
 def test_rewards_are_tested_on_the_pairs_that_they_share(robot, command):
     data = robot.write(tasks={"follow": ("follow the signal", 3), "track": ("track it", 3)})
     annotate(data.root, "sloppy", AnnotateSettings(teacher="mistake", mistake_rate=0.3))

@@ -41,6 +41,7 @@ def games(count):
     return episodes, pairs
 
 
+@pytest.mark.slow
 def test_a_reward_model_recovers_the_worth_of_discrete_actions_from_soft_unequal_pairs(tmp_path):
     episodes, pairs = games(80)
     dataset = write_dataset(tmp_path / "data", {"train": episodes}, pairs, facts=DISCRETE)

@@ -125,6 +125,7 @@ def step_on(device, phase):
     return loss
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streaming", [False, True], ids=["resident", "streamed"])
 @pytest.mark.parametrize("method", METHODS)
 def test_a_step_stays_on_the_device_and_never_waits_for_it(method, streaming, device, each_phase, monkeypatch):
@@ -140,6 +141,7 @@ def test_a_step_stays_on_the_device_and_never_waits_for_it(method, streaming, de
     each_phase(method, META, visit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -153,6 +155,7 @@ def test_that_check_sees_a_sync_and_a_tensor_of_the_host(fault, message, device,
         each_phase("rfp", META, lambda phase: step_on(device, replace(phase, loss=lambda *b: fault(phase.loss(*b)))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_an_update_is_the_same_operations_at_every_step_as_a_replay_assumes(method, each_phase):
     def visit(phase):
@@ -193,6 +196,7 @@ def test_data_that_would_crowd_the_gpu_stays_on_the_host(monkeypatch):
     assert [devices.data_device(torch.device("cuda"), size).type for size in (400, 600)] == ["cuda", "cpu"]
 
 
+@pytest.mark.slow
 def test_resident_frames_are_the_decoded_ones(maniskill_data):
     steps, pairs = Steps(maniskill_data.episodes(), CPU), maniskill_data.pairs()
     frames = Frames(maniskill_data, "train", steps, FrameLayout((None,), (64, 64)))

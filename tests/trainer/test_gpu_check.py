@@ -5,7 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from trainer.methods import METHODS
+
+pytestmark = pytest.mark.slow
 
 CHECK = Path(__file__).resolve().parents[2] / "benchmarks/gpu_check"
 ABSENT = "av datasets gymnasium mani_skill metaworld mujoco sapien stable_baselines3 transformers"

@@ -19,6 +19,7 @@ def outcome(run):
     return (run.path / "model.safetensors").read_bytes(), run.metrics, run.config
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_the_budget_changes_no_result(method, robot, monkeypatch):
     kind, more = METHODS[method]

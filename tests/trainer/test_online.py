@@ -14,6 +14,7 @@ SMALL = {"tasks": "reach", "rounds": 3, "queries": 20, "round_episodes": 3, "rou
 SMALL |= {"episode_length": 32, "segment_length": 16, "hidden_size": 8, "device": "cpu"}
 
 
+@pytest.mark.slow
 def test_online_ppl_keeps_its_budget_saves_its_data_and_resumes(tmp_path, monkeypatch):
     settings = trainer.PPLSettings(online=True, teacher="oracle", **SMALL)
     run = trainer.train(settings, tmp_path / "whole")
@@ -49,6 +50,7 @@ def test_online_ppl_keeps_its_budget_saves_its_data_and_resumes(tmp_path, monkey
     assert resumed.metrics == run.metrics
 
 
+@pytest.mark.slow
 def test_pebble_trains_on_learned_rewards_alone_and_saves_sacs_policy(tmp_path, monkeypatch):
     made = []
 

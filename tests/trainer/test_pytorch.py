@@ -105,6 +105,7 @@ def test_log_probs_are_those_of_the_samples():
     assert "log_probs" not in trainer.PairDataset(STORED / "imported")[0]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*use of fork")
 @pytest.mark.parametrize(("start", "workers"), [("fork", 2), ("spawn", 1)])
 def test_workers_give_the_batches_of_the_main_process(ragged, start, workers):

@@ -32,6 +32,7 @@ def test_confident_pairs_keep_their_order_on_either_side():
     assert (np.diff(disagreement(np.vstack([logits, logits * 1.1]))) < 0).all()
 
 
+@pytest.mark.slow
 def test_one_run_puts_the_closest_calls_first(runs, metaworld_data):
     model, episodes = trainer.load_reward(runs[0]), metaworld_data.episodes()
     rewards = {e.episode_id: model.rewards(e.observations, e.actions, e.task) for e in episodes}
@@ -43,6 +44,7 @@ def test_one_run_puts_the_closest_calls_first(runs, metaworld_data):
     assert [gaps[pair.pair_id] for pair in ranked] == pytest.approx(sorted(gaps.values()), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_labels_and_reasons_play_no_part(runs, metaworld_data, metaworld_copy):
     other = [replace(p, label=1 - p.label, reason="x", score_a=None, score_b=None) for p in metaworld_data.pairs()]
     with edit_dataset(metaworld_copy) as draft:
@@ -50,6 +52,7 @@ def test_labels_and_reasons_play_no_part(runs, metaworld_data, metaworld_copy):
     assert trainer.rank_pairs(runs, data=metaworld_copy, labels="other") == trainer.rank_pairs(runs, by="disagreement")
 
 
+@pytest.mark.slow
 def test_the_command_writes_the_order_that_annotate_follows(cli, runs, metaworld_copy, tmp_path):
     cli("pref-train", "rank", *runs, "--tasks", "push-wall")
     rows = list(csv.DictReader((tmp_path / "order.csv").read_text().splitlines()))
@@ -61,6 +64,7 @@ def test_the_command_writes_the_order_that_annotate_follows(cli, runs, metaworld
     assert {pair.pair_id for pair in dataset.pairs("train", "top")} == {row["pair_id"] for row in rows[:9]}
 
 
+@pytest.mark.slow
 def test_bad_input(runs, tmp_path):
     (answers := tmp_path / "order.csv").write_text("pair_id,task,score,choice\n")
     for arguments, flags, message in (

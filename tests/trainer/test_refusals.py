@@ -24,6 +24,7 @@ SMALL_DATA = (
 CHINESE = {"open": ("打开抽屉", 3), "close": ("关上窗户", 3)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "data"),
     [
@@ -42,6 +43,7 @@ def test_sentences_that_the_encoder_cannot_tell_apart(method, data, robot, comma
         assert torch.cosine_similarity(*trainer.load_reward(f"runs/{method}").task_embeddings, dim=0) < 0.9
 
 
+@pytest.mark.slow
 def test_sentences_that_need_no_telling_apart_pass(robot, command):
     robot.write("two", tasks=CHINESE)
     command("pref-train", "bt", *REWARD)
@@ -52,6 +54,7 @@ def test_sentences_that_need_no_telling_apart_pass(robot, command):
         trainer.load_reward("runs/rfp").rewards(np.zeros((1, 3)), np.zeros((1, 2)), "close", instruction="关上窗户")
 
 
+@pytest.mark.slow
 def test_labels_without_a_winner(robot, command, follow):
     data = robot.write(label={"train": 0.5, "validation": 0.5})
     assert "Every training pair of follow in 'pairs' is a tie" in command("pref-train", "bt", *REWARD, fails=True)
@@ -77,6 +80,7 @@ def test_a_figure_that_is_missing_or_means_nothing_says_so(robot, command):
     assert "their order means nothing" in command.notices
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "code"),
     [
@@ -103,6 +107,7 @@ def test_an_edited_plug_in_is_not_resumed(words, code, robot, command, follow, t
     assert trainer.open_run(out).config["method"] == words[0]
 
 
+@pytest.mark.slow
 def test_a_finished_policy_does_not_pass_for_that_of_a_new_reward(robot, command):
     robot.write()
     words = ["pref-train", "piql", "--reward", "runs/bt", *POLICY, "--out", "runs/piql", "--resume"]
@@ -114,6 +119,7 @@ def test_a_finished_policy_does_not_pass_for_that_of_a_new_reward(robot, command
     assert "was trained anew" in command(*words, fails=True)
 
 
+@pytest.mark.slow
 def test_tasks_with_models_of_their_own_may_differ_in_width(robot, command, follow):
     data = robot.write(tasks={"narrow": ("follow", 3), "wide": ("follow more", 5)})
     scores = json.loads(command("pref-train", "bt", "--steps", 200, "--hidden-size", 32, "--json"))["accuracy"]
@@ -133,6 +139,7 @@ def test_a_method_that_reads_no_log_probs_takes_a_dataset_without(words, robot, 
     assert "Training on data/toy." in command.notices
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "sizes"), [("ppl", POLICY), ("recouple", REWARD)])
 def test_the_command_that_makes_a_missing_dataset(method, sizes, robot, command, follow):
     robot.write("metaworld", without=["log_probs"])
@@ -141,6 +148,7 @@ def test_the_command_that_makes_a_missing_dataset(method, sizes, robot, command,
     assert "Training on data/metaworld-2." in command.notices
 
 
+@pytest.mark.slow
 def test_the_ways_to_reasons(metaworld_copy, robot, command, follow):
     words = ["pref-train", "recouple", "--data", metaworld_copy, *REWARD]
     follow(command(*words, "--labels", "regret", fails=True), "--labels", *words)
@@ -155,6 +163,7 @@ def test_the_ways_to_reasons(metaworld_copy, robot, command, follow):
     assert command(*words, fails=True).endswith("Train bt-multi instead, which reads none.\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "wrong", "flag"),
     [
@@ -174,6 +183,7 @@ def test_the_flag_that_a_refusal_suggests(words, wrong, flag, robot, command, fo
     assert (tmp_path / "runs" / words[0] / "metrics.json").exists()
 
 
+@pytest.mark.slow
 def test_the_flags_suggested_for_a_finished_run(robot, command, follow):
     robot.write()
     for words, wrong, flag in [
@@ -186,6 +196,7 @@ def test_the_flags_suggested_for_a_finished_run(robot, command, follow):
     assert Path("order.csv").exists()
 
 
+@pytest.mark.slow
 def test_the_flags_suggested_without_a_simulator_or_a_task(maniskill_data, command, follow, monkeypatch):
     monkeypatch.setattr("platform.machine", lambda: "arm64")
     words = ["pref-train", "sft", "--data", maniskill_data.root, *REWARD, "--cloning-steps", 2]
@@ -205,6 +216,7 @@ def test_frames_too_small_for_a_pixel_model(robot, command, follow, tmp_path):
     assert trainer.open_run("runs/bt").config["settings"]["data"].endswith("tiny")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "named"),
     [

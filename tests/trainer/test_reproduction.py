@@ -37,6 +37,7 @@ def weights(folder):
     return (folder / "model.safetensors").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_table_with_a_users_loss_resumes_and_its_commands_give_its_figures(command, tmp_path):
     (tmp_path / "my_hinge.py").write_text(HINGE)
     flags = ["reproduce", "recouple-3", "--quick", "--seeds", 2, "--workers", 1, "--loss", "my_hinge:loss"]
@@ -66,6 +67,7 @@ def test_a_table_with_a_users_loss_resumes_and_its_commands_give_its_figures(com
     assert {path: path.stat().st_mtime_ns for path in written} == written
 
 
+@pytest.mark.slow
 def test_an_edit_to_prefkit_makes_its_tables_again(tmp_path):
     for package in ("annotators", "data_cards", "datagen", "trainer"):
         shutil.copytree(Path(trainer.__file__).parents[1] / package, tmp_path / package)
@@ -85,6 +87,7 @@ def test_an_edit_to_prefkit_makes_its_tables_again(tmp_path):
     assert sorted(folder.name for folder in root.glob("data/*")) == ["transfer", "transfer.stale-1"]
 
 
+@pytest.mark.slow
 def test_dense_and_sparse_cells_share_episodes_and_a_users_score_joins_them(tmp_path, monkeypatch):
     (tmp_path / "my_score.py").write_text(UNLABELLED)
     monkeypatch.chdir(tmp_path)
@@ -164,6 +167,7 @@ def typed(run, root, command, folder):
     return weights(folder / "typed")
 
 
+@pytest.mark.slow
 def test_a_teachers_row_trains_on_its_own_labels_whatever_had_their_name(make, transfer_folder):
     root = transfer_folder / "quick"
     make("teachers", rows="oracle, reasons on 10")
@@ -182,6 +186,7 @@ def test_a_teachers_row_trains_on_its_own_labels_whatever_had_their_name(make, t
         make("teachers", rows="mistake")
 
 
+@pytest.mark.slow
 def test_queries_ask_what_the_first_model_is_least_sure_of(make, transfer_folder, command, tmp_path):
     root = transfer_folder / "quick"
     make("queries", rows="random, then 30")
@@ -210,6 +215,7 @@ def test_the_steering_tables_measure_their_runs(make):
     assert np.isfinite(steered["figures"]["button-press, speed"])
 
 
+@pytest.mark.slow
 def test_a_policy_gets_its_reward_on_a_worker_that_shares_no_disk(
     make, transfer_folder, command, tmp_path, monkeypatch
 ):
@@ -242,6 +248,7 @@ def test_runs_are_trained_once_and_after_those_they_need_and_an_edited_loss_outd
         assert (edited.folder != trial.folder) == ("one:loss" in " ".join([*trial.preparation, trial.command]))
 
 
+@pytest.mark.slow
 def test_shared_cloning_and_frames_change_no_weight(metaworld_data, maniskill_data, tmp_path, monkeypatch):
     policy = {"data": metaworld_data.root, "steps": 5, "cloning_steps": 60, "eval_episodes": 0}
     pixels = {"data": maniskill_data.root, "steps": 2, "batch_size": 4}
@@ -314,6 +321,7 @@ def test_bad_input_is_refused_before_anything_is_written(table, given, message, 
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_another_dataset_in_a_tables_folder_is_kept_and_named(metaworld_data, tmp_path):
     folder = shutil.copytree(metaworld_data.root, tmp_path / "quick/data/transfer")
     with pytest.raises(PrefkitError, match=str(folder)):

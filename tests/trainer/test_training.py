@@ -60,6 +60,7 @@ def interrupt(monkeypatch, settings, folder, at=110):
         trainer.train(settings, folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_an_interrupted_run_resumes_to_the_same_weights(method, metaworld_data, tmp_path, monkeypatch, capsys):
     settings = settings_of(method, metaworld_data.root)
@@ -75,6 +76,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(method, metaworld_data, 
     assert [event.step for event in events.Scalars(events.Tags()["scalars"][-1])] == [50, 100, 120]
 
 
+@pytest.mark.slow
 def test_a_run_killed_with_sigkill_resumes_to_the_same_weights(metaworld_data, tmp_path):
     settings = settings_of("ppl", metaworld_data.root, steps=400)
     script = "import trainer.cli, trainer.core.loop; trainer.core.loop.CHECKPOINT_SECONDS = 0; trainer.cli.main()"
@@ -89,6 +91,7 @@ def test_a_run_killed_with_sigkill_resumes_to_the_same_weights(metaworld_data, t
     assert weights(resumed) == weights(trainer.train(settings, tmp_path / "whole"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "change"),
     [
@@ -108,6 +111,7 @@ def test_a_setting_changes_the_weights(method, change, metaworld_data, tmp_path)
     assert weights(first) != weights(second)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_keeps_its_settings_and_its_data(metaworld_copy, tmp_path, monkeypatch):
     settings = settings_of("cpl", metaworld_copy)
     interrupt(monkeypatch, settings, tmp_path / "run")
@@ -124,6 +128,7 @@ def test_a_resumed_run_keeps_its_settings_and_its_data(metaworld_copy, tmp_path,
         trainer.train(settings, tmp_path / "run", resume=True)
 
 
+@pytest.mark.slow
 def test_a_finished_run_does_not_pass_for_one_on_new_data(metaworld_copy, tmp_path):
     run = trainer.train(settings_of("bt-multi", metaworld_copy, steps=1, tasks="pick-place"), tmp_path / "run")
     assert trainer.evaluate_reward(run.path) == run.metrics
@@ -139,6 +144,7 @@ def test_a_finished_run_does_not_pass_for_one_on_new_data(metaworld_copy, tmp_pa
             use(run.path)
 
 
+@pytest.mark.slow
 def test_a_loss_that_turns_nan_stops_the_run_and_saves_no_such_weights(metaworld_data, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     with pytest.raises(PrefkitError, match=r"NaN.*--learning-rate"):
@@ -147,6 +153,7 @@ def test_a_loss_that_turns_nan_stops_the_run_and_saves_no_such_weights(metaworld
     assert not (tmp_path / "run/metrics.json").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "change", "message"),
     [
@@ -167,6 +174,7 @@ def test_bad_input_is_refused_before_anything_is_written(method, change, message
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_missing_or_damaged_data_and_a_foreign_folder(cli, metaworld_copy, tmp_path):
     (tmp_path / "notes").mkdir()
     (tmp_path / "notes/todo.txt").write_text("mine")
@@ -178,6 +186,7 @@ def test_missing_or_damaged_data_and_a_foreign_folder(cli, metaworld_copy, tmp_p
     assert "train-00000.parquet is missing" in cli("pref-train", "ppl", fails=True).stderr
 
 
+@pytest.mark.slow
 def test_a_language_model_that_cannot_be_downloaded(cli, metaworld_copy, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HOME", str(tmp_path / "empty"))
@@ -186,6 +195,7 @@ def test_a_language_model_that_cannot_be_downloaded(cli, metaworld_copy, tmp_pat
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.slow
 def test_without_data_the_newest_that_suits_is_taken(metaworld_data, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(PrefkitError, match="run: pref-gen metaworld"):
@@ -202,6 +212,7 @@ def test_without_data_the_newest_that_suits_is_taken(metaworld_data, tmp_path, m
     assert trainer.train(trainer.CPLSettings(), resume=True).config["settings"]["seed"] == 7
 
 
+@pytest.mark.slow
 def test_fitting_imports_no_simulator(metaworld_data, tmp_path):
     script = f"""
 import sys, trainer
@@ -220,6 +231,7 @@ def test_a_command_spells_a_usual_default_where_another_would_apply():
     assert trainer.PPLSettings(batch_size=16).command("ppl") == "ppl"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "given"),
     [
@@ -233,6 +245,7 @@ def test_a_flag_that_would_do_nothing_is_refused(method, given, metaworld_data, 
         trainer.train(method(data=metaworld_data.root, **given), tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("finished", "seed"), [(False, 1), (True, 1), (True, 0)])
 def test_runs_that_start_together_each_get_a_folder(finished, seed, robot, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -19,6 +19,7 @@ def policy_of(kind, data, **settings):
     return trainer.load_policy(trainer.train(kind(data=data.root, **POLICY | settings), f"{data.root}-run"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "extra", "units"),
     [
@@ -60,6 +61,7 @@ def add_clock(arrays, split, number):
     arrays["observations"][:, 2] = 1.7e18
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -85,6 +87,7 @@ def test_a_reward_model_keeps_its_accuracy(change, robot):
     assert accuracy(robot.write(change=change)) == pytest.approx(plain, abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "extra", "column"),
     [

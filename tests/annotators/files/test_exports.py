@@ -9,6 +9,8 @@ import pytest
 from annotators import AnnotateSettings, Judgment, annotate, import_labels
 from data_cards import PrefkitError, export_pairs, open_dataset
 
+pytestmark = pytest.mark.slow
+
 LABELS = [1 / 3, 0.9, 1, 0, 0.5 + 1e-12, 0.5]
 REASONS = ["why " * 50_000 + "not", '- it "wins" ,\r\nby far', "none", "\x1b[1mbold\xa0e\u0301", "#NAME?", None]
 

@@ -3,6 +3,8 @@ import pytest
 from annotators import import_labels
 from data_cards import PrefkitError, open_dataset, validate
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def sheet(metaworld_data, tmp_path):

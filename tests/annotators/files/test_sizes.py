@@ -10,6 +10,7 @@ HEADER, ROW = "pair_id,choice\n", "p0123456789abcdef012,a\n"
 SHEET, ORDER = ["--from"], ["--teacher", "oracle", "--order"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flags", "fix"), [(SHEET, "--max-gb 1."), (ORDER, "--order")])
 def test_a_gigabyte_is_refused_unread(capped, metaworld_copy, tmp_path, flags, fix):
     with (tmp_path / "big.csv").open("wb") as file:
@@ -18,6 +19,7 @@ def test_a_gigabyte_is_refused_unread(capped, metaworld_copy, tmp_path, flags, f
     assert "0.25 GB" in message and fix in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "start", "part", "times", "message"),
     [
@@ -35,6 +37,7 @@ def test_other_excess_is_refused(capped, metaworld_copy, tmp_path, flags, start,
     (tmp_path / "big.csv").unlink()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command_line", [["annotate", "--teacher", "oracle"], ["label"]])
 def test_a_budget_has_a_limit(capped, metaworld_copy, command_line):
     message = capped("pref-gen", *command_line, metaworld_copy, "--name", "x", "--budget", 10**30)

@@ -12,6 +12,8 @@ from annotators import import_labels
 from data_cards import PrefkitError
 from data_cards.base.text import escape_cell
 
+pytestmark = pytest.mark.slow
+
 CLEAN = 'pair_id,choice,reason\np1,a,"café, then; tea"\np2,tie,\n'
 NAMES = ("pair_id", "choice", "reason")
 ROWS = [("p1", "a", "café, then; tea"), ("p2", "tie", "")]
@@ -94,7 +96,6 @@ TEXTS = st.text("=+-@'\",;|[]{}\\\t\n aé漢\u2028").map(str.strip)
 REASONS = TEXTS.filter(lambda text: not text or text.strip("'\"-{} \t\n\u2028"))  # The rest mark an empty cell.
 
 
-@pytest.mark.slow
 @given(st.lists(REASONS, min_size=1, max_size=20), st.sampled_from(",;\t"))
 @example(['," ,'], ",")
 def test_any_reason_survives_a_writer(read, reasons, separator):

@@ -71,6 +71,7 @@ def serve(metaworld_copy):
         server.communicate()
 
 
+@pytest.mark.slow
 def test_answers_survive_a_kill_and_train_a_model(tab, serve, cli, metaworld_copy, tmp_path):
     requested, seen = [], []
     tab.on("request", lambda request: requested.append(request.url))

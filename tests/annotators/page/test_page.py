@@ -143,6 +143,7 @@ def ann(tab, tmp_path):
         yield Labeller(tab, write(tmp_path / "d"), stack)
 
 
+@pytest.mark.slow
 def test_typing_is_never_a_command(ann, tab):
     ann.open()
     tab.keyboard.type(SENTENCE + "\n")
@@ -160,6 +161,7 @@ def test_typing_is_never_a_command(ann, tab):
     assert [entry["reason"] for entry in ann.journal()] == [SENTENCE]
 
 
+@pytest.mark.slow
 def test_reasons_alone_are_typed_one_after_another(ann, tab):
     ann.open(reasons_only=True, budget=3)
     tab.keyboard.type("it is calm\nit pushes the puck further")
@@ -180,6 +182,7 @@ def test_reasons_alone_are_typed_one_after_another(ann, tab):
     assert [entry["reason"] for entry in ann.journal()] == ["it is calm", "it pushes the puck further", "it is calm"]
 
 
+@pytest.mark.slow
 def test_a_held_key_and_a_double_click_count_once(ann, tab):
     ann.open()
     tab.keyboard.down("ArrowUp")
@@ -202,6 +205,7 @@ def test_a_held_key_and_a_double_click_count_once(ann, tab):
     assert [entry["choice"] for entry in ann.journal()] == ["tie", "tie", "skip", "undo", "undo"]
 
 
+@pytest.mark.slow
 def test_a_pair_takes_no_answer_until_it_has_been_on_screen(ann, tab):
     ann.open(Drawing())
     tab.evaluate(PRESS_AS_IT_APPEARS)
@@ -219,6 +223,7 @@ def test_a_pair_takes_no_answer_until_it_has_been_on_screen(ann, tab):
     assert len(ann.journal()) == 1
 
 
+@pytest.mark.slow
 def test_a_slow_clip_says_so_and_a_failed_one_can_be_tried_again(ann, tab):
     (render := Drawing()).free.clear()
     render.broken = True
@@ -364,6 +369,7 @@ def test_undo_in_a_stale_tab_brings_back_the_reason_that_was_saved(ann, tab, bro
     expect(ann.box).to_have_value("saved")
 
 
+@pytest.mark.slow
 def test_a_reason_outlasts_undo_and_reload(ann, tab):
     ann.open()
     tab.keyboard.type("A smoother path\n")
@@ -384,6 +390,7 @@ def test_a_reason_outlasts_undo_and_reload(ann, tab):
     assert [entry.get("reason") for entry in ann.journal()] == ["A smoother path", None, None]
 
 
+@pytest.mark.slow
 def test_frames_speed_and_every_camera(ann, tab):
     videos = "[...document.querySelectorAll('video')]"
     ann.open()
@@ -411,6 +418,7 @@ def test_frames_speed_and_every_camera(ann, tab):
     assert tab.evaluate(f"{videos}.map(v => v.playbackRate)") == [0.25] * 2
 
 
+@pytest.mark.slow
 def test_any_text_stays_text_and_fits_a_phone(ann, tab, tmp_path):
     def fits():
         assert tab.evaluate("document.documentElement.scrollWidth") <= 390
@@ -434,6 +442,7 @@ def test_any_text_stays_text_and_fits_a_phone(ann, tab, tmp_path):
     fits()
 
 
+@pytest.mark.slow
 def test_browsing_follows_the_labels_and_claims_no_empty_success(ann, tab, tmp_path):
     ann.root = write(tmp_path / "redrawn", failures_redrawn=True, causes=["target"])
     ann.browse()
@@ -477,6 +486,7 @@ def test_pairs_that_list_the_winner_first_are_named_and_proposed_ones_are_fair(t
         assert "warning" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_only_disputed_pairs_are_shown(ann, tab, command):
     pairs = open_dataset(ann.root).pairs()
     rows = [replace(pair, label=label) for pair, label in zip(pairs, (0, 0.5, 0.8, 1), strict=False)]

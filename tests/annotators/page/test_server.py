@@ -18,6 +18,8 @@ from data_cards import PrefkitError, decode_video, encode_video, open_dataset, v
 from data_cards.card.dataset import edit_dataset
 from data_cards.store.shards import encode_videos
 
+pytestmark = pytest.mark.slow
+
 
 class Client:
     def __init__(self, address):

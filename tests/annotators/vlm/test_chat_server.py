@@ -34,6 +34,7 @@ def test_calls_overlap_up_to_the_concurrency_and_no_further(data, server, ask):
     assert max(most) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("header", [lambda: "1", lambda: formatdate(time.time() + 2, usegmt=True)], ids=["s", "date"])
 def test_retry_after_holds_every_call_back(data, server, ask, header):
     times, both = [], threading.Barrier(2, timeout=30)
@@ -50,6 +51,7 @@ def test_retry_after_holds_every_call_back(data, server, ask, header):
     assert min(times[2:]) - times[0] >= 1
 
 
+@pytest.mark.slow
 def test_passing_failures_are_tried_again(write, server, ask):
     failures = [None, server.error(500), (502, b"<html>", {}), server.error(429, Retry_After="0.01"), "slow"]
 
@@ -62,6 +64,7 @@ def test_passing_failures_are_tried_again(write, server, ask):
     assert (pair.label, len(server.calls)) == (1, 7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("failure", "message", "tries"),
     [
@@ -95,6 +98,7 @@ def test_a_server_that_has_gone_is_named(data, server, ask):
     assert not list(data.root.glob("journals/*"))
 
 
+@pytest.mark.slow
 def test_replies_on_their_way_are_saved_after_another_call_fails(data, server, ask, journal):
     together = threading.Barrier(4, timeout=30)
 
@@ -127,6 +131,7 @@ def test_a_filtered_pair_does_not_stop_the_rest_and_a_changed_model_is_told(data
     assert "10 calls by seer-2026 fp_1; 1 calls by new.gguf fp_1" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "named"),
     [
@@ -209,6 +214,7 @@ def start(data, server):
     )
 
 
+@pytest.mark.slow
 def test_three_kills_in_a_hundred_pairs_repeat_only_the_calls_in_flight(write, server):
     data, held = write(100), []
     for answered in (31, 60, 45):
@@ -236,6 +242,7 @@ def test_three_kills_in_a_hundred_pairs_repeat_only_the_calls_in_flight(write, s
     assert [p.label for p in open_dataset(data.root).pairs("train", "seen")] == [p.label for p in data.pairs()]
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_the_replies_on_their_way(data, server, journal):
     together, heard = threading.Barrier(5, timeout=120), threading.Event()
     server.answer = lambda call: (together.wait(), heard.wait(120), server.sees(call))[-1]
@@ -248,6 +255,7 @@ def test_ctrl_c_saves_the_replies_on_their_way(data, server, journal):
     assert (len(journal(data)), len(server.calls)) == (4, 4)
 
 
+@pytest.mark.slow
 def test_a_second_ctrl_c_does_not_wait_for_a_silent_server(data, server):
     together, over = threading.Barrier(5, timeout=120), threading.Event()
     server.answer = lambda call: (together.wait(), over.wait(120), None)[-1]

@@ -22,6 +22,7 @@ from data_cards import (
 )
 
 
+@pytest.mark.slow
 def test_both_orders_give_the_stored_sides_and_a_reason_that_is_true_of_them(data, server, ask):
     pairs = ask(data, grid=False)
     assert [(p.pair_id, p.label) for p in pairs] == [(p.pair_id, p.label) for p in data.pairs()]
@@ -33,6 +34,7 @@ def test_both_orders_give_the_stored_sides_and_a_reason_that_is_true_of_them(dat
     assert len(set(shown)) == 12 and set(shown) == {greys[4:] + greys[:4] for greys in shown}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stored", "swapped", "label", "reason"),
     [
@@ -149,6 +151,7 @@ def test_the_set_records_the_model_and_is_never_remakeable(data, server, ask, tm
     assert not re.search(f"{tmp_path}|/home/me|127.0", (data.root / "manifest.json").read_text())
 
 
+@pytest.mark.slow
 def test_what_takes_a_models_words_is_not_remakeable_and_is_kept_when_replaced(data, ask):
     annotate(data, "oracle", AnnotateSettings(teacher="oracle"))
     ask(data, "why", labels="oracle", reasons_only=True)
@@ -205,6 +208,7 @@ def test_a_reason_stays_text_in_a_sheet_and_comes_back(data, server, ask, tmp_pa
     assert [p.reason for p in import_labels(data, "back", sheet).pairs("train", "back")] == [p.reason for p in pairs]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [{}, {"budget": 2}, {"frames": 9, "grid": False}, {"reasons_only": True}])
 def test_a_dry_run_counts_what_the_run_sends_and_touches_nothing(data, server, ask, flags):
     def files():
@@ -228,6 +232,7 @@ def test_a_dry_run_leaves_out_what_is_saved(data, server, ask, command):
     assert "7 calls, with 14 images. 5 more" in command("pref-gen", *words, "--dry-run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -16,6 +16,7 @@ from data_cards import PrefkitError, open_dataset
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
+@pytest.mark.slow
 def test_the_manuals_command_labels_a_pair(write, command, manual_commands, journal):
     data = write(name="data/metaworld", instruction="shine <image> <end_of_utterance>")
     (words,) = (words for words in manual_commands("--teacher vlm") if not {"--endpoint", "--dry-run"} & set(words))
@@ -28,6 +29,7 @@ def test_the_manuals_command_labels_a_pair(write, command, manual_commands, jour
     assert [line["asked"] for line in journal(data)] == ["a first", "b first"]
 
 
+@pytest.mark.slow
 def test_the_model_sees_the_image_and_a_cut_reply_is_known():
     folder = Path(hf_hub_download(MODEL, "config.json")).parent
     chat = LocalChat(MODEL, "cpu", 12)

@@ -114,6 +114,7 @@ def test_an_explanation_must_be_a_sentence_for_the_winner(text, reason):
     assert read_reason(Reply(text, False, ""), "b") == reason
 
 
+@pytest.mark.slow
 @given(st.text())
 def test_any_reason_is_one_that_a_sheet_would_take_back(text):
     _, reason = read_choice(Reply(f"Choice: A\nReason: so {text}", False, ""))

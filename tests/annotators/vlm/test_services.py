@@ -33,6 +33,7 @@ def ollama(server, context, image_tokens=256):
     return answer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [{}, {"frames": 8}, {"reasons_only": True}])
 def test_the_default_request_reaches_ollamas_model_whole(data, server, ask, flags):
     server.answer = ollama(server, 4096)
@@ -79,6 +80,7 @@ def gemini(**fields):
     return 200, {"object": "chat.completion", "model": "gemini", "usage": {"prompt_tokens": 600}, **fields}, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "refusal",
     [
@@ -96,6 +98,7 @@ def test_refused_pairs_do_not_stop_the_rest(data, server, ask, refusal):
     assert (len(ask(data, concurrency=1)), len(server.calls)) == (4, 12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "thinking",
     [

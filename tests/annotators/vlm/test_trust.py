@@ -73,6 +73,7 @@ def test_a_models_text_and_a_prompt_stay_text(data, server, ask, tmp_path, comma
     assert not list(data.root.glob("README.edited*"))
 
 
+@pytest.mark.slow
 def test_the_manual_labels_and_explains_through_a_server_and_recouple_trains(write, server, command, manual_commands):
     data = write(20, name="data/metaworld")
     commands = manual_commands("--teacher vlm .*--endpoint")

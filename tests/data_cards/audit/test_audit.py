@@ -98,6 +98,7 @@ def test_overlap_is_found_under_other_ids_and_offsets(toy):
     assert [(row.episodes, row.shared_steps, row.shared_starts) for row in report.overlap] == [(6, 1, 1)]
 
 
+@pytest.mark.slow
 def test_a_side_bias_is_flagged_by_the_command(toy, cli):
     episodes = toy.episodes(300)
     pairs = [replace(pair, label=1.0) if n % 2 else pair for n, pair in enumerate(toy.pairs(episodes))]
@@ -128,6 +129,7 @@ def test_duplicates_ties_reasons_and_agreement_are_counted(toy):
     assert any("pairs and reversed agree on only 0%" in finding.message for finding in report.findings)
 
 
+@pytest.mark.slow
 def test_too_little_data_is_not_called_free_of_leaks(metaworld_data):
     assert "too few pairs to look for leaks" in audit_dataset(metaworld_data).verdict
 

@@ -38,6 +38,7 @@ def load(tmp_path):
     return lambda root, *config: datasets.load_dataset(str(root), *config, cache_dir=str(tmp_path / "cache"))
 
 
+@pytest.mark.slow
 def test_a_real_card_shows_the_datas_own_numbers(metaworld_data):
     dataset, text = metaworld_data, card_of(metaworld_data.root).text
     pictures = re.findall(r"!\[.*\]\((.*)\)", text)

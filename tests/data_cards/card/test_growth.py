@@ -50,6 +50,7 @@ def reads(monkeypatch):
     return counts
 
 
+@pytest.mark.slow
 def test_after_any_change_the_card_is_that_of_a_full_audit(toy):
     pairs = open_dataset(root := write(toy)).pairs()
     mirrored = [replace(p, episode_a=p.episode_b, episode_b=p.episode_a, pair_id="") for p in pairs]
@@ -99,6 +100,7 @@ def test_damaged_figures_are_counted_again(toy, monkeypatch, damage):
     assert_as_from_scratch(root)
 
 
+@pytest.mark.slow
 def test_a_new_label_set_reads_only_its_own_episodes(toy, monkeypatch, reads):
     monkeypatch.setattr("data_cards.exchange.episodes.SHARD_BYTES", 1000)
     root = write(toy)

@@ -39,6 +39,7 @@ def contents(path):
     return {file: file.read_bytes() for file in (path, *path.rglob("*")) if file.is_file()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["v2.1", "v3.0", "robomimic", "minari"])
 def test_every_value_and_frame_lands_in_its_own_episode(kind, write, recordings, tmp_path):
     before = contents(source := write(kind))

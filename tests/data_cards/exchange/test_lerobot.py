@@ -157,6 +157,7 @@ def assert_refused(source, *causes, **settings):
     assert not source.folder.with_name("out").exists()
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("seed", range(4))
 def test_whichever_rows_are_kept_each_has_its_own_frame(make, version, seed):
@@ -177,6 +178,7 @@ def test_a_video_at_twice_the_rate_gives_every_other_frame(make, version):
     assert_steps(source.load())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("codec", "options", "suffix"),
     [
@@ -197,6 +199,7 @@ def test_rows_may_repeat_a_frame_or_go_back(make):
     assert_steps(source.load(), {0: order})
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("clock", [lambda n, t: 1.7e9 + t / 30, lambda n, t: t / 33, lambda n, t: 0.0])
 def test_a_video_with_a_frame_for_each_row_needs_no_true_timestamps(make, version, clock):
@@ -274,6 +277,7 @@ def test_where_the_table_of_tasks_says_nothing_the_episodes_own_list_is_kept_in_
     assert sentences(source.load()) == ["Open it. Close it."]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "declared"),
     [
@@ -295,6 +299,7 @@ def test_depth_is_named_as_left_out(make, dtype, declared, capsys):
     assert SIDE in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "cell"),
     [
@@ -318,6 +323,7 @@ def test_an_image_outside_the_dataset_is_not_read(make, tmp_path):
     assert_refused(make().add(SIDE, lambda n, t: {"bytes": None, "path": "../other.png"}, "image"), "outside")
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("spoil", [lambda file: file.unlink(), lambda file: file.write_text(POINTER)])
 def test_a_camera_that_is_not_kept_is_not_needed(make, version, spoil):

@@ -82,6 +82,7 @@ SPACES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("storage", STORAGES)
 @pytest.mark.parametrize("kind", SPACES)
 def test_values_are_those_that_minari_reads(tmp_path, kind, storage):

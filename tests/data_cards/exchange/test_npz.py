@@ -48,6 +48,7 @@ def test_labels_are_reversed_and_nothing_is_invented(bring):
     assert {(e.rewards, e.success, e.terminated, e.seed, e.log_probs) for e in episodes.values()} == {(None,) * 5}
 
 
+@pytest.mark.slow
 @settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 2), st.sampled_from([0, 0.5, 1])), min_size=1, max_size=9))
 def test_repeated_segments_and_pairs_come_back_exactly(bring, rows):
@@ -145,6 +146,7 @@ def test_damaged_and_oversized_archives_are_refused(bring, tmp_path):
             import_npz(tmp_path / "bad.npz", tmp_path / "set", ImportSettings(task="walk"))
 
 
+@pytest.mark.slow
 def test_generated_data_takes_no_import_and_exports_its_segments(metaworld_copy, bring, tmp_path):
     with pytest.raises(PrefkitError, match="generator metaworld"):
         bring(pair_arrays(), out=metaworld_copy)
@@ -156,6 +158,7 @@ def test_generated_data_takes_no_import_and_exports_its_segments(metaworld_copy,
         assert back["obs_1"].shape == (60, 32, 39) and (np.sign(gap) == 2 * back["label"] - 1).all()
 
 
+@pytest.mark.slow
 def test_the_commands_import_and_export(cli, tmp_path):
     np.savez(tmp_path / "in.npz", **pair_arrays())
     counts = json.loads(cli("pref-gen", "import", "in.npz", "--out", "set", "--task", "Walk", "--json").stdout)["pairs"]
@@ -213,6 +216,7 @@ def test_codes_that_do_not_fit_are_refused(bring, flags, message):
         bring(pair_arrays(3) | {"label": [1, 2, 3]}, **flags)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "limit"),
     [((100, 100, 80_000), "--max-gb 6.5"), ((2_000_000, 1, 1), "--max-gb 6.1"), ((1, 1, 2_000_000), "1,000,000")],

@@ -72,6 +72,7 @@ def small_shards(monkeypatch):
     monkeypatch.setattr("data_cards.card.body.add_pictures", lambda draft, facts: {})
 
 
+@pytest.mark.slow
 def test_the_shards_are_those_of_write_dataset(tmp_path):
     source, every = Logs(), list(Logs().recordings())
     streamed = import_episodes(source, tmp_path / "streamed")
@@ -115,6 +116,7 @@ def test_memory_does_not_grow_with_the_source_which_may_reuse_its_arrays(tmp_pat
     assert max(held[30:]) - max(held[:10]) < 3 * states.nbytes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

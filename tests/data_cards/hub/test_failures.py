@@ -55,6 +55,7 @@ def pushed(request, toy, tmp_path):
     return Pushed(request.getfixturevalue("hub"), request.param, push, *versions)
 
 
+@pytest.mark.slow
 def test_a_push_cut_at_any_request_leaves_a_whole_version_and_finishes_when_run_again(pushed, hub):
     pushed.push(pushed.old)
     before, start = copy.deepcopy(hub.repos), len(hub.requests)
@@ -221,6 +222,7 @@ def test_a_cached_dataset_that_stands_in_for_the_hub_is_announced(hub, toy, caps
     assert newest in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_cached_run_that_stands_in_for_the_hub_is_announced_once(runs, hub, tmp_path, capsys):
     from trainer import load_reward, push_run
 

@@ -10,6 +10,7 @@ def language_model():
     embed_sentences(["loaded"], "google-t5/t5-small")
 
 
+@pytest.mark.slow
 def test_the_manuals_commands_run(language_model, metaworld_copy, hub, manual_commands, command, tmp_path):
     for words in manual_commands(" user/"):
         small = ["--steps", 2] if words[1] == "recouple" else []

@@ -255,6 +255,7 @@ def test_a_full_disk_is_named_in_a_push_and_a_download(hub, toy, full_disk):
         push_dataset(root, "alice/other")
 
 
+@pytest.mark.slow
 def test_the_advice_about_the_hub_works(hub, toy, follow, capsys):
     def hf(message):
         words = shlex.split(message.partition(": hf ")[2])

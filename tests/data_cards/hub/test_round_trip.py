@@ -35,6 +35,7 @@ def language_model(tmp_path):
     (tmp_path / "hf" / "hub" / folder).symlink_to(Path(constants.HF_HUB_CACHE, folder))
 
 
+@pytest.mark.slow
 def test_push_loads_trains_and_publishes(metaworld_data, language_model, hub, cli, tmp_path):
     import trainer
 
@@ -65,6 +66,7 @@ def test_push_loads_trains_and_publishes(metaworld_data, language_model, hub, cl
     assert (fetched.logits(source, pairs) == local.logits(dataset, pairs)).all()
 
 
+@pytest.mark.slow
 def test_a_policys_card_and_config_name_no_local_path(metaworld_data, hub, tmp_path):
     import trainer
 
@@ -87,6 +89,7 @@ def test_a_policys_card_and_config_name_no_local_path(metaworld_data, hub, tmp_p
         trainer.push_run(run, "alice/other")
 
 
+@pytest.mark.slow
 def test_a_local_text_encoder_is_published_by_name_alone(metaworld_data, language_model, hub, tmp_path):
     import trainer
 
@@ -110,6 +113,7 @@ def test_a_pixel_models_command_spells_out_a_state_models_defaults():
         assert (f"--steps {settings['steps']}" in _described({"method": "bt", "settings": settings})[0]) == spelled
 
 
+@pytest.mark.slow
 def test_an_online_runs_card_tells_its_budget_and_its_command(hub, no_plots, tmp_path):
     import trainer
 
@@ -128,6 +132,7 @@ def test_an_online_runs_card_tells_its_budget_and_its_command(hub, no_plots, tmp
     )
 
 
+@pytest.mark.slow
 def test_a_lerobot_dataset_imports_by_its_hub_id(recordings, hub, cli, tmp_path):
     folder, api = recordings.lerobot(tmp_path / "source", "v3.0", count=3), HfApi(hub.url)
     api.create_repo("alice/cups", repo_type="dataset")

@@ -22,6 +22,7 @@ from data_cards.format.spaces import ActionColumns
 SMALL = "--episodes 24 --eval-episodes 2 --pairs 30 --eval-pairs 1 --segment-length 4"
 
 
+@pytest.mark.slow
 def test_the_cards_command_makes_the_same_rows_with_other_workers(worlds, command):
     flags = f"""--policy worlds:by_lane --policy random --env-kwargs '{{"pace": 0.3}}' --reasons argmax {SMALL}"""
     command("pref-gen", "gym", "worlds:Walk-v0", *shlex.split(flags), "--workers", 1)
@@ -81,6 +82,7 @@ def test_windows_reach_every_step(steps, length, terminated):
     assert reached == set(range(steps if terminated or length <= steps else 0))
 
 
+@pytest.mark.slow
 def test_hoppers_reasons_name_its_own_terms_and_a_single_step_is_never_called_smooth(made):
     dataset = made("Hopper-v5", episodes=30, pairs=300, segment_length=8, reasons="softmax")
     assert {p.reason_key for p in dataset.pairs()} == {"reward_forward", "reward_ctrl", "reward_survive"}
@@ -89,6 +91,7 @@ def test_hoppers_reasons_name_its_own_terms_and_a_single_step_is_never_called_sm
     assert outcomes == {(True, True), (False, False)}
 
 
+@pytest.mark.slow
 def test_an_environment_that_workers_lack_is_refused_at_once(tmp_path, monkeypatch):
     monkeypatch.setitem(gymnasium.registry, "Mine-v0", replace(gymnasium.spec("CartPole-v1"), id="Mine-v0"))
     with pytest.raises(PrefkitError, match="MODULE:Mine-v0"):
@@ -96,6 +99,7 @@ def test_an_environment_that_workers_lack_is_refused_at_once(tmp_path, monkeypat
     assert not (tmp_path / "data").exists()
 
 
+@pytest.mark.slow
 def test_videos_and_clips_show_each_observation(made):
     dataset = made("Pendulum-v1", obs="rgb", image_size=64, episode_length=12)
     episode, env = dataset.episodes()[0], gymnasium.make("Pendulum-v1", render_mode="rgb_array")

@@ -11,6 +11,7 @@ from data_cards import PrefkitError, decode_video
 CARTS = {"episodes": 120, "eval_episodes": 30, "pairs": 1000, "eval_pairs": 100, "segment_length": 32}
 
 
+@pytest.mark.slow
 def test_cartpole_gives_a_reward_for_staying_alive_and_a_policy_that_does(worlds, made, tmp_path):
     dataset = made("CartPole-v1", "random", "worlds:lean", episode_length=100, **CARTS)
     reward = trainer.train(trainer.BTSettings(data=dataset.root, steps=200, hidden_size=32), tmp_path / "bt")
@@ -39,6 +40,7 @@ def test_cartpole_gives_a_reward_for_staying_alive_and_a_policy_that_does(worlds
     assert (policy(seen) == policy.probabilities(seen).argmax(1)).all()
 
 
+@pytest.mark.slow
 def test_a_policy_is_measured_by_plain_gymnasiums_returns_and_filmed(made, command, tmp_path):
     from trainer.policies.evaluation import start_seeds
 

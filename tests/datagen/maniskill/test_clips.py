@@ -9,6 +9,8 @@ from data_cards import PrefkitError, decode_video
 from datagen.maniskill import vulkan
 from datagen.registry import redrawing, redrawing_for_people
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def render(maniskill_data):
@@ -66,7 +68,6 @@ def test_drawing_goes_on_after_a_refusal_and_after_the_worker_dies(maniskill_dat
     simulator.close()
 
 
-@pytest.mark.slow
 def test_a_clip_without_a_driver_advises_no_flag_of_the_generator(maniskill_data, monkeypatch, tmp_path):
     monkeypatch.setattr(vulkan, "installed_driver", lambda: None)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))

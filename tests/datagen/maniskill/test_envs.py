@@ -23,6 +23,7 @@ def psnr(a, b):
     return 10 * np.log10(255**2 / np.mean((a.astype(float) - b) ** 2))
 
 
+@pytest.mark.slow
 @each_task
 def test_direct_stepping_matches_the_registered_environment(task):
     layout = draw_layout(task, np.random.default_rng(0))
@@ -37,6 +38,7 @@ def test_direct_stepping_matches_the_registered_environment(task):
     np.testing.assert_allclose(env.unwrapped.cubes["large"].pose.p[0], rollout.sim_states[-1, 9:12], atol=1e-3)
 
 
+@pytest.mark.slow
 @each_task
 def test_a_solution_solves_its_own_cube_and_only_the_larger_one_earns_success(task):
     physics, rng = Physics(task), np.random.default_rng(1)
@@ -66,6 +68,7 @@ def test_a_place_says_nothing_about_its_cube(task):
         assert np.mean(ahead) == pytest.approx(0.5, abs=0.06)
 
 
+@pytest.mark.slow
 def test_a_seed_decides_the_layout():
     env = gym.make("PullLargerCube-v1", render_backend="none")
     first, other, again = (env.reset(seed=seed)[0].numpy() for seed in (1, 2, 1))
@@ -73,6 +76,7 @@ def test_a_seed_decides_the_layout():
     assert not np.array_equal(first, other)
 
 
+@pytest.mark.slow
 def test_stored_poses_are_drawn_as_the_environment_draws_them():
     """In a new process, since lavapipe does not load beside the system's OpenGL, which another test may have used."""
     subprocess.run([sys.executable, "-P", __file__], check=True)
@@ -110,6 +114,7 @@ def drawn_whole(renderer, state):
     return renderer._camera.get_picture("Color")[..., :3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", SIZES)
 def test_a_controller_that_reads_its_observations_succeeds_with_the_larger_cube_alone(size):
     task, queue = TASKS["push"], []

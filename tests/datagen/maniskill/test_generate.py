@@ -79,6 +79,7 @@ def test_videos_show_each_observation_in_the_stated_colours(dataset):
     assert sorted(e.attributes["large_color"] for e in dataset.episodes(tasks=["pick"])) == ["blue"] * 2 + ["red"] * 2
 
 
+@pytest.mark.slow
 def test_frame_t_shows_state_t_in_an_episode_and_in_its_twin(dataset, drawn_elsewhere):
     mesh = dataset.manifest.generator.settings["robot_mesh"]
     usual, twin = (dataset.episodes(split)[0] for split in ("validation", "test_swapped"))
@@ -90,6 +91,7 @@ def test_frame_t_shows_state_t_in_an_episode_and_in_its_twin(dataset, drawn_else
         assert errors[1] < min(errors[0], errors[2])
 
 
+@pytest.mark.slow
 def test_two_workers_give_the_same_files_as_one(dataset, tmp_path):
     assert generate_maniskill(SETTINGS, tmp_path / "two", workers=2).manifest.files == dataset.manifest.files
 

@@ -23,6 +23,7 @@ def winners(dataset, split, task):
         yield pair, {name.removeprefix(slot): values[0] for name, values in columns.items() if name.startswith(slot)}
 
 
+@pytest.mark.slow
 def test_twins_differ_in_their_reasons_and_in_their_swapped_answers(tmp_path):
     sizes = {"tasks": "push", "anchors": "pull", "pairs": 12, "eval_pairs": 2}
     size, color = (make(tmp_path / cause, cause=cause, **sizes) for cause in ("size", "color"))
@@ -43,6 +44,7 @@ def test_twins_differ_in_their_reasons_and_in_their_swapped_answers(tmp_path):
     assert len({pair.reason for pair, _ in anchors}) > 4
 
 
+@pytest.mark.slow
 def test_a_position_twin_has_the_same_actions_and_the_other_winner(tmp_path):
     dataset = make(tmp_path / "data", cue="position", pairs=25, eval_pairs=6)
     for split, left in (("train", True), ("validation", True), ("test_swapped", False)):
@@ -57,6 +59,7 @@ def test_a_position_twin_has_the_same_actions_and_the_other_winner(tmp_path):
     assert {"target_side", "actions"} <= {cue.name for cue in audit.cues if cue.reading == "confound"}
 
 
+@pytest.mark.slow
 def test_a_shape_twin_has_the_same_motion_and_other_outlines(tmp_path):
     dataset = make(tmp_path / "data", cue="shape", obs="rgb", image_size=64, pairs=1, eval_pairs=1)
     assert [cube["round"] for split in dataset.splits for _, cube in winners(dataset, split, "pick")] == [1, 1, 0]

@@ -29,6 +29,7 @@ def expert_episode(task):
     return MetaWorldRecorder(MetaWorldEnv(task), 0).play(expert(task), 250, until_success=True).episode("expert")
 
 
+@pytest.mark.slow
 def test_the_scene_is_the_stored_observation(render, metaworld_data):
     for episode in metaworld_data.episodes()[::3]:
         frames = render(Segment(episode, None, 62, 2))
@@ -39,6 +40,7 @@ def test_the_scene_is_the_stored_observation(render, metaworld_data):
         assert ball(render, episode.task) == pytest.approx(observation[GOAL], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_frames_are_upright_and_do_not_depend_on_earlier_clips(render, metaworld_data):
     first, *_, other = (Segment(episode, None, 0, 0) for episode in metaworld_data.episodes())
     before, between, after = render(first)[0], render(other)[0], render(first)[0]
@@ -48,6 +50,7 @@ def test_frames_are_upright_and_do_not_depend_on_earlier_clips(render, metaworld
     assert before[-1, 192, 0] > before[-1, 192, 2] > 0  # and the brown table.
 
 
+@pytest.mark.slow
 def test_another_layout_is_refused(render, metaworld_data):
     episode = metaworld_data.episodes()[0]
     for changes, message in (({"seed": episode.seed + 1}, "manifest.json"), ({"sim_states": None}, "simulator states")):
@@ -55,6 +58,7 @@ def test_another_layout_is_refused(render, metaworld_data):
             render(Segment(replace(episode, **changes), None, 0, 1))
 
 
+@pytest.mark.slow
 def test_each_way_to_draw_has_the_same_two_views(render, metaworld_data):
     segment, drawing = Segment(metaworld_data.episodes()[0], None, 5, 1), redrawing(metaworld_data)
     side, corner = (render.view(name)(segment) for name in ("side", "corner"))
@@ -77,6 +81,7 @@ def test_the_goal_of_pick_out_of_hole_is_above_the_table(render):
     assert (frame[..., 1] > frame[..., 0] + frame[..., 2] + 30).sum() > 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["hand-insert", "sweep-into", "push-back", "button-press-wall"])
 def test_objects_walls_and_holes_stand_out_from_the_table(render, task):
     frame = render(Segment(expert_episode(task), None, 0, 0))[0, 100:].astype(int)

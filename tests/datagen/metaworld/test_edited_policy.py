@@ -9,6 +9,8 @@ from data_cards import PrefkitError, open_dataset
 from data_cards.store.writer import DatasetWriter
 from datagen import MetaWorldSettings, generate, generate_metaworld
 
+pytestmark = pytest.mark.slow
+
 TINY = {"episodes": 2, "eval_episodes": 2, "pairs": 2, "eval_pairs": 1, "segment_length": 2, "episode_length": 4}
 SETTINGS = MetaWorldSettings(tasks="reach", policy=["steady:act"], **TINY)
 SAME = [*SETTINGS.command("pref-gen metaworld").split(), "--workers", "1", "--out", "my data"]

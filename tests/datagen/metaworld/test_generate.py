@@ -17,10 +17,12 @@ def flags(settings):
     return MetaWorldSettings(**settings).command("metaworld").split()
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_rows_with_one_and_two_workers(metaworld_data, metaworld_settings, tmp_path):
     assert checksums(generate_metaworld(metaworld_settings, tmp_path / "two", workers=2)) == checksums(metaworld_data)
 
 
+@pytest.mark.slow
 def test_another_seed_gives_other_rows(tmp_path):
     first, second = (
         generate_metaworld(MetaWorldSettings(**TINY, seed=s), tmp_path / str(s), workers=1) for s in (0, 1)
@@ -30,6 +32,7 @@ def test_another_seed_gives_other_rows(tmp_path):
     assert not {pair.pair_id for pair in first.pairs()} & {pair.pair_id for pair in second.pairs()}
 
 
+@pytest.mark.slow
 def test_splits_and_counts(metaworld_data):
     assert validate(metaworld_data) == []
     assert metaworld_data.tasks("train") == metaworld_data.tasks("validation") == ["pick-place", "push-wall"]
@@ -39,6 +42,7 @@ def test_splits_and_counts(metaworld_data):
     assert len(set(starts)) == len(starts) == 24
 
 
+@pytest.mark.slow
 def test_labels_and_reasons_follow_from_the_stored_episodes(metaworld_data):
     episodes = {episode.episode_id: episode for episode in metaworld_data.episodes()}
     for pair in metaworld_data.pairs():
@@ -50,6 +54,7 @@ def test_labels_and_reasons_follow_from_the_stored_episodes(metaworld_data):
     assert 0.35 < np.mean([pair.label for pair in metaworld_data.pairs()]) < 0.65
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", ["regret", "policy-regret"])
 def test_regret_labels_are_on_the_same_pairs(metaworld_data, labels):
     returns, regret = metaworld_data.pairs(), metaworld_data.pairs(labels=labels)
@@ -57,6 +62,7 @@ def test_regret_labels_are_on_the_same_pairs(metaworld_data, labels):
     assert [pair.label for pair in returns] != [pair.label for pair in regret]
 
 
+@pytest.mark.slow
 def test_calibrated_sparse_data(tmp_path):
     sizes = {"episodes": 24, "pairs": 20, "eval_episodes": 2, "eval_pairs": 1, "segment_length": 32}
     settings = MetaWorldSettings(
@@ -72,6 +78,7 @@ def test_calibrated_sparse_data(tmp_path):
     assert not dataset.manifest.label_sets["regret"].dense
 
 
+@pytest.mark.slow
 def test_a_users_policy_is_stored_with_exact_log_probs(cli, tmp_path):
     (tmp_path / "mine.py").write_text(
         "def act(observation, task):\n    return observation[:4], [0.1, 0.2, 0.3, len(task)]"

@@ -39,6 +39,7 @@ def label(dataset, teacher):
     return annotators.annotate(dataset, teacher, settings, values=datagen.values_of(dataset))
 
 
+@pytest.mark.slow
 def test_a_policy_method_adds_the_generators_own_labels_and_a_second_teacher_simulates_nothing(
     made, bare, tmp_path, monkeypatch
 ):
@@ -62,6 +63,7 @@ def test_of_two_runs_that_start_together_the_second_leaves_the_firsts_labels_in_
     assert validate(first.dataset) == []
 
 
+@pytest.mark.slow
 def test_damaged_kept_values_are_measured_again(made, bare):
     label(bare, "regret")
     kept = list((bare.root / ".prefkit/values").rglob("*.json"))

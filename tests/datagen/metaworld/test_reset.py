@@ -31,6 +31,7 @@ def jumps(dataset):
     return [np.linalg.norm(e.observations[1, OBJECT] - e.observations[0, OBJECT]) for e in episodes]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", INSTRUCTIONS)
 def test_nothing_jumps_after_a_reset_and_nothing_survives_one(task):
     env, starts = MetaWorldEnv(task), []
@@ -47,6 +48,7 @@ def test_nothing_jumps_after_a_reset_and_nothing_survives_one(task):
     assert starts[0] == starts[2] != starts[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", JUMPED)
 def test_steps_and_rewards_are_those_of_metaworlds_own_fixed_layout(task):
     env, theirs = MetaWorldEnv(task), ALL_V3_ENVIRONMENTS[f"{task}-v3"]()
@@ -62,6 +64,7 @@ def test_steps_and_rewards_are_those_of_metaworlds_own_fixed_layout(task):
         assert reward == pytest.approx(their_reward, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_validate_names_old_first_observations_and_its_advice_loses_nothing(command, follow, tmp_path):
     folder = shutil.copytree(FORMAT_1 / "jumping", tmp_path / "my data")
     before = files(folder)
@@ -75,6 +78,7 @@ def test_validate_names_old_first_observations_and_its_advice_loses_nothing(comm
     assert max(jumps(open_dataset(tmp_path / "my data-2"))) < 1e-3
 
 
+@pytest.mark.slow
 def test_old_data_still_trains_and_its_clips_show_the_true_scene(tmp_path):
     dataset = open_dataset(FORMAT_1 / "jumping")
     settings = trainer.SFTSettings(
@@ -90,6 +94,7 @@ def test_old_data_still_trains_and_its_clips_show_the_true_scene(tmp_path):
     assert drawn != pytest.approx(episode.observations[0, OBJECT], abs=1e-2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fixture", ["jumping", "jumping-unfinished"])
 def test_old_first_observations_are_neither_passed_off_nor_mixed_in(fixture, command, follow, tmp_path):
     folder = shutil.copytree(FORMAT_1 / fixture, tmp_path / "my data")
@@ -116,12 +121,14 @@ def test_old_data_of_other_tasks_is_still_current(tmp_path, capsys):
     assert validate(folder) == []
 
 
+@pytest.mark.slow
 def test_an_online_runs_old_first_observations_are_reported(command, follow, tmp_path):
     (problem,) = validate(shutil.copytree(FORMAT_1 / "jumping-online", tmp_path / "run") / "data")
     follow(problem)
     assert max(jumps(open_dataset(tmp_path / "runs/ppl/data"))) < 1e-3
 
 
+@pytest.mark.slow
 def test_stick_push_data_from_before_its_success_was_seen_is_reported_and_not_reused(tmp_path):
     sizes = {"episodes": 2, "eval_episodes": 2, "pairs": 1, "eval_pairs": 1, "segment_length": 4, "episode_length": 4}
     settings = MetaWorldSettings(tasks="stick-push", values=False, **sizes)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from datagen import MetaWorldEnv, MetaWorldSettings, generate_metaworld
 from datagen.metaworld.behavior import BiasedExpert
@@ -25,6 +26,7 @@ def test_each_goal_keeps_its_nearest_checkpoint_and_training_stops_once_all_are_
     assert next(run).bias == 7
 
 
+@pytest.mark.slow
 def test_checkpoints_act_with_their_own_noise_and_the_manifest_holds_no_weights(tmp_path):
     sizes = {
         "episodes": 2,

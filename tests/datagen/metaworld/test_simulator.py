@@ -52,6 +52,7 @@ def test_the_task_list_is_metaworlds():
     assert len(INSTRUCTIONS) == 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", INSTRUCTIONS)
 def test_every_task_replays_in_a_fresh_plain_environment(task):
     env, policy = MetaWorldEnv(task), BiasedExpert("noisy", 0.3)
@@ -69,6 +70,7 @@ def test_every_task_replays_in_a_fresh_plain_environment(task):
         np.testing.assert_array_equal(expert(task)(observation), script.get_action(observation.copy()).clip(-1, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["stick-push", "stick-pull"])
 def test_success_comes_at_the_step_at_which_a_plain_environment_sees_it(task):
     episode = MetaWorldRecorder(MetaWorldEnv(task), 1).record(BiasedExpert("expert", 0.05), 200)
@@ -81,6 +83,7 @@ def test_the_quick_tolerance_is_metaworlds(x, upper, margin, sigmoid):
     assert shortcuts.tolerance(*arguments) == reward_utils.tolerance(*arguments)
 
 
+@pytest.mark.slow
 def test_stored_seed_and_actions_replay_to_the_stored_observations(metaworld_data):
     episodes = metaworld_data.episodes("train", tasks=["push-wall"])
     env = MetaWorldEnv("push-wall")
@@ -90,6 +93,7 @@ def test_stored_seed_and_actions_replay_to_the_stored_observations(metaworld_dat
     assert len({episode.observations[0].tobytes() for episode in episodes}) == len(episodes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TERM_NAMES)
 def test_terms_sum_to_metaworlds_own_reward(task):
     episodes = [MetaWorldRecorder(shared_env(task), 3).record(p, 160) for p in mixed_policies(task, 0)[:2]]
@@ -100,6 +104,7 @@ def test_terms_sum_to_metaworlds_own_reward(task):
     assert np.concatenate([e.reward_terms for e in episodes]).any(axis=0).all(), "a term was never exercised"
 
 
+@pytest.mark.slow
 def test_log_probs_match_scipy(metaworld_data):
     episodes = metaworld_data.episodes("train")
     for episode in episodes:
@@ -111,6 +116,7 @@ def test_log_probs_match_scipy(metaworld_data):
     assert max(np.abs(episode.raw_actions).max() for episode in episodes) > 1
 
 
+@pytest.mark.slow
 def test_values_match_replaying_the_prefix_and_handing_over_to_the_expert():
     episode = MetaWorldRecorder(shared_env("pick-place"), 5, 32).record(BiasedExpert("b", 0.3, 0.5), 64)
     assert episode.value_steps.tolist() == [0, 32, 64]

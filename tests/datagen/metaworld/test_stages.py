@@ -9,6 +9,8 @@ from datagen.metaworld.reward_terms import TERM_NAMES, term_names
 from datagen.metaworld.rollout import MetaWorldRecorder
 from datagen.metaworld.tasks import INSTRUCTIONS
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"episodes": 9, "eval_episodes": 2, "pairs": 60, "eval_pairs": 1, "segment_length": 32, "episode_length": 96}
 
 

@@ -30,6 +30,7 @@ def backed_off(episode, step, lift):
     return None
 
 
+@pytest.mark.slow
 def test_a_jammed_expert_backs_off_and_the_value_is_a_return_that_can_be_had():
     env, policy = shared_env("door-open"), BiasedExpert("b", 0.3, 0.5)
     for seed in range(12):
@@ -43,6 +44,7 @@ def test_a_jammed_expert_backs_off_and_the_value_is_a_return_that_can_be_had():
     assert retried.values[-1] == pytest.approx(backed_off(once, 96, 25) or backed_off(once, 96, 45), rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("labels", "score"), [("regret", negative_regret), ("policy-regret", negative_policy_regret)])
 def test_the_card_gives_the_noise_that_labelling_again_with_the_second_values_shows(metaworld_data, labels, score):
     card, shares = (metaworld_data.root / "README.md").read_text(), []
@@ -66,6 +68,7 @@ def test_no_retries_survive_a_round_trip_of_the_settings():
     assert MetaWorldSettings(**MetaWorldSettings(value_retries=0).model_dump()).value_retries == 0
 
 
+@pytest.mark.slow
 def test_second_values_leave_an_episode_its_id(metaworld_data):
     episode = metaworld_data.episodes("validation")[0]
     attributes = dict(episode.attributes)

@@ -28,6 +28,7 @@ def filmed(tmp_path_factory):
     return generate_metaworld(MetaWorldSettings(**RGB), tmp_path_factory.mktemp("rgb") / "data", workers=1)
 
 
+@pytest.mark.slow
 def test_each_frame_shows_its_own_step_from_its_own_camera(filmed):
     assert validate(filmed) == []
     assert (filmed.manifest.facts.cameras, filmed.manifest.facts.fps) == (["side", "corner"], 80)
@@ -48,6 +49,7 @@ def test_each_frame_shows_its_own_step_from_its_own_camera(filmed):
     render.close()
 
 
+@pytest.mark.slow
 def test_videos_change_no_episode_and_no_pair(filmed, tmp_path):
     plain = generate_metaworld(MetaWorldSettings(**STATE), tmp_path / "data", workers=1)
     assert checksums(plain) == {path: sha for path, sha in checksums(filmed).items() if not path.startswith("videos")}
@@ -57,6 +59,7 @@ def test_videos_change_no_episode_and_no_pair(filmed, tmp_path):
             generate_metaworld(MetaWorldSettings(**settings), folder, workers=1)
 
 
+@pytest.mark.slow
 def test_two_workers_finish_an_interrupted_dataset_with_the_same_bytes(filmed, tmp_path, monkeypatch, capsys):
     add_shard = DatasetWriter.add_shard
 
@@ -73,6 +76,7 @@ def test_two_workers_finish_an_interrupted_dataset_with_the_same_bytes(filmed, t
     assert "1 of 4" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_one_camera_alone_is_the_default_one(filmed, command, tmp_path):
     command(*MetaWorldSettings(**RGB, cameras="corner").command("pref-gen metaworld").split(), "--workers", 1)
     dataset = open_dataset(tmp_path / "data/metaworld")
@@ -80,6 +84,7 @@ def test_one_camera_alone_is_the_default_one(filmed, command, tmp_path):
     assert dict(dataset.iter_videos("train")) == dict(filmed.iter_videos("train", "corner"))
 
 
+@pytest.mark.slow
 def test_a_pixel_reward_trains_on_both_cameras(filmed, command, tmp_path):
     command("pref-train", "bt", "--data", filmed.root, "--cameras", "side,corner", "--steps", 2, "--out", "run")
     assert json.loads((tmp_path / "run/config.json").read_text())["settings"]["cameras"] == ["side", "corner"]
@@ -92,6 +97,7 @@ def test_people_get_full_size_clips_and_teachers_the_videos(filmed):
     render.close()
 
 
+@pytest.mark.slow
 def test_a_node_that_draws_differently_is_refused(filmed):
     job = Job("videos", video_files, (["side"], 32, "another card", "train", 0, filmed.episodes()[:1]))
     with WorkerPool(1) as pool, pytest.raises(PrefkitError, match="another card"):

@@ -57,6 +57,7 @@ def test_an_episode_counts_by_the_fourth_power_of_its_win_rate(dense, robot, lea
     assert found.tolist() == pytest.approx(np.repeat([np.mean([0.5, *each]) ** 4 for each in own], 12))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [trainer.CPLSettings, trainer.PPLSettings])
 def test_it_removes_the_clones_bias_and_shuffled_labels_leave_that(kind, robot, tmp_path):
     data = robot.write().root

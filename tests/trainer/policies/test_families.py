@@ -55,6 +55,7 @@ def test_a_squashed_log_prob_becomes_the_density_of_the_stored_action():
     torch.testing.assert_close(experience.log_probs(), theirs, atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "settings"),
     [
@@ -99,6 +100,7 @@ def test_iql_sees_the_same_rewards_whatever_their_offset_and_scale(offset, scale
     torch.testing.assert_close(moved, plain, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("living", "best"), [(1, [0, 1]), (-1, [2])])
 def test_iql_lives_or_dies_by_the_sign_of_a_known_reward(tmp_path, living, best):
     """Every step earns the same, and action 2 ends the episode."""

@@ -98,6 +98,7 @@ def test_the_kl_term_vanishes_when_the_learner_is_the_behaviour_policy(robot, le
     assert loss(ppl) == pytest.approx(loss(cpl), rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dense", [False, True])
 @pytest.mark.parametrize("method", ["cpl", "true", "deterministic"])
 def test_the_trainers_loss_matches_one_computed_from_the_stored_rows(metaworld_data, learner_of, method, dense):

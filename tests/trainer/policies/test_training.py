@@ -50,6 +50,7 @@ def toy(tmp_path_factory):
     return toy_dataset(tmp_path_factory.mktemp("toy"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "extra"),
     [
@@ -107,6 +108,7 @@ def test_the_intervals_ends_are_196_standard_errors_from_the_share(wins, trials)
         assert abs(end - wins / trials) == pytest.approx(1.959964 * np.sqrt(end * (1 - end) / trials), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_success_is_counted_on_new_starts_and_can_be_filmed(cli, tmp_path):
     sizes = "--episodes 6 --eval-episodes 2 --pairs 4 --eval-pairs 1 --episode-length 64 --workers 1"
     (tmp_path / "good.py").write_text(

@@ -26,6 +26,7 @@ def test_no_members_offset_or_size_counts(seed):
             pooled(scores, reference, "t")
 
 
+@pytest.mark.slow
 def test_uncertainty_is_larger_off_the_data_and_where_the_score_is_wrong(robot, command, tmp_path):
     def stray(arrays, split, number):
         arrays["observations"] *= 1 + 3 * (number % 2)

@@ -35,6 +35,7 @@ def run(maniskill_data, tmp_path_factory):
     return trainer.train(settings, tmp_path_factory.mktemp("pixels") / "run")
 
 
+@pytest.mark.slow
 def test_pixels_alone_fit_the_training_pairs(run):
     assert run.metrics["accuracy"]["train"] == {"pick": 1, "push": 1}
     assert set(run.metrics["accuracy"]) == {"train", "validation", "test_swapped"}
@@ -42,6 +43,7 @@ def test_pixels_alone_fit_the_training_pairs(run):
     assert any(path.startswith("videos/") for path in run.config["files"])
 
 
+@pytest.mark.slow
 def test_a_pairs_logit_follows_from_the_rewards_of_its_decoded_frames(run, maniskill_data):
     model, videos = trainer.load_reward(run.path), dict(maniskill_data.iter_videos("validation"))
     episodes = {episode.episode_id: episode for episode in maniskill_data.episodes("validation")}
@@ -59,6 +61,7 @@ def test_a_pairs_logit_follows_from_the_rewards_of_its_decoded_frames(run, manis
         model.rewards(episode.observations, episode.actions, "push")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -74,6 +77,7 @@ def test_every_method_defaults_to_pixels_and_actions(maniskill_data, tmp_path, s
     assert trainer.load_reward(run.path).spec.frame_size == (64, 64)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("inputs", "sees_fingers"), [("state,actions", False), (" Fingers, state", True)])
 def test_fingers_are_seen_only_when_asked_for(maniskill_data, tmp_path, inputs, sees_fingers):
     run = trainer.train(trainer.BTSettings(data=maniskill_data.root, inputs=inputs, **QUICK), tmp_path / "run")
@@ -84,6 +88,7 @@ def test_fingers_are_seen_only_when_asked_for(maniskill_data, tmp_path, inputs, 
     assert (before != after).any() == sees_fingers
 
 
+@pytest.mark.slow
 def test_the_cache_changes_no_weight_and_random_reasons_do(maniskill_data, tmp_path):
     def weights(name, **extra):
         run = trainer.train(trainer.ReCouPLeSettings(data=maniskill_data.root, **QUICK, **extra), tmp_path / name)
@@ -94,6 +99,7 @@ def test_the_cache_changes_no_weight_and_random_reasons_do(maniskill_data, tmp_p
     assert weights("on disk", memory_gb=0) == usual
 
 
+@pytest.mark.slow
 def test_frames_are_the_videos_and_the_cache_keeps_to_its_size(maniskill_data):
     steps = Steps(maniskill_data.episodes(), torch.device("cpu"))
     videos = dict(maniskill_data.iter_videos())
@@ -131,6 +137,7 @@ def test_a_random_reason_keeps_its_length_and_loses_its_direction():
     assert not torch.equal(random[0], random[1])
 
 
+@pytest.mark.slow
 def test_inputs_that_the_data_lacks_are_refused_before_any_work(run, maniskill_data, tmp_path):
     state_only = shutil.copytree(maniskill_data.root, tmp_path / "state")
     manifest = json.loads((state_only / "manifest.json").read_text())
@@ -143,11 +150,13 @@ def test_inputs_that_the_data_lacks_are_refused_before_any_work(run, maniskill_d
         trainer.BTSettings(inputs="pixel")
 
 
+@pytest.mark.slow
 def test_shuffling_a_single_reason_is_refused(maniskill_data, tmp_path):
     with pytest.raises(PrefkitError, match="--random-reasons"):
         trainer.train(trainer.ReCouPLeSettings(data=maniskill_data.root, shuffle_reasons=True), tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_ppl_on_planner_data_uses_pseudo_labels(maniskill_data, tmp_path, capsys):
     sizes = {"steps": 2, "cloning_steps": 2, "eval_episodes": 0}
     run = trainer.train(trainer.PPLSettings(data=maniskill_data.root, tasks="pick", **sizes), tmp_path / "run")
@@ -155,6 +164,7 @@ def test_ppl_on_planner_data_uses_pseudo_labels(maniskill_data, tmp_path, capsys
     assert run.config["settings"]["policy_labels"] == "deterministic"
 
 
+@pytest.mark.slow
 def test_the_simulator_scores_a_plan_for_the_larger_cube_and_not_one_for_the_smaller(maniskill_data, tmp_path):
     sizes = {"steps": 1, "cloning_steps": 1, "eval_episodes": 0}
     run = trainer.train(trainer.SFTSettings(data=maniskill_data.root, tasks="pick", **sizes), tmp_path / "run")
@@ -168,6 +178,7 @@ def test_the_simulator_scores_a_plan_for_the_larger_cube_and_not_one_for_the_sma
         assert success(policy, 1, 0)["success"] == {"pick": expected}
 
 
+@pytest.mark.slow
 def test_a_pixel_model_cannot_wrap_an_environment(run):
     with pytest.raises(PrefkitError, match="Train one with --inputs state,actions"):
         trainer.LearnedReward(gymnasium.make("Pendulum-v1"), run, "pick")

@@ -31,6 +31,7 @@ def whole(a, b, label):
     return Pair(task="t", instruction="t", **sides, length=len(a), length_b=len(b), label=float(label), annotator="x")
 
 
+@pytest.mark.slow
 def test_length_earns_nothing_unless_asked(tmp_path, capsys):
     """Steps are alike but for noise, and in training the longer episode always wins."""
     rng = np.random.default_rng(0)
@@ -87,6 +88,7 @@ def views(dataset, episode):
     return {c: decode_video(dict(dataset.iter_videos("train", c))[episode.episode_id]) for c in dataset.cameras}
 
 
+@pytest.mark.slow
 def test_a_model_sees_the_cameras_that_it_is_given(lamps, tmp_path):
     found, small = {}, {"data": lamps.root, "steps": 40, "hidden_size": 16}
     for cameras in (None, "Wrist-Cam", "top, wrist_cam"):
@@ -105,6 +107,7 @@ def test_a_model_sees_the_cameras_that_it_is_given(lamps, tmp_path):
         trainer.train(trainer.BTSettings(cameras="wrist", **small), tmp_path / "refused")
 
 
+@pytest.mark.slow
 def test_a_pretrained_encoder_runs_once_for_each_video(lamps, tmp_path, monkeypatch):
     features.frame_features(np.zeros((1, 8, 8, 3), np.uint8), ENCODER)  # Fetched before the cache is moved.
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
@@ -135,6 +138,7 @@ def test_features_are_those_of_transformers_own_processing():
     np.testing.assert_allclose(features.frame_features(frame, ENCODER).reshape(-1, 2, 2)[:, 0, 1], top_right, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["robomimic", "lerobot"])
 def test_recordings_without_actions_give_a_reward_and_no_policy(recordings, tmp_path, layout):
     if layout == "robomimic":
@@ -168,6 +172,7 @@ def test_recordings_without_actions_give_a_reward_and_no_policy(recordings, tmp_
         trainer.train(trainer.PPLSettings(**given), tmp_path / "refused")
 
 
+@pytest.mark.slow
 def test_explain_gives_the_reward_and_its_projection_on_each_reason(metaworld_data, command, tmp_path):
     run = trainer.train(trainer.ReCouPLeSettings(data=metaworld_data.root, steps=20, hidden_size=16), tmp_path / "run")
     model, episode = trainer.load_reward(run), metaworld_data.episodes("validation")[0]

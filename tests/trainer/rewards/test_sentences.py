@@ -51,6 +51,7 @@ def run(data):
     return trainer.train(trainer.RFPSettings(data=data.root, readout="reasons", **SMALL), data.root.parent / "run")
 
 
+@pytest.mark.slow
 def test_a_task_is_scored_along_its_own_training_reasons(run):
     assert run.metrics["accuracy"]["validation"]["=one"] > 0.9
     assert run.metrics["task_readout_accuracy"]["validation"]["=one"] < run.metrics["accuracy"]["validation"]["=one"]
@@ -61,6 +62,7 @@ def test_a_task_is_scored_along_its_own_training_reasons(run):
         model.rewards(np.zeros((2, 1)), faster, "three", instruction="dance")
 
 
+@pytest.mark.slow
 def test_a_test_pairs_reason_reaches_no_weight_and_no_prediction(run, tmp_path):
     def lie(pair, split):
         return pair if split == "train" else replace(pair, reason=f"side {pair.choice} wins", reason_key=pair.choice)
@@ -143,6 +145,7 @@ def test_the_wrapper_adds_a_sentence_at_a_multiple_of_the_tasks_spread(run):
     assert 0.5 < once.std() / plain.std() < 2
 
 
+@pytest.mark.slow
 def test_opposite_sentences_move_a_policy_in_opposite_directions(run, data, tmp_path):
     def speed(sentence):
         sizes = {"steps": 300, "cloning_steps": 50, "hidden_size": 16, "learning_rate": 0.01, "prefer_weight": 4}

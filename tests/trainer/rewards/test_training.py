@@ -14,6 +14,8 @@ from datagen import MetaWorldEnv
 from trainer.core.pretrained import _language_model, embed_sentences
 from trainer.rewards.plan import shuffle_reasons
 
+pytestmark = pytest.mark.slow
+
 T5 = "google-t5/t5-small"
 
 
