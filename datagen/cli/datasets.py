@@ -151,7 +151,8 @@ def print_dataset(dataset: "data_cards.Dataset", *, json: bool, episodes: bool =
     if new:
         held = f"Imported {count:,} episodes to {dataset.root}."
     if summary["pairs"]:
-        print(held, training_advice(dataset, summary["pairs"][-1]["labels"], summary["pairs"]))
+        judged = [name for name, info in dataset.manifest.label_sets.items() if info.origin != "teacher"]
+        print(held, training_advice(dataset, judged[-1] if judged else dataset.label_sets[0], summary["pairs"]))
     elif summary["queries"]:
         from data_cards.store.reader import judging_advice
 

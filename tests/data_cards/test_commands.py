@@ -95,3 +95,9 @@ def test_an_import_ends_with_its_count_and_the_next_command(command, follow, tmp
 
 def test_the_memory_flag_states_the_real_default(command):
     assert f"[default: {USUAL_GB}]" in " ".join(command("pref-train", "score", "--help").split())
+
+
+@pytest.mark.parametrize(("name", "labels"), [("dataset", "pairs"), ("jumping", "ann")])
+def test_the_next_command_trains_on_peoples_labels_or_else_the_usual_ones(command, request, name, labels):
+    printed = command("pref-gen", "inspect", request.config.rootpath / "tests/fixtures/format-1" / name)
+    assert printed.split()[-2:] == ["--labels", labels]
