@@ -48,6 +48,7 @@ def annotate(carded: bool, times: int = 1) -> dict[str, float]:
     for package in ("annotators", "data_cards", "datagen"):  # As installing does.
         compileall.compile_dir(Path(find_spec(package).origin).parent, quiet=1)
     program, source, seconds = Path(sys.executable).with_name("pref-gen"), _copy(DATA, "source"), []
+    shutil.rmtree(source / ".prefkit")  # As after a download.
     if carded:
         subprocess.run([program, "card", source], check=True)
     for _ in range(times):
