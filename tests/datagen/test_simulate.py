@@ -178,6 +178,7 @@ def test_a_dataset_cannot_name_a_function_to_be_called(tmp_path):
     assert not (tmp_path / "made").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["metaworld_data", "maniskill_data"])
 def test_an_older_dataset_gets_the_facts_that_its_generator_now_writes(name, request):
     manifest = open_dataset(request.getfixturevalue(name).root).manifest

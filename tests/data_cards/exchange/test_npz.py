@@ -167,6 +167,7 @@ def test_the_commands_import_and_export(cli, tmp_path):
     assert "exists" in cli("pref-gen", "export", "set", "--out", "in.npz", fails=True).stderr
 
 
+@pytest.mark.slow
 def test_imported_data_trains_the_methods_whose_inputs_it_has(bring, tmp_path):
     import trainer
 

@@ -93,6 +93,7 @@ def test_a_first_push_of_several_batches_is_one_commit_and_sends_nothing_twice(h
     assert validate(NAME) == [] and any("xet-read-token" in path for path in hub.requests)
 
 
+@pytest.mark.slow
 def test_a_refused_write_token_gets_its_own_cause(pushed, hub):
     for refusal, message in [
         ((401, "Revoked"), "Revoked.*HF_TOKEN"),
@@ -134,6 +135,7 @@ def test_a_bad_name_is_refused_before_any_request(hub, name):
     assert not hub.requests
 
 
+@pytest.mark.slow
 def test_the_cards_yaml_is_judged_before_a_repository_is_made(pushed, hub, monkeypatch, capsys):
     pushed.add_yaml("language: no")
     for dry_run, token in ((True, ""), (True, "hf_alice_may_write"), (False, "hf_alice_may_write")):
@@ -174,6 +176,7 @@ def test_a_dry_run_knows_who_may_write(hub, toy, monkeypatch):
             push_dataset(root, name, dry_run=True)
 
 
+@pytest.mark.slow
 def test_files_that_the_hub_would_ignore_stop_the_push(pushed, hub):
     pushed.push(pushed.old)
     pushed.repo.commit(files := pushed.repo.files | {".gitignore": b"episodes/*\n*.safetensors\n"})
@@ -184,6 +187,7 @@ def test_files_that_the_hub_would_ignore_stop_the_push(pushed, hub):
     assert (pushed.repo.files, hub.stored()) == (files, stored)
 
 
+@pytest.mark.slow
 def test_a_file_that_did_not_arrive_is_not_reported_as_uploaded(pushed, hub):
     pushed.push(pushed.old)
     hub.lost = {"episodes/train-00000.parquet", "model.safetensors"}

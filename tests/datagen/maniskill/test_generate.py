@@ -31,6 +31,7 @@ def area(frame, channel):
     return int((frame[..., channel].astype(int) - frame[..., 1] > 70).sum())
 
 
+@pytest.mark.slow
 def test_it_is_valid_and_says_how_it_was_made(dataset, driver):
     assert data_cards.validate(dataset.root) == []
     generator = json.loads((dataset.root / "manifest.json").read_text())["generator"]
@@ -39,6 +40,7 @@ def test_it_is_valid_and_says_how_it_was_made(dataset, driver):
     assert dataset.read_file("assets/pairs.png").startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_winner_moves_the_larger_cube_from_the_same_layout(dataset):
     sizes, xs = columns(dataset, "half_size"), [i - 7 for i in columns(dataset, "half_size")]
     for split in dataset.splits:
@@ -55,6 +57,7 @@ def test_the_winner_moves_the_larger_cube_from_the_same_layout(dataset):
             assert (pair.length, pair.reason) == (64, "the cube is larger")
 
 
+@pytest.mark.slow
 def test_twins_differ_in_colour_and_nothing_else(dataset):
     red, blue = columns(dataset, "_red"), columns(dataset, "_blue")
     for usual, twin in zip(dataset.episodes("validation"), dataset.episodes("test_swapped"), strict=True):
@@ -68,6 +71,7 @@ def test_twins_differ_in_colour_and_nothing_else(dataset):
         assert replace(twin, episode_a=usual.episode_a, episode_b=usual.episode_b, pair_id=usual.pair_id) == usual
 
 
+@pytest.mark.slow
 def test_videos_show_each_observation_in_the_stated_colours(dataset):
     for split in dataset.splits:
         videos = dict(dataset.iter_videos(split))
@@ -96,6 +100,7 @@ def test_two_workers_give_the_same_files_as_one(dataset, tmp_path):
     assert generate_maniskill(SETTINGS, tmp_path / "two", workers=2).manifest.files == dataset.manifest.files
 
 
+@pytest.mark.slow
 def test_a_tasks_rows_depend_neither_on_other_tasks_nor_on_rendering(dataset):
     alone = plan_shards(SETTINGS.model_copy(update={"tasks": ("push",)}), camera=None)[-1]
     (file,) = shards.make_shard(alone).files

@@ -55,6 +55,7 @@ def test_a_policy_method_adds_the_generators_own_labels_and_a_second_teacher_sim
     assert all(later.manifest.files[path] == bare.manifest.files[path] for path in bare.manifest.shards("episodes"))
 
 
+@pytest.mark.slow
 def test_of_two_runs_that_start_together_the_second_leaves_the_firsts_labels_in_place(bare, monkeypatch):
     monkeypatch.setattr("datagen.values.evaluation_pool", lambda *simulator: ThisWorker())
     monkeypatch.setattr(plan, "choose_dataset", lambda *given: (bare, str(bare.root)))  # As both have found it.
@@ -72,6 +73,7 @@ def test_damaged_kept_values_are_measured_again(made, bare):
     assert label(bare, "policy-regret").pairs("train", "policy-regret") == made[0].pairs("train", "policy-regret")
 
 
+@pytest.mark.slow
 def test_without_the_simulator_the_teacher_says_what_to_pass(bare):
     with pytest.raises(PrefkitError, match=r"values=datagen\.values_of"):
         annotators.annotate(bare, "regret", annotators.AnnotateSettings(teacher="regret"))

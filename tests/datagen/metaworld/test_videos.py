@@ -90,6 +90,7 @@ def test_a_pixel_reward_trains_on_both_cameras(filmed, command, tmp_path):
     assert json.loads((tmp_path / "run/config.json").read_text())["settings"]["cameras"] == ["side", "corner"]
 
 
+@pytest.mark.slow
 def test_people_get_full_size_clips_and_teachers_the_videos(filmed):
     assert redrawing(filmed) is None
     render = redrawing_for_people(filmed)

@@ -74,6 +74,7 @@ def test_a_test_pairs_reason_reaches_no_weight_and_no_prediction(run, tmp_path):
     assert (again.metrics | regrouped, again.config["model"]) == (run.metrics | regrouped, run.config["model"])
 
 
+@pytest.mark.slow
 def test_a_run_that_is_resumed_after_its_last_step_has_the_same_readout(run, tmp_path):
     folder = shutil.copytree(run.path, tmp_path / "run")
     (folder / "metrics.json").unlink()
@@ -81,6 +82,7 @@ def test_a_run_that_is_resumed_after_its_last_step_has_the_same_readout(run, tmp
     assert (again.metrics, again.config["model"]) == (run.metrics, run.config["model"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sentence", "key"), [("it is fast", "fast"), ("go slowly", "slow"), ("keep the arm up high", "high")]
 )
@@ -95,6 +97,7 @@ def test_a_new_wording_ranks_episodes_by_what_it_means(sentence, key, run, data,
     assert spearmanr([(float(row["score"]), true[row["episode_id"]]) for row in rows])[0] > 0.9
 
 
+@pytest.mark.slow
 def test_a_score_is_the_mean_reward_and_only_earlier_scores_are_replaced(run, data, tmp_path):
     scored = {each.episode_id: each.score for each in trainer.score_episodes(run, out=tmp_path / "scores.csv")}
     episode = data.episodes()[0]
@@ -106,6 +109,7 @@ def test_a_score_is_the_mean_reward_and_only_earlier_scores_are_replaced(run, da
         trainer.score_episodes(run, out=tmp_path / "mine.csv")
 
 
+@pytest.mark.slow
 def test_a_sentence_far_from_the_reasons_is_scored_with_a_warning_that_names_the_nearest(run, capsys):
     assert trainer.score_episodes(run, by="interest rates fell in March")
     warning = capsys.readouterr().err.partition("warning: it is far from every training reason")[2]
@@ -131,6 +135,7 @@ class Still(gymnasium.Env):
         return np.zeros(1, np.float32), 0.0, False, False, {}
 
 
+@pytest.mark.slow
 def test_the_wrapper_adds_a_sentence_at_a_multiple_of_the_tasks_spread(run):
     def rewards(**given):
         env = trainer.LearnedReward(Still(), run, "=one", **given)
