@@ -16,10 +16,10 @@ from data_cards.store.reader import Dataset, as_dataset
 from trainer.comparison.groups import Group
 from trainer.comparison.statistics import Chance, Interval, of_interval, of_pairs, of_seeds, of_successes, t_test
 from trainer.policies.evaluation import mean_interval
-from trainer.rewards.metrics import hits
 from trainer.rewards.model import load_reward
 from trainer.runs.folder import Run, changed_file
 from trainer.runs.labels import copy_warnings, scored_pairs
+from trainer.runs.verdict import hits
 
 ALL_TASKS = "(all tasks)"
 Scope = Literal["pairs", "pairs and seeds", "starts", "starts and seeds", "seeds"]

@@ -7,12 +7,11 @@ from statistics import fmean, variance
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import stdtrit
 
-from trainer.policies.diagnostics import FEWEST_EPISODES, standard_error
+from trainer.runs.verdict import FEWEST_EPISODES, standard_error
 
 Interval = tuple[float, float]
 _LEAST_P = 1e-10
@@ -76,7 +75,7 @@ def of_pairs(differences: NDArray[np.float64], episodes: Sequence[tuple[str, str
     if len(uses) < FEWEST_EPISODES or overlap >= 1:
         return None
     numbers = np.unique(episodes, return_inverse=True)[1].reshape(count, 2)
-    error = standard_error(torch.from_numpy(differences), torch.from_numpy(numbers))
+    error = standard_error(differences, numbers)
     return Chance(error**2 / (1 - overlap) + 1 / count**2, min(uses.sum() ** 2 / (uses @ uses), count) - 1)
 
 

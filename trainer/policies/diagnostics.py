@@ -17,6 +17,7 @@ from trainer.core.steps import joined
 from trainer.policies.actors import Actor, Inputs
 from trainer.policies.experience import Experience
 from trainer.policies.learner import Learner
+from trainer.runs.verdict import standard_error
 
 CLEAR_ERRORS = 2
 """An accuracy is above chance once it is this many standard errors above a half."""
@@ -145,19 +146,6 @@ def diagnose(learner: Learner, dataset: Dataset, validation: Sequence[Pair] | No
     if len(validation) >= FEWEST_PAIRS and len(episodes.unique()) >= FEWEST_EPISODES:
         found.at_chance = all(each.mean() <= 0.5 + CLEAR_ERRORS * standard_error(each, episodes.cpu()) for each in hits)
     return found
-
-
-def standard_error(values: Tensor, episodes: Tensor) -> float:
-    """Of the mean of ``values`` (N,), where pairs that share one of their ``episodes`` (N, 2) are not independent.
-
-    This is the dyadic estimate of Fafchamps and Gubert (2007), and never less than that of independent pairs.
-    """
-    errors, (low, high) = values - values.mean(), episodes.sort().values.T
-    apart = low != high
-    by_episode = torch.cat([low, high[apart]]).bincount(torch.cat([errors, errors[apart]]))
-    twice = (low * (episodes.max() + 1) + high)[apart].unique(return_inverse=True)[1].bincount(errors[apart])
-    variance = max(float(by_episode.square().sum() - twice.square().sum()), float(errors.square().sum()))
-    return math.sqrt(variance) / len(values)
 
 
 def _mean_actions(actor: Actor, experience: Experience, rows: Tensor | None = None) -> Tensor:

@@ -54,6 +54,11 @@ def bradley_terry(scores: Tensor, label: Tensor) -> Tensor:
     return binary_cross_entropy_with_logits(logits, label.expand_as(logits), reduction="none")
 
 
+def linear_preference(scores: Tensor, label: Tensor) -> Tensor:
+    """As :func:`bradley_terry`, for positive ``scores``, where P(a wins) = S_a / (S_a + S_b) (Choi et al., 2024)."""
+    return bradley_terry((scores + _EPSILON).log(), label)
+
+
 def bt(batch: RewardBatch) -> Tensor:
     """BT(Δr), as a mean over the batch."""
     return batch.bradley_terry(batch.along(batch.task)).mean()

@@ -18,6 +18,7 @@ from trainer.rewards.model import RewardModel, covered_tasks, load_reward
 from trainer.rewards.plan import measured_tasks, require_decided
 from trainer.runs.folder import open_run, training_dataset
 from trainer.runs.labels import copy_warnings, is_simulated, judge_of, scored_pairs
+from trainer.runs.verdict import hits
 
 MOST_GROUPS, FEWEST_PAIRS = 20, 5
 _LONGEST_NAME = 100
@@ -120,11 +121,6 @@ def _details(pairs: Sequence[Pair], logits: Floats) -> Iterator[tuple[str, dict[
 def log_loss(logits: Floats, labels: Floats) -> float:
     """The mean cross-entropy, in nats, of ``logits`` (N,) against the probabilities (N,) that a is preferred."""
     return float(-(labels * log_expit(logits) + (1 - labels) * log_expit(-logits)).mean())
-
-
-def hits(logits: Floats, labels: Floats) -> Floats:
-    """For each pair that has a winner, 1 if ``logits`` pick it, 0 if they do not, and 0.5 if they pick neither."""
-    return (np.sign(logits) * np.sign(labels - 0.5) + 1)[labels != 0.5] / 2
 
 
 def calibration(logits: Floats, labels: Floats) -> dict[str, Any]:

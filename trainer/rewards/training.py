@@ -29,7 +29,7 @@ from trainer.core.pretrained import (
 )
 from trainer.rewards.endings import comparisons, ending_worths
 from trainer.rewards.losses import RewardBatch
-from trainer.rewards.metrics import accuracy, hits, log_loss, readable_tasks, reward_metrics
+from trainer.rewards.metrics import accuracy, log_loss, readable_tasks, reward_metrics
 from trainer.rewards.model import RewardModel
 from trainer.rewards.network import Named, RewardNetwork, RewardSpec
 from trainer.rewards.plan import is_explained, joined_size, measured_tasks, observation_columns, view_sizes
@@ -38,6 +38,7 @@ from trainer.rewards.settings import RewardSettings
 from trainer.runs.curves import ACCURACY, LOSS, open_loop, validation_pairs
 from trainer.runs.folder import WEIGHTS, Run, claim_folder, finish
 from trainer.runs.sources import Plan, file_hashes
+from trainer.runs.verdict import hits
 
 _CURVE_SAMPLE, _PIXEL_CURVE_SAMPLE = (512, 16), (64, 8)
 """The validation pairs, and the steps of each segment, that curves are measured on."""

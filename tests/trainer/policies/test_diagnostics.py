@@ -9,7 +9,8 @@ import torch
 
 import trainer
 from data_cards import PrefkitError, write_dataset
-from trainer.policies.diagnostics import Diagnostics, standard_error
+from trainer.policies.diagnostics import Diagnostics
+from trainer.runs.verdict import standard_error
 
 SMALL = {"steps": 100, "cloning_steps": 200, "hidden_size": 16, "device": "cpu"}
 POINTS = np.random.default_rng(0).uniform(-1, 1, (50, 3))
