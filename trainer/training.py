@@ -65,7 +65,7 @@ def _train(settings: Any, folder: Path) -> Run:
 
         return train_policy(policies, folder, _device(settings.device))
     require_room(settings.device, 1, settings.hidden_size, settings.batch_size)
-    from trainer.online import train_online
+    from trainer.online.rounds import train_online
 
     return train_online(settings, folder, _device(settings.device))
 

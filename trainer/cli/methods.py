@@ -14,7 +14,7 @@ from data_cards.base.settings import check_range
 from trainer.cli.runs import print_metrics
 from trainer.core.settings import RunSettings
 from trainer.methods import METHODS
-from trainer.methods.ppl import OnlinePPLSettings
+from trainer.methods.online_ppl import OnlinePPLSettings
 from trainer.reproduction.tables import table_folder
 from trainer.runs.measures import with_labels
 

@@ -10,9 +10,10 @@ from trainer.core.settings import RunSettings
 from trainer.methods.bt import BTMultiSettings, BTSettings
 from trainer.methods.cpl import CPLSettings
 from trainer.methods.custom import CustomRewardSettings
+from trainer.methods.online_ppl import OnlinePPLSettings
 from trainer.methods.pebble import PebbleSettings
 from trainer.methods.piql import PIQLSettings
-from trainer.methods.ppl import OnlinePPLSettings, PPLSettings
+from trainer.methods.ppl import PPLSettings
 from trainer.methods.recouple import ReCouPLeSettings
 from trainer.methods.rfp import RFPSettings
 from trainer.methods.sft import SFTSettings

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from trainer.core.settings import BatchSize, Updates
-from trainer.policies.settings import OnlineSettings
+from trainer.online.settings import OnlineSettings
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from data_cards.format.records import Floats
     from trainer.core.loop import Phase
-    from trainer.online import Rounds
+    from trainer.online.rounds import Rounds
 
 _ENSEMBLE = 3
 _REWARD_PAIRS = 32

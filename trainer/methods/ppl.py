@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections import deque
+import pkgutil
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -20,26 +20,28 @@ from data_cards.base import limits
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import flag
-from trainer.core.settings import BatchSize, Needs
+from trainer.core.settings import Needs
 from trainer.methods.cpl import CPLSettings
-from trainer.policies.settings import OnlineSettings
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from data_cards.format.records import Episode, Pair
     from data_cards.store.reader import Dataset
     from trainer.core.loop import Phase
-    from trainer.online import Rounds
     from trainer.policies.experience import Experience
     from trainer.policies.learner import Learner
     from trainer.policies.scores import PolicyScore
 
-_LOOKAHEAD = Field(12, ge=1, le=limits.BATCH_SIZE, description="L, the steps over which the divergence is averaged.")
+LOOKAHEAD = Field(12, ge=1, le=limits.BATCH_SIZE, description="L, the steps over which the divergence is averaged.")
 
 
-def _says_online(values: Mapping[str, Any]) -> bool:
+def says_online(values: Mapping[str, Any]) -> bool:
     return str(values.get("online")).lower() in ("true", "yes", "on", "1")
+
+
+def _online_kind() -> Any:
+    """The settings that ``--online`` stands for. They build on these, and so are found by name."""
+    return pkgutil.resolve_name("trainer.methods.online_ppl:OnlinePPLSettings")
 
 
 class PPLSettings(CPLSettings):
@@ -54,7 +56,7 @@ class PPLSettings(CPLSettings):
         description="The stored log-probs, none, those of a clone of each behaviour policy, or as a control those of "
         "another episode. [default: true, or deterministic for data without log-probs]",
     )
-    lookahead: int = _LOOKAHEAD
+    lookahead: int = LOOKAHEAD
     score: str | None = Field(None, description="Published: your own score of each step, as module:callable.")
     online: bool = Field(
         False, description="Learn one task from scratch instead, with the flags that ppl --online --help lists."
@@ -62,9 +64,9 @@ class PPLSettings(CPLSettings):
 
     def __new__(cls, **values: Any) -> Any:
         """With ``online``, these are another method's settings."""
-        if _says_online(values):
-            return OnlinePPLSettings(**values)
-        if only_online := [name for name in values if name in OnlinePPLSettings.model_fields.keys() - cls.model_fields]:
+        if says_online(values):
+            return _online_kind()(**values)
+        if only_online := [name for name in values if name in _online_kind().model_fields.keys() - cls.model_fields]:
             raise PrefkitError(f"{flag(only_online[0])} has no effect without --online.")
         return super().__new__(cls)
 
@@ -75,7 +77,7 @@ class PPLSettings(CPLSettings):
             return super().from_file(source, **overrides)
         except PrefkitError:
             with suppress(PrefkitError):
-                return OnlinePPLSettings.from_file(source, **overrides)
+                return _online_kind().from_file(source, **overrides)
             raise
 
     @property
@@ -159,50 +161,3 @@ class PPLSettings(CPLSettings):
 
         cloning = [learner.cloning(f"estimating {policy}", *own, self.cloning_steps) for policy, own in clones.items()]
         return itertools.chain(cloning, self._objective(learner, log_behavior))
-
-
-class OnlinePPLSettings(OnlineSettings):
-    """Learn one task from scratch by PPL, asking a teacher about the policy's own rollouts."""
-
-    method = "ppl"
-    paper = PPLSettings.paper
-
-    learning_rate: float = Field(3e-4, gt=0, description="Adam's first learning rate in each round.")
-    batch_size: BatchSize = Field(32, description="Pairs in an update.")
-    objective: Literal["published"] = Field("published", description="Only the paper's objective runs online.")
-    alpha: float = Field(0.1, gt=0, description="The temperature α, on the scale of a squared action error.")
-    lambda_loser: float = Field(0.8, ge=0, le=1, description="λ, the weight of the loser's score.")
-    likelihood: Literal["gaussian", "squared"] = Field(
-        "gaussian", description="log π and log b as true log-densities, or as minus the squared error."
-    )
-    policy_labels: Literal["true", "deterministic"] = Field("true", description="The policy's own log-probs, or none.")
-    lookahead: int = _LOOKAHEAD
-    score: str | None = Field(None, description="Your own score of each step, as module:callable.")
-    online: bool = Field(description="Chooses this method, and not offline PPL.")
-    window: int = Field(3, ge=1, le=limits.EPISODES, description="The latest rounds whose answers are trained on.")
-    noise: float = Field(0.5, gt=0, description="The standard deviation of the policy's actions.")
-
-    def __new__(cls, **values: Any) -> Any:
-        return PPLSettings(**values) if "online" in values and not _says_online(values) else super().__new__(cls)
-
-    @property
-    def plugin(self) -> str | None:
-        return self.score
-
-    def learn(self, rounds: Rounds) -> None:
-        from trainer.core.pairs import PairSampler
-        from trainer.policies.experience import Experience
-
-        shared = self.model_dump(include=set(PPLSettings.model_fields) - {"online"})
-        update, actor = PPLSettings(**shared, steps=self.round_steps), rounds.actor.to(rounds.device)
-        score, recent = update.step_score(), deque[tuple[list["Episode"], list["Pair"]]](maxlen=self.window)
-        for parameter in actor.get_submodule("output").parameters():
-            parameter.data.zero_()  # The first round is then pure noise.
-        rounds.stds = [self.noise] * len(actor.spec.action_fields)
-        for _ in rounds.each(actor):
-            latest = rounds.roll_out(self.noise)
-            recent.append((latest, rounds.ask(latest, alike=True)))
-            experience = Experience([episode for episodes, _ in recent for episode in episodes], rounds.device)
-            pairs = PairSampler([pair for _, answers in recent for pair in answers], experience.steps)
-            log_behavior = update.stored_log_probs(experience)
-            rounds.fit(update.published_phase("ppl", actor, [self.noise], experience, pairs, score, log_behavior))

@@ -15,10 +15,10 @@ from data_cards.format.records import Episode, Pair
 from datagen.online import SIMULATOR, OnlineDataset, OnlineTask, RecordedEnv, one_task, open_online_dataset
 from trainer.core.columns import fields_of
 from trainer.core.loop import Phase, save_tensors, seeded
+from trainer.online.settings import OnlineSettings
 from trainer.policies.actors import PolicySpec, new_actor
 from trainer.policies.evaluation import outcomes, simulator_pool, success
 from trainer.policies.policy import as_policy
-from trainer.policies.settings import OnlineSettings
 from trainer.runs.curves import open_loop, plot
 from trainer.runs.folder import CHECKPOINT, PROGRESS, WEIGHTS, Run, claim_folder, finish
 

@@ -1,0 +1,1 @@
+"""The one loop that rolls a policy out, asks a judge and learns, round after round."""
