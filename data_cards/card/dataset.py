@@ -19,7 +19,7 @@ from data_cards.store.append import open_appender
 from data_cards.store.draft import Cards, Draft, open_draft
 from data_cards.store.memo import forget_figures
 from data_cards.store.reader import Dataset, open_local, pasteable
-from data_cards.store.writer import DatasetWriter, check_destination, open_writer
+from data_cards.store.writer import GROWING, DatasetWriter, check_destination, open_writer
 
 LICENSES = (
     *("cc0-1.0", "cc-by-4.0", "cc-by-sa-4.0", "cc-by-nd-4.0", "cc-by-nc-4.0", "cc-by-nc-sa-4.0", "cc-by-nc-nd-4.0"),
@@ -59,16 +59,17 @@ def next_card(draft: Draft, kept: UserText | None = None) -> bytes:
         manifest.license = manifest.license or written
         if written != manifest.license:
             notice(f"The card's licence changes from {written} to the manifest's, {manifest.license}.")
+    body = f"# Robot preferences\n\n{START}\n{END}\n\n`manifest.json` says how this dataset was made."
     try:
-        from data_cards.card.body import dataset_body
+        if not (draft.root / GROWING).exists():
+            from data_cards.card.body import dataset_body
 
-        body = dataset_body(draft)
+            body = dataset_body(draft)
     except Exception as error:  # Hours of simulation, or a person's labels, must not be lost to a plot.
         notice(
             f"warning: the data is not affected, but its card is a bare one ({type(error).__name__}: {error}). "
             f"{pasteable('card', draft.dataset)} writes it again."
         )
-        body = f"# Robot preferences\n\n{START}\n{END}\n\n`manifest.json` says how this dataset was made."
     kept = kept or read_user_text(path)  # Read afresh: the body takes a while, and the user may have saved an edit.
     rows = sum(manifest.files[shard].rows or 0 for shard in manifest.shards(manifest.default_config()))
     metadata = {

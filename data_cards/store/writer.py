@@ -29,6 +29,8 @@ from data_cards.store.shards import EncodedFile, Shard
 
 JOURNALS = "journals"
 """The folder, inside a dataset, where people's answers are kept as they are given."""
+GROWING = f"{STATE_FOLDER}/growing"
+"""This file marks a dataset that a run is adding to, round after round. Its card is a short one meanwhile."""
 _SHEETS_OUT = f"{STATE_FOLDER}/sheets-out"
 
 
