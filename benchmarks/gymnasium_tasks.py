@@ -45,10 +45,11 @@ def figures(dataset: Dataset, seed: int) -> dict[str, float]:
         return trainer.train(kind(data=dataset.root, seed=seed, **settings), f"runs/{task}-{name}-{seed}", resume=True)
 
     (task,), found = dataset.tasks(), {}
-    metrics = run("ppl", trainer.PPLSettings).metrics
+    centred = {"objective": "centred", "select": "none"}
+    metrics = run("ppl", trainer.PPLSettings, **centred).metrics
     found |= {"Cloning": metrics["cloning_return"][task], "PPL": metrics["return"][task]}
-    found["CPL"] = run("cpl", trainer.CPLSettings, eval_cloning=False).metrics["return"][task]
-    control = run("shuffled", trainer.PPLSettings, eval_cloning=False, shuffle_labels=True, fall_back=False)
+    found["CPL"] = run("cpl", trainer.CPLSettings, eval_cloning=False, **centred).metrics["return"][task]
+    control = run("shuffled", trainer.PPLSettings, eval_cloning=False, shuffle_labels=True, fall_back=False, **centred)
     found["PPL, labels shuffled"] = control.metrics["return"][task]
     returns = {episode.episode_id: episode.rewards.sum() for episode in dataset.episodes("validation")}
     for column, labels in (("Rank correlation", "pairs"), ("The same, from coin flips", "coin")):

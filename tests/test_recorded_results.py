@@ -24,10 +24,10 @@ LOSSES = {
     "recouple": [0.53034],
     "recouple --variant ec": [0.44499],
     f"sft {POLICY}": [0.81022, 0.1562],
-    f"cpl --objective published {POLICY}": [0.81022, 0.69819],
-    f"ppl --objective published {POLICY}": [0.81022, 0.69803],
-    f"cpl {POLICY}": [0.81022, 0.15978, 0.76444],
-    f"ppl {POLICY}": [0.81022, 0.15978, 0.78755],
+    f"cpl {POLICY}": [0.81022, 0.69819],
+    f"ppl {POLICY}": [0.81022, 0.69803],
+    f"cpl --objective centred {POLICY}": [0.81022, 0.15978, 0.76444],
+    f"ppl --objective centred {POLICY}": [0.81022, 0.15978, 0.78755],
     f"piql --reward-steps 8 {POLICY}": [0.81022, 0.53727, 0.36299],
 }
 

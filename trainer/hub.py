@@ -20,7 +20,7 @@ from data_cards.format.folders import CARD
 from data_cards.hub.repository import PushResult, Repository
 from trainer.methods import method_of
 from trainer.runs.folder import CLONE, CONFIG, CURVES, METRICS, PROGRESS, WEIGHTS, Run, open_run, read_weights
-from trainer.runs.measures import policy_tables, reward_tables, unscored, with_labels
+from trainer.runs.measures import policy_findings, policy_tables, reward_tables, unscored, with_labels
 
 _PICTURES = {CURVES: "Training curves", PROGRESS: "Success against the number of queries"}
 _MODEL_ID = r"\w[\w.-]*(/[\w.-]+)?"
@@ -87,7 +87,8 @@ def _described(config: dict[str, Any]) -> tuple[str | None, str | None]:
     if (method := method_of(config["method"], config["settings"])) is None:
         return None, None
     unsaid = "device", *method.without_flags
-    values = {k: tuple(v) if isinstance(v, list) else v for k, v in config["settings"].items() if k not in unsaid}
+    stored = method.implied | config["settings"]
+    values = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items() if k not in unsaid}
     command = method.model_construct(None, **values).command(f"pref-train {config['method']}")
     if values.get("objective") == "centred":
         return command, f"prefkit's centred objective, which is not the published loss. It adapts {method.paper}"
@@ -112,6 +113,7 @@ def _model_card(run: Run, pictures: Mapping[str, str], repo_id: str, kept: UserT
         repo_id=repo_id,
         tables=[Table(title, header, [list(map(_cell, row)) for row in rows]) for title, header, rows in tables],
         unscored=unscored(metrics),
+        findings=list(policy_findings(metrics)),
         versions=Table("", ("package", "version"), list(config["versions"].items())),
         pictures=pictures,
         metrics=metrics,

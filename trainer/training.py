@@ -71,6 +71,7 @@ def _train(settings: Any, folder: Path) -> Run:
 
 
 def _announced(plan: Plan[AnySettings]) -> Plan[AnySettings]:
+    notice(f"Training {plan.settings.title}.")
     if labels := plan.settings.labels:
         notice(f"Training on {len(plan.pairs)} pairs of the label set {labels!r} ({judge_of(plan.dataset, labels)}).")
     for warning in plan.warnings:

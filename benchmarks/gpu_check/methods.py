@@ -37,7 +37,7 @@ METHODS: dict[str, RewardSettings | PolicySettings] = {
     "sft": SFTSettings(),
     "cpl": CPLSettings(lambda_loser=0.5, comparisons="sparse"),
     "ppl": PPLSettings(lambda_loser=0.5, comparisons="dense", policy_labels="true"),
-    "ppl-centred": PPLSettings(comparisons="dense", policy_labels="true").resolved(),
+    "ppl-centred": PPLSettings(objective="centred", comparisons="dense", policy_labels="true").resolved(),
     "piql": PIQLSettings(comparisons="sparse"),
 }
 _TASK, _SENTENCES = "toy", ["act high", "it acts higher"]

@@ -72,6 +72,8 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
     without_flags: ClassVar[tuple[str, ...]] = ()
     """Inherited fields that a command does not offer."""
+    implied: ClassVar[dict[str, Any]] = {}
+    """What was done before a field existed, and so by a stored run that does not name it."""
 
     def __init__(self, **values: Any) -> None:
         try:
@@ -97,6 +99,7 @@ class Settings(BaseModel):
         path = settings_file(Path(source).expanduser())
         command = getattr(cls, "method", cls.__name__.removesuffix("Settings").lower())
         values, lines = read_settings(path, command, cls.model_fields)
+        values = values if lines else cls.implied | values
         values = {name: value for name, value in values.items() if value is not None and name not in overrides}
         try:
             return cls(**values | overrides)

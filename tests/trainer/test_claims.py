@@ -45,7 +45,8 @@ def test_ppl_beats_its_clone_and_shuffled_labels(objective, steps, task, behavio
     sizes = {"episodes": episodes, "eval_episodes": 2, "pairs": 1000, "eval_pairs": 1, "value_retries": 0}
     settings = datagen.MetaWorldSettings(tasks=task, behavior=behavior, **sizes)
     shared = {"data": datagen.generate_metaworld(settings, tmp_path / "data", workers=1).root}
-    shared |= {"objective": objective, "steps": steps, "cloning_steps": 800, "eval_episodes": 20}
+    shared |= {"objective": objective, "steps": steps, "cloning_steps": 800, "eval_episodes": 20, "select": "none"}
+    shared |= {"lambda_loser": 0.9, "fall_back": False} if objective == "published" else {}
     ours = trainer.train(trainer.PPLSettings(**shared), tmp_path / "ours").metrics
     control = trainer.train(
         trainer.PPLSettings(**shared, shuffle_labels=True, eval_cloning=False), tmp_path / "control"

@@ -25,7 +25,7 @@ METHODS = {
     "ec": trainer.ReCouPLeSettings(**REWARD, variant="ec", segment_samples=4),
     "rfp": trainer.RFPSettings(**REWARD),
     "bt": trainer.BTSettings(**REWARD),
-    "ppl": trainer.PPLSettings(**POLICY),
+    "ppl": trainer.PPLSettings(**POLICY, objective="centred"),
     "published": trainer.PPLSettings(**POLICY, objective="published", policy_labels="estimated"),
     "cpl": trainer.CPLSettings(**POLICY, likelihood="squared", objective="published"),
     "sft": trainer.SFTSettings(**POLICY),

@@ -29,7 +29,7 @@ METHODS = {
     "ec": trainer.ReCouPLeSettings(**REWARD, variant="ec"),
     "rfp": trainer.RFPSettings(**REWARD),
     "pixels": trainer.BTSettings(**REWARD, tasks="pick"),
-    "ppl": trainer.PPLSettings(**POLICY),
+    "ppl": trainer.PPLSettings(**POLICY, objective="centred"),
     "ppl-published": trainer.PPLSettings(**POLICY, objective="published"),
     "cpl": trainer.CPLSettings(**POLICY, comparisons="sparse", likelihood="squared"),
     "sft": trainer.SFTSettings(**POLICY),

@@ -49,7 +49,7 @@ def data(tmp_path_factory):
     ("method", "settings"),
     [
         ("SFT", {}),
-        ("CPL", {}),
+        ("CPL", {"objective": "centred"}),
         ("PPL", {"objective": "published"}),
         ("PIQL", {"reward_steps": 150, "temperature": 0.02}),
     ],

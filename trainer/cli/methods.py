@@ -9,7 +9,7 @@ import typer
 import trainer
 from data_cards.base import limits
 from data_cards.base.commands import Address, Command, ExecutorFlag, JsonFlag, Workers, common, with_settings
-from data_cards.base.console import notice, print_json
+from data_cards.base.console import notice, print_json, printable
 from data_cards.base.settings import check_range
 from trainer.cli.runs import print_metrics
 from trainer.core.settings import RunSettings
@@ -42,6 +42,8 @@ def _command(model: type[RunSettings]) -> Command:
         json: JsonFlag = False,
     ) -> None:
         run = trainer.train(settings, out, resume=resume)
+        if not json:
+            print(printable(f"Method: {model.model_construct(None, **run.config['settings']).title}."))
         print_metrics(run.path, with_labels(run), json=json)
         if not json and run.config["kind"] == "reward":
             print(f"Next: pref-train score {shlex.quote(str(run.path))}")
@@ -51,7 +53,7 @@ def _command(model: type[RunSettings]) -> Command:
             _say_if_repeated(config, run)
 
     command.__doc__ = model.__doc__
-    usual = common("data labels tasks inputs loss variant online queries teacher steps seed device out resume")
+    usual = common("data labels tasks inputs loss variant online queries teacher select steps seed device out resume")
     return usual(with_settings(model)(command))
 
 

@@ -12,7 +12,7 @@ from data_cards.base.commands import JsonFlag, MemoryGb
 from data_cards.base.console import notice, number, print_json, print_table, printable
 from data_cards.base.errors import PrefkitError
 from data_cards.hub.cli import DryRun, License, Public, RepoId, print_push
-from trainer.runs.measures import policy_tables, reward_tables, unscored
+from trainer.runs.measures import policy_findings, policy_tables, reward_tables, unscored
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder.")]
 Data = Annotated[str | None, typer.Option(help="A reward model's data: a folder or Hub id. [default: the run's own]")]
@@ -66,6 +66,8 @@ def print_metrics(run: Path, metrics: dict[str, Any], *, json: bool, of_clone: b
     elif tables := list(policy_tables(metrics, f"the clone in {run}" if of_clone else run)):
         for table in tables:
             print_table(*table)
+        for sentence in policy_findings(metrics):
+            print(printable(sentence))
     else:
         print(f"Trained {run}. It was not evaluated in a simulator.")
     if "labels" in metrics and not json:

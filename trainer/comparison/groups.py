@@ -20,7 +20,7 @@ def full_settings(run: Run) -> dict[str, Any]:
     """With those that were added since it was stored, and without those that say where it and its data were."""
     settings = run.config["settings"]
     if method := method_of(run.config["method"], settings):
-        known = method(**{k: v for k, v in settings.items() if k in method.model_fields}).resolved()
+        known = method(**method.implied | {k: v for k, v in settings.items() if k in method.model_fields}).resolved()
         settings = known.model_dump(mode="json", exclude=known.unused_fields) | settings
     return {name: value for name, value in settings.items() if name not in ("data", "device")}
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -23,7 +23,8 @@ from data_cards.base.seeds import derive_seed
 from trainer.core import devices
 
 CHECKPOINT_SECONDS = 20.0
-_LOG_STEPS = 50
+BLOCK = 50
+"""Steps are seeded, logged and checkpointed in blocks of this many."""
 _MEASUREMENTS = 20
 Points = dict[str, list[tuple[int, float]]]
 """Each phase's loss by step."""
@@ -84,6 +85,8 @@ class Phase:
     """
     calls_plugin: bool = False
     """Whether ``loss`` calls a user's function. That may count its calls or draw from NumPy, so is not replayed."""
+    stops: Mapping[int, Callable[[], None]] = field(default_factory=dict)
+    """What is called once so many steps are taken. Each is a multiple of ``BLOCK``."""
 
 
 def reseed(seed: int, device: torch.device) -> None:
@@ -154,8 +157,8 @@ class Loop:
         phase.module.train()
         with seeded(self._seed, self._device), progress(phase.name, phase.steps, start, quiet=quiet) as advance:
             take = stepper(phase, optimizer, self._device)
-            for first in range(start, phase.steps, _LOG_STEPS):
-                steps = range(first, min(first + _LOG_STEPS, phase.steps))
+            for first in range(start, phase.steps, BLOCK):
+                steps = range(first, min(first + BLOCK, phase.steps))
                 reseed(derive_seed(self._seed, phase.name, before + first), self._device)
                 loss = torch.stack([take(step) for step in steps]).mean().item()  # Reading it waits for the device.
                 if not (math.isfinite(loss) and all(parameter.isfinite().all() for parameter in parameters)):
@@ -168,6 +171,8 @@ class Loop:
                 self._curves.add(phase.name, before + steps.stop, loss)
                 if steps.stop * _MEASUREMENTS // phase.steps > first * _MEASUREMENTS // phase.steps:
                     self._measure(phase, before + steps.stop)
+                if steps.stop in phase.stops:
+                    phase.stops[steps.stop]()
                 advance(len(steps))
                 if time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
                     states = {index: optimizer.state.get(parameter, {}) for index, parameter in enumerate(parameters)}

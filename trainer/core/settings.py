@@ -72,6 +72,11 @@ class RunSettings(Settings):
         return Settings.command(self.model_copy(update={"memory_gb": None}), program)
 
     @property
+    def title(self) -> str:
+        """The method, as a run names it."""
+        return self.method
+
+    @property
     def needs(self) -> Needs:
         return Needs()
 

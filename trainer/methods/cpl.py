@@ -9,7 +9,7 @@ often they won.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
@@ -33,12 +33,17 @@ if TYPE_CHECKING:
     from trainer.policies.learner import Learner
     from trainer.policies.scores import PolicyScore
 
+    LogBehavior = Callable[[], Tensor | None]
+    """Gives log b (N,) once it is needed, or ``None`` where that is unknown."""
+
 CENTRED_DEFAULTS = {"alpha": 0.03, "steps": 600}
 """What the centred objective takes in place of the published one's defaults."""
-_CENTRED_ONLY = ("move_penalty", "fall_back")
-_PUBLISHED_ONLY = ("lambda_loser", "likelihood", "score")
+_ONLY = {"centred": ("move_penalty",), "published": ("lambda_loser", "likelihood", "score")}
+"""The settings that belong to one objective."""
 _LAMBDA = 0.5
-"""That of CPL's code."""
+"""That of CPL's code, and the highest that is taken without rollouts."""
+_LAMBDAS = (0.1, 0.5, 0.9)
+"""Those among which rollouts choose."""
 _ANCHOR_RATE = 2e-3
 _WIN_RATE_POWER = 4
 """An episode that wins 80% of the time counts 16 times as much as one that wins 40%."""
@@ -51,84 +56,79 @@ class CPLSettings(PolicySettings):
 
     method = "cpl"
     paper = "Hejna et al., CPL, ICLR 2024."
+    implied = PolicySettings.implied | {"fall_back": False}
     centred_scale: ClassVar[int] = 2
     """What α is multiplied by, so that one suits both methods: PPL's weights 1 + w come to almost 2."""
 
     steps: Updates = Field(
-        1500, description=f"Updates after cloning. [default: {CENTRED_DEFAULTS['steps']}, or 1500 if published]"
+        1500, description=f"Updates after cloning. [default: 1500, or {CENTRED_DEFAULTS['steps']} if centred]"
     )
     batch_size: BatchSize = Field(16, description="Pairs in an update.")
-    objective: Literal["centred", "published"] | None = Field(
-        None,
-        description="prefkit's own objective, which stays near the data, or the paper's. "
-        "[default: centred, unless a setting of the published one is changed]",
+    objective: Literal["published", "centred"] = Field(
+        "published", description="The paper's loss, or prefkit's own, which stays nearer the data."
     )
     alpha: float = Field(
         0.1,
         gt=0,
         description="The temperature α, on the scale of a squared action error. "
-        f"[default: {CENTRED_DEFAULTS['alpha']}, or 0.1 if published]",
+        f"[default: 0.1, or {CENTRED_DEFAULTS['alpha']} if centred]",
     )
     lambda_loser: float | None = Field(
         None,
         ge=0,
         le=1,
-        description="Published: λ, the weight of the loser's score. [default: what the dataset suggests, or 0.5]",
+        description="Published: λ, the weight of the loser's score. [default: chosen by --select]",
     )
     likelihood: Literal["gaussian", "squared"] = Field(
-        "gaussian",
-        description="log π and log b as true log-densities, in either objective; or as minus the squared error, "
-        "which chooses the published one.",
+        "gaussian", description="Published: log π and log b as true log-densities, or as minus the squared error."
     )
     lengths: Lengths = Field(None, description=LENGTHS)
     move_penalty: float = Field(
         0.3, gt=0, description="Centred: β, the price of the squared move from the anchor. It rises with few episodes."
     )
-    fall_back: bool = Field(
-        True, description="Centred: keep the clone where labels are all ties, or at chance on validation pairs."
-    )
+    fall_back: bool = Field(True, description="Keep the clone where the labels are all ties, or at chance.")
 
     @property
     def is_centred(self) -> bool:
-        return self.objective == "centred" or (self.objective is None and not self.changed(_PUBLISHED_ONLY))
+        return self.objective == "centred"
+
+    @property
+    def title(self) -> str:
+        if self.is_centred:
+            return f"{self.method} with prefkit's centred objective, which is not the published loss"
+        return f"{self.method} with the published loss" + (f" and the score {self.plugin}" if self.plugin else "")
 
     @property
     def may_fall_back(self) -> bool:
-        return self.is_centred and self.fall_back
+        return self.fall_back
 
     @property
     def unused_fields(self) -> set[str]:
-        return set() if self.is_centred else set(_CENTRED_ONLY)
+        return set() if self.is_centred else set(_ONLY["centred"])
 
     def resolved(self) -> Self:
-        """With the objective named, and that objective's defaults."""
+        """With the objective's defaults."""
         defaults = {name: CENTRED_DEFAULTS[name] for name in set(self._other_defaults()) - self.model_fields_set}
-        return self.model_copy(update=defaults | {"objective": "centred" if self.is_centred else "published"})
+        return self.model_copy(update=defaults)
 
     def _other_defaults(self) -> Collection[str]:
         return CENTRED_DEFAULTS if self.is_centred else ()
 
     @model_validator(mode="after")
     def _flags_suit_the_objective(self) -> Self:
-        published = self.changed(_PUBLISHED_ONLY)
-        if self.is_centred and published:
-            raise ValueError(f"{flag(published[0])} belongs to the published objective. Leave out --objective centred.")
-        if not self.is_centred and (centred := self.changed(_CENTRED_ONLY)):
-            cause = flag(published[0]) if published else "--objective"
+        other = "published" if self.is_centred else "centred"
+        if given := self.changed(_ONLY[other]):
             raise ValueError(
-                f"{flag(centred[0])} belongs to the centred objective, and {cause} chooses the published one. "
-                "Leave one of them out."
+                f"{flag(given[0])} belongs to the {other} objective. Leave it out, or give --objective {other}."
             )
         return self
 
     def suited_to(self, dataset: Dataset) -> Self:
-        from trainer.runs.sources import suggested
-
         if self.likelihood == "squared" and dataset.manifest.facts.action_sizes:
             raise PrefkitError(f"{dataset.root} has discrete actions, which have no squared error. Drop --likelihood.")
-        if self.is_centred or self.lambda_loser is not None:
+        if self.is_centred or self.lambda_loser is not None or self.selects(dataset):
             return self
-        return self.model_copy(update={"lambda_loser": suggested(dataset, CPLSettings, "lambda_loser", _LAMBDA)})
+        return self.model_copy(update={"lambda_loser": _cautious_lambda(dataset)})
 
     def footprint(self, longest: int) -> tuple[int, int, int]:
         return 3, 2 * longest * self.batch_size, 2 * self.batch_size**2 if self.comparisons == "dense" else 0
@@ -139,22 +139,35 @@ class CPLSettings(PolicySettings):
         return cpl_score
 
     def phases(self, learner: Learner, dataset: Dataset) -> Iterable[Phase]:
-        return self._objective(learner, lambda: None)
+        return self._objective(learner, dataset, lambda: None)
 
-    def _objective(self, learner: Learner, log_behavior: Callable[[], Tensor | None]) -> Iterator[Phase]:
-        """``log_behavior`` is asked for log b (N,) once it is needed, and gives ``None`` where that is unknown."""
+    def _objective(self, learner: Learner, dataset: Dataset, log_behavior: LogBehavior) -> Iterator[Phase]:
         if not self.is_centred:
-            return self._published(learner, self.step_score(), log_behavior)
+            return self._published(learner, self._branches(learner, dataset), self.step_score(), log_behavior)
         learner.anchor = anchor = learner.new_actor()
         return self._centred(learner, anchor, learner.copier("anchored", learner.actor, anchor), log_behavior)
 
-    def _published(self, learner: Learner, score: PolicyScore, log_b: Callable[[], Tensor | None]) -> Iterator[Phase]:
+    def _branches(self, learner: Learner, dataset: Dataset) -> dict[float, Actor]:
+        """The actor that each λ trains. The learner's own has the given λ, or else the cautious one."""
+        if self.lambda_loser is not None:
+            return {self.lambda_loser: learner.actor}
+        cautious = _cautious_lambda(dataset)
+        learner.candidates = {f"λ {cautious}": learner.actor}
+        others = [value for value in _LAMBDAS if learner.selects and value != cautious]
+        return {cautious: learner.actor} | {value: learner.branch(f"λ {value}") for value in others}
+
+    def _published(
+        self, learner: Learner, actors: Mapping[float, Actor], score: PolicyScore, log_behavior: LogBehavior
+    ) -> Iterator[Phase]:
         from trainer.policies.learner import rounded
 
-        experience, stds, name = learner.experience, learner.stds(), f"{learner.task} {self.method}"
+        experience, stds, log_b = learner.experience, learner.stds(), log_behavior()
         if not (experience.has("policy_stds") or experience.has("log_probs")):
             stds = stds.square().mean().sqrt()[None]  # A column that is easy to clone would outweigh the others.
-        yield self.published_phase(name, learner.actor, rounded(stds), experience, learner.pairs, score, log_b())
+        for value, actor in actors.items():
+            name = f"{learner.task} {self.method}" + ("" if actor is learner.actor else f" λ {value}")
+            own = self.model_copy(update={"lambda_loser": value})
+            yield own.published_phase(name, actor, rounded(stds), experience, learner.pairs, score, log_b)
 
     def published_phase(
         self,
@@ -194,7 +207,7 @@ class CPLSettings(PolicySettings):
         return actor.log_prob(inputs, samples, stds.to(samples))
 
     def _centred(
-        self, learner: Learner, anchor: Actor, set_anchor: Callable[[], None], log_behavior: Callable[[], Tensor | None]
+        self, learner: Learner, anchor: Actor, set_anchor: Callable[[], None], log_behavior: LogBehavior
     ) -> Iterator[Phase]:
         from trainer.policies.learner import NOMINAL_STD
         from trainer.policies.scores import centred_terms, preference_loss
@@ -224,6 +237,12 @@ class CPLSettings(PolicySettings):
             return pairs.loss(verdicts, totals, partial(preference_loss, lambda_loser=1)) + cost
 
         yield experience.phase(f"{learner.task} {self.method}", actor, draw, loss, self.steps, self.learning_rate)
+
+
+def _cautious_lambda(dataset: Dataset) -> float:
+    from trainer.runs.sources import suggested
+
+    return min(suggested(dataset, CPLSettings, "lambda_loser", _LAMBDA), _LAMBDA)
 
 
 def episode_weights(experience: Experience, pairs: PairSampler) -> Tensor:

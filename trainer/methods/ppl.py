@@ -116,9 +116,9 @@ class PPLSettings(CPLSettings):
 
     def phases(self, learner: Learner, dataset: Dataset) -> Iterable[Phase]:
         if self.policy_labels == "estimated":
-            return self._estimating(learner)
+            return self._estimating(learner, dataset)
         stored = self.stored_log_probs(learner.experience)
-        return self._objective(learner, lambda: stored)
+        return self._objective(learner, dataset, lambda: stored)
 
     def stored_log_probs(self, experience: Experience) -> Tensor | None:
         """(N,) log b, unless it is deterministic. When shuffled, each episode has that of a random one."""
@@ -142,7 +142,7 @@ class PPLSettings(CPLSettings):
         taken = [np.resize(rows[source], len(own)) for own, source in zip(rows, sources, strict=True)]
         return log_probs[experience.rows.new_tensor(np.concatenate(taken))]
 
-    def _estimating(self, learner: Learner) -> Iterable[Phase]:
+    def _estimating(self, learner: Learner, dataset: Dataset) -> Iterable[Phase]:
         """Clone each behaviour policy first, and take log b from those clones."""
         from torch import nn
 
@@ -160,4 +160,4 @@ class PPLSettings(CPLSettings):
             return found
 
         cloning = [learner.cloning(f"estimating {policy}", *own, self.cloning_steps) for policy, own in clones.items()]
-        return itertools.chain(cloning, self._objective(learner, log_behavior))
+        return itertools.chain(cloning, self._objective(learner, dataset, log_behavior))

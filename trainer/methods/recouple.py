@@ -27,6 +27,10 @@ class ReCouPLeSettings(ReasonedSettings):
     lambda_ratio: float = Field(0.1, ge=0, description="The weight of the term that enforces --alpha.")
     printed_ic: bool = Field(False, description="Use IC as the paper prints it, not as its authors' code has it.")
 
+    @property
+    def title(self) -> str:
+        return f"{self.method} with the {self.variant} loss" + (" as the paper prints it" if self.printed_ic else "")
+
     def for_dataset(self, dataset: "Dataset") -> Self:
         from trainer.runs.sources import suggested
 

@@ -1,10 +1,14 @@
 """A policy's success or return in its simulator. ``datagen`` is imported late, since training needs no Gymnasium."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from data_cards.base import limits
 from data_cards.base.console import notice
@@ -13,7 +17,8 @@ from data_cards.base.files import check_writable, write_atomically
 from data_cards.base.seeds import derive_seed
 from data_cards.base.settings import check_range
 from trainer.policies.actors import PolicySpec
-from trainer.policies.policy import Policy, load_policy
+from trainer.policies.policy import Controller, Policy, load_policy
+from trainer.runs.folder import CLONE, open_run
 
 if TYPE_CHECKING:
     from datagen.evaluation import Trial
@@ -21,6 +26,7 @@ if TYPE_CHECKING:
     from datagen.workers import Pool
 
 _FILMED = 3
+_Z = 1.959964
 Outcomes = Mapping[str, Sequence["Outcome"]]
 
 
@@ -35,7 +41,7 @@ def evaluate_policy(
     """Success or return, on starts that neither the data nor the run's own evaluation used, with 95% intervals.
 
     With ``video``, the first few of those episodes of each task are written to that MP4 file.
-    With ``clone``, the run's plain clone is measured in its policy's place.
+    The run's plain clone plays the same starts, for the policy's ``gain`` over it; or with ``clone``, it plays alone.
     """
     from datagen.evaluation import film
 
@@ -50,24 +56,62 @@ def evaluate_policy(
         )
     with simulator_pool(policy.spec) as pool:
         if video is not None:
-            filmed = _trials(policy, "eval", seed, min(episodes, _FILMED))
+            filmed = trials(policy, "eval", seed, min(episodes, _FILMED))
             write_atomically(Path(video).expanduser(), film(filmed, pool))
-        return _summary(outcomes(policy, pool, "eval", seed, episodes), episodes)
+        cloned = load_policy(run, clone=True) if not clone and (open_run(run).path / CLONE).exists() else None
+        return measure(policy, cloned, pool, "eval", seed, episodes)
 
 
-def success(policy: Policy, episodes: int, seed: int, cloned: Policy | None = None) -> dict[str, Any]:
-    """The metrics of a training run. ``cloned`` is measured on the same starts as ``policy``."""
+def success(
+    policy: Policy, episodes: int, seed: int, cloned: Policy | None = None, pool: "Pool | None" = None
+) -> dict[str, Any]:
+    """The metrics of a training run, in a ``pool`` that is already open or in one of its own."""
     if episodes and not _can_simulate(policy.spec):
         notice("Success was not measured, since the data names no simulator.")
         episodes = 0
     if not episodes:
         return _summary({}, 0)
-    with simulator_pool(policy.spec) as pool:
-        metrics = _summary(outcomes(policy, pool, "run", seed, episodes), episodes)
-        if cloned:
-            plain = _summary(outcomes(cloned, pool, "run", seed, episodes), episodes)
-            metrics |= {f"cloning_{name}": plain[name] for name in ("success", "return") if name in plain}
+    with nullcontext(pool) if pool else simulator_pool(policy.spec) as workers:
+        return measure(policy, cloned, workers, "run", seed, episodes)
+
+
+def measure(
+    policy: Policy, cloned: Policy | None, pool: "Pool", purpose: str, seed: int, episodes: int
+) -> dict[str, Any]:
+    """``cloned`` plays the same starts as ``policy``. A task whose policy is its clone has no ``gain``."""
+    ours = outcomes(policy, pool, purpose, seed, episodes)
+    metrics = _summary(ours, episodes)
+    if cloned:
+        theirs = outcomes(cloned, pool, purpose, seed, episodes)
+        plain = _summary(theirs, episodes)
+        metrics |= {f"cloning_{name}": plain[name] for name in ("success", "return") if name in plain}
+        trained = [task for task in ours if not _same(policy.actors[task], cloned.actors[task])]
+        metrics["gain"] = {task: found for task in trained if (found := gain(ours[task], theirs[task]))}
     return metrics
+
+
+def gain(ours: Sequence["Outcome"], theirs: Sequence["Outcome"]) -> dict[str, Any] | None:
+    """The mean difference over the same starts, with its 95% interval.
+
+    It is in success; or in return, where no start is judged or both sides always end alike.
+    """
+    (our_wins, our_returns), (their_wins, their_returns) = (zip(*side, strict=True) for side in (ours, theirs))
+    wins = (*our_wins, *their_wins)
+    if len(set(map(bool, wins))) == 1 and None not in (*our_returns, *their_returns):
+        leads = [a - b for a, b in zip(our_returns, their_returns, strict=True)]
+        return {"measure": "return", "difference": fmean(leads), "interval": mean_interval(leads)}
+    if set(wins) == {None}:
+        return None
+    leads = [bool(a) - bool(b) for a, b in zip(our_wins, their_wins, strict=True)]
+    # Bonett and Price (2012): as if each side had won one more start. Wald's interval is far too short near 0 and 1.
+    ahead, behind = ((leads.count(lead) + 1) / (len(leads) + 2) for lead in (1, -1))
+    half = _Z * math.sqrt((ahead + behind - (ahead - behind) ** 2) / (len(leads) + 2))
+    interval = max(ahead - behind - half, -1), min(ahead - behind + half, 1)
+    return {"measure": "success", "difference": fmean(leads), "interval": interval}
+
+
+def _same(ours: Controller, theirs: Controller) -> bool:
+    return all(np.array_equal(weights, theirs.weights[name]) for name, weights in ours.weights.items())
 
 
 def simulator_pool(spec: PolicySpec) -> "Pool":
@@ -81,7 +125,7 @@ def outcomes(policy: Policy, pool: "Pool", purpose: str, seed: int, episodes: in
     """How each task's episodes go, from the starts that :func:`start_seeds` gives."""
     from datagen.evaluation import play_trials
 
-    played = play_trials(_trials(policy, purpose, seed, episodes), pool, quiet=quiet)
+    played = play_trials(trials(policy, purpose, seed, episodes), pool, quiet=quiet)
     return dict(zip(policy.actors, played, strict=True))
 
 
@@ -104,7 +148,7 @@ def _can_simulate(spec: PolicySpec) -> bool:
     return is_simulator(spec.simulator)
 
 
-def _trials(policy: Policy, purpose: str, seed: int, episodes: int) -> list["Trial"]:
+def trials(policy: Policy, purpose: str, seed: int, episodes: int) -> list["Trial"]:
     from datagen.evaluation import Trial
 
     spec, starts = policy.spec, start_seeds(policy, purpose, seed, episodes)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from trainer.core.loop import Phase
+from trainer.core.loop import BLOCK, Phase
 from trainer.core.pairs import PairSampler
 from trainer.policies.actors import Actor, PolicySpec, new_actor
 from trainer.policies.experience import Experience
@@ -25,13 +25,18 @@ class Learner(nn.Module):
     pairs: PairSampler
     """A learner that is given a reward has none."""
 
-    def __init__(self, task: str, spec: PolicySpec, experience: Experience) -> None:
+    def __init__(self, task: str, spec: PolicySpec, experience: Experience, *, selects: bool = False) -> None:
         super().__init__()
         self.task, self.spec, self.experience = task, spec.of(task), experience
         self.clone = self.new_actor()
         """Plain cloning: the baseline, and where ``actor`` starts."""
         self.actor = self.new_actor()
-        self._start_from_clone = self.copier("started", self.clone, self.actor)
+        """What the method ends with where no rollouts choose: its cautious default."""
+        self.selects = selects
+        """Whether rollouts will choose among the candidates. If not, a method trains ``actor`` alone."""
+        self.candidates = {"the trained policy": self.actor}
+        """By the name that a run prints. Of equally good ones, the first is chosen."""
+        self._from_clone = [self.copier("started", self.clone, self.actor)]
         self.relevance: float | None = None
         """The mean weight of a step, once a method that discounts some has begun."""
 
@@ -39,8 +44,36 @@ class Learner(nn.Module):
         """Cloning, which runs may share, and then a method's ``own`` phases."""
         cloning = self.cloning("cloning", self.clone, self.experience.rows, cloning_steps)
         yield replace(cloning, identity=(cloning_steps, repr(self.clone), self.spec.unit_free))
-        self._start_from_clone()
+        for start in self._from_clone:
+            start()
         yield from own
+
+    def branch(self, name: str) -> Actor:
+        """A further candidate to train, which starts from the clone as ``actor`` does."""
+        actor, start = self._candidate(name, self.clone)
+        self._from_clone.append(start)
+        return actor
+
+    def stopping(self, own: Iterable[Phase], name: str, steps: int, shares: Iterable[float]) -> Iterator[Phase]:
+        """``own``. A phase whose name starts with ``name`` leaves candidates at those ``shares`` of its ``steps``."""
+        places = sorted({BLOCK * round(share * steps / BLOCK) for share in shares if self.selects})
+        stops: dict[nn.Module, dict[int, Callable[[], None]]] = {
+            actor: {step: self._candidate(f"{whole} at step {step}", actor)[1] for step in places if 0 < step < steps}
+            for whole, actor in list(self.candidates.items())
+        }
+
+        def with_stops(phase: Phase) -> Phase:
+            trained = [stops[module] for module in phase.module.modules() if module in stops]
+            return replace(phase, stops=trained[0]) if trained and phase.name.startswith(name) else phase
+
+        return map(with_stops, own)
+
+    def _candidate(self, name: str, source: Actor) -> tuple[Actor, Callable[[], None]]:
+        """Its place in the checkpoint is made now. Being a copy, it draws no random numbers."""
+        key = f"candidate_{len(self.candidates)}"
+        self.candidates[name] = candidate = copy.deepcopy(source)
+        self.add_module(key, candidate)
+        return candidate, self.copier(f"has_{key}", source, candidate)
 
     def new_actor(self) -> Actor:
         actor = new_actor(self.spec).to(self.experience.device)

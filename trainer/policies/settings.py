@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
+from data_cards.base import limits
 from data_cards.format.folders import DEFAULT_LABELS
 from trainer.core.settings import HiddenSize, Needs, RunSettings, Starts, Updates
 
@@ -24,6 +25,9 @@ class PolicySettings(RunSettings):
     family = "policy"
     network: ClassVar[str | None] = None
     """The ``Actor`` that is trained in the built-in one's place, as ``module:Class``."""
+    implied: ClassVar[dict[str, Any]] = {"select": "none"}
+    stop_shares: ClassVar[tuple[float, ...]] = (1 / 3,)
+    """The shares of ``steps`` after which the phase ``TASK METHOD`` leaves a candidate for ``select``."""
 
     steps: Updates = Field(1500, description="Updates after cloning.")
     learning_rate: float = Field(1e-3, gt=0, description="Adam's first learning rate after cloning.")
@@ -31,6 +35,12 @@ class PolicySettings(RunSettings):
     hidden_size: HiddenSize = Field(128, description="The width of the two hidden layers.")
     eval_episodes: Starts = Field(100, description="New starts on which success is measured; 0 skips that.")
     eval_cloning: bool = Field(True, description="Also measure the policy as it was after plain cloning.")
+    select: Literal["auto", "none"] = Field(
+        "auto",
+        description="Where success is measured in a simulator, choose among a few candidates and the clone by "
+        "rollouts from other starts; or stay strictly offline, with a cautious default.",
+    )
+    select_episodes: int = Field(60, ge=1, le=limits.EPISODES, description="The most starts that a candidate plays.")
     comparisons: Literal["dense", "sparse"] | None = Field(
         None,
         description="Compare all segments in a batch by their scores, or keep to the stored pairs. "
@@ -54,6 +64,14 @@ class PolicySettings(RunSettings):
             return Needs(rewards=self.given_reward == TRUE_REWARD, control=True)
         return Needs((self.labels,) if self.labels else ("regret", DEFAULT_LABELS), bool(self.labels), control=True)
 
+    def selects(self, dataset: Dataset) -> bool:
+        """Whether rollouts choose the policy."""
+        if self.select == "none" or not self.eval_episodes or not (simulator := dataset.manifest.facts.simulator):
+            return False
+        from datagen.registry import is_simulator
+
+        return is_simulator(simulator.name)
+
     def suited_to(self, dataset: Dataset) -> Self:
         """With the method's own choices that depend on the dataset made."""
         return self
@@ -65,6 +83,7 @@ class PolicySettings(RunSettings):
     def phases(self, learner: Learner, dataset: Dataset) -> Iterable[Phase]:
         """The phases that take ``learner.actor`` on from the clone. Each is asked for once those before are fitted.
 
-        The call itself comes before any training: it gives the learner any further networks, and refuses what it can.
+        The call itself comes before any training: it gives the learner any further networks and candidates, and
+        refuses what it can.
         """
         raise NotImplementedError

@@ -2,9 +2,11 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
@@ -21,6 +23,7 @@ from trainer.core.loop import Phase, save_tensors, seeded
 from trainer.core.pairs import PairSampler
 from trainer.core.pretrained import remembering_sentences
 from trainer.core.steps import held_bytes
+from trainer.policies import selection
 from trainer.policies.actors import PolicySpec
 from trainer.policies.diagnostics import Diagnostics, Validation, diagnose
 from trainer.policies.evaluation import simulator_pool, success
@@ -33,20 +36,21 @@ from trainer.runs.folder import CLONE, WEIGHTS, Run, claim_folder, finish, weigh
 from trainer.runs.labels import judge_of, scored_pairs
 from trainer.runs.sources import Plan, file_hashes
 
+if TYPE_CHECKING:
+    from datagen.workers import Pool
+
 _ARRAYS = ["observations", "rewards", "raw_actions", "policy_means", "policy_stds", "log_probs"]
 _CURVE_PAIRS = 512
 
 
 def train_policy(plan: Plan[PolicySettings], folder: Path, device: torch.device) -> Run:
     dataset, settings, spec = plan.dataset, plan.settings, _spec(plan)
-    if settings.eval_episodes and spec.simulator:
-        try:
-            with simulator_pool(spec):  # Refused now, and not after training.
-                pass
-        except PrefkitError as error:
-            raise PrefkitError(f"{error}\nOr train without measuring success: add --eval-episodes 0.") from None
+    try:  # Refused now, and not after training. Workers start only once they are needed.
+        pool = simulator_pool(spec) if settings.eval_episodes and spec.simulator else None
+    except PrefkitError as error:
+        raise PrefkitError(f"{error}\nOr train without measuring success: add --eval-episodes 0.") from None
     files = file_hashes(dataset, ["episodes", *([label_config(settings.labels)] if settings.labels else [])])
-    with remembering_sentences(folder) as save_sentences:
+    with remembering_sentences(folder) as save_sentences, pool or nullcontext():
         learners, phases = zip(*(_begin(plan, spec, task, device) for task in spec.tasks), strict=True)
         if (reward := settings.given_reward) not in (None, TRUE_REWARD):
             files["reward"] = weights_digest(reward)
@@ -56,7 +60,8 @@ def train_policy(plan: Plan[PolicySettings], folder: Path, device: torch.device)
             for phase in itertools.chain(*phases):
                 loop.fit(phase)
             loop.close()
-            return _finish(plan, spec.with_stds([learner.stored_stds() for learner in learners]), learners, folder)
+            spec = spec.with_stds([learner.stored_stds() for learner in learners])
+            return _finish(plan, spec, learners, folder, pool)
 
 
 def _spec(plan: Plan[PolicySettings]) -> PolicySpec:
@@ -83,12 +88,13 @@ def _begin(
     if spec.unit_free:
         report_strays(experience.states.cpu().numpy(), spec.of(task).observation_fields, task)
     with seeded(settings.seed, device):
-        learner = Learner(task, spec, experience)
+        learner = Learner(task, spec, experience, selects=settings.selects(dataset))
         if pairs := [pair for pair in plan.pairs if pair.task == task]:
             pairs = _shuffled(pairs, settings.seed) if settings.shuffle_labels else pairs
             summed = getattr(settings, "lengths", None) == "sum"
             learner.pairs = PairSampler(pairs, experience.steps, dense=settings.comparisons == "dense", summed=summed)
         own = settings.phases(learner, dataset)
+    own = learner.stopping(own, f"{task} {settings.method}", settings.steps, settings.stop_shares)
     return learner.to(device), _watched(learner, own, dataset, settings)
 
 
@@ -123,15 +129,39 @@ def _diagnose(learner: Learner, dataset: Dataset, settings: PolicySettings) -> D
     return found
 
 
-def _finish(plan: Plan[PolicySettings], spec: PolicySpec, learners: Sequence[Learner], folder: Path) -> Run:
+def _select(learner: Learner, spec: PolicySpec, settings: PolicySettings, pool: "Pool") -> dict[str, Any]:
+    """Choose by rollouts. Unless that is the clone, the choice becomes the learner's ``actor``."""
+    own, actors = (
+        spec.model_copy(update={"tasks": [learner.task]}),
+        learner.candidates | {selection.CLONE: learner.clone},
+    )
+    policies = {name: as_policy(own, [learner.export(actor)]) for name, actor in actors.items()}
+    found = selection.select(policies, pool, settings.seed, settings.select_episodes)
+    learner.actor = learner.candidates.get(found["chosen"], learner.actor)
+    return found
+
+
+def _finish(
+    plan: Plan[PolicySettings], spec: PolicySpec, learners: Sequence[Learner], folder: Path, pool: "Pool | None"
+) -> Run:
     dataset, settings, warnings = plan.dataset, plan.settings, list(plan.warnings)
-    found = {learner.task: _diagnose(learner, dataset, settings) for learner in learners}
-    actors = [each.export(each.clone if found[each.task].fell_back else each.actor) for each in learners]
+    found, chosen, actors = {}, {}, []
+    for learner in learners:
+        task, default = learner.task, learner.actor
+        found[task] = _diagnose(learner, dataset, settings)
+        if pool and learner.selects and not found[task].fell_back:
+            chosen[task] = _select(learner, spec, settings, pool)
+        if learner.actor is not default:
+            found[task] = replace(_diagnose(learner, dataset, settings), fell_back=False)
+        keeps_clone = found[task].fell_back or chosen.get(task, {}).get("chosen") == selection.CLONE
+        actors.append(learner.export(learner.clone if keeps_clone else learner.actor))
     clones = [each.export(each.clone) for each in learners]
     save_tensors(folder / WEIGHTS, nn.ModuleList(actors).state_dict())
     save_tensors(folder / CLONE, nn.ModuleList(clones).state_dict())
     cloned = as_policy(spec, clones) if settings.eval_cloning else None
-    metrics = success(as_policy(spec, actors), settings.eval_episodes, settings.seed, cloned)
+    metrics = success(as_policy(spec, actors), settings.eval_episodes, settings.seed, cloned, pool)
+    if chosen:
+        metrics["selection"] = chosen
     if settings.labels:
         metrics |= {"labels": settings.labels, "judge": judge_of(dataset, settings.labels)}
     metrics["diagnostics"] = {task: asdict(each) for task, each in found.items()}

@@ -25,7 +25,9 @@ _CONDITIONS: dict[str, dict[str, Any]] = {
 
 
 def policy_sizes(quick: bool, starts: int = 50) -> dict[str, Any]:
-    return {"steps": 30, "cloning_steps": 100, "eval_episodes": 2} if quick else {"eval_episodes": starts}
+    """For a column that is strictly offline."""
+    sizes = {"steps": 30, "cloning_steps": 100, "eval_episodes": 2} if quick else {"eval_episodes": starts}
+    return sizes | {"select": "none"}
 
 
 def percent(columns: Mapping[str, str], task: str, metrics: Metrics) -> dict[str, float]:
@@ -41,8 +43,8 @@ def _row(row: str, data: Data, methods: Mapping[str, Any]) -> Iterator[Entry]:
 
 
 def _published(task: str) -> dict[str, Any]:
-    """Grasping fails at the usual λ."""
-    return {"objective": "published", "lambda_loser": 0.5} if task == "bin-picking" else {"objective": "published"}
+    """The published loss at a fixed λ, which keeps what it learns. Grasping fails at 0.9."""
+    return {"lambda_loser": 0.5 if task == "bin-picking" else 0.9, "fall_back": False}
 
 
 def _kinds(quick: bool) -> Iterator[tuple[str, str, str, str]]:
@@ -102,14 +104,14 @@ def _centred(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
         settings, dense = _experience(task, behavior, quick) | validation, 20 if quick else _DENSE_PAIRS
         if task in _UNTUNED:
             settings, dense = settings | {"comparisons": "dense"}, 0
-        labels, sizes = f"regret{suffix}", policy_sizes(quick)
-        shared: dict[str, Any] = {"labels": labels, "eval_cloning": False, **sizes}
+        shared: dict[str, Any] = {"labels": f"regret{suffix}", "eval_cloning": False, **policy_sizes(quick)}
+        centred: dict[str, Any] = shared | {"objective": "centred"}
         methods = {
-            "PPL, centred": PPLSettings(labels=labels, **sizes),
-            "CPL, centred": CPLSettings(**shared),
+            "PPL, centred": PPLSettings(**centred | {"eval_cloning": True}),
+            "CPL, centred": CPLSettings(**centred),
             "PPL, published": PPLSettings(**shared, **_published(task)),
-            "Centred, labels shuffled": PPLSettings(shuffle_labels=True, fall_back=False, **shared),
-            "Centred, `advantage`": PPLSettings(labels=f"advantage{suffix}", eval_cloning=False, **sizes),
+            "Centred, labels shuffled": PPLSettings(shuffle_labels=True, fall_back=False, **centred),
+            "Centred, `advantage`": PPLSettings(**centred | {"labels": f"advantage{suffix}"}),
             **{score: PPLSettings(score=score, **shared, **_published(task)) for score in scores},
         }
         data = Data(f"{task}-{behavior}-2", settings, seed=2, teachers=("advantage",), dense_pairs=dense)
@@ -134,7 +136,8 @@ def _policy_gaps(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
     datasets = (("far-apart", "button-press"), ("far-apart", "drawer-open"), ("sac", "button-press"))
     for (behavior, task), objective in product(datasets[:1] if quick else datasets, ("published", "centred")):
         settings = _mixture(task, behavior, quick) | {"noise": "0.6,0.15", "disturbance": 0.5}
-        with_clone: dict[str, Any] = {"labels": "policy-regret", "objective": objective, **policy_sizes(quick)}
+        chosen = _published(task) if objective == "published" else {"objective": objective}
+        with_clone: dict[str, Any] = {"labels": "policy-regret", **chosen, **policy_sizes(quick)}
         shared: dict[str, Any] = with_clone | {"eval_cloning": False}
         methods = {
             "PPL": PPLSettings(**with_clone),

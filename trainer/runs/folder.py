@@ -134,7 +134,8 @@ def choose_folder(settings: AnySettings, out: str | os.PathLike[str] | None, res
         raise PrefkitError(f"{folder} holds a run of {config['method']}, not {settings.method}. Choose another --out.")
     if "plugins" not in config and not (folder / METRICS).exists():
         raise PrefkitError(f"{folder} was started by prefkit's first release. Start again in another --out.")
-    stored = type(settings)(**config["settings"] | {"device": settings.device, "memory_gb": settings.memory_gb})
+    kind = type(type(settings)(**config["settings"]))  # Those of ppl may turn out to be online ones.
+    stored = kind(**kind.implied | config["settings"] | {"device": settings.device, "memory_gb": settings.memory_gb})
     for name in settings.model_fields_set:
         given, own = getattr(settings, name), getattr(stored.resolved(), name, None)
         if given is not None and not _means_the_same(name, given, own):

@@ -38,6 +38,33 @@ def policy_tables(metrics: Mapping[str, Any], subject: object) -> Tables:
             yield f"{name.capitalize()} of {subject}, over {metrics['episodes']} new starts", ("task", *columns), rows
 
 
+def policy_findings(metrics: Mapping[str, Any]) -> Iterator[str]:
+    """For each task, a sentence on what ``--select`` chose, and one on whether the policy beat its clone."""
+    selection, gains = metrics.get("selection", {}), metrics.get("gain", {})
+    for task in selection | metrics.get("cloning_success", {}) | metrics.get("cloning_return", {}):
+        if found := selection.get(task):
+            yield (
+                f"On {task}, rollouts chose {found['chosen']} among {len(found['candidates'])} candidates. That took "
+                f"{found['episodes']} episodes, from starts on which nothing is reported."
+            )
+        if task in gains:
+            yield f"On {task}, the policy {_against_clone(**gains[task])}."
+        elif "gain" in metrics and not found:
+            yield f"On {task}, the policy is its clone."
+
+
+def _against_clone(measure: str, difference: float, interval: Sequence[float] | None) -> str:
+    def shown(value: float) -> str:
+        return f"{round(100 * value):+d}" if measure == "success" else f"{value:+.4g}"
+
+    size = f"{shown(difference)} {'points of success' if measure == 'success' else 'in return'} on the same starts"
+    if not interval:
+        return f"was not shown to beat its clone: {size}, which are too few to tell"
+    low, high = interval
+    verdict = "beat" if low > 0 else "did worse than" if high < 0 else "was not shown to beat"
+    return f"{verdict} its clone: {size} (95% interval {shown(low)} to {shown(high)})"
+
+
 def reward_tables(metrics: Mapping[str, Any], *, bins: bool = False) -> Tables:
     """Accuracy and calibration. Then, of the first held-out split, its ``bins`` and any breakdown that has two rows."""
     for own in filter(None, (metrics, metrics.get("training_labels"))):

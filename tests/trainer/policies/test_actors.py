@@ -85,7 +85,7 @@ def cues(robot, tmp_path, monkeypatch):
     ("kind", "more"),
     [
         (trainer.SFTSettings, {}),
-        (trainer.CPLSettings, {}),
+        (trainer.CPLSettings, {"objective": "centred"}),
         (trainer.PPLSettings, {"objective": "published", "policy_labels": "estimated"}),
         (trainer.PIQLSettings, {"reward_steps": 20}),
     ],

@@ -20,7 +20,7 @@ POINTS = np.random.default_rng(0).uniform(-1, 1, (200, 3))
 def test_the_loss_is_the_documented_formula(kind, robot, learner_of):
     dataset, labels = robot.write(), {"policy_labels": "true"} if kind is trainer.PPLSettings else {}
     learner = learner_of(dataset.episodes(), [pair := dataset.pairs()[0]])
-    *_, phase = kind(batch_size=3, alpha=0.2, move_penalty=0.7, **labels).phases(learner, dataset)
+    *_, phase = kind(objective="centred", batch_size=3, alpha=0.2, move_penalty=0.7, **labels).phases(learner, dataset)
     experience, std = learner.experience, 0.2
     learner.actor.load_state_dict(learner.new_actor().state_dict())
     log_b = experience.log_probs().numpy()
@@ -61,7 +61,7 @@ def test_an_episode_counts_by_the_fourth_power_of_its_win_rate(dense, robot, lea
 @pytest.mark.parametrize("kind", [trainer.CPLSettings, trainer.PPLSettings])
 def test_it_removes_the_clones_bias_and_shuffled_labels_leave_that(kind, robot, tmp_path):
     data = robot.write().root
-    shared = {"data": data, "steps": 150, "move_penalty": 0.02, **SMALL}
+    shared = {"data": data, "objective": "centred", "steps": 150, "move_penalty": 0.02, **SMALL}
     ours = trainer.train(kind(**shared), tmp_path / "ours")
     control = kind(**shared, shuffle_labels=True, fall_back=False)
     policies = trainer.load_policy(ours), trainer.load_policy(ours, clone=True)
@@ -76,14 +76,14 @@ def test_it_removes_the_clones_bias_and_shuffled_labels_leave_that(kind, robot, 
 @pytest.mark.parametrize(
     ("given", "stored"),
     [
-        ({}, ("centred", 0.03, 600, None)),
-        ({"alpha": 0.1, "steps": 1500}, ("centred", 0.1, 1500, None)),
-        ({"objective": "published"}, ("published", 0.1, 1500, 0.5)),
+        ({"objective": "centred"}, ("centred", 0.03, 600, None)),
+        ({"objective": "centred", "alpha": 0.1, "steps": 1500}, ("centred", 0.1, 1500, None)),
+        ({}, ("published", 0.1, 1500, 0.5)),
         ({"lambda_loser": 0.7}, ("published", 0.1, 1500, 0.7)),
         ({"likelihood": "squared"}, ("published", 0.1, 1500, 0.5)),
     ],
 )
-def test_a_flag_of_the_published_objective_chooses_it_and_the_command_says_the_same(given, stored, robot):
+def test_the_published_objective_is_the_default_and_the_command_says_the_same(given, stored, robot):
     from trainer.policies.plan import plan_policy
 
     asked = trainer.PPLSettings(data=robot.write().root, **given)
@@ -99,8 +99,8 @@ def test_a_flag_of_the_published_objective_chooses_it_and_the_command_says_the_s
     [
         ({"objective": "centred", "lambda_loser": 0.5}, "--lambda-loser belongs to the published"),
         ({"objective": "centred", "online": True}, "--objective .*published"),
-        ({"objective": "published", "move_penalty": 1}, "--move-penalty belongs to the centred"),
-        ({"score": "mine:score", "fall_back": False}, "--score chooses the published"),
+        ({"move_penalty": 1}, "--move-penalty .* --objective centred"),
+        ({"objective": "centred", "score": "mine:score"}, "--score .* --objective published"),
     ],
 )
 def test_flags_of_both_objectives_are_refused(given, message):
@@ -112,7 +112,8 @@ def test_flags_of_both_objectives_are_refused(given, message):
 @pytest.mark.parametrize(("std", "warned"), [(0.2, False), (0.01, True)])
 def test_actions_with_too_little_noise_draw_a_warning(kind, std, warned, robot, tmp_path):
     # Shuffled, neither behaviour policy wins, and so the anchor lies between them.
-    run = trainer.train(kind(data=robot.write(std=std).root, steps=5, shuffle_labels=True, **SMALL), tmp_path / "run")
+    settings = kind(data=robot.write(std=std).root, objective="centred", steps=5, shuffle_labels=True, **SMALL)
+    run = trainer.train(settings, tmp_path / "run")
     assert (run.metrics["diagnostics"]["follow"]["relevance"] < 0.05) == warned
     assert any("too little noise" in warning for warning in run.metrics.get("warnings", ())) == warned
 

@@ -61,7 +61,7 @@ def test_a_squashed_log_prob_becomes_the_density_of_the_stored_action():
     [
         ("SFT", {}),
         ("CPL", {}),
-        ("PPL", {}),
+        ("PPL", {"objective": "centred"}),
         ("PPL", {"objective": "published", "policy_labels": "estimated"}),
         ("PIQL", {"reward_steps": 150, "temperature": 0.05}),
     ],
