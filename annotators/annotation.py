@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from annotators.label_sets import Source, add_label_set, check_new_name, check_room, only_once, open_folder
+from annotators.grades import FLAGS, grade_of
+from annotators.label_sets import Source, add_grades, add_label_set, check_new_name, check_room, only_once, open_folder
 from annotators.questions import Question, Rows, recorded, stored_pairs, with_segments
 from annotators.segments import Renderer, StoredVideos, close_renderer, no_frames
-from annotators.selection import choose_ids
+from annotators.selection import choose_episodes, choose_ids
 from annotators.settings import EXACT_TEACHER_NAMES, TEACHER_NAMES, AnnotateSettings
 from annotators.teachers import simulated
 from annotators.teachers.answers import unfinished_run
@@ -25,6 +26,7 @@ from data_cards import Dataset, PrefkitError
 from data_cards.base.console import notice
 from data_cards.format.folders import label_config
 from data_cards.format.manifest import MODEL_ANNOTATOR, LabelSetInfo
+from data_cards.store.catalog import catalog
 from data_cards.store.writer import JOURNALS
 
 _BUILT_IN_ARRAYS = ("rewards", "reward_terms", "value_steps", "values")
@@ -85,6 +87,7 @@ def annotate(
     """Add the label set ``name`` to the dataset in ``source``, and return the dataset.
 
     With no order, budget or split, every pair of every split is asked about. A budget alone is spent on ``train``.
+    The teacher ``success`` needs no pairs: it grades whole episodes by their stored flags.
     ``overwrite`` replaces a teacher's earlier set of that name.
 
     The answers of a model or of your own teacher are saved as they arrive, and the same call again asks for the rest.
@@ -106,6 +109,8 @@ def annotate(
     with ExitStack() as stack:
         if overwrite and stack.enter_context(only_once(dataset, label_config(name), settings.model_dump(mode="json"))):
             return dataset
+        if settings.teacher == "success":
+            return _add_flags(dataset, name, settings, overwrite)
         plan, info = _Plan(dataset, name, settings, overwrite), _info(dataset, name, settings)
         render = render or (StoredVideos(dataset, dataset.splits) if dataset.manifest.shards("videos") else no_frames)
         stack.callback(close_renderer, render)
@@ -153,6 +158,21 @@ def count_calls(source: Source, name: str, settings: AnnotateSettings, *, overwr
     plan = _Plan(dataset, name, settings, overwrite)
     _, asked = plan.rows_and_questions(plan.stored)
     return ModelTeacher(dataset, name, settings, overwrite=overwrite).count(asked)
+
+
+def _add_flags(dataset: Dataset, name: str, settings: AnnotateSettings, overwrite: bool) -> Dataset:
+    """The episodes' stored success flags, as grades."""
+    chosen = choose_episodes(dataset, episodes := catalog(dataset), settings)
+    grades = [grade_of(each, float(each.success), None, name) for each in chosen if each.success is not None]
+    if not grades:
+        fix = "Give them in a sheet of episode_index and success, with --from."
+        raise PrefkitError(f"The episodes of {dataset.root} have no success flags. {fix}")
+    if len(grades) < len(chosen):
+        notice(f"{len(chosen) - len(grades)} of {len(chosen)} episodes have no success flag, and are left out.")
+    record = settings.model_dump(mode="json", include={"teacher", "split", "tasks", "budget"}, exclude_none=True)
+    record |= {"scale": FLAGS, "command": settings.command(f"pref-gen annotate DIR --name {name}")}
+    info = LabelSetInfo(origin="teacher", annotator="success", settings=record)
+    return add_grades(dataset, name, info, episodes, grades[: settings.budget], overwrite=overwrite)
 
 
 def _reasons(dataset: Dataset, settings: AnnotateSettings, plan: _Plan) -> ReasonAnnotator | None:

@@ -12,14 +12,16 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from annotators.grades import by_grades, graded_pairs, is_whole, mean_grades
 from annotators.questions import Question, by_split, mean_label, merged, stored_pairs, stored_places
-from data_cards import Dataset, PrefkitError, open_dataset
+from data_cards import Dataset, Grade, PrefkitError, open_dataset
 from data_cards.base.console import notice
 from data_cards.base.files import STATE_FOLDER, BusyError, check_writable, locked, write_atomically, write_json
 from data_cards.card.dataset import CARDS, edit_dataset
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, check_label_name, label_config
 from data_cards.format.manifest import LabelSetInfo, read_manifest
 from data_cards.format.records import choice_of
+from data_cards.store.catalog import Entry, catalog
 from data_cards.store.draft import Draft, check_editable, finish_interrupted, interrupted, read_record
 from data_cards.store.writer import JOURNALS, journal_path, sheets_may_be_out
 
@@ -134,6 +136,7 @@ def add_label_set(
     name: str,
     info: LabelSetInfo,
     rows: Sequence[Question],
+    grades: Sequence[Grade] = (),
     *,
     overwrite: bool = False,
     resume: bool = False,
@@ -144,13 +147,40 @@ def add_label_set(
             _keep_replaced(draft.dataset, name, rows)
         if info.voters and any(row.pair.length_b for row in rows):  # Those sets may be replaced later.
             info.settings["lengths"] = sorted(draft.manifest.compared_lengths(info))
-        draft.add_labels(name, info, by_split(rows), replace=overwrite)
+        draft.add_labels(name, info, by_split(rows), grades or inherited_grades(draft.dataset, info), replace=overwrite)
     decided = {row.pair.task for row in rows if row.pair.label != 0.5}
     if tied := sorted({row.pair.task for row in rows} - decided):
         notice(
             f"warning: in {name!r}, every pair of {', '.join(tied)} is a tie, so no preference can be learned there."
         )
     return draft.dataset
+
+
+def inherited_grades(dataset: Dataset, info: LabelSetInfo) -> list[Grade]:
+    """Grades go wherever their pairs are copied or merged."""
+    return [grade for voter in info.voters if voter in dataset.label_sets for grade in dataset.grades(voter)]
+
+
+def add_grades(
+    dataset: Dataset,
+    name: str,
+    info: LabelSetInfo,
+    episodes: Mapping[str, Entry],
+    grades: Sequence[Grade],
+    *,
+    overwrite: bool = False,
+) -> Dataset:
+    """Add a label set of ``grades``, with the pairs that follow from them."""
+    if not (rows := graded_pairs(dataset, episodes, grades, name)):
+        cause = "All of these episodes have the same grade or flag. Grade some that are better or worse."
+        if len(set(mean_grades(grades).values())) > 1:
+            cause = "No two episodes of one task and split differ in grade. Grade more, or make the tasks one: "
+            cause += "import them with --instruction."
+        raise PrefkitError(f"{cause} No preference follows, so nothing was written.")
+    dataset = add_label_set(dataset, name, info, rows, grades, overwrite=overwrite)
+    if idle := sorted({grade.task for grade in grades} - {row.pair.task for row in rows}):
+        notice(f"warning: no two comparable episodes of {', '.join(idle)} differ in grade, so they make no pair.")
+    return dataset
 
 
 def _keep_replaced(dataset: Dataset, name: str, new: Sequence[Question]) -> None:
@@ -176,10 +206,7 @@ def merge_labels(source: Source, name: str, labels: str | Sequence[str], *, fina
             f"Name two or more label sets in --labels, each once, from: {', '.join(dataset.label_sets)}."
         )
     check_new_name(dataset, name)
-    pairs: dict[str, dict[str, Question]] = defaultdict(dict)
-    for voter in names:
-        for pair_id, row in stored_pairs(dataset, voter).items():
-            pairs[pair_id][voter] = row
+    pairs = _votes(dataset, names)
     agreement = {voter: _agreement(voter, pairs.values()) for voter in names}
     for voter, found in agreement.items():
         if found["agreement"] is not None and found["agreement"] < 0.5:
@@ -198,6 +225,25 @@ def merge_labels(source: Source, name: str, labels: str | Sequence[str], *, fina
         settings["aspects"] = aspects
     info = LabelSetInfo(origin="merge", annotator=", ".join(settings["merged"]), settings=settings)
     return add_label_set(dataset, name, info, [merged(name, list(votes.values())) for votes in pairs.values()])
+
+
+def _votes(dataset: Dataset, names: Sequence[str]) -> dict[str, dict[str, Question]]:
+    """Each pair's rows, by label set. Grades vote on any pair of whole episodes, whichever way round it was asked."""
+    sets, pairs = {voter: stored_pairs(dataset, voter) for voter in names}, defaultdict[str, dict[str, Question]](dict)
+    for voter, rows in sets.items():
+        for pair_id, row in rows.items():
+            pairs[pair_id][voter] = row
+    if not (graded := {voter: mean_grades(grades) for voter in names if (grades := dataset.grades(voter))}):
+        return pairs
+    episodes, found = catalog(dataset), {}
+    asked = {row.pair.spans for rows in sets.values() for row in rows.values() if not row.pair.from_grades}
+    for pair_id, votes in pairs.items():
+        pair = (row := next(iter(votes.values()))).pair
+        if pair.spans in asked or pair.spans[::-1] not in asked:
+            if is_whole(pair, episodes):
+                votes = {v: vote for v, means in graded.items() if (vote := by_grades(row, means, v))} | votes
+            found[pair_id] = {voter: votes[voter] for voter in names if voter in votes}
+    return found
 
 
 def _agreement(voter: str, pairs: Iterable[Mapping[str, Question]]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from annotators.segments import Segments, query_of
 from annotators.settings import QuestionSettings
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, label_config
-from data_cards.format.records import Pair, Query, choice_of
+from data_cards.format.records import GRADER, Pair, Query, choice_of
 from data_cards.format.schema import table_to_pairs, table_to_queries
 from data_cards.store.memo import Memo
 from data_cards.store.reader import Dataset, missing_labels
@@ -122,7 +122,11 @@ def merged(name: str, rows: Sequence[Question]) -> Question:
     label = mean_label(votes)
     for_winner = (row.pair for row in rows if label != 0.5 and row.pair.choice == choice_of(label))
     reason, key = next(((pair.reason, pair.reason_key) for pair in for_winner if pair.reason), (None, None))
-    return answered(rows[0], name, label, reason).changed(reason_key=key, votes=votes)
+    row = answered(rows[0], name, label, reason).changed(reason_key=key, votes=votes)
+    if not all(each.pair.from_grades for each in rows):
+        return row
+    score_a, score_b = (fmean(getattr(each.pair, score) for each in rows) for score in ("score_a", "score_b"))
+    return row.changed(annotator=GRADER + name, score_a=score_a, score_b=score_b)
 
 
 def mean_label(labels: Sequence[float]) -> float:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 from annotators.files.table import read_order
@@ -12,6 +12,10 @@ from data_cards import Dataset
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.seeds import derive_seed
 from data_cards.base.settings import known_tasks
+from data_cards.store.catalog import Entry
+
+_Places = dict[str, tuple[str, str]]
+"""The split and the task of each pair or episode."""
 
 
 def choose_ids(dataset: Dataset, settings: QuestionSettings, *, usual_split: str | None) -> list[str]:
@@ -21,10 +25,7 @@ def choose_ids(dataset: Dataset, settings: QuestionSettings, *, usual_split: str
     """
     places = stored_places(dataset, settings.labels)
     split = settings.split or (None if settings.order else usual_split)
-    if split is not None and split not in dataset.splits:
-        raise unknown_name("split", split, dataset.splits)
-    tasks = known_tasks(settings.tasks, dataset.manifest.tasks) if settings.tasks else dataset.manifest.tasks
-    fit = {name: place for name, place in places.items() if split in (None, place[0]) and place[1] in tasks}
+    fit = _fitting(dataset, places, split, settings)
     if settings.order is None:
         ids = _shuffled(fit, settings.seed)
     else:
@@ -37,7 +38,22 @@ def choose_ids(dataset: Dataset, settings: QuestionSettings, *, usual_split: str
     return ids
 
 
-def _shuffled(places: dict[str, tuple[str, str]], seed: int) -> list[str]:
+def choose_episodes(dataset: Dataset, episodes: Mapping[str, Entry], settings: QuestionSettings) -> list[Entry]:
+    """Those of ``episodes`` that ``settings`` allow, in the order of asking, with no budget applied."""
+    places = {name: (episode.split, episode.task) for name, episode in episodes.items()}
+    if not (fit := _fitting(dataset, places, settings.split, settings)):
+        raise PrefkitError(f"{dataset.root} has no such episodes. Check --split and --tasks.")
+    return [episodes[name] for name in _shuffled(fit, settings.seed)]
+
+
+def _fitting(dataset: Dataset, places: _Places, split: str | None, settings: QuestionSettings) -> _Places:
+    if split is not None and split not in dataset.splits:
+        raise unknown_name("split", split, dataset.splits)
+    tasks = known_tasks(settings.tasks, dataset.manifest.tasks) if settings.tasks else dataset.manifest.tasks
+    return {name: place for name, place in places.items() if split in (None, place[0]) and place[1] in tasks}
+
+
+def _shuffled(places: _Places, seed: int) -> list[str]:
     """A random order in which the tasks take turns, so that even a small budget covers them all."""
     turns: dict[tuple[str, str], Iterator[int]] = defaultdict(itertools.count)
     shuffled = sorted(places, key=partial(derive_seed, seed, "order"))

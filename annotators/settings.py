@@ -24,7 +24,7 @@ IMPERFECT_TEACHERS: dict[str, dict[str, float]] = {
     "equal": {"equal_threshold": 0.1},
 }
 """B-Pref's teachers. Each is the oracle with one flaw."""
-TEACHER_NAMES = (*EXACT_TEACHER_NAMES, *IMPERFECT_TEACHERS, "aspects", "vlm")
+TEACHER_NAMES = (*EXACT_TEACHER_NAMES, *IMPERFECT_TEACHERS, "success", "aspects", "vlm")
 MODEL_DEFAULTS: dict[str, Any] = {
     "frames": 4,
     "frame_size": 512,
@@ -113,6 +113,11 @@ class QuestionSettings(Settings):
     )
     reasons_only: bool = Field(default=False, description="Keep every pair's label, and ask only for reasons.")
     seed: Seed = Field(default=0, description="The same seed gives the same random draws.")
+
+    def refuse_pair_flags(self, grader: str, *more: str) -> None:
+        """For a ``grader`` of single episodes."""
+        if unused := self.changed(["labels", "order", "reasons_only", *more]):
+            raise ValueError(f"{flag(unused[0])} is about pairs, and {grader} takes whole episodes. Leave it out.")
 
 
 class AnnotateSettings(QuestionSettings, ReasonSettings):
@@ -232,7 +237,9 @@ class AnnotateSettings(QuestionSettings, ReasonSettings):
         if self.teacher == "aspects" and (self.reasons_only or self.reasons == "keep"):
             given = "--reasons-only" if self.reasons_only else "--reasons keep"
             raise ValueError(f"The aspects teacher explains its own labels, as it gives them. Leave out {given}.")
-        if self.teacher == "vlm":
+        if self.teacher == "success":
+            self.refuse_pair_flags("--teacher success", "reasons", "extend")
+        elif self.teacher == "vlm":
             self._check_model()
         elif self.reasons_only and self.reasons == "none":
             raise ValueError("--reasons-only needs a rule for the reasons. Add --reasons softmax, argmax or keep.")

@@ -15,6 +15,7 @@ from .format.facts import Facts as Facts
 from .format.manifest import Manifest as Manifest
 from .format.manifest import TaskInfo as TaskInfo
 from .format.records import Episode as Episode
+from .format.records import Grade as Grade
 from .format.records import Pair as Pair
 from .format.records import Query as Query
 from .hub.push import push_dataset as push_dataset

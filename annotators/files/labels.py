@@ -2,55 +2,34 @@
 
 import math
 import os
-import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal
 
+from annotators.files import cells
 from annotators.files.blank_sheets import SHOWN_COLUMNS
-from annotators.files.records import Problems, refuse, some_lines
-from annotators.files.table import PAIR_ID, Row, Table, keyword, with_pair_ids
+from annotators.files.cells import BLANK, Remarks, number
+from annotators.files.grades import import_grades
+from annotators.files.records import Problems, refuse
+from annotators.files.table import PAIR_ID, NoKeyError, Row, Table, keyword, with_pair_ids
 from annotators.label_sets import Source, add_label_set, check_new_name, import_command, open_folder
 from annotators.questions import LABELS, Question, answered, file_checksum, merged, stored_pairs
 from annotators.teachers.reasons import typed_reason
 from data_cards import Dataset
 from data_cards.base import limits
-from data_cards.base.console import notice, printable
-from data_cards.base.errors import PrefkitError, unknown_name
+from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import flag
 from data_cards.format.manifest import LabelSetInfo
 from data_cards.format.records import Pair, choice_of
 from data_cards.format.schema import PAIRS
 
-_BLANK = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "{}")
-"""What R, pandas, databases, spreadsheets and crowd services write in an empty cell."""
-_NO_REASON = re.compile(r"none|-|#(name\?|div/0!|(ref|value|num|null|error|spill|calc)!)|err:\d{3}")
-"""Further marks in place of a reason, and a spreadsheet's errors."""
-_STATUS_COLUMNS = ("assignment_status", "status")
-"""Mechanical Turk's and Toloka's, and Prolific's."""
-_REJECTION_COLUMNS = ("reject", "rejected", "was_cancelled")
-"""Mechanical Turk's review has a message in the first, and Label Studio has true in the last."""
-_UNMARKED = (*_BLANK, "false", "f", "no", "n", "0")
-_STANDS = re.compile(r"approved|accepted|submitted|awaiting.?review|completed?|finished|done|ok")
-_VOID = re.compile(r"rejected|declined|returned|timed.?out|screened.?out|expired|skipped|cancell?ed|active")
-_NUMBER = re.compile(r"[+-]?(\d++[.,]?\d*+|[.,]\d++)(e[+-]?\d++)?", re.ASCII)
-_OTHER_COLUMNS = ("label", "exported_label", "annotator", "worker", *_STATUS_COLUMNS, *_REJECTION_COLUMNS)
-_MAY_HOLD_REASONS = re.compile(r"reason|comment|note|why|expla|rationale|justif|remark|(?<!requester)feedback", re.I)
-_COLUMNS_SHOWN = 30
+_OTHER_COLUMNS = ("label", "exported_label", "annotator", "worker", *cells.CROWD_COLUMNS)
 _ROUNDING = 1e-6
 """A spreadsheet saves fewer digits than it read."""
-_REMARKS = {
-    "rejected": "Work that was rejected or never handed in was left out, on {}.",
-    "skipped": "Skipped pairs get no row, on {}.",
-    "unfilled": "Rows with no choice were left out, on {}.",
-    "mark": "A mark such as NA, or a spreadsheet's error such as #NAME?, was read as no reason, on {}.",
-    "unused": "warning: on {}, a reason has no choice of a, b or tie beside it, and was not stored.",
-    "stale": "The winner was changed, so the reason for the old one was left out, on {}.",
-}
-_Remarks = defaultdict[str, list[int]]
-"""The lines that each of those is about."""
 
 
 def import_labels(
@@ -69,6 +48,8 @@ def import_labels(
     A choice is a, b, tie or skip. It may be a number from 0 to 1 once ``one_means`` says which side 1 prefers.
     Rows with no choice and rejected crowd work are passed over, and several workers' answers to a pair are its votes.
     If any line is wrong, nothing is written.
+
+    A table of ``episode_index`` or ``episode_id``, with a ``grade`` from 1 to 5 or a ``success`` flag, gives grades.
     """
     if one_means not in (None, "a", "b"):
         raise PrefkitError(f"--one-means should be 'a' or 'b', not {one_means!r}.")
@@ -76,20 +57,26 @@ def import_labels(
         raise PrefkitError(f"--max-gb should be a number above 0, not {max_gb!r}.")
     dataset, path = open_folder(source), Path(file)
     check_new_name(dataset, name)
-    known, problems, remarks = stored_pairs(dataset), Problems(path), _Remarks(list)
+    problems, remarks = Problems(path), Remarks(list)
     columns = {"choice": choice_column or "choice", "reason": reason_column or "reason"}
     table = Table(path, columns | {column: column for column in _OTHER_COLUMNS}, encoding, max_gb)
-    rows = list(with_pair_ids(_standing(table, problems, remarks), known, problems))
-    for column, heading in (("choice", choice_column), ("reason", reason_column)):
-        if heading and column not in table.found:
-            raise unknown_name(f"--{column}-column", heading, table.unread)
+    try:
+        first = list(islice(standing := cells.standing(table, problems, remarks, ("choice",)), 1))
+    except NoKeyError as error:
+        if one_means or choice_column:
+            raise PrefkitError(f"{error} For grades, leave out --one-means and --choice-column.") from None
+        return import_grades(dataset, name, path, encoding, reason_column, max_gb)
+    rows = list(with_pair_ids(chain(first, standing), known := stored_pairs(dataset), problems))
+    cells.require_column(table, "choice", choice_column)
+    cells.require_column(table, "reason", reason_column)
     # Elsewhere than in an export, a column named label could mean anything.
     is_export = {"label", "annotator"} <= table.found
     unread = [each for each in table.unread if each not in (("split", *PAIRS.names) if is_export else SHOWN_COLUMNS)]
     if not is_export and any(row.cells["label"] for _, row in rows):
         unread.append("label")
     if rows and unread and not any(row.cells["choice"] for _, row in rows):
-        raise PrefkitError(f"{path} has nothing under choice. Give --choice-column, with one of: {_listed(unread)}.")
+        fix = f"Give --choice-column, with one of: {cells.listed(unread)}."
+        raise PrefkitError(f"{path} has nothing under choice. {fix}")
     origin, exported = _exported_set(dataset, rows) if is_export else (None, {})
     votes: dict[str, list[Question]] = defaultdict(list)
     for pair_id, row in rows:
@@ -101,12 +88,12 @@ def import_labels(
             problems.add(row.line, str(error))
             continue
         if label is None:
-            remarks["unfilled" if keyword(row.cells["choice"]) in _BLANK else "skipped"].append(row.line)
+            remarks["unfilled" if keyword(row.cells["choice"]) in BLANK else "skipped"].append(row.line)
         else:
             votes[pair_id].append(answered(known[pair_id], name, label, reason))
     problems.check()
     # Asked last, since with a code such as 2 elsewhere in the file neither answer would do.
-    if one_means is None and (coded := next((r for _, r in rows if _number(r.cells["choice"]) is not None), None)):
+    if one_means is None and (coded := next((r for _, r in rows if number(r.cells["choice"]) is not None), None)):
         question = f"The choice {coded.cells['choice'][:40]} is ambiguous. Does 1 mean that a is preferred, or b?"
         raise refuse(path, coded.line, f"{question} Add --one-means a or --one-means b.")
     if not votes:
@@ -121,59 +108,24 @@ def import_labels(
     if origin and any(row.pair.length_b for row in labelled):
         settings["lengths"] = sorted(dataset.manifest.compared_lengths(dataset.manifest.label_sets[origin]))
     dataset = add_label_set(dataset, name, LabelSetInfo(origin="import", annotator=name, settings=settings), labelled)
-    for kind, lines in remarks.items():
-        notice(_REMARKS[kind].format(some_lines(lines)))
-    if unread:
-        notice(f"warning: these columns were not read: {_listed(unread)}.")
-    if likely := next(filter(_MAY_HOLD_REASONS.search, unread), None):
+    cells.report(remarks, unread)
+    if likely := next(filter(cells.MAY_HOLD_REASONS.search, unread), None):
         flags = reading | {"encoding": encoding, "max_gb": max_gb > limits.SHEET_GB and max_gb, "reason_column": likely}
         again = shlex.join(word for key, value in flags.items() if value for word in (flag(key), str(value)))
         notice(f"If {likely!r} holds the reasons, run: {import_command(dataset, name, path)} {again}")
     return dataset
 
 
-def _number(cell: str) -> float | None:
-    text = keyword(cell)
-    return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
-
-
 def _chosen_label(cell: str, one_means: str | None) -> float | None:
     """The probability that a is preferred, or ``None`` for a skip or a blank."""
-    if (choice := keyword(cell)) in (*LABELS, "skip", *_BLANK):
+    if (choice := keyword(cell)) in (*LABELS, "skip", *BLANK):
         return LABELS.get(choice)
-    if (given := _number(cell)) is None or not 0 <= given <= 1:
+    if (given := number(cell)) is None or not 0 <= given <= 1:
         raise PrefkitError(f"Cannot read the choice {cell[:40]!r}. Write a, b, tie or skip.")
     return 1 - given if one_means == "b" else abs(given)
 
 
-def _is_void(cells: Mapping[str, str]) -> bool:
-    """Whether a row is crowd work that was rejected or never handed in."""
-    statuses = [status for name in _STATUS_COLUMNS if (status := keyword(cells[name])) not in _BLANK]
-    marks = (keyword(cells[name]) for name in _REJECTION_COLUMNS)
-    if any(map(_VOID.fullmatch, statuses)) or any(mark not in _UNMARKED for mark in marks):
-        return True
-    unknown = [status for status in statuses if not _STANDS.fullmatch(status)]
-    if unknown and keyword(cells["choice"]) not in _BLANK:
-        fix = "Write approved or rejected, or delete the column."
-        raise PrefkitError(f"Cannot tell whether a row with the status {unknown[0][:40]!r} counts. {fix}")
-    return False
-
-
-def _standing(table: Table, problems: Problems, remarks: _Remarks) -> Iterator[Row]:
-    for row in table:
-        row.cells["worker"] = row.cells["worker"] or row.cells["annotator"]
-        try:
-            void = _is_void(row.cells)
-        except PrefkitError as error:
-            problems.add(row.line, str(error))
-            continue
-        if void:
-            remarks["rejected"].append(row.line)
-        else:
-            yield row
-
-
-def _reason(row: Row, exported: Pair | None, label: float | None, is_export: bool, remarks: _Remarks) -> str | None:
+def _reason(row: Row, exported: Pair | None, label: float | None, is_export: bool, remarks: Remarks) -> str | None:
     if not (cell := _as_read(row.cells["reason"])):
         return None
     if exported is not None and _has_its_reason(row, exported):
@@ -182,7 +134,7 @@ def _reason(row: Row, exported: Pair | None, label: float | None, is_export: boo
         remark = "stale"
     elif PAIR_ID.search(cell.partition("\n")[2]):
         raise PrefkitError("The reason runs on into another pair's row. Close its quotes.")
-    elif keyword(cell) in _BLANK or _NO_REASON.fullmatch(keyword(cell)):
+    elif cells.is_mark(cell):
         remark = "mark"
     elif label is None:
         remark = "unused"
@@ -192,12 +144,6 @@ def _reason(row: Row, exported: Pair | None, label: float | None, is_export: boo
         return typed_reason(cell, longest=None)
     remarks[remark].append(row.line)
     return None
-
-
-def _listed(headings: list[str]) -> str:
-    """The last ones, where crowd services put the answers."""
-    shown = ", ".join(printable(heading[:60]) for heading in headings[-_COLUMNS_SHOWN:])
-    return f"{shown} and {len(headings) - _COLUMNS_SHOWN} more" if len(headings) > _COLUMNS_SHOWN else shown
 
 
 def _exported_set(dataset: Dataset, rows: Sequence[tuple[str, Row]]) -> tuple[str | None, dict[Row, Pair]]:
@@ -226,15 +172,15 @@ def _has_its_reason(row: Row, exported: Pair) -> bool:
 
 def _settled_label(row: Row, chosen: float | None, exported: Pair | None) -> float | None:
     """The label that a row's choice and its ``label`` cell mean together. The one that was edited counts."""
-    cell, before = row.cells["label"], _number(row.cells["exported_label"])
-    if keyword(cell) in _BLANK or (before is None and (chosen is None or _number(cell) is None)):
+    cell, before = row.cells["label"], number(row.cells["exported_label"])
+    if keyword(cell) in BLANK or (before is None and (chosen is None or number(cell) is None)):
         return chosen
     if exported is not None and before is not None:
         before = exported.label  # With all its digits.
     same_choice = before is not None and chosen == LABELS[choice_of(before)]
     if before is not None and _same(cell, before):
         return before if same_choice else chosen
-    if (label := _number(cell)) is None or not 0 <= label <= 1:
+    if (label := number(cell)) is None or not 0 <= label <= 1:
         raise PrefkitError(f"Cannot read the label {cell[:40]!r}. Write the probability that a is preferred.")
     if not same_choice and (chosen is None or choice_of(label) != choice_of(chosen)):
         raise PrefkitError(f"The choice and the label {cell} disagree. Make them agree, or clear the label.")
@@ -242,4 +188,4 @@ def _settled_label(row: Row, chosen: float | None, exported: Pair | None) -> flo
 
 
 def _same(cell: str, label: float) -> bool:
-    return (given := _number(cell)) is not None and math.isclose(given, label, abs_tol=_ROUNDING)
+    return (given := number(cell)) is not None and math.isclose(given, label, abs_tol=_ROUNDING)

@@ -3,6 +3,7 @@
 import csv
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -15,16 +16,28 @@ from data_cards.base import limits
 from data_cards.base.text import unescape_cell
 
 PAIR_ID = re.compile(r"\bp[0-9a-f]{19}\b", re.IGNORECASE)
+EPISODE = re.compile(r"[0-9a-f]{20}|(?:(?:episode|ep|demo|traj)[ _-]?)?(\d{1,12})(?:[.,]0+)?", re.ASCII)
+"""An episode's id, or its number in the first group."""
+_KEY_WORDS = re.compile("pairid|ep|demo|sourceindex")
 _JSON = re.compile(r"\s*+(\[\s*+\[|(\[\s*+)?\{)")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
 _TITLE_LINES, _HEADER_LENGTH, _UNREAD_KEPT = 100, 100_000, 1000
+_WORKER = "(annotator|rater|grader|labell?er)(id)?|completedby"
 _ALSO_HEADED = {
     "pair_id": ("inputpairid", "(answer|output)?pairids?"),
     "choice": ("(answer|output|your)?choices?(label)?",),
     "reason": ("(answer|output|your)?reason(s|ing|text)?(optional)?",),
-    "worker": ("(assignment)?workerid", "participantid|prolificpid", "(annotator|rater|labell?er)(id)?|completedby"),
+    "worker": ("(assignment)?workerid", "participantid|prolificpid", _WORKER),
+    "episode_id": ("inputepisodeid",),
+    "episode_index": ("(input)?(source|episode)index", "(episode|ep|demo)(s|idx|number|num|no|nr)?"),
+    "grade": ("(answer|output|your)?(grade|rating)s?(label|15|1to5)?", "(quality|stars|score)(15|1to5)?"),
+    "success": ("(answer|output|is|next)?(success(ful)?|succeeded)(flag|label)?",),
 }
 """What forms and crowd services call a column, likeliest first. ``Input.reason`` was shown, and is no answer."""
+
+
+class NoKeyError(PrefkitError):
+    """A table has no column that says what its rows are about."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -36,16 +49,21 @@ class Row:
 
 
 class Table:
-    """The rows under the header that has ``pair_id``, read as they are asked for.
+    """The rows under the header that has one of the columns ``keys``, read as they are asked for.
 
     ``columns`` maps each further column to its heading. ``max_gb`` is ``None`` for an order file, which has no flags.
     """
 
     def __init__(
-        self, path: Path, columns: Mapping[str, str], encoding: str | None = None, max_gb: float | None = None
+        self,
+        path: Path,
+        columns: Mapping[str, str],
+        encoding: str | None = None,
+        max_gb: float | None = None,
+        keys: Sequence[str] = ("pair_id",),
     ) -> None:
         self._path, self._encoding, self._max_gb = path.expanduser(), encoding, max_gb
-        self._wanted = {"pair_id": "pair_id", **columns}
+        self._keys, self._wanted = keys, {**{key: key for key in keys}, **columns}
         self.found: set[str] = set()
         """The wanted columns that the file has, in the rows so far."""
         self.unread: dict[str, None] = {}
@@ -60,7 +78,7 @@ class Table:
                 header, positions = headings, self._positions(line, headings)
                 self.found.update(positions)
                 others = [i for i in range(len(headings)) if i not in positions.values()]
-            if "pair_id" not in self.found:
+            if self.found.isdisjoint(self._keys):
                 raise self._lacks_ids(headings)
             for i in others:
                 if i < len(cells) and cells[i].strip() and len(self.unread) < _UNREAD_KEPT:
@@ -90,7 +108,7 @@ class Table:
             headings = [key for key, _ in record]
             if nested := {i for i, (_, value) in enumerate(record) if value and isinstance(value, list | tuple)}:
                 for name, i in self._positions(line, headings).items():
-                    if i in nested and name in ("choice", "reason"):
+                    if i in nested and name in ("choice", "reason", "grade", "success"):
                         raise refuse(self._path, line, f"The {name} is a list or an object. Write it as a string.")
             yield line, headings, [as_cell(value) if value not in ([], ()) else "" for _, value in record]
 
@@ -116,7 +134,7 @@ class Table:
         tabs = records.worksheets(self._path)
         fitting = [name for name, rows in tabs.items() if any(map(self._fit, rows[:_TITLE_LINES]))]
         if len(fitting) > 1:
-            raise PrefkitError(f"The tabs {', '.join(fitting)} of {self._path} each have a pair_id. Keep one of them.")
+            raise PrefkitError(f"The tabs {', '.join(fitting)} of {self._path} each have such a table. Keep one.")
         rows = tabs[fitting[0]] if fitting else next(iter(tabs.values()), [])
         first, header = self._header(rows[:_TITLE_LINES])
         header = header + [""] * (max(len(cells) for _, cells in rows) - len(header))
@@ -124,20 +142,25 @@ class Table:
 
     def _fit(self, record: Record) -> int:
         """How many wanted columns a record has as a header."""
-        found = self._positions(*record) if "pairid" in _plain("".join(record[1])) else {}
-        return len(found) if "pair_id" in found else 0
+        found = self._positions(*record) if _KEY_WORDS.search(_plain("".join(record[1]))) else {}
+        return 0 if found.keys().isdisjoint(self._keys) else len(found)
 
     def _header(self, top: Sequence[Record]) -> Record:
         if not top or not self._fit(header := max(top, key=self._fit)):
             raise self._lacks_ids(top[0][1] if top else [])
+        keys = [i for name, i in self._positions(*header).items() if name in self._keys and name != "pair_id"]
         for line, cells in top:  # Sorting a whole sheet moves its header down, and what is above is then no title.
-            if line < header[0] and PAIR_ID.search(" ".join(cells)):
-                raise refuse(self._path, line, f"This pair stands above the header, on line {header[0]}. Move that up.")
+            names_episode = any(EPISODE.fullmatch(keyword(cells[i])) for i in keys if i < len(cells))
+            if line < header[0] and (names_episode or PAIR_ID.search(" ".join(cells))):
+                raise refuse(self._path, line, f"This row stands above the header, on line {header[0]}. Move that up.")
         return header
 
     def _lacks_ids(self, first: Sequence[str]) -> PrefkitError:
         start = f"It starts with {', '.join(first)[:100]!r}." if first else "It is empty."
-        return PrefkitError(f"{self._path} has no column pair_id. {start} Give that heading to the pairs' ids.")
+        fix = "Give that heading to the pairs' ids"
+        if "pair_id" not in self._keys:
+            fix += ", or for grades give episode_index to the episodes' numbers"
+        return NoKeyError(f"{self._path} has no column pair_id. {start} {fix}.")
 
     def _positions(self, line: int, header: Sequence[str]) -> dict[str, int]:
         """Where each wanted column is. Under another heading it is taken only if there is no doubt."""
@@ -175,21 +198,26 @@ def _plain(heading: str) -> str:
 
 def with_pair_ids(rows: Iterable[Row], known: Collection[str], problems: Problems) -> Iterator[tuple[str, Row]]:
     """Each row with its ``pair_id``. One that is unknown, or that its worker answered already, goes to ``problems``."""
-    seen: dict[str, dict[str, int]] = {}
+    seen: dict[str, dict[str, int]] = defaultdict(dict)
     for row in rows:
         pair_id, worker = keyword(row.cells["pair_id"]), keyword(row.cells.get("worker", ""))
         if not pair_id:
             problems.add(row.line, "There is no pair_id. Fill it in, or delete the row.")
         elif pair_id not in known:
             problems.add(row.line, f"The dataset has no pair_id {pair_id[:60]!r}. Is the file for another dataset?")
-        elif (lines := seen.setdefault(pair_id, {})) and (not worker or worker in lines or "" in lines):
+        elif line := earlier_line(seen[pair_id], worker, row.line):
             fix = "Keep one row for each pair, or for each pair and WorkerId."
-            problems.add(
-                row.line, f"The pair_id {pair_id} is already on line {lines.get(worker, min(lines.values()))}. {fix}"
-            )
+            problems.add(row.line, f"The pair_id {pair_id} is already on line {line}. {fix}")
         else:
-            lines[worker] = row.line
             yield pair_id, row
+
+
+def earlier_line(lines: dict[str, int], worker: str, line: int) -> int | None:
+    """Where ``worker`` may have answered a question before. If nowhere, ``line`` joins that question's ``lines``."""
+    if lines and (not worker or worker in lines or "" in lines):
+        return lines.get(worker, min(lines.values()))
+    lines[worker] = line
+    return None
 
 
 def read_order(path: Path, known: Collection[str]) -> list[str]:

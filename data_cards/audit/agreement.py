@@ -10,7 +10,7 @@ from typing import Any
 
 from data_cards.audit.evidence import side
 from data_cards.audit.report import Agreement, ModelAgreement, ModelTrust
-from data_cards.format.folders import label_config
+from data_cards.format.folders import grade_config, label_config
 from data_cards.format.manifest import MODEL_ANNOTATOR
 from data_cards.format.records import Pair
 from data_cards.store.memo import key_of
@@ -67,13 +67,15 @@ def set_agreement(reader: TaskReader, task: str) -> Iterator[Agreement]:
 def model_trust(reader: TaskReader) -> Iterator[ModelTrust]:
     """Each model's bias toward a side, and its agreement with other judges, over all tasks."""
     # A copy would count its labels twice, a merged set may hold the model's own votes, and disputed pairs are no fair
-    # sample.
-    infos = {name: info for name, info in reader.dataset.manifest.label_sets.items() if not info.keeps_labels}
+    # sample. Nor are pairs that follow from grades.
+    manifest = reader.dataset.manifest
+    infos = {name: info for name, info in manifest.label_sets.items() if not info.keeps_labels}
     sets = {name: _Rows(reader, name, reader.tasks) for name in infos}
     judges = [
         sets[name]
         for name, info in infos.items()
         if info.origin in ("teacher", "people", "import") and not info.settings.get("disagree")
+        if not manifest.shards(grade_config(name))
     ]
     for rows in sets.values():
         for trust in reader.memo.get(key_of("votes", rows.key), list[ModelTrust], partial(_side_biases, rows)):

@@ -17,7 +17,7 @@ from data_cards.base.errors import PrefkitError
 from data_cards.card.markdown import render
 from data_cards.card.statistics import RegretRow, Statistics, count_reasons, gather_statistics, regret_noise
 from data_cards.format import schema
-from data_cards.format.folders import DEFAULT_LABELS, QUERIES, label_config
+from data_cards.format.folders import DEFAULT_LABELS, QUERIES, grade_config, label_config
 from data_cards.format.manifest import LabelSetInfo, Manifest, TaskInfo
 from data_cards.format.records import REMAINDER, VALUE_HORIZON
 from data_cards.store.draft import Draft
@@ -73,6 +73,13 @@ _EPISODE_COLUMNS = {
     "sim_states": "(T + 1, S) the poses or joint positions that a renderer needs.",
     "attributes": "Facts of the scene, as JSON text.",
 }
+_GRADE_COLUMNS = {
+    "episode_id": "The episode that was graded. It has a row for each grader.",
+    "task": "The task's name.",
+    "grade": "From 1 to 5, or a success flag as 0 or 1. Higher is better.",
+    "reason": "What the grader wrote of the episode, or null.",
+    "annotator": "Who or what gave the grade.",
+}
 _VIDEO_COLUMNS = {
     "episode_id": "The episode shown.",
     "video": "An MP4 as `bytes` and `path`. Frame t is observation t.",
@@ -96,6 +103,7 @@ _TEACHERS = {
     "mistake": "The higher return wins, but some labels are flipped.",
     "skip": "The higher return wins; pairs with two low returns are left out.",
     "equal": "The higher return wins; close returns tie.",
+    "success": "An episode that succeeded beats one that failed.",
     "aspects": "Each pair is judged under a random taste in the aspects. Its reason is one in which the winner is "
     "ahead, in model-written words, of which a quarter never occur in train.",
     "larger-cube": "The episode that handles the larger cube wins.",
@@ -210,6 +218,8 @@ def _label_sets(manifest: Manifest, audit: AuditReport) -> Table:
             by_model.add(name)
             if "model-labelled" not in source:
                 source += "; model-labelled" if info.origin == "model" else "; partly model-labelled"
+        if grades := _rows(manifest, grade_config(name)):
+            source += f"; {grades:,} grades of whole episodes, whose pairs are not independent answers"
         ties = sum(row.ties for row in counts) / max(sum(row.pairs for row in counts), 1)
         rows.append((name, source, _rule(info), percent(ties), reasons_against(counts)))
     return Table("", ("label set", "labelled by", "rule and settings", "ties", "reasons not for the winner"), rows)
@@ -287,6 +297,8 @@ def _columns(manifest: Manifest) -> Iterator[Table]:
     parts: list[tuple[str, pa.Schema, Mapping[str, str]]] = []
     if manifest.label_sets:
         parts.append(("pairs, and every other label set", schema.PAIRS, _PAIR_COLUMNS))
+    if any(manifest.shards(grade_config(name)) for name in manifest.label_sets):
+        parts.append(("grades, behind the label set of the same name", schema.GRADES, _GRADE_COLUMNS))
     if manifest.shards(QUERIES):
         parts.append(("queries, which are pairs without a judgment", schema.QUERIES, _PAIR_COLUMNS))
     parts.append(("episodes, where what was not recorded is null", schema.EPISODES, _EPISODE_COLUMNS))

@@ -18,6 +18,11 @@ def label_config(labels: str) -> str:
     return DEFAULT_LABELS if labels == DEFAULT_LABELS else f"pairs_{labels}"
 
 
+def grade_config(labels: str) -> str:
+    """The folder, and ``load_dataset`` config, that holds the grades behind a label set, if it has any."""
+    return f"grades_{labels}"
+
+
 def video_configs(cameras: Sequence[str]) -> dict[str, str]:
     """The folder, and ``load_dataset`` config, that holds each camera's videos."""
     return {camera: f"videos_{camera}" if number else "videos" for number, camera in enumerate(cameras)}

@@ -110,6 +110,8 @@ class Addition(Record):
     generator: GeneratorInfo
     versions: dict[str, str] = Field(default_factory=dict)
     episodes: int | None = None
+    splits: dict[str, int] = Field(default_factory=dict)
+    """How many of them went to the end of each split."""
     tasks: list[str] = Field(default_factory=list)
     """Those that the dataset did not have before."""
     policies: dict[str, str] = Field(default_factory=dict)

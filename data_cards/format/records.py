@@ -25,6 +25,8 @@ REMAINDER = "reward_minus_stages"
 """The last of a task's ``reward_terms``, where the others are stages of the task. It is never a reason."""
 OTHER_TERMS = "other_terms"
 """The last of a task's ``reward_terms``, where an environment names only some. It is a reason only where it differs."""
+GRADER = "grades/"
+"""With a name after it, the ``annotator`` of a pair whose label follows from its episodes' grades."""
 VALUE_HORIZON = 200
 """The steps that the expert is given to succeed from a restored state, in an episode's ``values``."""
 
@@ -182,3 +184,21 @@ class Pair(Query):
     @property
     def choice(self) -> Literal["a", "b", "tie"]:
         return choice_of(self.label)
+
+    @property
+    def from_grades(self) -> bool:
+        """Whether nobody compared the two, and the label follows from their grades. It is no answer of its own."""
+        return self.annotator.startswith(GRADER)
+
+
+@dataclass(frozen=True, slots=True)
+class Grade:
+    """One judgment of a whole episode."""
+
+    episode_id: str
+    task: str
+    grade: float
+    """From 1 to 5, or a success flag as 0 or 1. Higher is better."""
+    reason: str | None
+    annotator: str
+    split: str

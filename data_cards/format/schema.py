@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from data_cards.base.documents import parse_json
 from data_cards.base.errors import unknown_name
 from data_cards.format import folders
-from data_cards.format.records import Episode, Pair, Query
+from data_cards.format.records import Episode, Grade, Pair, Query
 
 _VECTOR = pa.list_(pa.float32())
 _MATRIX = pa.list_(_VECTOR)
@@ -40,6 +40,15 @@ PAIRS = pa.schema(
     }
 )
 QUERIES = pa.schema(column for column in PAIRS if column.name in Query.__dataclass_fields__)
+GRADES = pa.schema(
+    {
+        "episode_id": pa.string(),
+        "task": pa.string(),
+        "grade": pa.float64(),
+        "reason": pa.string(),
+        "annotator": pa.string(),
+    }
+)
 EPISODES = pa.schema(
     {
         "episode_id": pa.string(),
@@ -78,13 +87,14 @@ VIDEOS = pa.schema(
 )
 
 
-REQUIRED = {*QUERIES.names, *VIDEOS.names, "label", "annotator", "policy", "observations", "actions"} - {"length_b"}
+REQUIRED = {*QUERIES.names, *VIDEOS.names, "label", "grade", "annotator", "policy", "observations", "actions"}
+REQUIRED -= {"length_b"}
 """Any other column may be missing from a file, and is then null."""
 
 
 def schema_of(config: str) -> pa.Schema:
     """The schema of the files in a dataset's folder ``config``. That of an unknown folder is empty."""
-    families = {folders.DEFAULT_LABELS: PAIRS, "videos": VIDEOS}
+    families = {folders.DEFAULT_LABELS: PAIRS, "videos": VIDEOS, "grades": GRADES}
     single = {"episodes": EPISODES, folders.QUERIES: QUERIES}
     return single.get(config) or families.get(config.partition("_")[0], pa.schema([]))
 
@@ -97,7 +107,7 @@ def episode_columns(arrays: Collection[str] | None) -> list[str]:
     return [name for name in EPISODES.names if name not in skipped]
 
 
-def pairs_to_table(pairs: Sequence[Query], columns: pa.Schema = PAIRS) -> pa.Table:
+def pairs_to_table(pairs: Sequence[Query | Grade], columns: pa.Schema = PAIRS) -> pa.Table:
     return pa.table({name: [getattr(pair, name) for pair in pairs] for name in columns.names}, schema=columns)
 
 

@@ -45,7 +45,9 @@ def repair_dataset(source: Dataset | str | os.PathLike[str], out: str | os.PathL
         for name, info in old.manifest.label_sets.items():
             batches = [(s, moved_rows(_mended(old.pairs(s, name), doubtful), s, homes)) for s in old.splits]
             if any(pairs for _, pairs in batches):
-                writer.add_labels(name, info.model_validate(without_paths(info.model_dump())), batches)
+                kept = (grade for grade in old.grades(name) if grade.episode_id in homes)
+                grades = [replace(grade, episode_id=homes[grade.episode_id].episode_id) for grade in kept]
+                writer.add_labels(name, info.model_validate(without_paths(info.model_dump())), batches, grades)
         return writer.commit()
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -127,6 +128,7 @@ def _join(new: Dataset, draft: Draft) -> None:
         generator=new.manifest.generator,
         versions=new.manifest.versions,
         episodes=len(added),
+        splits=Counter(home.split for home in added.values()),
         tasks=tasks,
         policies={name: stored_as for name, stored_as in policies.items() if stored_as in used},
     )

@@ -24,9 +24,10 @@ from data_cards.base.files import (
     writing,
 )
 from data_cards.base.hub_client import cached_hub_id
-from data_cards.format.folders import CARD, SPLITS, check_label_name, label_config
+from data_cards.format.folders import CARD, SPLITS, check_label_name, grade_config, label_config
 from data_cards.format.manifest import MANIFEST, PLAN, SAFE_PATH, LabelSetInfo, Manifest
-from data_cards.format.records import Pair
+from data_cards.format.records import Grade, Pair
+from data_cards.format.schema import GRADES, pairs_to_table
 from data_cards.store.reader import Dataset, open_local
 from data_cards.store.shards import EncodedFile, encode_pairs, encode_table
 
@@ -97,14 +98,29 @@ class Draft:
     def _add_shard(self, config: str, split: str, table: pa.Table) -> None:
         self.add_file(encode_table(config, split, self.next_index(config, split), table))
 
-    def add_labels(self, name: str, info: LabelSetInfo, batches: PairBatches, *, replace: bool = False) -> None:
+    def remove_labels(self, name: str) -> None:
+        """Take a label set's files out of the manifest."""
+        for path in self.manifest.shards(label_config(name)) + self.manifest.shards(grade_config(name)):
+            self.remove_file(path)
+
+    def add_labels(
+        self,
+        name: str,
+        info: LabelSetInfo,
+        batches: PairBatches,
+        grades: Sequence[Grade] = (),
+        *,
+        replace: bool = False,
+    ) -> None:
         """Add a label set, a batch at a time. With ``replace``, the old shards stay on disk until the commit."""
         check_label_name(name)
         if name in self.manifest.label_sets and not replace:
             raise PrefkitError(f"{self.root} already has a label set {name!r}. Choose another name.")
-        for path in self.manifest.shards(label_config(name)):
-            self.remove_file(path)
+        self.remove_labels(name)
         self.manifest.label_sets[name] = info
+        for split in SPLITS:
+            if own := [grade for grade in grades if grade.split == split]:
+                self._add_shard(grade_config(name), split, pairs_to_table(own, GRADES))
         indexes = {split: itertools.count(self.next_index(label_config(name), split)) for split in SPLITS}
         for split, pairs in batches:
             if pairs:

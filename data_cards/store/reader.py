@@ -19,9 +19,9 @@ from data_cards.base.errors import PrefkitError, brief, unknown_name
 from data_cards.base.hub_client import cached_hub_id, explained, parse_hub_id, warn_unless_newest
 from data_cards.base.settings import known_tasks
 from data_cards.format import schema
-from data_cards.format.folders import DEFAULT_LABELS, QUERIES, SPLITS, label_config
+from data_cards.format.folders import DEFAULT_LABELS, QUERIES, SPLITS, grade_config, label_config
 from data_cards.format.manifest import MANIFEST, PLAN, Manifest, read_manifest
-from data_cards.format.records import Episode, Pair, Query
+from data_cards.format.records import Episode, Grade, Pair, Query
 
 if TYPE_CHECKING:
     import datasets
@@ -73,6 +73,12 @@ class Dataset:
         """The pairs of one split and label set; none where the set does not cover the split."""
         config = label_config(self.label_set(labels))
         return [pair for _, table in self._tables(config, split, tasks) for pair in schema.table_to_pairs(table)]
+
+    def grades(self, labels: str = DEFAULT_LABELS) -> list[Grade]:
+        """The grades behind a label set, in every split, with a row for each grader. Most sets have none."""
+        config = grade_config(self.label_set(labels))
+        tables = ((s, table) for s in self.splits for _, table in self._tables(config, s, None, schema.GRADES.names))
+        return [Grade(**row, split=split) for split, table in tables for row in table.to_pylist()]
 
     def means_queries(self, labels: str) -> bool:
         """Whether a command that only asks about the pairs of ``labels`` should take the queries in their place."""

@@ -67,6 +67,11 @@ def _record_problems(dataset: Dataset) -> Iterator[str]:
                 index[episode.episode_id] = (episode.task, 0 if episode.actions is None else len(episode))
         for camera in dataset.cameras:
             yield from _video_problems(dataset, split, camera, index)
+    for labels in dataset.label_sets:
+        for grade in dataset.grades(labels):
+            task, _ = indexes[grade.split].get(grade.episode_id, (None, 0))
+            if task != grade.task or grade.grade is None or not 0 <= grade.grade <= 5:
+                yield f"In {labels!r}, the grade of {grade.episode_id} is outside 0-5, or of no episode of its task."
     for config in (*map(label_config, dataset.label_sets), QUERIES):
         read = schema.table_to_queries if config == QUERIES else schema.table_to_pairs
         for split in SPLITS:

@@ -20,7 +20,7 @@ from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import flag
 from datagen.cli.datasets import Folder, print_rows, training_advice
 
-_FROM = "Read pair_id, choice and reason from CSV, TSV, JSON or .xlsx."
+_FROM = "A sheet of episode_index and grade or success, or of pair_id and choice: CSV, TSV, JSON or .xlsx."
 _COLUMN = "With --from: the column that holds the {0}s. [default: {0}]"
 _MAX_GB = f"With --from: refuse a larger file. [default: {limits.SHEET_GB}]"
 
@@ -78,7 +78,7 @@ def annotate(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="With --teacher vlm: only count the calls.")] = False,
     json: JsonFlag = False,
 ) -> None:
-    """Get labels from a simulated teacher, a vision-language model or a file."""
+    """Get labels from a simulated teacher, a vision-language model, or a sheet of grades or choices."""
     switches = {"overwrite": overwrite, "keep_answers": keep_answers, "dry_run": dry_run}
     reading = {"one_means": one_means, "encoding": encoding, "max_gb": max_gb}
     columns = {"choice_column": choice_column, "reason_column": reason_column}
@@ -120,11 +120,16 @@ def print_label_set(dataset: "data_cards.Dataset", name: str, *, json: bool) -> 
     from data_cards.store.summary import pair_rows
 
     rows = pair_rows(dataset, name)
+    graded = len({grade.episode_id for grade in dataset.grades(name)}) if rows else 0
     if json:
-        print_json({"path": str(dataset.root), "labels": name, "pairs": rows})
+        print_json({"path": str(dataset.root), "labels": name, "pairs": rows} | ({"graded": graded} if graded else {}))
     elif rows:
         print_rows(f"Label set {name}", rows, "split task pairs a_wins b_wins ties reasons")
-        print(f"{name} has {sum(row['pairs'] for row in rows):,} labelled pairs.", training_advice(dataset, name, rows))
+        held = f"{sum(row['pairs'] for row in rows):,} labelled pairs"
+        if graded:
+            print(f"{name} has grades for {graded:,} episodes, and {held}.", training_advice(dataset, name, []))
+        else:
+            print(f"{name} has {held}.", training_advice(dataset, name, rows))
 
 
 @common("name browse labels budget port")

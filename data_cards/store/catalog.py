@@ -1,0 +1,34 @@
+"""A dataset's episodes without their steps, under the numbers that their owner knows them by."""
+
+from dataclasses import dataclass
+
+from data_cards.format.records import SOURCE_INDEX
+from data_cards.store.reader import Dataset
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    episode_id: str
+    split: str
+    task: str
+    policy: str
+    steps: int
+    success: bool | None
+    number: int | None
+    """Its number in its source, if it was imported."""
+    source: int
+    """1 for the dataset's first episodes, 2 for those that were appended first, and so on."""
+
+
+def catalog(dataset: Dataset) -> dict[str, Entry]:
+    """Every episode by its id, in stored order."""
+    entries, manifest = {}, dataset.manifest
+    for split in dataset.splits:
+        count = sum(manifest.files[path].rows or 0 for path in manifest.shards("episodes", split))
+        later = [n for n, part in enumerate(manifest.appended, start=2) for _ in range(part.splits.get(split, 0))]
+        sources = [1] * (count - len(later)) + later
+        for episode, source in zip(dataset.iter_episodes(split, arrays=()), sources, strict=False):
+            name, number = episode.episode_id, episode.attributes.get(SOURCE_INDEX)
+            facts = episode.task, episode.policy, len(episode), episode.success
+            entries[name] = Entry(name, split, *facts, number, source)
+    return entries
