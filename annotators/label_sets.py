@@ -23,7 +23,7 @@ from data_cards.format.manifest import LabelSetInfo, read_manifest
 from data_cards.format.records import choice_of
 from data_cards.store.catalog import Entry, catalog
 from data_cards.store.draft import Draft, check_editable, finish_interrupted, interrupted, read_record
-from data_cards.store.writer import JOURNALS, journal_path, sheets_may_be_out
+from data_cards.store.writer import GROWING, JOURNALS, journal_path, sheets_may_be_out
 
 Source = Dataset | str | os.PathLike[str]
 """A dataset, or its folder."""
@@ -61,7 +61,8 @@ def check_new_name(dataset: Dataset, name: str, *, overwrite: bool | None = None
     if name == QUERIES and dataset.means_queries(name):
         raise PrefkitError(f"--labels {QUERIES} means the queries of {dataset.root}. Choose another --name.")
     if info := dataset.manifest.label_sets.get(name):
-        replaceable = (info.origin == "teacher" or info.asked_model) and name != DEFAULT_LABELS
+        protected = name == DEFAULT_LABELS and not (dataset.root / GROWING).exists()
+        replaceable = (info.origin == "teacher" or info.asked_model) and not protected
         if not (replaceable and overwrite):
             hint = ", or add --overwrite to replace it" if replaceable and overwrite is not None else ""
             raise PrefkitError(f"{dataset.root} already has a label set {name!r}. Choose another --name{hint}.")
