@@ -199,23 +199,29 @@ class RewardModel(nn.Module):
         rewards = self._scored(inputs, torch.arange(inputs.steps.count), dataset, task).numpy()
         return {episode: rewards[rows.start : rows.stop] for episode, rows in inputs.steps.rows.items()}
 
-    def logits(self, dataset: Dataset, pairs: Sequence[Query], *, split: str = "train") -> Floats:
-        """(N,) the predicted reward of each pair's segment a, minus that of b.
+    def logits(
+        self, dataset: Dataset, pairs: Sequence[Query], *, split: str = "train", read: Inputs | None = None
+    ) -> Floats:
+        """(N,) the log-odds that a wins: its predicted reward minus that of b, or if bounded, the log of their ratio.
 
         Unless the model ``counts_length``, a longer segment is scaled down to the pair's mean length, and a shorter up.
-        A pixel model estimates each from every 8th frame, as it does in training.
+        A pixel model estimates each from every 8th frame, as it does in training. ``read`` has the pairs' episodes,
+        where they are read already.
         """
         logits = np.zeros(len(pairs))
         for task in dict.fromkeys(pair.task for pair in pairs):
             chosen = [index for index, pair in enumerate(pairs) if pair.task == task]
-            inputs, summed = self.read(dataset, split, task), self.counts_length(task)
+            named = {episode for index in chosen for episode, _, _ in pairs[index].spans}
+            inputs, summed = read or self.read(dataset, split, task), self.counts_length(task)
             segments = Segments([pairs[index] for index in chosen], inputs.steps, summed=summed, by_pair=True)
             if inputs.frames is None:
-                rewards = self._scored(inputs, torch.arange(inputs.steps.count), dataset, task)
-                totals = segments.sums(rewards) * segments.scales
+                spans = [torch.arange(r.start, r.stop) for name, r in inputs.steps.rows.items() if name in named]
+                totals = segments.sums(self._scored(inputs, torch.cat(spans), dataset, task)) * segments.scales
             else:
                 rows, weights = segments.rows(framed=True)
                 totals = (self._scored(inputs, rows.unique(), dataset, task)[rows] * weights).sum(-1)
+            if self.spec.bounded:
+                totals = totals.clamp(min=1e-30).log() / self.spec.temperature(self._spelled(task))
             logits[chosen] = (totals[:, 0] - totals[:, 1]).numpy()
         return logits
 
@@ -256,7 +262,9 @@ class RewardModel(nn.Module):
         network, theta = self.network(task), self._direction(task, instruction)
         direction = weight * theta + added.to(theta)
         moved = {name: x.to(direction.device if name == "frames" else direction) for name, x in inputs.items()}
-        return network.rewards(moved, direction) + weight * self.spec.offsets.get(task, 0)
+        rewards = network.rewards(moved, direction)
+        rewards = rewards.sigmoid() if self.spec.bounded else rewards / self.spec.temperature(task)
+        return rewards + weight * self.spec.offsets.get(task, 0)
 
     def network(self, task: str) -> RewardNetwork:
         """The one that scores ``task``."""
@@ -269,6 +277,8 @@ class RewardModel(nn.Module):
         return task if task in self.spec.instructions else task_name(task)
 
     def _direction(self, task: str, instruction: str | None) -> Tensor:
+        if not self.spec.language_model:
+            return self.task_embeddings[0]
         sentence = instruction or self.spec.instructions.get(task)
         if sentence is None:
             raise PrefkitError(

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from pydantic import BaseModel, Field
 from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
 
 from data_cards.base.errors import PrefkitError
 from data_cards.format.records import Episode, Floats
@@ -24,7 +25,8 @@ CACHED_STEPS = 2048
 _STEP_SCALE = 1 / 16
 """Keeps the first sums over a segment near the range where the Bradley-Terry loss has a slope."""
 Named = Mapping[str, Tensor]
-"""Those that a model sees of ``state``, a pretrained encoder's ``features``, ``actions`` and uint8 ``frames``."""
+"""Those that a model sees of ``state``, a pretrained encoder's ``features``, ``actions``, the ``changes`` of
+those three, and uint8 ``frames``."""
 
 
 class KnownReason(BaseModel):
@@ -40,6 +42,7 @@ class RewardSpec(ModelFields):
 
     hidden_size: int
     language_model: str
+    """Empty where each task has an encoder of its own, and one fixed vector stands for every sentence."""
     embedding_size: int
     instructions: dict[str, str]
     """Each task whose sentence is stored with the weights, held-out ones included."""
@@ -66,6 +69,12 @@ class RewardSpec(ModelFields):
     """The frozen model that turns its frames into ``image_features`` further columns of an observation."""
     image_encoder_digest: str | None = None
     image_features: int = 0
+    context: int = 0
+    """The model also sees how each input but ``frames`` has changed over so many steps."""
+    bounded: bool = False
+    """Whether a step's reward is the sigmoid of φ · θ, and a segment's odds of winning are the ratio of the sums."""
+    temperatures: dict[str, float] = Field(default_factory=dict)
+    """What a task's logits are divided by, so that they are calibrated. The key is empty where tasks share one."""
     counted_tasks: list[str] = Field(default_factory=list)
     """Those whose labels compared sums over unequal lengths."""
     offsets: dict[str, float] = Field(default_factory=dict)
@@ -100,7 +109,18 @@ class RewardSpec(ModelFields):
             "features": ["image features"] * self.image_features,
             "actions": actions if self.sees_actions else [],
         }
+        if self.context:
+            fields["changes"] = [f"the change of {field}" for columns in fields.values() for field in columns]
         return {name: columns for name, columns in fields.items() if columns}
+
+    def temperature(self, task: str) -> float:
+        return self.temperatures.get(task if self.separate_tasks else "", 1)
+
+    def _changes(self, numbers: Tensor) -> Tensor:
+        """(..., T, I) each step less the one ``context`` steps before it, or less the first."""
+        if numbers.ndim < 2:
+            raise PrefkitError("This reward model sees how its inputs change, so give it an episode's steps in order.")
+        return numbers - numbers[..., (torch.arange(numbers.shape[-2]) - self.context).clamp(min=0), :]
 
     def read(
         self,
@@ -128,7 +148,8 @@ class RewardSpec(ModelFields):
         def numbers(episode: Episode) -> Floats:
             state = [step_array(episode, "observations")[:, columns]] if columns else []
             actions = self._encoded(torch.tensor(step_array(episode, "actions"))).numpy()
-            return np.hstack([*state, *(camera(episode) for camera in features), actions])
+            now = np.hstack([*state, *(camera(episode) for camera in features), actions])
+            return np.hstack([now, self._changes(torch.from_numpy(now)).numpy()]) if self.context else now
 
         return Inputs(steps, steps.column("inputs", numbers), self.widths, frames)
 
@@ -159,6 +180,8 @@ class RewardSpec(ModelFields):
             if actions is None or not (given == wanted or (given == steps and isinstance(self.discrete_actions, int))):
                 raise PrefkitError(f"This reward model takes an action for each observation, as {wanted}, not {given}.")
             named["actions"] = self._encoded(actions.reshape(wanted)).to(observations)
+        if self.context:
+            named["changes"] = self._changes(torch.cat(list(named.values()), -1))
         if layout := self.layout:
             named["frames"] = layout.frames(self._views(frames, steps))
         return named
@@ -202,6 +225,11 @@ class RewardNetwork(nn.Module):
             features = self({name: values[block] for name, values in inputs.items()})
             pooled.append((weights[block, :, None] @ features).squeeze(-2) * _STEP_SCALE)
         return self.head(torch.cat(pooled))
+
+    def bounded_scores(self, inputs: Named, weights: Tensor, directions: Tensor) -> Tensor:
+        """(B, 2) the log of each segment's sum of bounded rewards, along its pair's one of ``directions`` (B, E)."""
+        steps = self(inputs) @ (directions @ self.head.weight * _STEP_SCALE)[:, None, :, None]
+        return (logsigmoid(steps[..., 0]) + weights.log()).logsumexp(-1)
 
     def rewards(self, inputs: Named, direction: Tensor) -> Tensor:
         """(..., T) each step's φ · ``direction``."""
