@@ -1,134 +1,150 @@
-"""Episodes and labels made round by round for a learner, and kept as an ordinary dataset."""
+"""A run's own dataset, which grows by a round of episodes and queries at a time."""
 
+import os
+import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import numpy as np
 
-from annotators.pairs import all_segments, neighbour_queries, random_queries
-from annotators.teachers.simulated import EXACT_TEACHERS
-from annotators.teachers.teacher import label_queries
 from data_cards.base.errors import PrefkitError
-from data_cards.base.seeds import derive_seed, random_stream
+from data_cards.base.files import write_json, writing
 from data_cards.base.settings import known_tasks
-from data_cards.card.dataset import create_dataset
+from data_cards.card.dataset import edit_dataset
 from data_cards.format import schema
-from data_cards.format.facts import GeneratorInfo
-from data_cards.format.folders import DEFAULT_LABELS
-from data_cards.format.manifest import LabelSetInfo, Manifest, PolicyInfo, TaskInfo, package_versions
-from data_cards.format.records import Episode, Floats, Pair
-from data_cards.store.shards import Shard, encode_episodes
-from data_cards.store.writer import DatasetWriter
-from datagen.metaworld.env import MetaWorldEnv, shared_env
-from datagen.metaworld.generate import LOSER_WEIGHTS, fix_versions
-from datagen.metaworld.rollout import MetaWorldRecorder
-from datagen.metaworld.simulator import MetaWorld, task_info
-from datagen.metaworld.tasks import HAND, INSTRUCTIONS, OBJECT
-from datagen.policies import Controller, FixedPolicy
+from data_cards.format.facts import Facts, GeneratorInfo, SimulatorInfo
+from data_cards.format.folders import QUERIES
+from data_cards.format.invariants import episode_problems
+from data_cards.format.manifest import MANIFEST, Addition, Manifest, PolicyInfo, TaskInfo, package_versions
+from data_cards.format.records import Episode, Floats, Query
+from data_cards.store.fit import merge_descriptions
+from data_cards.store.reader import Dataset
+from data_cards.store.validation import task_problems
+from data_cards.store.writer import GROWING
+from datagen.policies import BehaviorPolicy, Distribution, Env
+from datagen.recipes import users_code
+from datagen.registry import load_simulator
 from datagen.workers import Job, Pool
 
-SIMULATOR = "metaworld"
-
-
-def one_task(names: Sequence[str] | None) -> str:
-    if names is None or len(names) != 1:
-        raise PrefkitError("Online learning takes one Meta-World task. Name it, as in --tasks drawer-open.")
-    return known_tasks(names, INSTRUCTIONS)[0]
+_EPISODES_PER_JOB = 6
+_UNIFORM_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class OnlineTask:
-    """One task, and the teacher that is asked about it."""
+class ExploringPolicy(BehaviorPolicy):
+    """A learned controller with Gaussian noise. Without ``stds`` it is discrete, and sometimes chooses at random."""
 
-    task: str
-    teacher: str
-    segment_length: int
-    episode_length: int
-    seed: int
+    act: Any
+    stds: Sequence[float] | None
+    description: str = "The learner as it stood in that round."
 
     @property
-    def info(self) -> TaskInfo:
-        return task_info(self.task)
+    def kind(self) -> str:
+        return "gaussian" if self.stds else "categorical"
 
-    @property
-    def value_spacing(self) -> int | None:
-        return None if self.teacher == "oracle" else self.segment_length
+    def start(self, task: str, env: Env, seed: int) -> Distribution:
+        self.act.reset()
+        return (lambda observation: (self.act(observation), self.stds)) if self.stds else self._probabilities
 
-    def ask(self, episodes: Sequence[Episode], count: int, number: int, alike: bool) -> list[Pair]:
-        """The teacher's answers to ``count`` queries about round ``number``: random, or of segments ``alike``."""
-        segments = all_segments(episodes, self.info, self.segment_length, self.segment_length)
-        if alike:
-            queries = neighbour_queries(segments, count, np.r_[HAND, OBJECT].tolist())
-        else:
-            queries = random_queries(segments, count, random_stream(self.seed, "queries", number))
-        return label_queries(queries, EXACT_TEACHERS[self.teacher], annotator=self.teacher, seed=self.seed)
+    def _probabilities(self, observation: Floats) -> list[Floats]:
+        own = (np.exp(logits - np.logaddexp.reduce(logits)) for logits in self.act.logits(observation))
+        return [(1 - _UNIFORM_SHARE) * part + _UNIFORM_SHARE / len(part) for part in own]
 
 
-@dataclass
-class OnlineDataset:
-    """The dataset that an online run gathers, a shard for each round."""
+def roll_out(
+    source: SimulatorInfo, task: str, policy: BehaviorPolicy, seeds: Sequence[int], steps: int | None, pool: Pool
+) -> list[Episode]:
+    """An episode from each of ``seeds``, of up to ``steps`` steps or else of the simulator's horizon."""
+    parts = (seeds[first : first + _EPISODES_PER_JOB] for first in range(0, len(seeds), _EPISODES_PER_JOB))
+    jobs = [Job(f"the rollouts of {policy.name}", _record, (source, task, policy, part, steps)) for part in parts]
+    return [episode for made in pool.map(jobs) for episode in made]
 
-    online_task: OnlineTask
-    writer: DatasetWriter
-    pool: Pool
 
-    def roll_out(self, number: int, act: Controller, noise: float, episodes: int) -> list[Episode]:
-        """The episodes of round ``number``, which is rolled out unless an earlier attempt did that."""
-        policy = FixedPolicy(f"round-{number:03d}", act, noise, "The learner as it stood in that round.")
-        if not (self.writer.complete or self.writer.reuse_shard(policy.name)):
-            seeds = [derive_seed(self.online_task.seed, "online", number, index) for index in range(episodes)]
-            made = self.pool.map([Job(policy.name, _record, (self.online_task, policy, seed)) for seed in seeds])
-            self.writer.add_shard(policy.name, Shard([encode_episodes("train", number, made)]))
-        dataset = self.writer.dataset
-        dataset.manifest.policies[policy.name] = PolicyInfo(description=policy.description, settings={"noise": noise})
-        return schema.table_to_episodes(dataset.read_table(dataset.manifest.shards("episodes")[number]))
+def _record(
+    source: SimulatorInfo, task: str, policy: BehaviorPolicy, seeds: Sequence[int], steps: int | None
+) -> list[Episode]:
+    with closing(load_simulator(source.name, source.arguments)) as simulator, users_code(source.title):
+        return [simulator.record(task, policy, seed, steps) for seed in seeds]
 
-    def commit(self, pairs: list[Pair]) -> None:
-        if self.writer.complete:
-            return
-        info = LabelSetInfo(origin="teacher", annotator=self.online_task.teacher)
-        self.writer.add_labels(DEFAULT_LABELS, info, [("train", pairs)])
-        self.writer.commit()
+
+def recording_simulator(source: SimulatorInfo, task: TaskInfo) -> SimulatorInfo:
+    """The dataset's simulator, told to record the reward terms that the dataset has."""
+    if source.name == "gym" and (terms := task.reward_terms):
+        return source.model_copy(update={"arguments": source.arguments | {"terms": terms[:-1]}})
+    return source
+
+
+def scratch_manifest(name: str, generator: GeneratorInfo) -> Manifest:
+    """That of a Meta-World task with no episodes yet."""
+    from datagen.metaworld.generate import LOSER_WEIGHTS, fix_versions
+    from datagen.metaworld.simulator import MetaWorld
+
+    tasks = (simulator := MetaWorld()).tasks()
+    (task,) = known_tasks([name], tasks)
+    versions = package_versions(["numpy", *simulator.packages, "torch"]) | fix_versions([task])
+    manifest = Manifest(generator=generator, facts=simulator.facts(), versions=versions, tasks={task: tasks[task]})
+    manifest.facts.suggested["lambda_loser"] = LOSER_WEIGHTS["biased"]
+    return manifest
 
 
 @contextmanager
-def open_online_dataset(folder: Path, online_task: OnlineTask, command: str, pool: Pool) -> Iterator[OnlineDataset]:
-    generator = GeneratorInfo(name=SIMULATOR, command=command, settings={"online": True, **vars(online_task)})
-    manifest = Manifest(generator=generator, versions=package_versions(["numpy", "metaworld", "mujoco", "torch"]))
-    manifest.tasks[online_task.task] = task_info(online_task.task)
-    manifest.versions |= fix_versions([online_task.task])
-    manifest.facts = MetaWorld().facts()
-    manifest.facts.suggested["lambda_loser"] = LOSER_WEIGHTS["biased"]
-    with create_dataset(folder, manifest) as writer:
-        yield OnlineDataset(online_task, writer, pool)
+def growing(root: Path, source: Dataset, method: str) -> Iterator[None]:
+    """Make ``root`` a copy of ``source`` unless it is one already, and write its full card once the block has ended.
+
+    Files are linked where the disk allows, since none is ever changed in place. Videos are left out: the simulator
+    draws any segment.
+    """
+    write_json(root / GROWING, True)
+    if not (root / MANIFEST).exists():
+        manifest = source.manifest.model_copy(deep=True)
+        videos = manifest.camera_configs().values()
+        manifest.files = {path: file for path, file in manifest.files.items() if path.partition("/")[0] not in videos}
+        for path in manifest.files:
+            _link(source.root / path, root / path)
+        if manifest.files:
+            made_by = GeneratorInfo(name=f"pref-train {method}")
+            manifest.appended.append(Addition(generator=made_by, versions=package_versions(["torch"]), episodes=0))
+        # Rollouts fail as they will, and are compared with any other episode.
+        update = {"cameras": [], "failures_redrawn": False, "matched_pairs": False}
+        manifest.facts = manifest.facts.model_copy(update=update)
+        manifest.save(root)
+    yield
+    (root / GROWING).unlink()
+    with edit_dataset(root):
+        pass
 
 
-def _record(online_task: OnlineTask, policy: FixedPolicy, seed: int) -> Episode:
-    recorder = MetaWorldRecorder(shared_env(online_task.task), seed, online_task.value_spacing)
-    return recorder.record(policy, online_task.episode_length)
+def _link(source: Path, target: Path) -> None:
+    with writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.unlink(missing_ok=True)
+        try:
+            os.link(source.resolve(), target)
+        except OSError:
+            shutil.copyfile(source, target)
 
 
-class RecordedEnv(gymnasium.Wrapper[Floats, Floats, Floats, Floats]):
-    """For a learner that steps the environment itself. Each finished episode is added to ``episodes``."""
-
-    def __init__(self, online_task: OnlineTask) -> None:
-        self._simulator = MetaWorldEnv(online_task.task, horizon=online_task.episode_length)
-        super().__init__(self._simulator)
-        self._online_task, self._resets = online_task, 0
-        self.episodes: list[Episode] = []
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Floats, dict[str, Any]]:
-        self._resets += 1
-        seed = derive_seed(self._online_task.seed, "online", self._resets)
-        self._recorder = MetaWorldRecorder(self._simulator, seed, self._online_task.value_spacing)
-        return self._recorder.observations[0], {}
-
-    def step(self, action: Floats) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
-        result = self._recorder.step(action)
-        if result[3]:
-            self.episodes.append(self._recorder.episode("learner"))
-        return result
+def add_round(root: Path, policy: ExploringPolicy, episodes: Sequence[Episode], queries: Sequence[Query]) -> None:
+    """Add both to ``train``, in one commit."""
+    with edit_dataset(root) as draft:
+        manifest = draft.manifest
+        info = PolicyInfo(description=policy.description, settings={"noise": policy.stds} if policy.stds else {})
+        new = Manifest(generator=manifest.generator, facts=Facts(log_prob_kind=policy.kind))
+        new.policies[policy.name] = info
+        merge_descriptions(manifest, new)
+        if manifest.appended:
+            addition = manifest.appended[-1]
+            addition.episodes = (addition.episodes or 0) + len(episodes)
+            addition.policies[policy.name] = policy.name
+        if not (task := manifest.tasks[episodes[0].task]).reward_terms:  # The simulator may know some by now.
+            episodes = [replace(episode, reward_terms=None) for episode in episodes]
+        for episode in episodes:
+            if problem := next(chain(episode_problems(episode, manifest.facts), task_problems(episode, task)), None):
+                raise PrefkitError(f"A new episode of {episode.task} cannot join the dataset: {problem}.")
+        draft.add_table("episodes", "train", schema.episodes_to_table(episodes))
+        if queries:
+            draft.add_table(QUERIES, "train", schema.pairs_to_table(queries, schema.QUERIES))

@@ -12,7 +12,7 @@ from annotators.segments import Frames, Renderer, Segment
 from annotators.teachers.aspects import Aspect
 from data_cards import Episode, Facts, PrefkitError, TaskInfo
 from data_cards.base.errors import unknown_name
-from datagen.policies import Controller, Env
+from datagen.policies import BehaviorPolicy, Controller, Env
 from datagen.rollout import FrameSource, Recorder
 
 
@@ -126,6 +126,10 @@ class Simulator(ABC):
     def recorder(self, task: str, seed: int) -> Recorder:
         """An episode at its start. A built-in simulator's recorder adds columns of its own."""
         return Recorder(self.env(task), task, seed)
+
+    def record(self, task: str, policy: BehaviorPolicy, seed: int, steps: int | None = None) -> Episode:
+        """An episode of ``policy`` as a dataset stores it, of up to ``steps`` steps or else of ``horizon``."""
+        return self.recorder(task, seed).record(policy, steps or self.horizon)
 
     @functools.cached_property
     def _envs(self) -> dict[str, Env]:

@@ -3,7 +3,7 @@
 import functools
 import reprlib
 from collections.abc import Collection, Mapping
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -21,15 +21,15 @@ from datagen.evaluation import evaluation_pool
 from datagen.generate import installed_packages
 from datagen.registry import load_simulator
 from datagen.simulator import Simulator
-from datagen.workers import Job
+from datagen.workers import Job, Pool
 
 _EPISODES_PER_JOB = 6
 _LARGEST = float(np.finfo(np.float32).max)
 _Found = dict[str, dict[int, float]]
 
 
-def values_of(dataset: Dataset) -> Values:
-    """What measures values in the dataset's simulator, on every core, for a regret teacher.
+def values_of(dataset: Dataset, pool: Pool | None = None) -> Values:
+    """What measures values in the dataset's simulator, for a regret teacher: on every core, or in an open ``pool``.
 
     They are kept beside the dataset as they arrive, so none is measured twice by the same code. Its episodes stay as
     they are, and so the runs that were trained on them stay current.
@@ -52,8 +52,9 @@ def values_of(dataset: Dataset) -> Values:
         work = [(episode, due[episode.episode_id]) for episode in stored if episode.episode_id in due]
         parts = (work[first : first + _EPISODES_PER_JOB] for first in range(0, len(work), _EPISODES_PER_JOB))
         notice(f"Measuring the expert's values in {len(work)} {split} episodes of {task}.")
-        with evaluation_pool(info.name, info.arguments) as pool, progress("Episodes", len(work)) as advance:
-            for _, values in pool.run([Job(f"the values of {task}", _values, (info, part)) for part in parts]):
+        opened = nullcontext(pool) if pool else evaluation_pool(info.name, info.arguments)
+        with opened as workers, progress("Episodes", len(work)) as advance:
+            for _, values in workers.run([Job(f"the values of {task}", _values, (info, part)) for part in parts]):
                 write_json(folder / f"{key_of(values)}.json", values)
                 for name, by_step in values.items():
                     found.setdefault(name, {}).update(by_step)

@@ -73,7 +73,7 @@ def _public(run: Run) -> Run:
     config, metrics = copy.deepcopy((run.config, run.metrics))
     for part in (config["settings"], config["model"], metrics, metrics.get("training_labels", {})):
         for name, value in part.items():
-            if name in ("simulator_settings", "judge", "accuracy_by_annotator"):
+            if name in ("simulator_settings", "judge", "accuracy_by_annotator", "model", "prompt"):
                 part[name] = without_paths(value)
             elif name in ("data", "reward") and value and Path(value).is_absolute():
                 part[name] = Path(value).name

@@ -36,8 +36,7 @@ def train(settings: RunSettings, out: str | os.PathLike[str] | None = None, *, r
 
 
 def _train_in(folder: Path, settings: RunSettings) -> Run:
-    if (folder / METRICS).exists():
-        run = open_run(folder)
+    if (folder / METRICS).exists() and not (run := open_run(folder)).metrics.get("stopped"):
         check_current(run, settings)
         notice(f"{folder} is already finished.")
         return run
@@ -65,9 +64,12 @@ def _train(settings: Any, folder: Path) -> Run:
 
         return train_policy(policies, folder, _device(settings.device))
     require_room(settings.device, 1, settings.hidden_size, settings.batch_size)
+    from trainer.online.plan import plan_online
+
+    online = plan_online(settings, folder)
     from trainer.online.rounds import train_online
 
-    return train_online(settings, folder, _device(settings.device))
+    return train_online(online, folder, _device(settings.device))
 
 
 def _announced(plan: Plan[AnySettings]) -> Plan[AnySettings]:

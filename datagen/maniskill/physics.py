@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from data_cards.base.seeds import random_stream
 from data_cards.format.records import Floats
 from datagen.maniskill import envs
-from datagen.maniskill.scenes import Layout, Variant, draw_layout, draw_slots, split_states
+from datagen.maniskill.scenes import Layout, Scene, Variant, draw_layout, draw_slots, split_states
 from datagen.maniskill.tasks import HALF_SIZE, MAX_STEPS, SIZES, Size, Task
 
 _FINGER_RANGE = (-0.01, 0.04)  # what the gripper actions -1 and 1 stand for
@@ -56,14 +56,14 @@ class Physics:
         return self.control(layout, lambda state: next(planned), len(actions))
 
     def succeeds(self, act: Callable[[Floats], Floats], seed: int, variant: Variant) -> bool:
-        """Whether ``act`` solves the task with the larger cube, at any step, from the layout of ``seed``.
+        """Whether ``act`` solves the task with the larger cube, at any step, from the layout of ``seed``."""
+        return bool(self.play(act, seed, variant, MAX_STEPS)[1].reward_terms[:, -1].any())
 
-        It is given observations as a dataset stores them, in the task's usual scene.
-        """
+    def play(self, act: Callable[[Floats], Floats], seed: int, variant: Variant, steps: int) -> tuple[Scene, Rollout]:
+        """``act`` is given observations as a dataset stores them, in the task's usual scene."""
         layout = draw_layout(self._task, random_stream("evaluation", seed))
         scene, slots = variant.scene(layout, variant.usual(self._task), seed), draw_slots(seed)
-        rollout = self.control(scene.layout, lambda at: np.asarray(act(scene.observe(at[None], slots)[0])), MAX_STEPS)
-        return bool(rollout.reward_terms[:, -1].any())
+        return scene, self.control(scene.layout, lambda at: np.asarray(act(scene.observe(at[None], slots)[0])), steps)
 
     def control(self, layout: Layout, act: Callable[[NDArray[np.float32]], Floats], steps: int) -> Rollout:
         """Reset to ``layout`` and take ``steps`` actions, each chosen from a row of ``Rollout.states``."""

@@ -3,8 +3,11 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
+import numpy as np
 
 from annotators.segments import Frames, Renderer, Segment
 from data_cards.base.errors import PrefkitError, unknown_name
@@ -20,12 +23,21 @@ from datagen.maniskill.scenes import (
     REASON_ATTRIBUTES,
     SHAPE_FIELDS,
     Variant,
+    draw_slots,
 )
 from datagen.maniskill.tasks import CONTROL_HZ, MAX_REWARD, MAX_STEPS, REWARD_TERMS, SIZES, TASKS, VIEWS, Cause, Cue
 from datagen.maniskill.vulkan import Driver, find_driver, installed_driver
-from datagen.policies import Controller, Env
+from datagen.policies import BehaviorPolicy, Controller, Draws, Env
 from datagen.simulator import Simulator
 from datagen.workers import Job, WorkerPool
+
+if TYPE_CHECKING:
+    from datagen.maniskill.physics import Physics
+
+# The Panda's joint limits, and then its gripper.
+_LOW = -2.8973, -1.7628, -2.8973, -3.0718, -2.8973, -0.0175, -2.8973, -1
+_HIGH = 2.8973, 1.7628, 2.8973, -0.0698, 2.8973, 3.7525, 2.8973, 1
+_ACTION_BOUNDS = np.array(_LOW, np.float32), np.array(_HIGH, np.float32)
 
 
 class ManiSkill(Simulator):
@@ -36,6 +48,7 @@ class ManiSkill(Simulator):
 
     def __init__(self, cue: Cue = "color", cause: Cause | None = None, anchors: Sequence[str] = ()) -> None:
         self._variant = Variant(cue, cause, tuple(anchors))
+        self._scenes: dict[str, Physics] = {}
         self._painter = WorkerPool(1)  # Lavapipe does not load in a process that has used OpenGL.
 
     def tasks(self) -> Mapping[str, TaskInfo]:
@@ -62,11 +75,7 @@ class ManiSkill(Simulator):
         return Facts(
             simulator=SimulatorInfo(name="maniskill", title="ManiSkill", arguments=arguments),
             fps=CONTROL_HZ,
-            action_space=ActionSpace(  # The Panda's joint limits, and then its gripper.
-                kind="box",
-                low=[-2.8973, -1.7628, -2.8973, -3.0718, -2.8973, -0.0175, -2.8973, -1],
-                high=[2.8973, 1.7628, 2.8973, -0.0698, 2.8973, 3.7525, 2.8973, 1],
-            ),
+            action_space=ActionSpace(kind="box", low=[*_LOW], high=[*_HIGH]),
             known_units=True,
             absolute_actions=True,
             fresh_layouts=True,
@@ -95,6 +104,33 @@ class ManiSkill(Simulator):
 
         physics = Physics(TASKS[task])
         return [physics.succeeds(act, seed, self._variant) for seed in seeds]
+
+    def record(self, task: str, policy: BehaviorPolicy, seed: int, steps: int | None = None) -> Episode:
+        from datagen.maniskill.physics import Physics
+
+        if task not in self._scenes:
+            self._scenes[task] = Physics(TASKS[task])
+        spaces: Any = SimpleNamespace(action_space=gymnasium.spaces.Box(*_ACTION_BOUNDS))
+        draws = Draws(policy, task, spaces, seed)
+        scene, rollout = self._scenes[task].play(
+            lambda observation: draws(observation).clip(*_ACTION_BOUNDS), seed, self._variant, steps or self.horizon
+        )
+        solved = np.flatnonzero(rollout.reward_terms[:, -1])
+        return Episode(
+            task=task,
+            policy=policy.name,
+            seed=seed,
+            success=len(solved) > 0,
+            success_step=int(solved[0]) if len(solved) else None,
+            terminated=False,
+            observations=scene.observe(rollout.states, draw_slots(seed)),
+            actions=rollout.actions,
+            rewards=rollout.reward_terms.sum(axis=1),
+            reward_terms=rollout.reward_terms,
+            sim_states=rollout.sim_states,
+            attributes=scene.attributes,
+            **draws.columns(),
+        )
 
     def film(self, task: str, act: Controller, seed: int) -> tuple[Frames, bool]:
         raise PrefkitError("A ManiSkill policy cannot be filmed. Leave out --video.")

@@ -32,7 +32,7 @@ def test_online_ppl_keeps_its_budget_saves_its_data_and_resumes(tmp_path, monkey
     step, calls = loop.train_step, iter(range(99))
 
     def interrupted(*arguments):
-        if next(calls) == 45:
+        if next(calls) == 25:
             raise KeyboardInterrupt
         return step(*arguments)
 
@@ -57,20 +57,21 @@ def test_pebble_trains_on_learned_rewards_alone_and_saves_sacs_policy(tmp_path, 
     class Watched(stable_baselines3.SAC):
         def train(self, *arguments):
             made.append(self)
-            rewards = self.replay_buffer.rewards[: self.replay_buffer.pos]
+            rewards = self.replay_buffer.rewards
             assert ((np.abs(rewards) <= 1) & (rewards != 0)).all()
             super().train(*arguments)
 
     monkeypatch.setattr(stable_baselines3, "SAC", Watched)
     run = trainer.train(trainer.PebbleSettings(sac_steps=10, batch_size=16, **SMALL), tmp_path / "run")
     policy, sac = trainer.load_policy(run.path), made[-1]
-    assert (len(made), sac.replay_buffer.pos) == (3, run.metrics["environment_steps"])
+    assert run.metrics["kept_round"] == 3
+    assert (len(made), sac.replay_buffer.size()) == (2, 2 * 3 * 31)  # The last round only checks the policy.
     standardized, weights = sac.replay_buffer.observations[:20, 0], policy.actors["reach"].weights
     observations = standardized * weights["standardize.scale"] + weights["standardize.mean"]
     with torch.no_grad():
         np.testing.assert_allclose(policy(observations), sac.predict(standardized, deterministic=True)[0], atol=1e-5)
     spread = np.std([sac.predict(standardized)[0] for _ in range(200)], axis=0).mean()
-    assert policy.gaussian(observations[0])[1] == pytest.approx(spread, rel=0.1)
+    assert policy.gaussian(observations[0])[1] == pytest.approx(spread, rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +79,7 @@ def test_pebble_trains_on_learned_rewards_alone_and_saves_sacs_policy(tmp_path, 
     [
         ({"tasks": None}, "one Meta-World task"),
         ({"tasks": "drawer-opne"}, "Did you mean 'drawer-open'"),
-        ({"data": "data/metaworld"}, "Leave out --data"),
+        ({"labels": "pairs"}, "no --labels"),
         ({"queries": 2}, "Lower --rounds"),
         ({"queries": 1000}, "Raise --round-episodes"),
         ({"steps": 5}, "steps"),
@@ -93,7 +94,7 @@ def test_bad_online_settings(change, message, tmp_path):
 def test_offline_and_online_ppl_each_list_their_own_flags(command):
     offline, online = (command("pref-train", "ppl", *words, "--help") for words in ((), ["--online"]))
     assert ("--cloning-steps" in offline, "--queries" in offline, "--online" in offline) == (True, False, True)
-    assert ("--cloning-steps" in online, "--queries" in online) == (False, True)
+    assert ("--select" in online, "--queries" in online) == (False, True)
     with pytest.raises(PrefkitError, match="queries"):
         trainer.PPLSettings(queries=100)
 

@@ -72,6 +72,11 @@ class RunSettings(Settings):
         return Settings.command(self.model_copy(update={"memory_gb": None}), program)
 
     @property
+    def of_this_attempt(self) -> dict[str, object]:
+        """The fields that a resumed run takes from its new command, and not from its folder."""
+        return {"device": self.device, "memory_gb": self.memory_gb}
+
+    @property
     def title(self) -> str:
         """The method, as a run names it."""
         return self.method

@@ -133,7 +133,10 @@ class MLPActor(Actor, MLP):
 
     @torch.no_grad()
     def set_units(self, origin: Tensor, unit: Tensor) -> None:
-        """They go into the last layer, so that the stored weights act in the dataset's units."""
+        """They go into the last layer, so that the stored weights act in the dataset's units, unless tanh follows."""
+        if self.spec.squashed:
+            super().set_units(origin, unit)
+            return
         weight, bias = self.output.parameters()
         weight.mul_(unit[:, None])
         bias.mul_(unit).add_(origin)
@@ -142,11 +145,13 @@ class MLPActor(Actor, MLP):
         """A rollout asks for one step at a time, of which looking up submodules would take most."""
         mean, scale, limit = self.standardize.mean, self.standardize.scale, input_limit(self.spec.unit_free)
         first, second, last = (tuple(layer.parameters()) for layer in (*self.hidden, self.output))
+        units = self.units
 
         def plan(inputs: Inputs) -> Tensor:
             features = linear(((inputs["state"] - mean) / scale).clamp(-limit, limit), *first).relu_()
             outputs = linear(linear(features, *second).relu_(), *last)
-            return outputs.tanh() if self.spec.squashed else outputs
+            outputs = outputs.tanh() if self.spec.squashed else outputs
+            return outputs if units is None else units[0] + units[1] * outputs
 
         return plan
 

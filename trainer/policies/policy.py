@@ -140,8 +140,8 @@ def as_policy(spec: PolicySpec, actors: Iterable[Actor]) -> Policy:
 def load_policy(run: str | os.PathLike[str], *, clone: bool = False) -> Policy:
     """The policy in a run's folder; or with ``clone``, the plain clone that it started from."""
     finished = open_run(run, "policy")
-    if clone and "diagnostics" not in finished.metrics:
-        raise PrefkitError(f"{run} has no clone: it was trained online, or by a prefkit that kept none.")
+    if clone and not (finished.path / CLONE).exists():
+        raise PrefkitError(f"{run} has no clone: it was trained from scratch, or by a prefkit that kept none.")
     weights = read_weights(finished, CLONE if clone else WEIGHTS)
     implied = {"hidden_size": finished.config["settings"]["hidden_size"], "squashed": "0.squashed" in weights}
     return Policy(PolicySpec(**implied | finished.config["model"]), weights)

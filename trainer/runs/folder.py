@@ -135,7 +135,7 @@ def choose_folder(settings: AnySettings, out: str | os.PathLike[str] | None, res
     if "plugins" not in config and not (folder / METRICS).exists():
         raise PrefkitError(f"{folder} was started by prefkit's first release. Start again in another --out.")
     kind = type(type(settings)(**config["settings"]))  # Those of ppl may turn out to be online ones.
-    stored = kind(**kind.implied | config["settings"] | {"device": settings.device, "memory_gb": settings.memory_gb})
+    stored = kind(**kind.implied | config["settings"] | settings.of_this_attempt)
     for name in settings.model_fields_set:
         given, own = getattr(settings, name), getattr(stored.resolved(), name, None)
         if given is not None and not _means_the_same(name, given, own):

@@ -40,6 +40,9 @@ def policy_tables(metrics: Mapping[str, Any], subject: object) -> Tables:
 
 def policy_findings(metrics: Mapping[str, Any]) -> Iterator[str]:
     """For each task, a sentence on what ``--select`` chose, and one on whether the policy beat its clone."""
+    if "kept_round" in metrics:
+        ended = "stopped early, after" if metrics.get("stopped") else "took"
+        yield f"The run {ended} {metrics['answers']} answers. It kept the policy of round {metrics['kept_round']}."
     selection, gains = metrics.get("selection", {}), metrics.get("gain", {})
     for task in selection | metrics.get("cloning_success", {}) | metrics.get("cloning_return", {}):
         if found := selection.get(task):
