@@ -21,6 +21,8 @@ from .policies.evaluation import evaluate_policy as evaluate_policy
 from .policies.policy import Policy as Policy
 from .policies.policy import load_policy as load_policy
 from .reproduction.runner import reproduce as reproduce
+from .rewards.curation import Curation as Curation
+from .rewards.curation import curate as curate
 from .rewards.explanation import Explanation as Explanation
 from .rewards.explanation import explain_episode as explain_episode
 from .rewards.losses import RewardBatch as RewardBatch

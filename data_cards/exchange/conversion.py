@@ -53,7 +53,7 @@ class Conversion(EpisodeSource):
         for number in archive.sentences:
             with reading(f"episode {number} of {archive.path}"):
                 self._check(take := self._take(number), number, first)
-            contents[number] = (episode := _episode(take, "", number)).steps_id()
+            contents[number] = (episode := as_episode(take, "", number)).steps_id()
             if episode.told_by_frames(settings.split):
                 still.add(number)
             elif stored and (task := stored.get(whole_id(episode))):
@@ -104,7 +104,7 @@ class Conversion(EpisodeSource):
                 take, (task, _) = self._take(number), self._tasks[number]
                 videos = {plain: self._video(take.cameras[name], number) for name, plain in self._cameras.items()}
                 split = "validation" if number in self._validation else self._settings.split
-                yield Recording(_episode(take, task, number), split, videos)
+                yield Recording(as_episode(take, task, number), split, videos)
                 advance(1)
 
     def _take(self, number: int) -> Take:
@@ -223,7 +223,7 @@ def _shape(take: Take) -> str:
     return ", ".join(parts + sorted(take.cameras) + ([] if take.rewards is None else ["rewards"]))
 
 
-def _episode(take: Take, task: str, number: int) -> Episode:
+def as_episode(take: Take, task: str, number: int) -> Episode:
     steps, won = len(take.actions), None if take.successes is None else np.flatnonzero(take.successes)
     states = [rows.reshape(len(rows), -1) for rows in take.states.values()]
     return Episode(

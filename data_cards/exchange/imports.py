@@ -14,8 +14,9 @@ from typing import Any
 import h5py
 
 from data_cards.base.console import notice, printable
-from data_cards.base.documents import refuse_lfs_pointer
+from data_cards.base.documents import read_json, refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
+from data_cards.base.files import STATE_FOLDER, write_json
 from data_cards.base.hub_client import parse_hub_id
 from data_cards.base.settings import flag
 from data_cards.exchange.conversion import Conversion
@@ -33,6 +34,8 @@ from data_cards.store.faults import misread_recordings
 from data_cards.store.reader import Dataset, fetch
 
 _FILE_SUFFIXES = (".npz", ".h5", ".hdf5")
+_SOURCES = f"{STATE_FOLDER}/sources.json"
+"""It holds this machine's paths, so it is no part of the dataset."""
 _POLICY = "unknown"
 _NOTE = (
     "Each imported segment is stored as an episode of its own, without a final observation. What the files do not "
@@ -53,21 +56,16 @@ def import_source(
     ``out`` changes only once every episode has been read, and the source never does. With ``append``, the dataset in
     ``out`` gains the episodes that it lacks, and its ids, splits and labels stay.
     """
-    settings, path = settings or ImportSettings(), Path(source).expanduser()
-    destination = Destination(out, overwrite=overwrite, append=append)
-    if hub_id := isinstance(source, str) and path.suffix.lower() not in _FILE_SUFFIXES and parse_hub_id(source):
-        path = _download(*hub_id, settings)
-    if path.is_dir() and destination.root.resolve().is_relative_to(path.resolve()):
-        raise PrefkitError(f"{destination.root} is inside the source, which is never changed. Choose another --out.")
+    settings, destination = settings or ImportSettings(), Destination(out, overwrite=overwrite, append=append)
+    path, hub_name = locate_source(source, settings, destination.root)
     with reading(str(path)):
-        archive = _open_archive(path, settings.max_gb)
+        archive = open_archive(path, settings.max_gb)
     if archive is None:
         return import_npz(path, out, settings, overwrite=overwrite, append=append)
     with closing(archive):
         if given := settings.changed(PAIRS_ONLY):
             raise PrefkitError(f"{flag(given[0])} is for labelled pairs, and {source} has none. Leave it out.")
-        if hub_id:
-            archive.name = f"{hub_id[0]}@{path.name}"
+        archive.name = hub_name or archive.name
         if destination.target:
             _check_appendable(destination.target, settings)
         conversion = Conversion(archive, settings, destination.target)
@@ -75,8 +73,27 @@ def import_source(
             notice(f"These parts of {source} are not imported: {printable(', '.join(sorted(archive.unread)))}.")
         for note in archive.notes:
             notice(note)
-        command = _command(archive.name if hub_id else path.name or ".", settings)
-        return destination.write_source(conversion, archive.notes, command)
+        dataset = destination.write_source(conversion, archive.notes, _command(hub_name or path.name or ".", settings))
+    earlier = imported_sources(dataset) if destination.target else []
+    write_json(dataset.root / _SOURCES, {"sources": list(dict.fromkeys([*earlier, hub_name or str(path.resolve())]))})
+    return dataset
+
+
+def imported_sources(dataset: Dataset) -> list[str]:
+    """The paths and Hub ids that its recordings were imported from, if that was done in this folder."""
+    path = dataset.root / _SOURCES
+    return read_json(path, "Delete it.").get("sources", []) if path.is_file() else []
+
+
+def locate_source(source: str | os.PathLike[str], settings: ImportSettings, out: Path) -> tuple[Path, str | None]:
+    """Where ``source`` is on disk, which ``out`` may not be inside. One on the Hub also has ``user/name@commit``."""
+    path, hub_name = Path(source).expanduser(), None
+    if hub_id := isinstance(source, str) and path.suffix.lower() not in _FILE_SUFFIXES and parse_hub_id(source):
+        path = _download(*hub_id, settings)
+        hub_name = f"{hub_id[0]}@{path.name}"
+    if path.is_dir() and out.resolve().is_relative_to(path.resolve()):
+        raise PrefkitError(f"{out} is inside the source, which is never changed. Choose another --out.")
+    return path, hub_name
 
 
 def _check_appendable(target: Dataset, settings: ImportSettings) -> None:
@@ -105,7 +122,7 @@ def _download(repo_id: str, revision: str | None, settings: ImportSettings) -> P
     return fetch(repo_id, root.name, [lerobot.INFO, *videos])
 
 
-def _open_archive(path: Path, max_gb: float) -> Archive | None:
+def open_archive(path: Path, max_gb: float) -> Archive | None:
     """``None`` for a file that is none of these, and so may be a pair file."""
     if path.is_dir():
         if (path / lerobot.INFO).is_file():

@@ -31,19 +31,20 @@ def encode_video(frames: NDArray[np.uint8], *, fps: float = USUAL_FPS) -> bytes:
     return encode_frames(frames, fps=fps)
 
 
-def encode_frames(frames: Iterable[NDArray[np.uint8]], *, fps: float) -> bytes:
-    """:func:`encode_video`, for frames of one size that come one at a time."""
+def encode_frames(frames: Iterable[NDArray[np.uint8]], *, fps: float, crf: int = 18) -> bytes:
+    """:func:`encode_video`, for frames of one size that come one at a time. A higher ``crf`` gives a smaller file."""
     if (first := next(stream := iter(frames), None)) is None:
         raise PrefkitError("A video needs at least one frame.")
     if not (isinstance(fps, Real) and 0.01 <= fps <= limits.FPS):
         raise PrefkitError(f"fps should be a number from 0.01 to the limit of {limits.FPS}, not {fps!r}.")
+    rate = Fraction(float(fps)).limit_denominator(1001)
     try:
-        return _encode(itertools.chain([first], stream), first.shape, Fraction(float(fps)).limit_denominator(1001))
+        return _encode(itertools.chain([first], stream), first.shape, rate, crf)
     except av.FFmpegError as error:
         raise PrefkitError(f"H.264 cannot store frames of shape {first.shape} ({error}). Scale them down.") from None
 
 
-def _encode(frames: Iterable[NDArray[np.uint8]], shape: tuple[int, ...], rate: Fraction) -> bytes:
+def _encode(frames: Iterable[NDArray[np.uint8]], shape: tuple[int, ...], rate: Fraction, crf: int) -> bytes:
     height, width = shape[:2]
     padding = ((0, height % 2), (0, width % 2), (0, 0))
     buffer = io.BytesIO()
@@ -56,7 +57,7 @@ def _encode(frames: Iterable[NDArray[np.uint8]], shape: tuple[int, ...], rate: F
         # cpu-independent, its AVX-512 rate control depends on what the heap held before.
         stream.codec_context.thread_count = 1
         stream.options = {
-            "crf": "18",
+            "crf": str(crf),
             "preset": "veryfast",
             "tune": "fastdecode",
             "x264-params": "cpu-independent=1",

@@ -9,6 +9,7 @@ JOBS: dict[str, dict[str, Command]] = {
     "Learn a reward": methods.commands("reward"),
     "Use a reward": {
         "score": rewards.score,
+        "curate": rewards.curate,
         "explain": rewards.explain,
         "relabel": rewards.relabel,
         "rank": rewards.rank,

@@ -1,6 +1,5 @@
 """The commands that train: one for each method, made from its settings, and ``reproduce``."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +10,7 @@ from data_cards.base import limits
 from data_cards.base.commands import Address, Command, ExecutorFlag, JsonFlag, Workers, common, with_settings
 from data_cards.base.console import notice, print_json, printable
 from data_cards.base.settings import check_range
+from trainer.cli.rewards import next_command
 from trainer.cli.runs import print_metrics
 from trainer.core.settings import RunSettings
 from trainer.methods import METHODS
@@ -46,7 +46,7 @@ def _command(model: type[RunSettings]) -> Command:
             print(printable(f"Method: {model.model_construct(None, **run.config['settings']).title}."))
         print_metrics(run.path, with_labels(run), json=json)
         if not json and run.config["kind"] == "reward":
-            print(f"Next: pref-train score {shlex.quote(str(run.path))}")
+            print(next_command(run))
         elif not json:
             print(f"Load it in Python with trainer.load_policy({str(run.path)!r})")
         if config is not None:

@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,8 +11,8 @@ import typer
 
 import data_cards
 import trainer
-from data_cards.base.commands import JsonFlag, MemoryGb
-from data_cards.base.console import print_json, print_table
+from data_cards.base.commands import JsonFlag, MemoryGb, common
+from data_cards.base.console import print_json, print_table, printable
 from data_cards.format.folders import DEFAULT_LABELS
 from trainer.cli.runs import Data, RunFolder
 
@@ -25,25 +26,106 @@ def score(
     by: Annotated[str | None, typer.Option(help="A sentence to score by. [default: each episode's task]")] = None,
     tasks: Annotated[str | None, typer.Option(help="Score these tasks alone, separated by commas.")] = None,
     out: Annotated[Path, typer.Option(help="The CSV file to write.")] = Path("scores.csv"),
+    report: Annotated[Path | None, typer.Option(help="An HTML file to write, with clips from worst to best.")] = None,
     memory_gb: MemoryGb = None,
     json: JsonFlag = False,
 ) -> None:
     """Score and rank a dataset's episodes, by their task or by a sentence."""
+    from data_cards.store.catalog import catalog
+    from trainer.rewards.report import episode_names
+
     with data_cards.memory_budget(memory_gb):
-        scored = trainer.score_episodes(runs, data=data, by=by, tasks=tasks, out=out)
+        scored = trainer.score_episodes(runs, data=data, by=by, tasks=tasks, out=out, report=report)
+    finished = list(map(trainer.open_run, runs))
     if json:
-        print_json({"path": str(out), "episodes": [asdict(episode) for episode in scored]})
+        written = {"path": str(out), "report": report and str(report), "verdicts": _verdicts(finished)}
+        print_json(written | {"episodes": [asdict(episode) for episode in scored]})
         return
+    names = episode_names(catalog(data_cards.open_dataset(data or finished[0].config["settings"]["data"])))
     counts, worst = Counter(episode.task for episode in scored), {episode.task: episode for episode in scored}
     best = {episode.task: episode for episode in reversed(scored)}
     header = ["task", "episodes", "best", "score", "worst", "score"]
-    rows = [(t, n, best[t].episode_id, best[t].score, worst[t].episode_id, worst[t].score) for t, n in counts.items()]
+    rows = [
+        (t, n, names[best[t].episode_id], best[t].score, names[worst[t].episode_id], worst[t].score)
+        for t, n in counts.items()
+    ]
     print_table("Each task's best and worst episode", header, rows)
     if len(runs) > 1:
         unsure = {each.task: each for each in sorted(scored, key=lambda each: each.uncertainty or 0)}
-        doubts = [(t, unsure[t].episode_id, unsure[t].score, unsure[t].uncertainty) for t in counts]
+        doubts = [(t, names[unsure[t].episode_id], unsure[t].score, unsure[t].uncertainty) for t in counts]
         print_table("Where the runs disagree most", ["task", "episode", "score", "uncertainty"], doubts)
     print(f"Wrote the scores of {_episode_share(len(scored), runs[0], data)} to {out}.")
+    _print_verdicts(finished)
+    if report:
+        print(f"Next: open {report} in a browser, and tick the episodes to drop.")
+    else:
+        words = ["pref-train", "score", *map(str, runs), "--report", "report.html"]
+        given = {"--data": data, "--by": by, "--tasks": tasks}
+        print(f"To see them: {shlex.join(words + [word for each in given.items() if each[1] for word in each])}")
+
+
+@common("source keep drop out anyway")
+def curate(
+    run: RunFolder,
+    source: Annotated[str | None, typer.Option(help="What was imported. [default: where it was then]")] = None,
+    keep: Annotated[float | None, typer.Option(help="The share of each task to keep. [default: 0.7]")] = None,
+    drop: Annotated[str | None, typer.Option(help="In place of --keep: the episodes to drop, such as 3,17.")] = None,
+    out: Annotated[Path | None, typer.Option(help="A new folder. [default: curated, or curated-2, ...]")] = None,
+    anyway: Annotated[bool, typer.Option("--anyway", help="Use a model that is not shown to beat chance.")] = False,
+    link: Annotated[bool, typer.Option("--link", help="Hard-link videos, so the source shares edits.")] = False,
+    repo_id: Annotated[str, typer.Option(help="The name that LeRobot is to know the result by.")] = "local/curated",
+    data: Data = None,
+    memory_gb: MemoryGb = None,
+    json: JsonFlag = False,
+) -> None:
+    """Drop the worst episodes of your recordings, and weight the rest for LeRobot. The source is never changed."""
+    with data_cards.memory_budget(memory_gb):
+        done = trainer.curate(
+            run, source, out, keep=keep, drop=drop, data=data, link=link, repo_id=repo_id, anyway=anyway
+        )
+    if json:
+        print_json(asdict(done) | {"path": str(done.path)})
+        return
+    _print_verdicts([trainer.open_run(run)])
+    kept, excluded = len(done.keep_episodes), done.exclude_episodes
+    print(f"Kept {kept} of {kept + len(excluded)} episodes. {done.path / 'prefkit.json'} lists the others: {excluded}")
+    if done.masks:
+        print(f"The copy in {done.path} has masks for robomimic's train.hdf5_filter_key: {', '.join(done.masks)}.")
+    if done.convert_command:
+        print(f"LeRobot trains on v3.0 only. In its environment, convert the copy, once:\n  {done.convert_command}")
+    if done.train_flags:
+        train = shlex.join(["lerobot-train", *done.train_flags, "--policy.type=act", "--policy.push_to_hub=false"])
+        print(f"Next, with this or any other policy:\n  {train}")
+        print("SmolVLA, pi0 and pi0.5 also take a weight for each frame (ACT and Diffusion do not). For them, add:")
+        print(f"  {shlex.join(done.weight_flags)}")
+
+
+def next_command(run: "trainer.Run") -> str:
+    """What to do with a reward model that has just been trained."""
+    from data_cards.exchange.imports import imported_sources
+    from data_cards.store.catalog import catalog
+    from trainer.runs.verdict import beats_chance
+
+    folder, dataset = shlex.quote(str(run.path)), data_cards.open_dataset(run.config["settings"]["data"])
+    look = f"pref-train score {folder} --report report.html"
+    if not (beats_chance(run.metrics) and any(entry.number is not None for entry in catalog(dataset).values())):
+        return f"Next: {look}"
+    sources = imported_sources(dataset) or ["WHAT_YOU_IMPORTED"]
+    lines = [f"Next: pref-train curate {folder} --source {shlex.quote(source)} --keep 0.7" for source in sources]
+    return "\n".join([f"To see the episodes from worst to best: {look}", *lines])
+
+
+def _verdicts(runs: Sequence["trainer.Run"]) -> list[str]:
+    from trainer.runs.verdict import NOT_SHOWN
+
+    return [run.metrics.get("verdict", NOT_SHOWN) for run in runs]
+
+
+def _print_verdicts(runs: Sequence["trainer.Run"]) -> None:
+    from trainer.runs.verdict import verdict_sentence
+
+    for run in runs:
+        print(printable(f"{run}: {verdict_sentence(run.metrics)}" if len(runs) > 1 else verdict_sentence(run.metrics)))
 
 
 def explain(
@@ -57,12 +139,14 @@ def explain(
     found = trainer.explain_episode(run, episode, out, data=data)
     if json:
         rewards, files = found.rewards.tolist(), list(map(str, found.files))
-        print_json({"episode_id": found.episode_id, "rewards": rewards, "shares": found.shares, "files": files})
+        shown = {"episode_id": found.episode_id, "rewards": rewards, "shares": found.shares, "files": files}
+        print_json(shown | {"verdict": _verdicts([trainer.open_run(run)])[0]})
         return
     if found.shares:
         rows = sorted(found.shares.items(), key=lambda row: -row[1])
         title = f"The {len(rows)} commonest training reasons, and their shares of the reward's changes, which overlap"
         print_table(title, ["reason", "share"], rows)
+    _print_verdicts([trainer.open_run(run)])
     print(f"Wrote {' and '.join(map(str, found.files))}.")
 
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,10 +16,12 @@ from data_cards.base.errors import PrefkitError
 from data_cards.base.files import write_atomically
 from data_cards.card.plots import png
 from data_cards.format.records import SOURCE_INDEX, Episode, Floats
+from data_cards.store.catalog import catalog
 from data_cards.store.reader import Dataset, as_dataset
 from data_cards.store.video import iter_frames, scaled
 from trainer.core.frames import side_by_side, videos_of
 from trainer.rewards.model import RewardModel, load_reward
+from trainer.rewards.report import drawing
 from trainer.rewards.scores import check_replaceable, write_sheet
 from trainer.runs.folder import open_run, training_dataset
 
@@ -69,11 +70,14 @@ def explain_episode(
 
 
 def _find(dataset: Dataset, name: str) -> tuple[str, Episode]:
-    for split in dataset.splits:
-        for episode in dataset.iter_episodes(split, arrays=["observations", "sim_states"]):
-            if name in (episode.episode_id, str(episode.attributes.get(SOURCE_INDEX, ""))) and name:
-                return split, episode
-    raise PrefkitError(f"{dataset.root} has no episode {name!r}. pref-train score lists their ids and source numbers.")
+    found = [entry for entry in catalog(dataset).values() if name in (entry.episode_id, str(entry.number))]
+    if not found:
+        raise PrefkitError(f"{dataset.root} has no episode {name!r}. pref-train score lists their ids and numbers.")
+    if len(found) > 1:
+        choices = " or ".join(f"--episode {entry.episode_id} for source {entry.source}" for entry in found)
+        raise PrefkitError(f"{len(found)} sources of {dataset.root} have an episode {name}. Give {choices}.")
+    episodes = dataset.iter_episodes(found[0].split, tasks=[found[0].task], arrays=["observations", "sim_states"])
+    return found[0].split, next(episode for episode in episodes if episode.episode_id == found[0].episode_id)
 
 
 def _reasons(model: RewardModel, dataset: Dataset, task: str) -> list[str]:
@@ -90,17 +94,6 @@ def _stills(dataset: Dataset, split: str, episode: Episode, camera: str | None, 
     return torch.from_numpy(np.stack([scaled(frame, _STILL_SIZE) for frame in iter_frames(video, steps)]))
 
 
-def _drawn(dataset: Dataset, episode: Episode, steps: list[int]) -> NDArray[np.uint8]:
-    """The frames of ``steps``, as the dataset's simulator draws them."""
-    from annotators import Segment
-    from datagen.registry import redrawing
-
-    if (draw := redrawing(dataset)) is None:
-        raise PrefkitError(f"{dataset.root} has no videos, and names no simulator.")
-    with closing(draw):
-        return np.stack([draw(Segment(episode, dataset.manifest.tasks[episode.task], step, 0))[0] for step in steps])
-
-
 def _write(found: Explanation, dataset: Dataset, split: str, episode: Episode, model: RewardModel) -> None:
     steps = sorted({round(place) for place in np.linspace(0, len(episode) - 1, _STILLS)})
     stills: NDArray[np.uint8] | None = None
@@ -108,7 +101,8 @@ def _write(found: Explanation, dataset: Dataset, split: str, episode: Episode, m
         stills = side_by_side([_stills(dataset, split, episode, camera, steps) for camera in model.spec.views]).numpy()
     else:
         try:
-            stills = _drawn(dataset, episode, steps)
+            with drawing(dataset) as draw:
+                stills = draw(episode, steps)
         except PrefkitError as error:
             notice(f"The plot has no frames. {error}")
     title = f"{found.task}, episode {episode.attributes.get(SOURCE_INDEX, found.episode_id)}"

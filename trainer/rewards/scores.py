@@ -4,7 +4,7 @@ import csv
 import io
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple, dataclass, fields
+from dataclasses import asdict, astuple, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,10 +20,12 @@ from data_cards.base.files import check_writable, refuse_existing, write_atomica
 from data_cards.base.settings import known_tasks
 from data_cards.base.text import escape_cell
 from data_cards.format.folders import DEFAULT_LABELS
-from data_cards.format.records import SOURCE_INDEX, Floats
+from data_cards.format.records import Floats
+from data_cards.store.catalog import catalog
 from data_cards.store.reader import Dataset, as_dataset
 from trainer.rewards.endings import worth_of
 from trainer.rewards.model import RewardModel, covered_tasks, load_reward
+from trainer.rewards.report import check_report, write_report
 from trainer.runs.folder import Run, open_run, training_dataset, weights_digest
 
 _Path = str | os.PathLike[str]
@@ -34,7 +36,7 @@ _SCHEMA = pa.schema(
 )
 
 
-def _open(
+def open_models(
     given: _Path | Sequence[_Path], data: Dataset | _Path | None, tasks: str | Sequence[str] | None
 ) -> tuple[list[Run], list[RewardModel], Dataset, Sequence[str]]:
     """The runs, their models, ``data`` or else the first run's own, and ``tasks`` or else all that they can score."""
@@ -91,17 +93,20 @@ def score_episodes(
     by: str | None = None,
     tasks: str | Sequence[str] | None = None,
     out: _Path | None = None,
+    report: _Path | None = None,
 ) -> list[ScoredEpisode]:
     """The episodes of ``data``, by default the first run's own, task by task and best first.
 
     A run of ``bt`` scores only the tasks that it was trained on.
     Several runs are an ensemble, which gives each score an ``uncertainty``. ``by`` is a sentence to score by in place
-    of the task. ``out`` names a CSV file to write.
+    of the task. ``out`` names a CSV file to write, and ``report`` an HTML file with each episode's clip and reward.
     """
-    runs, models, dataset, wanted = _open(run, data, tasks)
+    runs, models, dataset, wanted = open_models(run, data, tasks)
     header = [field.name for field in fields(ScoredEpisode)]
     if out is not None:
         check_replaceable(Path(out).expanduser(), header, "the scores from pref-train score", header[:-1])
+    if report is not None:
+        check_report(Path(report).expanduser(), None if out is None else Path(out).expanduser())
     models, home = [model if by is None else model.by(by) for model in models], dataset
     if data and len(runs) > 1:  # The scale is the training data's, or episodes that are all strange would seem usual.
         try:
@@ -111,35 +116,39 @@ def score_episodes(
                 f"warning: the data that {runs[0]} was trained on is missing or has changed, so the ensemble takes its "
                 f"scale from {dataset.root}. Uncertainties then compare within that dataset alone."
             )
-    episodes = (episode for split in dataset.splits for episode in dataset.iter_episodes(split, arrays=()))
-    scored, sources = [], {episode.episode_id: episode.attributes.get(SOURCE_INDEX) for episode in episodes}
+    scored, entries = [], catalog(dataset)
+    curves: dict[str, Floats] = {}
     for task in dict.fromkeys(task for split in dataset.splits for task in dataset.tasks(split) if task in wanted):
-        places, table = _scores(models, dataset, task, dataset.splits)
+        steps, table = task_scores(models, dataset, task, dataset.splits)
+        places = list(steps)
+        curves |= {episode: rewards for (_, episode), rewards in steps.items() if report is not None}
         scores, spreads = table[0], [None] * len(places)
         if len(runs) > 1:
             trained = [split == "train" for split, _ in places]
             if home is not dataset and task in home.tasks("train"):
-                reference = _scores(models, home, task, ["train"])[1]
+                reference = task_scores(models, home, task, ["train"])[1]
             else:
                 reference = table[:, trained] if any(trained) else table
             scores, deviations = pooled(table, reference, task)
             spreads = deviations.tolist()
         ranks = rankdata(-scores, method="min").tolist()
         rows = [
-            ScoredEpisode(episode, task, score, int(rank), split, sources[episode], spread)
+            ScoredEpisode(episode, task, score, int(rank), split, entries[episode].number, spread)
             for (split, episode), score, rank, spread in zip(places, scores.tolist(), ranks, spreads, strict=True)
         ]
         scored += sorted(rows, key=lambda row: (row.rank, row.episode_id))
     if out is not None:
         header = header if len(runs) > 1 else header[:-1]
         write_sheet(Path(out).expanduser(), header, (astuple(row)[: len(header)] for row in scored))
+    if report is not None:
+        write_report(Path(report).expanduser(), runs, dataset, list(map(asdict, scored)), curves, by)
     return scored
 
 
-def _scores(
+def task_scores(
     models: Sequence[RewardModel], dataset: Dataset, task: str, splits: Sequence[str]
-) -> tuple[list[tuple[str, str]], Floats]:
-    """The split and id of N episodes, and their scores (models, N)."""
+) -> tuple[dict[tuple[str, str], Floats], Floats]:
+    """The first model's rewards in N episodes, by split and id, and the episodes' scores (models, N)."""
     summed, *others = {model.counts_length(task) for model in models}
     if others:
         raise PrefkitError(
@@ -147,10 +156,10 @@ def _scores(
             "Name runs that were trained with the same --lengths."
         )
     table = []
-    for model in models:
+    for model in reversed(models):
         found = _rewards(model, dataset, task, splits)
         table.append([rewards.sum(dtype=float) / (1 if summed else len(rewards)) for rewards in found.values()])
-    return list(found), np.array(table)
+    return found, np.array(table[::-1])
 
 
 def pooled(scores: Floats, reference: Floats, task: str) -> tuple[Floats, Floats]:
@@ -183,7 +192,7 @@ def relabel(
     The Parquet file, ``RUN/rewards.parquet`` unless ``out`` says otherwise, joins ``episodes`` on ``episode_id``.
     Where episodes terminate, ``ending_worth`` is the reward of each step that would have followed.
     """
-    (finished,), (model,), dataset, wanted = _open(run, data, tasks)
+    (finished,), (model,), dataset, wanted = open_models(run, data, tasks)
     path = finished.path / "rewards.parquet" if out is None else Path(out).expanduser()
     if not overwrite:
         refuse_existing(path)
@@ -252,7 +261,7 @@ def rank_pairs(
     ``by`` is uncertainty for one run and disagreement for several, and ``data`` is what the runs were trained on,
     unless given. ``out`` names a CSV file to write, for the ``--order`` of ``pref-gen annotate`` and ``label``.
     """
-    finished, models, dataset, chosen = _open(runs, data, tasks)
+    finished, models, dataset, chosen = open_models(runs, data, tasks)
     criterion = by or ("disagreement" if len(finished) > 1 else "uncertainty")
     if criterion not in _CRITERIA:
         raise unknown_name("criterion", criterion, _CRITERIA)

@@ -41,7 +41,8 @@ class LeRobot(Archive):
     def __init__(self, path: Path, max_gb: float) -> None:
         super().__init__(path, max_gb)
         self._info = info = read_json(path / INFO, "Fetch the dataset again.")
-        if (major := str(info["codebase_version"]).lstrip("v").partition(".")[0]) not in ("2", "3"):
+        self.version = str(info["codebase_version"]).lstrip("v")
+        if (major := self.version.partition(".")[0]) not in ("2", "3"):
             raise PrefkitError(f"{path} is a LeRobot {info['codebase_version']} dataset. Convert it to v2.1 or v3.0.")
         if (storage := info.get("storage_format")) not in (None, "lerobot"):
             raise PrefkitError(f"{path} is stored as {storage}. Import the Parquet dataset that it was made from.")
@@ -103,6 +104,17 @@ class LeRobot(Archive):
             self._info["video_path"].replace("{video_key}", name) for name in self._features.videos if name in kept
         )
         return [re.sub(r"\{.*?\}", "*", glob.escape(place)) for place in places]
+
+    def frame_numbers(self) -> dict[int, Array]:
+        """Each episode's ``index`` column, which numbers the frames of the whole dataset."""
+        found, first = {}, 0
+        for number in self.sentences:
+            if "index" in self._info["features"]:
+                found[number] = numbers(self._rows(number, ["index"]), "index").ravel()
+            else:
+                found[number] = first + np.arange(len(self._rows(number, ())))
+            first += len(found[number])
+        return found
 
     def _check_lengths(self) -> None:
         found = {n: sum(self._row_counts(file)[n] for file in self._files(n)) for n in sorted(self._episodes)}

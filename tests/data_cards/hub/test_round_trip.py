@@ -145,3 +145,21 @@ def test_a_lerobot_dataset_imports_by_its_hub_id(recordings, hub, cli, tmp_path)
     dataset = open_dataset(tmp_path / "cups")
     assert sorted(map(len, dataset.episodes())) == [6, 8, 10]
     assert f"alice/cups@{hub.repo('alice/cups').head}" in dataset.manifest.facts.citations[0]
+
+
+@pytest.mark.slow
+def test_a_dataset_from_the_hub_is_curated_at_the_commit_that_was_imported(
+    recordings, language_model, hub, cli, command, tmp_path
+):
+    api = HfApi(hub.url)
+    api.create_repo("alice/cups", repo_type="dataset")
+    api.upload_folder(repo_id="alice/cups", repo_type="dataset", folder_path=recordings.lerobot(tmp_path / "a", "v3.0"))
+    cli("pref-gen", "import", "alice/cups", "--out", "cups", "--cameras", "wrist-cam", "--instruction", "lift")
+    later = recordings.lerobot(tmp_path / "b", "v3.0", count=5)
+    api.upload_folder(repo_id="alice/cups", repo_type="dataset", folder_path=later)
+    (tmp_path / "grades.csv").write_text("episode_index,grade\n" + "".join(f"{n},{1 + n % 5}\n" for n in range(12)))
+    command("pref-gen", "annotate", "cups", "--name", "me", "--from", "grades.csv")
+    command("pref-train", "bt", "--data", "cups", "--labels", "me", "--inputs", "state", "--steps", 1, "--out", "run")
+    assert "of 12 episodes" in cli("pref-train", "curate", "run", "--anyway").stdout
+    videos = list(tmp_path.glob("curated/videos/*/*/*.mp4"))
+    assert len(videos) == 2 and not any(video.is_symlink() for video in videos)

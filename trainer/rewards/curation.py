@@ -1,0 +1,163 @@
+"""``pref-train curate``: which of a source's episodes to train a policy on, and how much each frame should count."""
+
+import os
+import re
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import median_abs_deviation, rankdata
+
+from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError
+from data_cards.base.files import check_writable, json_bytes
+from data_cards.exchange import curated
+from data_cards.exchange.formats.archive import Archive, reading
+from data_cards.exchange.formats.hdf5 import Robomimic
+from data_cards.exchange.formats.lerobot import LeRobot
+from data_cards.exchange.imports import imported_sources, locate_source, open_archive
+from data_cards.exchange.settings import ImportSettings
+from data_cards.format.records import Floats
+from data_cards.store.catalog import catalog
+from data_cards.store.reader import Dataset
+from trainer.rewards.scores import open_models, task_scores
+from trainer.runs.folder import open_run
+from trainer.runs.sources import free_name
+from trainer.runs.verdict import NOT_SHOWN, beats_chance, verdict_sentence
+
+KEEP = 0.7
+_STAGES = 20
+"""An episode is cut into this many equal parts, and each is compared with the same part of the others."""
+
+
+@dataclass(frozen=True)
+class Curation:
+    """What :func:`curate` wrote. Episodes go by their numbers in the source."""
+
+    path: Path
+    keep_episodes: list[int]
+    exclude_episodes: list[int]
+    verdict: str
+    convert_command: str | None = None
+    """For LeRobot v2.1: the shell line that makes ``path`` a v3.0 dataset, which is what LeRobot trains on."""
+    train_flags: Sequence[str] = ()
+    """For ``lerobot-train``, with any policy."""
+    weight_flags: Sequence[str] = ()
+    """To add to those, with a policy that takes weights."""
+    masks: Sequence[str] = ()
+    """For robomimic: the filter keys in the copy of its file."""
+
+
+def curate(
+    run: str | os.PathLike[str],
+    source: str | os.PathLike[str] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    keep: float | None = None,
+    drop: str | Collection[int | str] | None = None,
+    data: Dataset | str | os.PathLike[str] | None = None,
+    link: bool = False,
+    repo_id: str = "local/curated",
+    anyway: bool = False,
+) -> Curation:
+    """Keep the best share ``keep`` of each task's episodes, by default 0.7, or all but the numbers or ids in ``drop``.
+
+    ``source`` is what the run's dataset, or ``data``, was imported from. ``out``, a new folder, gets the list in
+    ``prefkit.json``, and a copy of a LeRobot dataset with a score file, or of a robomimic file with a mask.
+    A model that is not shown to beat chance is refused, unless ``anyway``.
+    """
+    if keep is not None and drop is not None:
+        raise PrefkitError("--keep lets the model choose the episodes, and --drop names them. Leave out one of them.")
+    if not 0 < (keep := KEEP if keep is None else keep) <= 1:
+        raise PrefkitError(f"--keep is a share of the episodes, above 0 and up to 1, not {keep:g}. Try --keep {KEEP}.")
+    if not (beats_chance(metrics := open_run(run, "reward").metrics) or anyway):
+        raise PrefkitError(f"{verdict_sentence(metrics)} To curate by this model all the same, add --anyway.")
+    taken = [path.name.removesuffix("_old") for path in Path().glob("curated*")]
+    curated.check_unused(out := Path(out or free_name("curated", taken)).expanduser())
+    _, models, dataset, tasks = open_models(run, data, None)
+    with closing(archive := _open_source(source := source or _only_source(dataset), out)):
+        ids = curated.match_episodes(archive, dataset, str(source))
+        dropped = None if drop is None else _named(drop, ids, dataset)
+        lerobot = archive if isinstance(archive, LeRobot) and archive.version != "2.0" else None
+        if lerobot:
+            curated.check_trainable(lerobot, out)
+        elif isinstance(archive, LeRobot):
+            notice("LeRobot no longer reads or converts v2.0, so only the list is written. Convert the source first.")
+        check_writable(out)
+        excluded, signals = set(dropped or ()), {}
+        for task in tasks:
+            steps, (scores,) = task_scores(models, dataset, task, dataset.splits)
+            found = {name: (rewards, score) for ((_, name), rewards), score in zip(steps.items(), scores, strict=True)}
+            if own := {number: found[name] for number, name in ids.items() if name in found}:
+                if dropped is None:
+                    excluded |= _worst({number: score for number, (_, score) in own.items()}, keep)
+                signals |= progress_signals({number: rewards for number, (rewards, _) in own.items()}, excluded)
+        if len(signals) < len(ids):
+            notice(f"{len(ids) - len(signals)} episodes have no score, so the model drops none, and each has weight 1.")
+        kept, verdict = sorted(ids.keys() - excluded), metrics.get("verdict", NOT_SHOWN)
+        listed = {"keep_episodes": kept, "exclude_episodes": sorted(excluded), "verdict": verdict}
+        with curated.whole_folder(out) as folder:
+            masks = curated.write_robomimic(archive.path, folder, kept) if isinstance(archive, Robomimic) else []
+            if lerobot:
+                curated.write_lerobot(lerobot, folder, repo_id, signals, link)
+            (folder / curated.LIST).write_bytes(json_bytes(listed))
+    commands = curated.lerobot_commands(lerobot, out, repo_id, sorted(excluded)) if lerobot else {}
+    return Curation(out, **listed, **commands, masks=masks)
+
+
+def _only_source(dataset: Dataset) -> str:
+    if len(sources := imported_sources(dataset)) != 1:
+        known = f": {' or '.join(f'--source {shlex.quote(source)}' for source in sources)}" if sources else "."
+        raise PrefkitError(f"Name the folder or file that {dataset.root} was imported from, with --source{known}")
+    return sources[0]
+
+
+def _open_source(source: str | os.PathLike[str], out: Path) -> Archive:
+    path, _ = locate_source(source, ImportSettings(), out)
+    with reading(str(path)):
+        archive = open_archive(path, np.inf)
+    if archive is None:
+        state = "holds no recordings" if path.exists() else "does not exist"
+        raise PrefkitError(f"{path} {state}. Name the folder or file that was imported, with --source.")
+    return archive
+
+
+def _named(drop: str | Collection[int | str], ids: Mapping[int, str], dataset: Dataset) -> set[int]:
+    """The numbers of the episodes in ``drop``. An id may be of another source of the dataset, and then has none."""
+    names = set(re.findall(r"[^\s,;\[\]]+", drop) if isinstance(drop, str) else map(str, drop))
+    if unknown := sorted(names - catalog(dataset).keys() - set(map(str, ids))):
+        raise PrefkitError(f"--drop names {unknown[0]!r}, and the source has episodes {min(ids)} to {max(ids)}.")
+    if len(found := {number for number, name in ids.items() if {str(number), name} & names}) == len(ids):
+        raise PrefkitError("--drop names every episode, which leaves none to train on. Name fewer.")
+    return found
+
+
+def _worst(scores: Mapping[int, float], keep: float) -> set[int]:
+    """All but the best share ``keep``, which is at least one. Equal scores are kept together."""
+    ranks, count = rankdata(-np.array([*scores.values()]), method="min"), max(int(keep * len(scores) + 0.5 + 1e-9), 1)
+    return {number for number, rank in zip(scores, ranks, strict=True) if rank > count}
+
+
+def progress_signals(rewards: Mapping[int, Floats], excluded: Collection[int]) -> dict[int, Floats]:
+    """For each episode of one task, a signal (T,) that rises through usual steps and falls through poor ones.
+
+    LeRobot weights frame t by s[t + chunk] − s[t], so s[t] sums the advantages of the steps before t. A reward often
+    grows as a task goes on, which says nothing against its start. So a step is compared with what the better of the
+    kept episodes earn at the same stage, and counts as poor when it is a robust standard deviation below the usual.
+    """
+    edges, usual = np.linspace(0, 1, _STAGES + 1), []
+    for steps in [steps for number, steps in rewards.items() if number not in excluded] or rewards.values():
+        sums = np.interp(edges * len(steps), np.arange(len(steps) + 1), np.append(0, steps.cumsum(dtype=float)))
+        usual.append(np.diff(sums) * _STAGES / len(steps))
+    gaps = usual - (baseline := np.quantile(usual, 0.75, axis=0))
+    poor, unit = np.median(gaps) - median_abs_deviation(gaps.ravel(), scale="normal"), gaps.std() or 1
+    signals = {}
+    for number, steps in rewards.items():
+        expected = np.interp((np.arange(len(steps)) + 0.5) / len(steps), (edges[1:] + edges[:-1]) / 2, baseline)
+        # Two kappas are added, so that a step on the line, as in a task's only episode, has its full weight.
+        advantages = (steps - expected - poor) / unit + 2 * curated.KAPPA
+        signals[number] = np.append(0, advantages[:-1].cumsum())
+    return signals
