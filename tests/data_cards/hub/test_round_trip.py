@@ -122,13 +122,13 @@ def test_an_online_runs_card_tells_its_budget_and_its_command(hub, no_plots, tmp
     trainer.push_run(trainer.train(settings, tmp_path / "run").path, "alice/online")
     files = hub.repo("alice/online", "models").files
     text = ModelCard(files["README.md"].decode()).text
-    assert "from 2 queries to the simulated teacher **oracle** and 128 environment steps" in text
+    assert "from 2 queries to the judge **oracle** and 128 environment steps" in text
     assert "dataset" not in text
     assert re.findall(r"!\[.*\]\((.*)\)", text) == sorted(name for name in files if name.endswith(".png"))
     assert "success.png" in files
     assert shlex.split(re.search(r"```sh\n(.*)", text)[1]) == shlex.split(
-        "pref-train ppl --tasks reach --eval-episodes 1 --queries 2 --rounds 1 --round-episodes 2 --round-steps 1 "
-        "--episode-length 64 --online"
+        "pref-train ppl --tasks reach --eval-episodes 1 --rounds 1 --round-episodes 2 --episode-length 64 "
+        "--queries 2 --round-steps 1 --online"
     )
 
 
