@@ -6,6 +6,8 @@ from .label_sets import merge_labels as merge_labels
 from .page.server import browsing_page as browsing_page
 from .page.server import labelling_page as labelling_page
 from .queries import propose as propose
+from .ranking import Standing as Standing
+from .ranking import rank_by_answers as rank_by_answers
 from .segments import Segment as Segment
 from .settings import AnnotateSettings as AnnotateSettings
 from .settings import LabelSettings as LabelSettings

@@ -99,7 +99,8 @@ def with_segments(
 
 def recorded(settings: QuestionSettings) -> dict[str, Any]:
     """``settings`` for the manifest. An order is known by its name and checksum, not by a private path."""
-    record = settings.model_dump(mode="json", exclude_none=True, exclude={"port"})
+    switched_off = {"grade", "same_pairs"}.difference(settings.changed(["grade", "same_pairs"]))
+    record = settings.model_dump(mode="json", exclude_none=True, exclude={"port", *switched_off})
     if settings.order is not None:
         record |= {"order": settings.order.name, "order_sha256": file_checksum(settings.order)}
     return record

@@ -124,7 +124,7 @@ def no_frames(segment: Segment) -> Frames:
     """The renderer where there is none."""
     raise PrefkitError(
         "This dataset has no videos, and nothing to draw clips with. "
-        "From Python, pass a function from a segment to its frames as render=."
+        "Judge it in a sheet, for annotate --from. From Python, pass a function that draws a segment as render=."
     )
 
 

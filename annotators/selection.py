@@ -43,7 +43,7 @@ def choose_episodes(dataset: Dataset, episodes: Mapping[str, Entry], settings: Q
     places = {name: (episode.split, episode.task) for name, episode in episodes.items()}
     if not (fit := _fitting(dataset, places, settings.split, settings)):
         raise PrefkitError(f"{dataset.root} has no such episodes. Check --split and --tasks.")
-    return [episodes[name] for name in _shuffled(fit, settings.seed)]
+    return [episodes[name] for name in _shuffled({name: ("", task) for name, (_, task) in fit.items()}, settings.seed)]
 
 
 def _fitting(dataset: Dataset, places: _Places, split: str | None, settings: QuestionSettings) -> _Places:

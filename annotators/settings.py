@@ -106,7 +106,7 @@ class QuestionSettings(Settings):
     tasks: TaskNames | None = Field(default=None, description="Ask about these tasks alone, separated by commas.")
     order: Path | None = Field(
         default=None,
-        description="A file of pair ids to ask about in turn, as from pref-train rank. [default: at random]",
+        description="A file of pair ids to ask about in turn, as from pref-train rank.",
     )
     budget: int | None = Field(
         default=None, ge=1, le=limits.BUDGET, description="The most questions to ask, over all tasks. Skips count."
@@ -279,8 +279,12 @@ class ProposeSettings(Settings):
 class LabelSettings(QuestionSettings):
     """What the labelling page shows, and where it listens."""
 
+    grade: bool = Field(default=False, description="Show one episode at a time, for a grade from 1 to 5.")
+    same_pairs: bool = Field(
+        default=False, description="Do not choose pairs by the answers, so that everyone with one --seed gets the same."
+    )
     split: str | None = Field(
-        default=None, description="The split to show. [default: train, or the pairs of --order or --disagree]"
+        default=None, description="The split to show. [default: train of stored pairs, and otherwise every split]"
     )
     budget: int | None = Field(
         default=None, ge=1, le=limits.BUDGET, description="Stop at this many answers, counting skips and earlier ones."
@@ -291,3 +295,9 @@ class LabelSettings(QuestionSettings):
     disagree: Annotated[tuple[str, str], BeforeValidator(_parse_two_sets)] | None = Field(
         default=None, description="Show only the pairs that two label sets judge differently, as in pairs,alice."
     )
+
+    @model_validator(mode="after")
+    def _grades_need_no_pairs(self) -> Self:
+        if self.grade:
+            self.refuse_pair_flags("--grade", "disagree", "same_pairs")
+        return self

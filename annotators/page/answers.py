@@ -6,14 +6,17 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Literal
 
+from annotators.grades import GRADES, episode_pair, grade_of, graded_pairs
 from annotators.journal import Entry, Header, Journal, open_journal
-from annotators.label_sets import check_room, edit_labels
-from annotators.questions import LABELS, Question, answered, by_split, recorded, stored_pairs
+from annotators.label_sets import check_room, edit_labels, inherited_grades
+from annotators.page.agenda import Agenda
+from annotators.questions import LABELS, Question, Rows, answered, by_split, recorded, stored_pairs
 from annotators.settings import LabelSettings
-from data_cards import Dataset, PrefkitError
+from data_cards import Dataset, Grade, PrefkitError
 from data_cards.base.console import notice
-from data_cards.format.folders import check_label_name, label_config
+from data_cards.format.folders import QUERIES, check_label_name
 from data_cards.format.manifest import LabelSetInfo, Manifest, read_manifest
+from data_cards.store.catalog import catalog
 from data_cards.store.writer import journal_marks, journal_path
 
 _POLL_SECONDS = 0.5
@@ -25,9 +28,14 @@ _PAUSE_PER_SECOND_OF_WORK = 10
 class PersonHeader(Header):
     reasons_for: str | None = None
     """The label set being explained, where only reasons are asked for."""
+    grades: Literal[True] | None = None
+    """Whether episodes are graded. An entry's ``pair_id`` is then an episode's id, and its ``choice`` the grade."""
 
 
 class PersonEntry(Entry):
+    choice: Literal["a", "b", "tie", "1", "2", "3", "4", "5", "skip", "undo"]  # type: ignore[assignment]
+    episodes: tuple[str, str] | None = None
+    """Those of a pair, since one that the page chose may be stored nowhere else."""
     left: Literal["a", "b"] | None = None
     """The segment that was shown on the left. It is b only in lines from prefkit 0.1.0."""
     typed: str | None = None
@@ -39,37 +47,43 @@ Snapshot = tuple[int, dict[str, PersonEntry]]
 """A journal's length, and the answers that stood then."""
 
 
-def person_journal(dataset: Dataset, name: str, reasons_for: str | None) -> AbstractContextManager[PersonJournal]:
+def person_journal(dataset: Dataset, name: str, header: PersonHeader) -> AbstractContextManager[PersonJournal]:
     def goes_on(journal: PersonJournal) -> bool:
-        if (begun := journal.header.reasons_for) != reasons_for:
+        if journal.header.grades != header.grades:
+            flags = "with --grade" if journal.header.grades else "without --grade"
+        elif (begun := journal.header.reasons_for) != header.reasons_for:
             flags = f"with --reasons-only --labels {begun}" if begun else "without --reasons-only"
-            raise PrefkitError(f"The name {name!r} was begun {flags}. Go on that way, or choose another --name.")
-        return True
+        else:
+            return True
+        raise PrefkitError(f"The name {name!r} was begun {flags}. Go on that way, or choose another --name.")
 
     check_label_name(name)
     check_room(dataset, name)
-    return open_journal(journal_path(dataset.root, name), PersonHeader(reasons_for=reasons_for), PersonEntry, goes_on)
+    return open_journal(journal_path(dataset.root, name), header, PersonEntry, goes_on)
 
 
 class Publisher:
     """Writes the label set ``name`` from the answers in ``journal``."""
 
-    def __init__(self, dataset: Dataset, name: str, settings: LabelSettings, journal: PersonJournal) -> None:
-        self._dataset, self._name, self._journal = dataset, name, journal
-        self._settings = recorded(settings)
-        self._pairs = stored_pairs(dataset)
+    def __init__(
+        self, dataset: Dataset, name: str, settings: LabelSettings, journal: PersonJournal, agenda: Agenda
+    ) -> None:
+        self._dataset, self._name, self._journal, self._agenda = dataset, name, journal, agenda
+        self._settings = recorded(settings) | ({"scale": GRADES} if settings.grade else {})
         self._explained = stored_pairs(dataset, settings.labels) if settings.reasons_only else None
-        if unknown := journal.answers.keys() - self._pairs.keys():
-            raise PrefkitError(
-                f"{journal.path} answers {min(unknown)}, which is no pair of this dataset. Move it back."
-            )
+        self._episodes = catalog(dataset) if settings.grade else {}
+        self.earlier = {} if settings.grade else _answered_pairs(dataset, journal)
+        """The pairs that the journal had answers to when it was opened."""
+        if unknown := journal.answers.keys() - self.earlier.keys() - self._episodes.keys():
+            raise PrefkitError(f"{journal.path} answers {min(unknown)}, which is not of this dataset. Move it back.")
         self._published = self._published_length(read_manifest(dataset.root), journal.length)
 
     def publish(self, snapshot: Snapshot) -> None:
         length, answers = snapshot
         if length == self._published:
             return
-        rows = list(self._rows(answers))
+        grades = self._grades(answers)
+        rows = graded_pairs(self._dataset, self._episodes, grades, self._name) if grades else list(self._rows(answers))
         skipped = sum(entry.choice == "skip" for entry in answers.values())
         progress = {"journal": self._journal.header.journal, "journal_entries": length, "skipped": skipped}
         progress["last_entry"] = "".join(journal_marks(self._journal.path)[length - 1 : length])
@@ -77,11 +91,11 @@ class Publisher:
         with edit_labels(self._dataset) as draft:
             self._published_length(draft.manifest, length)
             if rows:
-                draft.add_labels(self._name, info, by_split(rows), replace=True)
-            else:  # Every answer is a skip, or was undone.
+                grades = grades or inherited_grades(draft.dataset, info)
+                draft.add_labels(self._name, info, by_split(rows), grades, replace=True)
+            else:  # Every answer is a skip, was undone, or is the same grade.
                 draft.manifest.label_sets.pop(self._name, None)
-                for path in draft.manifest.shards(label_config(self._name)):
-                    draft.remove_file(path)
+                draft.remove_labels(self._name)
         self._published = length
 
     @contextmanager
@@ -123,14 +137,29 @@ class Publisher:
             )
         return info.settings["journal_entries"]
 
+    def _grades(self, answers: dict[str, PersonEntry]) -> list[Grade]:
+        given = ((name, entry) for name, entry in answers.items() if entry.choice.isdigit())
+        return [grade_of(self._episodes[name], float(entry.choice), entry.reason, self._name) for name, entry in given]
+
     def _rows(self, answers: dict[str, PersonEntry]) -> Iterator[Question]:
         if self._explained is None:
             for pair_id, entry in answers.items():
                 if entry.choice != "skip":
-                    yield answered(self._pairs[pair_id], self._name, LABELS[entry.choice], entry.reason)
+                    question = self.earlier.get(pair_id) or self._agenda.by_id[pair_id]
+                    yield answered(question, self._name, LABELS[entry.choice], entry.reason)
         elif any(entry.reason for entry in answers.values()):
             for pair_id, row in self._explained.items():
                 given = answers.get(pair_id)
                 # A reason stands only while the label is still the one that it was written for.
                 reason = given.reason if given and given.choice == row.pair.choice else None
                 yield row.changed(reason=reason, reason_key=None)
+
+
+def _answered_pairs(dataset: Dataset, journal: PersonJournal) -> Rows:
+    has_pairs = dataset.label_sets or dataset.manifest.shards(QUERIES)
+    pairs = stored_pairs(dataset, only=journal.answers) if has_pairs and journal.answers else {}
+    if chosen := [entry.episodes for pair_id, entry in journal.answers.items() if pair_id not in pairs]:
+        episodes = catalog(dataset)
+        known = (both for both in chosen if both and both[0] in episodes and both[1] in episodes)
+        pairs |= {row.pair.pair_id: row for row in (episode_pair(dataset, episodes[a], episodes[b]) for a, b in known)}
+    return {pair_id: pairs[pair_id] for pair_id in journal.answers if pair_id in pairs}

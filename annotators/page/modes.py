@@ -1,9 +1,9 @@
 """The page's two modes: labelling, where it is told nothing that could sway an answer, and browsing."""
 
 import threading
-from itertools import islice
 from typing import Any, Literal
 
+from annotators.page.agenda import Agenda
 from annotators.page.answers import PersonEntry, PersonJournal, Snapshot
 from annotators.page.clips import PAIRS_AHEAD, Clips
 from annotators.questions import Question, stored_pairs
@@ -16,8 +16,10 @@ from data_cards.base.seeds import derive_seed
 from data_cards.format.folders import QUERIES
 
 _SIDES = {"a": "left", "b": "right", "tie": None}
-PageChoice = Literal["left", "right", "tie", "skip", "explain"]
+PageChoice = Literal["left", "right", "tie", "skip", "explain", "1", "2", "3", "4", "5"]
 """``explain`` gives a reason for a label that is already there."""
+_CHOICES = {"labels": ("left", "right", "tie"), "reasons": ("explain",), "grades": ("1", "2", "3", "4", "5")}
+"""Those of each mode, beside a skip."""
 
 
 class OutOfDateError(PrefkitError):
@@ -32,27 +34,30 @@ class QueryQueue:
     """
 
     def __init__(
-        self, name: str, settings: LabelSettings, questions: list[Question], journal: PersonJournal, clips: Clips
+        self, name: str, settings: LabelSettings, agenda: Agenda, journal: PersonJournal, clips: Clips
     ) -> None:
         self._name, self._settings, self._journal, self._clips = name, settings, journal, clips
-        self._queue = list(questions)
-        self._by_id = {question.pair.pair_id: question for question in questions}
-        self.by_token = {self._token(question): question for question in questions}
-        self._total = min(settings.budget or len(questions), len(questions))
-        self._lock = threading.RLock()
+        self._agenda, self._lock = agenda, threading.RLock()
+        self._mode = "grades" if settings.grade else "reasons" if settings.reasons_only else "labels"
+        self.by_token: dict[str, Question] = {}
+        """Every question that the page was told of."""
+
+    @property
+    def _total(self) -> int:
+        return min(self._settings.budget or self._agenda.total, self._agenda.total)
 
     def state(self) -> dict[str, Any]:
         with self._lock:
             answers, upcoming = self._answers(), self._upcoming()
             self._clips.prepare(upcoming)
             return {
-                "mode": "reasons" if self._settings.reasons_only else "labels",
+                "mode": self._mode,
                 "name": self._name,
                 "done": len(answers),
                 "total": max(self._total, len(answers)),
                 "question": self._shown(upcoming[0]) if upcoming else None,
                 "next": self._token(upcoming[1]) if len(upcoming) > 1 else None,
-                "undo": self._token(self._by_id[answers[-1].pair_id]) if answers else None,
+                "undo": self._token(self._agenda.by_id[answers[-1].pair_id]) if answers else None,
                 "reasons": self._reasons(),
                 "max_reason_length": MAX_REASON_LENGTH,
                 "views": self._clips.views,
@@ -62,14 +67,16 @@ class QueryQueue:
         with self._lock:
             question = next(iter(self._upcoming()), None)
             if question is None or token != self._token(question):
-                raise OutOfDateError("That pair has its answer already, or is no longer being asked. Go on from here.")
+                raise OutOfDateError("That has its answer already, or is no longer being asked. Go on from here.")
             text = None if choice == "skip" else _checked(reason)
-            if choice != "skip" and (choice == "explain") != self._settings.reasons_only:
+            if choice != "skip" and choice not in _CHOICES[self._mode]:
                 raise PrefkitError(f"This page does not take the answer {choice!r}. Reload it.")
             if choice == "explain" and text is None:
                 raise PrefkitError("Type or pick a reason, or skip the pair.")
             meant = {"left": "a", "right": "b", "explain": question.pair.choice}.get(choice, choice)
-            entry = {"pair_id": question.pair.pair_id, "choice": meant, "reason": text, "left": "a"}
+            entry: dict[str, Any] = {"pair_id": question.pair.pair_id, "choice": meant, "reason": text}
+            if not self._settings.grade:
+                entry |= {"left": "a", "episodes": (question.pair.episode_a, question.pair.episode_b)}
             self._journal.append(PersonEntry.model_validate(entry))
             return self.state()
 
@@ -77,11 +84,10 @@ class QueryQueue:
         """Take back the last answer, and ask about that pair again, with its reason ready for editing."""
         with self._lock:
             last = next(reversed(self._answers()), None)
-            if last is None or token != self._token(question := self._by_id[last.pair_id]):
+            if last is None or token != self._token(self._agenda.by_id[last.pair_id]):
                 raise OutOfDateError("That answer is no longer the last one, so nothing was undone.")
             self._journal.append(PersonEntry(pair_id=last.pair_id, choice="undo"))
-            self._queue.sort(key=lambda other: other is not question)
-            self.by_token[self._token(question)] = question
+            self._agenda.put_first(last.pair_id)
             return self.state()
 
     def snapshot(self) -> Snapshot:
@@ -94,7 +100,7 @@ class QueryQueue:
 
     def _answers(self) -> list[PersonEntry]:
         """The answers to these questions. The journal may also hold those of other splits and tasks."""
-        return [entry for pair_id, entry in self._journal.answers.items() if pair_id in self._by_id]
+        return [entry for pair_id, entry in self._journal.answers.items() if pair_id in self._agenda.by_id]
 
     def _reasons(self) -> list[str]:
         """As they were typed, and in the order of first use, so that each keeps its number."""
@@ -102,8 +108,7 @@ class QueryQueue:
 
     def _upcoming(self) -> list[Question]:
         left = max(self._total - len(self._answers()), 0)
-        unanswered = (question for question in self._queue if question.pair.pair_id not in self._journal.answers)
-        return list(islice(unanswered, min(left, PAIRS_AHEAD)))
+        return self._agenda.upcoming(self._journal.answers, min(left, PAIRS_AHEAD))
 
     def _shown(self, question: Question) -> dict[str, Any]:
         pair = question.pair
@@ -117,14 +122,16 @@ class QueryQueue:
 
     def _token(self, question: Question) -> str:
         pair_id = question.pair.pair_id
-        return f"{derive_seed(self._journal.header.journal, pair_id, len(self._journal.undone.get(pair_id, ()))):014x}"
+        token = f"{derive_seed(self._journal.header.journal, pair_id, len(self._journal.undone.get(pair_id, ()))):014x}"
+        self.by_token[token] = question
+        return token
 
 
 def _checked(reason: str) -> str | None:
     """A reason as it was typed, without the spaces around it, or ``None`` for a blank one."""
     typed_reason(reason)  # It refuses what is too long, or is not text.
     if (text := reason.strip()).isdecimal():
-        raise PrefkitError(f"Not saved: no earlier reason has the number {text}. Type a reason, or empty the box.")
+        raise PrefkitError(f"Not saved: the number {text} is no reason. Type a reason, or empty the box.")
     return text or None
 
 

@@ -20,7 +20,8 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel
 
 from annotators.label_sets import Source, open_folder
-from annotators.page.answers import Publisher, person_journal
+from annotators.page.agenda import Agenda, episode_agenda, needs_no_pairs, pair_agenda
+from annotators.page.answers import PersonHeader, Publisher, person_journal
 from annotators.page.clips import Clips, open_clips
 from annotators.page.modes import Browser, OutOfDateError, PageChoice, QueryQueue
 from annotators.questions import Question
@@ -30,6 +31,7 @@ from annotators.settings import LabelSettings
 from data_cards import Dataset, PrefkitError, open_dataset
 from data_cards.base.console import notice
 from data_cards.base.hub_client import cached_hub_id
+from data_cards.base.settings import flag
 from data_cards.store.video import frame_count
 
 _HOST = "127.0.0.1"
@@ -51,24 +53,22 @@ def labelling_page(
 ) -> Iterator[str]:
     """Serve the page on which a person labels as ``name``, and yield its address.
 
+    The dataset needs no pairs: the page then grades its episodes, or chooses pairs of them from the answers so far.
     Answers go to a journal at once, and to the label set ``name`` from time to time and on leaving the block.
     ``render`` draws a segment as RGB frames (T, H, W, 3); a dataset with videos needs none.
     """
     dataset, settings = open_folder(source), with_source(settings or LabelSettings())
-    questions = shown_questions(dataset, settings)
-    if name in map(dataset.label_set, settings.disagree or ()):
-        raise PrefkitError(f"{name!r} is one of the sets that disagree. Settle them under another --name.")
+    unpaired = needs_no_pairs(dataset, settings)
+    agenda = episode_agenda(dataset, settings) if unpaired else _stored(dataset, name, settings)
     explained = dataset.label_set(settings.labels) if settings.reasons_only else None
-    if explained and not (questions := [question for question in questions if question.pair.label != 0.5]):
-        raise PrefkitError(f"These pairs of {explained!r} are all ties, which have no reasons. Choose other --labels.")
-    if not explained and not settings.disagree:
-        _check_sides(dataset, questions)
+    header = PersonHeader(reasons_for=explained, grades=True if settings.grade else None)
     with ExitStack() as stack:
-        journal = stack.enter_context(person_journal(dataset, name, explained))
+        journal = stack.enter_context(person_journal(dataset, name, header))
         listener = stack.enter_context(_listen(settings.port))
-        publisher = Publisher(dataset, name, settings, journal)
-        clips = stack.enter_context(open_clips(dataset, questions, render))
-        queue = QueryQueue(name, settings, questions, journal, clips)
+        publisher = Publisher(dataset, name, settings, journal, agenda)
+        agenda.resume(publisher.earlier.values())
+        clips = stack.enter_context(open_clips(dataset, list(agenda.by_id.values()), render))
+        queue = QueryQueue(name, settings, agenda, journal, clips)
         stack.enter_context(publisher.following(queue.snapshot, queue.finished))
         if first := queue.state()["question"]:  # If nothing can be drawn, say so now and not on the page.
             clips.get(clips.segments(queue.by_token[first["token"]])[0])
@@ -81,8 +81,8 @@ def browsing_page(
 ) -> Iterator[str]:
     """Serve a page that shows pairs with their labels, reasons and reward terms, and yield its address."""
     settings = with_source(settings or LabelSettings())
-    if settings.reasons_only:
-        raise PrefkitError("--browse asks for nothing, so --reasons-only does not go with it. Leave one out.")
+    if asking := settings.changed(["reasons_only", "grade"]):
+        raise PrefkitError(f"--browse asks for nothing, so {flag(asking[0])} does not go with it. Leave one out.")
     dataset = source if isinstance(source, Dataset) else open_dataset(source)
     questions = shown_questions(dataset, settings)[: settings.budget]
     with (
@@ -91,6 +91,19 @@ def browsing_page(
         _serve(Browser(dataset, settings, clips), clips, listener) as address,
     ):
         yield address
+
+
+def _stored(dataset: Dataset, name: str, settings: LabelSettings) -> Agenda:
+    """The agenda of the stored pairs that ``settings`` choose."""
+    questions = shown_questions(dataset, settings)
+    if name in map(dataset.label_set, settings.disagree or ()):
+        raise PrefkitError(f"{name!r} is one of the sets that disagree. Settle them under another --name.")
+    explained = dataset.label_set(settings.labels) if settings.reasons_only else None
+    if explained and not (questions := [question for question in questions if question.pair.label != 0.5]):
+        raise PrefkitError(f"These pairs of {explained!r} are all ties, which have no reasons. Choose other --labels.")
+    if not explained and not settings.disagree:
+        _check_sides(dataset, questions)
+    return pair_agenda(dataset, questions, settings)
 
 
 def _check_sides(dataset: Dataset, questions: list[Question]) -> None:

@@ -13,7 +13,7 @@ from data_cards.base.errors import PrefkitError
 from data_cards.base.files import write_atomically, writing
 from data_cards.card.dataset import CARDS, configs, next_card
 from data_cards.card.user_text import UserText, read_user_text
-from data_cards.format.folders import CARD, DEFAULT_LABELS, SPLITS, label_config
+from data_cards.format.folders import CARD, DEFAULT_LABELS, SPLITS, grade_config, label_config
 from data_cards.format.manifest import MANIFEST, LabelSetInfo, Manifest, read_manifest
 from data_cards.hub.repository import PushResult, Repository, check_name
 from data_cards.store.draft import Draft, held_still
@@ -65,28 +65,34 @@ def _keep_label_sets(repository: Repository, remote: Dataset, local: Dataset, ma
     files: dict[str, Path] = {}
     for name, info in remote.manifest.label_sets.items():
         config = label_config(name)
-        paths = [path for path in remote.manifest.shards(config) if path in repository.files]
-        changed = [path for path in paths if local.manifest.files.get(path) != remote.manifest.files[path]]
+        paths, grades = (
+            [path for path in remote.manifest.shards(folder) if path in repository.files]
+            for folder in (config, grade_config(name))
+        )
+        changed = [path for path in paths + grades if local.manifest.files.get(path) != remote.manifest.files[path]]
         if not changed or (name in local.label_sets and _may_replace(name, info, local)):
             continue
-        downloaded = {path: repository.download(path) for path in paths}
+        downloaded = {path: repository.download(path) for path in paths + grades}
         fix = f"Push to another name, or first delete {config}/ on the Hub."
         if name in local.label_sets:
             here = _rows(local, local.manifest.shards(config), "pair_id", "label", "reason")
             here |= {(pair_id, label, None) for pair_id, label, _ in here}
-            if lost := _rows(remote, paths, "pair_id", "label", "reason") - here:
+            lost = _rows(remote, paths, "pair_id", "label", "reason") - here
+            graded = _rows(local, local.manifest.shards(grade_config(name)), "episode_id", "grade", "reason")
+            if lost := lost | (_rows(remote, grades, "episode_id", "grade", "reason") - graded):
                 raise PrefkitError(f"{name!r} on the Hub has {len(lost)} answers that this folder lacks. {fix}")
             continue
         for split in SPLITS:
             shards = [path for path in remote.manifest.shards(config, split) if path in downloaded]
             used = _rows(remote, shards, "episode_a") | _rows(remote, shards, "episode_b")
+            used |= _rows(remote, [path for path in grades if f"/{split}-" in path], "episode_id")
             if used and used - _rows(local, local.manifest.shards("episodes", split), "episode_id"):
                 raise PrefkitError(
                     f"Only the Hub has the label set {name!r}, and this push would delete its episodes. {fix}"
                 )
         notice(f"Keeping the label set {name!r}, which only the Hub has.")
         manifest.label_sets[name] = info
-        manifest.files |= {path: remote.manifest.files[path] for path in paths}
+        manifest.files |= {path: remote.manifest.files[path] for path in downloaded}
         files |= downloaded
     return files
 

@@ -22,6 +22,7 @@ from datagen.cli.datasets import Folder, print_rows, training_advice
 
 _FROM = "A sheet of episode_index and grade or success, or of pair_id and choice: CSV, TSV, JSON or .xlsx."
 _COLUMN = "With --from: the column that holds the {0}s. [default: {0}]"
+_WORST_SHOWN = 10
 _MAX_GB = f"With --from: refuse a larger file. [default: {limits.SHEET_GB}]"
 
 
@@ -59,6 +60,29 @@ def merge(
     title = "Agreement with the others, where both name a winner"
     print_table(title, ["labels", "pairs", "compared", "agreement"], rows)
     print_label_set(dataset, name, json=False)
+
+
+def ranking(
+    folder: Folder,
+    labels: Annotated[str | None, typer.Option(help="The label set. [default: the only one]")] = None,
+    per: Annotated[Literal["episode", "policy"], typer.Option(help="What to rank, within each task.")] = "episode",
+    out: Annotated[Path, typer.Option(help="The CSV file.")] = Path("ranking.csv"),
+    json: JsonFlag = False,
+) -> None:
+    """Rank episodes or behaviour policies from the answers alone. Each score has an interval."""
+    dataset = data_cards.open_dataset(folder)
+    rows = annotators.rank_by_answers(dataset, labels, per=per, out=out)
+    if json:
+        print_json({"path": str(out), "ranking": list(map(asdict, rows))})
+        return
+    shown = rows if per == "policy" else sorted(rows, key=lambda row: row.score)[:_WORST_SHOWN]
+    names = (row.episode_id or row.policy if row.source_index is None else row.source_index for row in shown)
+    cells = [(r.task, r.rank, name, r.score, r.low, r.high, r.answers) for r, name in zip(shown, names, strict=True)]
+    title = "Policies" if per == "policy" else "The worst episodes"
+    print_table(f"{title}, with 95% intervals", ["task", "rank", per, "score", "low", "high", "answers"], cells)
+    below, above = sum(row.high < 0 for row in rows), sum(row.low > 0 for row in rows)
+    found = f"Of the {len(rows):,} in {out}, {below:,} are clearly below their task's average, and {above:,} above it."
+    print(found, training_advice(dataset, labels or dataset.label_sets[0], []))
 
 
 @common("name teacher file model labels budget reasons")
@@ -132,7 +156,7 @@ def print_label_set(dataset: "data_cards.Dataset", name: str, *, json: bool) -> 
             print(f"{name} has {held}.", training_advice(dataset, name, rows))
 
 
-@common("name browse labels budget port")
+@common("name grade browse labels budget port")
 @with_settings(LabelSettings)
 def label(
     folder: Folder,
@@ -141,7 +165,7 @@ def label(
     browse: Annotated[bool, typer.Option("--browse", help="Show pairs with their labels, and ask nothing.")] = False,
     settings: LabelSettings,
 ) -> None:
-    """Label pairs in a browser, or look through them."""
+    """Grade episodes or compare pairs in a browser, or look through pairs."""
     if name is None and not browse:
         raise PrefkitError("Add --name to label, as in --name alice, or --browse to look through the pairs.")
     if browse and name is not None and "labels" in settings.model_fields_set:
@@ -162,7 +186,11 @@ def label(
         while True:
             time.sleep(3600)
     if name is not None and not browse:
-        print_label_set(data_cards.open_dataset(dataset.root), name, json=False)
+        if name in (dataset := data_cards.open_dataset(dataset.root)).label_sets:
+            print_label_set(dataset, name, json=False)
+        else:
+            needed = "two episodes of one task with different grades" if settings.grade else "an answer"
+            print(f"There is no label set {name} yet, as it needs {needed}. The same command goes on from here.")
 
 
 def _stop_cleanly_on_signals() -> None:

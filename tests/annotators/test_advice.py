@@ -62,7 +62,7 @@ def test_a_flag_to_leave_out(annotate, command, flags, odd):
 @pytest.mark.slow
 def test_the_teachers_and_encodings_that_are_named(annotate, command, metaworld_copy):
     for teacher in re.search(r"one of (.*)\.", command(*annotate(""), fails=True))[1].split(", "):
-        words = annotate(f"--name my-{teacher} --teacher {teacher} --budget 8")
+        words = annotate(f"--name my-{teacher} --teacher {teacher} --budget {99 if teacher == 'success' else 8}")
         if teacher == "vlm":
             assert "needs a --model" in command(*words, fails=True)
             assert "8 pairs would take 16 calls" in command(*words, "--model", "seer", "--dry-run")

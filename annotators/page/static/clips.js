@@ -4,8 +4,8 @@ export class Clips {
   #pairs = new Map();
 
   // Resolves to a { video, frames } for each side.
-  get(token, view) {
-    const urls = urlsOf(token, view);
+  get(token, view, sides) {
+    const urls = urlsOf(token, view, sides);
     if (!this.#pairs.has(urls[0])) {
       const stop = new AbortController();
       const pair = { token, stop, both: Promise.all(urls.map((url) => load(url, stop.signal))) };
@@ -25,9 +25,9 @@ export class Clips {
   }
 }
 
-function urlsOf(token, view) {
+function urlsOf(token, view, sides) {
   const query = view ? `?view=${encodeURIComponent(view)}` : "";
-  return ["left", "right"].map((side) => `clips/${encodeURIComponent(token)}/${side}.mp4${query}`);
+  return sides.map((side) => `clips/${encodeURIComponent(token)}/${side}.mp4${query}`);
 }
 
 async function load(url, signal) {

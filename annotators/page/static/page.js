@@ -1,4 +1,4 @@
-// Shows the server's state and sends answers back. No key that types a character changes a label.
+// Shows the server's state and sends answers back. No key that types a character changes a label, but a grade's digit.
 
 import { showDetails } from "./details.js";
 import { $, say } from "./dom.js";
@@ -58,6 +58,7 @@ function show(next) {
   for (const part of document.querySelectorAll("[data-modes]")) {
     part.hidden = !part.dataset.modes.split(" ").includes(mode);
   }
+  document.body.dataset.mode = mode;
   const done = browsing ? state.index + 1 : state.done;
   $("who").textContent = `${browsing ? "Browsing" : "Labelling as"} ${state.name}`;
   $("count").textContent = browsing ? `Pair ${done} of ${total}` : `${done} of ${total} answered`;
@@ -77,6 +78,7 @@ function show(next) {
 
 function prompt(question) {
   if (state.mode === "browse") return `${question.split} · ${question.task} · ${question.token}`;
+  if (state.mode === "grades") return "How well does this episode do the task?";
   if (state.mode === "labels") return "Which clip does this better?";
   return `Why is ${question.preferred === "left" ? "A" : "B"} better at this?`;
 }
@@ -103,10 +105,11 @@ function act(action, event) {
     handBoxTo(null);
   } else if (answers.admits(event) && allowed(action)) {
     expandNumber();
-    go("api/answer", { token: state.question.token, choice: action, reason: box.value }, `Saved: ${SAVED[action]}.`);
+    const answer = { token: state.question.token, choice: action, reason: box.value };
+    go("api/answer", answer, `Saved: ${SAVED[action] ?? `grade ${action}`}.`);
     handBoxTo(state.next ?? "no pair");
   } else if (state.question && !busy && !event.repeat && !$("message").classList.contains("error")) {
-    say(`${saved ? `${saved} Another` : "That"} press came too soon for this pair, and did not count.`);
+    say(`${saved ? `${saved} Another` : "That"} press came too soon, and did not count.`);
   }
 }
 
@@ -122,6 +125,9 @@ document.addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey) return;
     viewer.step(event.key === "PageUp" ? -1 : 1);
     event.preventDefault();
+  } else if (isGrade(event)) {
+    act(event.key, event);
+    event.preventDefault();
   } else if (event.target === box && (box.value || types(event))) {
     keyInText(event);
   } else if (types(event)) {
@@ -134,6 +140,11 @@ document.addEventListener("keydown", (event) => {
 
 // The letter of a shortcut. On a keyboard with another alphabet, it is the Latin one on the same key.
 const letter = ({ key, code }) => (/^[ -~]+$/.test(key) ? key : code.replace("Key", "")).toLowerCase();
+
+// Within a reason, a digit is text.
+function isGrade({ key, target, ctrlKey, metaKey, altKey }) {
+  return state.mode === "grades" && /^[1-5]$/.test(key) && !(ctrlKey || metaKey || altKey || (target === box && box.value));
+}
 
 function types(event) {
   const shortcut = (event.ctrlKey || event.metaKey) && !event.getModifierState("AltGraph");

@@ -1,4 +1,4 @@
-// Two clips that start together, stay in step, and loop after a short rest on their last frame.
+// One clip, or two that start together, stay in step, and loop after a short rest on their last frame.
 
 const REST_MS = 500;
 const DRIFT_SECONDS = 0.1;
@@ -75,7 +75,7 @@ export class Player {
   }
 
   get #longer() {
-    const [left, right] = this.#clips;
+    const [left, right = left] = this.#clips;
     return right.video.duration > left.video.duration ? right : left;
   }
 
@@ -88,7 +88,7 @@ export class Player {
   }
 
   #keepInStep(now) {
-    const [left, right] = this.#clips.map(({ video }) => video);
+    const [left, right = left] = this.#clips.map(({ video }) => video);
     if (left.ended && right.ended) {
       this.#restingSince ??= now;
       if (now - this.#restingSince > REST_MS) this.#restart();

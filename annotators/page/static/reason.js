@@ -45,7 +45,7 @@ export const edited = () => recall(key()) !== null;
 // A number alone stands for the earlier reason that has it. An input method may give it in full width.
 export function expandNumber() {
   const number = box.value.normalize("NFKC").trim();
-  if (/^[1-9]$/.test(number) && state.reasons[number - 1]) fill(state.reasons[number - 1]);
+  if (state.mode !== "grades" && /^[1-9]$/.test(number) && state.reasons[number - 1]) fill(state.reasons[number - 1]);
 }
 
 const key = () => `reason ${owner}`;

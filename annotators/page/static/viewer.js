@@ -55,17 +55,18 @@ export class Viewer {
 
   async #load() {
     const turn = ++this.#turn;
-    const { question, next } = this.#state;
+    const { question, next, mode } = this.#state;
+    const sides = mode === "grades" ? ["left"] : ["left", "right"];
     this.#player.clear();
     this.#clips.keepOnly(question?.token, next);
     this.#report("Drawing the clips…");
     if (!question) return;
     try {
-      const clips = await this.#clips.get(question.token, this.#view);
+      const clips = await this.#clips.get(question.token, this.#view, sides);
       if (turn !== this.#turn) return;
       this.#player.show(clips);
       this.#report("");
-      if (next) this.#clips.get(next, this.#view);
+      if (next) this.#clips.get(next, this.#view, sides);
     } catch (error) {
       if (turn === this.#turn) this.#report(error.message, true);
     }

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import HfApi, constants
 
+from annotators import import_labels
 from data_cards import PrefkitError, open_dataset, push_dataset, validate
 from data_cards.base.hub_client import parse_hub_id
 from data_cards.card.dataset import edit_dataset
@@ -97,6 +98,20 @@ def test_stale_shards_go_and_other_peoples_files_stay(hub, toy):
     assert "pairs_bob/train-00000.parquet" in repo.files
     assert open_dataset(NAME).pairs() == other.pairs()
     assert open_dataset(f"{NAME}@{first.commit}").splits == ["train", "validation"]
+
+
+def test_grades_that_only_the_hub_has_survive(hub, toy, tmp_path):
+    ours = toy.write().root
+    theirs = Path(shutil.copytree(ours, tmp_path / "theirs"))
+    a, b, *_ = (episode.episode_id for episode in open_dataset(ours).episodes())
+    (sheet := tmp_path / "grades.csv").write_text(f"episode_id,grade\n{a},5\n{b},1\n")
+    grades = import_labels(theirs, "bob", sheet).grades("bob")
+    push_dataset(theirs, NAME)
+    assert push_dataset(ours, NAME).deleted == []
+    assert open_dataset(NAME).grades("bob") == grades
+    sheet.write_text(f"episode_id,grade\n{a},4\n{b},1\n")
+    with pytest.raises(PrefkitError, match="1 answers"):
+        push_dataset(import_labels(ours, "bob", sheet).root, NAME)
 
 
 def test_a_label_set_and_text_that_only_the_hub_has_survive(hub, toy, tmp_path):

@@ -1,0 +1,175 @@
+"""``pref-gen ranking``: episodes or behaviour policies in order, from a label set's answers alone."""
+
+import math
+import os
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, fields, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.special import stdtrit
+
+from annotators.grades import mean_grades
+from annotators.label_sets import Source
+from annotators.strengths import PRIOR_VARIANCE, differences, fit_strengths
+from data_cards import Grade, Pair, PrefkitError
+from data_cards.base.console import notice
+from data_cards.base.errors import unknown_name
+from data_cards.base.sheets import check_replaceable, write_sheet
+from data_cards.format.folders import DEFAULT_LABELS
+from data_cards.format.records import Floats
+from data_cards.store.catalog import Entry, catalog
+from data_cards.store.reader import as_dataset
+
+Per = Literal["episode", "policy"]
+_REACH = 2.3
+"""Standard errors in a 95% interval. With few answers the posterior is skewed, and the usual 1.96 cover only 91%."""
+_INVERTED = 4000
+"""The most parameters whose covariance is computed whole. With more, each one's variance is taken by itself."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    """An episode's or a policy's place among those of its task."""
+
+    task: str
+    rank: int
+    """1 is the best. Equal scores share a rank."""
+    source_index: int | None
+    """An imported episode's own number."""
+    episode_id: str | None
+    policy: str
+    score: float
+    """In log-odds, from the task's mean: a lead of 1 wins 73% of comparisons."""
+    low: float
+    high: float
+    """The ends of the score's 95% interval."""
+    answers: int
+    """The comparisons and grades that it had."""
+    grade: float | None
+    """Its mean grade."""
+    group: int
+    """No chain of answers links two groups, so they are taken to be equally good on average."""
+    source: int | None
+    """1 for an episode of the first import, 2 for one of the next, and so on."""
+
+
+def rank_by_answers(
+    source: Source, labels: str | None = None, *, per: Per = "episode", out: str | os.PathLike[str] | None = None
+) -> list[Standing]:
+    """Rank the episodes or the behaviour policies of each task, best first, and write them to the CSV file ``out``.
+
+    A comparison of two segments counts for their episodes. What has no answer is left out. ``labels`` is needed where
+    the dataset has several label sets.
+    """
+    dataset, header = as_dataset(source), [field.name for field in fields(Standing)]
+    if per not in ("episode", "policy"):
+        raise unknown_name("--per", per, ("episode", "policy"))
+    if labels is None and len(dataset.label_sets) > 1:
+        raise PrefkitError(f"Say which of {', '.join(dataset.label_sets)}, as in --labels {dataset.label_sets[-1]}.")
+    labels = dataset.label_set(labels or next(iter(dataset.label_sets), DEFAULT_LABELS))
+    if out is not None:
+        check_replaceable(Path(out).expanduser(), header, "a ranking from pref-gen ranking")
+    episodes, pairs, grades = catalog(dataset), defaultdict(list), defaultdict(list)
+    for split in dataset.splits:
+        for pair in dataset.pairs(split, labels):
+            pairs[pair.task].append(pair)
+    for grade in dataset.grades(labels):
+        grades[grade.task].append(grade)
+    tasks = [task for task in dataset.manifest.tasks if task in pairs or task in grades]
+    rows = [row for task in tasks for row in standings(episodes, pairs[task], grades[task], per)]
+    if per == "policy" and len(rows) == len(tasks):
+        raise PrefkitError(f"In {labels!r}, each task's episodes are all of one policy. Leave out --per policy.")
+    if per == "episode" and len(rows) < len(episodes):
+        notice(f"{len(episodes) - len(rows)} of the {len(episodes)} episodes have no answer, and are left out.")
+    if apart := sorted({row.task for row in rows if row.group > 1}):
+        notice(
+            f"The answers on {', '.join(apart[:5])} fall into groups that were never compared, as splits never are. "
+            "The groups are taken to be equally good on average."
+        )
+    if out is not None:
+        write_sheet(Path(out).expanduser(), header, map(astuple, rows))
+    return rows
+
+
+def standings(
+    episodes: Mapping[str, Entry], pairs: Sequence[Pair], grades: Sequence[Grade], per: Per = "episode"
+) -> list[Standing]:
+    """Those of one task. A policy's score is the mean of its episodes', which share a parameter for that policy."""
+    pairs = [pair for pair in pairs if not pair.from_grades]
+    answers = Counter(name for pair in pairs for name in (pair.episode_a, pair.episode_b))
+    answers.update(grade.episode_id for grade in grades)
+    judged = [episodes[name] for name in answers]
+    owners = [episode.policy if per == "policy" else episode.episode_id for episode in judged]
+    _, firsts, owner = np.unique(owners, return_index=True, return_inverse=True)
+    design, labels = _outcomes(list(answers), pairs, grades)
+    members = sparse.csr_array((np.ones(len(judged)), (owner, range(len(judged)))), (len(firsts), design.shape[1]))
+    totals = sparse.eye_array(design.shape[1], format="csr")  # From the parameters to the scores.
+    if per == "policy":
+        totals = sparse.hstack([totals, members.T], format="csr")
+    fitted, precision = fit_strengths(design @ totals, labels)
+    sizes, own = np.bincount(owner), (totals @ fitted)[: len(judged)]
+    scores, variances = np.bincount(owner, own) / sizes, _variances(members @ totals / sizes[:, None], precision)
+    reach = _REACH * np.sqrt(variances)
+    if per == "policy":  # Other episodes of the same policy would give another mean.
+        spreads = (np.bincount(owner, (own - scores[owner]) ** 2) + PRIOR_VARIANCE) / sizes
+        reach = np.hypot(reach, stdtrit(sizes, 0.975) * np.sqrt(spreads / sizes))
+    links = abs(sparse.vstack([design, members]))
+    parts, numbers = connected_components(links.T @ links)[1][firsts], dict[int, int]()
+    scores, means = (scores - scores.mean()).round(3), mean_grades(grades)
+    counts = np.bincount(owner, list(answers.values()))
+    given = np.array([means.get(name, math.nan) for name in answers])
+    graded, summed = np.bincount(owner, ~np.isnan(given)), np.bincount(owner, np.nan_to_num(given))
+    ranks, rows = 1 + np.searchsorted(np.sort(-scores), -scores), []
+    for n in sorted(range(len(firsts)), key=lambda n: (ranks[n], judged[firsts[n]].number or 0)):
+        episode, score = judged[firsts[n]], float(scores[n]) + 0.0
+        row = Standing(
+            task=episode.task,
+            rank=int(ranks[n]),
+            source_index=episode.number,
+            episode_id=episode.episode_id,
+            policy=episode.policy,
+            score=score,
+            low=round(score - float(reach[n]), 3),
+            high=round(score + float(reach[n]), 3),
+            answers=int(counts[n]),
+            grade=float(summed[n] / graded[n]) if graded[n] else None,
+            group=numbers.setdefault(parts[n], len(numbers) + 1),
+            source=None if episode.number is None else episode.source,
+        )
+        rows.append(row if per == "episode" else replace(row, source_index=None, episode_id=None, source=None))
+    return rows
+
+
+def _outcomes(
+    names: Sequence[str], pairs: Sequence[Pair], grades: Sequence[Grade]
+) -> tuple[sparse.csr_array, list[float]]:
+    """Who met whom, with the episodes ``names`` in the first columns, and the labels.
+
+    A grade is a win against each step of its grader's scale that it passes, and a loss against the others. So it counts
+    once, however many pairs follow from it, and each grader's strictness is fitted too.
+    """
+    columns: dict[str | tuple[str, int], int] = {name: place for place, name in enumerate(names)}
+    met, labels = [(columns[p.episode_a], columns[p.episode_b]) for p in pairs], [pair.label for pair in pairs]
+    by_grader = defaultdict(list)
+    for grade in grades:
+        by_grader[grade.annotator].append(grade)
+    for grader, own in by_grader.items():
+        lowest = math.floor(min(grade.grade for grade in own))
+        for step in range(lowest, max(math.ceil(max(grade.grade for grade in own)), lowest + 1)):
+            column = columns.setdefault((grader, step), len(columns))
+            met += [(columns[grade.episode_id], column) for grade in own]
+            labels += [min(max(grade.grade - step, 0), 1) for grade in own]
+    return differences(met, len(columns)), labels
+
+
+def _variances(weights: sparse.csr_array, precision: sparse.csr_array) -> Floats:
+    """Of each weighted sum of the parameters, less the mean of those sums."""
+    if precision.shape[0] > _INVERTED:
+        return np.asarray(weights.power(2) @ (1 / precision.diagonal()))
+    centred = weights.toarray() - weights.mean(axis=0)
+    return np.asarray((centred * np.linalg.solve(precision.toarray(), centred.T).T).sum(axis=1))
