@@ -118,8 +118,9 @@ def standings(
     if per == "policy":  # Other episodes of the same policy would give another mean.
         spreads = (np.bincount(owner, (own - scores[owner]) ** 2) + PRIOR_VARIANCE) / sizes
         reach = np.hypot(reach, stdtrit(sizes, 0.975) * np.sqrt(spreads / sizes))
-    links = abs(sparse.vstack([design, members]))
-    parts, numbers = connected_components(links.T @ links)[1][firsts], dict[int, int]()
+    links = sparse.vstack([design, members])
+    graph = sparse.block_array([[None, links.T], [links, None]])
+    parts, numbers = connected_components(abs(graph))[1][firsts], dict[int, int]()
     scores, means = (scores - scores.mean()).round(3), mean_grades(grades)
     counts = np.bincount(owner, list(answers.values()))
     given = np.array([means.get(name, math.nan) for name in answers])

@@ -251,7 +251,13 @@ def gpu_check(check: dict[str, Any]) -> str:
     return report.layout(["", *header], list(map(line, check["phases"])))
 
 
+def chosen_pairs(ways: dict[str, list[int]]) -> str:
+    rows = [[way, f"{fmean(found):.1f} ± {stats.sem(found):.1f}", str(len(found))] for way, found in ways.items()]
+    return report.layout(["Pairs", "Found, with its standard error", "Draws"], rows)
+
+
 OTHERS = {
+    "chosen-pairs": chosen_pairs,
     "gpu-check": gpu_check,
     "centred-means": centred_means,
     "repeats": repeats,
