@@ -33,8 +33,6 @@ NAME, SIGNAL = "prefkit", "advantage"
 LIST = f"{NAME}.json"
 KAPPA = 0.01
 """LeRobot gives a frame its full weight if the signal rises by more than this over the next chunk of actions."""
-_FICLONE = 0x40049409
-"""Linux's request for a clone."""
 _SAME_PICTURE = 4
 """The grey levels by which compression may change a 16 px copy of a frame, at the most."""
 
@@ -120,14 +118,13 @@ def _converter_folders(out: Path) -> list[Path]:
     return [out.resolve().with_name(f"{out.resolve().name}_{ending}") for ending in ("old", "v30")]
 
 
-def write_lerobot(archive: LeRobot, folder: Path, repo_id: str, signals: Mapping[int, Floats], link: bool) -> None:
+def write_lerobot(archive: LeRobot, folder: Path, repo_id: str, signals: Mapping[int, Floats]) -> None:
     """Copy the dataset, and add the score file that ``lerobot.datasets.load_scores`` reads."""
     for parent, folders, files in os.walk(archive.path, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".")]
         (place := folder / Path(parent).relative_to(archive.path)).mkdir(exist_ok=True)
         for name in (name for name in files if not name.startswith(".")):
-            # LeRobot's tools rewrite tables and JSON in place, which a link would pass on to the source.
-            _copy(Path(parent, name), place / name, link and name.endswith(".mp4"))
+            _link_or_copy(Path(parent, name), place / name)
     frames, scored = archive.frame_numbers(), sorted(signals)
     about = "The running sum of a learned reward, less what is usual at that stage of the task."
     metadata = {
@@ -167,7 +164,7 @@ def lerobot_commands(archive: LeRobot, out: Path, repo_id: str, excluded: Collec
 
 def write_robomimic(source: Path, folder: Path, kept: Collection[int]) -> list[str]:
     """Copy the file, and add a mask of the ``kept`` demos, and one for each of its splits. Gives their names."""
-    _copy(source, folder / source.name, link=False)
+    shutil.copyfile(source, folder / source.name)
     masks = {NAME: [f"demo_{number}".encode() for number in kept]}
     with h5py.File(folder / source.name, "r+") as file:
         for split in ("train", "valid"):
@@ -180,15 +177,10 @@ def write_robomimic(source: Path, folder: Path, kept: Collection[int]) -> list[s
     return list(masks)
 
 
-def _copy(source: Path, target: Path, link: bool) -> None:
-    """A hard link passes any later write on to ``source``. A clone shares its blocks too, but only until a write."""
-    with suppress(OSError, ImportError):  # Neither crosses file systems, and only some have clones.
-        if link:
-            return target.hardlink_to(source.resolve())
-        import fcntl
-
-        with source.open("rb") as old, target.open("wb") as new:
-            fcntl.ioctl(new, _FICLONE, old.fileno())
-            return None
+def _link_or_copy(source: Path, target: Path) -> None:
+    """Only videos are linked. LeRobot's tools rewrite tables and JSON in place, which a link would pass on."""
+    with suppress(OSError):  # A link cannot cross file systems.
+        if source.suffix == ".mp4":
+            target.hardlink_to(source.resolve())
+            return
     shutil.copyfile(source, target)
-    return None

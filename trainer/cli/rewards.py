@@ -72,7 +72,6 @@ def curate(
     drop: Annotated[str | None, typer.Option(help="In place of --keep: the episodes to drop, such as 3,17.")] = None,
     out: Annotated[Path | None, typer.Option(help="A new folder. [default: curated, or curated-2, ...]")] = None,
     anyway: Annotated[bool, typer.Option("--anyway", help="Use a model that is not shown to beat chance.")] = False,
-    link: Annotated[bool, typer.Option("--link", help="Hard-link videos, so the source shares edits.")] = False,
     repo_id: Annotated[str, typer.Option(help="The name that LeRobot is to know the result by.")] = "local/curated",
     data: Data = None,
     memory_gb: MemoryGb = None,
@@ -80,9 +79,7 @@ def curate(
 ) -> None:
     """Drop the worst episodes of your recordings, and weight the rest for LeRobot. The source is never changed."""
     with data_cards.memory_budget(memory_gb):
-        done = trainer.curate(
-            run, source, out, keep=keep, drop=drop, data=data, link=link, repo_id=repo_id, anyway=anyway
-        )
+        done = trainer.curate(run, source, out, keep=keep, drop=drop, data=data, repo_id=repo_id, anyway=anyway)
     if json:
         print_json(asdict(done) | {"path": str(done.path)})
         return

@@ -59,7 +59,6 @@ def curate(
     keep: float | None = None,
     drop: str | Collection[int | str] | None = None,
     data: Dataset | str | os.PathLike[str] | None = None,
-    link: bool = False,
     repo_id: str = "local/curated",
     anyway: bool = False,
 ) -> Curation:
@@ -77,7 +76,7 @@ def curate(
         raise PrefkitError(f"{verdict_sentence(metrics)} To curate by this model all the same, add --anyway.")
     taken = [path.name.removesuffix("_old") for path in Path().glob("curated*")]
     curated.check_unused(out := Path(out or free_name("curated", taken)).expanduser())
-    _, models, dataset, tasks = open_models(run, data, None)
+    (finished,), models, dataset, tasks = open_models(run, data, None)
     with closing(archive := _open_source(source := source or _only_source(dataset), out)):
         ids = curated.match_episodes(archive, dataset, str(source))
         dropped = None if drop is None else _named(drop, ids, dataset)
@@ -97,12 +96,14 @@ def curate(
                 signals |= progress_signals({number: rewards for number, (rewards, _) in own.items()}, excluded)
         if len(signals) < len(ids):
             notice(f"{len(ids) - len(signals)} episodes have no score, so the model drops none, and each has weight 1.")
+        if dropped is None:
+            _name_poorly_graded(dataset, finished.config["settings"].get("labels"), ids, excluded)
         kept, verdict = sorted(ids.keys() - excluded), metrics.get("verdict", NOT_SHOWN)
         listed = {"keep_episodes": kept, "exclude_episodes": sorted(excluded), "verdict": verdict}
         with curated.whole_folder(out) as folder:
             masks = curated.write_robomimic(archive.path, folder, kept) if isinstance(archive, Robomimic) else []
             if lerobot:
-                curated.write_lerobot(lerobot, folder, repo_id, signals, link)
+                curated.write_lerobot(lerobot, folder, repo_id, signals)
             (folder / curated.LIST).write_bytes(json_bytes(listed))
     commands = curated.lerobot_commands(lerobot, out, repo_id, sorted(excluded)) if lerobot else {}
     return Curation(out, **listed, **commands, masks=masks)
@@ -133,6 +134,19 @@ def _named(drop: str | Collection[int | str], ids: Mapping[int, str], dataset: D
     if len(found := {number for number, name in ids.items() if {str(number), name} & names}) == len(ids):
         raise PrefkitError("--drop names every episode, which leaves none to train on. Name fewer.")
     return found
+
+
+def _name_poorly_graded(dataset: Dataset, labels: str, ids: Mapping[int, str], excluded: set[int]) -> None:
+    """The model ranks the episodes, and may keep some that their owner has already judged."""
+    from annotators.grades import mean_grades
+
+    grades = mean_grades(dataset.grades(labels)) if labels in dataset.label_sets else {}
+    lowest = min(grades.values(), default=np.nan)
+    if poor := {number for number, name in ids.items() if grades.get(name) == lowest} - excluded:
+        notice(
+            f"The kept episodes {sorted(poor)} have the lowest grade in {labels!r}. To drop them too, "
+            f"replace --keep with: --drop {','.join(map(str, sorted(poor | excluded)))}"
+        )
 
 
 def _worst(scores: Mapping[int, float], keep: float) -> set[int]:

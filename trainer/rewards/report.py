@@ -15,6 +15,7 @@ from typing import Any
 import jinja2
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError
@@ -26,8 +27,8 @@ from trainer.runs.folder import Run
 from trainer.runs.verdict import beats_chance, verdict_sentence
 
 _START = b'<!doctype html>\n<meta name="generator" content="prefkit score">'
-_CLIP_SIZE, _CLIP_FPS, _CLIP_FRAMES, _CLIP_CRF = 256, 10, 200, 31
-"""The longest side, the highest frame rate, the most frames and x264's quality: about 3 kB for a second."""
+_CLIP_SIZE, _CLIP_FPS, _CLIP_FRAMES, _CLIP_CRF = 320, 10, 200, 33
+"""The longest side, the highest frame rate, the most frames and x264's quality: about 4 kB for a second."""
 _DRAWN_EPISODES, _DRAWN_FRAMES = 8, 16
 """A simulator draws slowly, so only this many of the worst episodes, and of the best, get a clip of a few frames."""
 _POINTS, _REASONS, _BATCH = 100, 3, 64
@@ -119,11 +120,11 @@ def _labels(dataset: Dataset, trained_on: str | None) -> dict[str, list[str]]:
 
 def _clip(frames: Iterable[NDArray[np.uint8]], count: int, steps: int, dataset: Dataset) -> str:
     """``count`` frames as an MP4 in base 64, which lasts as long as their episode of ``steps`` did."""
-    from data_cards.store.video import USUAL_FPS, encode_frames, scaled  # A model of states needs no PyAV.
+    from data_cards.store.video import USUAL_FPS, encode_frames  # A model of states needs no PyAV.
 
     fps = max((dataset.manifest.facts.fps or USUAL_FPS) * count / steps, 0.01)
-    video = encode_frames((scaled(frame, _CLIP_SIZE) for frame in frames), fps=fps, crf=_CLIP_CRF)
-    return base64.b64encode(video).decode()
+    small = (np.asarray(Image.fromarray(each).reduce(math.ceil(max(each.shape) / _CLIP_SIZE))) for each in frames)
+    return base64.b64encode(encode_frames(small, fps=fps, crf=_CLIP_CRF)).decode()
 
 
 def _filmed(dataset: Dataset, entries: Mapping[str, Entry], wanted: Collection[str]) -> dict[str, str]:
