@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from data_cards.base.console import printable
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import write_atomically
+from data_cards.base.sheets import check_replaceable, write_sheet
 from data_cards.card.plots import png
 from data_cards.store.reader import Dataset, as_dataset
 from trainer.comparison.groups import Group, accuracy_caption, as_words, group_runs
@@ -29,7 +30,6 @@ from trainer.comparison.results import (
 )
 from trainer.comparison.statistics import holm
 from trainer.policies.diagnostics import FEWEST_EPISODES
-from trainer.rewards.scores import check_replaceable, write_sheet
 from trainer.runs.folder import open_run
 
 _Folder = str | os.PathLike[str]

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import write_atomically
+from data_cards.base.sheets import check_replaceable, write_sheet
 from data_cards.card.plots import png
 from data_cards.format.records import SOURCE_INDEX, Episode, Floats
 from data_cards.store.catalog import catalog
@@ -22,7 +23,6 @@ from data_cards.store.video import iter_frames, scaled
 from trainer.core.frames import side_by_side, videos_of
 from trainer.rewards.model import RewardModel, load_reward
 from trainer.rewards.report import drawing
-from trainer.rewards.scores import check_replaceable, write_sheet
 from trainer.runs.folder import open_run, training_dataset
 
 _MOST_REASONS, _STILLS, _STILL_SIZE = 8, 8, 256

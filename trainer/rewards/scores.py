@@ -1,9 +1,7 @@
 """What reward models make of a dataset: ``pref-train score``, ``relabel`` and ``rank``."""
 
-import csv
-import io
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, astuple, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
@@ -18,7 +16,7 @@ from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.files import check_writable, refuse_existing, write_atomically
 from data_cards.base.settings import known_tasks
-from data_cards.base.text import escape_cell
+from data_cards.base.sheets import check_replaceable, write_sheet
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import Floats
 from data_cards.store.catalog import catalog
@@ -286,25 +284,3 @@ def rank_pairs(
     if out is not None:
         write_sheet(Path(out).expanduser(), header, map(astuple, ranked))
     return ranked
-
-
-def check_replaceable(path: Path, header: Sequence[str], what: str, *others: Sequence[str]) -> None:
-    """An earlier file with this header, or one of ``others``, is replaced. Anything else may be someone's answers."""
-    ours = [[",".join(each).encode()] for each in (header, *others)]
-    if path.is_dir() or (path.exists() and path.read_bytes().splitlines()[:1] not in [[], *ours]):
-        raise PrefkitError(f"{path} exists, and is not {what}. Choose another --out.")
-    check_writable(path.parent)
-
-
-def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(header)
-    writer.writerows([_cell(value) for value in row] for row in rows)
-    write_atomically(path, text.getvalue().encode())
-
-
-def _cell(value: str | float | None) -> str | float | None:
-    if isinstance(value, str):
-        return escape_cell(value)
-    return f"{value:.6g}" if isinstance(value, float) else value
