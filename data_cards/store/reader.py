@@ -21,7 +21,7 @@ from data_cards.base.settings import known_tasks
 from data_cards.format import schema
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, SPLITS, grade_config, label_config
 from data_cards.format.manifest import MANIFEST, PLAN, Manifest, read_manifest
-from data_cards.format.records import Episode, Grade, Pair, Query
+from data_cards.format.records import SOURCE_INDEX, Episode, Grade, Pair, Query
 
 if TYPE_CHECKING:
     import datasets
@@ -276,8 +276,23 @@ def missing_labels(dataset: Dataset, labels: str) -> PrefkitError:
     if dataset.manifest.shards(QUERIES):
         held, fix = "episodes and unjudged queries", judging_advice(dataset)
     else:
-        held, fix = "episodes alone", f"First draw pairs to judge with: pref-gen propose {folder}"
+        held, fix = "episodes alone", f"Draw pairs to judge with `pref-gen propose {folder}`, or grade the episodes"
+        fix += f": {grading_advice(dataset)}"
     return PrefkitError(f"{dataset.root} has {held}, and this needs labelled pairs. {fix}")
+
+
+def grading_advice(dataset: Dataset) -> str:
+    """The quickest command from episodes alone to labels."""
+    folder = shlex.quote(str(dataset.root))
+    if dataset.cameras or dataset.manifest.facts.simulator:
+        return f"pref-gen label {folder} --name me --grade"
+    episodes = (episode for split in dataset.splits for episode in dataset.iter_episodes(split, arrays=()))
+    flags, numbered = zip(*((episode.success, SOURCE_INDEX in episode.attributes) for episode in episodes), strict=True)
+    if {True, False} <= set(flags):
+        return f"pref-gen annotate {folder} --name success --teacher success"
+    column = "episode_index" if all(numbered) else "episode_id"
+    sheet = f"with no videos to show, write grades.csv with the columns {column} and grade, from 1 to 5"
+    return f"{sheet}. Then: pref-gen annotate {folder} --name me --from grades.csv"
 
 
 def judging_advice(dataset: Dataset) -> str:

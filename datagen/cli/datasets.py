@@ -153,12 +153,10 @@ def print_dataset(dataset: "data_cards.Dataset", *, json: bool, episodes: bool =
     if summary["pairs"]:
         judged = [name for name, info in dataset.manifest.label_sets.items() if info.origin != "teacher"]
         print(held, training_advice(dataset, judged[-1] if judged else dataset.label_sets[0], summary["pairs"]))
-    elif summary["queries"]:
-        from data_cards.store.reader import judging_advice
-
-        print(held, judging_advice(dataset))
     else:
-        print(held, f"Next: pref-gen propose {shlex.quote(str(dataset.root))}")
+        from data_cards.store.reader import grading_advice, judging_advice
+
+        print(held, judging_advice(dataset) if summary["queries"] else f"Next: {grading_advice(dataset)}")
 
 
 def training_advice(dataset: "data_cards.Dataset", labels: str, rows: list[dict[str, Any]]) -> str:

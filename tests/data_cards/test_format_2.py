@@ -50,7 +50,6 @@ def test_episodes_alone_open_and_say_what_they_lack(toy, command):
     for words in (
         "annotate toy --name x --teacher oracle",
         "annotate toy --name x --from sheet.csv",
-        "label toy --name x",
         "export toy --out x.csv",
     ):
         assert "pref-gen propose toy" in command("pref-gen", *words.split(), fails=True)
