@@ -21,6 +21,7 @@ from data_cards import Dataset
 
 RESULT = Path(__file__).resolve().parent / "results/gymnasium.json"
 SEED, TRAINING_SEEDS = 1, 3
+REWARD = {"steps": 1000, "language_model": "google-t5/t5-small"}
 AGENTS = {
     "Pendulum-v1": (SAC, {"learning_rate": 1e-3, "policy_kwargs": {"net_arch": [64, 64]}}, 1000, (2, 4, 8)),
     "CartPole-v1": (PPO, {"n_steps": 1024}, 1024, (1, 3, 8)),
@@ -53,7 +54,7 @@ def figures(dataset: Dataset, seed: int) -> dict[str, float]:
     found["PPL, labels shuffled"] = control.metrics["return"][task]
     returns = {episode.episode_id: episode.rewards.sum() for episode in dataset.episodes("validation")}
     for column, labels in (("Rank correlation", "pairs"), ("The same, from coin flips", "coin")):
-        scored = trainer.score_episodes(run(f"bt-{labels}", trainer.BTSettings, labels=labels, steps=1000))
+        scored = trainer.score_episodes(run(f"bt-{labels}", trainer.BTSettings, labels=labels, **REWARD))
         both = [(each.score, returns[each.episode_id]) for each in scored if each.episode_id in returns]
         found[column] = float(spearmanr(*zip(*both, strict=True))[0])
     return found

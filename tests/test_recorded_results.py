@@ -19,7 +19,7 @@ merged = runpy.run_path(str(BENCHMARKS / "record.py"))["merged"]
 FIXTURE = BENCHMARKS.parent / "tests/fixtures/format-1/dataset"
 POLICY = "--cloning-steps 8 --eval-episodes 0"
 LOSSES = {
-    "bt": [0.12762],
+    "bt --language-model google-t5/t5-small": [0.12762],
     "rfp": [0.40559],
     "recouple": [0.53034],
     "recouple --variant ec": [0.44499],

@@ -21,6 +21,7 @@ from data_cards.hub.repository import PushResult, Repository
 from trainer.methods import method_of
 from trainer.runs.folder import CLONE, CONFIG, CURVES, METRICS, PROGRESS, WEIGHTS, Run, open_run, read_weights
 from trainer.runs.measures import policy_findings, policy_tables, reward_tables, unscored, with_labels
+from trainer.runs.verdict import verdict_sentence
 
 _PICTURES = {CURVES: "Training curves", PROGRESS: "Success against the number of queries"}
 _MODEL_ID = r"\w[\w.-]*(/[\w.-]+)?"
@@ -113,7 +114,7 @@ def _model_card(run: Run, pictures: Mapping[str, str], repo_id: str, kept: UserT
         repo_id=repo_id,
         tables=[Table(title, header, [list(map(_cell, row)) for row in rows]) for title, header, rows in tables],
         unscored=unscored(metrics),
-        findings=list(policy_findings(metrics)),
+        findings=[verdict_sentence(metrics)] if "accuracy" in metrics else list(policy_findings(metrics)),
         versions=Table("", ("package", "version"), list(config["versions"].items())),
         pictures=pictures,
         metrics=metrics,

@@ -22,10 +22,10 @@ from trainer.policies.actors import PolicySpec
 from trainer.policies.experience import Experience
 from trainer.policies.learner import Learner
 from trainer.policies.settings import PolicySettings
+from trainer.rewards.batches import Batches
 from trainer.rewards.model import RewardModel
 from trainer.rewards.network import RewardSpec
 from trainer.rewards.settings import PIXEL_DEFAULTS, RewardSettings
-from trainer.rewards.training import reward_phase
 
 METHODS: dict[str, RewardSettings | PolicySettings] = {
     "bt": BTSettings(),
@@ -66,7 +66,10 @@ def start(name: str, device: torch.device) -> tuple[nn.Module, Iterator[Phase]]:
         frames = torch.randint(256, (len(episodes) * _STEPS, 1, 1, 3), dtype=torch.uint8).expand(-1, _FRAME, _FRAME, -1)
     model.task_embeddings.copy_(embeddings[:1])
     inputs = model.spec.inputs(Steps(episodes, torch.device("cpu")), frames if settings.inputs else None)
-    return model, iter([reward_phase(model, inputs, pairs, {_SENTENCES[1]: embeddings[1]}, settings)])
+    network = model.network(_TASK)
+    if inputs.widths:
+        network.standardize.fit(inputs.numbers)
+    return model, iter([Batches(model, inputs, pairs, {_SENTENCES[1]: embeddings[1]}, settings).phase(network)])
 
 
 def _spec(settings: RewardSettings) -> RewardSpec:
@@ -74,6 +77,7 @@ def _spec(settings: RewardSettings) -> RewardSpec:
         **_COLUMNS,
         hidden_size=settings.hidden_size,
         language_model="",
+        bounded=settings.bounded,
         embedding_size=_EMBEDDING,
         instructions={_TASK: _SENTENCES[0]},
         separate_tasks=[_TASK] if settings.model_for_each_task else None,

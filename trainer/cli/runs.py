@@ -58,11 +58,14 @@ def print_metrics(run: Path, metrics: dict[str, Any], *, json: bool, of_clone: b
     if json:
         print_json({"run": str(run), **metrics})
     elif "accuracy" in metrics:
+        from trainer.runs.verdict import verdict_sentence
+
         print(f"The reward model in {run}:\n")
         for title, columns, rows in reward_tables(metrics):
             print_table(printable(title), columns, rows)
         if sentence := unscored(metrics):
             print(printable(sentence))
+        print(printable(verdict_sentence(metrics)))
     elif tables := list(policy_tables(metrics, f"the clone in {run}" if of_clone else run)):
         for table in tables:
             print_table(*table)

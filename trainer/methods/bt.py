@@ -1,5 +1,7 @@
 """Bradley-Terry rewards. Their loss, BT(Δr), is what every reward method has unless it gives another."""
 
+from pydantic import Field
+
 from trainer.rewards.settings import ReadoutSettings, RewardSettings
 
 
@@ -8,6 +10,9 @@ class BTSettings(RewardSettings):
 
     method = "bt"
     model_for_each_task = True
+    language_model: str | None = Field(  # type: ignore[assignment]
+        None, description="A frozen text encoder, which a model of one task does not need. [default: none]"
+    )
 
 
 class BTMultiSettings(ReadoutSettings):

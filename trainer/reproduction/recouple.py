@@ -19,7 +19,9 @@ from trainer.reproduction.tables import ONE_ROLLOUT, Data, Entry, Labels, Metric
 
 Methods = dict[str, Callable[..., RunSettings]]
 _EC, _IC = partial(ReCouPLeSettings, variant="ec"), partial(ReCouPLeSettings, variant="ic")
-_BASELINES: Methods = {"BT": BTSettings, "BT-Multi": BTMultiSettings, "RFP": RFPSettings}
+_BT = partial(BTSettings, language_model=BTMultiSettings.model_fields["language_model"].default)
+"""It has the θ of the other rows, so that they differ in nothing else."""
+_BASELINES: Methods = {"BT": _BT, "BT-Multi": BTMultiSettings, "RFP": RFPSettings}
 _LEADING: Methods = {"ReCouPLe-IC": ReCouPLeSettings, "BT-Multi": BTMultiSettings}
 LOSSES: Methods = {
     "BT-Multi": BTMultiSettings,

@@ -42,6 +42,17 @@ class RewardBatch:
         return bradley_terry(scores, self.label)
 
 
+@dataclass(frozen=True)
+class BoundedBatch(RewardBatch):
+    """Each step's reward is a sigmoid. A segment then has no one embedding, so ``segments`` is empty."""
+
+    scores: Callable[[Tensor], Tensor]
+
+    def along(self, direction: Tensor) -> Tensor:
+        """(B, 2) log S, with S the sum of the steps' rewards, so that BT is :func:`linear_preference`."""
+        return self.scores(direction)
+
+
 RewardLoss = Callable[[RewardBatch], Tensor]
 
 

@@ -18,17 +18,31 @@ from trainer.rewards.model import RewardModel, covered_tasks, load_reward
 from trainer.rewards.plan import measured_tasks, require_decided
 from trainer.runs.folder import open_run, training_dataset
 from trainer.runs.labels import copy_warnings, is_simulated, judge_of, scored_pairs
-from trainer.runs.verdict import hits
+from trainer.runs.verdict import VERDICT_KEYS, hits
 
 MOST_GROUPS, FEWEST_PAIRS = 20, 5
 _LONGEST_NAME = 100
 _EDGES = np.linspace(0.5, 1, 11).round(2)
 
 
+class Scorer:
+    """A model's logits for a dataset's pairs. Two label sets of the same pairs are scored once."""
+
+    def __init__(self, model: RewardModel, dataset: Dataset) -> None:
+        self.model, self.dataset = model, dataset
+        self._known: dict[tuple[str, object], float] = {}
+
+    def logits(self, split: str, pairs: Sequence[Pair]) -> Floats:
+        new = [pair for pair in pairs if (split, pair.spans) not in self._known]
+        logits = self.model.logits(self.dataset, new, split=split)
+        self._known.update(zip(((split, pair.spans) for pair in new), logits.tolist(), strict=True))
+        return np.array([self._known[split, pair.spans] for pair in pairs])
+
+
 def evaluate_reward(
     run: str | os.PathLike[str], *, data: Dataset | str | os.PathLike[str] | None = None, eval_labels: str | None = None
 ) -> dict[str, Any]:
-    """Accuracy on every split and task of ``data``; by default, on those of the run's own metrics."""
+    """Accuracy on every split and task of ``data``; by default, on the run's own. The verdict stays the run's."""
     finished = open_run(run, "reward")
     settings = finished.config["settings"]
     dataset = as_dataset(data) if data else training_dataset(finished)
@@ -38,7 +52,8 @@ def evaluate_reward(
     model = load_reward(run)
     tasks = covered_tasks([model], dataset) if data else readable_tasks(model, dataset, settings["tasks"])
     require_decided(dataset, labels, tasks)
-    return reward_metrics(model, dataset, None if eval_labels else settings["labels"], labels, tasks)
+    metrics = reward_metrics(Scorer(model, dataset), None if eval_labels else settings["labels"], labels, tasks)
+    return metrics | {key: finished.metrics[key] for key in VERDICT_KEYS if key in finished.metrics}
 
 
 def readable_tasks(model: RewardModel, dataset: Dataset, trained: Collection[str]) -> list[str]:
@@ -56,30 +71,28 @@ def readable_tasks(model: RewardModel, dataset: Dataset, trained: Collection[str
 
 
 def reward_metrics(
-    model: RewardModel,
-    dataset: Dataset,
+    scorer: Scorer,
     trained_on: str | None,
     labels: str,
     tasks: Collection[str],
     warnings: Sequence[str] = (),
 ) -> dict[str, Any]:
     """:func:`accuracy` against ``labels``. A model of people's or a model's labels is scored against those too."""
-    metrics = accuracy(model, dataset, labels, tasks, warnings)
-    if trained_on and trained_on != metrics["eval_labels"] and not is_simulated(dataset, trained_on):
-        own = accuracy(model, dataset, trained_on, tasks)
+    metrics = accuracy(scorer, labels, tasks, warnings)
+    if trained_on and trained_on != metrics["eval_labels"] and not is_simulated(scorer.dataset, trained_on):
+        own = accuracy(scorer, trained_on, tasks)
         metrics["training_labels"] = {name: own[name] for name in ("eval_labels", "judge", "accuracy", "pairs", "ties")}
     return metrics
 
 
-def accuracy(
-    model: RewardModel, dataset: Dataset, labels: str, tasks: Collection[str], warnings: Sequence[str] = ()
-) -> dict[str, Any]:
+def accuracy(scorer: Scorer, labels: str, tasks: Collection[str], warnings: Sequence[str] = ()) -> dict[str, Any]:
     """``accuracy``, the ``pairs`` it is over and the ``ties`` left out of it, each by split and task.
 
     All are of the label set ``eval_labels``, whose answers came from ``judge``. A predicted tie counts as half right.
     ``calibration``, ``accuracy_by_reason`` and ``accuracy_by_annotator`` are by split, over all its tasks.
     ``unscored_tasks`` lists the other tasks. Where a figure is missing or means nothing, ``warnings`` says so.
     """
+    dataset = scorer.dataset
     metrics: dict[str, Any] = {"eval_labels": dataset.label_set(labels), "judge": judge_of(dataset, labels)}
     metrics |= {"accuracy": {}, "pairs": {}, "ties": {}}
     found = [*warnings, *copy_warnings(dataset, labels, tasks)]
@@ -88,7 +101,7 @@ def accuracy(
         for task in dataset.tasks(split):
             if task not in tasks or not (pairs := scored_pairs(dataset, split, labels, [task])):
                 continue
-            logits, given = model.logits(dataset, pairs, split=split), np.array([pair.label for pair in pairs])
+            logits, given = scorer.logits(split, pairs), np.array([pair.label for pair in pairs])
             if len(right := hits(logits, given)):
                 if not logits[given != 0.5].any():
                     found.append(f"The model sees no difference within any {split} pair of {task}, so 0.5 is chance.")

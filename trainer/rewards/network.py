@@ -226,10 +226,10 @@ class RewardNetwork(nn.Module):
             pooled.append((weights[block, :, None] @ features).squeeze(-2) * _STEP_SCALE)
         return self.head(torch.cat(pooled))
 
-    def bounded_scores(self, inputs: Named, weights: Tensor, directions: Tensor) -> Tensor:
+    def bounded_scores(self, features: Tensor, weights: Tensor, directions: Tensor) -> Tensor:
         """(B, 2) the log of each segment's sum of bounded rewards, along its pair's one of ``directions`` (B, E)."""
-        steps = self(inputs) @ (directions @ self.head.weight * _STEP_SCALE)[:, None, :, None]
-        return (logsigmoid(steps[..., 0]) + weights.log()).logsumexp(-1)
+        steps = (features * (directions @ self.head.weight * _STEP_SCALE)[:, None, None]).sum(-1)
+        return (logsigmoid(steps) + weights.log()).logsumexp(-1)
 
     def rewards(self, inputs: Named, direction: Tensor) -> Tensor:
         """(..., T) each step's φ · ``direction``."""

@@ -1,6 +1,6 @@
 """Choosing what a reward model trains on and sees. Nothing here loads torch."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import data_cards
@@ -14,13 +14,16 @@ from data_cards.store.reader import Dataset
 from trainer.core.memory import require_room
 from trainer.rewards.settings import (
     ASPECTS_ENCODER,
+    MANY_ANSWERS,
     PIXEL_DEFAULTS,
     SCALED_FRAME,
     SMALLEST_FRAME,
     UNSCALED_FRAME,
+    VIDEO_CONTEXT,
     RewardSettings,
+    few_label_defaults,
 )
-from trainer.runs.labels import training_labels
+from trainer.runs.labels import scored_pairs, training_labels
 from trainer.runs.sources import (
     Plan,
     choose_dataset,
@@ -30,7 +33,12 @@ from trainer.runs.sources import (
     training_tasks,
     with_lengths,
 )
+from trainer.runs.verdict import FOLDS, can_tell
 
+_ENOUGH_VALIDATION = 100
+"""With this many validation answers, a verdict needs no cross-validation."""
+_ENOUGH_FOR_FIVE = 200
+"""From this many answers, five folds leave enough to train on."""
 _THINNEST = 4
 """The side of the first convolution."""
 
@@ -54,11 +62,12 @@ def plan_reward(settings: RewardSettings) -> Plan[RewardSettings]:
     if all(pair.label == 0.5 for pair in pairs):
         raise PrefkitError(f"{warnings[0]} Choose other --labels, or add a label set that has winners.")
     require_decided(dataset, settings.eval_labels, measured_tasks(dataset, tasks))
+    settings = _for_labels(with_lengths(dataset, settings, pairs), dataset, pairs)
     longest = max(max(pair.lengths) for pair in pairs)
     steps = 1 if "pixels" in (settings.inputs or ()) else min(settings.segment_samples or longest, longest)
     networks = len(tasks) if settings.model_for_each_task else 1
     require_room(settings.device, networks, settings.hidden_size, 2 * settings.batch_size * steps)
-    return Plan(dataset, with_lengths(dataset, settings, pairs), pairs, warnings)
+    return Plan(dataset, settings, pairs, warnings)
 
 
 def _resolved(settings: RewardSettings, dataset: Dataset) -> RewardSettings:
@@ -72,9 +81,29 @@ def _resolved(settings: RewardSettings, dataset: Dataset) -> RewardSettings:
         "eval_labels": labels if scored_on_own else dataset.label_set(settings.eval_labels),
         "tasks": training_tasks(dataset, settings.tasks, labels),
     }
-    if (name := ASPECTS_ENCODER if by_aspects else lasting_name(settings.language_model)) != settings.language_model:
+    if (given := settings.language_model) and (name := ASPECTS_ENCODER if by_aspects else lasting_name(given)) != given:
         chosen["language_model"] = name
     return settings.model_copy(update=chosen).for_dataset(dataset)
+
+
+def _for_labels(settings: RewardSettings, dataset: Dataset, pairs: Sequence[Pair]) -> RewardSettings:
+    """With the fields that depend on how many labels there are. Whoever gives ``steps`` sizes the run themselves."""
+    if settings.bounded and settings.lengths == "sum":
+        raise PrefkitError("A bounded reward is positive, so its sums favour whatever lasts longer. Drop --bounded.")
+    tasks, answers, given = settings.tasks or (), count_answers(pairs), settings.model_fields_set
+    learns_frames = "pixels" in (settings.inputs or ()) and not settings.image_encoder
+    share = answers / len(tasks) if settings.model_for_each_task else answers
+    defaults: Mapping[str, object] = PIXEL_DEFAULTS if learns_frames else {}
+    few = answers < MANY_ANSWERS * len(tasks) and "steps" not in given
+    if few := few and not (learns_frames and dataset.manifest.facts.simulator):
+        defaults = few_label_defaults(share, frames=learns_frames)
+    chosen = {name: value for name, value in defaults.items() if name not in given}
+    if settings.folds is None:
+        held = scored_pairs(dataset, "validation", settings.labels or DEFAULT_LABELS, tasks)
+        validated = can_tell(held) and count_answers(held) >= _ENOUGH_VALIDATION
+        wanted = can_tell(pairs) and (few or not validated)
+        chosen["folds"] = (FOLDS if share < _ENOUGH_FOR_FIVE else 5) if wanted else 0
+    return settings.model_copy(update=chosen)
 
 
 def _chosen_inputs(settings: RewardSettings, dataset: Dataset) -> dict[str, object]:
@@ -84,13 +113,19 @@ def _chosen_inputs(settings: RewardSettings, dataset: Dataset) -> dict[str, obje
     inputs = settings.inputs or ((seen, "actions") if acts else (seen,))
     if "fingers" in inputs and not any(observation_columns(dataset, task, ("fingers",)) for task in tasks):
         raise PrefkitError(f"{dataset.root} keeps no finger joints apart from its state. Drop fingers from --inputs.")
+    filmed = seen == "pixels" and not dataset.manifest.facts.simulator
+    has_numbers = inputs != ("pixels",) or bool(settings.image_encoder)
+    if settings.context and not has_numbers:
+        raise PrefkitError("--context has no effect on the small encoder. Add actions to --inputs, or leave it out.")
+    usual = VIDEO_CONTEXT if filmed and has_numbers else 0
+    chosen: dict[str, object] = {"inputs": inputs, "context": usual if settings.context is None else settings.context}
     if "pixels" not in inputs:
         if unused := settings.changed(["image_size", "pooling", "cameras", "image_encoder"]):
             raise PrefkitError(f"{flag(unused[0])} has no effect without pixels. Add pixels to --inputs.")
-        return {"inputs": inputs}
-    chosen: dict[str, object] = {"inputs": inputs, "cameras": choose_cameras(dataset, settings.cameras)}
+        return chosen
+    chosen["cameras"] = choose_cameras(dataset, settings.cameras)
     if not settings.image_encoder:
-        return chosen | {name: value for name, value in PIXEL_DEFAULTS.items() if name not in settings.model_fields_set}
+        return chosen
     if unused := settings.changed(["image_size", "pooling"]):
         raise PrefkitError(f"{flag(unused[0])} has no effect with --image-encoder. Leave it out.")
     return chosen | {"image_encoder": lasting_name(settings.image_encoder)}
@@ -113,6 +148,12 @@ def require_decided(dataset: Dataset, labels: str, tasks: Collection[str]) -> No
             f"No pair of these tasks has a winner in the label set {labels!r}, so there is no accuracy to measure. "
             + (f"Use --eval-labels {other}." if other else "Add a label set that has winners.")
         )
+
+
+def count_answers(pairs: Sequence[Pair]) -> int:
+    """A graded episode is one answer, however many pairs follow from it."""
+    graded = {episode for pair in pairs if pair.from_grades for episode, _, _ in pair.spans}
+    return len(graded) + sum(not pair.from_grades for pair in pairs)
 
 
 def is_explained(pair: Pair) -> bool:

@@ -20,9 +20,22 @@ Input = Literal["pixels", "state", "fingers", "actions"]
 PIXEL_DEFAULTS = {"steps": 400, "batch_size": 32, "learning_rate": 1e-3, "segment_samples": 2}
 """What a pixel model takes in place of the defaults below."""
 SMALLEST_FRAME, SCALED_FRAME, UNSCALED_FRAME = 32, 96, 128
+MANY_ANSWERS = 2000
+"""With fewer for each task, :func:`few_label_defaults` holds."""
+VIDEO_CONTEXT = 4
+MOST_FOLDS, MOST_CONTEXT = 100, 1000
 PREFER_WEIGHT = 0.5
 ASPECTS_ENCODER = "sentence-transformers/paraphrase-mpnet-base-v2"
 """Of those that were measured, it reads a new wording of an aspect best."""
+
+
+def few_label_defaults(answers: float, *, frames: bool) -> dict[str, float]:
+    """For a network that learns from so many ``answers``. Weight decay keeps the same sum over all its steps."""
+    if frames:
+        return PIXEL_DEFAULTS
+    steps = min(max(round(answers / 100) * 100, 300), 3000)
+    sizes = {"batch_size": 64, "segment_samples": 4, "hidden_size": 128}
+    return sizes | {"steps": steps, "learning_rate": 0.01, "weight_decay": round(1500 / steps, 2)}
 
 
 def _names(given: Any) -> tuple[str, ...]:
@@ -51,6 +64,7 @@ class RewardSettings(RunSettings):
     """What all reward methods share, so that they differ in their loss alone."""
 
     family = "reward"
+    implied: ClassVar[dict[str, Any]] = {"folds": 0, "context": 0}
     needs_reasons: ClassVar[bool] = False
     model_for_each_task: ClassVar[bool] = False
 
@@ -64,13 +78,34 @@ class RewardSettings(RunSettings):
         + ", ".join(f"{flag(name)} {value}" for name, value in PIXEL_DEFAULTS.items())
         + ". [default: pixels,actions where there are videos, otherwise state,actions]",
     )
-    steps: Updates = Field(3000, description="Updates of each model.")
+    steps: Updates = Field(
+        3000,
+        description=f"Updates of each model. Without it, and with under {MANY_ANSWERS:,} answers a task, this and the "
+        "next five settings follow from the number of answers.",
+    )
     batch_size: BatchSize = Field(128, description="Pairs in an update.")
     learning_rate: float = Field(4e-3, gt=0, description="Adam's first learning rate.")
     weight_decay: float = Field(0.0, ge=0, description="Adam's weight decay, decoupled as in AdamW.")
     hidden_size: HiddenSize = Field(256, description="The width of the encoder's two hidden layers.")
     segment_samples: int = Field(
         8, ge=0, description="Steps drawn from each segment in an update; 0 takes all that evaluation does."
+    )
+    bounded: bool = Field(
+        False, description="Keep each step's reward between 0 and 1, and take a segment's odds as the ratio of sums."
+    )
+    folds: int | None = Field(
+        None,
+        ge=0,
+        le=MOST_FOLDS,
+        description="Folds of the cross-validation that gives the verdict and calibrates the model. With 0, the "
+        "verdict is that of the validation split. [default: 5 or 10 where labels are few, otherwise 0]",
+    )
+    context: int | None = Field(
+        None,
+        ge=0,
+        le=MOST_CONTEXT,
+        description="The model also sees how its states, actions and pretrained features changed over this many "
+        f"steps. [default: {VIDEO_CONTEXT} for imported recordings with video, otherwise 0]",
     )
     image_size: int | None = Field(
         None,
@@ -121,7 +156,7 @@ class RewardSettings(RunSettings):
         return self
 
     def _other_defaults(self) -> Collection[str]:
-        return ["language_model", *(PIXEL_DEFAULTS if self.inputs is None or "pixels" in self.inputs else ())]
+        return ["language_model", "steps", *(PIXEL_DEFAULTS if self.inputs is None or "pixels" in self.inputs else ())]
 
 
 class ReadoutSettings(RewardSettings):

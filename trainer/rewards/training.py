@@ -15,11 +15,8 @@ from data_cards.format.folders import DEFAULT_LABELS, label_config
 from data_cards.format.records import Pair
 from data_cards.store.reader import Dataset
 from trainer.core.columns import model_fields, report_strays
-from trainer.core.devices import Batch
-from trainer.core.frames import Inputs
 from trainer.core.loop import Phase, save_tensors, seeded
-from trainer.core.networks import random_shifts
-from trainer.core.pairs import PairSampler, Segments
+from trainer.core.pairs import Segments
 from trainer.core.pretrained import (
     check_readable,
     embed_sentences,
@@ -27,9 +24,10 @@ from trainer.core.pretrained import (
     frame_features,
     remembering_sentences,
 )
+from trainer.rewards.batches import Batches
+from trainer.rewards.cross_validation import fit_temperature, out_of_fold_logits
 from trainer.rewards.endings import comparisons, ending_worths
-from trainer.rewards.losses import RewardBatch
-from trainer.rewards.metrics import accuracy, log_loss, readable_tasks, reward_metrics
+from trainer.rewards.metrics import Scorer, accuracy, log_loss, readable_tasks, reward_metrics
 from trainer.rewards.model import RewardModel
 from trainer.rewards.network import Named, RewardNetwork, RewardSpec
 from trainer.rewards.plan import is_explained, joined_size, measured_tasks, observation_columns, view_sizes
@@ -37,11 +35,14 @@ from trainer.rewards.reasons import known_reasons, random_directions, reason_dir
 from trainer.rewards.settings import RewardSettings
 from trainer.runs.curves import ACCURACY, LOSS, open_loop, validation_pairs
 from trainer.runs.folder import WEIGHTS, Run, claim_folder, finish
+from trainer.runs.labels import scored_pairs
 from trainer.runs.sources import Plan, file_hashes
-from trainer.runs.verdict import hits
+from trainer.runs.verdict import hits, judge_tasks
 
 _CURVE_SAMPLE, _PIXEL_CURVE_SAMPLE = (512, 16), (64, 8)
 """The validation pairs, and the steps of each segment, that curves are measured on."""
+_FIXED_SIZE, _FIXED_VALUE = 512, 0.07
+"""A θ that needs no language model. Its size and sum are those of T5's, so that a learning rate means the same."""
 _SPREAD_PAIRS = 512
 _PIXEL_EPISODES = 16
 """Those from which the range of a pixel model's rewards is taken."""
@@ -57,8 +58,8 @@ def train_reward(plan: Plan[RewardSettings], folder: Path, device: torch.device)
         with seeded(settings.seed, device):
             model = RewardModel(spec, settings.reward_network).to(device)
         model.task_embeddings.copy_(thetas)
-        phases = _phases(model, plan, reasons)
-        phases = itertools.chain([next(phases)], phases)  # Damaged data is refused before the folder is made.
+        networks = _batches(model, plan, reasons)
+        networks = itertools.chain([next(networks)], networks)  # Damaged data is refused before the folder is made.
         videos = [
             dataset.manifest.camera_configs().get(name or "", "videos") for name in spec.views if spec.sees_frames
         ]
@@ -68,24 +69,40 @@ def train_reward(plan: Plan[RewardSettings], folder: Path, device: torch.device)
             if settings.reason_use.readout:
                 thetas = reason_directions(list(spec.instructions), pairs, reasons)
             loop = open_loop(folder, model, settings.seed, device)
-            for phase, own in phases:
-                loop.fit(replace(phase, measure=_curves(model, dataset, settings, own, thetas)))
+            held, logits = list[Pair](), list[float]()
+            for batches in networks:
+                phase = batches.phase(model.network(batches.tasks[0]))
+                loop.fit(replace(phase, measure=_curves(model, dataset, settings, batches.tasks, thetas)))
+                if settings.folds:
+                    loop.save()
+                    unseen, key = out_of_fold_logits(model, dataset, batches), batches.tasks[0]
+                    temperature = fit_temperature(unseen, np.array([pair.label for pair in batches.pairs]))
+                    spec.temperatures[key if spec.separate_tasks else ""] = temperature
+                    held, logits = [*held, *batches.pairs], [*logits, *unseen]
             loop.close()
             measured, control = readable_tasks(model.eval(), dataset, tasks), {}
             if settings.reason_use.readout:
-                control["task_readout_accuracy"] = accuracy(model, dataset, settings.eval_labels, measured)["accuracy"]
+                by_task = accuracy(Scorer(model, dataset), settings.eval_labels, measured)
+                control["task_readout_accuracy"] = by_task["accuracy"]
                 model.task_embeddings.copy_(thetas)
             if spec.reasons:
                 _measure_spreads(model, phase, tasks, reasons)
             spec.ending_worths = {task: _settle_endings(model, dataset, task, pairs) for task in tasks}
             save_tensors(folder / WEIGHTS, model.state_dict())
-            metrics = reward_metrics(model, dataset, labels, settings.eval_labels, measured, plan.warnings)
+            scorer = Scorer(model, dataset)
+            metrics = reward_metrics(scorer, labels, settings.eval_labels, measured, plan.warnings)
+            if not settings.folds:
+                held = scored_pairs(dataset, "validation", labels, tasks)
+                logits = scorer.logits("validation", held).tolist()
+            metrics |= judge_tasks(held, logits, cross_validated=bool(settings.folds))
             return finish(folder, metrics | control, spec.model_dump())
 
 
 def _embeddings(plan: Plan[RewardSettings]) -> tuple[Tensor, dict[str, Tensor]]:
     """θ (tasks, E) of all the dataset's tasks, and ψ by reason. They are embedded apart, so reasons cannot move θ."""
     settings, infos = plan.settings, plan.dataset.manifest.tasks
+    if not settings.language_model:
+        return torch.full((len(infos), _FIXED_SIZE), _FIXED_VALUE), {}
     reasons = sorted({pair.reason or "" for pair in plan.pairs if is_explained(pair)})
     if not settings.model_for_each_task:  # A task that has a model of its own needs no sentence to tell it apart.
         tasks = sorted(measured_tasks(plan.dataset, settings.tasks or ()))
@@ -113,7 +130,9 @@ def _spec(plan: Plan[RewardSettings], embedding_size: int) -> RewardSpec:
         )
     return RewardSpec(
         **shape,
-        **settings.model_dump(include={"hidden_size", "language_model", "cameras", "image_encoder", "pooling"}),
+        **settings.model_dump(include={"hidden_size", "bounded", "cameras", "image_encoder", "pooling"}),
+        language_model=settings.language_model or "",
+        context=settings.context or 0,
         embedding_size=embedding_size,
         instructions={task: info.instruction for task, info in infos.items()},
         separate_tasks=list(tasks) if settings.model_for_each_task else None,
@@ -130,56 +149,28 @@ def _spec(plan: Plan[RewardSettings], embedding_size: int) -> RewardSpec:
     )
 
 
-def _phases(
-    model: RewardModel, plan: Plan[RewardSettings], reasons: Mapping[str, Tensor]
-) -> Iterator[tuple[Phase, Sequence[str]]]:
-    """Each network's phase and tasks. Its data is read only once it is asked for."""
+def _batches(model: RewardModel, plan: Plan[RewardSettings], reasons: Mapping[str, Tensor]) -> Iterator[Batches]:
+    """Those of each network, whose scaling is fitted here. Its data is read only once it is asked for."""
     separate = model.spec.separate_tasks
     for tasks in [[task] for task in separate] if separate else [list(plan.settings.tasks or ())]:
-        inputs = model.spec.of(tasks[0]).read(plan.dataset, "train", tasks, device=model.task_embeddings.device)
-        yield reward_phase(model, inputs, [p for p in plan.pairs if p.task in tasks], reasons, plan.settings), tasks
+        spec = model.spec.of(tasks[0])
+        inputs = spec.read(plan.dataset, "train", tasks, device=model.task_embeddings.device)
+        if names := list(itertools.chain(*spec.input_fields.values())):
+            model.network(tasks[0]).standardize.fit(inputs.numbers)
+        if spec.unit_free:
+            own = sum(width for name, width in spec.widths.items() if name != "changes")
+            report_strays(inputs.numbers[:, :own].numpy(), names[:own], tasks[0] if separate else "the training data")
+        yield Batches(model, inputs, [pair for pair in plan.pairs if pair.task in tasks], reasons, plan.settings)
 
 
-def reward_phase(
-    model: RewardModel, inputs: Inputs, pairs: Sequence[Pair], reasons: Mapping[str, Tensor], settings: RewardSettings
-) -> Phase:
-    """Fit the network of the task of ``pairs``, by the loss of ``settings``. ``reasons`` has each one's embedding."""
-    task, thetas = pairs[0].task, model.task_embeddings
-    spec, network, loss = model.spec.of(task), model.network(task), settings.reward_loss()
-    own = task if spec.separate_tasks else ""
-    if names := list(itertools.chain(*spec.input_fields.values())):
-        network.standardize.fit(inputs.numbers)
-    if spec.unit_free:
-        report_strays(inputs.numbers.numpy(), names, own or "the training data")
-    held = inputs.for_training(thetas.device, lambda: Segments(pairs, inputs.steps).framed_rows())
-    sampler, place = PairSampler(pairs, held.steps, summed=settings.lengths == "sum", by_pair=True), held.steps.device
-    embeddings = torch.stack([*thetas.to(place), *(each.to(place) for each in reasons.values())])
-    task_rows = {name: row for row, name in enumerate(spec.instructions)}
-    reason_rows = {reason: row for row, reason in enumerate(reasons, len(thetas))}
-    # Where there is no reason the task stands in, so that the unused branch of a loss stays finite.
-    rows = [(task_rows[pair.task], reason_rows.get(pair.reason or "", task_rows[pair.task])) for pair in pairs]
-    sentences, explained = torch.tensor(rows, device=place), torch.tensor(list(map(is_explained, pairs)), device=place)
-
-    def draw() -> Batch:
-        chosen = sampler.choose(settings.batch_size)
-        rows, weights = sampler.rows(chosen, settings.segment_samples, framed=held.frames is not None)
-        return embeddings[sentences[chosen]], explained[chosen], sampler.labels[chosen], weights, *held[rows].values()
-
-    def batch_loss(directions: Tensor, explained: Tensor, labels: Tensor, weights: Tensor, *steps: Tensor) -> Tensor:
-        named = {name: random_shifts(x) if name == "frames" else x for name, x in zip(held.names, steps, strict=True)}
-        return loss(
-            RewardBatch(network.segments(named, weights), directions[:, 0], directions[:, 1], explained, labels)
-        )
-
-    schedule = settings.steps, settings.learning_rate, settings.weight_decay
-    name = f"{settings.method} {own}".strip()
-    return Phase(name, network, draw, batch_loss, *schedule, calls_plugin=bool(settings.plugin))
+def _on_device(network: RewardNetwork, inputs: Named, weights: Tensor) -> tuple[Named, Tensor]:
+    device = network.head.weight.device
+    return {name: values.to(device) for name, values in inputs.items()}, weights.to(device)
 
 
 def _differences(network: RewardNetwork, inputs: Named, weights: Tensor) -> Tensor:
     """(B, E) φ of segment a minus that of b, on the host."""
-    device = network.head.weight.device
-    segments = network.segments({name: values.to(device) for name, values in inputs.items()}, weights.to(device))
+    segments = network.segments(*_on_device(network, inputs, weights))
     return (segments[:, 0] - segments[:, 1]).cpu().double()
 
 
@@ -204,7 +195,13 @@ def _curves(
         return inputs[rows], weights
 
     def measure() -> dict[str, float]:
-        logits = (_differences(model.network(tasks[0]), *sample()) * along).sum(-1).numpy()
+        network = model.network(tasks[0])
+        if spec.bounded:
+            inputs, weights = _on_device(network, *sample())
+            scores = network.bounded_scores(network(inputs), weights, along.to(weights))
+            logits = (scores[:, 0] - scores[:, 1]).cpu().numpy()
+        else:
+            logits = (_differences(network, *sample()) * along).sum(-1).numpy()
         right = hits(logits, labels)
         return {LOSS: log_loss(logits, labels)} | ({ACCURACY: float(right.mean())} if len(right) else {})
 

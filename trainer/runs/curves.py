@@ -63,7 +63,7 @@ def open_loop(folder: Path, model: nn.Module, seed: int, device: torch.device) -
 
 def validation_pairs(dataset: Dataset, labels: str, tasks: Sequence[str], most: int) -> list[Pair]:
     """Those that a curve is measured on: all, or a sample that no run's seed changes."""
-    pairs = scored_pairs(dataset, "validation", labels, tasks) if "validation" in dataset.splits else []
+    pairs = scored_pairs(dataset, "validation", labels, tasks)
     return [pairs[index] for index in sorted(random_stream(0, "validation").permutation(len(pairs))[:most])]
 
 

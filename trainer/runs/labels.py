@@ -75,7 +75,7 @@ def training_labels(needs: Needs, dataset: Dataset, tasks: Collection[str] | Non
 
 def scored_pairs(dataset: Dataset, split: str, labels: str, tasks: Collection[str] | None) -> list[Pair]:
     """The pairs that a figure is measured on. In ``validation``, none shows a copy of a training episode."""
-    pairs = dataset.pairs(split, labels, tasks=tasks)
+    pairs = dataset.pairs(split, labels, tasks=tasks) if split in dataset.splits else []
     copies = _copies(dataset) if pairs and split == "validation" else ()
     return [pair for pair in pairs if pair.episode_a not in copies and pair.episode_b not in copies]
 

@@ -1,6 +1,7 @@
 """Whether a model agrees with labels that it did not train on more often than chance. Nothing here loads torch."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from data_cards.base.seeds import random_stream
 from data_cards.format.records import Floats, Pair, Query
 
 BETTER, NOT_SHOWN, TOO_FEW = "better than chance", "not shown to beat chance", "too few labels to tell"
+VERDICT_KEYS = "verdict", "held_out", "task_verdicts"
 FEWEST_PAIRS, FEWEST_EPISODES = 20, 10
 """With fewer held-out pairs that have a winner, or episodes in them, chance cannot be told from skill."""
 FOLDS = 10
@@ -95,6 +97,12 @@ def _shared_products(values: Floats, episodes: Places) -> float:
     return float(by_episode @ by_episode - twice @ twice)
 
 
+def can_tell(pairs: Sequence[Pair]) -> bool:
+    """Whether enough of ``pairs`` have a winner, and span enough episodes, for a verdict."""
+    decided = [pair for pair in pairs if pair.label != 0.5]
+    return len(decided) >= FEWEST_PAIRS and len(np.unique(episode_numbers(decided))) >= FEWEST_EPISODES
+
+
 def judge(pairs: Sequence[Pair], logits: ArrayLike, *, cross_validated: bool) -> dict[str, Any]:
     """The ``verdict`` on held-out ``logits`` (N,) for side a, and under ``held_out`` the figures behind it.
 
@@ -105,7 +113,7 @@ def judge(pairs: Sequence[Pair], logits: ArrayLike, *, cross_validated: bool) ->
     kept = [place for place, pair in enumerate(pairs) if pair.label != 0.5 and not np.isnan(margins[place])]
     episodes, count = episode_numbers([pairs[place] for place in kept]), len(kept)
     found: dict[str, Any] = {"pairs": count, "episodes": len(np.unique(episodes)), "cross_validated": cross_validated}
-    if count < FEWEST_PAIRS or found["episodes"] < FEWEST_EPISODES:
+    if not can_tell([pairs[place] for place in kept]):
         return {"verdict": TOO_FEW, "held_out": found}
     right = hits(margins[kept], np.array([pairs[place].label for place in kept]))
     measured = count * standard_error(right, episodes) ** 2 / right.var() if right.var() else 1
@@ -116,6 +124,19 @@ def judge(pairs: Sequence[Pair], logits: ArrayLike, *, cross_validated: bool) ->
     low, high = (min(max((mean + pull / 2 + side * reach) / (1 + pull), 0), 1) for side in (-1, 1))
     found |= {"accuracy": mean, "interval": [low, high]}
     return {"verdict": BETTER if low > 0.5 else NOT_SHOWN, "held_out": found}
+
+
+def judge_tasks(pairs: Sequence[Pair], logits: ArrayLike, *, cross_validated: bool) -> dict[str, Any]:
+    """:func:`judge` of all ``pairs``, and where they are of several tasks, each one's under ``task_verdicts``."""
+    margins, places = np.asarray(logits, float), defaultdict[str, list[int]](list)
+    for place, pair in enumerate(pairs):
+        places[pair.task].append(place)
+    verdicts = {
+        task: judge([pairs[place] for place in own], margins[own], cross_validated=cross_validated)["verdict"]
+        for task, own in places.items()
+    }
+    found = judge(pairs, margins, cross_validated=cross_validated)
+    return found | {"task_verdicts": verdicts} if len(verdicts) > 1 else found
 
 
 def beats_chance(metrics: Mapping[str, Any]) -> bool:
@@ -131,7 +152,7 @@ def verdict_sentence(metrics: Mapping[str, Any]) -> str:
     counted = f"{found['pairs']} held-out pairs from {found['episodes']} episodes"
     if verdict == TOO_FEW:
         needed = f"{FEWEST_PAIRS} pairs with a winner, from {FEWEST_EPISODES} episodes"
-        return f"Verdict: {verdict}. There are {counted}, and it takes {needed}. Label more before you rely on it."
+        return f"Verdict: {verdict}. It takes {needed}, and there were {counted}. Label more before you rely on it."
     low, high = found["interval"]
     how = "In cross-validation" if found["cross_validated"] else "In the validation split"
     sentence = (
