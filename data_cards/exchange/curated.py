@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from PIL import Image
 
+from data_cards.base.console import notice
 from data_cards.base.documents import refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import locked, partial_name, writing
@@ -62,7 +63,9 @@ def match_episodes(archive: Archive, dataset: Dataset, source: str) -> dict[int,
     refusal = f"{source} is not the source that {dataset.root} was imported from"
     if not found or (moved and not dataset.manifest.appended):
         cause = f"its episode {moved[0]} is missing or differs" if found else "they share no episode"
-        raise PrefkitError(f"{refusal}: {cause}. Name that one with --source.")
+        old = not found and dataset.manifest.versions.get("prefkit") == "0.1.0"
+        again = " If this is that one, prefkit 0.1.0 misread it: import it again, and train on that." if old else ""
+        raise PrefkitError(f"{refusal}: {cause}. Name that one with --source.{again}")
     if new := [number for number in archive.sentences if number not in found]:
         command = shlex.join(["pref-gen", "import", source, "--out", str(dataset.root), "--append"])
         raise PrefkitError(
@@ -102,15 +105,20 @@ def whole_folder(out: Path) -> Iterator[Path]:
             shutil.rmtree(partial, ignore_errors=True)
 
 
-def check_trainable(archive: LeRobot, out: Path) -> None:
-    """Refuse what LeRobot could not train on, and an ``out`` whose neighbours its converter would delete."""
-    for file in {clip.file for number in archive.sentences for clip in archive.take(number).cameras.values()}:
-        refuse_lfs_pointer(file)
-        if not file.is_file():
-            raise PrefkitError(f"{file} is missing, and LeRobot trains on every camera. Fetch the dataset again.")
+def is_trainable(archive: LeRobot, out: Path) -> bool:
+    """Whether LeRobot could train on a copy. An ``out`` whose neighbours its converter would delete is refused."""
     for other in _converter_folders(out) if archive.version == "2.1" else ():
         if other.exists():
             raise PrefkitError(f"{other} exists, and LeRobot's converter would replace it. Choose another --out.")
+    if archive.version == "2.0":
+        notice("warning: LeRobot no longer reads or converts v2.0, so only the list is written.")
+        return False
+    for file in sorted({clip.file for number in archive.sentences for clip in archive.take(number).cameras.values()}):
+        refuse_lfs_pointer(file)
+        if not file.is_file():
+            notice(f"warning: {file} is missing, and LeRobot trains on every camera. So only the list is written.")
+            return False
+    return True
 
 
 def _converter_folders(out: Path) -> list[Path]:

@@ -80,11 +80,7 @@ def curate(
     with closing(archive := _open_source(source := source or _only_source(dataset), out)):
         ids = curated.match_episodes(archive, dataset, str(source))
         dropped = None if drop is None else _named(drop, ids, dataset)
-        lerobot = archive if isinstance(archive, LeRobot) and archive.version != "2.0" else None
-        if lerobot:
-            curated.check_trainable(lerobot, out)
-        elif isinstance(archive, LeRobot):
-            notice("LeRobot no longer reads or converts v2.0, so only the list is written. Convert the source first.")
+        lerobot = archive if isinstance(archive, LeRobot) and curated.is_trainable(archive, out) else None
         check_writable(out)
         excluded, signals = set(dropped or ()), {}
         for task in tasks:

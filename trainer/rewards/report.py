@@ -85,6 +85,7 @@ def write_report(
         by=by,
         fps=dataset.manifest.facts.fps,
         numbered=numbered,
+        lerobot=numbered and any("the LeRobot dataset" in source for source in dataset.manifest.facts.citations),
         curate=shlex.join(command) if any(entry.number is not None for entry in entries.values()) else None,
     )
     write_atomically(path, _START + page.encode(errors="replace"))
@@ -111,7 +112,8 @@ def _labels(dataset: Dataset, trained_on: str | None) -> dict[str, list[str]]:
             for episode, side in ((pair.episode_a, "a"), (pair.episode_b, "b")):
                 outcome = {side: "won", "tie": "tied"}.get(pair.choice, "lost")
                 outcomes[episode][outcome] += 1
-                reasons[episode].update([f"{outcome}: “{pair.reason}”"] if pair.reason else [])
+                if pair.reason:  # It is about the winner.
+                    reasons[episode][f"{'the other won' if outcome == 'lost' else outcome}: “{pair.reason}”"] += 1
         for episode, counts in outcomes.items():
             lines[episode].append(f"{name}: {', '.join(f'{word} {n}' for word, n in sorted(counts.items())[::-1])}")
             lines[episode] += [reason for reason, _ in reasons[episode].most_common(_REASONS)]
