@@ -77,9 +77,10 @@ def ranking(
         return
     shown = rows if per == "policy" else sorted(rows, key=lambda row: row.score)[:_WORST_SHOWN]
     names = (row.episode_id or row.policy if row.source_index is None else row.source_index for row in shown)
-    cells = [(r.task, r.rank, name, r.score, r.low, r.high, r.answers) for r, name in zip(shown, names, strict=True)]
+    columns = ["task", "rank", "score", "low", "high", "answers", *(["grade"] if any(r.grade for r in rows) else [])]
+    cells = [(name, *(getattr(row, key) for key in columns)) for row, name in zip(shown, names, strict=True)]
     title = "Policies" if per == "policy" else "The worst episodes"
-    print_table(f"{title}, with 95% intervals", ["task", "rank", per, "score", "low", "high", "answers"], cells)
+    print_table(f"{title}, with 95% intervals", [per, *columns], cells)
     below, above = sum(row.high < 0 for row in rows), sum(row.low > 0 for row in rows)
     found = f"Of the {len(rows):,} in {out}, {below:,} are clearly below their task's average, and {above:,} above it."
     print(found, training_advice(dataset, labels or dataset.label_sets[0], []))

@@ -107,7 +107,7 @@ def _verdict(pairs: Sequence[Pair], episodes: Mapping[str, Episode], rewards: Ma
             means = [rewards[name][at : at + max(n - 1, 1)].mean() for name, at, n in pair.spans]
             votes.append((pair.label - 0.5) * (a - b))
             by_steps.append((pair.label - 0.5) * np.sign(means[0] - means[1]))
-            computed = computed and pair.score_a is not None
+            computed = computed and pair.score_a is not None and not pair.from_grades
     lead = sum(votes)
     if not lead or 3 * abs(lead) < sum(map(abs, votes)):  # Some of these endings may be goals, and some crashes.
         return None

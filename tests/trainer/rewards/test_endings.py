@@ -1,6 +1,7 @@
 """What the end of an episode is worth: to the wrapper, to P-IQL, and in scores and relabelled rewards."""
 
 import json
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import trainer
 from data_cards import Episode, Pair, PrefkitError, write_dataset
+from trainer.rewards.endings import ending_worths
 
 pytestmark = pytest.mark.slow
 STEPS = 12
@@ -149,6 +151,16 @@ def test_an_environments_flag_overrules_what_people_said_of_endings_without_one(
         earned(trainer.LearnedReward(Drive(flags=True), run, "drive"), v) for v in (1, 0, 0.6, -1)
     )
     assert crash < slow < quick < goal
+
+
+def test_a_high_grade_says_that_an_ending_is_good_where_a_formula_would_not():
+    episodes = drives(1)
+    ended, cut_off = episodes[30], episodes[0]
+    rewards = {ended.episode_id: np.ones(len(ended)), cut_off.episode_id: np.zeros(len(cut_off))}
+    pair = replace(compared(ended, cut_off, 1), score_a=5, score_b=1)
+    assert ending_worths([pair], episodes, rewards, summed=False) == {}
+    graded = ending_worths([replace(pair, annotator="grades/me")], episodes, rewards, summed=False)
+    assert min(graded.values()) > 1
 
 
 def test_relabel_gives_each_kind_of_ending_its_worth(tmp_path):
