@@ -41,7 +41,7 @@ _SAME_PICTURE = 4
 def match_episodes(archive: Archive, dataset: Dataset, source: str) -> dict[int, str]:
     """The id under which ``dataset`` stores each episode of ``archive``, by content. Any other source is refused."""
     stored: dict[str, dict[str, int | None]] = defaultdict(dict)
-    filmed = {}
+    filmed: dict[str, Floats] = {}
     for split in dataset.splits:
         still = set()
         for episode in dataset.iter_episodes(split, arrays=["observations"]):
