@@ -10,8 +10,12 @@ TWIN_MODEL := rfp --data data/twin --readout reasons --weight-decay 5 --steps 15
 TORCH_PYTHON ?= $(shell for name in python3 python "$(BIN)/python"; do \
 	"$$name" -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("torch"))' 2>/dev/null && echo "$$name" && break; done)
 GPU_PYTHON ?= 3.12
+# LeRobot needs Python 3.12 and NumPy 2, so it gets an environment of its own. That reuses any torch that this Python has.
+LEROBOT_PYTHON ?= $(shell for name in python3.12 python3.13 python3 "$$HOME"/.pyenv/versions/3.1[23]*/bin/python; do \
+	"$$name" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo "$$name" && break; done)
+LEROBOT_VENV ?= .venv-lerobot
 
-.PHONY: install demo test test-quick lint docs bench gpu-check gpu-wheels
+.PHONY: install demo test test-quick lint docs bench gpu-check gpu-wheels lerobot-check
 
 install: .venv/installed
 
@@ -60,6 +64,15 @@ gpu-check:
 gpu-wheels:
 	$(PYTHON) -m pip install --quiet --upgrade --target .gpu-wheels/$(GPU_PYTHON) --constraint constraints.txt --only-binary :all: \
 		--python-version $(GPU_PYTHON) --platform manylinux2014_x86_64 pydantic lazy_loader $(WHEELS)
+
+$(LEROBOT_VENV)/installed:
+	@test -n "$(LEROBOT_PYTHON)" || { echo "LeRobot needs Python 3.12 or later. Name one: LEROBOT_PYTHON=PATH"; exit 1; }
+	"$(LEROBOT_PYTHON)" -m venv --system-site-packages "$(LEROBOT_VENV)"
+	"$(LEROBOT_VENV)/bin/python" -m pip install --quiet --no-compile "lerobot[dataset,smolvla]==0.7.1"
+	touch $@
+
+lerobot-check: install $(LEROBOT_VENV)/installed
+	"$(BIN)/python" benchmarks/lerobot_check --environment "$(LEROBOT_VENV)" $(ARGS)
 
 lint: install
 	"$(BIN)/ruff" check .

@@ -102,6 +102,12 @@ def encoders(shares: dict[str, float]) -> str:
     return report.layout(["Encoder", "Read rightly"], [[f"`{name}`", f"{share:.0%}"] for name, share in shares.items()])
 
 
+def lerobot_check(found: dict[str, float]) -> str:
+    names = {"bad_stretches": "Shaking", "bad_stretches_of_kept": "In kept episodes", "clean_stretches": "No shaking"}
+    row = ["Weight of a stretch, if other frames have 1", *(f"{found[key]:.2f}" for key in names)]
+    return report.layout(["", *names.values()], [row])
+
+
 def gymnasium(results: dict[str, list[dict[str, float]]]) -> str:
     def cell(values: list[float]) -> str:
         decimals = 2 if max(map(abs, values)) <= 1 else 0
@@ -269,6 +275,7 @@ OTHERS = {
     "ppl-means": task_means,
     "warnings": warnings,
     "encoders": encoders,
+    "lerobot-check": lerobot_check,
     "gymnasium": gymnasium,
     "visibility": visibility,
     "policy-gains": gains,

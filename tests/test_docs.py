@@ -35,6 +35,7 @@ SMALL = {
     r"pref-train ppl --online": ONLINE,
     r"pref-train pebble": f"{ONLINE} --sac-steps 2",
     r"pref-train (ppl|piql)": POLICY,
+    r"pref-train curate": "--anyway",
     r"pref-train eval": "--episodes 1",
     r"pref-train reproduce .*--loss": "--quick --workers 1 --row hinge",
     r"pref-train reproduce": "--quick --workers 1 --row RFP",
@@ -110,6 +111,8 @@ def open_and_stop(words, folder):
 @pytest.mark.slow
 def test_commands_and_python_run_at_small_sizes(manual, command, recordings, tmp_path, monkeypatch):
     monkeypatch.setattr("builtins.input", lambda prompt: "")
+    recordings.lerobot(tmp_path / "my-robot", "v3.0")
+    (tmp_path / "mine.csv").write_text("episode_index,grade\n" + "".join(f"{n},{1 + n % 5}\n" for n in range(12)))
     for page in sorted(manual, key=lambda page: [*FIRST, page].index(page)):
         for language, block in manual[page]:
             if language == "python" and (named := re.match(r"# (\w+\.py)", block)):
@@ -123,13 +126,11 @@ def test_commands_and_python_run_at_small_sizes(manual, command, recordings, tmp
             for line in re.findall(r"^pref-.*", block, re.MULTILINE) if language == "sh" else ():
                 small = next((flags for start, flags in SMALL.items() if re.match(start, line)), "")
                 if line.startswith("pref-gen label"):
-                    open_and_stop(shlex.split(line, comments=True), tmp_path)
+                    open_and_stop(words := shlex.split(line, comments=True), tmp_path)
+                    if "--name me --grade" in line:
+                        command("pref-gen", "annotate", words[2], "--name", "me", "--from", "mine.csv")
                 elif not re.match(ELSEWHERE, line):
                     command(*shlex.split(line, comments=True), *small.split())
-                for name in ("first", "second") if "--unlabelled" in line else ():
-                    (tmp_path / f"{name}.csv").write_text(
-                        (tmp_path / "sheet/sheet.csv").read_text().replace(",,,", ",a,,")
-                    )
         if page == "README":
             bring_files(tmp_path, recordings)
     made = {folder.name: open_dataset(folder) for folder in (tmp_path / "data").iterdir()}
@@ -145,6 +146,8 @@ def test_commands_and_python_run_at_small_sizes(manual, command, recordings, tmp
         "styles",
         "twin",
         "mine",
+        "arm",
+        "robot",
         "gym",
         "pendulum",
         "reach",
