@@ -1,10 +1,12 @@
 """Settings that a run takes from its dataset and its folder."""
 
+from dataclasses import replace
+
 import pytest
 from huggingface_hub import snapshot_download
 
-import datagen
 import trainer
+from data_cards import write_dataset
 
 pytestmark = pytest.mark.slow
 
@@ -22,10 +24,14 @@ def test_a_relative_text_encoder_is_found_from_another_folder(robot, tmp_path, m
     assert rewards.shape == (12,)
 
 
-def test_bin_picking_is_not_given_the_loser_weight_at_which_its_grasp_fails(tmp_path):
-    sizes = {"episodes": 2, "eval_episodes": 2, "pairs": 2, "eval_pairs": 1, "episode_length": 8, "segment_length": 2}
-    settings = datagen.MetaWorldSettings(tasks="bin-picking", behavior="homogeneous", values=False, **sizes)
-    data = datagen.generate_metaworld(settings, tmp_path / "data", workers=1)
-    small = {"steps": 1, "cloning_steps": 1, "eval_episodes": 0, "labels": "pairs"}
-    run = trainer.train(trainer.CPLSettings(data=data.root, objective="published", **small), tmp_path / "run")
-    assert run.config["settings"]["lambda_loser"] == 0.5
+@pytest.mark.parametrize(
+    ("suggested", "repeats", "expected"), [(0.9, 2, 0.5), (0.9, 1, 0.1), (0.5, 2, 0.1), (None, 2, 0.1)]
+)
+def test_without_rollouts_a_high_loser_weight_takes_biased_winners_and_many_pairs(
+    suggested, repeats, expected, robot, tmp_path
+):
+    toy = robot.write()
+    pairs = [*toy.pairs(), *(replace(pair, length=6, pair_id="") for pair in toy.pairs())][: 780 * repeats]
+    dataset = write_dataset(tmp_path / "more", {"train": toy.episodes()}, pairs)
+    dataset.manifest.facts.suggested["lambda_loser"] = suggested
+    assert trainer.CPLSettings(labels="pairs").suited_to(dataset).lambda_loser == expected

@@ -9,6 +9,7 @@ often they won.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -19,6 +20,7 @@ from pydantic import Field, model_validator
 
 from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import flag
+from data_cards.format.folders import DEFAULT_LABELS
 from trainer.core.settings import LENGTHS, BatchSize, Lengths, Updates
 from trainer.policies.settings import PolicySettings
 
@@ -36,14 +38,15 @@ if TYPE_CHECKING:
     LogBehavior = Callable[[], Tensor | None]
     """Gives log b (N,) once it is needed, or ``None`` where that is unknown."""
 
-CENTRED_DEFAULTS = {"alpha": 0.03, "steps": 600}
+CENTRED_DEFAULTS = {"alpha": 0.03, "steps": 600, "learning_rate": 1e-3}
 """What the centred objective takes in place of the published one's defaults."""
 _ONLY = {"centred": ("move_penalty",), "published": ("lambda_loser", "likelihood", "score")}
 """The settings that belong to one objective."""
 _LAMBDA = 0.5
 """That of CPL's code, and the highest that is taken without rollouts."""
-_LAMBDAS = (0.1, 0.5, 0.9)
+_LAMBDAS = (0.1, 0.3, 0.5, 0.7, 0.85)
 """Those among which rollouts choose."""
+_REACH, _AMPLE_PAIRS = 0.25, 1000
 _ANCHOR_RATE = 2e-3
 _WIN_RATE_POWER = 4
 """An episode that wins 80% of the time counts 16 times as much as one that wins 40%."""
@@ -61,7 +64,12 @@ class CPLSettings(PolicySettings):
     """What α is multiplied by, so that one suits both methods: PPL's weights 1 + w come to almost 2."""
 
     steps: Updates = Field(
-        1500, description=f"Updates after cloning. [default: 1500, or {CENTRED_DEFAULTS['steps']} if centred]"
+        1000, description=f"Updates after cloning. [default: 1000, or {CENTRED_DEFAULTS['steps']} if centred]"
+    )
+    learning_rate: float = Field(
+        5e-3,
+        gt=0,
+        description=f"Adam's first, after cloning. [default: 0.005, or {CENTRED_DEFAULTS['learning_rate']} if centred]",
     )
     batch_size: BatchSize = Field(16, description="Pairs in an update.")
     objective: Literal["published", "centred"] = Field(
@@ -128,7 +136,23 @@ class CPLSettings(PolicySettings):
             raise PrefkitError(f"{dataset.root} has discrete actions, which have no squared error. Drop --likelihood.")
         if self.is_centred or self.lambda_loser is not None or self.selects(dataset):
             return self
-        return self.model_copy(update={"lambda_loser": _cautious_lambda(dataset)})
+        return self.model_copy(update={"lambda_loser": self._lambdas(dataset)[0]})
+
+    def _lambdas(self, dataset: Dataset) -> list[float]:
+        """The cautious λ, and then the others that are worth trying, up to a little above the dataset's suggestion.
+
+        A high λ pushes the policy past the winners. That pays only where even they are biased, and with few labels it
+        pushes at random.
+        """
+        from trainer.runs.sources import suggested
+
+        hint, cautious = suggested(dataset, CPLSettings, "lambda_loser", _LAMBDA), _LAMBDAS[0]
+        if hint > _LAMBDA:
+            counts = Counter(
+                pair.task for pair in dataset.pairs("train", self.labels or DEFAULT_LABELS, tasks=self.tasks)
+            )
+            cautious = _LAMBDA if min(counts.values(), default=0) >= _AMPLE_PAIRS else cautious
+        return [cautious, *(value for value in _LAMBDAS if cautious < value < hint + _REACH)]
 
     def footprint(self, longest: int) -> tuple[int, int, int]:
         return 3, 2 * longest * self.batch_size, 2 * self.batch_size**2 if self.comparisons == "dense" else 0
@@ -151,10 +175,9 @@ class CPLSettings(PolicySettings):
         """The actor that each λ trains. The learner's own has the given λ, or else the cautious one."""
         if self.lambda_loser is not None:
             return {self.lambda_loser: learner.actor}
-        cautious = _cautious_lambda(dataset)
+        cautious, *others = self._lambdas(dataset)
         learner.candidates = {f"λ {cautious}": learner.actor}
-        others = [value for value in _LAMBDAS if learner.selects and value != cautious]
-        return {cautious: learner.actor} | {value: learner.branch(f"λ {value}") for value in others}
+        return {cautious: learner.actor} | {value: learner.branch(f"λ {value}") for value in others if learner.selects}
 
     def _published(
         self, learner: Learner, actors: Mapping[float, Actor], score: PolicyScore, log_behavior: LogBehavior
@@ -237,12 +260,6 @@ class CPLSettings(PolicySettings):
             return pairs.loss(verdicts, totals, partial(preference_loss, lambda_loser=1)) + cost
 
         yield experience.phase(f"{learner.task} {self.method}", actor, draw, loss, self.steps, self.learning_rate)
-
-
-def _cautious_lambda(dataset: Dataset) -> float:
-    from trainer.runs.sources import suggested
-
-    return min(suggested(dataset, CPLSettings, "lambda_loser", _LAMBDA), _LAMBDA)
 
 
 def episode_weights(experience: Experience, pairs: PairSampler) -> Tensor:

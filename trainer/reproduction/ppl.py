@@ -44,7 +44,8 @@ def _row(row: str, data: Data, methods: Mapping[str, Any]) -> Iterator[Entry]:
 
 def _published(task: str) -> dict[str, Any]:
     """The published loss at a fixed λ, which keeps what it learns. Grasping fails at 0.9."""
-    return {"lambda_loser": 0.5 if task == "bin-picking" else 0.9, "fall_back": False}
+    loser = 0.5 if task == "bin-picking" else 0.9
+    return {"lambda_loser": loser, "steps": 1500, "learning_rate": 1e-3, "fall_back": False}
 
 
 def _kinds(quick: bool) -> Iterator[tuple[str, str, str, str]]:
@@ -69,7 +70,7 @@ def _mixture(task: str, behavior: str, quick: bool) -> dict[str, Any]:
 
 def _methods(task: str, labels: str, quick: bool, scores: Sequence[str]) -> dict[str, Any]:
     shared: dict[str, Any] = {"labels": labels, "eval_cloning": False, **policy_sizes(quick)}
-    contrastive = shared | _published(task)
+    contrastive = _published(task) | shared
     return {
         "SFT": SFTSettings(**shared),
         "P-IQL": PIQLSettings(**shared, reward_steps=30) if quick else PIQLSettings(**shared),
@@ -109,10 +110,10 @@ def _centred(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
         methods = {
             "PPL, centred": PPLSettings(**centred | {"eval_cloning": True}),
             "CPL, centred": CPLSettings(**centred),
-            "PPL, published": PPLSettings(**shared, **_published(task)),
+            "PPL, published": PPLSettings(**_published(task) | shared),
             "Centred, labels shuffled": PPLSettings(shuffle_labels=True, fall_back=False, **centred),
             "Centred, `advantage`": PPLSettings(**centred | {"labels": f"advantage{suffix}"}),
-            **{score: PPLSettings(score=score, **shared, **_published(task)) for score in scores},
+            **{score: PPLSettings(score=score, **_published(task) | shared) for score in scores},
         }
         data = Data(f"{task}-{behavior}-2", settings, seed=2, teachers=("advantage",), dense_pairs=dense)
         yield from _row(row, data, methods)

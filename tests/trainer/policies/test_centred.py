@@ -78,9 +78,9 @@ def test_it_removes_the_clones_bias_and_shuffled_labels_leave_that(kind, robot, 
     [
         ({"objective": "centred"}, ("centred", 0.03, 600, None)),
         ({"objective": "centred", "alpha": 0.1, "steps": 1500}, ("centred", 0.1, 1500, None)),
-        ({}, ("published", 0.1, 1500, 0.5)),
-        ({"lambda_loser": 0.7}, ("published", 0.1, 1500, 0.7)),
-        ({"likelihood": "squared"}, ("published", 0.1, 1500, 0.5)),
+        ({}, ("published", 0.1, 1000, 0.1)),
+        ({"lambda_loser": 0.7}, ("published", 0.1, 1000, 0.7)),
+        ({"likelihood": "squared"}, ("published", 0.1, 1000, 0.1)),
     ],
 )
 def test_the_published_objective_is_the_default_and_the_command_says_the_same(given, stored, robot):

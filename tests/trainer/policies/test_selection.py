@@ -110,7 +110,7 @@ def test_a_run_holds_what_it_says_it_chose(here, command):
     printed = command("pref-train", *trainer.PPLSettings(**SMALL).command("ppl").split(), "--out", "run")
     run = trainer.open_run("run")
     found = run.metrics["selection"]["cartpole"]
-    assert {"λ 0.5", "λ 0.5 at step 50", "λ 0.9", CLONE} <= found["candidates"].keys()
+    assert {"λ 0.1", "λ 0.1 at step 50", "λ 0.7", CLONE} <= found["candidates"].keys()
     assert len({each["return"] for each in found["candidates"].values()}) > 1
     best = found["candidates"][found["chosen"]]
     again = outcomes(trainer.load_policy(run), ThisWorker(), "select", 0, best["starts"])["cartpole"]
@@ -126,7 +126,7 @@ def test_a_run_holds_what_it_says_it_chose(here, command):
 def test_none_trains_the_cautious_default_alone_and_eval_sets_it_against_its_clone(here, command):
     run = trainer.train(trainer.CPLSettings(**SMALL, select="none"), "run")
     assert "selection" not in run.metrics
-    assert run.config["settings"]["lambda_loser"] == 0.5
+    assert run.config["settings"]["lambda_loser"] == 0.1
     result = json.loads(command("pref-train", "eval", "run", "--episodes", 5, "--json"))
     for metrics in (run.metrics, result):
         lead = metrics["return"]["cartpole"] - metrics["cloning_return"]["cartpole"]
