@@ -14,9 +14,9 @@ from typing import Any
 import h5py
 
 from data_cards.base.console import notice, printable
-from data_cards.base.documents import read_json, refuse_lfs_pointer
+from data_cards.base.documents import refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
-from data_cards.base.files import STATE_FOLDER, write_json
+from data_cards.base.files import write_json
 from data_cards.base.hub_client import parse_hub_id
 from data_cards.base.settings import flag
 from data_cards.exchange.conversion import Conversion
@@ -30,12 +30,11 @@ from data_cards.exchange.source import Recording
 from data_cards.format.facts import Facts, GeneratorInfo
 from data_cards.format.manifest import MANIFEST, PAIR_FILES, PolicyInfo, numbered_task, read_manifest
 from data_cards.format.records import COPY, Episode, Floats, Pair
+from data_cards.store.catalog import SOURCES, imported_sources
 from data_cards.store.faults import misread_recordings
 from data_cards.store.reader import Dataset, fetch
 
 _FILE_SUFFIXES = (".npz", ".h5", ".hdf5")
-_SOURCES = f"{STATE_FOLDER}/sources.json"
-"""It holds this machine's paths, so it is no part of the dataset."""
 _POLICY = "unknown"
 _NOTE = (
     "Each imported segment is stored as an episode of its own, without a final observation. What the files do not "
@@ -75,14 +74,8 @@ def import_source(
             notice(note)
         dataset = destination.write_source(conversion, archive.notes, _command(hub_name or path.name or ".", settings))
     earlier = imported_sources(dataset) if destination.target else []
-    write_json(dataset.root / _SOURCES, {"sources": list(dict.fromkeys([*earlier, hub_name or str(path.resolve())]))})
+    write_json(dataset.root / SOURCES, {"sources": list(dict.fromkeys([*earlier, hub_name or str(path.resolve())]))})
     return dataset
-
-
-def imported_sources(dataset: Dataset) -> list[str]:
-    """The paths and Hub ids that its recordings were imported from, if that was done in this folder."""
-    path = dataset.root / _SOURCES
-    return read_json(path, "Delete it.").get("sources", []) if path.is_file() else []
 
 
 def locate_source(source: str | os.PathLike[str], settings: ImportSettings, out: Path) -> tuple[Path, str | None]:

@@ -2,8 +2,13 @@
 
 from dataclasses import dataclass
 
+from data_cards.base.documents import read_json
+from data_cards.base.files import STATE_FOLDER
 from data_cards.format.records import SOURCE_INDEX
 from data_cards.store.reader import Dataset
+
+SOURCES = f"{STATE_FOLDER}/sources.json"
+"""It holds this machine's paths, so it is no part of the dataset."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,3 +37,9 @@ def catalog(dataset: Dataset) -> dict[str, Entry]:
             facts = episode.task, episode.policy, len(episode), episode.success
             entries[name] = Entry(name, split, *facts, number, source)
     return entries
+
+
+def imported_sources(dataset: Dataset) -> list[str]:
+    """The paths and Hub ids that its recordings were imported from, if that was done in this folder."""
+    path = dataset.root / SOURCES
+    return read_json(path, "Delete it.").get("sources", []) if path.is_file() else []

@@ -61,7 +61,8 @@ def score(
     else:
         words = ["pref-train", "score", *map(str, runs), "--report", "report.html"]
         given = {"--data": data, "--by": by, "--tasks": tasks}
-        print(f"To see them: {shlex.join(words + [word for each in given.items() if each[1] for word in each])}")
+        words += [word for flag, value in given.items() if value for word in (flag, value)]
+        print(f"To see them: {shlex.join(words)}")
 
 
 @common("source keep drop out anyway")
@@ -99,8 +100,7 @@ def curate(
 
 def next_command(run: "trainer.Run") -> str:
     """What to do with a reward model that has just been trained."""
-    from data_cards.exchange.imports import imported_sources
-    from data_cards.store.catalog import catalog
+    from data_cards.store.catalog import catalog, imported_sources
     from trainer.runs.verdict import beats_chance
 
     folder, dataset = shlex.quote(str(run.path)), data_cards.open_dataset(run.config["settings"]["data"])

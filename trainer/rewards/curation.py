@@ -18,10 +18,10 @@ from data_cards.exchange import curated
 from data_cards.exchange.formats.archive import Archive, reading
 from data_cards.exchange.formats.hdf5 import Robomimic
 from data_cards.exchange.formats.lerobot import LeRobot
-from data_cards.exchange.imports import imported_sources, locate_source, open_archive
+from data_cards.exchange.imports import locate_source, open_archive
 from data_cards.exchange.settings import ImportSettings
 from data_cards.format.records import Floats
-from data_cards.store.catalog import catalog
+from data_cards.store.catalog import catalog, imported_sources
 from data_cards.store.reader import Dataset
 from trainer.rewards.scores import open_models, task_scores
 from trainer.runs.folder import open_run
@@ -82,8 +82,11 @@ def curate(
         dropped = None if drop is None else _named(drop, ids, dataset)
         lerobot = archive if isinstance(archive, LeRobot) and curated.is_trainable(archive, out) else None
         check_writable(out)
-        excluded, signals = set(dropped or ()), {}
+        excluded, signals = set(dropped or ()), dict[int, Floats]()
         for task in tasks:
+            if metrics.get("task_verdicts", {}).get(task) == NOT_SHOWN and not anyway:
+                notice(f"warning: on {task} the model is {NOT_SHOWN}. To score that task too, add --anyway.")
+                continue
             steps, (scores,) = task_scores(models, dataset, task, dataset.splits)
             found = {name: (rewards, score) for ((_, name), rewards), score in zip(steps.items(), scores, strict=True)}
             if own := {number: found[name] for number, name in ids.items() if name in found}:

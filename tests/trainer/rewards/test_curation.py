@@ -257,6 +257,15 @@ def test_a_task_without_a_model_is_kept_whole_and_unweighted(source, command, tm
     assert set(pq.read_table("curated/scores/prefkit.parquet")["episode_index"].to_pylist()) == set(range(0, 12, 2))
 
 
+def test_a_task_on_which_the_model_does_not_beat_chance_is_kept_whole(run, tmp_path):
+    copy = shutil.copytree(run.path, tmp_path / "run")
+    verdicts = {"verdict": "better than chance", "task_verdicts": {"lift-the-cup": "not shown to beat chance"}}
+    (copy / "metrics.json").write_text(json.dumps(run.metrics | verdicts))
+    for anyway, tasks in ((False, [1, 1]), (True, [0, 0, 1, 1])):
+        done = trainer.curate(copy, out=tmp_path / str(anyway), anyway=anyway)
+        assert sorted(number % 2 for number in done.exclude_episodes) == tasks
+
+
 def test_another_format_gets_the_list_alone(recordings, tmp_path):
     run = trained(recordings.minari(tmp_path / "minari"), tmp_path)
     done = trainer.curate(run, out=tmp_path / "out", anyway=True)
