@@ -26,9 +26,9 @@ print(json.dumps(ids))
 def language_model(tmp_path):
     """Puts the real T5 into the empty cache that the stand-in Hub's clients get."""
     from trainer.core.pretrained import embed_sentences
-    from trainer.methods.bt import BTSettings
+    from trainer.methods.bt import BTMultiSettings
 
-    name = BTSettings().language_model
+    name = BTMultiSettings().language_model
     embed_sentences(["fetch the model"], name)
     folder = f"models--{name.replace('/', '--')}"
     (tmp_path / "hf" / "hub").mkdir(parents=True)
@@ -148,9 +148,7 @@ def test_a_lerobot_dataset_imports_by_its_hub_id(recordings, hub, cli, tmp_path)
 
 
 @pytest.mark.slow
-def test_a_dataset_from_the_hub_is_curated_at_the_commit_that_was_imported(
-    recordings, language_model, hub, cli, command, tmp_path
-):
+def test_a_dataset_from_the_hub_is_curated_at_the_commit_that_was_imported(recordings, hub, cli, command, tmp_path):
     api = HfApi(hub.url)
     api.create_repo("alice/cups", repo_type="dataset")
     api.upload_folder(repo_id="alice/cups", repo_type="dataset", folder_path=recordings.lerobot(tmp_path / "a", "v3.0"))
