@@ -6,13 +6,13 @@ python benchmarks/tables.py
 import json
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
 from scipy import stats
 
-from trainer.policies.diagnostics import FAR
 from trainer.reproduction import report
 from trainer.reproduction.runner import TABLES
 
@@ -60,42 +60,23 @@ def value_noise(tasks: dict[str, Any]) -> str:
     return report.layout(["", "Reversed, no retries", "2 retries", "Impossible, no retries", "2 retries"], rows)
 
 
-def task_means(results: dict[str, Any]) -> str:
-    """Rows named ``KIND: TASK`` become one for each kind. The spread is that of each seed's mean over the tasks."""
+def task_means(results: dict[str, Any], kind_of: Callable[[str], str] = lambda row: row.split(":")[0]) -> str:
+    """The rows of a kind, as in ``KIND: TASK``, become one. The spread is that of each seed's mean over the tasks."""
     ours: dict[tuple[str, int, str], list[float]] = defaultdict(list)
     for run in results["runs"]:
         for column, value in run["figures"].items():
-            ours[run["row"].split(":")[0], run["seed"], column].append(value)
+            ours[kind_of(run["row"]), run["seed"], column].append(value)
     runs = [{"row": kind, "seed": seed, "figures": {name: fmean(of)}} for (kind, seed, name), of in ours.items()]
     theirs: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for cell in results["cells"]:
         if cell["paper"] is not None:
-            theirs[cell["row"].split(":")[0]][cell["column"]].append(cell["paper"])
+            theirs[kind_of(cell["row"])][cell["column"]].append(cell["paper"])
     paper = {kind: {name: round(fmean(of), 1) for name, of in columns.items()} for kind, columns in theirs.items()}
     return report.markdown_table(results | {"cells": report.cells(runs, paper)})
 
 
-def warnings(results: dict[str, Any]) -> str:
-    """How often each warning that needs no simulator is given where it is due, and where it is not."""
-    clones = {
-        (run["row"], run["seed"]): run["figures"]["Cloning"] for run in results["runs"] if "Cloning" in run["figures"]
-    }
-    given: dict[tuple[str, bool], list[bool]] = defaultdict(list)
-    for run in results["runs"]:
-        ((column, success),) = (item for item in run["figures"].items() if item[0] != "Cloning")
-        (found,) = run["diagnostics"].values()
-        given["chance", "shuffled" in column].append(bool(found["at_chance"]))
-        if "shuffled" not in column:
-            given["drift", success < clones[run["row"], run["seed"]]].append(found["move"] > FAR)
-    names = {
-        "chance": ["At chance", "The labels are shuffled"],
-        "drift": ["Left its data", "The labels are real, and success is below the clone's"],
-    }
-    rows = [
-        [*words, *(f"{sum(given[key, due])} of {len(given[key, due])}" for due in (True, False))]
-        for key, words in names.items()
-    ]
-    return report.layout(["Warning", "Due when", "Given where due", "Given where not"], rows)
+def label_means(results: dict[str, Any]) -> str:
+    return task_means(results, lambda row: row.partition(", ")[2].capitalize())
 
 
 def encoders(shares: dict[str, float]) -> str:
@@ -207,28 +188,6 @@ def kills(kinds: dict[str, Any]) -> str:
     return report.layout(["", *header], rows)
 
 
-def repeats(tables: dict[str, Any]) -> str:
-    def line(name: str) -> list[str]:
-        recorded, row, runs = _results(name), tables[name]["row"], tables[name]["runs"]
-        before = {run["command"]: run for run in recorded["runs"] if run["row"] == row}
-        pairs = [(before[run["command"]], run) for run in runs]
-        gaps = [abs(value - old["figures"][column]) for old, new in pairs for column, value in new["figures"].items()]
-        ranges = [max(values) - min(values) for values in _by_row(recorded)[row].values() if len(values) > 1]
-        places = recorded["decimals"] + 1
-        same = all(old["hardware"] == new["hardware"] for old, new in pairs)
-        unknown = any(old["hardware"] == "unrecorded" for old, _ in pairs)
-        return [
-            f"`{name}`: {row}",
-            "unknown" if unknown else "yes" if same else "no",
-            f"{sum(gap < 1e-5 for gap in gaps)} of {len(gaps)}",
-            f"{max(gaps):.{places}f}",
-            f"{max(ranges):.{places}f}" if ranges else "",
-        ]
-
-    header = ["", "The same processor", "Figures equal", "Largest difference", "Largest between recorded seeds"]
-    return report.layout(header, [line(name) for name in TABLES if name in tables])
-
-
 def centred_means(seed_3: dict[str, Any]) -> str:
     found = _by_row(_results("centred"))
     groups = {
@@ -266,14 +225,13 @@ OTHERS = {
     "chosen-pairs": chosen_pairs,
     "gpu-check": gpu_check,
     "centred-means": centred_means,
-    "repeats": repeats,
     "scale": scale,
     "kills": kills,
     "speed": speed,
     "leaks": leaks,
     "value-noise": value_noise,
     "ppl-means": task_means,
-    "warnings": warnings,
+    "policy-labels-means": label_means,
     "encoders": encoders,
     "lerobot-check": lerobot_check,
     "gymnasium": gymnasium,
@@ -281,8 +239,10 @@ OTHERS = {
     "policy-gains": gains,
     "vision-language": vision_language,
 }
-SUMMARIES = {"ppl-means": "ppl", "warnings": "centred", "policy-gains": "policy-gaps"}
+SUMMARIES = {"ppl-means": "ppl", "policy-labels-means": "policy-labels", "policy-gains": "policy-gaps"}
 """Tables with no file of their own, and the one that each is made from."""
+UNSHOWN = ("ppl", "centred", "policy-labels")
+"""Files with a row for each task, of which the manual has only the means."""
 
 
 def _results(name: str) -> dict[str, Any]:

@@ -156,7 +156,7 @@ def test_a_tables_runs_on_the_cluster_are_those_of_this_machine(cluster, tmp_pat
     ours = trainer.train(trainer.CPLSettings(**theirs.config["settings"]), tmp_path / "local")
     assert (theirs.path / "model.safetensors").read_bytes() == (ours.path / "model.safetensors").read_bytes()
     means = {cell["column"]: cell["mean"] for cell in report["cells"]}
-    assert means["CPL"] == 100 * ours.metrics["success"]["drawer-open"]
+    assert means["CPL, fixed λ"] == 100 * ours.metrics["success"]["drawer-open"]
     with pytest.raises(PrefkitError, match="no node with a GPU"):
         trainer.reproduce("ppl", tmp_path, quick=True, rows=["Homogeneous dense"], **where | {"device": "cuda"})
 

@@ -49,7 +49,7 @@ def test_the_tables_are_those_of_the_result_files():
     pages = [page.read_text() for page in PAGES]
     marked = re.findall(r"<!-- table: (\S+) -->", "".join(pages))
     files = [path.stem for path in ROOT.glob("benchmarks/results/*.json")]
-    assert sorted(marked) == sorted([*files, *tables["SUMMARIES"]])
+    assert sorted([*marked, *tables["UNSHOWN"]]) == sorted([*files, *tables["SUMMARIES"]])
     assert list(map(tables["refreshed"], pages)) == pages, "run: python benchmarks/tables.py"
 
 

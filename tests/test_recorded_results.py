@@ -151,34 +151,6 @@ def test_rows_that_share_a_dataset_cannot_come_from_two_versions_of_it():
         merged("recouple-3", whole, other | {"runs": whole["runs"][:3]})
 
 
-def test_a_repeated_row_is_set_against_the_recorded_runs_of_the_same_seeds():
-    whole, repeat = recorded("recouple-3"), runpy.run_path(str(BENCHMARKS / "record.py"))["repeat"]
-    again = whole | {"runs": copy.deepcopy(whole["runs"][1:6])}
-    again["runs"][0]["figures"]["push-wall"] -= 0.25
-    again["runs"][1]["hardware"] = "another"
-    table = runpy.run_path(str(BENCHMARKS / "tables.py"))["repeats"]({"recouple-3": repeat("BT", whole, again)})
-    assert table.splitlines()[2].startswith("| `recouple-3`: BT | no | 5 of 6 | 0.2500 | ")
-    again["runs"][0]["command"] += " --steps 30"
-    for row in ("BT", "RFP"):
-        with pytest.raises(ValueError, match="no runs of the row"):
-            repeat(row, whole, again)
-
-
-def test_a_warning_is_counted_where_it_is_due_and_where_it_is_not():
-    found = [
-        ({"Cloning": 50, "PPL": 40}, 1.5, False),
-        ({"CPL": 30}, 0.5, None),
-        ({"Other": 50}, 1.5, True),
-        ({"Labels shuffled": 10}, 1.5, True),
-    ]
-    runs = [
-        {"row": "door", "seed": 0, "figures": figures, "diagnostics": {"door": {"move": move, "at_chance": chance}}}
-        for figures, move, chance in found
-    ]
-    lines = runpy.run_path(str(BENCHMARKS / "tables.py"))["warnings"]({"runs": runs}).splitlines()
-    assert [line.strip("| ").split(" | ")[2:] for line in lines[2:]] == [["1 of 1", "1 of 3"], ["1 of 2", "1 of 1"]]
-
-
 def test_means_over_tasks_spread_over_seeds_and_not_over_tasks():
     success = {"Dense: door": (10, 30), "Dense: drawer": (90, 90), "Sparse: door": (0, 0), "Sparse: drawer": (40, 40)}
     runs = [

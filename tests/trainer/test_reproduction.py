@@ -92,7 +92,7 @@ def test_dense_and_sparse_cells_share_episodes_and_a_users_score_joins_them(tmp_
     (tmp_path / "my_score.py").write_text(UNLABELLED)
     monkeypatch.chdir(tmp_path)
     report = trainer.reproduce("ppl", quick=True, rows="homogeneous", losses=["my_score:score"], workers=1)
-    assert (len(report["runs"]), report["missing_runs"]) == (14, 14)
+    assert (len(report["runs"]), report["missing_runs"]) == (14, 20)
     root = tmp_path / "runs/reproduce/quick"
     (data,) = map(open_dataset, root.glob("data/*"))
     assert data.pairs(labels="regret-dense") == data.pairs(labels="regret")[:20]
@@ -272,7 +272,7 @@ def test_shared_cloning_and_frames_change_no_weight(metaworld_data, maniskill_da
 
 @pytest.mark.parametrize(
     ("name", "rows", "columns"),
-    [("recouple-1", 11, 4), ("recouple-2", 8, 8), ("recouple-3", 6, 4), ("ppl", 24, 6), ("confound", 4, 4)],
+    [("recouple-1", 11, 4), ("recouple-2", 8, 8), ("recouple-3", 6, 4), ("ppl", 24, 8), ("confound", 4, 4)],
 )
 def test_every_figure_of_a_paper_has_a_cell(name, rows, columns):
     tasks = {"recouple-3": ["pick-place", "pick-place-wall", "push-wall"]}.get(name, ["pick", "push", "place", "pull"])
@@ -280,7 +280,8 @@ def test_every_figure_of_a_paper_has_a_cell(name, rows, columns):
     accuracy = {"validation": scores, "test_swapped": scores, "test_heldout": {"push": 0.0}}
     cells = set()
     for entry in TABLES[name].entries(False, []):
-        metrics = {"accuracy": accuracy, "success": {entry.data.settings.get("tasks"): 0.0}}
+        success = {entry.data.settings.get("tasks"): 0.0}
+        metrics = {"accuracy": accuracy, "success": success, "cloning_success": success}
         cells |= {(entry.row, column) for column in entry.figures(metrics)}
     assert len(cells) == rows * columns
     assert {(row, column) for row, figures in TABLES[name].paper.items() for column in figures} <= cells

@@ -17,6 +17,12 @@ _UNTUNED = ("coffee-push", "faucet-close", "hammer", "window-open")
 _DENSE_PAIRS = 1250
 """Their 2,500 segments are all compared with each other."""
 _QUICK_DATA = {"pairs": 40, "segment_length": 32, "episode_length": 96}
+_FIXED = {
+    "CPL": "CPL, fixed λ",
+    "PPL": "PPL, fixed λ",
+    "PPL, pseudo-labels": "Fixed λ, pseudo-labels",
+    "PPL, labels shuffled": "Fixed λ, labels shuffled",
+}
 _CONDITIONS: dict[str, dict[str, Any]] = {
     "equal noise": {},
     "unequal noise": {"noise": "0.5,0.15"},
@@ -82,15 +88,28 @@ def _methods(task: str, labels: str, quick: bool, scores: Sequence[str]) -> dict
     }
 
 
+def _choosing(labels: str, quick: bool) -> dict[str, Any]:
+    """The commands as a user types them, with and without rollouts to choose by."""
+    plain: dict[str, Any] = {"labels": labels, **policy_sizes(quick), "select": "auto"}
+    plain |= {"select_episodes": 2} if quick else {}
+    return {
+        "PPL, by rollouts": PPLSettings(**plain),
+        "CPL, by rollouts": CPLSettings(**plain, eval_cloning=False),
+        "PPL, `--select none`": PPLSettings(**plain | {"select": "none"}, eval_cloning=False),
+    }
+
+
 def _offline(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
-    """Seeds vary the training and its 50 test starts, on one dataset a row. On bin-picking, CPL and PPL take λ 0.5 for
-    0.9; SFT and P-IQL have no setting by task. In dense rows, SFT clones the stored pairs' winners.
+    """Seeds vary the training and its 50 test starts, on one dataset a row. The columns "by rollouts" are the plain
+    commands, which choose by other starts. No other column uses a simulator to choose. The fixed λ is 0.9, and 0.5 on
+    bin-picking; SFT and P-IQL have no setting by task. In dense rows, SFT clones the stored pairs' winners.
     """
     # A row for each dataset, since data is most of the cost, and so one row can be made in minutes.
     for row, task, behavior, suffix in _kinds(quick):
-        settings = _experience(task, behavior, quick) | ONE_ROLLOUT
+        settings, labels = _experience(task, behavior, quick) | ONE_ROLLOUT, f"regret{suffix}"
         data = Data(f"{task}-{behavior}", settings, dense_pairs=20 if quick else _DENSE_PAIRS)
-        yield from _row(row, data, _methods(task, f"regret{suffix}", quick, scores))
+        fixed = {_FIXED.get(name, name): each for name, each in _methods(task, labels, quick, scores).items()}
+        yield from _row(row, data, (_choosing(labels, quick) if behavior == "heterogeneous" else {}) | fixed)
 
 
 def _centred(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
@@ -188,7 +207,9 @@ _TABLE_2 = {
     ("Heterogeneous sparse", "PPL"): (83.8, 83.5, 34.3, 60.8, 71.2, 63.3),
 }
 _PAPER = {
-    f"{kind}: {task}": {method: figures[place] for (of, method), figures in _TABLE_2.items() if of == kind}
+    f"{kind}: {task}": {
+        _FIXED.get(method, method): figures[place] for (of, method), figures in _TABLE_2.items() if of == kind
+    }
     for kind, _ in _TABLE_2
     for place, task in enumerate(_TASKS)
 }
