@@ -13,6 +13,7 @@ from trainer.core.pairs import PairSampler
 from trainer.core.steps import Steps
 from trainer.methods.bt import BTMultiSettings, BTSettings
 from trainer.methods.cpl import CPLSettings
+from trainer.methods.improve import ImproveSettings
 from trainer.methods.piql import PIQLSettings
 from trainer.methods.ppl import PPLSettings
 from trainer.methods.recouple import ReCouPLeSettings
@@ -38,6 +39,7 @@ METHODS: dict[str, RewardSettings | PolicySettings] = {
     "cpl": CPLSettings(lambda_loser=0.5, comparisons="sparse"),
     "ppl": PPLSettings(lambda_loser=0.5, comparisons="dense", policy_labels="true"),
     "ppl-centred": PPLSettings(objective="centred", comparisons="dense", policy_labels="true").resolved(),
+    "improve": ImproveSettings(rounds=1, fall_back=False),
     "piql": PIQLSettings(comparisons="sparse"),
 }
 _TASK, _SENTENCES = "toy", ["act high", "it acts higher"]

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch.nn.functional import layer_norm, linear
 
 from trainer.core.columns import KNOWN_UNITS_FLOOR, input_limit, unit_free_scaling
 from trainer.core.devices import has_fast_bfloat16
@@ -60,6 +60,24 @@ class MLP(nn.Module):
         for layer in rest:
             features = linear(features, layer.weight.to(features.dtype), layer.bias.to(features.dtype)).relu_()  # type: ignore[arg-type]
         return self.output(features.to(inputs.dtype)).unflatten(0, inputs.shape[:-1])
+
+
+class Ensemble(nn.Module):
+    """Several networks of two hidden layers, which run as one. From (B, I) or (members, B, I) to (members, B)."""
+
+    def __init__(self, members: int, inputs: int, hidden: int, *, normalized: bool = False) -> None:
+        super().__init__()
+        shapes, self._normalized = [(inputs, hidden), (hidden, hidden), (hidden, 1)], normalized
+        self.weights = nn.ParameterList((2 * torch.rand(members, i, o) - 1) / math.sqrt(i) for i, o in shapes)
+        self.biases = nn.ParameterList((2 * torch.rand(members, 1, o) - 1) / math.sqrt(i) for i, o in shapes)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        *hidden, (weight, bias) = zip(self.weights.parameters(), self.biases.parameters(), strict=True)
+        features = inputs.expand(len(weight), -1, -1)
+        for matrix, offset in hidden:
+            features = torch.baddbmm(offset, features, matrix)
+            features = (layer_norm(features, features.shape[-1:]) if self._normalized else features).relu_()
+        return (features * weight.mT).sum(-1) + bias[:, 0]
 
 
 @torch.no_grad()

@@ -106,9 +106,8 @@ class CPLSettings(PolicySettings):
             return f"{self.method} with prefkit's centred objective, which is not the published loss"
         return f"{self.method} with the published loss" + (f" and the score {self.plugin}" if self.plugin else "")
 
-    @property
-    def may_fall_back(self) -> bool:
-        return self.fall_back
+    def falls_back(self, at_chance: bool | None) -> bool:
+        return self.fall_back and bool(at_chance)
 
     @property
     def unused_fields(self) -> set[str]:
@@ -273,14 +272,8 @@ def episode_weights(experience: Experience, pairs: PairSampler) -> Tensor:
 
 def _anchor_phase(learner: Learner, steps: int) -> Phase:
     """Fit the clone further, drawing each step in proportion to its weight."""
-    import torch
-
+    from trainer.policies.experience import weighted_rows
     from trainer.policies.learner import CLONING_BATCH
 
-    weights = episode_weights(learner.experience, learner.pairs)
-    ends = (weights / weights.sum()).cumsum(0)[:-1]
-
-    def draw_rows() -> Tensor:
-        return torch.searchsorted(ends, torch.rand(CLONING_BATCH, dtype=ends.dtype, device=ends.device))
-
+    draw_rows = weighted_rows(episode_weights(learner.experience, learner.pairs), CLONING_BATCH)
     return learner.experience.cloning(f"{learner.task} anchor", learner.actor, draw_rows, steps, _ANCHOR_RATE)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from data_cards.format.records import Pair
+from data_cards.format.records import Floats, Pair
 from data_cards.store.reader import Dataset
 from data_cards.store.scratch import held_episodes
 from trainer.core.pairs import PairSampler
@@ -17,18 +18,19 @@ from trainer.core.steps import joined
 from trainer.policies.actors import Actor, Inputs
 from trainer.policies.experience import Experience
 from trainer.policies.learner import Learner
-from trainer.runs.verdict import standard_error
+from trainer.runs.verdict import BETTER, FEWEST_EPISODES, FEWEST_PAIRS, TOO_FEW, Fold, episode_folds, hits, judge
 
-CLEAR_ERRORS = 2
-"""An accuracy is above chance once it is this many standard errors above a half."""
-FEWEST_PAIRS, FEWEST_EPISODES = 50, 10
-"""With fewer validation pairs that have a winner, or episodes in them, chance cannot be told from skill."""
+_CHECKED_PAIRS = 4000
+_PLAIN_ACCURACY, _PLAIN_PAIRS = 2 / 3, 40
+"""An accuracy that is trusted on so many pairs, even where its 95% interval still holds a half."""
+LEAST_NOISE = 0.05
+"""Actions that spread less around the clone, as a share of their whole spread, leave little to choose among."""
 FAR = 1.0
 """A move larger than the clone's own error has left the data."""
 LEAST_RELEVANCE = 0.05
 """Below this mean ρ, the centred objective has set nearly every step aside."""
 _CLONED_STEPS = 1024
-_PROBE_STEPS, _PROBE_PAIRS, _PROBE_BLOCK, _PROBE_FEATURES, _RIDGE = 8, 20_000, 512, 256, 0.1
+_PROBE_STEPS, _PROBE_BLOCK, _PROBE_FEATURES, _RIDGE = 8, 512, 256, 0.1
 _FORMS = {"success": "{:.0%} against {:.0%}", "return": "a return of {:.4g} against {:.4g}"}
 _CLONE = "The clone is kept too: trainer.load_policy(run, clone=True), or pref-train eval with --clone."
 
@@ -38,10 +40,12 @@ class Diagnostics:
     """A task's entry under ``diagnostics`` in ``metrics.json``. The manual's page on training defines each."""
 
     move: float
+    noise: float = 1.0
     winner_log_likelihood: float | None = None
     loser_log_likelihood: float | None = None
     validation_pairs: int = 0
     validation_accuracy: float | None = None
+    probe_pairs: int = 0
     probe_accuracy: float | None = None
     at_chance: bool | None = None
     relevance: float | None = None
@@ -55,13 +59,23 @@ class Diagnostics:
                 "little beyond a clone weighted by wins: the actions have too little noise for how far they lie from "
                 "that clone's. Try --objective published."
             )
-        if self.at_chance:
+        if self.noise < LEAST_NOISE:
             yield (
-                f"The labels of {task} are no better than chance on its {self.validation_pairs} validation pairs: the "
-                f"policy agrees with {self.validation_accuracy:.0%}, and a linear model with {self.probe_accuracy:.0%}."
+                f"The actions of {task} have almost no noise: their spread around the clone's is {self.noise:.1%} of "
+                "their whole spread. So the data shows little else that could be done. Add more varied episodes."
+            )
+        if self.at_chance and self.probe_accuracy is not None:
+            yield (
+                f"The labels of {task} are not shown to beat chance: in cross-validation, a model of them agrees with "
+                f"{self.probe_accuracy:.0%} of {self.probe_pairs} pairs. Check them, or add more."
+            )
+        if self.fell_back and self.at_chance is None:
+            yield (
+                f"{task} has too few labels to tell them from chance. That takes {FEWEST_PAIRS} pairs with a winner, "
+                f"from {FEWEST_EPISODES} episodes."
             )
         if self.fell_back:
-            yield f"The run holds the plain clone as the policy of {task}. --no-fall-back would keep what it learned."
+            yield f"The run holds the plain clone as the policy of {task}. --no-fall-back would use the labels anyway."
         elif name := next((name for name in _FORMS if task in metrics.get(f"cloning_{name}", ())), None):
             if (own := metrics[name][task]) < (cloning := metrics[f"cloning_{name}"][task]):
                 yield (
@@ -93,36 +107,19 @@ class Validation:
         clone, rows = self._learner.clone, self._rows[:: math.ceil(len(self._rows) / _CLONED_STEPS)]
         return float(self.experience.each_step(clone, clone.loss, rows).mean())
 
-    def policy_hits(self) -> Tensor:
-        """Whether the move from the clone points more toward the winner's actions than toward the loser's."""
+    def policy_margins(self) -> Floats:
+        """How much more the move from the clone points toward side a's actions than toward b's."""
         move = _mean_actions(self._learner.actor, self.experience, self._rows) - self._cloned
         leans = move.new_zeros(len(self.experience.rows))
         leans[self._rows] = ((self.experience.samples[self._rows] - self._cloned) * move).sum(-1)
-        return self._hits(torch.sub(*(self.pairs.sums(leans) / self.pairs.lengths.cpu()).T))
+        return torch.sub(*(self.pairs.sums(leans) / self.pairs.lengths.cpu()).T).numpy()
 
-    def probe_hits(self) -> Tensor:
-        """Whether a ridge regression on the training labels picks the winner.
-
-        A good policy may rank pairs little better than a coin, since a label depends on where a segment starts as much
-        as on what is done there. This model sees both.
-        """
-        clone, taught = self._learner.clone, self._learner.pairs
-        some = slice(None, None, math.ceil(len(taught.labels) / _PROBE_PAIRS))
-        features = _differences(clone, self._learner.experience, taught.starts[some], taught.lengths[some])
-        scale = features.square().mean(0).sqrt().clamp(min=1e-6)
-        features, targets = features / scale, taught.labels[some].cpu().double() - 0.5
-        ridge = _RIDGE * len(features) * torch.eye(len(scale), dtype=scale.dtype)
-        weights = torch.linalg.solve(features.T @ features + ridge, features.T @ targets)
-        return self._hits(_differences(clone, self.experience, self.pairs.starts, self.pairs.lengths) / scale @ weights)
+    def policy_accuracy(self) -> float:
+        return float(hits(self.policy_margins(), self.pairs.labels.cpu().numpy()).mean())
 
     @cached_property
     def _cloned(self) -> Tensor:
         return _mean_actions(self._learner.clone, self.experience, self._rows)
-
-    def _hits(self, margins: Tensor) -> Tensor:
-        """For each pair that has a winner, 1 if its margin for side a picks that, 0 if not, and 0.5 if it is 0."""
-        leads = self.pairs.labels.cpu() - 0.5
-        return ((margins * leads).sign()[leads != 0] + 1) / 2
 
 
 def diagnose(learner: Learner, dataset: Dataset, validation: Sequence[Pair] | None) -> Diagnostics:
@@ -130,22 +127,65 @@ def diagnose(learner: Learner, dataset: Dataset, validation: Sequence[Pair] | No
     experience, actor, clone = learner.experience, learner.actor, learner.clone
     after, before = _mean_actions(actor, experience), _mean_actions(clone, experience)
     error = (experience.samples - before).double().square().mean().clamp(min=1e-12)
-    found = Diagnostics(float(((after - before).double().square().mean() / error).sqrt()), relevance=learner.relevance)
-    if validation is None or ((labels := learner.pairs.labels.cpu()) == 0.5).all():
+    move = ((after - before).double().square().mean() / error).sqrt()
+    noise = (error / experience.samples.var(0, correction=0).mean().clamp(min=1e-12)).sqrt()
+    found = Diagnostics(float(move), float(noise), relevance=learner.relevance)
+    if validation is None:
+        return found
+    learner.verdict = learner.verdict or _probe(learner)
+    found.at_chance, held_out = at_chance(learner.verdict, learner.pairs), learner.verdict["held_out"]
+    found.probe_pairs, found.probe_accuracy = held_out["pairs"], held_out.get("accuracy")
+    if ((labels := learner.pairs.labels.cpu()) == 0.5).all():
         return found
     gain = torch.sub(*(experience.log_probs_of(each, learner.stds()) for each in (actor, clone)))
     gains = learner.pairs.sums(gain) / learner.pairs.lengths.cpu()
     ranked = torch.where(labels[:, None] > 0.5, gains, gains.flip(1))[labels != 0.5]
     found.winner_log_likelihood, found.loser_log_likelihood = ranked.mean(0).tolist()
-    if not validation:
-        return found
-    held = Validation(learner, dataset, validation)
-    hits, episodes = [held.policy_hits(), held.probe_hits()], held.experience.steps.episode_numbers(held.pairs.starts)
-    found.validation_pairs = len(validation)
-    found.validation_accuracy, found.probe_accuracy = (float(each.mean()) for each in hits)
-    if len(validation) >= FEWEST_PAIRS and len(episodes.unique()) >= FEWEST_EPISODES:
-        found.at_chance = all(each.mean() <= 0.5 + CLEAR_ERRORS * standard_error(each, episodes.cpu()) for each in hits)
+    if validation:
+        held = Validation(learner, dataset, validation)
+        found.validation_pairs, found.validation_accuracy = len(validation), held.policy_accuracy()
+        # The policy may have found what a linear model cannot.
+        if (
+            "probe" in learner.verdict
+            and judge(validation, held.policy_margins(), cross_validated=False)["verdict"] == BETTER
+        ):
+            found.at_chance = False
     return found
+
+
+def at_chance(verdict: Mapping[str, Any], pairs: PairSampler) -> bool | None:
+    """Whether the labels are all ties, or no model was shown to predict them. ``None`` where they are too few."""
+    if verdict["verdict"] == TOO_FEW:
+        return True if (pairs.labels == 0.5).all() else None
+    found = verdict["held_out"]
+    return not (
+        verdict["verdict"] == BETTER or (found["pairs"] >= _PLAIN_PAIRS and found["accuracy"] >= _PLAIN_ACCURACY)
+    )
+
+
+def checked_folds(pairs: PairSampler) -> list[Fold]:
+    """Folds by episode, of an even sample where there are very many pairs."""
+    stride = math.ceil(len(pairs.labels) / _CHECKED_PAIRS)
+    return [Fold(stride * fold.trained, stride * fold.held) for fold in episode_folds(pairs.pairs[::stride])]
+
+
+def _probe(learner: Learner) -> dict[str, Any]:
+    """The verdict on a cross-validated ridge regression, for a method that fits no reward.
+
+    A good policy may rank pairs little better than a coin, since a label depends on where a segment starts as much as
+    on what is done there. This model sees both.
+    """
+    pairs, stride = learner.pairs, math.ceil(len(learner.pairs.labels) / _CHECKED_PAIRS)
+    features = _differences(learner.clone, learner.experience, pairs.starts[::stride], pairs.lengths[::stride]).numpy()
+    features /= np.sqrt(np.square(features).mean(0)).clip(min=1e-6)
+    targets, margins = pairs.labels[::stride].cpu().numpy() - 0.5, np.full(len(features), np.nan)
+    for fold in episode_folds(pairs.pairs[::stride]):
+        seen = features[fold.trained]
+        ridge = _RIDGE * max(len(seen), _CHECKED_PAIRS / 10) * np.eye(features.shape[1])
+        margins[fold.held] = features[fold.held] @ np.linalg.solve(
+            seen.T @ seen + ridge, seen.T @ targets[fold.trained]
+        )
+    return judge(pairs.pairs[::stride], margins, cross_validated=True) | {"probe": True}
 
 
 def _mean_actions(actor: Actor, experience: Experience, rows: Tensor | None = None) -> Tensor:

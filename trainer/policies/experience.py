@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from data_cards.base.errors import PrefkitError
 from data_cards.format.facts import Facts
 from data_cards.format.records import Episode
 from trainer.core.columns import IGNORED, TARGETS, Strays, unit_free_scaling
@@ -93,6 +94,23 @@ class Experience:
         """(..., D + A) what a reward or a critic reads at ``rows``."""
         return torch.cat([self.states[rows], self.actions[rows]], dim=-1)
 
+    def terminal_rows(self) -> Tensor:
+        """The last row of each episode that terminated."""
+        return self.bounds[1:][[n for n, episode in enumerate(self.steps.episodes) if episode.terminated]] - 1
+
+    def next_states(self) -> Callable[[Tensor], Tensor]:
+        """What gives the states (..., D) after rows (...). Where no final one was stored, the last stands in."""
+        if not np.isfinite(last := np.array([e.observations[-1] for e in self.steps.episodes], np.float32)).all():
+            raise PrefkitError("An episode's final observation holds NaN or infinity. Run pref-gen validate.")
+        finals, stops = self.states.new_tensor(last), self.bounds[1:]
+
+        def following(rows: Tensor) -> Tensor:
+            episodes = torch.bucketize(rows, stops, right=True)
+            is_last = rows + 1 == stops[episodes]
+            return torch.where(is_last[..., None], finals[episodes], self.states[rows + ~is_last])
+
+        return following
+
     def window(self, rows: Tensor, first: int, count: int) -> Tensor:
         """(B, count) the rows from ``first`` steps after each of ``rows``, held within its episode."""
         if count == 1:
@@ -135,6 +153,12 @@ class Experience:
 
     def _named(self, compute: Loss, *batch: Tensor) -> Tensor:
         return compute(dict(zip(self.inputs, batch, strict=False)), *batch[len(self.inputs) :])
+
+
+def weighted_rows(weights: Tensor, count: int) -> Callable[[], Tensor]:
+    """What draws ``count`` rows, each in proportion to its entry of ``weights`` (N,)."""
+    ends = (weights.double() / weights.double().sum()).cumsum(0)[:-1]
+    return lambda: torch.searchsorted(ends, torch.rand(count, dtype=ends.dtype, device=ends.device))
 
 
 def _units(samples: Tensor, unit_free: bool) -> tuple[Tensor, Tensor]:

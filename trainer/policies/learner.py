@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -39,6 +40,8 @@ class Learner(nn.Module):
         self._from_clone = [self.copier("started", self.clone, self.actor)]
         self.relevance: float | None = None
         """The mean weight of a step, once a method that discounts some has begun."""
+        self.verdict: dict[str, Any] | None = None
+        """Whether its labels beat chance, once a method has cross-validated a model of its own."""
 
     def phases(self, cloning_steps: int, own: Iterable[Phase]) -> Iterator[Phase]:
         """Cloning, which runs may share, and then a method's ``own`` phases."""

@@ -53,9 +53,8 @@ class PolicySettings(RunSettings):
         """What the policy learns from in place of preferences: a reward model's run, or the stored rewards."""
         return None
 
-    @property
-    def may_fall_back(self) -> bool:
-        """Whether the clone is kept in the policy's place where the labels teach nothing."""
+    def falls_back(self, at_chance: bool | None) -> bool:
+        """Whether the clone is kept in the policy's place. ``at_chance`` is ``None`` with too few labels."""
         return False
 
     @property

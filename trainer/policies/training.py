@@ -115,7 +115,7 @@ def _watched(learner: Learner, own: Iterable[Phase], dataset: Dataset, settings:
         if pairs and phase.module is learner.clone:
             yield replace(phase, measure=lambda: {LOSS: held().cloning_loss()})
         elif phase.name == f"{learner.task} {settings.method}" and any(pair.label != 0.5 for pair in pairs):
-            yield replace(phase, measure=lambda: {ACCURACY: float(held().policy_hits().mean())})
+            yield replace(phase, measure=lambda: {ACCURACY: held().policy_accuracy()})
         else:
             yield phase
 
@@ -125,7 +125,7 @@ def _diagnose(learner: Learner, dataset: Dataset, settings: PolicySettings) -> D
         return diagnose(learner, dataset, None)
     pairs = scored_pairs(dataset, "validation", labels, [learner.task]) if "validation" in dataset.splits else []
     found = diagnose(learner, dataset, [pair for pair in pairs if pair.label != 0.5])
-    found.fell_back = settings.may_fall_back and bool(found.at_chance or (learner.pairs.labels == 0.5).all())
+    found.fell_back = settings.falls_back(found.at_chance)
     return found
 
 

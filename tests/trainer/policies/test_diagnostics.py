@@ -55,21 +55,35 @@ def test_labels_that_are_all_ties_leave_the_clone(robot, tmp_path):
     assert "holds the plain clone" in run.metrics["warnings"][1]
 
 
+def with_few_labels(dataset, folder, count, seed, coin=False):
+    """No validation split, and so many of the training pairs."""
+    rng = np.random.default_rng(seed)
+    pairs = [dataset.pairs()[place] for place in rng.permutation(len(dataset.pairs()))[:count]]
+    pairs = [replace(pair, label=float(rng.integers(2))) for pair in pairs] if coin else pairs
+    return write_dataset(folder, {"train": dataset.episodes()}, pairs).root
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [trainer.PPLSettings, trainer.ImproveSettings])
+def test_fifty_labels_are_told_from_coin_flips_with_no_validation_labels(kind, robot, tmp_path):
+    dataset, found = robot.write(), {}
+    sizes = SMALL | {"steps": 1} | ({"rounds": 1, "critic_steps": 1} if kind is trainer.ImproveSettings else {})
+    for seed, coin in itertools.product(range(3), (False, True)):
+        data = with_few_labels(dataset, tmp_path / f"data-{seed}-{coin}", 50, seed, coin)
+        run = trainer.train(kind(data=data, **sizes), tmp_path / f"run-{seed}-{coin}")
+        found.setdefault(coin, []).append(run.metrics["diagnostics"]["follow"]["at_chance"])
+        assert is_its_clone(run) == found[coin][-1]
+    assert found == {False: [False] * 3, True: [True] * 3}
+
+
 @pytest.mark.parametrize("fall_back", [True, False])
 def test_labels_of_a_coin_are_named_and_leave_the_clone_unless_that_is_declined(fall_back, robot, tmp_path):
     dataset, rng = robot.write(), np.random.default_rng(0)
     pairs = [replace(p, label=float(rng.integers(2))) for split in dataset.splits for p in dataset.pairs(split)]
     coin = write_dataset(tmp_path / "coin", {split: dataset.episodes(split) for split in dataset.splits}, pairs)
     run = trainer.train(trainer.PPLSettings(data=coin.root, fall_back=fall_back, **SMALL), tmp_path / "run")
-    assert "no better than chance on its 120 validation pairs" in run.metrics["warnings"][0]
+    assert "not shown to beat chance" in run.metrics["warnings"][0]
     assert is_its_clone(run) == run.metrics["diagnostics"]["follow"]["fell_back"] == fall_back
-
-
-def test_without_validation_winners_nothing_is_said_of_chance(robot, tmp_path):
-    data = robot.write(label={"validation": 0.5}).root
-    run = trainer.train(trainer.PPLSettings(data=data, **SMALL), tmp_path / "run")
-    assert run.metrics["diagnostics"]["follow"]["at_chance"] is None
-    assert not is_its_clone(run)
 
 
 def test_a_policy_that_leaves_its_data_is_named_where_there_is_no_simulator(robot, tmp_path):

@@ -10,7 +10,7 @@ from torch.distributions import AffineTransform, Normal, TanhTransform, Transfor
 import trainer
 from data_cards import ActionSpace, Episode, Facts, Pair, PrefkitError, write_dataset
 from trainer.core.pairs import PairSampler
-from trainer.methods.piql import scaled_rewards
+from trainer.policies.rewards import scaled_rewards
 from trainer.policies.actors import PolicySpec, new_actor
 from trainer.policies.experience import Experience
 
