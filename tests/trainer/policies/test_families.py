@@ -10,9 +10,9 @@ from torch.distributions import AffineTransform, Normal, TanhTransform, Transfor
 import trainer
 from data_cards import ActionSpace, Episode, Facts, Pair, PrefkitError, write_dataset
 from trainer.core.pairs import PairSampler
-from trainer.policies.rewards import scaled_rewards
 from trainer.policies.actors import PolicySpec, new_actor
 from trainer.policies.experience import Experience
+from trainer.policies.rewards import scaled_rewards
 
 CPU = torch.device("cpu")
 SMALL = {"cloning_steps": 150, "hidden_size": 16, "device": "cpu"}
