@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from trainer.policies.improvement import Improver
     from trainer.policies.learner import Learner
 
-SHIFT = 1.4
+CRITIC_STEPS, SHIFT = 800, 1.4
 _SHIFTS = (0.0, 2.8)
 """The others among which rollouts choose."""
 
@@ -40,7 +40,9 @@ class ImproveSettings(RewardedSettings):
     steps: Updates = Field(1500, description="Updates of the policy in the last round. Earlier ones take half as many.")
     learning_rate: float = Field(3e-3, gt=0, description="Adam's first learning rate for the policy, in each round.")
     rounds: int = Field(3, ge=1, le=limits.EPISODES, description="How often the critic and the policy take turns.")
-    critic_steps: Updates = Field(800, description="Updates of the critic in a round.")
+    critic_steps: Updates | None = Field(
+        None, description=f"Updates of the critic in a round. [default: {CRITIC_STEPS}, or fewer with little data]"
+    )
     reward_steps: Updates | None = Field(
         None, description="Updates of the reward. [default: 300, and one more for every four pairs]"
     )
@@ -92,10 +94,11 @@ class ImproveSettings(RewardedSettings):
                 return
             given = rewards, fitted_endings(learner, rewards, self.ending)
         (size, actor), *others = actors.items()
+        steps = self.critic_steps or round(CRITIC_STEPS * improver.plenty)
         for number in range(1, self.rounds):
-            yield improver.critic_phase(f"{task} critic {number}", number, self.critic_steps, *given)
+            yield improver.critic_phase(f"{task} critic {number}", number, steps, *given)
             trained = [(f"{task} policy {number}", actor, size)]
             yield from improver.policy_phases(trained, max(self.steps // 2, 1), self.learning_rate)
-        yield improver.critic_phase(f"{task} critic {self.rounds}", self.rounds, self.critic_steps, *given)
+        yield improver.critic_phase(f"{task} critic {self.rounds}", self.rounds, steps, *given)
         trained = [(f"{task} improve", actor, size), *((f"{task} shift {own:g}", each, own) for own, each in others)]
         yield from improver.policy_phases(trained, self.steps, self.learning_rate)

@@ -7,6 +7,7 @@ none, but not exactly where the goal is, so there the policy keeps to what the b
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -32,6 +33,9 @@ _ACTION_SCALE = 0.3
 _CRITIC_RATE, _TARGET_RATE, _TARGET_NOISE = 2e-3, 0.05, 0.3
 _LONGEST_LOOKAHEAD, _LOOKAHEADS_IN_EPISODE = 8, 20
 _SELECTIVITY, _LARGEST_WEIGHT = 2.5, 100.0
+_POLICY_DECAY, _LEAST_WEIGHT_LIMIT = 0.17, 5.0
+_AMPLE_STEPS, _SCARCEST = 2500, 0.15
+"""For each column of the state. With fewer steps, the critic would fit their noise."""
 _CHANGE_SCALE, _LIMIT = 10.0, 10.0
 _BLOCK, _SAMPLE = 1024, 20_000
 
@@ -72,6 +76,12 @@ class Improver(nn.Module):
         if not self.spread.any():
             self.spread.copy_((experience.actions - self._cloned).square().mean(0).sqrt().clamp(min=1e-3))
         self._taken = self._offsets(experience.actions)
+
+    @property
+    def plenty(self) -> float:
+        """Up to 1. With less, returns look further ahead, weights and shifts are milder, and the policy decays more."""
+        rows, columns = self._learner().experience.states.shape
+        return min(max(rows / columns / _AMPLE_STEPS, _SCARCEST), 1)
 
     def reward_phase(self, name: str, steps: int) -> Phase:
         """Fit rewards between 0 and 1 to the learner's pairs, by the linear model of LiRE (Choi et al., 2024)."""
@@ -154,9 +164,8 @@ class Improver(nn.Module):
         values = self._each(lambda *step: self.target(self._critic_inputs(*step)).mean(0), self._with(self._chosen))
         advantages = self._returns + self._discounts * values[self._later] - values
         scores = (advantages - advantages.mean()) / advantages.std(correction=0).clamp(min=1e-12)
-        draw_rows = weighted_rows(
-            self._emphasis * (_SELECTIVITY * scores).exp().clamp(max=_LARGEST_WEIGHT), CLONING_BATCH
-        )
+        limit, decay = max(_LARGEST_WEIGHT * self.plenty**2, _LEAST_WEIGHT_LIMIT), _POLICY_DECAY / self.plenty
+        draw_rows = weighted_rows(self._emphasis * (_SELECTIVITY * scores).exp().clamp(max=limit), CLONING_BATCH)
         shifts = torch.zeros_like(self._taken) if self._learner().spec.action_sizes else self._shifts(values)
 
         def phase(name: str, actor: Actor, size: float) -> Phase:
@@ -166,7 +175,7 @@ class Improver(nn.Module):
             def loss(inputs: Inputs, samples: Tensor, shift: Tensor) -> Tensor:
                 return actor.loss(inputs, samples + shift).mean()
 
-            return experience.phase(name, actor, draw, loss, steps, rate)
+            return replace(experience.phase(name, actor, draw, loss, steps, rate), weight_decay=decay)
 
         return [phase(*each) for each in actors]
 
@@ -182,13 +191,13 @@ class Improver(nn.Module):
         sizes = slopes.norm(dim=-1, keepdim=True)
         low, high = values[self._sample].quantile(values.new_tensor([0.1, 0.9]))
         room = ((high - values) / (high - low).clamp(min=1e-12)).clamp(0, 1).square()
-        return room[:, None] * self.spread.to(room) * slopes / (sizes + sizes.median()).clamp(min=1e-30)
+        return self.plenty * room[:, None] * self.spread.to(room) * slopes / (sizes + sizes.median()).clamp(min=1e-30)
 
     def _look_ahead(self, rewards: Tensor) -> None:
         """For each row, the return of the next few steps, the row after those, and the discount of its value."""
         experience = self._learner().experience
         rows, lengths = experience.rows, experience.bounds.diff()
-        steps = min(max(int(lengths.median()) // _LOOKAHEADS_IN_EPISODE, 1), _LONGEST_LOOKAHEAD)
+        steps = max(round(min(int(lengths.median()) / _LOOKAHEADS_IN_EPISODE, _LONGEST_LOOKAHEAD) / self.plenty), 1)
         last = (experience.bounds[1:] - 1).repeat_interleave(lengths)
         # A terminal step's reward counts. The last step of an episode that was cut off only has a value.
         stop = last + torch.isin(last, experience.terminal_rows())
