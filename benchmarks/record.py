@@ -24,8 +24,7 @@ def _key(run: report.Report) -> tuple[str, str]:
 def merged(name: str, kept: report.Report, new: report.Report) -> dict[str, Any]:
     """``kept`` with the runs of ``new`` that have all their seeds. Each must be one that the table asks for today."""
     table = TABLES[name]
-    seeds = range(table.first_seed, table.first_seed + table.seeds)
-    trials = [Trial(entry, seed, Path(), {}) for entry in table.entries(False, ()) for seed in seeds]
+    trials = [Trial(entry, seed, Path(), {}) for entry in table.entries(False, ()) for seed in table.seeds_of(entry)]
     planned = {(trial.entry.row, trial.command): trial for trial in trials}  # One run can serve two rows.
     for run in [*kept["runs"], *new["runs"]]:
         trial = planned.get(_key(run))

@@ -45,7 +45,7 @@ def test_recorded_runs_are_those_that_the_table_asks_for_today(name):
 
 def planned(name):
     table = TABLES[name]
-    return [Trial(entry, seed, Path(), {}) for entry in table.entries(False, ()) for seed in range(table.seeds)]
+    return [Trial(entry, seed, Path(), {}) for entry in table.entries(False, ()) for seed in table.seeds_of(entry)]
 
 
 def dataset_commands(trials):

@@ -12,11 +12,11 @@ from trainer.methods.ppl import PPLSettings
 from trainer.methods.sft import SFTSettings
 from trainer.reproduction.tables import ONE_ROLLOUT, Data, Entry, Metrics, Table
 
-_TASKS = ("bin-picking", "button-press", "door-open", "drawer-open", "plate-slide", "sweep-into")
-_UNTUNED = ("coffee-push", "faucet-close", "hammer", "window-open")
+TASKS = ("bin-picking", "button-press", "door-open", "drawer-open", "plate-slide", "sweep-into")
+UNTUNED = ("coffee-push", "faucet-close", "hammer", "window-open")
 _DENSE_PAIRS = 1250
 """Their 2,500 segments are all compared with each other."""
-_QUICK_DATA = {"pairs": 40, "segment_length": 32, "episode_length": 96}
+QUICK_DATA = {"pairs": 40, "segment_length": 32, "episode_length": 96}
 _FIXED = {
     "CPL": "CPL, fixed λ",
     "PPL": "PPL, fixed λ",
@@ -57,7 +57,7 @@ def _published(task: str) -> dict[str, Any]:
 def _kinds(quick: bool) -> Iterator[tuple[str, str, str, str]]:
     """The paper's kinds of dataset for each task: its row, task and behaviour, and the suffix of its label sets."""
     for behavior, comparisons in product(("homogeneous", "heterogeneous"), ("dense", "sparse")):
-        for task in ("drawer-open",) if quick else _TASKS:
+        for task in ("drawer-open",) if quick else TASKS:
             suffix = "-dense" if comparisons == "dense" else ""
             yield f"{behavior.capitalize()} {comparisons}: {task}", task, behavior, suffix
 
@@ -66,12 +66,12 @@ def _experience(task: str, behavior: str, quick: bool) -> dict[str, Any]:
     """Its pairs are the sparse comparisons, and some of their segments the dense ones, so both share episodes."""
     # Policies are measured in the simulator, so a token validation split will do.
     settings = {"tasks": task, "behavior": behavior, "comparisons": "sparse", "eval_episodes": 2, "eval_pairs": 4}
-    return settings | (_QUICK_DATA if quick else {})
+    return settings | (QUICK_DATA if quick else {})
 
 
 def _mixture(task: str, behavior: str, quick: bool) -> dict[str, Any]:
     settings = {"tasks": task, "behavior": behavior, "eval_episodes": 4, "eval_pairs": 20}
-    return settings | (_QUICK_DATA | {"episodes": 8} if quick else {})
+    return settings | (QUICK_DATA | {"episodes": 8} if quick else {})
 
 
 def _methods(task: str, labels: str, quick: bool, scores: Sequence[str]) -> dict[str, Any]:
@@ -119,10 +119,10 @@ def _centred(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
     """
     # On data of seed 2: the objective was designed to mend what seed 1 showed, and tuned on seed 0.
     validation = {} if quick else {"eval_episodes": 40, "eval_pairs": 300}
-    untuned = [] if quick else [(f"Untuned: {task}", task, "heterogeneous", "") for task in _UNTUNED]
+    untuned = [] if quick else [(f"Untuned: {task}", task, "heterogeneous", "") for task in UNTUNED]
     for row, task, behavior, suffix in (*_kinds(quick), *untuned):
         settings, dense = _experience(task, behavior, quick) | validation, 20 if quick else _DENSE_PAIRS
-        if task in _UNTUNED:
+        if task in UNTUNED:
             settings, dense = settings | {"comparisons": "dense"}, 0
         shared: dict[str, Any] = {"labels": f"regret{suffix}", "eval_cloning": False, **policy_sizes(quick)}
         centred: dict[str, Any] = shared | {"objective": "centred"}
@@ -211,7 +211,7 @@ _PAPER = {
         _FIXED.get(method, method): figures[place] for (of, method), figures in _TABLE_2.items() if of == kind
     }
     for kind, _ in _TABLE_2
-    for place, task in enumerate(_TASKS)
+    for place, task in enumerate(TASKS)
 }
 
 success_table = partial(Table, measure="success in percent", decimals=0)

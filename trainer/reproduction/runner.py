@@ -20,14 +20,15 @@ from datagen.cluster import choose_pool
 from trainer.core.devices import choose_device
 from trainer.policies.plan import add_teacher_labels
 from trainer.policies.scores import load_score
-from trainer.reproduction import ppl, recouple, steering
+from trainer.reproduction import few_labels, ppl, recouple, steering
 from trainer.reproduction.report import write_report
 from trainer.reproduction.tables import Data, Entry, table_folder
 from trainer.reproduction.trials import DATA_PACKAGES, ORDER, Trial, package_digest, run_code, stages, train_trials
 from trainer.rewards.losses import load_loss
 from trainer.rewards.scores import rank_pairs
 
-TABLES = recouple.TABLES | steering.TABLES | ppl.TABLES
+_POLICY_TABLES = few_labels.TABLES | ppl.TABLES
+TABLES = recouple.TABLES | steering.TABLES | _POLICY_TABLES
 
 
 def reproduce(
@@ -54,7 +55,7 @@ def reproduce(
         check_range("--seeds", seeds, 1, limits.TABLE_SEEDS)
     rows, losses = ([given] if isinstance(given, str) else list(dict.fromkeys(given)) for given in (rows, losses))
     for loss in losses:
-        (load_score if table in ppl.TABLES else load_loss)(loss)
+        (load_score if table in _POLICY_TABLES else load_loss)(loss)
     where: dict[str, Any] = {"executor": executor, "address": address, "workers": workers}
     if choose_pool(**where).shares_disk:
         device = str(choose_device(device))
@@ -63,9 +64,9 @@ def reproduce(
     plan, root = TABLES[table], table_folder(out, quick)
     entries = list(plan.entries(quick, losses))
     wanted = _chosen_rows(entries, rows)
-    count = seeds or (1 if quick else plan.seeds)
+    count = seeds or (1 if quick else None)
     codes = {plugin: run_code(plugin) for plugin in (None, *losses)}
-    trials = [Trial(entry, plan.first_seed + number, root, codes) for entry in entries for number in range(count)]
+    trials = [Trial(entry, seed, root, codes) for entry in entries for seed in plan.seeds_of(entry, count)]
     words = [table, *(["--quick"] if quick else []), *(["--seeds", str(seeds)] if seeds else [])]
     words += [word for loss in losses for word in ("--loss", loss)]
     with locked(root), writing(f"to {root}"):

@@ -73,6 +73,8 @@ class Entry:
     """Its ``--reward``: a reward model, trained first with the same seed."""
     measure: Callable[["Run"], Metrics] | None = None
     """What is measured of the finished run, beside its own metrics."""
+    seeds: int | None = None
+    """How many it has, where that is fewer than its table's."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,10 @@ class Table:
     """The published figures, by row and column."""
     axis: str | None = None
     """Where columns start with a number, what it measures. Such a table is plotted as lines."""
+
+    def seeds_of(self, entry: Entry, count: int | None = None) -> range:
+        """Its own, unless a ``count`` is asked for."""
+        return range(self.first_seed, self.first_seed + (count or entry.seeds or self.seeds))
 
     @property
     def note(self) -> str:
