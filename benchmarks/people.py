@@ -7,15 +7,27 @@ walker2d_human_train.npz, from github.com/jhejna/inverse-preference-learning, wi
 (Kim et al., 2023). Datasets and runs go to the folder WORK. Defaults are chosen on LiRE's sequential pairs alone.
 """
 
+import json
+import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageSequence
 
-from data_cards import Dataset, Episode, Facts, Pair, TaskInfo, encode_video, write_dataset
+import trainer
+from data_cards import Dataset, Episode, Facts, Pair, TaskInfo, encode_video, open_dataset, write_dataset
 from data_cards.format.records import NO_ACTION, NO_STATE
 
 RESULT = Path(__file__).resolve().parent / "results/people.json"
+ROWS = {
+    "Default": {},
+    "`--bounded`": {"bounded": True},
+    "Frozen ResNet-18": {"image_encoder": "microsoft/resnet-18", "context": 0},
+    "Frozen ResNet-18, `--context 4`": {"image_encoder": "microsoft/resnet-18", "context": 4},
+    "Frozen DINOv2-small": {"image_encoder": "facebook/dinov2-small", "context": 0},
+    "Frozen DINOv2-small, `--context 4`": {"image_encoder": "facebook/dinov2-small", "context": 4},
+}
 SCENE = (40, 38, 268, 266)
 """The part of a picture below its caption, whose index in a replay buffer would hint at the label."""
 
@@ -50,3 +62,24 @@ def walker(file: Path, out: Path) -> Dataset:
         for side in (1, 2)
     )
     return write_dataset(out, {"train": first + second}, list(map(pair, first, second, 1 - arrays["label"])))
+
+
+def figures(dataset: Dataset, row: int, **settings: object) -> dict[str, object]:
+    run = dataset.root.with_name(f"{dataset.root.name}-{row}")
+    metrics = trainer.train(trainer.BTSettings(data=dataset.root, **settings), run, resume=True).metrics
+    return metrics["held_out"] | {"verdict": metrics["verdict"]}
+
+
+if __name__ == "__main__":
+    clips, file, work = map(Path, sys.argv[1:])
+    sources = {
+        "sequential": partial(lire, clips / "_SeqRank.txt"),
+        "independent": partial(lire, clips / "_Independent.txt"),
+        "walker": partial(walker, file),
+    }
+    results = {}
+    for name, make in sources.items():
+        dataset = open_dataset(work / name) if (work / name).exists() else make(work / name)
+        rows = list(ROWS.items())[: None if name == "sequential" else 2]
+        results[name] = {row: figures(dataset, number, **settings) for number, (row, settings) in enumerate(rows)}
+    RESULT.write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")

@@ -24,8 +24,12 @@ CACHED_STEPS = 2048
 """A processor is quicker on blocks of steps whose activations stay in its cache."""
 _STEP_SCALE = 1 / 16
 """Keeps the first sums over a segment near the range where the Bradley-Terry loss has a slope."""
+_CUE_COPIES = 10
+"""One column among dozens is learned last, by when a few episodes have been memorised. Copies make it count."""
+_MEAN_STEP = 3**0.5
+"""That of the numbers of an episode's steps, in units of their spread."""
 Named = Mapping[str, Tensor]
-"""Those that a model sees of ``state``, a pretrained encoder's ``features``, ``actions``, the ``changes`` of
+"""Those that a model sees of ``state``, a pretrained encoder's ``features``, ``actions``, the ``context`` of
 those three, and uint8 ``frames``."""
 
 
@@ -70,7 +74,7 @@ class RewardSpec(ModelFields):
     image_encoder_digest: str | None = None
     image_features: int = 0
     context: int = 0
-    """The model also sees how each input but ``frames`` has changed over so many steps."""
+    """The model also sees how each input but ``frames`` has changed over so many steps, and the step's number."""
     bounded: bool = False
     """Whether a step's reward is the sigmoid of φ · θ, and a segment's odds of winning are the ratio of the sums."""
     temperatures: dict[str, float] = Field(default_factory=dict)
@@ -110,17 +114,19 @@ class RewardSpec(ModelFields):
             "actions": actions if self.sees_actions else [],
         }
         if self.context:
-            fields["changes"] = [f"the change of {field}" for columns in fields.values() for field in columns]
+            fields["context"] = [*(f"the change of {name}" for columns in fields.values() for name in columns), "step"]
         return {name: columns for name, columns in fields.items() if columns}
 
     def temperature(self, task: str) -> float:
         return self.temperatures.get(task if self.separate_tasks else "", 1)
 
-    def _changes(self, numbers: Tensor) -> Tensor:
-        """(..., T, I) each step less the one ``context`` steps before it, or less the first."""
+    def _context(self, numbers: Tensor) -> Tensor:
+        """(..., T, I + 1) each step less the one ``context`` steps before it, or the first; and then its number."""
         if numbers.ndim < 2:
             raise PrefkitError("This reward model sees how its inputs change, so give it an episode's steps in order.")
-        return numbers - numbers[..., (torch.arange(numbers.shape[-2]) - self.context).clamp(min=0), :]
+        steps = torch.arange(numbers.shape[-2], device=numbers.device)
+        changes = numbers - numbers[..., (steps - self.context).clamp(min=0), :]
+        return torch.cat([changes, steps.expand(numbers.shape[:-1])[..., None]], -1)
 
     def read(
         self,
@@ -149,7 +155,7 @@ class RewardSpec(ModelFields):
             state = [step_array(episode, "observations")[:, columns]] if columns else []
             actions = self._encoded(torch.tensor(step_array(episode, "actions"))).numpy()
             now = np.hstack([*state, *(camera(episode) for camera in features), actions])
-            return np.hstack([now, self._changes(torch.from_numpy(now)).numpy()]) if self.context else now
+            return np.hstack([now, self._context(torch.from_numpy(now)).numpy()]) if self.context else now
 
         return Inputs(steps, steps.column("inputs", numbers), self.widths, frames)
 
@@ -181,7 +187,7 @@ class RewardSpec(ModelFields):
                 raise PrefkitError(f"This reward model takes an action for each observation, as {wanted}, not {given}.")
             named["actions"] = self._encoded(actions.reshape(wanted)).to(observations)
         if self.context:
-            named["changes"] = self._changes(torch.cat(list(named.values()), -1))
+            named["context"] = self._context(torch.cat(list(named.values()), -1))
         if layout := self.layout:
             named["frames"] = layout.frames(self._views(frames, steps))
         return named
@@ -242,6 +248,8 @@ class StepNetwork(RewardNetwork):
     def __init__(self, spec: RewardSpec) -> None:
         super().__init__()
         width = sum(spec.widths.values()) + (FRAME_FEATURES if spec.frame_size else 0)
+        self._numbers = sum(spec.widths.values())
+        width += 2 * _CUE_COPIES if spec.context else 0
         self.body = MLP(width, [spec.hidden_size] * 2, None, unit_free=spec.unit_free)
         self.head = nn.Linear(spec.hidden_size, spec.embedding_size, bias=False)
         self.eye = FrameEncoder(spec.frame_size, spec.pooling) if spec.frame_size else nn.Identity()
@@ -251,4 +259,12 @@ class StepNetwork(RewardNetwork):
         return self.body.standardize
 
     def forward(self, inputs: Named) -> Tensor:
-        return self.body(torch.cat([self.eye(x) if name == "frames" else x for name, x in inputs.items()], -1))
+        columns = [self.eye(x) if name == "frames" else x for name, x in inputs.items()]
+        if "context" in inputs:
+            columns.append(self._cues(inputs["context"]).repeat_interleave(_CUE_COPIES, -1))
+        return self.body(torch.cat(columns, -1))
+
+    def _cues(self, context: Tensor) -> Tensor:
+        """(..., 2) the log of how much is moving, and how late it is. Both are near 0 for a usual step."""
+        scaled = context / self.standardize.scale[self._numbers - context.shape[-1] : self._numbers]
+        return torch.stack([(scaled[..., :-1].abs().mean(-1) + 0.01).log() + 1, scaled[..., -1] - _MEAN_STEP], -1)

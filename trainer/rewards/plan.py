@@ -16,10 +16,10 @@ from trainer.rewards.settings import (
     ASPECTS_ENCODER,
     MANY_ANSWERS,
     PIXEL_DEFAULTS,
+    ROBOT_CONTEXT,
     SCALED_FRAME,
     SMALLEST_FRAME,
     UNSCALED_FRAME,
-    VIDEO_CONTEXT,
     RewardSettings,
     few_label_defaults,
 )
@@ -87,17 +87,24 @@ def _resolved(settings: RewardSettings, dataset: Dataset) -> RewardSettings:
 
 
 def _for_labels(settings: RewardSettings, dataset: Dataset, pairs: Sequence[Pair]) -> RewardSettings:
-    """With the fields that depend on how many labels there are. Whoever gives ``steps`` sizes the run themselves."""
+    """With the fields that depend on the labels. Whoever gives ``steps`` sizes the run themselves."""
     if settings.bounded and settings.lengths == "sum":
         raise PrefkitError("A bounded reward is positive, so its sums favour whatever lasts longer. Drop --bounded.")
     tasks, answers, given = settings.tasks or (), count_answers(pairs), settings.model_fields_set
     learns_frames = "pixels" in (settings.inputs or ()) and not settings.image_encoder
     share = answers / len(tasks) if settings.model_for_each_task else answers
     defaults: Mapping[str, object] = PIXEL_DEFAULTS if learns_frames else {}
-    few = answers < MANY_ANSWERS * len(tasks) and "steps" not in given
-    if few := few and not (learns_frames and dataset.manifest.facts.simulator):
+    recorded = dataset.manifest.facts.simulator is None
+    if few := answers < MANY_ANSWERS * len(tasks) and "steps" not in given and (recorded or not learns_frames):
         defaults = few_label_defaults(share, frames=learns_frames)
     chosen = {name: value for name, value in defaults.items() if name not in given}
+    has_numbers = settings.inputs != ("pixels",) or bool(settings.image_encoder)
+    if settings.context and not has_numbers:
+        raise PrefkitError("--context has no effect on the small encoder. Add actions to --inputs, or leave it out.")
+    if settings.context is None:
+        of_robot = recorded and (dataset.cameras or (dataset.manifest.facts.fps and pairs[0].from_grades))
+        whole = not any(pair.start_a or pair.start_b for pair in pairs)
+        chosen["context"] = ROBOT_CONTEXT if of_robot and whole and has_numbers else 0
     if settings.folds is None:
         held = scored_pairs(dataset, "validation", settings.labels or DEFAULT_LABELS, tasks)
         validated = can_tell(held) and count_answers(held) >= _ENOUGH_VALIDATION
@@ -113,12 +120,7 @@ def _chosen_inputs(settings: RewardSettings, dataset: Dataset) -> dict[str, obje
     inputs = settings.inputs or ((seen, "actions") if acts else (seen,))
     if "fingers" in inputs and not any(observation_columns(dataset, task, ("fingers",)) for task in tasks):
         raise PrefkitError(f"{dataset.root} keeps no finger joints apart from its state. Drop fingers from --inputs.")
-    filmed = seen == "pixels" and not dataset.manifest.facts.simulator
-    has_numbers = inputs != ("pixels",) or bool(settings.image_encoder)
-    if settings.context and not has_numbers:
-        raise PrefkitError("--context has no effect on the small encoder. Add actions to --inputs, or leave it out.")
-    usual = VIDEO_CONTEXT if filmed and has_numbers else 0
-    chosen: dict[str, object] = {"inputs": inputs, "context": usual if settings.context is None else settings.context}
+    chosen: dict[str, object] = {"inputs": inputs}
     if "pixels" not in inputs:
         if unused := settings.changed(["image_size", "pooling", "cameras", "image_encoder"]):
             raise PrefkitError(f"{flag(unused[0])} has no effect without pixels. Add pixels to --inputs.")

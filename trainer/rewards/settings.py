@@ -22,7 +22,7 @@ PIXEL_DEFAULTS = {"steps": 400, "batch_size": 32, "learning_rate": 1e-3, "segmen
 SMALLEST_FRAME, SCALED_FRAME, UNSCALED_FRAME = 32, 96, 128
 MANY_ANSWERS = 2000
 """With fewer for each task, :func:`few_label_defaults` holds."""
-VIDEO_CONTEXT = 4
+ROBOT_CONTEXT = 4
 MOST_FOLDS, MOST_CONTEXT = 100, 1000
 PREFER_WEIGHT = 0.5
 ASPECTS_ENCODER = "sentence-transformers/paraphrase-mpnet-base-v2"
@@ -30,12 +30,12 @@ ASPECTS_ENCODER = "sentence-transformers/paraphrase-mpnet-base-v2"
 
 
 def few_label_defaults(answers: float, *, frames: bool) -> dict[str, float]:
-    """For a network that learns from so many ``answers``. Weight decay keeps the same sum over all its steps."""
+    """For a network that learns from so many ``answers``. The more steps it takes, the less each one decays it."""
+    steps = min(max(round(answers / 100) * 50, 100 if frames else 150), 3000)
+    sizes = {"steps": steps, "segment_samples": 4, "hidden_size": 128}
     if frames:
-        return PIXEL_DEFAULTS
-    steps = min(max(round(answers / 100) * 100, 300), 3000)
-    sizes = {"batch_size": 64, "segment_samples": 4, "hidden_size": 128}
-    return sizes | {"steps": steps, "learning_rate": 0.01, "weight_decay": round(1500 / steps, 2)}
+        return sizes | {"batch_size": 16, "learning_rate": 0.003, "weight_decay": round(min(300 / steps, 1), 2)}
+    return sizes | {"batch_size": 64, "learning_rate": 0.01, "weight_decay": round(min(1500 / steps, 5), 2)}
 
 
 def _names(given: Any) -> tuple[str, ...]:
@@ -74,7 +74,8 @@ class RewardSettings(RunSettings):
     )
     inputs: Annotated[tuple[Input, ...], BeforeValidator(_parse_inputs)] | None = Field(
         None,
-        description="What the model sees: any of pixels, state, fingers and actions. With pixels, the defaults are "
+        description="What the model sees: any of pixels, state, fingers and actions. With pixels and many labels, "
+        "the defaults are "
         + ", ".join(f"{flag(name)} {value}" for name, value in PIXEL_DEFAULTS.items())
         + ". [default: pixels,actions where there are videos, otherwise state,actions]",
     )
@@ -105,7 +106,7 @@ class RewardSettings(RunSettings):
         ge=0,
         le=MOST_CONTEXT,
         description="The model also sees how its states, actions and pretrained features changed over this many "
-        f"steps. [default: {VIDEO_CONTEXT} for imported recordings with video, otherwise 0]",
+        f"steps, and the step's number. [default: {ROBOT_CONTEXT} for whole episodes of a real robot, otherwise 0]",
     )
     image_size: int | None = Field(
         None,

@@ -158,7 +158,7 @@ def _batches(model: RewardModel, plan: Plan[RewardSettings], reasons: Mapping[st
         if names := list(itertools.chain(*spec.input_fields.values())):
             model.network(tasks[0]).standardize.fit(inputs.numbers)
         if spec.unit_free:
-            own = sum(width for name, width in spec.widths.items() if name != "changes")
+            own = sum(width for name, width in spec.widths.items() if name != "context")
             report_strays(inputs.numbers[:, :own].numpy(), names[:own], tasks[0] if separate else "the training data")
         yield Batches(model, inputs, [pair for pair in plan.pairs if pair.task in tasks], reasons, plan.settings)
 
