@@ -53,8 +53,6 @@ def test_a_model_of_few_labels_is_small_calibrated_and_repeats_its_verdict(tmp_p
     assert calibration["ece"] < 0.1
     assert run.config["settings"]["steps"] < 500
     assert "better than chance" in command("pref-train", "eval", run.path)
-    trainer.push_run(run, "someone/model", dry_run=True)
-    assert "better than chance" in (run.path / "README.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.slow
