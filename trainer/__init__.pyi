@@ -10,6 +10,7 @@ from .methods.bt import BTSettings as BTSettings
 from .methods.cpl import CPLSettings as CPLSettings
 from .methods.custom import CustomRewardSettings as CustomRewardSettings
 from .methods.improve import ImproveSettings as ImproveSettings
+from .methods.loop import LoopSettings as LoopSettings
 from .methods.pebble import PebbleSettings as PebbleSettings
 from .methods.piql import PIQLSettings as PIQLSettings
 from .methods.ppl import PPLSettings as PPLSettings

@@ -63,7 +63,7 @@ def _train(settings: Any, folder: Path) -> Run:
         from trainer.policies.training import train_policy
 
         return train_policy(policies, folder, _device(settings.device))
-    require_room(settings.device, 1, settings.hidden_size, settings.batch_size)
+    require_room(settings.device, 1, settings.hidden_size, getattr(settings, "batch_size", 1024))
     from trainer.online.plan import plan_online
 
     online = plan_online(settings, folder)

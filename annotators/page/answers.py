@@ -76,12 +76,15 @@ class Publisher:
         """The pairs that the journal had answers to when it was opened."""
         if unknown := journal.answers.keys() - self.earlier.keys() - self._episodes.keys():
             raise PrefkitError(f"{journal.path} answers {min(unknown)}, which is not of this dataset. Move it back.")
+        self._lock = threading.Lock()
         self._published = self._published_length(read_manifest(dataset.root), journal.length)
 
     def publish(self, snapshot: Snapshot) -> None:
-        length, answers = snapshot
-        if length == self._published:
-            return
+        with self._lock:
+            if snapshot[0] > self._published:
+                self._publish(*snapshot)
+
+    def _publish(self, length: int, answers: dict[str, PersonEntry]) -> None:
         grades = self._grades(answers)
         rows = graded_pairs(self._dataset, self._episodes, grades, self._name) if grades else list(self._rows(answers))
         skipped = sum(entry.choice == "skip" for entry in answers.values())

@@ -42,7 +42,7 @@ class Clips:
     def __init__(self, dataset: Dataset, questions: list[Question], render: Renderer, cache: Path) -> None:
         self.views: list[str] = list(getattr(render, "views", ()))
         """The cameras, the usual one first. There are none where the renderer names none."""
-        self._dataset, self._render, self._cache = dataset, render, cache
+        self.dataset, self._render, self._cache = dataset, render, cache
         self._episodes: dict[str, Episode] = {}
         for split in {question.split for question in questions}:
             self._read_episodes(split, {question.pair.task for question in questions})
@@ -57,7 +57,7 @@ class Clips:
         pair = question.pair
         if not {pair.episode_a, pair.episode_b} <= self._episodes.keys():  # It was labelled after the page was opened.
             self._read_episodes(question.split, {pair.task})
-        return segments.query_of(pair, self._episodes, self._dataset.manifest.tasks[pair.task])
+        return segments.query_of(pair, self._episodes, self.dataset.manifest.tasks[pair.task])
 
     def prepare(self, questions: Iterable[Question]) -> None:
         """Draw these next, in place of whatever was planned. The first is the one on screen."""
@@ -100,7 +100,7 @@ class Clips:
         self._drawer.shutdown()
 
     def _read_episodes(self, split: str, tasks: set[str]) -> None:
-        self._episodes |= {e.episode_id: e for e in self._dataset.iter_episodes(split, tasks=tasks, arrays=_ARRAYS)}
+        self._episodes |= {e.episode_id: e for e in self.dataset.iter_episodes(split, tasks=tasks, arrays=_ARRAYS)}
 
     def _plan(self) -> None:
         for clip in self._planned:
@@ -123,9 +123,9 @@ class Clips:
             return path.read_bytes()
         if view is not None and view not in self._renderers:
             self._renderers[view] = segments.view_of(self._render, view)
-        segment = segments.as_shown(segment, self._dataset.manifest.facts)
+        segment = segments.as_shown(segment, self.dataset.manifest.facts)
         frames = self._renderers[view](segment)
-        clip = encode_video(frames, fps=_frame_rate(self._dataset, segment, len(frames)))
+        clip = encode_video(frames, fps=_frame_rate(self.dataset, segment, len(frames)))
         with suppress(PrefkitError):  # A full disk costs only the cache.
             write_atomically(path, clip)
         return clip

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
@@ -23,6 +23,7 @@ from annotators.label_sets import Source, open_folder
 from annotators.page.agenda import Agenda, episode_agenda, needs_no_pairs, pair_agenda
 from annotators.page.answers import PersonHeader, Publisher, person_journal
 from annotators.page.clips import Clips, open_clips
+from annotators.page.live import LiveQueue
 from annotators.page.modes import Browser, OutOfDateError, PageChoice, QueryQueue
 from annotators.questions import Question
 from annotators.segments import Renderer
@@ -32,8 +33,10 @@ from data_cards import Dataset, PrefkitError, open_dataset
 from data_cards.base.console import notice
 from data_cards.base.hub_client import cached_hub_id
 from data_cards.base.settings import flag
+from data_cards.format.folders import QUERIES
 from data_cards.store.video import frame_count
 
+_Queue = TypeVar("_Queue", bound=QueryQueue)
 _HOST = "127.0.0.1"
 _USUAL_PORTS = range(8765, 8865)
 # Any port, since a tunnel may show the page on another one.
@@ -60,6 +63,24 @@ def labelling_page(
     dataset, settings = open_folder(source), with_source(settings or LabelSettings())
     unpaired = needs_no_pairs(dataset, settings)
     agenda = episode_agenda(dataset, settings) if unpaired else _stored(dataset, name, settings)
+    with _labelling(QueryQueue, dataset, name, settings, agenda, render) as (address, _, _):
+        yield address
+
+
+@contextmanager
+def live_page(
+    dataset: Dataset, name: str, questions: list[Question], port: int | None, render: Renderer | None
+) -> Iterator[tuple[str, LiveQueue, Publisher]]:
+    """As :func:`labelling_page`, for a run that adds to the queue, and publishes the answers when it needs them."""
+    settings = LabelSettings(labels=QUERIES, port=port)
+    with _labelling(LiveQueue, dataset, name, settings, Agenda(questions), render) as page:
+        yield page
+
+
+@contextmanager
+def _labelling(
+    kind: type[_Queue], dataset: Dataset, name: str, settings: LabelSettings, agenda: Agenda, render: Renderer | None
+) -> Iterator[tuple[str, _Queue, Publisher]]:
     explained = dataset.label_set(settings.labels) if settings.reasons_only else None
     header = PersonHeader(reasons_for=explained, grades=True if settings.grade else None)
     with ExitStack() as stack:
@@ -68,11 +89,11 @@ def labelling_page(
         publisher = Publisher(dataset, name, settings, journal, agenda)
         agenda.resume(publisher.earlier.values())
         clips = stack.enter_context(open_clips(dataset, list(agenda.by_id.values()), render))
-        queue = QueryQueue(name, settings, agenda, journal, clips)
+        queue = kind(name, settings, agenda, journal, clips)
         stack.enter_context(publisher.following(queue.snapshot, queue.finished))
         if first := queue.state()["question"]:  # If nothing can be drawn, say so now and not on the page.
             clips.get(clips.segments(queue.by_token[first["token"]])[0])
-        yield stack.enter_context(_serve(queue, clips, listener))
+        yield stack.enter_context(_serve(queue, clips, listener)), queue, publisher
 
 
 @contextmanager
@@ -190,6 +211,13 @@ def _make_app(page: QueryQueue | Browser, clips: Clips) -> FastAPI:
         @app.post("/api/undo")
         def undo(body: _UndoRequest) -> dict[str, Any]:
             return page.undo(body.token)
+
+    if isinstance(page, LiveQueue):
+
+        @app.post("/api/stop")
+        def stop() -> dict[str, Any]:
+            page.stopped.set()
+            return page.state()
 
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     return app

@@ -80,7 +80,7 @@ def saved_answers(
         except BaseException as error:
             if journal.answers and path.exists():
                 saved = f"Its {len(journal.answers)} answers so far are saved, and will not be asked for again."
-                if code is not None:
+                if code is not None and not keep_answers:
                     saved += " If you edit the teacher or make it anew, add --keep-answers to keep them."
                 if isinstance(error, PrefkitError):
                     raise PrefkitError(f"{error}\n{saved}") from error.__cause__

@@ -34,7 +34,7 @@ def test_every_offline_method_passes_without_simulators_and_the_report_says_wher
     assert "no GPU was checked" in result.stdout
     assert report["versions"]["torch"]
     checked = {row["method"].replace("recouple-ic", "recouple") for row in report["phases"]}
-    assert checked >= set(METHODS) - {"custom", "pebble"}
+    assert checked >= set(METHODS) - {"custom", "loop", "pebble"}
     assert all(row["cpu_ms"] and "replayed_ms" not in row for row in report["phases"])
 
 

@@ -1,5 +1,6 @@
 """The commands that train: one for each method, made from its settings, and ``reproduce``."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,7 +21,7 @@ from trainer.runs.measures import with_labels
 
 _TABLES = (
     "recouple-1, recouple-2, recouple-3, confound, teachers, queries, heldout-policy, twins, steering, "
-    "steered-policies, reasons-budget, few-labels, ppl, centred, ppl-online, policy-labels or policy-gaps."
+    "steered-policies, reasons-budget, few-labels, loop, ppl, centred, ppl-online, policy-labels or policy-gaps."
 )
 
 
@@ -49,11 +50,15 @@ def _command(model: type[RunSettings]) -> Command:
             print(next_command(run))
         elif not json:
             print(f"Load it in Python with trainer.load_policy({str(run.path)!r})")
+            if run.metrics.get("stopped"):
+                print(f"Or go on with: {shlex.join(['pref-train', model.method, '--out', str(run.path), '--resume'])}")
         if config is not None:
             _say_if_repeated(config, run)
 
     command.__doc__ = model.__doc__
-    usual = common("data labels tasks inputs loss variant online queries teacher select steps seed device out resume")
+    usual = common(
+        "data labels tasks inputs loss variant online queries teacher budget select steps seed device out resume"
+    )
     return usual(with_settings(model)(command))
 
 

@@ -11,6 +11,7 @@ from trainer.methods.bt import BTMultiSettings, BTSettings
 from trainer.methods.cpl import CPLSettings
 from trainer.methods.custom import CustomRewardSettings
 from trainer.methods.improve import ImproveSettings
+from trainer.methods.loop import LoopSettings
 from trainer.methods.online_ppl import OnlinePPLSettings
 from trainer.methods.pebble import PebbleSettings
 from trainer.methods.piql import PIQLSettings
@@ -20,7 +21,7 @@ from trainer.methods.rfp import RFPSettings
 from trainer.methods.sft import SFTSettings
 
 _REWARDS = ReCouPLeSettings, RFPSettings, BTMultiSettings, BTSettings, CustomRewardSettings
-_POLICIES = ImproveSettings, PPLSettings, CPLSettings, SFTSettings, PIQLSettings, PebbleSettings
+_POLICIES = ImproveSettings, LoopSettings, PPLSettings, CPLSettings, SFTSettings, PIQLSettings, PebbleSettings
 METHODS: dict[str, type[RunSettings]] = {kind.method: kind for kind in (*_REWARDS, *_POLICIES)}
 
 

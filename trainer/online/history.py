@@ -12,6 +12,8 @@ from typing import Any
 from data_cards.format.records import Pair
 from trainer.runs.curves import ACCURACY, plot
 
+_Z = 1.645
+
 
 @dataclass
 class Round:
@@ -54,9 +56,9 @@ class History:
         return best, wins, losses
 
     def preferred(self) -> int | None:
-        """An earlier policy, where its lead over the later ones is more than the standard deviation of a coin's."""
+        """An earlier policy, where its lead over the later ones is one that a coin has only one time in 20."""
         best, wins, losses = self.standing()
-        return best if losses - wins > math.sqrt(wins + losses) else None
+        return best if losses - wins > _Z * math.sqrt(wins + losses) else None
 
     def verdict(self) -> str | None:
         if not self.preferred():

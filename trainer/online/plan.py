@@ -9,7 +9,7 @@ from statistics import median_low
 from data_cards.base import limits
 from data_cards.base.documents import read_json
 from data_cards.base.errors import PrefkitError
-from data_cards.base.plugins import load_callable
+from data_cards.base.plugins import code_digest
 from data_cards.format.facts import GeneratorInfo, SimulatorInfo
 from data_cards.format.folders import DEFAULT_LABELS, label_config
 from data_cards.format.manifest import MANIFEST
@@ -44,7 +44,7 @@ class OnlinePlan:
 
 def plan_online(settings: OnlineSettings, folder: Path) -> OnlinePlan:
     """A run that has its own dataset goes on with that, whatever has become of the one that it began with."""
-    _check_teacher(settings)
+    _check_teacher(settings := settings.resolved())
     config = read_json(folder / CONFIG, "Restore it.") if (folder / CONFIG).exists() else None
     if config and "answers" not in config["model"]:
         raise PrefkitError(f"{folder} was started by an earlier prefkit. Start again in another --out.")
@@ -60,7 +60,7 @@ def _check_teacher(settings: OnlineSettings) -> None:
     """A teacher that fails later ends the run with what it has, so what is wrong from the start is refused now."""
     settings.check_teacher()
     if isinstance(settings.teacher, str) and ":" in settings.teacher:
-        load_callable(settings.teacher)
+        code_digest(settings.teacher, runs_here=True)
     if settings.endpoint is not None:
         from annotators.teachers.vlm.server import Endpoint
 

@@ -82,8 +82,11 @@ def _unrewarded(episode: Episode) -> Episode:
 
 
 def _unscored(pairs: Iterable[Pair]) -> list[Pair]:
-    """A simulated teacher's scores are true returns."""
-    return [replace(pair, score_a=None, score_b=None, reason=None, reason_key=None) for pair in pairs]
+    """A simulated teacher's scores are true returns. Zeros in their place still tell that a formula judged."""
+    zeroed = (
+        replace(pair, score_a=0, score_b=0) if (pair.score_a, pair.score_b) != (None, None) else pair for pair in pairs
+    )
+    return [replace(pair, reason=None, reason_key=None) for pair in zeroed]
 
 
 class _Rounds:
@@ -113,6 +116,7 @@ class _Rounds:
         for phase in self._learner.phases(settings.cloning_steps, ()) if self._data else ():
             self._loop.fit(phase)
         if not self._path(1).exists():
+            settings.exploration(self._learner)  # Whatever it measures around the clone belongs in the checkpoint.
             self._loop.save()
             self._save_policy(1)
         try:
@@ -150,7 +154,7 @@ class _Rounds:
         history, teaches = self._history, number < self._settings.rounds or number == 1
         if len(history.rounds) < number:
             self._gather(number)
-        stopped = self._judge.ask(history)
+        stopped = self._judge.ask(history, self._episodes[-1])
         history.answers = self._judge.answers()
         if stopped and not (teaches and history.answers_to(history.rounds[-1])):
             return stopped
@@ -195,15 +199,16 @@ class _Rounds:
         add_round(self._root, policy, made, queries)
 
     def _test(self, number: int) -> None:
-        """Take in the round's episodes, and see how many of its answers the old reward predicts."""
+        """See how many of the round's answers the old reward predicts."""
         learner, record = self._learner, self._history.rounds[-1]
-        learner.experience = self._experience(self._episodes, trained=learner.experience)
         if record.test is not None:
             return
         decided = [pair for pair in self._history.answers_to(record) if pair.label != 0.5 and number > 1]
         record.test = {"accuracy": None, "decided": len(decided)}
-        if decided:
-            pairs = self._sampler(decided)
+        if shown := {name for pair in decided for name in (pair.episode_a, pair.episode_b)}:
+            episodes = [episode for episode in self._episodes if episode.episode_id in shown]
+            learner.experience = self._experience(episodes, trained=learner.experience)
+            learner.pairs = pairs = self._sampler(decided)
             a, b = (pairs.sums(self._settings.step_scores(learner)) * pairs.scales.cpu()).unbind(1)
             record.test["accuracy"] = float(((a - b).sign() * (pairs.labels.cpu() - 0.5).sign()).mean() + 1) / 2
         self._note()
@@ -211,9 +216,9 @@ class _Rounds:
     def _learn(self, number: int) -> None:
         first, *later = map(self._history.answers_to, self._history.rounds)
         if any(answers := [_unscored(group) for group in (self._given + first, *later)]):
+            self._learner.experience = self._experience(self._episodes, trained=self._learner.experience)
             self._learner.pairs = self._sampler([pair for group in answers for pair in group])
-            lesson = Lesson(number, answers, sum(map(len, self._data)), self._loop.fit)
-            self._settings.learn(self._learner, lesson)
+            self._settings.learn(self._learner, Lesson(number, answers, len(self._given), self._loop.fit))
         self._save_policy(number + 1)
 
     def _measure(self, number: int) -> dict[str, float]:
@@ -222,8 +227,10 @@ class _Rounds:
         due = number * _CURVE_POINTS // settings.rounds > (number - 1) * _CURVE_POINTS // settings.rounds
         if not (due and (episodes := min(_CURVE_EPISODES, settings.eval_episodes))):
             return {}
-        policy = self._policy(self._kept() if number == settings.rounds else number + 1)
-        (played,) = outcomes(policy, self._pool, "curve", settings.seed, episodes, quiet=True).values()
+        shown = self._kept() if number == settings.rounds else number + 1
+        if shown > 1 and (known := self._history.rounds[shown - 2].outcome):
+            return known
+        (played,) = outcomes(self._policy(shown), self._pool, "curve", settings.seed, episodes, quiet=True).values()
         columns = zip(("success", "return"), zip(*played, strict=True), strict=True)
         return {name: fmean(value or 0 for value in values) for name, values in columns if set(values) != {None}}
 

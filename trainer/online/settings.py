@@ -43,8 +43,8 @@ class Lesson:
     """Counted from 1."""
     answers: list[list[Pair]]
     """Those to each round's queries so far. The first round's begin with those of ``--labels``."""
-    first_rollout: int
-    """The row of the experience at which the dataset's episodes end, and the loop's begin."""
+    given: int
+    """How many those are."""
     fit: Callable[..., None]
     """Trains a phase. Its ``repeat`` is how often one of that name has come before."""
 
@@ -124,8 +124,12 @@ class OnlineSettings(_TeacherFlags):
 
     @property
     def of_this_attempt(self) -> dict[str, Any]:
-        own = {"endpoint": self.endpoint, "port": self.port, "teacher": callable(self.teacher) and self.teacher}
-        return super().of_this_attempt | {name: value for name, value in own.items() if value not in (None, False)}
+        own = {
+            "endpoint": self.endpoint,
+            "port": self.port,
+            "teacher": self.teacher if callable(self.teacher) else None,
+        }
+        return super().of_this_attempt | {name: value for name, value in own.items() if value is not None}
 
     def teacher_settings(self, **given: Any) -> AnnotateSettings:
         """Those of ``pref-gen annotate``."""
@@ -142,7 +146,7 @@ class OnlineSettings(_TeacherFlags):
 
     @model_validator(mode="after")
     def _rounds_can_spend_the_budget(self) -> Self:
-        if self.total < self.rounds:
+        if self.total < self.resolved().rounds:
             raise ValueError(f"{self.total} queries are too few for {self.rounds} rounds. Lower --rounds.")
         if self.rounds * self.round_episodes > limits.EPISODES:
             raise ValueError(f"--rounds times --round-episodes has a limit of {limits.EPISODES:,}. Lower one of them.")

@@ -174,7 +174,7 @@ def _lines(report: Report, axis: str) -> Figure:
         # Each row's markers are smaller than the last's, so equal rows all show.
         size = min(3, 12 / len(rows)) * (len(rows) - number) + 1
         cells = [cell for cell in report["cells"] if cell["row"] == row and cell["column"][0].isdigit()]
-        points = sorted((float(cell["column"]), cell["mean"], cell["spread"] or 0) for cell in cells)
+        points = sorted((float(cell["column"].split()[0]), cell["mean"], cell["spread"] or 0) for cell in cells)
         places, means, spreads = zip(*points, strict=True)
         axes.errorbar(places, means, yerr=spreads, marker="o", markersize=size, capsize=3, label=row)
     axes.set(title=report["title"], xlabel=axis, ylabel=report["measure"])

@@ -3,12 +3,14 @@
 import { showDetails } from "./details.js";
 import { $, say } from "./dom.js";
 import { Guard, inViewport } from "./guard.js";
+import { showLive } from "./live.js";
 import { box, edited, expandNumber, handBoxTo, restFocus, showReason } from "./reason.js";
 import { Viewer } from "./viewer.js";
 
 const SAVED = { left: "A is better", right: "B is better", tie: "a tie", skip: "a skip", explain: "the reason" };
-const UNREACHABLE = "The server does not answer, so that may not be saved. Start pref-gen label again, and repeat it.";
+const UNREACHABLE = "The server does not answer, so that may not be saved. Start its command again, and repeat this.";
 const OUT_OF_DATE = 409;
+const POLL_MS = 500;
 
 let state = null;
 let busy = false; // A request is under way.
@@ -25,7 +27,7 @@ const undos = new Guard(() => !busy, enable);
 async function request(path, body) {
   const post = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
   const response = await fetch(path, body ? post : {}).catch(() => {
-    throw new Error(body ? UNREACHABLE : "The server does not answer. Start pref-gen label again.");
+    throw new Error(body ? UNREACHABLE : "The server does not answer. Start its command again.");
   });
   const content = await response.json().catch(() => null);
   if (response.ok && content) return content;
@@ -63,8 +65,9 @@ function show(next) {
   $("who").textContent = `${browsing ? "Browsing" : "Labelling as"} ${state.name}`;
   $("count").textContent = browsing ? `Pair ${done} of ${total}` : `${done} of ${total} answered`;
   $("progress").value = done / total;
-  $("prompt").textContent = question ? prompt(question) : "Every answer is saved. You can close this page.";
-  $("instruction").textContent = question?.instruction ?? "All done";
+  const [title, advice] = ending();
+  $("prompt").textContent = question ? prompt(question) : advice;
+  $("instruction").textContent = question?.instruction ?? title;
   for (const side of ["left", "right"]) $(side).classList.toggle("preferred", question?.preferred === side);
   if (browsing) {
     showDetails(state);
@@ -73,7 +76,27 @@ function show(next) {
     showReason(state);
   }
   viewer.show(state);
+  showLive(state, false);
   if (question && !browsing && !inViewport($("clips"))) $("clips").scrollIntoView({ block: "nearest" });
+}
+
+const running = () => Boolean(state?.live) && !state.stopped && state.done < state.total;
+
+function ending() {
+  if (running()) return ["Training…", "Every answer is saved. The next pairs will show here."];
+  const run = state.live ? " The terminal says where the policy is." : "";
+  return [state.stopped ? "Stopped" : "All done", `Every answer is saved.${run} You can close this page.`];
+}
+
+// A live run's news, and its next round once the pairs have run out. It waits for a run that is being restarted.
+async function poll() {
+  const asked = state;
+  const next = running() && !busy && (await request("api/state").catch(() => null));
+  if (next && state === asked && !busy) {
+    if (!state.question && next.question) show(next);
+    showLive(next, viewer.showing || !state.question);
+  }
+  setTimeout(poll, POLL_MS);
 }
 
 function prompt(question) {
@@ -114,6 +137,8 @@ function act(action, event) {
 }
 
 for (const button of buttons) button.onclick = (event) => act(button.dataset.action, event);
+
+$("stop").onclick = () => busy || go("api/stop", {});
 
 // A button that was clicked must not keep the focus, or Enter and Space would press it again.
 document.addEventListener("click", (event) => event.detail && event.target.closest("button") && restFocus());
@@ -184,3 +209,4 @@ function command(event) {
 const load = () => go(`api/state?index=${(parseInt(location.hash.slice(1)) || 1) - 1}`);
 window.addEventListener("hashchange", load);
 load();
+poll();

@@ -1,0 +1,111 @@
+"""``improve`` as a learner in the online loop. The reward, the critic and the policy are kept from round to round."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
+
+from pydantic import Field
+
+from data_cards.base import limits
+from data_cards.base.errors import PrefkitError
+from trainer.core.settings import Updates
+from trainer.methods.improve import CRITIC_STEPS, SHIFT, reward_steps
+from trainer.online.settings import TEACHER_HELP, Lesson, OnlineSettings
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from trainer.policies.improvement import Improver
+    from trainer.policies.learner import Learner
+
+_MOST_ROUNDS = 30
+_FIRST_TURNS = 3
+"""How often the critic and the policy take turns in the first round. In later ones, they do so once."""
+
+
+class LoopSettings(OnlineSettings):
+    """Learn from feedback in a simulator: roll the policy out, ask a judge, refit the reward and improve the policy."""
+
+    method = "loop"
+
+    data: str | None = Field(
+        None, description="A dataset that names a simulator. [default: the newest that suits, in data/]"
+    )
+    teacher: str | Callable[..., Any] | None = Field(None, description=f"{TEACHER_HELP} [required]")
+    budget: int = Field(300, ge=1, le=limits.PAIRS, description="New answers to ask for in all. Skips count.")
+    rounds: int = Field(
+        5,
+        ge=1,
+        le=limits.EPISODES,
+        description="How many rounds. [default: 5, and one more for each 100 answers past 300, to 30]",
+    )
+    round_episodes: int = Field(20, ge=2, le=limits.EPISODES, description="Episodes in a round.")
+    steps: Updates = Field(800, description="Updates of the policy in a round. The first takes three times as many.")
+    critic_steps: Updates = Field(CRITIC_STEPS, description="Updates of the critic in a round, likewise.")
+    reward_steps: Updates | None = Field(
+        None, description="Updates of the reward in a round. [default: 300, and one more for every four of --labels]"
+    )
+    learning_rate: float = Field(
+        3e-3, gt=0, description="Adam's first learning rate for the policy. Later rounds take a third of it."
+    )
+    shift: float = Field(
+        SHIFT, ge=0, description="How far a stored action may be shifted, in units of the data's spread of actions."
+    )
+    critic_discount: float = Field(0.98, ge=0, lt=1, description="The critic's discount. --discount is a teacher's.")
+    noise: float = Field(0.7, gt=0, description="The standard deviation of the rollouts' noise, in those units.")
+    ending: Literal["good", "bad"] | None = Field(
+        None, description="Whether a termination is good, as a goal is, or bad. [default: as the answers say]"
+    )
+
+    @property
+    def total(self) -> int:
+        return self.budget
+
+    @property
+    def first_round(self) -> int:
+        return 0 if self.labels else self.budget // 3
+
+    def resolved(self) -> Self:
+        usual = min(max(self.budget // 100 + 2, self.rounds), self.budget, _MOST_ROUNDS)
+        return self if "rounds" in self.model_fields_set else self.model_copy(update={"rounds": usual})
+
+    def _other_defaults(self) -> Collection[str]:
+        return *super()._other_defaults(), "rounds"
+
+    def begin(self, learner: Learner) -> None:
+        from trainer.policies.improvement import Improver
+
+        learner.improver = Improver(learner, self.critic_discount)
+
+    def exploration(self, learner: Learner) -> Tensor:
+        if not (improver := _improver(learner)).spread.any():
+            improver.read()
+        return self.noise * improver.spread
+
+    def learn(self, learner: Learner, lesson: Lesson) -> None:
+        from trainer.policies.rewards import fitted_endings
+
+        improver, number = _improver(learner), lesson.number
+        improver.read()
+        steps = self.reward_steps or reward_steps(lesson.given)
+        lesson.fit(improver.reward_phase("reward", steps), repeat=number - 1)
+        rewards = improver.fitted()[0]
+        try:
+            after = fitted_endings(learner, rewards, self.ending)
+        except PrefkitError:  # No answer says yet whether a termination is good, so it is neither sought nor shunned.
+            after = rewards.mean().expand(len(learner.experience.terminal_rows()))
+        # At the first rate, each round would forget the one before it, and success would wobble.
+        turns, slowing = (range(_FIRST_TURNS), 1) if number == 1 else ([_FIRST_TURNS + number - 2], 3)
+        for turn in turns:
+            lesson.fit(improver.critic_phase("critic", turn + 1, self.critic_steps, rewards, after), repeat=turn)
+            trained = [("policy", learner.actor, self.shift)]
+            lesson.fit(*improver.policy_phases(trained, self.steps, self.learning_rate / slowing), repeat=turn)
+
+    def step_scores(self, learner: Learner) -> Tensor:
+        _improver(learner).read()
+        return _improver(learner).fitted()[0]
+
+
+def _improver(learner: Learner) -> Improver:
+    return cast("Improver", learner.improver)
