@@ -25,13 +25,14 @@ from trainer.policies.rewards import critic_rewards
 from trainer.runs.verdict import Fold
 
 _REWARDS, _REWARD_WIDTH, _REWARD_PAIRS, _SEGMENT_SAMPLES = 3, 64, 48, 4
-_REWARD_RATE, _REWARD_DECAY, _INPUT_NOISE = 3e-3, 3.0, 0.2
-_SHARPNESS, _MISTAKES = 3, 0.1
+_REWARD_RATE, _REWARD_DECAY, _INPUT_NOISE = 3e-3, 3.0, 0.3
+_SHARPNESS, _MISTAKES = 3, 0.15
 """P(a wins) is S_a³ / (S_a³ + S_b³), held this far from 0 and 1 so that a wrong label costs little."""
 _ACTION_SCALE = 0.3
 """A reward reads the action only where the labels need it to, since its slope would go straight into the shift."""
 _CRITIC_RATE, _TARGET_RATE, _TARGET_NOISE = 2e-3, 0.05, 0.3
-_LONGEST_LOOKAHEAD, _LOOKAHEADS_IN_EPISODE = 8, 20
+_LONGEST_LOOKAHEAD, _VISIBLE_CHANGE = 8, 0.3
+"""A return spans the steps in which a column of the state typically changes by this much of its spread."""
 _SELECTIVITY, _LARGEST_WEIGHT = 2.5, 100.0
 _POLICY_DECAY, _LEAST_WEIGHT_LIMIT = 0.17, 5.0
 _AMPLE_STEPS, _SCARCEST = 2500, 0.15
@@ -57,7 +58,11 @@ class Improver(nn.Module):
         self._sample = slice(None, None, len(experience.rows) // _SAMPLE + 1)
         width, rows = 2 * experience.states.shape[1], experience.rows[self._sample]
         self.standardize = Standardize(width, unit_free=experience.unit_free).to(experience.device)
-        self.standardize.fit(self._motion(rows))
+        self.standardize.fit(motion := self._motion(rows))
+        states, changes = (motion - motion.median(0).values).abs().mean(0).chunk(2)
+        paces = (changes / _CHANGE_SCALE / states)[states > 0]
+        pace = float(paces.median()) if len(paces) else 1
+        self._lookahead = min(_VISIBLE_CHANGE / max(pace, 1e-6), _LONGEST_LOOKAHEAD)
         width += experience.actions.shape[1]
         self.reward = Ensemble(members, width, _REWARD_WIDTH)
         self.reward.ending = nn.Parameter(torch.zeros(members, 1, 1))
@@ -197,7 +202,7 @@ class Improver(nn.Module):
         """For each row, the return of the next few steps, the row after those, and the discount of its value."""
         experience = self._learner().experience
         rows, lengths = experience.rows, experience.bounds.diff()
-        steps = max(round(min(int(lengths.median()) / _LOOKAHEADS_IN_EPISODE, _LONGEST_LOOKAHEAD) / self.plenty), 1)
+        steps = max(round(self._lookahead / self.plenty), 1)
         last = (experience.bounds[1:] - 1).repeat_interleave(lengths)
         # A terminal step's reward counts. The last step of an episode that was cut off only has a value.
         stop = last + torch.isin(last, experience.terminal_rows())
