@@ -29,6 +29,7 @@ METHODS = {
     "published": trainer.PPLSettings(**POLICY, objective="published", policy_labels="estimated"),
     "cpl": trainer.CPLSettings(**POLICY, likelihood="squared", objective="published"),
     "sft": trainer.SFTSettings(**POLICY),
+    "improve": trainer.ImproveSettings(**POLICY, rounds=2, critic_steps=60, reward_steps=60, fall_back=False),
     "piql": trainer.PIQLSettings(**POLICY, reward_steps=60),
 }
 COUNTING = """
@@ -93,7 +94,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(method, data, placement,
     assert "Resuming after" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("method", ["ppl", "published", "cpl", "sft", "piql"])
+@pytest.mark.parametrize("method", ["ppl", "published", "cpl", "sft", "improve", "piql"])
 def test_on_the_same_batches_a_gpu_learns_the_cpus_policy(method, data, monkeypatch):
     monkeypatch.setattr(devices, "_DATA_SHARE", 0)
     runs = [on("cpu", method, data), on("cuda", method, data), on("cpu", method, data, seed=1)]

@@ -23,7 +23,8 @@ from trainer.rewards import training as rewards
 
 CPU, META, aten = torch.device("cpu"), torch.device("meta"), torch.ops.aten
 REWARD = {"steps": 2, "batch_size": 16, "hidden_size": 8}
-POLICY = {"steps": 2, "cloning_steps": 2, "batch_size": 4, "hidden_size": 8, "eval_episodes": 0, "tasks": "push-wall"}
+SIZES = {"steps": 2, "cloning_steps": 2, "hidden_size": 8, "eval_episodes": 0, "tasks": "push-wall"}
+POLICY = SIZES | {"batch_size": 4}
 METHODS = {
     "ic": trainer.ReCouPLeSettings(**REWARD, segment_samples=0),
     "ec": trainer.ReCouPLeSettings(**REWARD, variant="ec"),
@@ -33,6 +34,7 @@ METHODS = {
     "ppl-published": trainer.PPLSettings(**POLICY, objective="published"),
     "cpl": trainer.CPLSettings(**POLICY, comparisons="sparse", likelihood="squared"),
     "sft": trainer.SFTSettings(**POLICY),
+    "improve": trainer.ImproveSettings(**SIZES, rounds=2, critic_steps=2, reward_steps=2, fall_back=False),
     "piql": trainer.PIQLSettings(**POLICY, reward_steps=2),
 }
 

@@ -11,6 +11,7 @@ POLICY = {"cloning_steps": 3, "eval_episodes": 0}
 METHODS = {
     "recouple": (trainer.ReCouPLeSettings, {}),
     "ppl": (trainer.PPLSettings, POLICY),
+    "improve": (trainer.ImproveSettings, POLICY | {"reward_steps": 3, "critic_steps": 3, "fall_back": False}),
     "piql": (trainer.PIQLSettings, POLICY | {"reward_steps": 3}),
 }
 

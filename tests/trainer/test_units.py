@@ -28,6 +28,7 @@ def policy_of(kind, data, **settings):
         (trainer.PPLSettings, {"likelihood": "squared"}, UNITS[2:]),
         (trainer.PPLSettings, {"policy_labels": "estimated"}, UNITS[2:]),
         (trainer.SFTSettings, {}, UNITS[2:]),
+        (trainer.ImproveSettings, {"rounds": 2, "critic_steps": 60, "reward_steps": 100}, UNITS[2:]),
         (trainer.PIQLSettings, {"reward_steps": 50}, UNITS[2:]),
     ],
 )

@@ -201,16 +201,16 @@ class Improver(nn.Module):
     def _look_ahead(self, rewards: Tensor) -> None:
         """For each row, the return of the next few steps, the row after those, and the discount of its value."""
         experience = self._learner().experience
-        rows, lengths = experience.rows, experience.bounds.diff()
+        rows = experience.rows
         steps = max(round(self._lookahead / self.plenty), 1)
-        last = (experience.bounds[1:] - 1).repeat_interleave(lengths)
-        # A terminal step's reward counts. The last step of an episode that was cut off only has a value.
-        stop = last + torch.isin(last, experience.terminal_rows())
-        taken = (stop - rows).clamp(max=steps)
+        last = experience.bounds[torch.bucketize(rows, experience.bounds, right=True)] - 1
+        taken = (last + 1 - rows).clamp(max=steps)
         self._returns = torch.zeros_like(rewards)
         for step in range(steps):
             self._returns += self._discount**step * rewards.roll(-step) * (step < taken)
-        self._later, self._discounts = (rows + taken).minimum(last), self._discount**taken * (rows + taken <= last)
+        # Past the end of an episode that was cut off, its last step's value stands in.
+        ended = (rows + taken > last) & torch.isin(last, experience.terminal_rows())
+        self._later, self._discounts = (rows + taken).minimum(last), self._discount**taken * ~ended
 
     def _actions(self, actor: Actor) -> Tensor:
         """(N, A) those that ``actor`` would take, within the range of the stored ones."""

@@ -87,6 +87,7 @@ def cues(robot, tmp_path, monkeypatch):
         (trainer.SFTSettings, {}),
         (trainer.CPLSettings, {"objective": "centred"}),
         (trainer.PPLSettings, {"objective": "published", "policy_labels": "estimated"}),
+        (trainer.ImproveSettings, {"rounds": 2, "critic_steps": 60, "reward_steps": 100, "fall_back": False}),
         (trainer.PIQLSettings, {"reward_steps": 20}),
     ],
 )

@@ -63,6 +63,7 @@ def test_a_squashed_log_prob_becomes_the_density_of_the_stored_action():
         ("CPL", {}),
         ("PPL", {"objective": "centred"}),
         ("PPL", {"objective": "published", "policy_labels": "estimated"}),
+        ("Improve", {"rounds": 2, "critic_steps": 60, "reward_steps": 100}),
         ("PIQL", {"reward_steps": 150, "temperature": 0.05}),
     ],
 )

@@ -58,6 +58,7 @@ def toy(tmp_path_factory):
         (trainer.PPLSettings, {"policy_labels": "estimated", "likelihood": "squared"}),
         (trainer.CPLSettings, {}),
         (trainer.SFTSettings, {}),
+        (trainer.ImproveSettings, {"rounds": 2, "critic_steps": 60, "reward_steps": 100, "fall_back": False}),
         (trainer.PIQLSettings, {"reward_steps": 100, "discount": 0.5, "temperature": 0.05}),
     ],
 )
