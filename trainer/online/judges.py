@@ -11,7 +11,7 @@ from annotators.segments import Segment
 from annotators.teachers.teacher import unjudged
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
-from data_cards.base.files import STATE_FOLDER, write_atomically
+from data_cards.base.files import STATE_FOLDER, DiskFullError, write_atomically
 from data_cards.format.folders import QUERIES
 from data_cards.format.records import Episode, Pair
 from data_cards.store.draft import held_still
@@ -46,19 +46,24 @@ class Judge:
         order = self._root / STATE_FOLDER / f"round-{len(history.rounds):03d}.csv"
         write_atomically(order, "\n".join(["pair_id", *last.queries]).encode())
         extend = self._name if self._name in dataset.label_sets else None
+        asking = settings.teacher_settings(labels=QUERIES, order=order, extend=extend)
+        own = ":" in asking.teacher_name
         try:
             annotators.annotate(
                 dataset,
                 self._name,
-                settings.teacher_settings(labels=QUERIES, order=order, extend=extend),
+                asking,
                 overwrite=True,
-                keep_answers=":" in settings.teacher_settings().teacher_name,
+                keep_answers=own,
                 render=redrawing(dataset),
                 experts=datagen.experts_of(dataset),
                 more_aspects=datagen.aspects_of(dataset),
                 values=datagen.values_of(dataset, self._pool),
             )
         except PrefkitError as error:
+            # Any other teacher always answers, unless it does not suit the simulator.
+            if isinstance(error, DiskFullError) or not (own or asking.model or "skip_threshold" in asking.flaws):
+                raise
             return f"warning: the judge gives no more answers, so the run ends with its best policy. {error}"
         return None
 

@@ -42,7 +42,9 @@ def policy_findings(metrics: Mapping[str, Any]) -> Iterator[str]:
     """For each task, a sentence on what ``--select`` chose, and one on whether the policy beat its clone."""
     if "kept_round" in metrics:
         ended = "stopped early, after" if metrics.get("stopped") else "took"
-        yield f"The run {ended} {metrics['answers']} answers. It kept the policy of round {metrics['kept_round']}."
+        kept = f"the policy of round {metrics['kept_round']}"
+        kept += ", which the judge preferred to later ones" if metrics.get("warnings") else ""
+        yield f"The run {ended} {metrics['answers']} answers. It kept {kept}."
     selection, gains = metrics.get("selection", {}), metrics.get("gain", {})
     for task in selection | metrics.get("cloning_success", {}) | metrics.get("cloning_return", {}):
         if found := selection.get(task):

@@ -263,6 +263,19 @@ def test_what_is_wrong_is_refused_before_anything_is_written(changes, named, sim
     assert not Path("run").exists()
 
 
+def test_a_teacher_that_does_not_suit_the_simulator_is_an_error(simulate):
+    simulate()
+    with pytest.raises(PrefkitError, match="no expert"):
+        trainer.train(small(teacher="advantage"))
+
+
+def test_reward_terms_are_recorded_where_the_data_has_them(world):
+    sizes = {"episodes": 4, "eval_episodes": 2, "pairs": 8, "eval_pairs": 1, "segment_length": 4, "episode_length": 8}
+    datagen.generate_gym(datagen.GymSettings(env_id="Reacher-v5", **sizes), "data/dot")
+    grown = open_dataset(trainer.train(small(teacher="aspects")).path / "data")
+    assert ({episode.reward_terms.shape for episode in grown.episodes()}, validate(grown)) == ({(8, 3)}, [])
+
+
 def test_recordings_are_told_how_to_do_the_rounds_by_hand(simulate):
     data_cards.write_dataset("data/real", {"train": simulate().episodes()}, tasks={"centre": "centre it"})
     with pytest.raises(PrefkitError, match=r"(?s)no simulator.*pref-train improve.*pref-gen import .* --append"):
