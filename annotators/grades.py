@@ -23,10 +23,10 @@ def grade_of(episode: Entry, grade: float, reason: str | None, annotator: str) -
     return Grade(episode.episode_id, episode.task, grade, reason, annotator, episode.split)
 
 
-def mean_grades(grades: Iterable[Grade]) -> dict[str, float]:
-    """By episode id."""
-    given = defaultdict(list)
-    for grade in grades:
+def mean_grades(grades: Sequence[Grade]) -> dict[str, float]:
+    """By episode id. In a merge of success flags with grades from 1 to 5, a success is no grade 1, and is left out."""
+    given, flaggers = defaultdict(list), {grade.annotator for grade in grades if grade.grade == 0}
+    for grade in [grade for grade in grades if grade.annotator not in flaggers] or grades:
         given[grade.episode_id].append(grade.grade)
     return {name: mean_label(values) for name, values in given.items()}
 

@@ -24,7 +24,7 @@ from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import flag
 from data_cards.format.manifest import LabelSetInfo
-from data_cards.format.records import Pair, choice_of
+from data_cards.format.records import GRADER, Pair, choice_of
 from data_cards.format.schema import PAIRS
 
 _OTHER_COLUMNS = ("label", "exported_label", "annotator", "worker", *cells.CROWD_COLUMNS)
@@ -89,6 +89,8 @@ def import_labels(
             continue
         if label is None:
             remarks["unfilled" if keyword(row.cells["choice"]) in BLANK else "skipped"].append(row.line)
+        elif (was := exported.get(row)) and was.from_grades and was.label == label:  # Still no answer of its own.
+            votes[pair_id].append(Question(known[pair_id].split, was).changed(reason=reason, annotator=GRADER + name))
         else:
             votes[pair_id].append(answered(known[pair_id], name, label, reason))
     problems.check()
@@ -107,7 +109,10 @@ def import_labels(
     settings |= {key: value for key, value in (reading | counts).items() if value}
     if origin and any(row.pair.length_b for row in labelled):
         settings["lengths"] = sorted(dataset.manifest.compared_lengths(dataset.manifest.label_sets[origin]))
-    dataset = add_label_set(dataset, name, LabelSetInfo(origin="import", annotator=name, settings=settings), labelled)
+    graded = {episode for row in labelled if row.pair.from_grades for episode, _, _ in row.pair.spans}
+    grades = [grade for grade in dataset.grades(origin) if grade.episode_id in graded] if origin else []
+    info = LabelSetInfo(origin="import", annotator=name, settings=settings)
+    dataset = add_label_set(dataset, name, info, labelled, grades)
     cells.report(remarks, unread)
     if likely := next(filter(cells.MAY_HOLD_REASONS.search, unread), None):
         flags = reading | {"encoding": encoding, "max_gb": max_gb > limits.SHEET_GB and max_gb, "reason_column": likely}

@@ -26,6 +26,7 @@ class _Rows:
     def __init__(self, reader: TaskReader, labels: str, tasks: Sequence[str]) -> None:
         self._reader, self.labels, self._tasks = reader, labels, tasks
         self.key = key_of(labels, [(task, reader.checksums(label_config(labels), task)) for task in tasks])
+        self.graded = bool(reader.dataset.manifest.shards(grade_config(labels)))
 
     def pairs(self) -> Iterator[Pair]:
         for task in self._tasks:
@@ -59,7 +60,7 @@ def set_agreement(reader: TaskReader, task: str) -> Iterator[Agreement]:
     """Of each two label sets that share pairs of ``task``."""
     sets = [_Rows(reader, labels, [task]) for labels in reader.dataset.label_sets]
     for one, other in itertools.combinations(sets, 2):
-        found = reader.memo.get(key_of("agreement", one.key, other.key), Agreement, partial(_compare, task, one, other))
+        found = reader.memo.get(key_of("compared", one.key, other.key), Agreement, partial(_compare, task, one, other))
         if found.shared:
             yield found
 
@@ -68,14 +69,12 @@ def model_trust(reader: TaskReader) -> Iterator[ModelTrust]:
     """Each model's bias toward a side, and its agreement with other judges, over all tasks."""
     # A copy would count its labels twice, a merged set may hold the model's own votes, and disputed pairs are no fair
     # sample. Nor are pairs that follow from grades.
-    manifest = reader.dataset.manifest
-    infos = {name: info for name, info in manifest.label_sets.items() if not info.keeps_labels}
+    infos = {name: info for name, info in reader.dataset.manifest.label_sets.items() if not info.keeps_labels}
     sets = {name: _Rows(reader, name, reader.tasks) for name in infos}
     judges = [
         sets[name]
         for name, info in infos.items()
-        if info.origin in ("teacher", "people", "import") and not info.settings.get("disagree")
-        if not manifest.shards(grade_config(name))
+        if info.origin in ("teacher", "people", "import") and not (info.settings.get("disagree") or sets[name].graded)
     ]
     for rows in sets.values():
         for trust in reader.memo.get(key_of("votes", rows.key), list[ModelTrust], partial(_side_biases, rows)):
@@ -93,7 +92,11 @@ def _compare(task: str, one: _Rows, other: _Rows) -> Agreement:
     alike = shared * (same + table[0, 0])
     by_chance = sum(m * n for (ours, _), m in table.items() for (_, theirs), n in table.items() if ours == theirs)
     kappa = (alike - by_chance) / (shared**2 - by_chance) if by_chance < shared**2 else None
-    return Agreement(one.labels, task, other.labels, shared, decided, same / decided if decided else None, kappa)
+    agreement, independent = same / decided if decided else None, decided
+    if one.graded or other.graded:
+        ours, theirs = ({frozenset(p.spans) for p in rows.pairs() if p.label != 0.5} for rows in (one, other))
+        independent = min(decided, len({episode for both in ours & theirs for episode, _, _ in both}) // 2)
+    return Agreement(one.labels, task, other.labels, shared, decided, agreement, kappa, independent)
 
 
 def _compare_model(model: str, rows: _Rows, judge: _Rows) -> ModelAgreement:

@@ -135,8 +135,8 @@ def _label_findings(balance: Sequence[Balance], agreement: Sequence[Agreement]) 
             message = f"{against / checked:.1%} of reasons ({against} of {checked}) do not favour the winner."
             yield Finding("warning" if against > checked / 4 else "note", "reasons", f"In {labels}, {message}")
     for both in agreement:
-        same = round((both.agreement or 0) * both.decided)
-        if same < both.decided / 2 and _fair_chance(same, both.decided - same) < _FALSE_ALARM:
+        same = round((both.agreement or 0) * both.independent)
+        if same < both.independent / 2 and _fair_chance(same, both.independent - same) < _FALSE_ALARM:
             message = f"{both.labels} and {both.other} agree on only {both.agreement:.0%} of the winners in {both.task}"
             yield Finding("warning", "agreement", f"{message}. Check that neither has a and b reversed.")
 

@@ -79,6 +79,8 @@ class Agreement:
     """The share of ``decided`` with the same winner."""
     kappa: float | None
     """Cohen's kappa over a, b and tie, with the sides as ``labels`` has them."""
+    independent: int
+    """How many of ``decided`` count as separate trials. Of pairs from grades, it is one for every two episodes."""
 
 
 @dataclass(frozen=True)

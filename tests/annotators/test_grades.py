@@ -2,17 +2,28 @@
 
 import itertools
 import json
+import re
 from collections import Counter
 
 import numpy as np
 import openpyxl
 import pytest
 
-from annotators import AnnotateSettings, ProposeSettings, annotate, import_labels, merge_labels, propose
+from annotators import (
+    AnnotateSettings,
+    ProposeSettings,
+    annotate,
+    import_labels,
+    merge_labels,
+    propose,
+    rank_by_answers,
+)
 from data_cards import (
     Episode,
     ImportSettings,
     PrefkitError,
+    audit_dataset,
+    export_pairs,
     import_source,
     open_dataset,
     repair_dataset,
@@ -196,6 +207,36 @@ def test_grades_vote_on_compared_pairs_whichever_way_round(root):
     assert grades(dataset, "both") == GRADES
     assert dataset.manifest.label_sets["both"].settings["agreement"]["me"]["compared"] == 9
     assert validate(dataset) == []
+
+
+def test_a_success_is_not_averaged_with_grades_as_if_it_were_a_1(root):
+    imported(root, "episode,grade\n0,5\n1,2\n2,3\n")
+    imported(root, "episode,success\n0,1\n3,1\n4,0\n", "flags")
+    imported(root, "episode,grade\n0,5\n1,2\n3,5\n", "other")
+    dataset = merge_labels(root, "both", "me,flags")
+    means = {row.source_index: row.grade for row in rank_by_answers(dataset, "both")}
+    assert means == {0: 5, 1: 2, 2: 3, 3: None, 4: None}
+    found = outcomes(merge_labels(root, "all", "both,other"), "all")
+    assert (found[1, 3], found[0, 2], found[3, 4]) == (0, 1, 1)
+
+
+def test_an_export_of_grades_comes_back_as_grades_but_for_the_edited_rows(root):
+    export_pairs(imported(root, CLEAN), path := root.parent / "export.csv", labels="me")
+    dataset = import_labels(root, "back", path)
+    assert rank_by_answers(dataset, "back") == rank_by_answers(dataset, "me")
+    edited = imported(root, re.sub(",(a|b),", ",tie,", path.read_text(), count=1), "edited")
+    assert [pair.label for pair in edited.pairs("train", "edited") if not pair.from_grades] == [0.5]
+    assert grades(edited, "edited") == GRADES and validate(edited) == []
+
+
+def test_the_audit_tells_reversed_grades_from_graders_who_differ_on_a_few_episodes(tmp_path):
+    root = write_dataset(tmp_path / "data", {"train": episodes(range(30))}, tasks={"lift": "Lift it."}).root
+    for name, failed in {"ann": range(4), "bob": range(4, 8), "reversed": range(4, 30)}.items():
+        imported(root, "episode,success\n" + "".join(f"{n},{n not in failed}\n" for n in range(30)), name)
+    report = audit_dataset(root)
+    assert [(row.decided, row.agreement) for row in report.agreement][:2] == [(16, 0), (104, 0)]
+    warnings = [finding.message for finding in report.findings if finding.kind == "agreement"]
+    assert len(warnings) == 1 and warnings[0].startswith("ann and reversed")
 
 
 @pytest.mark.slow

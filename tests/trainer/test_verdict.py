@@ -59,6 +59,14 @@ def test_chance_is_seldom_called_skill_and_skill_seldom_missed(episodes, count, 
     assert least <= called <= most
 
 
+def test_random_scores_seldom_beat_chance_on_success_flags_with_few_failures():
+    sides = np.array(list(itertools.product(range(3, 60), range(3))))
+    pairs, scores = pairs_of(sides), np.random.default_rng(0).normal(size=(400, 60))
+    called = [beats_chance(judge(pairs, np.subtract(*each[sides.T]), cross_validated=False)) for each in scores]
+    assert np.mean(called) < 0.025
+    assert beats_chance(judge(pairs, np.ones(len(pairs)), cross_validated=True))
+
+
 def test_the_interval_of_independent_pairs_is_wilsons_and_ties_are_left_out():
     pairs = pairs_of(np.arange(140).reshape(70, 2), [1] * 45 + [0] * 15 + [0.5] * 10)
     found = judge(pairs, np.ones(70), cross_validated=False)

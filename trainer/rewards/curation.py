@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import median_abs_deviation, rankdata
 
+from annotators.grades import mean_grades
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import check_writable, json_bytes
@@ -24,9 +25,9 @@ from data_cards.format.records import Floats
 from data_cards.store.catalog import catalog, imported_sources
 from data_cards.store.reader import Dataset
 from trainer.rewards.scores import open_models, task_scores
-from trainer.runs.folder import open_run
+from trainer.runs.folder import Run, open_run
 from trainer.runs.sources import free_name
-from trainer.runs.verdict import NOT_SHOWN, beats_chance, verdict_sentence
+from trainer.runs.verdict import BETTER, NOT_SHOWN, beats_chance, verdict_sentence
 
 KEEP = 0.7
 _STAGES = 20
@@ -66,7 +67,7 @@ def curate(
 
     ``source`` is what the run's dataset, or ``data``, was imported from. ``out``, a new folder, gets the list in
     ``prefkit.json``, and a copy of a LeRobot dataset with a score file, or of a robomimic file with a mask.
-    A model that is not shown to beat chance is refused, unless ``anyway``.
+    The grades that the model learned from overrule it. One that is not shown to beat chance needs ``anyway``.
     """
     if keep is not None and drop is not None:
         raise PrefkitError("--keep lets the model choose the episodes, and --drop names them. Leave out one of them.")
@@ -77,26 +78,27 @@ def curate(
     taken = [path.name.removesuffix("_old") for path in Path().glob("curated*")]
     curated.check_unused(out := Path(out or free_name("curated", taken)).expanduser())
     (finished,), models, dataset, tasks = open_models(run, data, None)
+    labels = finished.config["settings"].get("labels")
+    means = mean_grades(dataset.grades(labels)) if labels in dataset.label_sets else {}
     with closing(archive := _open_source(source := source or _only_source(dataset), out)):
         ids = curated.match_episodes(archive, dataset, str(source))
         dropped = None if drop is None else _named(drop, ids, dataset)
         lerobot = archive if isinstance(archive, LeRobot) and curated.is_trainable(archive, out) else None
         check_writable(out)
         excluded, signals = set(dropped or ()), dict[int, Floats]()
+        grades = {number: means[name] for number, name in ids.items() if name in means}
         for task in tasks:
-            if metrics.get("task_verdicts", {}).get(task) == NOT_SHOWN and not anyway:
+            if not (anyway or task in _shown_tasks(finished)):
                 notice(f"warning: on {task} the model is {NOT_SHOWN}. To score that task too, add --anyway.")
                 continue
             steps, (scores,) = task_scores(models, dataset, task, dataset.splits)
             found = {name: (rewards, score) for ((_, name), rewards), score in zip(steps.items(), scores, strict=True)}
             if own := {number: found[name] for number, name in ids.items() if name in found}:
                 if dropped is None:
-                    excluded |= _worst({number: score for number, (_, score) in own.items()}, keep)
+                    excluded |= _worst(_as_graded({number: score for number, (_, score) in own.items()}, grades), keep)
                 signals |= progress_signals({number: rewards for number, (rewards, _) in own.items()}, excluded)
         if len(signals) < len(ids):
             notice(f"{len(ids) - len(signals)} episodes have no score, so the model drops none, and each has weight 1.")
-        if dropped is None:
-            _name_poorly_graded(dataset, finished.config["settings"].get("labels"), ids, excluded)
         kept, verdict = sorted(ids.keys() - excluded), metrics.get("verdict", NOT_SHOWN)
         listed = {"keep_episodes": kept, "exclude_episodes": sorted(excluded), "verdict": verdict}
         with curated.whole_folder(out) as folder:
@@ -135,17 +137,16 @@ def _named(drop: str | Collection[int | str], ids: Mapping[int, str], dataset: D
     return found
 
 
-def _name_poorly_graded(dataset: Dataset, labels: str, ids: Mapping[int, str], excluded: set[int]) -> None:
-    """The model ranks the episodes, and may keep some that their owner has already judged."""
-    from annotators.grades import mean_grades
+def _shown_tasks(finished: Run) -> list[str]:
+    """Where some tasks beat chance alone, the verdict on all may rest on those, and says nothing of the others."""
+    verdicts = finished.metrics.get("task_verdicts", {})
+    return [task for task, own in verdicts.items() if own == BETTER] or finished.config["settings"]["tasks"]
 
-    grades = mean_grades(dataset.grades(labels)) if labels in dataset.label_sets else {}
-    lowest = min(grades.values(), default=np.nan)
-    if poor := {number for number, name in ids.items() if grades.get(name) == lowest} - excluded:
-        notice(
-            f"The kept episodes {sorted(poor)} have the lowest grade in {labels!r}. To drop them too, "
-            f"replace --keep with: --drop {','.join(map(str, sorted(poor | excluded)))}"
-        )
+
+def _as_graded(scores: Mapping[int, float], grades: Mapping[int, float]) -> dict[int, float]:
+    """The graded episodes trade their scores, so that none is dropped while one with a lower grade is kept."""
+    graded = sorted(scores.keys() & grades.keys(), key=lambda number: (grades[number], scores[number]))
+    return {**scores, **dict(zip(graded, sorted(scores[number] for number in graded), strict=True))}
 
 
 def _worst(scores: Mapping[int, float], keep: float) -> set[int]:

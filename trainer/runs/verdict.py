@@ -115,9 +115,12 @@ def judge(pairs: Sequence[Pair], logits: ArrayLike, *, cross_validated: bool) ->
     found: dict[str, Any] = {"pairs": count, "episodes": len(np.unique(episodes)), "cross_validated": cross_validated}
     if not can_tell([pairs[place] for place in kept]):
         return {"verdict": TOO_FEW, "held_out": found}
-    right = hits(margins[kept], np.array([pairs[place].label for place in kept]))
+    right = hits(margins[kept], labels := np.array([pairs[place].label for place in kept]))
     measured = count * standard_error(right, episodes) ** 2 / right.var() if right.var() else 1
     expected = 1 + _RANK_CORRELATION * (_shared_products(np.ones(count), episodes) / count - 1)
+    # With success flags, a few episodes may lose every pair. This is the variance of random scores on such labels.
+    leads = np.bincount(episodes.ravel(), np.outer(np.sign(labels - 0.5), (1, -1)).ravel())
+    expected = max(expected, (1 + leads @ leads / count) / 3)
     worth = count / (max(measured, expected) + (_FOLD_INFLATION - 1) * cross_validated * measured)
     mean, pull = float(right.mean()), _Z**2 / worth
     reach = math.sqrt(pull * mean * (1 - mean) + pull**2 / 4)

@@ -17,6 +17,7 @@ import annotators
 import trainer
 from data_cards import ImportSettings, PrefkitError, import_source
 from trainer.rewards.curation import progress_signals
+from trainer.runs.verdict import BETTER, NOT_SHOWN, TOO_FEW
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).resolve().parents[3]
@@ -105,7 +106,7 @@ def test_a_reward_that_grows_with_the_task_does_not_count_against_its_start(seed
 def test_the_copy_has_the_score_file_that_lerobot_reads_and_each_task_keeps_its_best(run, source, recordings, tmp_path):
     before = files(source)
     done = trainer.curate(run, out=tmp_path / "out", keep=0.5, repo_id="me/cups", anyway=True)
-    assert done.exclude_episodes == sorted(each.source_index for each in trainer.score_episodes(run) if each.rank > 3)
+    assert {0, 10, 6, 5} < set(done.exclude_episodes)
     assert sorted(number % 2 for number in done.keep_episodes) == [0, 0, 0, 1, 1, 1]
     copied = files(done.path)
     assert json.loads(copied.pop(Path("prefkit.json")))["exclude_episodes"] == done.exclude_episodes
@@ -177,9 +178,15 @@ def test_bad_input_is_named_and_nothing_is_written(flags, cause, run, command, t
     assert list(tmp_path.iterdir()) == []
 
 
-def test_kept_episodes_of_the_lowest_grade_are_named_with_a_way_to_drop_them(run, command, follow):
-    command("pref-train", "curate", run, "--anyway", "--keep", 1)
-    assert "[0, 5, 10]" in follow(command.notices, "--drop", "pref-train", "curate", run, "--anyway")
+def test_grades_overrule_the_model_which_places_the_ungraded(source, tmp_path):
+    run = trained(source, tmp_path, count=8)
+    ranks = {each.source_index: each.rank for each in trainer.score_episodes(run)}
+    for kept in range(1, 6):
+        dropped = trainer.curate(run, out=tmp_path / str(kept), keep=kept / 6, anyway=True).exclude_episodes
+        assert [n for n in dropped if n >= 8] == [n for n in range(8, 12) if ranks[n] > kept]
+        for worst_first in ([0, 6, 2, 4], [5, 1, 7, 3]):
+            flags = [number in dropped for number in worst_first]
+            assert flags == sorted(flags, reverse=True)
 
 
 def test_every_command_repeats_the_verdict_and_names_episodes_by_number(run, command):
@@ -257,13 +264,17 @@ def test_a_task_without_a_model_is_kept_whole_and_unweighted(source, command, tm
     assert set(pq.read_table("curated/scores/prefkit.parquet")["episode_index"].to_pylist()) == set(range(0, 12, 2))
 
 
-def test_a_task_on_which_the_model_does_not_beat_chance_is_kept_whole(run, tmp_path):
-    copy = shutil.copytree(run.path, tmp_path / "run")
-    verdicts = {"verdict": "better than chance", "task_verdicts": {"lift-the-cup": "not shown to beat chance"}}
+@pytest.mark.parametrize(
+    ("first", "second", "tasks"),
+    [(NOT_SHOWN, BETTER, [1, 1]), (TOO_FEW, BETTER, [1, 1]), (TOO_FEW, NOT_SHOWN, [0, 0, 1, 1])],
+)
+def test_a_task_is_kept_whole_where_the_verdict_rests_on_another(first, second, tasks, run, tmp_path):
+    copy, names = shutil.copytree(run.path, tmp_path / "run"), run.config["settings"]["tasks"]
+    verdicts = {"verdict": BETTER, "task_verdicts": dict.fromkeys(names, second) | {"lift-the-cup": first}}
     (copy / "metrics.json").write_text(json.dumps(run.metrics | verdicts))
-    for anyway, tasks in ((False, [1, 1]), (True, [0, 0, 1, 1])):
+    for anyway, expected in ((False, tasks), (True, [0, 0, 1, 1])):
         done = trainer.curate(copy, out=tmp_path / str(anyway), anyway=anyway)
-        assert sorted(number % 2 for number in done.exclude_episodes) == tasks
+        assert sorted(number % 2 for number in done.exclude_episodes) == expected
 
 
 def test_another_format_gets_the_list_alone(recordings, tmp_path):
