@@ -13,7 +13,6 @@ from trainer.reproduction.tables import Data, Entry, Metrics
 
 _TUNED = ("button-press", "door-open", "drawer-open", "plate-slide", "sweep-into")
 _UNTUNED = ("coffee-push", "faucet-close", "hammer")
-_COMPARED = ("door-open", "coffee-push")
 _QUICK = {"rounds": 2, "round_episodes": 2, "cloning_steps": 20, "eval_episodes": 2}
 
 
@@ -26,7 +25,7 @@ def _figures(task: str, metrics: Metrics) -> dict[str, float]:
 def _loop(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
     """Seeds vary the training, the queries and the test starts, on one dataset a task. The curve is measured on 20
     starts, and Cloning and Final on 50 others. Final is the policy that the run keeps, by the judge's answers alone.
-    The baselines have the same data, clone, rounds and episodes, and their numbers of updates were chosen for that.
+    The baselines have one seed, and the same data, rounds and episodes. They were tuned for 6,000 queries, not for 300.
     """
     sizes: dict[str, Any] = _QUICK if quick else {"eval_episodes": 50}
     ours = sizes | ({"budget": 8, "steps": 10, "critic_steps": 10, "reward_steps": 10} if quick else {})
@@ -36,12 +35,13 @@ def _loop(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
             "Loop": LoopSettings(teacher="oracle", **ours),
             "Loop, a tenth wrong": LoopSettings(teacher="mistake", **ours),
         }
-        if task in _COMPARED:
-            methods["PEBBLE-style SAC"] = PebbleSettings(sac_steps=10 if quick else 1200, **theirs)
+        if task == "door-open":
+            methods["PEBBLE-style SAC"] = PebbleSettings(sac_steps=10 if quick else 1500, **theirs)
             methods["Online PPL"] = OnlinePPLSettings(online=True, **theirs)
             methods |= {score: OnlinePPLSettings(online=True, score=score, **theirs) for score in scores}
         for name, settings in methods.items():
-            yield Entry(f"{name}: {task}", heterogeneous(task, quick), settings, partial(_figures, task))
+            seeds = None if name.startswith("Loop") else 1
+            yield Entry(f"{name}: {task}", heterogeneous(task, quick), settings, partial(_figures, task), seeds=seeds)
     if not quick:
         mixed = Data("pick-place-mixed", {"tasks": "pick-place", "values": False, "eval_episodes": 4}, seed=7)
         settings = LoopSettings(teacher="oracle", budget=500, **ours)
