@@ -5,7 +5,7 @@ BIN := $(CURDIR)/.venv/bin
 MANISKILL := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
 EXTRAS := dev,ray$(if $(MANISKILL),$(shell echo ,maniskill))
 DEMO := runs/demo
-TWIN_MODEL := rfp --data data/twin --readout reasons --weight-decay 5 --steps 1500 --batch-size 64 --segment-samples 4 --hidden-size 128 --resume
+TWIN_MODEL := rfp --data data/twin --readout reasons --resume
 # The GPU check installs nothing. It takes the first of these that has torch.
 TORCH_PYTHON ?= $(shell for name in python3 python "$(BIN)/python"; do \
 	"$$name" -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("torch"))' 2>/dev/null && echo "$$name" && break; done)

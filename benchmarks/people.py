@@ -20,9 +20,9 @@ from data_cards import Dataset, Episode, Facts, Pair, TaskInfo, encode_video, op
 from data_cards.format.records import NO_ACTION, NO_STATE
 
 RESULT = Path(__file__).resolve().parent / "results/people.json"
-ROWS = {
-    "Default": {},
-    "`--bounded`": {"bounded": True},
+ROWS = {"Default": {}, "`--bounded`": {"bounded": True}}
+SEEDS = {f"Default, `--seed {seed}`": {"seed": seed} for seed in (1, 2)}
+ENCODERS = {
     "Frozen ResNet-18": {"image_encoder": "microsoft/resnet-18", "context": 0},
     "Frozen ResNet-18, `--context 4`": {"image_encoder": "microsoft/resnet-18", "context": 4},
     "Frozen DINOv2-small": {"image_encoder": "facebook/dinov2-small", "context": 0},
@@ -33,7 +33,8 @@ SCENE = (40, 38, 268, 266)
 
 
 def pair(a: Episode, b: Episode, label: float) -> Pair:
-    sides = {"episode_a": a.episode_id, "start_a": 0, "episode_b": b.episode_id, "start_b": 0, "length": len(a)}
+    sides = {"episode_a": a.episode_id, "start_a": 0, "episode_b": b.episode_id, "start_b": 0}
+    sides |= {"length": len(a), "length_b": len(b)}
     return Pair(task=a.task, instruction=a.task, label=float(label), annotator="people", **sides)
 
 
@@ -80,6 +81,6 @@ if __name__ == "__main__":
     results = {}
     for name, make in sources.items():
         dataset = open_dataset(work / name) if (work / name).exists() else make(work / name)
-        rows = list(ROWS.items())[: None if name == "sequential" else 2]
+        rows = (ROWS | (ENCODERS if name == "sequential" else SEEDS)).items()
         results[name] = {row: figures(dataset, number, **settings) for number, (row, settings) in enumerate(rows)}
     RESULT.write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")

@@ -15,6 +15,7 @@ from scipy import stats
 
 from trainer.reproduction import report
 from trainer.reproduction.runner import TABLES
+from trainer.runs.verdict import beats_chance
 
 HERE = Path(__file__).resolve().parent
 _MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -97,6 +98,31 @@ def gymnasium(results: dict[str, list[dict[str, float]]]) -> str:
     columns = list(next(iter(results.values()))[0])
     rows = [[name, *(cell([run[column] for run in runs]) for column in columns)] for name, runs in results.items()]
     return report.layout(["", *columns], rows)
+
+
+def people(sets: dict[str, dict[str, Any]]) -> str:
+    def cell(found: dict[str, Any] | None) -> str:
+        return "{:.2f} ({:.2f} to {:.2f})".format(found["accuracy"], *found["interval"]) if found else ""
+
+    names = sorted({row for own in sets.values() for row in own})
+    rows = [[row, *(cell(own.get(row)) for own in sets.values())] for row in names]
+    return report.layout(["", "LiRE, sequential", "LiRE, independent", "Walker"], rows)
+
+
+def verdicts(draws: dict[str, list[dict[str, Any]]]) -> str:
+    rows = [
+        [name, f"{sum(map(beats_chance, runs))} of {len(runs)}", f"{fmean(run['accuracy'] for run in runs):.2f}"]
+        for name, runs in draws.items()
+    ]
+    return report.layout(["100 labels", "Called better than chance", "Mean accuracy"], rows)
+
+
+def spoiled(draws: list[dict[str, Any]]) -> str:
+    rows = [
+        [str(number), *(" and ".join(map(str, ranks)) for ranks in draw["ranks"].values()), draw["verdict"]]
+        for number, draw in enumerate(draws, 1)
+    ]
+    return report.layout(["Draw", *map(str.capitalize, draws[0]["ranks"]), "Verdict"], rows)
 
 
 def visibility(simulators: dict[str, Any]) -> str:
@@ -235,6 +261,9 @@ OTHERS = {
     "encoders": encoders,
     "lerobot-check": lerobot_check,
     "gymnasium": gymnasium,
+    "people": people,
+    "verdicts": verdicts,
+    "spoiled": spoiled,
     "visibility": visibility,
     "policy-gains": gains,
     "vision-language": vision_language,

@@ -33,6 +33,8 @@ IMAGE_SIZE = 1024
 UPDATES = 1_000_000_000
 BATCH_SIZE = 1_048_576
 HIDDEN_SIZE = 16_384
+FOLDS = 100
+CONTEXT = 1000
 GPU_GB = 300
 """The memory that a model and its batch may need on a machine that has a GPU."""
 TABLE_SEEDS = 1000

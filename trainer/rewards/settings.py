@@ -23,7 +23,6 @@ SMALLEST_FRAME, SCALED_FRAME, UNSCALED_FRAME = 32, 96, 128
 MANY_ANSWERS = 2000
 """With fewer for each task, :func:`few_label_defaults` holds."""
 ROBOT_CONTEXT = 4
-MOST_FOLDS, MOST_CONTEXT = 100, 1000
 PREFER_WEIGHT = 0.5
 ASPECTS_ENCODER = "sentence-transformers/paraphrase-mpnet-base-v2"
 """Of those that were measured, it reads a new wording of an aspect best."""
@@ -97,14 +96,14 @@ class RewardSettings(RunSettings):
     folds: int | None = Field(
         None,
         ge=0,
-        le=MOST_FOLDS,
+        le=limits.FOLDS,
         description="Folds of the cross-validation that gives the verdict and calibrates the model. With 0, the "
         "verdict is that of the validation split. [default: 5 or 10 where labels are few, otherwise 0]",
     )
     context: int | None = Field(
         None,
         ge=0,
-        le=MOST_CONTEXT,
+        le=limits.CONTEXT,
         description="The model also sees how its states, actions and pretrained features changed over this many "
         f"steps, and the step's number. [default: {ROBOT_CONTEXT} for whole episodes of a real robot, otherwise 0]",
     )

@@ -61,6 +61,7 @@ def test_push_loads_trains_and_publishes(metaworld_data, language_model, hub, cl
     card = ModelCard(repo.files["README.md"].decode())
     assert (card.data.license, card.data.datasets) == ("mit", [name])
     assert f"| validation | pick-place | {accuracy:.3f} |" in card.text
+    assert json.loads(trained.stdout)["verdict"] in card.text
     pairs, source = dataset.pairs(), open_dataset(name)
     fetched, local = (trainer.load_reward(run) for run in (HfApi().snapshot_download("alice/reward"), tmp_path / "run"))
     assert (fetched.logits(source, pairs) == local.logits(dataset, pairs)).all()
@@ -110,7 +111,9 @@ def test_a_pixel_models_command_spells_out_a_state_models_defaults():
 
     for inputs, spelled in (("pixels", True), ("state", False)):
         settings = BTSettings(inputs=inputs).model_dump(mode="json")
-        assert (f"--steps {settings['steps']}" in _described({"method": "bt", "settings": settings})[0]) == spelled
+        command = _described({"method": "bt", "settings": settings})[0]
+        assert f"--steps {settings['steps']}" in command
+        assert (f"--batch-size {settings['batch_size']}" in command) == spelled
 
 
 @pytest.mark.slow
