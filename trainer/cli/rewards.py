@@ -107,8 +107,8 @@ def next_command(run: "trainer.Run") -> str:
     look = f"pref-train score {folder} --report report.html"
     if not (beats_chance(run.metrics) and any(entry.number is not None for entry in catalog(dataset).values())):
         return f"Next: {look}"
-    sources = imported_sources(dataset) or ["WHAT_YOU_IMPORTED"]
-    lines = [f"Next: pref-train curate {folder} --source {shlex.quote(source)} --keep 0.7" for source in sources]
+    sources = [f" --source {shlex.quote(source)}" for source in imported_sources(dataset)] or [""]
+    lines = [f"Next: pref-train curate {folder}{source} --keep 0.7" for source in sources]
     return "\n".join([f"To see the episodes from worst to best: {look}", *lines])
 
 

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -80,8 +80,9 @@ def curate(
     (finished,), models, dataset, tasks = open_models(run, data, None)
     labels = finished.config["settings"].get("labels")
     means = mean_grades(dataset.grades(labels)) if labels in dataset.label_sets else {}
-    with closing(archive := _open_source(source := source or _only_source(dataset), out)):
-        ids = curated.match_episodes(archive, dataset, str(source))
+    source = source or _only_source(dataset)
+    with closing(_open_source(source, out)) if source else nullcontext() as archive:
+        ids = _stored_numbers(dataset) if archive is None else curated.match_episodes(archive, dataset, str(source))
         dropped = None if drop is None else _named(drop, ids, dataset)
         lerobot = archive if isinstance(archive, LeRobot) and curated.is_trainable(archive, out) else None
         check_writable(out)
@@ -110,11 +111,23 @@ def curate(
     return Curation(out, **listed, **commands, masks=masks)
 
 
-def _only_source(dataset: Dataset) -> str:
-    if len(sources := imported_sources(dataset)) != 1:
-        known = f": {' or '.join(f'--source {shlex.quote(source)}' for source in sources)}" if sources else "."
-        raise PrefkitError(f"Name the folder or file that {dataset.root} was imported from, with --source{known}")
-    return sources[0]
+def _only_source(dataset: Dataset) -> str | None:
+    if len(sources := imported_sources(dataset)) > 1:
+        known = " or ".join(f"--source {shlex.quote(source)}" for source in sources)
+        raise PrefkitError(f"{dataset.root} was imported from several sources. Curate one at a time, with {known}")
+    return next(iter(sources), None)
+
+
+def _stored_numbers(dataset: Dataset) -> dict[int, str]:
+    """The ids by ``source_index``, for recordings that came in by the user's own code."""
+    entries = catalog(dataset)
+    if len(ids := {each.number: name for name, each in entries.items() if each.number is not None}) < len(entries):
+        raise PrefkitError(
+            f"The episodes of {dataset.root} do not each have a number of their own. Name what was imported, with "
+            "--source. For other episodes, pref-train score lists the ids from best to worst."
+        )
+    notice("Only the list is written, by source_index. For a LeRobot dataset or robomimic file, add --source.")
+    return ids
 
 
 def _open_source(source: str | os.PathLike[str], out: Path) -> Archive:

@@ -6,6 +6,7 @@ import re
 import runpy
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -15,7 +16,7 @@ import pytest
 
 import annotators
 import trainer
-from data_cards import ImportSettings, PrefkitError, import_source
+from data_cards import Episode, ImportSettings, PrefkitError, import_source, write_dataset
 from trainer.rewards.curation import progress_signals
 from trainer.runs.verdict import BETTER, NOT_SHOWN, TOO_FEW
 
@@ -214,7 +215,7 @@ def test_a_source_is_told_by_its_content(run, source, recordings, command, follo
 
     shutil.copytree(run.config["settings"]["data"], "data")
     shutil.rmtree("data/.prefkit")  # As 0.1.0 left it, with no note of the source.
-    assert "--source" in command("pref-train", "curate", run, "--anyway", "--data", "data", fails=True)
+    assert trainer.curate(run, data="data", anyway=True).exclude_episodes == usual
     grown = ["pref-train", "curate", run, "--anyway", "--data", "data", "--source", "grown"]
     recordings.lerobot(tmp_path / "grown", "v3.0", 14)
     follow(command(*grown, fails=True))
@@ -275,6 +276,21 @@ def test_a_task_is_kept_whole_where_the_verdict_rests_on_another(first, second, 
     for anyway, expected in ((False, tasks), (True, [0, 0, 1, 1])):
         done = trainer.curate(copy, out=tmp_path / str(anyway), anyway=anyway)
         assert sorted(number % 2 for number in done.exclude_episodes) == expected
+
+
+def test_episodes_from_the_users_own_code_get_the_list_by_the_printed_command(command, follow, tmp_path):
+    states = np.arange(30)[:, None, None] + np.zeros((3, 1))
+    episodes = [
+        Episode(task="t", policy="p", observations=rows, actions=np.zeros((2, 1)), attributes={"source_index": 100 + n})
+        for n, rows in enumerate(states)
+    ]
+    write_dataset("own", {"train": episodes}, tasks={"t": "Go."})
+    (tmp_path / "grades.csv").write_text("episode,grade\n" + "".join(f"{100 + n},{1 + n // 6}\n" for n in range(30)))
+    said = command("pref-gen", "annotate", "own", "--name", "me", "--from", "grades.csv")
+    follow(follow(said, more="--steps 20 --hidden-size 8 --folds 5 --out run"))
+    assert json.loads(Path("curated/prefkit.json").read_text())["exclude_episodes"] == list(range(100, 109))
+    write_dataset("own", {"train": [replace(episodes[0], observations=states[0] - 1, episode_id="")]}, append=True)
+    assert "number of their own" in command("pref-train", "curate", "run", fails=True)
 
 
 def test_another_format_gets_the_list_alone(recordings, tmp_path):
