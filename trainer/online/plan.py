@@ -5,6 +5,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median_low
+from typing import Any
 
 from data_cards.base import limits
 from data_cards.base.documents import read_json
@@ -95,7 +96,7 @@ def _from_data(settings: OnlineSettings) -> OnlinePlan:
             f"Name one, as in --tasks {shlex.quote(task)}."
         )
     labels = settings.labels and dataset.label_set(settings.labels)
-    chosen = {"data": source, "tasks": (task,), "labels": labels}
+    chosen: dict[str, Any] = {"data": source, "tasks": (task,), "labels": labels}
     if "episode_length" not in settings.model_fields_set:
         cut = [len(episode) for episode in dataset.iter_episodes(tasks=[task], arrays=()) if not episode.terminated]
         chosen["episode_length"] = max(cut) if cut else _horizon(simulator)

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import torch
 from safetensors.numpy import load_file
@@ -77,7 +78,9 @@ def train_online(plan: OnlinePlan, folder: Path, device: torch.device) -> Run:
 
 def _unrewarded(episode: Episode) -> Episode:
     """Without anything that the simulator says of how well it went."""
-    hidden = dict.fromkeys(("rewards", "reward_terms", "values", "success", "success_step", "sim_states"))
+    hidden: dict[str, Any] = dict.fromkeys(
+        ("rewards", "reward_terms", "values", "success", "success_step", "sim_states")
+    )
     return replace(episode, **hidden, attributes={})
 
 

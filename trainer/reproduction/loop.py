@@ -28,8 +28,9 @@ def _loop(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
     The baselines have one seed, and the same data, rounds and episodes. They were tuned for 6,000 queries, not for 300.
     """
     sizes: dict[str, Any] = _QUICK if quick else {"eval_episodes": 50}
-    ours = sizes | ({"budget": 8, "steps": 10, "critic_steps": 10, "reward_steps": 10} if quick else {})
-    theirs = {"rounds": 5, "round_episodes": 20, "queries": 8 if quick else 300} | sizes
+    updates = {"budget": 8, "steps": 10, "critic_steps": 10, "reward_steps": 10} if quick else {}
+    ours: dict[str, Any] = sizes | updates
+    theirs: dict[str, Any] = {"rounds": 5, "round_episodes": 20, "queries": 8 if quick else 300} | sizes
     for task in ("door-open",) if quick else (*_TUNED, *_UNTUNED):
         methods: dict[str, Any] = {
             "Loop": LoopSettings(teacher="oracle", **ours),
