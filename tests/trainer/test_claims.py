@@ -46,7 +46,7 @@ def test_ppl_beats_its_clone_and_shuffled_labels(objective, steps, task, behavio
     settings = datagen.MetaWorldSettings(tasks=task, behavior=behavior, **sizes)
     shared = {"data": datagen.generate_metaworld(settings, tmp_path / "data", workers=1).root}
     shared |= {"objective": objective, "steps": steps, "cloning_steps": 800, "eval_episodes": 20, "select": "none"}
-    shared |= {"lambda_loser": 0.9, "fall_back": False} if objective == "published" else {}
+    shared |= {"lambda_loser": 0.9, "learning_rate": 1e-3, "fall_back": False} if objective == "published" else {}
     ours = trainer.train(trainer.PPLSettings(**shared), tmp_path / "ours").metrics
     control = trainer.train(
         trainer.PPLSettings(**shared, shuffle_labels=True, eval_cloning=False), tmp_path / "control"

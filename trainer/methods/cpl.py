@@ -104,7 +104,9 @@ class CPLSettings(PolicySettings):
     def title(self) -> str:
         if self.is_centred:
             return f"{self.method} with prefkit's centred objective, which is not the published loss"
-        return f"{self.method} with the published loss" + (f" and the score {self.plugin}" if self.plugin else "")
+        loser = "" if self.lambda_loser is None else f" at λ {self.lambda_loser}"
+        score = f" and the score {self.plugin}" if self.plugin else ""
+        return f"{self.method} with the published loss{loser}{score}"
 
     def falls_back(self, at_chance: bool | None) -> bool:
         return self.fall_back and bool(at_chance)

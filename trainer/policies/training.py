@@ -130,14 +130,12 @@ def _diagnose(learner: Learner, dataset: Dataset, settings: PolicySettings) -> D
 
 
 def _select(learner: Learner, spec: PolicySpec, settings: PolicySettings, pool: "Pool") -> dict[str, Any]:
-    """Choose by rollouts. Unless that is the clone, the choice becomes the learner's ``actor``."""
-    own, actors = (
-        spec.model_copy(update={"tasks": [learner.task]}),
-        learner.candidates | {selection.CLONE: learner.clone},
-    )
+    """Choose by rollouts. The choice becomes the learner's ``actor``."""
+    own = spec.model_copy(update={"tasks": [learner.task]})
+    actors = learner.candidates | {selection.CLONE: learner.clone}
     policies = {name: as_policy(own, [learner.export(actor)]) for name, actor in actors.items()}
     found = selection.select(policies, pool, settings.seed, settings.select_episodes)
-    learner.actor = learner.candidates.get(found["chosen"], learner.actor)
+    learner.actor = actors[found["chosen"]]
     return found
 
 
@@ -153,8 +151,7 @@ def _finish(
             chosen[task] = _select(learner, spec, settings, pool)
         if learner.actor is not default:
             found[task] = replace(_diagnose(learner, dataset, settings), fell_back=False)
-        keeps_clone = found[task].fell_back or chosen.get(task, {}).get("chosen") == selection.CLONE
-        actors.append(learner.export(learner.clone if keeps_clone else learner.actor))
+        actors.append(learner.export(learner.clone if found[task].fell_back else learner.actor))
     clones = [each.export(each.clone) for each in learners]
     save_tensors(folder / WEIGHTS, nn.ModuleList(actors).state_dict())
     save_tensors(folder / CLONE, nn.ModuleList(clones).state_dict())

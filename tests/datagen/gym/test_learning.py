@@ -28,7 +28,7 @@ def test_cartpole_gives_a_reward_for_staying_alive_and_a_policy_that_does(worlds
         trainer.LearnedReward(pushed, reward, "cartpole")
 
     small = {"data": dataset.root, "cloning_steps": 300, "hidden_size": 32, "eval_episodes": 5}
-    run = trainer.train(trainer.PPLSettings(steps=100, **small), tmp_path / "ppl")
+    run = trainer.train(trainer.PPLSettings(objective="centred", select="none", steps=100, **small), tmp_path / "ppl")
     assert run.metrics["success"] == {}
     assert run.metrics["return"]["cartpole"] > 90
     policy, clone = trainer.load_policy(run), trainer.load_policy(run, clone=True)

@@ -164,3 +164,17 @@ def test_candidates_survive_an_interruption(here, tmp_path, monkeypatch):
 def test_a_stored_run_that_names_no_selection_had_none(run, objective, fall_back):
     settings = trainer.PPLSettings.from_file(FIXTURES / run)
     assert (settings.select, settings.objective, settings.fall_back) == ("none", objective, fall_back)
+
+
+@pytest.mark.slow
+def test_a_policy_that_training_made_worse_gives_way_to_its_clone(here, tmp_path, monkeypatch):
+    def phases(self, learner, dataset):
+        """Always push left."""
+        output = learner.actor.output
+        yield loop.Phase("wrecking", output, tuple, lambda: output.bias[1] - output.bias[0], 50, 1.0)
+
+    monkeypatch.setattr(trainer.CPLSettings, "phases", phases)
+    run = trainer.train(trainer.CPLSettings(**SMALL | {"cloning_steps": 200, "steps": 50}), tmp_path / "run")
+    assert run.metrics["selection"]["cartpole"]["chosen"] == CLONE
+    assert (run.path / "model.safetensors").read_bytes() == (run.path / "clone.safetensors").read_bytes()
+    assert (run.metrics["gain"], run.metrics["diagnostics"]["cartpole"]["move"]) == ({}, 0)

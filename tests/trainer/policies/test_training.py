@@ -116,7 +116,8 @@ def test_success_is_counted_on_new_starts_and_can_be_filmed(cli, tmp_path):
         "from datagen.metaworld.behavior import expert\ndef act(o):\n    return expert('reach')(o), 0.2"
     )
     cli("pref-gen", "metaworld", "--tasks", "reach", "--policy", "good:act", *sizes.split())
-    printed = cli("pref-train", "sft", "--steps", 1, "--cloning-steps", 300, "--eval-episodes", 12).stdout
+    flags = "--steps 1 --cloning-steps 300 --eval-episodes 12 --select-episodes 2"
+    printed = cli("pref-train", "sft", *flags.split()).stdout
     assert "plain cloning" in printed
     run, env = trainer.open_run(tmp_path / "runs/sft"), MetaWorldEnv("reach")
     policy, wins = trainer.load_policy(run.path), []
