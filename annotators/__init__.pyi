@@ -2,6 +2,7 @@ from .annotation import annotate as annotate
 from .annotation import count_calls as count_calls
 from .files.blank_sheets import export_sheet as export_sheet
 from .files.labels import import_labels as import_labels
+from .grouping.sheet import group_reasons as group_reasons
 from .label_sets import merge_labels as merge_labels
 from .page.server import browsing_page as browsing_page
 from .page.server import labelling_page as labelling_page

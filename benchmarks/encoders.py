@@ -7,13 +7,12 @@ Each training wording is left out in turn, and read by the others. Those that ar
 
 import json
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
 
 from annotators.teachers.aspects import BUILT_IN_ASPECTS
 from trainer.core.pretrained import embed_sentences
-from trainer.rewards import reasons
+from trainer.reproduction.steering import nearest_class
 
 ENCODERS = (
     "google-t5/t5-small",
@@ -26,13 +25,11 @@ WORDINGS = {a.key(sign): a.wordings(sign, training=True) for a in BUILT_IN_ASPEC
 
 
 def share_right(encoder: str) -> float:
-    texts = [*(text for group in WORDINGS.values() for text in group), *reasons.UNRELATED]
-    embedded, right = dict(zip(texts, embed_sentences(texts, encoder), strict=True)), []
-    with patch.object(reasons, "embed_sentences", lambda texts, _: torch.stack([embedded[text] for text in texts])):
-        for key, group in WORDINGS.items():
-            for text in group:
-                rest = {k: reasons.KnownReason(sentences=[t for t in g if t != text]) for k, g in WORDINGS.items()}
-                right.append(reasons.Reader(rest, encoder)(text).key == key)
+    classes, right = [embed_sentences(group, encoder) for group in WORDINGS.values()], []
+    for n, own in enumerate(classes):
+        for row, embedding in enumerate(own):
+            rest = torch.cat([own[:row], own[row + 1 :]])
+            right.append(nearest_class([*classes[:n], rest, *classes[n + 1 :]])(embedding).equal(rest.mean(0)))
     return round(sum(right) / len(right), 4)
 
 

@@ -72,11 +72,11 @@ def export_sheet(
         places = (f"episode {numbers[name]}, steps {start} to {start + steps}" for name, start, steps in pair.spans)
         writer.writerow([pair.pair_id, "", "", escape_cell(pair.instruction), names.get(pair.pair_id), *places])
     note_sheet(dataset.root)
-    _write_keeping(folder / SHEET, text.getvalue().encode("utf-8-sig"), overwrite)
+    write_keeping(folder / SHEET, text.getvalue().encode("utf-8-sig"), overwrite)
     return len(rows)
 
 
-def _write_keeping(path: Path, content: bytes, overwrite: bool) -> None:
+def write_keeping(path: Path, content: bytes, overwrite: bool) -> None:
     """An older sheet may have been filled in, so it is moved aside."""
     if overwrite and path.exists() and path.read_bytes() != content:
         aside = next(other for n in count(1) if not (other := path.with_suffix(f".kept-{n}.csv")).exists())

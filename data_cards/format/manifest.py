@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, ValidationError, field_validator
 
@@ -24,6 +24,7 @@ PAIR_FILES = "import"
 """The name of the generator of imported ``.npz`` pair files."""
 MODEL_ANNOTATOR = "vlm/"
 """With the model's name after it, the ``annotator`` of a pair that a vision-language model labelled."""
+CORRECTED = "corrected"
 SAFE_PATH = re.compile(r"[\w-]+/\w[\w.-]*", re.ASCII)
 _SUMMING_TEACHERS = ("oracle", "noisy", "myopic", "mistake", "skip", "equal", "regret", "advantage")
 _TEACHERS_LENGTHS = dict.fromkeys(_SUMMING_TEACHERS, "sum") | dict.fromkeys(("aspects", "policy-regret"), "mean")
@@ -96,6 +97,13 @@ class LabelSetInfo(Record):
         return [name.removeprefix("pairs_") for name in names if name]
 
 
+class ReasonGroup(Record):
+    aspects: dict[str, Literal[1, -1]]
+    """Those of which a reason says that the winner had more, or less."""
+    by: str
+    """The model that said so, or ``CORRECTED``."""
+
+
 class FileInfo(Record):
     sha256: str
     size: int
@@ -131,6 +139,8 @@ class Manifest(Record):
     tasks: dict[str, TaskInfo] = Field(default_factory=dict)
     policies: dict[str, PolicyInfo] = Field(default_factory=dict)
     label_sets: dict[str, LabelSetInfo] = Field(default_factory=dict)
+    reason_groups: dict[str, ReasonGroup] = Field(default_factory=dict, exclude_if=lambda groups: not groups)
+    """What ``pref-gen reasons`` made of each free-text reason, by the start of the text's SHA-256."""
     files: dict[str, FileInfo] = Field(default_factory=dict)
     appended: list[Addition] = Field(default_factory=list)
     """What ``--append`` has added since. ``generator`` and ``versions`` stay those of the first episodes."""

@@ -16,6 +16,7 @@ JOBS: dict[str, dict[str, Command]] = {
         "label": labels.label,
         "annotate": labels.annotate,
         "merge": labels.merge,
+        "reasons": labels.reasons,
         "ranking": labels.ranking,
     },
     "Check a dataset": {

@@ -1,5 +1,6 @@
 """The commands that draw pairs and get them labelled."""
 
+import shlex
 import signal
 import time
 from collections import Counter
@@ -84,6 +85,46 @@ def ranking(
     below, above = sum(row.high < 0 for row in rows), sum(row.low > 0 for row in rows)
     found = f"Of the {len(rows):,} in {out}, {below:,} are clearly below their task's average, and {above:,} above it."
     print(found, training_advice(dataset, labels or dataset.label_sets[0], []))
+
+
+def reasons(
+    folder: Folder,
+    labels: Annotated[str, typer.Option(help="The label set whose reasons people wrote.")],
+    out: Annotated[Path | None, typer.Option(help="The sheet of groups to write. [default: reasons.csv]")] = None,
+    file: Annotated[Path | None, typer.Option("--from", help="That sheet, with more and less corrected.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="With --from: the file's encoding. [default: UTF-8]")] = None,
+    endpoint: Annotated[str | None, typer.Option(help="A chat server to ask, in place of local models.")] = None,
+    model: Annotated[str | None, typer.Option(help="With --endpoint: the server's model.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Group all again, but for corrections.")] = False,
+    json: JsonFlag = False,
+) -> None:
+    """Group the reasons that people wrote into aspects. Each says what the winner had more or less of."""
+    out = out or (None if file else Path("reasons.csv"))
+    found = annotators.group_reasons(
+        folder,
+        labels,
+        out=out,
+        corrections=file,
+        encoding=encoding,
+        endpoint=endpoint,
+        model=model,
+        overwrite=overwrite,
+    )
+    if json:
+        print_json({"path": str(folder), "labels": labels, "reasons": list(map(asdict, found))})
+        return
+    counts = Counter(group for reason in found for group in [*reason.aspects.items()] * reason.pairs)
+    rows = [
+        (name, counts[name, 1], counts[name, -1]) for name in dict.fromkeys(n for (n, _), _ in counts.most_common())
+    ]
+    print_table("Pairs whose winner had more or less (model-labelled)", ["aspect", "more", "less"], rows)
+    print(f"Grouped {sum(bool(reason.aspects) for reason in found):,} of {len(found):,} reasons into these aspects.")
+    if out:
+        print(
+            "To correct them, edit the sheet and run:",
+            shlex.join(["pref-gen", "reasons", str(folder), "--labels", labels, "--from", str(out)]),
+        )
+    print("Next:", shlex.join(["pref-train", "rfp", "--data", str(folder), "--labels", labels]))
 
 
 @common("name teacher file model labels budget reasons")

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -20,10 +20,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
+from annotators.grouping.models import load_pretrained
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import STATE_FOLDER, cache_folder, write_atomically, writing
-from data_cards.base.hub_client import hub_cause, say_cached_model
 from data_cards.format.records import Episode, Floats
 from data_cards.store.reader import Dataset
 from trainer.core.frames import videos_of
@@ -38,34 +38,6 @@ MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v
 _BATCH = 64
 _answers: ContextVar[tuple[dict[str, Tensor], bool] | None] = ContextVar("answers", default=None)
 """A run's embeddings, and whether it is being resumed."""
-_Loaded = TypeVar("_Loaded")
-
-
-def load_pretrained(load: Callable[[Any, bool], _Loaded], what: str, flag: str) -> _Loaded:
-    """What ``load(transformers, local_files_only)`` gives. ``what`` ends in the model's name.
-
-    The caller's random numbers are left as they were.
-    """
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    name = what.rpartition(" ")[2]
-    # The cache is tried first, so that a machine without a network does not wait for one.
-    for cached in (True, False):
-        try:
-            with torch.random.fork_rng(devices=[]):
-                loaded = load(transformers, cached)
-        except Exception as error:  # The Hub client and transformers raise many unrelated types.
-            failure = error
-        else:
-            if cached:
-                say_cached_model(name)
-            return loaded
-    raise PrefkitError(
-        f"Cannot load the {what}: {hub_cause(failure)}\n"
-        f"Check its name and the network, or download it elsewhere and train with its folder as {flag}."
-    )
 
 
 @contextmanager

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from scipy.stats import spearmanr
 from torch import Tensor
+from torch.nn.functional import normalize, one_hot
 
 from annotators.segments import Segment
 from annotators.teachers.aspects import Aspect, choose_aspects
@@ -29,8 +30,6 @@ from trainer.reproduction.ppl import policy_sizes
 from trainer.reproduction.recouple import LOSSES, reward_settings
 from trainer.reproduction.tables import Data, Entry, Labels, Metrics, Table
 from trainer.rewards.model import RewardModel, load_reward
-from trainer.rewards.network import KnownReason
-from trainer.rewards.reasons import Reader
 from trainer.runs.folder import Run, training_dataset
 
 _TASKS = ("button-press", "drawer-open", "window-open")
@@ -40,7 +39,7 @@ _MANNERS = Labels(_TASTES.name, {"teacher": "aspects", "aspects": "progress,spee
 """For policies. Smoothness and effort both favour keeping still, which the task's own reward should not."""
 _SENTENCES = {"fast": "it goes at a faster pace", "slow": "it goes at a slower pace"}
 """Both are among the wordings that are kept from training, and among those that are read rightly."""
-_ROLLOUTS = 20
+_ROLLOUTS, _RIDGE = 20, 0.5
 
 
 def _data(quick: bool) -> Data:
@@ -77,26 +76,29 @@ class _Validation:
         return float((ours * true + 1)[true != 0].mean() / 2), float(spearmanr(scores[sides:], amounts[sides:])[0])
 
 
+def nearest_class(classes: Sequence[Tensor]) -> Callable[[Tensor], Tensor]:
+    """From an embedding, the mean of the class (N, E) that a ridge classifier picks for it."""
+    centre = (rows := torch.cat(list(classes))).mean(0)
+    seen, targets = normalize(rows - centre), one_hot(torch.tensor([n for n, c in enumerate(classes) for _ in c]))
+    weights = seen.T @ (seen @ seen.T + _RIDGE * torch.eye(len(seen))).inverse() @ targets.float()
+    return lambda embedding: classes[int(((embedding - centre) @ weights).argmax())].mean(0)
+
+
 def measure_wordings(run: Run) -> dict[str, Any]:
     """For each way of reading a sentence, the means over tasks, aspects and wordings."""
     model, dataset = load_reward(run), training_dataset(run)
     known, encoder = model.spec.reasons or {}, model.spec.language_model
-    apart = {text: KnownReason(sentences=[text]) for reason in known.values() for text in reason.sentences}
-    with_keys, without_keys = Reader(known, encoder), Reader(apart, encoder)
-    readouts: dict[str, Callable[[str], Tensor]] = {
-        "read": lambda text: with_keys(text).direction,
-        "read without keys": lambda text: without_keys(text).direction,
-        "embedded": lambda text: embed_sentences([text], encoder)[0],
-    }
+    keyed = [embed_sentences(reason.sentences, encoder) for reason in known.values()]
+    readers = {"read": nearest_class(keyed), "read without keys": nearest_class(torch.cat(keyed).split(1))}
     aspects = _aspects(dataset, _TASTES.settings["aspects"].split(","))
     tasks = [_Validation(model, dataset, task, aspects) for task in dataset.tasks("validation")]
     measures: dict[str, Any] = {}
-    for readout, direction_of in readouts.items():
+    for readout, direction_of in (readers | {"embedded": torch.clone}).items():
         found: dict[str, list[float]] = defaultdict(list)
         for aspect, seen in product(aspects, (True, False)):
             every = 4 if seen else 1  # Of the wordings that were trained on, a quarter are enough.
             worded = [(s, text) for s in aspect.signs for text in aspect.wordings(s, training=seen)[::every]]
-            directions = [(sign, direction_of(text)) for sign, text in worded]
+            directions = [(sign, direction_of(embed_sentences([text], encoder)[0])) for sign, text in worded]
             accuracy, rank = np.mean([t.agreement(d, aspect.name, s) for s, d in directions for t in tasks], axis=0)
             found["Seen wordings" if seen else "Unseen wordings"].append(accuracy)
             if not seen:
@@ -120,8 +122,8 @@ def measure_speed(run: Run) -> dict[str, Any]:
 
 
 def _wordings(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
-    """Seeds vary the training, on one dataset. Read is what score --by does, and embedded takes the sentence's own
-    embedding. An aspect's column is for unseen wordings. BT-Multi's loss reads no reasons.
+    """Seeds vary the training, on one dataset. Read takes the reason that a classifier picks, and embedded the
+    sentence's own embedding. An aspect's column is for unseen wordings. BT-Multi's loss reads no reasons.
     """
 
     # BT-Multi has the readout only to keep a record of the reasons, which its loss never reads.

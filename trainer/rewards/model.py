@@ -24,7 +24,7 @@ from trainer.core.pairs import Segments
 from trainer.core.pretrained import STRIDE, check_readable, embed_sentences
 from trainer.rewards.network import CACHED_STEPS, Named, RewardNetwork, RewardSpec, StepNetwork
 from trainer.rewards.plan import first_video
-from trainer.rewards.reasons import Reader, Reading
+from trainer.rewards.reasons import asked_for, direction_of, signed
 from trainer.rewards.settings import PREFER_WEIGHT
 from trainer.runs.folder import open_run, read_weights
 
@@ -86,15 +86,15 @@ class RewardModel(nn.Module):
         return rewards
 
     def by(self, sentence: str) -> Self:
-        """This model, scoring what ``sentence`` says and not the task."""
-        return self.along(self._understood(sentence).direction)
+        """This model, scoring what ``sentence`` says and not the task. ``"+speed -height"`` names aspects exactly."""
+        direction, spread = self._understood(sentence)
+        return self.along(spread * direction)
 
     def preferring(self, sentence: str, weight: float = PREFER_WEIGHT) -> Self:
         """This model, scoring the task plus what ``sentence`` says, at ``weight`` times the task's spread."""
         if not 0 < weight < math.inf:
             raise PrefkitError(f"The weight of a preference should be above 0, not {weight}.")
-        reading = self._understood(sentence)
-        return self.along(weight / (self.spec.reasons or {})[reading.key].spread * reading.direction, task_weight=1)
+        return self.along(weight * self._understood(sentence)[0], task_weight=1)
 
     def along(self, direction: Tensor, *, task_weight: float = 0) -> Self:
         """This model, scoring φ · ``direction`` plus a multiple of what it scores now."""
@@ -108,7 +108,8 @@ class RewardModel(nn.Module):
         plain._steering = _UNSTEERED
         return plain
 
-    def _understood(self, sentence: str) -> Reading:
+    def _understood(self, sentence: str) -> tuple[Tensor, float]:
+        """A direction in which each aspect that is asked for counts alike, at the task's spread; and their own."""
         if not (self.spec.reasons and self.spec.loss_read_reasons):
             cause = "is too old to hold a record of its reasons" if self.spec.reasons is None else "learned no reasons"
             raise PrefkitError(
@@ -117,18 +118,16 @@ class RewardModel(nn.Module):
             )
         if not sentence.strip():
             raise PrefkitError("The sentence is empty. Say what is preferred, as a reason would.")
-        reading = Reader(self.spec.reasons, self.spec.language_model)(sentence)
-        notice(f"{sentence!r} is read as {self.spec.reasons[reading.key].sentences[0]!r}.")
+        signs = asked_for(sentence, known := self.spec.reasons)
+        notice(f"{sentence!r} is read as {signed(signs)}.")
         if self.spec.reasons_shuffled:
             notice("warning: this model is a control, trained on shuffled reasons, so that means nothing to it.")
-        if reading.is_far:
-            nearest = ", ".join(map(repr, reading.nearest))
-            notice(f"warning: it is far from every training reason, so that may be wrong. The nearest are {nearest}.")
-        return reading
+        parts = [sign / known[k].spread * direction_of(k, known, self.spec.language_model) for k, sign in signs.items()]
+        return torch.stack(parts).sum(0) / math.sqrt(len(parts)), max(known[key].spread for key in signs)
 
     def along_reason(self, key: str, task: str, instruction: str) -> Self:
         """This model, scoring r∥ = q (ψ·θ)/|ψ|², the part of the task's reward along the training reason ``key``."""
-        psi = embed_sentences((self.spec.reasons or {})[key].sentences, self.spec.language_model).mean(0)
+        psi = direction_of(key, self.spec.reasons or {}, self.spec.language_model)
         return self.along(psi * (psi @ self._direction(self._spelled(task), instruction)) / (psi @ psi))
 
     def reason_parts(

@@ -34,9 +34,13 @@ those three, and uint8 ``frames``."""
 
 
 class KnownReason(BaseModel):
-    """The training sentences that share a ``reason_key``. One that has no key stands alone."""
+    """The training sentences that share a ``reason_key``, or an aspect. One that has neither stands alone."""
 
     sentences: list[str]
+    signs: list[int] = Field(default_factory=list)
+    """For an aspect: whether each sentence says that the winner had more of it, or less."""
+    winners: list[str] = Field(default_factory=list)
+    """For an aspect: the side that won wherever each was given, which tells whom "B is late" is about."""
     spread: float = 1.0
     """That of its score between the sides of training pairs, over that of the task's reward."""
 

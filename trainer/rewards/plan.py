@@ -75,7 +75,9 @@ def _resolved(settings: RewardSettings, dataset: Dataset) -> RewardSettings:
     labels = dataset.label_set(training_labels(settings.needs, dataset, settings.tasks))
     scored_on_own = settings.eval_labels == DEFAULT_LABELS and DEFAULT_LABELS not in dataset.label_sets
     weighs_aspects = "aspects" in dataset.manifest.label_sets[labels].settings
-    by_aspects = weighs_aspects and "language_model" not in settings.model_fields_set
+    reads = settings.reason_use.loss or settings.reason_use.readout
+    typed = reads and any(is_explained(pair) and not pair.reason_key for pair in dataset.pairs("train", labels))
+    by_aspects = (weighs_aspects or typed) and "language_model" not in settings.model_fields_set
     chosen = _chosen_inputs(settings, dataset) | {
         "labels": labels,
         "eval_labels": labels if scored_on_own else dataset.label_set(settings.eval_labels),

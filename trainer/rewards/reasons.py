@@ -1,97 +1,98 @@
 """The reasons that a model was trained on, as directions in the space of sentences."""
 
-import math
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, one_hot
+from torch.nn.functional import normalize
 
+from annotators.grouping.groups import Said, Signs, UnclearError, read_sentence
+from annotators.grouping.sheet import free_reasons, groups_for
 from data_cards.base import limits
 from data_cards.base.console import notice
+from data_cards.base.errors import PrefkitError
 from data_cards.base.seeds import random_stream
 from data_cards.format.records import Pair
-from trainer.core.pretrained import check_readable, embed_sentences
+from data_cards.store.reader import Dataset
+from trainer.core.pretrained import embed_sentences
 from trainer.rewards.network import KnownReason
 from trainer.rewards.plan import is_explained
 
-_RIDGE = 0.5
-_NEAREST = 3
-_UNSURE = 0.1
-"""The share of training reasons that would be called far, if each were left out in turn."""
-UNRELATED = (
-    "the soup needs more salt",
-    "it rained all week",
-    "she sings in a choir",
-    "the shop is cheaper on Mondays",
-    "it smells of lavender",
-    "the novel has a sad ending",
-    "he forgot his password",
-    "it is written in French",
-    "the election was in May",
-    "they adopted a kitten",
-    "the music is too loud",
-    "it tastes sweeter",
-)
-"""A sentence is far from the reasons if one of these is nearer to them. So no threshold depends on the encoder."""
+Known = Mapping[str, KnownReason]
+_LISTED = 20
 
 
-@dataclass(frozen=True)
-class Reading:
-    key: str
-    direction: Tensor
-    """(E,) the mean embedding of that reason's sentences."""
-    nearest: list[str]
-    is_far: bool
-
-
-def known_reasons(pairs: Iterable[Pair]) -> dict[str, KnownReason]:
-    """By key, with the commonest sentences first."""
-    counts = Counter((pair.reason_key or pair.reason or "", pair.reason or "") for pair in pairs if is_explained(pair))
-    known: dict[str, KnownReason] = {}
-    for (key, sentence), _ in counts.most_common(limits.KNOWN_REASONS):
-        known.setdefault(key, KnownReason(sentences=[])).sentences.append(sentence)
+def known_reasons(dataset: Dataset, pairs: Sequence[Pair]) -> dict[str, KnownReason]:
+    """By key or by aspect, with the commonest sentences first. A sentence that has neither stands alone."""
+    counts = Counter((pair.reason_key, pair.reason or "") for pair in pairs if is_explained(pair))
+    groups = {said.text: (said.winner, signs) for said, signs in groups_for(dataset, free_reasons(pairs)).items()}
+    keys, known = {key for key, _ in counts}, dict[str, KnownReason]()
+    names = {name for _, signs in groups.values() for name in signs}
+    for place, ((key, sentence), _) in enumerate(counts.most_common()):
+        winner, signs = ("", {}) if key else groups[sentence]
+        for name, sign in signs.items():
+            aspect = known.setdefault(f"{name}_typed" if name in keys else name, KnownReason(sentences=[]))
+            aspect.sentences.append(sentence)
+            aspect.signs.append(sign)
+            aspect.winners.append(winner)
+        if place < limits.KNOWN_REASONS and (key or not (signs or sentence in names | keys)):
+            known.setdefault(key or sentence, KnownReason(sentences=[])).sentences.append(sentence)
     return known
 
 
-class Reader:
-    """Reads a new sentence as one of the ``known`` reasons, by a ridge classifier that is fitted to those.
+def direction_of(key: str, known: Known, language_model: str) -> Tensor:
+    """(E,) the embedding of an aspect's name, or the mean one of a key's sentences."""
+    return embed_sentences([key.replace("_", " ")] if known[key].signs else known[key].sentences, language_model).mean(
+        0
+    )
 
-    An encoder puts "it moves faster" nearer to "it moves slower" than to "it hurries", so a new sentence's own
-    embedding is a poor direction to score along.
-    """
 
-    def __init__(self, known: Mapping[str, KnownReason], language_model: str) -> None:
-        self._keys, self._language_model = list(known), language_model
-        self._sentences = [sentence for reason in known.values() for sentence in reason.sentences]
-        self._classes = torch.tensor([n for n, reason in enumerate(known.values()) for _ in reason.sentences])
-        self._embeddings = embed_sentences(self._sentences, language_model)
-        seen = self._centred(self._embeddings)
-        targets, inverse = one_hot(self._classes).float(), (seen @ seen.T + _RIDGE * torch.eye(len(seen))).inverse()
-        self._weights = seen.T @ inverse @ targets
-        left_out = targets - inverse @ targets / inverse.diagonal()[:, None]
-        self._unsure_below = float(left_out.amax(1).quantile(_UNSURE)) if len(known) > 1 else -math.inf
-        self._far_below = float(self._similarities(embed_sentences(UNRELATED, language_model)).max())
+def embed_reasons(sentences: Sequence[str], known: Known, language_model: str) -> Tensor:
+    """(N, E) ψ. That of a grouped sentence is the signed sum of its aspects', so its wording plays no part."""
+    sums = defaultdict[str, list[Tensor]](list)
+    for name, aspect in known.items():
+        if aspect.signs:
+            direction = direction_of(name, known, language_model)
+            for sentence, sign in zip(aspect.sentences, aspect.signs, strict=True):
+                sums[sentence].append(sign * direction)
+    if others := [sentence for sentence in sentences if sentence not in sums]:
+        sums |= {text: [own] for text, own in zip(others, embed_sentences(others, language_model), strict=True)}
+    return torch.stack([torch.stack(sums[sentence]).sum(0) for sentence in sentences])
 
-    def __call__(self, sentence: str) -> Reading:
-        check_readable([sentence], self._language_model, tolerated=0)
-        embedding = embed_sentences([sentence], self._language_model)
-        similarities = self._similarities(embedding)[0]
-        sureness, chosen = (self._centred(embedding) @ self._weights)[0].max(0)
-        is_far = float(similarities.max()) <= self._far_below or float(sureness) < self._unsure_below
-        if sentence in self._sentences:
-            chosen, is_far = self._classes[self._sentences.index(sentence)], False
-        nearest = [self._sentences[n] for n in similarities.argsort(descending=True)[:_NEAREST].tolist()]
-        return Reading(self._keys[int(chosen)], self._embeddings[self._classes == chosen].mean(0), nearest, is_far)
 
-    def _centred(self, embeddings: Tensor) -> Tensor:
-        return normalize(embeddings - self._embeddings.mean(0))
+def asked_for(sentence: str, known: Known) -> Signs:
+    """The keys of which ``sentence`` asks for more or less. It is read, unless it names them, as ``+speed`` does."""
+    aspects = {key: each for key, each in known.items() if each.signs or each.sentences != [key]}
+    if not aspects:
+        raise PrefkitError(
+            "This model's reasons are in no groups, so a sentence could be scored backwards. "
+            "Group them with pref-gen reasons, and train again."
+        )
+    words, said = re.split(r"[\s,]+", sentence.strip()), defaultdict[Said, Signs](dict)
+    if all(word.startswith(("+", "-")) for word in words):
+        names = {key.casefold().replace(" ", "_"): key for key in aspects}
+        named = {names.get(word[1:].casefold(), ""): int(f"{word[0]}1") for word in words}
+        if len(named) == len(words) and "" not in named:
+            return named
+        cause = f"{sentence!r} should name aspects of this model, each once."
+    else:
+        for key, each in aspects.items():
+            for n, text in enumerate(each.sentences[: limits.KNOWN_REASONS // len(aspects)]):
+                said[Said(text, each.winners[n] if each.signs else "")][key] = each.signs[n] if each.signs else 1
+        try:
+            return read_sentence(sentence, said)
+        except UnclearError as error:
+            cause = str(error)
+    examples = (({key: (each.signs or [1])[0]}, each.sentences[0]) for key, each in list(aspects.items())[:_LISTED])
+    listed = "".join(f"\n  {signed(signs)}, where a reason was {text!r:.80}" for signs, text in examples)
+    raise PrefkitError(f"{cause} Reword it, or name aspects with + for more and - for less, as in:{listed}")
 
-    def _similarities(self, embeddings: Tensor) -> Tensor:
-        return normalize(embeddings) @ normalize(self._embeddings).T
+
+def signed(signs: Signs) -> str:
+    return " ".join(f"{'+' if sign > 0 else '-'}{key.replace(' ', '_')}" for key, sign in signs.items())
 
 
 def random_directions(embeddings: Tensor, sentences: Sequence[str], seed: int) -> Tensor:

@@ -128,7 +128,7 @@ class RewardSettings(RunSettings):
     lengths: Lengths = Field(None, description=LENGTHS)
     language_model: str = Field(
         "google-t5/t5-small",
-        description=f"The frozen text encoder: a Hub id or a folder. Labels that weigh aspects take {ASPECTS_ENCODER}.",
+        description=f"The frozen text encoder: a Hub id or a folder. Free text and aspects take {ASPECTS_ENCODER}.",
     )
 
     @property

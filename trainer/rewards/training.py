@@ -29,12 +29,18 @@ from trainer.rewards.cross_validation import fit_temperature, out_of_fold_logits
 from trainer.rewards.endings import comparisons, ending_worths
 from trainer.rewards.metrics import Scorer, accuracy, log_loss, readable_tasks, reward_metrics
 from trainer.rewards.model import RewardModel
-from trainer.rewards.network import Named, RewardNetwork, RewardSpec
+from trainer.rewards.network import KnownReason, Named, RewardNetwork, RewardSpec
 from trainer.rewards.plan import is_explained, joined_size, measured_tasks, observation_columns, view_sizes
-from trainer.rewards.reasons import known_reasons, random_directions, reason_directions
+from trainer.rewards.reasons import (
+    direction_of,
+    embed_reasons,
+    known_reasons,
+    random_directions,
+    reason_directions,
+)
 from trainer.rewards.settings import RewardSettings
 from trainer.runs.curves import ACCURACY, LOSS, open_loop, validation_pairs
-from trainer.runs.folder import WEIGHTS, Run, claim_folder, finish
+from trainer.runs.folder import CONFIG, WEIGHTS, Run, claim_folder, finish, read_config
 from trainer.runs.labels import scored_pairs
 from trainer.runs.sources import Plan, file_hashes
 from trainer.runs.verdict import hits, judge_tasks
@@ -53,8 +59,8 @@ def train_reward(plan: Plan[RewardSettings], folder: Path, device: torch.device)
     tasks, labels = settings.tasks or (), settings.labels or DEFAULT_LABELS
     settings.reward_loss()  # A user's loss is refused before any model is loaded.
     with remembering_sentences(folder) as save_sentences:
-        thetas, reasons = _embeddings(plan)
-        spec = _spec(plan, thetas.shape[1])
+        thetas, reasons, known = _embeddings(plan, folder)
+        spec = _spec(plan, thetas.shape[1], known)
         with seeded(settings.seed, device):
             model = RewardModel(spec, settings.reward_network).to(device)
         model.task_embeddings.copy_(thetas)
@@ -98,25 +104,34 @@ def train_reward(plan: Plan[RewardSettings], folder: Path, device: torch.device)
             return finish(folder, metrics | control, spec.model_dump())
 
 
-def _embeddings(plan: Plan[RewardSettings]) -> tuple[Tensor, dict[str, Tensor]]:
+def _known_reasons(plan: Plan[RewardSettings], folder: Path) -> dict[str, KnownReason]:
+    """A run that is resumed keeps the groups with which it began."""
+    if (folder / CONFIG).exists() and (begun := read_config(folder)["model"].get("reasons")):
+        return {key: KnownReason(**reason) for key, reason in begun.items()}
+    return {} if plan.settings.reason_use.random else known_reasons(plan.dataset, plan.pairs)
+
+
+def _embeddings(plan: Plan[RewardSettings], folder: Path) -> tuple[Tensor, dict[str, Tensor], dict[str, KnownReason]]:
     """θ (tasks, E) of all the dataset's tasks, and ψ by reason. They are embedded apart, so reasons cannot move θ."""
     settings, infos = plan.settings, plan.dataset.manifest.tasks
     if not settings.language_model:
-        return torch.full((len(infos), _FIXED_SIZE), _FIXED_VALUE), {}
+        return torch.full((len(infos), _FIXED_SIZE), _FIXED_VALUE), {}, {}
     reasons = sorted({pair.reason or "" for pair in plan.pairs if is_explained(pair)})
     if not settings.model_for_each_task:  # A task that has a model of its own needs no sentence to tell it apart.
         tasks = sorted(measured_tasks(plan.dataset, settings.tasks or ()))
         check_readable([*(infos[task].instruction for task in tasks), *reasons], settings.language_model)
     thetas = embed_sentences([info.instruction for info in infos.values()], settings.language_model)
     if not reasons:
-        return thetas, {}
-    embedded = embed_sentences(reasons, settings.language_model)
+        return thetas, {}, {}
+    known = _known_reasons(plan, folder)
+    check_readable([name for name, reason in known.items() if reason.signs], settings.language_model)
+    embedded = embed_reasons(reasons, known, settings.language_model)
     if settings.reason_use.random:
         embedded = random_directions(embedded, reasons, settings.seed)
-    return thetas, dict(zip(reasons, embedded, strict=True))
+    return thetas, dict(zip(reasons, embedded, strict=True)), known
 
 
-def _spec(plan: Plan[RewardSettings], embedding_size: int) -> RewardSpec:
+def _spec(plan: Plan[RewardSettings], embedding_size: int, known: dict[str, KnownReason]) -> RewardSpec:
     dataset, settings, use = plan.dataset, plan.settings, plan.settings.reason_use
     tasks, inputs, cameras = settings.tasks or (), settings.inputs or (), settings.cameras or (None,)
     encoder, infos = settings.image_encoder, dataset.manifest.tasks
@@ -143,7 +158,7 @@ def _spec(plan: Plan[RewardSettings], embedding_size: int) -> RewardSpec:
         image_features=len(cameras) * frame_features(np.zeros((1, 8, 8, 3), np.uint8), encoder).size if encoder else 0,
         counted_tasks=sorted({pair.task for pair in plan.pairs if pair.length_b and settings.lengths == "sum"}),
         readout="reasons" if use.readout else "task",
-        reasons={} if use.random else known_reasons(plan.pairs),
+        reasons=known,
         loss_read_reasons=use.loss,
         reasons_shuffled=use.shuffled,
     )
@@ -222,8 +237,11 @@ def _measure_spreads(model: RewardModel, phase: Phase, tasks: Sequence[str], rea
         return max(float((differences @ directions.cpu().double().T).square().mean().sqrt()), 1e-30)
 
     unit = spread(model.task_embeddings[[list(model.spec.instructions).index(task) for task in tasks]])
-    for reason in (model.spec.reasons or {}).values():
-        reason.spread = spread(torch.stack([reasons[text] for text in reason.sentences]).mean(0, keepdim=True)) / unit
+    for key, reason in (known := model.spec.reasons or {}).items():
+        own = torch.stack([reasons[text] for text in reason.sentences]).mean(0)
+        reason.spread = (
+            spread((direction_of(key, known, model.spec.language_model) if reason.signs else own)[None]) / unit
+        )
 
 
 def _settle_endings(model: RewardModel, dataset: Dataset, task: str, pairs: Sequence[Pair]) -> dict[str, float]:

@@ -64,6 +64,10 @@ class LearnedReward(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.Recor
             raise PrefkitError(
                 "This reward model sees pixels, and the wrapper has only states. Train one with --inputs state,actions."
             )
+        if self._model.spec.context:
+            raise PrefkitError(
+                "This reward model sees earlier steps, and the wrapper has only one. Train one with --context 0."
+            )
         if prefer is not None:
             self._model = self._model.preferring(prefer, prefer_weight)
         self._task, self._instruction = task, instruction

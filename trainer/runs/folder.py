@@ -53,7 +53,7 @@ class Run:
 def open_run(folder: str | os.PathLike[str], kind: Kind | None = None) -> Run:
     """Read a finished run, which must be of ``kind`` if that is given."""
     path = Path(folder).expanduser()
-    config = _read_config(path)
+    config = read_config(path)
     if kind not in (None, config["kind"]):
         raise PrefkitError(f"{path} holds a {_KIND_NAMES[config['kind']]}. Name the run of a {_KIND_NAMES[kind]}.")
     if not (path / METRICS).exists():
@@ -127,7 +127,7 @@ def choose_folder(settings: AnySettings, out: str | os.PathLike[str] | None, res
         return folder, settings
     if not (folder / CONFIG).exists():
         raise PrefkitError(f"{folder} holds something other than a prefkit run. Choose a new or empty --out.")
-    config = _read_config(folder)
+    config = read_config(folder)
     if not resume:
         raise PrefkitError(f"{folder} already holds a run. Add --resume to go on with it, or choose another --out.")
     if config["method"] != settings.method:
@@ -172,7 +172,7 @@ def claim_folder(
             raise TakenError(str(error)) from None
         if not (folder / CONFIG).exists():
             write_json(folder / CONFIG, config)
-        elif _contents((old := _read_config(folder))["files"]) != _contents(files):
+        elif _contents((old := read_config(folder))["files"]) != _contents(files):
             raise TakenError(f"The data has changed since {folder} was started. Start again in another --out.")
         elif (folder / METRICS).exists() or any(
             not _means_the_same(key, value, config["settings"].get(key))
@@ -191,7 +191,7 @@ def finish(folder: Path, metrics: Mapping[str, Any], model: Mapping[str, Any] | 
     ``model`` replaces the one in ``config.json``, where training has measured a part of it.
     """
     if model is not None:
-        write_json(folder / CONFIG, _read_config(folder) | {"model": dict(model)})
+        write_json(folder / CONFIG, read_config(folder) | {"model": dict(model)})
     write_json(folder / METRICS, metrics)
     return open_run(folder)
 
@@ -225,7 +225,7 @@ def _is_used(folder: Path) -> bool:
     return folder.is_file() or any(not path.name.endswith((STATE_FOLDER, ".partial")) for path in folder.glob("*"))
 
 
-def _read_config(folder: Path) -> dict[str, Any]:
+def read_config(folder: Path) -> dict[str, Any]:
     if not (folder / CONFIG).is_file():
         raise PrefkitError(f"There is no run at {folder}: it has no {CONFIG}. Check the path.")
     config = read_json(folder / CONFIG, _RESTORE)

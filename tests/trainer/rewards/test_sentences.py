@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import json
 import shutil
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 from scipy.stats import spearmanr
 
+import annotators
 import trainer
 from data_cards import Episode, Pair, PrefkitError, write_dataset
 
@@ -84,12 +86,11 @@ def test_a_run_that_is_resumed_after_its_last_step_has_the_same_readout(run, tmp
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("sentence", "key"), [("it is fast", "fast"), ("go slowly", "slow"), ("keep the arm up high", "high")]
+    ("sentence", "key"), [("it is fast", "fast"), ("go slowly", "slow"), ("keep the hand high", "high")]
 )
 def test_a_new_wording_ranks_episodes_by_what_it_means(sentence, key, run, data, command, tmp_path):
     command("pref-train", "score", run, "--by", sentence)
     assert "warning" not in command.notices
-    assert any(f"is read as {known!r}" in command.notices for known in REASONS[key][2])
     rows = list(csv.DictReader((tmp_path / "scores.csv").read_text().splitlines()))
     assert [(row["task"], int(row["rank"])) for row in rows] == list(itertools.product(["'=one", "two"], range(1, 41)))
     column, sign, _ = REASONS[key]
@@ -110,10 +111,79 @@ def test_a_score_is_the_mean_reward_and_only_earlier_scores_are_replaced(run, da
 
 
 @pytest.mark.slow
-def test_a_sentence_far_from_the_reasons_is_scored_with_a_warning_that_names_the_nearest(run, capsys):
-    assert trainer.score_episodes(run, by="interest rates fell in March")
-    warning = capsys.readouterr().err.partition("warning: it is far from every training reason")[2]
-    assert sum(repr(text) in warning for *_, sentences in REASONS.values() for text in sentences) == 3
+@pytest.mark.parametrize(
+    "sentence", ["interest rates fell in March", "fast and quiet", "too slow", "+speed", "+fast -fast"]
+)
+def test_a_sentence_that_is_unclear_is_refused_with_the_aspects(sentence, run):
+    with pytest.raises(PrefkitError, match=r"(?s)\+slow.*\+high"):
+        trainer.score_episodes(run, by=sentence)
+
+
+TYPED = {
+    "fast": ["quicker", "the other one was so slow", "it moves fatser"],
+    "slow": ["it is slower", "the other one was rushing", "too fast"],
+    "high": ["the other one was jerky", "less jerky", "the other shakes a lot"],
+}
+
+
+@pytest.fixture(scope="module")
+def typed(tmp_path_factory):
+    """The second action stands for smoothness here, of which the reasons speak only by the loser's fault."""
+
+    def retype(pair, split):
+        return replace(
+            pair, reason=TYPED[pair.reason_key][REASONS[pair.reason_key][2].index(pair.reason)], reason_key=None
+        )
+
+    data = toy(tmp_path_factory.mktemp("typed") / "data", retype)
+    return trainer.train(trainer.RFPSettings(data=data.root, **SMALL), data.root.parent / "run")
+
+
+def follows(model, weights):
+    actions = np.random.default_rng(0).normal(size=(200, 2))
+    return spearmanr(model.rewards(np.zeros((200, 1)), actions, "two"), actions @ weights)[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("sentence", "weights"),
+    [
+        ("jerky", [0, -1]),
+        ("not shaky", [0, 1]),
+        ("the other one was jerky", [0, 1]),
+        ("slow", [-1, 0]),
+        ("the other one was slower", [1, 0]),
+        ("smooth and fast", [1, 1]),
+        ("-speed", [-1, 0]),
+    ],
+)
+def test_after_free_text_a_sentence_is_scored_the_way_it_says(sentence, weights, typed):
+    model = trainer.load_reward(typed)
+    assert follows(model.by(sentence), weights) > 0.85
+    assert follows(model.preferring(sentence, 50), weights) > 0.85
+
+
+@pytest.mark.slow
+def test_a_run_with_ungrouped_text_is_refused_as_those_of_earlier_releases_are(typed, tmp_path):
+    path = shutil.copytree(typed.path, tmp_path / "run") / "config.json"
+    config = json.loads(path.read_text())
+    config["model"]["reasons"] = {text: {"sentences": [text], "spread": 1} for text in TYPED["high"]}
+    path.write_text(json.dumps(config))
+    with pytest.raises(PrefkitError, match="pref-gen reasons"):
+        trainer.load_reward(path.parent).by("jerky")
+
+
+@pytest.mark.slow
+def test_training_follows_a_corrected_sheet_and_free_text_gets_its_encoder(tmp_path):
+    data = toy(tmp_path / "data", lambda pair, split: replace(pair, reason=f"{pair.reason_key}!", reason_key=None))
+    groups = {"fast!": "zest,", "slow!": ",zest", "high!": "lift,"}
+    ids = {pair.reason: pair.pair_id for pair in data.pairs()}
+    rows = ["pair_id,more,less,reason", *(f"{ids[text]},{cells},{text}" for text, cells in groups.items())]
+    (tmp_path / "sheet.csv").write_text("\n".join(rows))
+    annotators.group_reasons(data.root, "pairs", corrections=tmp_path / "sheet.csv")
+    run = trainer.train(trainer.RFPSettings(data=data.root, steps=200, hidden_size=32), tmp_path / "run")
+    assert "mpnet" in run.config["settings"]["language_model"]
+    assert follows(trainer.load_reward(run).by("-zest, +lift"), [-1, 1]) > 0.85
 
 
 @pytest.mark.parametrize("readout", ["task", "reasons"])

@@ -1,0 +1,230 @@
+"""Grouping remarks into aspects, and reading a new sentence by the groups."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from annotators.grouping.models import Models
+from annotators.grouping.remarks import USUAL, Predicate, models_for, reason_remarks, remarks_of
+from data_cards.base.errors import PrefkitError
+from data_cards.format.records import Floats
+
+Signs = dict[str, int]
+"""By aspect: 1 for more of it, and -1 for less."""
+_Group = dict[Predicate, int]
+"""Predicates on one topic. Those of opposite signs say opposite things."""
+_NEAR, _BEHIND = 0.15, 0.1
+"""The least similarity to a group, and how far it may be behind that to the nearest."""
+_JOIN, _CLOSE, _PLACE, _SURE = 0.13, 0.33, 0.17, 0.21
+"""The least product of similarity and agreement: to merge two groups, to place a reason's remark before clustering and
+after it, and to read a sentence to score by."""
+_WITNESSES, _TRIED, _CLUSTERED = 3, 3, 300
+"""How many members of each sign speak for a group, how many groups or names are tried, and how many of the commonest
+predicates are clustered. The others are read by those."""
+_NAMED, _COVERS = 0.6, 0.5
+"""The least agreement of a group with its name, and the similarity at which it stands for a usual aspect."""
+_LEAST_PAIRS = 5
+"""A direction that was learned from fewer could be backwards by chance."""
+
+
+class Said(NamedTuple):
+    """A reason, and the side that won wherever it was given, unless that varies."""
+
+    text: str
+    winner: str = ""
+
+
+class UnclearError(PrefkitError):
+    """A sentence cannot be read safely."""
+
+
+def aspect_names(more: str, less: str) -> Signs:
+    """Lists with commas, each name made one word. A ``ValueError`` says what is wrong with them."""
+    signs = Signs()
+    for sign, names in ((1, more), (-1, less)):
+        for name in filter(None, ("_".join(name.casefold().split()) for name in re.split("[,;\n]", names))):
+            if not re.fullmatch(r"\w[\w'-]{0,99}", name):
+                raise ValueError(f"{name!r:.60} is no name for an aspect. Use words, with commas between aspects.")
+            if signs.setdefault(name, sign) != sign:
+                raise ValueError(f"{name} is under both more and less. Keep one.")
+    return signs
+
+
+def group_sentences(counts: Mapping[Said, int], known: Mapping[Said, Signs]) -> tuple[dict[Said, Signs], Models]:
+    """What the winner had more or less of, by each reason. New aspects are made where none of the ``known`` fits."""
+    texts, context = [said.text for said in counts], [said.text for said in known]
+    models, common = models_for([*texts, *context]), Counter[Predicate]()
+    remarks = dict(zip(counts, reason_remarks(texts, models, context), strict=True))
+    for said, count in sorted(counts.items()):
+        common.update({remark.predicate: count for remark in remarks[said]})
+    groups, predicates = _groups_of(known, models), [predicate for predicate, _ in common.most_common()]
+    groups |= {name: _usual(name, models) | groups.get(name, {}) for name in USUAL}
+    places = _places(predicates, groups, models, _CLOSE)
+    for predicate, (name, sign) in places.items():
+        groups[name][predicate] = sign
+    clusters = _clusters([each for each in predicates if each not in places][:_CLUSTERED], groups, models)
+    for group in sorted(clusters, key=len, reverse=True):
+        if len(group) <= _WITNESSES:
+            places |= _places(list(group), groups, models)
+        if (group := {each: sign for each, sign in group.items() if each not in places}) and sum(
+            common[each] for each in group
+        ) >= _LEAST_PAIRS:
+            name, sign = _name(group, models)
+            groups.setdefault(name, {}).update({each: sign * own for each, own in group.items()})
+    places = {each: (name, sign) for name, group in groups.items() for each, sign in group.items()} | places
+    places |= _places([each for each in predicates if each not in places], groups, models)
+    found = {}
+    for said in counts:
+        votes = Counter[str]()
+        for remark in remarks[said]:
+            name, sign = places.get(remark.predicate, ("", 0))
+            votes[name] += sign * remark.side(said.winner)
+        found[said] = {name: int(np.sign(vote)) for name, vote in votes.items() if vote}
+    totals = Counter(name for said, signs in found.items() for name in signs for _ in range(counts[said]))
+    kept = {name for name, total in totals.items() if total >= _LEAST_PAIRS}.union(*known.values())
+    return {said: {name: signs[name] for name in signs if name in kept} for said, signs in found.items()}, models
+
+
+def read_sentence(sentence: str, known: Mapping[Said, Signs]) -> Signs:
+    """The aspects of which ``sentence`` asks for more or less. An error says why not, unless every part is clear."""
+    models = models_for(texts := [said.text for said in known])
+    (remarks,), found = remarks_of([sentence], models, texts), Signs()
+    if not remarks:
+        raise UnclearError(f"{sentence!r} names no quality.")
+    if any(remark.subject in ("A", "B", "X", "?") for remark in remarks):
+        raise UnclearError(f"{sentence!r} may ask for what it describes, or for the opposite.")
+    groups, usual = _groups_of(known, models), {name: _usual(name, models) for name in USUAL}
+    if not groups:
+        raise UnclearError("No training reason could be read as a sentence.")
+    for name in groups.keys() & usual.keys():  # More wordings. A key's name does not say which way it runs.
+        if abs(agreement := _agreements([(groups[name], usual[name])], models)[0]) > _NAMED:
+            groups[name] = {each: int(np.sign(agreement)) * sign for each, sign in usual[name].items()} | groups[name]
+    covered = np.max([_nearness([*group], usual.values(), models).mean(0) for group in groups.values()], 0) > _COVERS
+    asked, unspoken = [remark.predicate for remark in remarks], itertools.compress(usual.values(), ~covered)
+    places = _places(asked, groups, models, _SURE, wary=True)
+    for remark, near in zip(remarks, _nearness(asked, [*groups.values(), *unspoken], models), strict=True):
+        # It may be far nearer to a usual aspect of which no reason spoke.
+        if remark.predicate not in places or not _is_near(near[None])[0, [*groups].index(places[remark.predicate][0])]:
+            raise UnclearError(f"In {sentence!r}, no reason is clearly for or against {remark.predicate.text!r}.")
+        name, sign = places[remark.predicate]
+        if found.setdefault(name, sign * remark.side("")) != sign * remark.side(""):
+            raise UnclearError(f"{sentence!r} seems to ask for both more and less of {name}.")
+    return found
+
+
+def _topics(predicates: Iterable[Predicate], models: Models) -> Floats:
+    return models.topics([predicate.topic for predicate in predicates])
+
+
+def _nearness(asked: Sequence[Predicate], groups: Iterable[_Group], models: Models) -> Floats:
+    """(asked, groups) the mean similarity to the two nearest members."""
+    topics = _topics(asked, models)
+    return np.array([np.sort(topics @ _topics(group, models).T)[:, -2:].mean(1) for group in groups]).T
+
+
+def _is_near(similarities: Floats) -> NDArray[np.bool_]:
+    return similarities > np.maximum(similarities.max(1, keepdims=True) - _BEHIND, _NEAR)
+
+
+def _needed(least: float, group: _Group) -> float:
+    """A small group has too few witnesses to outvote a wrong one."""
+    return least if len(group) > _WITNESSES else 2 * least
+
+
+def _usual(name: str, models: Models) -> _Group:
+    sides = zip((1, -1), USUAL[name], strict=True)
+    return {remark.predicate: sign for sign, texts in sides for each in remarks_of(texts, models) for remark in each}
+
+
+def _groups_of(known: Mapping[Said, Signs], models: Models) -> dict[str, _Group]:
+    """Each aspect's. Of a reason that says several things, it takes the one that is most like the aspect's others."""
+    remarks, groups = dict(zip(known, reason_remarks([said.text for said in known], models), strict=True)), {}
+    centres = models.topics(names := list(dict.fromkeys(itertools.chain(*known.values()))))
+    for name, centre in zip(names, centres, strict=True):
+        own = {said: [r.predicate for r in remarks[said]] for said in known if name in known[said] and remarks[said]}
+        votes, every = Counter[Predicate](), centre + _topics(itertools.chain(*own.values()), models).sum(0)
+        for said, predicates in own.items():
+            remark = remarks[said][(_topics(predicates, models) @ every).argmax()]
+            votes[remark.predicate] += known[said][name] * remark.side(said.winner)
+        groups[name] = {predicate: int(np.sign(vote)) for predicate, vote in votes.items() if vote}
+    return {name: group for name, group in groups.items() if group}
+
+
+def _places(
+    asked: Sequence[Predicate],
+    groups: Mapping[str, _Group],
+    models: Models,
+    least: float = _PLACE,
+    *,
+    wary: bool = False,
+) -> dict[Predicate, tuple[str, int]]:
+    """The nearest group that each predicate is clearly for or against, if there is one."""
+    if not (asked and groups):
+        return {}
+    names, near, places = list(groups), _nearness(asked, groups.values(), models), dict[Predicate, tuple[str, int]]()
+    is_near = _is_near(near)
+    for choices in np.argsort(-near).T[:_TRIED]:
+        rows = [n for n, each in enumerate(asked) if each not in places and is_near[n, choices[n]]]
+        agreements = _agreements([({asked[n]: 1}, groups[names[choices[n]]]) for n in rows], models, wary=wary)
+        for n, agreement in zip(rows, agreements, strict=True):
+            if abs(agreement) * near[n, choices[n]] > (least if wary else _needed(least, groups[names[choices[n]]])):
+                places[asked[n]] = names[choices[n]], int(np.sign(agreement))
+    return places
+
+
+def _agreements(asked: Sequence[tuple[_Group, _Group]], models: Models, *, wary: bool = False) -> list[float]:
+    """From -1 to 1, how far each first group says what the second does, by the members that are nearest each other."""
+
+    def witnesses(group: _Group, other: _Group, count: int) -> list[Predicate]:
+        near = _topics(group, models) @ _topics(other, models).mean(0)
+        ranked = [each for _, each in sorted(zip(-near, group, strict=True))]
+        return [each for sign in (1, -1) for each in [each for each in ranked if group[each] == sign][:count]]
+
+    pairs = [list(itertools.product(witnesses(g, h, 1), witnesses(h, g, _WITNESSES))) for g, h in asked]
+    margins = models.agreements(texts := [(a.text, b.text) for each in pairs for a, b in each])
+    if wary:  # The judge also finds contradictions between remarks that only differ. A real one holds both ways.
+        margins = np.maximum(margins, models.agreements([(b, a) for a, b in texts]).clip(max=0))
+    found = iter(margins)
+    return [np.mean([g[a] * h[b] * next(found) for a, b in own]) for (g, h), own in zip(asked, pairs, strict=True)]
+
+
+def _clusters(predicates: Sequence[Predicate], named: Mapping[str, _Group], models: Models) -> list[_Group]:
+    """In each round the nearest groups pair off, and merge if they clearly agree or clearly disagree.
+
+    The ``named`` ones grow in place, and never merge with each other. The others are returned.
+    """
+    groups, tried = [{each: 1} for each in predicates], set[tuple[Predicate, ...]]()
+    while groups:
+        every = [*sorted(groups, key=len), *named.values()]
+        means = np.array([_topics(group, models).mean(0) for group in every])
+        near, busy, chosen = means[: len(groups)] @ means.T, set[int](), {}
+        for i, j in sorted(np.argwhere(_is_near(np.triu(near, 1))).tolist(), key=lambda each: -near[*each]):
+            if (key := (*every[i], *every[j])) not in tried:
+                if not busy & {i, j}:
+                    chosen[i, j] = every[i], every[j]
+                    tried.add(key)
+                busy |= {i, j} if j < len(groups) else {i}
+        if not chosen:
+            break
+        for (place, (small, large)), agreement in zip(
+            chosen.items(), _agreements([*chosen.values()], models), strict=True
+        ):
+            if abs(agreement) * near[place] > _needed(_JOIN, large):
+                large.update({each: int(np.sign(agreement)) * sign for each, sign in small.items()})
+                groups.remove(small)
+    return groups
+
+
+def _name(group: _Group, models: Models) -> tuple[str, int]:
+    """The most typical word of a group that is clearly on one side of it, or else its most typical member."""
+    centre, words = _topics(group, models).mean(0), sorted({word for each in group for word in each.topic.split()})
+    for word in [words[n] for n in np.argsort(-models.topics(words) @ centre)[:_TRIED]]:
+        if abs(agreement := _agreements([({Predicate(word, word): 1}, group)], models)[0]) > _NAMED:
+            return word, int(np.sign(agreement))
+    typical = list(group)[(_topics(group, models) @ centre).argmax()]
+    return typical.text.replace(" ", "_")[:100], group[typical]
