@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,6 +18,7 @@ GRADES, FLAGS = (1, 5), (0, 1)
 _AMPLE_PAIRS = 5000
 """Of one task and split. Up to about 70 episodes, that is every pair."""
 _FEWEST_PARTNERS = 5
+_Key = TypeVar("_Key")
 
 
 def grade_of(episode: Entry, grade: float, reason: str | None, annotator: str) -> Grade:
@@ -29,6 +31,12 @@ def mean_grades(grades: Sequence[Grade]) -> dict[str, float]:
     for grade in [grade for grade in grades if grade.annotator not in flaggers] or grades:
         given[grade.episode_id].append(grade.grade)
     return {name: mean_label(values) for name, values in given.items()}
+
+
+def as_graded(scores: Mapping[_Key, float], grades: Mapping[_Key, float]) -> dict[_Key, float]:
+    """A model's ``scores``, which the graded episodes trade so that none is below one with a lower grade."""
+    graded = sorted((key for key in scores if key in grades), key=lambda key: (grades[key], scores[key]))
+    return {**scores, **dict(zip(graded, sorted(scores[key] for key in graded), strict=True))}
 
 
 def by_place(episodes: Iterable[Entry]) -> list[list[Entry]]:

@@ -14,7 +14,7 @@ from annotators.teachers.reasons import typed_reason
 from data_cards import Dataset, PrefkitError
 from data_cards.base.console import notice
 from data_cards.format.manifest import LabelSetInfo
-from data_cards.store.catalog import Entry, catalog
+from data_cards.store.catalog import Entry, catalog, shares_numbers
 
 _KEYS = ("episode_id", "episode_index")
 _COLUMNS = (*_KEYS, "grade", "success", "task", "source", "annotator", "worker", "assignment_status")
@@ -88,21 +88,24 @@ class _Finder:
         for episode in episodes.values():
             if episode.number is not None:
                 self._numbered[episode.number].append(episode)
-        self._shared = any(len(found) > 1 for found in self._numbered.values())
+        self._shared = shares_numbers(episodes)
 
     def episode(self, row: Row) -> Entry:
-        given = [cell for key in _KEYS if (cell := keyword(row.cells[key]))]
-        if not given:
+        if not (given := [cell for key in _KEYS if (cell := keyword(row.cells[key]))]):
             raise PrefkitError("The row names no episode. Fill in its episode_index, or delete the row.")
-        if given[0] in self._episodes:
-            return self._episodes[given[0]]
-        if not (number := EPISODE.fullmatch(given[0])) or not number[1]:
+        known = self._episodes.get(given[0])
+        numbers = {int(each[1]) for each in map(EPISODE.fullmatch, given) if each and each[1]}
+        if len(numbers | ({known.number} - {None} if known else set())) > 1:
+            raise PrefkitError("episode_id and episode_index name different episodes. Delete the wrong column.")
+        if known:
+            return known
+        if not (match := EPISODE.fullmatch(given[0])) or not match[1]:
             raise PrefkitError(f"The dataset has no episode {given[0][:60]!r}. Is the file for another dataset?")
         if not self._numbered:
             raise PrefkitError("These episodes were not imported, so they have no numbers. Name them by episode_id.")
-        if not (found := self._numbered.get(int(number[1]))):
+        if not (found := self._numbered.get(int(match[1]))):
             span = f"{min(self._numbered)} to {max(self._numbered)}"
-            raise PrefkitError(f"The dataset has no episode {number[1]}. Its episodes have numbers from {span}.")
+            raise PrefkitError(f"The dataset has no episode {match[1]}. Its episodes have numbers from {span}.")
         return self._one_of(found, row) if self._shared else found[0]
 
     def _one_of(self, found: Sequence[Entry], row: Row) -> Entry:

@@ -1,5 +1,6 @@
 """A dataset's episodes without their steps, under the numbers that their owner knows them by."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from data_cards.base.documents import read_json
@@ -37,6 +38,12 @@ def catalog(dataset: Dataset) -> dict[str, Entry]:
             facts = episode.task, episode.policy, len(episode), episode.success
             entries[name] = Entry(name, split, *facts, number, source)
     return entries
+
+
+def shares_numbers(entries: Mapping[str, Entry]) -> bool:
+    """Whether a number may name several episodes, so that it takes the source to tell them apart."""
+    numbers = [entry.number for entry in entries.values() if entry.number is not None]
+    return len(set(numbers)) < len(numbers)
 
 
 def imported_sources(dataset: Dataset) -> list[str]:

@@ -113,9 +113,9 @@ def test_sheets_as_people_save_them(root, text):
 
 def test_a_workbook_by_episode_id(root):
     book = openpyxl.Workbook()
-    book.active.append(["episode_id", "success"])
+    book.active.append(["episode_id", "episode_index", "success"])
     for name, number in numbers(open_dataset(root)).items():
-        book.active.append([name, number > 2])
+        book.active.append([name, number, number > 2])
     book.save(root.parent / "flags.xlsx")
     assert grades(import_labels(root, "me", root.parent / "flags.xlsx")) == {n: float(n > 2) for n in range(10)}
 
@@ -138,6 +138,7 @@ def test_success_flags_in_a_sheet(root, text):
         (CLEAN + ",3", "line 10.*no episode"),
         (CLEAN + "0,3", "line 10.*line 2"),
         ("0,5\n" + CLEAN.replace("0,5\n", ""), "line 1.*above the header"),
+        ("episode_id,episode_index,grade\n1,0,5\n2,1,1", "line 2.*different episodes"),
         ("episode,grade\n0,1\n1,0", "line 3.*success"),
         ("episode,success\n0,1\n1,2", "line 3.*'2'"),
         ("episode,verdict\n0,1\n1,2", "grade.*verdict"),

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import median_abs_deviation, rankdata
 
-from annotators.grades import mean_grades
+from annotators.grades import as_graded
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import check_writable, json_bytes
@@ -24,6 +24,7 @@ from data_cards.exchange.settings import ImportSettings
 from data_cards.format.records import Floats
 from data_cards.store.catalog import catalog, imported_sources
 from data_cards.store.reader import Dataset
+from trainer.rewards.report import learned_grades
 from trainer.rewards.scores import open_models, task_scores
 from trainer.runs.folder import Run, open_run
 from trainer.runs.sources import free_name
@@ -78,8 +79,7 @@ def curate(
     taken = [path.name.removesuffix("_old") for path in Path().glob("curated*")]
     curated.check_unused(out := Path(out or free_name("curated", taken)).expanduser())
     (finished,), models, dataset, tasks = open_models(run, data, None)
-    labels = finished.config["settings"].get("labels")
-    means = mean_grades(dataset.grades(labels)) if labels in dataset.label_sets else {}
+    means = learned_grades(finished, dataset)
     source = source or _only_source(dataset)
     with closing(_open_source(source, out)) if source else nullcontext() as archive:
         ids = _stored_numbers(dataset) if archive is None else curated.match_episodes(archive, dataset, str(source))
@@ -96,7 +96,7 @@ def curate(
             found = {name: (rewards, score) for ((_, name), rewards), score in zip(steps.items(), scores, strict=True)}
             if own := {number: found[name] for number, name in ids.items() if name in found}:
                 if dropped is None:
-                    excluded |= _worst(_as_graded({number: score for number, (_, score) in own.items()}, grades), keep)
+                    excluded |= _worst(as_graded({number: score for number, (_, score) in own.items()}, grades), keep)
                 signals |= progress_signals({number: rewards for number, (rewards, _) in own.items()}, excluded)
         if len(signals) < len(ids):
             notice(f"{len(ids) - len(signals)} episodes have no score, so the model drops none, and each has weight 1.")
@@ -154,12 +154,6 @@ def _shown_tasks(finished: Run) -> list[str]:
     """Where some tasks beat chance alone, the verdict on all may rest on those, and says nothing of the others."""
     verdicts = finished.metrics.get("task_verdicts", {})
     return [task for task, own in verdicts.items() if own == BETTER] or finished.config["settings"]["tasks"]
-
-
-def _as_graded(scores: Mapping[int, float], grades: Mapping[int, float]) -> dict[int, float]:
-    """The graded episodes trade their scores, so that none is dropped while one with a lower grade is kept."""
-    graded = sorted(scores.keys() & grades.keys(), key=lambda number: (grades[number], scores[number]))
-    return {**scores, **dict(zip(graded, sorted(scores[number] for number in graded), strict=True))}
 
 
 def _worst(scores: Mapping[int, float], keep: float) -> set[int]:

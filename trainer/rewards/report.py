@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from importlib import resources
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from annotators.grades import as_graded, mean_grades
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import check_writable, write_atomically
 from data_cards.format.records import Episode, Floats
-from data_cards.store.catalog import Entry, catalog
+from data_cards.store.catalog import Entry, catalog, shares_numbers
 from data_cards.store.reader import Dataset
 from trainer.runs.folder import Run
 from trainer.runs.verdict import beats_chance, verdict_sentence
@@ -36,9 +38,14 @@ _POINTS, _REASONS, _BATCH = 100, 3, 64
 
 def episode_names(entries: Mapping[str, Entry]) -> dict[str, str]:
     """What their owner calls the episodes, by id: the numbers in their source, or failing that the ids."""
-    numbers = [entry.number for entry in entries.values() if entry.number is not None]
-    form = "{0.number}" if len(set(numbers)) == len(numbers) else "{0.number} of source {0.source}"
+    form = "{0.number} of source {0.source}" if shares_numbers(entries) else "{0.number}"
     return {name: name if entry.number is None else form.format(entry) for name, entry in entries.items()}
+
+
+def learned_grades(run: Run, dataset: Dataset) -> dict[str, float]:
+    """By episode id, the mean grades in the label set that ``run`` learned from."""
+    labels = run.config["settings"].get("labels")
+    return mean_grades(dataset.grades(labels)) if labels in dataset.label_sets else {}
 
 
 def check_report(path: Path, scores: Path | None) -> None:
@@ -65,14 +72,17 @@ def write_report(
     worst_first = [row["episode_id"] for row in sorted(rows, key=lambda row: -row["rank"] / len(tasks[row["task"]]))]
     clips = _filmed(dataset, entries, rewards.keys()) if dataset.cameras else _simulated(dataset, worst_first)
     numbered, sections = all(names[name].isdigit() for name in rewards), []
+    grades = {} if by else learned_grades(runs[0], dataset)
     for task in (task for task in dataset.manifest.tasks if task in tasks):
+        places = as_graded({row["episode_id"]: row["score"] for row in tasks[task]}, grades)
+        tasks[task] = [row for _, row in sorted(zip(places.values(), tasks[task], strict=True), key=itemgetter(0))]
         curves = {row["episode_id"]: _thinned(rewards[row["episode_id"]]) for row in tasks[task]}
         low, high = min(map(min, curves.values())), max(map(max, curves.values()))
         cards = []
         for row, (name, curve) in zip(tasks[task], curves.items(), strict=True):
-            places = zip(np.linspace(0, 300, len(curve)), 95 - 90 * (curve - low) / (high - low or 1), strict=True)
+            points = zip(np.linspace(0, 300, len(curve)), 95 - 90 * (curve - low) / (high - low or 1), strict=True)
             card = {"name": names[name], "entry": entries[name], "labels": labels[name], "clip": clips.get(name)}
-            cards.append(card | {"curve": " ".join(f"{x:.0f},{y:.0f}" for x, y in places), **row})
+            cards.append(card | {"curve": " ".join(f"{x:.0f},{y:.0f}" for x, y in points), **row})
         sections.append({"title": dataset.manifest.tasks[task].instruction, "low": low, "high": high, "cards": cards})
     command = ["pref-train", "curate", str(runs[0].path.resolve())]
     if Path(runs[0].config["settings"]["data"]) != dataset.root.resolve():
@@ -83,6 +93,7 @@ def write_report(
         verdicts=[(run.path.resolve().name, beats_chance(run.metrics), verdict_sentence(run.metrics)) for run in runs],
         sections=sections,
         by=by,
+        graded=bool(grades),
         fps=dataset.manifest.facts.fps,
         numbered=numbered,
         lerobot=numbered and any("the LeRobot dataset" in source for source in dataset.manifest.facts.citations),

@@ -19,7 +19,7 @@ from data_cards.base.settings import known_tasks
 from data_cards.base.sheets import check_replaceable, write_sheet
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import Floats
-from data_cards.store.catalog import catalog
+from data_cards.store.catalog import catalog, shares_numbers
 from data_cards.store.reader import Dataset, as_dataset
 from trainer.rewards.endings import worth_of
 from trainer.rewards.model import RewardModel, covered_tasks, load_reward
@@ -82,6 +82,8 @@ class ScoredEpisode:
     """An imported episode's number in its source."""
     uncertainty: float | None = None
     """The standard deviation of an ensemble's members, in the unit of ``score``. One run has none."""
+    source: int | None = None
+    """Where appended sources share numbers: 1 for an episode of the first import, 2 for one of the next."""
 
 
 def score_episodes(
@@ -100,9 +102,11 @@ def score_episodes(
     of the task. ``out`` names a CSV file to write, and ``report`` an HTML file with each episode's clip and reward.
     """
     runs, models, dataset, wanted = open_models(run, data, tasks)
-    header = [field.name for field in fields(ScoredEpisode)]
+    entries, usual = catalog(dataset), [field.name for field in fields(ScoredEpisode)][:-2]
+    shared = shares_numbers(entries)
     if out is not None:
-        check_replaceable(Path(out).expanduser(), header, "the scores from pref-train score", header[:-1])
+        earlier = ([*usual, *more] for more in (["source"], ["uncertainty"], ["source", "uncertainty"]))
+        check_replaceable(Path(out).expanduser(), usual, "the scores from pref-train score", *earlier)
     if report is not None:
         check_report(Path(report).expanduser(), None if out is None else Path(out).expanduser())
     models, home = [model if by is None else model.by(by) for model in models], dataset
@@ -114,15 +118,14 @@ def score_episodes(
                 f"warning: the data that {runs[0]} was trained on is missing or has changed, so the ensemble takes its "
                 f"scale from {dataset.root}. Uncertainties then compare within that dataset alone."
             )
-    scored, entries = [], catalog(dataset)
-    curves: dict[str, Floats] = {}
+    scored, curves = list[ScoredEpisode](), dict[str, Floats]()
     for task in dict.fromkeys(task for split in dataset.splits for task in dataset.tasks(split) if task in wanted):
         steps, table = task_scores(models, dataset, task, dataset.splits)
-        places = list(steps)
+        places = [entries[episode] for _, episode in steps]
         curves |= {episode: rewards for (_, episode), rewards in steps.items() if report is not None}
         scores, spreads = table[0], [None] * len(places)
         if len(runs) > 1:
-            trained = [split == "train" for split, _ in places]
+            trained = [each.split == "train" for each in places]
             if home is not dataset and task in home.tasks("train"):
                 reference = task_scores(models, home, task, ["train"])[1]
             else:
@@ -131,13 +134,13 @@ def score_episodes(
             spreads = deviations.tolist()
         ranks = rankdata(-scores, method="min").tolist()
         rows = [
-            ScoredEpisode(episode, task, score, int(rank), split, entries[episode].number, spread)
-            for (split, episode), score, rank, spread in zip(places, scores.tolist(), ranks, spreads, strict=True)
+            ScoredEpisode(e.episode_id, task, score, int(rank), e.split, e.number, spread, e.source if shared else None)
+            for e, score, rank, spread in zip(places, scores.tolist(), ranks, spreads, strict=True)
         ]
         scored += sorted(rows, key=lambda row: (row.rank, row.episode_id))
     if out is not None:
-        header = header if len(runs) > 1 else header[:-1]
-        write_sheet(Path(out).expanduser(), header, (astuple(row)[: len(header)] for row in scored))
+        header = usual + [name for name, used in (("source", shared), ("uncertainty", len(runs) > 1)) if used]
+        write_sheet(Path(out).expanduser(), header, ([getattr(row, name) for name in header] for row in scored))
     if report is not None:
         write_report(Path(report).expanduser(), runs, dataset, list(map(asdict, scored)), curves, by)
     return scored

@@ -245,6 +245,10 @@ def test_each_source_of_a_dataset_is_curated_by_its_own_numbers(recordings, comm
     dataset = import_source(second, tmp_path / "data", append=True)
     assert f"--source {first} or --source {second}" in command("pref-train", "curate", run, "--anyway", fails=True)
     assert "source 2" in command("pref-train", "explain", run, "--episode", 1, fails=True)
+    for _ in range(2):
+        trainer.score_episodes(run, out="scores.csv")
+    named = sorted(row.split(",")[-2:] for row in Path("scores.csv").read_text().splitlines()[1:])
+    assert named == sorted([str(n), source] for source, count in (("1", 12), ("2", 4)) for n in range(count))
     episodes = [episode for split in dataset.splits for episode in dataset.episodes(split)]
     ids = [episode.episode_id for episode in episodes if episode.observations[0, 0] in (200, 1300)]
     assert trainer.curate(run, second, drop=ids, anyway=True).exclude_episodes == [1]
