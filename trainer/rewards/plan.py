@@ -104,7 +104,8 @@ def _for_labels(settings: RewardSettings, dataset: Dataset, pairs: Sequence[Pair
     if settings.context and not has_numbers:
         raise PrefkitError("--context has no effect on the small encoder. Add actions to --inputs, or leave it out.")
     if settings.context is None:
-        of_robot = recorded and (dataset.cameras or (dataset.manifest.facts.fps and pairs[0].from_grades))
+        graded = dataset.manifest.facts.fps and any(pair.from_grades for pair in pairs)
+        of_robot = recorded and (dataset.cameras or graded)
         whole = not any(pair.start_a or pair.start_b for pair in pairs)
         chosen["context"] = ROBOT_CONTEXT if of_robot and whole and has_numbers else 0
     if settings.folds is None:
