@@ -55,7 +55,7 @@ def figures(dataset: Dataset, run: trainer.Run) -> dict[str, object]:
     kinds = {e.episode_id: e.policy for e in dataset.episodes() if e.attributes["source_index"] % 2}
     order = [kinds[each.episode_id] for each in reversed(trainer.score_episodes(run)) if each.episode_id in kinds]
     ranks = {kind: [rank for rank, own in enumerate(order, 1) if own == kind] for kind in KINDS}
-    return {"ungraded": len(order), "ranks": ranks, "verdict": run.metrics["verdict"]}
+    return {"ungraded": len(order), "ranks": ranks}
 
 
 if __name__ == "__main__":

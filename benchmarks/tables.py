@@ -119,10 +119,10 @@ def verdicts(draws: dict[str, list[dict[str, Any]]]) -> str:
 
 def spoiled(draws: list[dict[str, Any]]) -> str:
     rows = [
-        [str(number), *(" and ".join(map(str, ranks)) for ranks in draw["ranks"].values()), draw["verdict"]]
+        [str(number), *(" and ".join(map(str, ranks)) for ranks in draw["ranks"].values())]
         for number, draw in enumerate(draws, 1)
     ]
-    return report.layout(["Draw", *map(str.capitalize, draws[0]["ranks"]), "Verdict"], rows)
+    return report.layout(["Draw", *map(str.capitalize, draws[0]["ranks"])], rows)
 
 
 def visibility(simulators: dict[str, Any]) -> str:

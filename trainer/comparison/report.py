@@ -29,8 +29,8 @@ from trainer.comparison.results import (
     reward_differences,
 )
 from trainer.comparison.statistics import holm
-from trainer.policies.diagnostics import FEWEST_EPISODES
 from trainer.runs.folder import open_run
+from trainer.runs.verdict import FEWEST_EPISODES
 
 _Folder = str | os.PathLike[str]
 _HEADERS = {

@@ -120,7 +120,7 @@ def judge(pairs: Sequence[Pair], logits: ArrayLike, *, cross_validated: bool) ->
     expected = 1 + _RANK_CORRELATION * (_shared_products(np.ones(count), episodes) / count - 1)
     # With success flags, a few episodes may lose every pair. This is the variance of random scores on such labels.
     leads = np.bincount(episodes.ravel(), np.outer(np.sign(labels - 0.5), (1, -1)).ravel())
-    expected = max(expected, (1 + leads @ leads / count) / 3)
+    expected = max(expected, (1 + float(leads @ leads) / count) / 3)
     worth = count / (max(measured, expected) + (_FOLD_INFLATION - 1) * cross_validated * measured)
     mean, pull = float(right.mean()), _Z**2 / worth
     reach = math.sqrt(pull * mean * (1 - mean) + pull**2 / 4)
