@@ -69,7 +69,7 @@ def group_reasons(
     ``corrections`` is such a sheet, edited. ``endpoint`` and ``model`` name a chat server, in place of local models.
     Reasons that are grouped already stay so. With ``overwrite``, only the corrected ones do.
     """
-    dataset, sheet = open_folder(source), out and Path(out).expanduser()
+    dataset, sheet = open_folder(source), Path(out).expanduser() if out else None
     free = free_reasons(row.pair for row in stored_pairs(dataset, dataset.label_set(labels)).values())
     if not free:
         raise PrefkitError(f"No reason in {labels!r} is free text: it has none, or all have keys. Check --labels.")
@@ -121,7 +121,8 @@ def _stored(dataset: Dataset, free: Iterable[Said], *, only_corrected: bool = Fa
 
 def _store(dataset: Dataset, groups: Mapping[Said, Signs], by: str) -> Dataset:
     with edit_labels(dataset) as draft:
-        draft.manifest.reason_groups |= {_digest(s): ReasonGroup(aspects=signs, by=by) for s, signs in groups.items()}
+        for said, signs in groups.items():
+            draft.manifest.reason_groups[_digest(said)] = ReasonGroup.model_validate({"aspects": signs, "by": by})
     return draft.dataset
 
 

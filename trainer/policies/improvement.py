@@ -56,7 +56,7 @@ class Improver(nn.Module):
         self._learner, self._discount, self._folds = (lambda: learner), discount, folds
         experience, members = learner.experience, _REWARDS + len(folds)
         self._sample = slice(None, None, len(experience.rows) // _SAMPLE + 1)
-        width, rows = 2 * experience.states.shape[1], experience.rows[self._sample]
+        width, rows = 2 * experience.states.shape[1], experience.rows[self._sample].contiguous()
         self.standardize = Standardize(width, unit_free=experience.unit_free).to(experience.device)
         self.standardize.fit(motion := self._motion(rows))
         states, changes = (motion - motion.median(0).values).abs().mean(0).chunk(2)
@@ -159,7 +159,7 @@ class Improver(nn.Module):
             backup = returns + discounts * self.target(self._critic_inputs(*then)).mean(0)
             return (self.q(self._critic_inputs(motion, taken)) - backup).square().mean()
 
-        slow, fast = list(self.target.parameters()), list(self.q.parameters())
+        slow, fast = tuple(self.target.parameters()), tuple(self.q.parameters())
         follow = torch.no_grad()(lambda: torch._foreach_lerp_(slow, fast, _TARGET_RATE))
         return Phase(name, self.q, draw, loss, steps, _CRITIC_RATE, after_step=follow)
 

@@ -35,6 +35,7 @@ def _rows(task: str, quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
     offline: dict[str, Any] = sizes | {"eval_cloning": False}
     by_rollouts: dict[str, Any] = offline | {"select": "auto"} | ({"select_episodes": 2} if quick else {})
     critic: dict[str, Any] = {"rounds": 1, "critic_steps": 30} if quick else {}
+    reward: dict[str, Any] = {"reward_steps": 30} if quick else {}
     sparse: dict[str, Any] = offline | {"comparisons": "sparse"}
 
     def entry(row: str, column: str, settings: PolicySettings, labels: Labels | None, seeds: int | None = 1) -> Entry:
@@ -49,11 +50,11 @@ def _rows(task: str, quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
         if count == _USUAL or task in UNTUNED:
             yield entry(row, "PPL", PPLSettings(**sparse), labels)
             yield entry(row, "CPL", CPLSettings(**sparse), labels)
-            yield entry(row, "P-IQL", PIQLSettings(**sparse, **{"reward_steps": 30} if quick else {}), labels)
+            yield entry(row, "P-IQL", PIQLSettings(**sparse, **reward), labels)
             yield from (entry(row, score, PPLSettings(**sparse, score=score), labels) for score in scores)
     row, labels = f"{_USUAL} answers", _answers(_USUAL)
     if task in UNTUNED and not quick:
-        bt = Entry(f"{row}: {task}", data, BTSettings(), labels=labels)
+        bt = Entry(f"{row}: {task}", data, BTSettings.model_validate({}), labels=labels)
         yield replace(entry(row, "P-IQL on `bt`", PIQLSettings(**offline), None), reward=bt)
     row = f"{_USUAL} answers, chosen by rollouts"
     yield entry(row, "improve", ImproveSettings(**by_rollouts, **critic), labels)

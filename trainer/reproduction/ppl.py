@@ -95,7 +95,7 @@ def _choosing(labels: str, quick: bool) -> dict[str, Any]:
     return {
         "PPL, by rollouts": PPLSettings(**plain),
         "CPL, by rollouts": CPLSettings(**plain, eval_cloning=False),
-        "PPL, `--select none`": PPLSettings(**plain | {"select": "none"}, eval_cloning=False),
+        "PPL, `--select none`": PPLSettings(labels=labels, **policy_sizes(quick), eval_cloning=False),
     }
 
 
@@ -127,11 +127,11 @@ def _centred(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
         shared: dict[str, Any] = {"labels": f"regret{suffix}", "eval_cloning": False, **policy_sizes(quick)}
         centred: dict[str, Any] = shared | {"objective": "centred"}
         methods = {
-            "PPL, centred": PPLSettings(**centred | {"eval_cloning": True}),
+            "PPL, centred": PPLSettings(**dict(centred, eval_cloning=True)),
             "CPL, centred": CPLSettings(**centred),
             "PPL, published": PPLSettings(**_published(task) | shared),
             "Centred, labels shuffled": PPLSettings(shuffle_labels=True, fall_back=False, **centred),
-            "Centred, `advantage`": PPLSettings(**centred | {"labels": f"advantage{suffix}"}),
+            "Centred, `advantage`": PPLSettings(**dict(centred, labels=f"advantage{suffix}")),
             **{score: PPLSettings(score=score, **_published(task) | shared) for score in scores},
         }
         data = Data(f"{task}-{behavior}-2", settings, seed=2, teachers=("advantage",), dense_pairs=dense)
