@@ -79,6 +79,8 @@ def ranking(
     shown = rows if per == "policy" else sorted(rows, key=lambda row: row.score)[:_WORST_SHOWN]
     names = (row.episode_id or row.policy if row.source_index is None else row.source_index for row in shown)
     columns = ["task", "rank", "score", "low", "high", "answers", *(["grade"] if any(r.grade for r in rows) else [])]
+    if any((row.source or 1) > 1 for row in rows):
+        columns.insert(0, "source")
     cells = [(name, *(getattr(row, key) for key in columns)) for row, name in zip(shown, names, strict=True)]
     title = "Policies" if per == "policy" else "The worst episodes"
     print_table(f"{title}, with 95% intervals", [per, *columns], cells)

@@ -166,7 +166,7 @@ def test_several_graders_in_a_sheet_are_averaged_and_not_named(root):
     assert [grade.annotator for grade in dataset.grades("me")] == ["me"] * 4
 
 
-def test_sources_with_the_same_numbers_must_be_told_apart(root):
+def test_sources_with_the_same_numbers_must_be_told_apart(root, command):
     write_dataset(root, {"train": episodes([0, 1], shift=50), "validation": episodes([2], shift=50)}, append=True)
     with pytest.raises(PrefkitError, match=r"line 2.*source 1.*source 2"):
         imported(root, CLEAN)
@@ -175,6 +175,10 @@ def test_sources_with_the_same_numbers_must_be_told_apart(root):
     dataset = imported(root, "episode,grade,source\n0,1,1\n0,2,2\n1,3,2\n2,4,2\n2,5,1\n")
     starts = {e.episode_id: e.observations[0, 0] for split in dataset.splits for e in dataset.episodes(split)}
     assert {starts[g.episode_id]: g.grade for g in dataset.grades("me")} == {0: 1, 50: 2, 51: 3, 52: 4, 2: 5}
+    assert re.findall(r"^ +(\d) +(\d) +lift", command("pref-gen", "ranking", root), re.M)[:2] == [
+        ("0", "1"),
+        ("0", "2"),
+    ]
 
 
 def test_stored_success_flags(root):
