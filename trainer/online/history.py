@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from data_cards.format.records import Pair
-from trainer.runs.curves import ACCURACY, plot
+from trainer.runs import curves
 
 _Z = 1.645
 
@@ -95,6 +95,6 @@ class History:
         measure = "success" if any("success" in point for point in found["curve"]) else "return"
         outcomes = [(point["queries"], point[measure]) for point in found["curve"] if measure in point]
         tests = [(each["queries"], each["accuracy"]) for each in found["rounds"] if each.get("accuracy") is not None]
-        panels = {title: outcomes, f"The reward, on each round's new answers/{ACCURACY}": tests}
+        panels = {title: outcomes, f"The reward, on each round's new answers/{curves.ACCURACY}": tests}
         if outcomes or tests:
-            plot(path, {name: points for name, points in panels.items() if points}, "queries", measure)
+            curves.plot(path, {name: points for name, points in panels.items() if points}, "queries", measure)
