@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import trainer
 from trainer.policies.improvement import Improver
-from trainer.reproduction.few_labels import TASKS, UNTUNED
+from trainer.reproduction.few_labels import UNTUNED
 
 RESULTS = Path(__file__).resolve().parent / "results/log-probs.json"
 _STEPS = 8
@@ -31,7 +31,7 @@ def corrected(self, name, number, steps, rewards, after):
 
 def main(root: Path) -> None:
     found = {}
-    for task in (*TASKS, *UNTUNED):
+    for task in UNTUNED:
         given = {"data": root / f"data/{task}-few-labels", "labels": "answers-200-wrong-0-0"}
         settings = trainer.ImproveSettings(**given, select="none", eval_episodes=50, eval_cloning=False)
         with tempfile.TemporaryDirectory() as folder, patch.object(Improver, "critic_phase", corrected):

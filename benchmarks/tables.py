@@ -5,7 +5,7 @@ python benchmarks/tables.py
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean, stdev
@@ -14,6 +14,7 @@ from typing import Any
 from scipy import stats
 
 from trainer.reproduction import report
+from trainer.reproduction.ppl import TASKS, UNTUNED
 from trainer.reproduction.runner import TABLES
 from trainer.runs.verdict import beats_chance
 
@@ -78,6 +79,25 @@ def task_means(results: dict[str, Any], kind_of: Callable[[str], str] = lambda r
 
 def label_means(results: dict[str, Any]) -> str:
     return task_means(results, lambda row: row.partition(", ")[2].capitalize())
+
+
+def answer_budgets(results: dict[str, Any]) -> str:
+    """Only the untuned tasks have every budget."""
+    runs = [run for run in results["runs"] if re.fullmatch(rf"\d+ answers: ({'|'.join(UNTUNED)})", run["row"])]
+    return task_means(results | {"runs": sorted(runs, key=lambda run: int(run["row"].split()[0]))})
+
+
+def ten_tasks(results: dict[str, Any]) -> str:
+    cells = Counter((cell["row"].split(":")[0], cell["column"]) for cell in results["cells"])
+    whole = {cell for cell, count in cells.items() if count == len(TASKS) + len(UNTUNED)}
+    runs = [run for run in results["runs"] if all((run["row"].split(":")[0], name) in whole for name in run["figures"])]
+    return task_means(results | {"runs": runs})
+
+
+def log_probs(found: dict[str, float]) -> str:
+    plain = [_by_row(_results("few-labels"))[f"200 answers: {task}"]["improve"][0] for task in found]
+    row = [f"{len(found)} tasks, one seed", f"{fmean(plain):.0f}", f"{fmean(found.values()):.0f}"]
+    return report.layout(["", "Without log-probs", "With them"], [row])
 
 
 def encoders(shares: dict[str, float]) -> str:
@@ -257,6 +277,9 @@ OTHERS = {
     "leaks": leaks,
     "value-noise": value_noise,
     "ppl-means": task_means,
+    "few-labels-means": ten_tasks,
+    "few-labels-budgets": answer_budgets,
+    "log-probs": log_probs,
     "policy-labels-means": label_means,
     "encoders": encoders,
     "lerobot-check": lerobot_check,
@@ -268,9 +291,15 @@ OTHERS = {
     "policy-gains": gains,
     "vision-language": vision_language,
 }
-SUMMARIES = {"ppl-means": "ppl", "policy-labels-means": "policy-labels", "policy-gains": "policy-gaps"}
+SUMMARIES = {
+    "ppl-means": "ppl",
+    "policy-labels-means": "policy-labels",
+    "policy-gains": "policy-gaps",
+    "few-labels-means": "few-labels",
+    "few-labels-budgets": "few-labels",
+}
 """Tables with no file of their own, and the one that each is made from."""
-UNSHOWN = ("ppl", "centred", "policy-labels")
+UNSHOWN = ("few-labels", "ppl", "centred", "policy-labels")
 """Files with a row for each task, of which the manual has only the means."""
 
 

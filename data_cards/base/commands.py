@@ -17,7 +17,7 @@ from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import Settings, flag
 from data_cards.base.settings_files import field_type
 
-Command = Callable[..., None]
+Command = Callable[..., object]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Workers = Annotated[int | None, typer.Option(help="Worker processes. [default: one for each core]")]
 ExecutorFlag = Annotated[Literal["local", "ray"], typer.Option(help="Work on this machine, or on a Ray cluster.")]
