@@ -83,8 +83,8 @@ def label_means(results: dict[str, Any]) -> str:
 
 def answer_budgets(results: dict[str, Any]) -> str:
     """Only the untuned tasks have every budget."""
-    runs = [run for run in results["runs"] if re.fullmatch(rf"\d+ answers: ({'|'.join(UNTUNED)})", run["row"])]
-    return task_means(results | {"runs": sorted(runs, key=lambda run: int(run["row"].split()[0]))})
+    runs = [run for run in results["runs"] if run["row"].endswith(UNTUNED) and not re.search("wrong|coin", run["row"])]
+    return task_means(results | {"runs": sorted(runs, key=lambda run: int(re.match(r"\d*", run["row"])[0] or 1e9))})
 
 
 def ten_tasks(results: dict[str, Any]) -> str:

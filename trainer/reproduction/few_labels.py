@@ -52,16 +52,16 @@ def _rows(task: str, quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
             yield entry(row, "CPL", CPLSettings(**sparse), labels)
             yield entry(row, "P-IQL", PIQLSettings(**sparse, **reward), labels)
             yield from (entry(row, score, PPLSettings(**sparse, score=score), labels) for score in scores)
-    row, labels = f"{_USUAL} answers", _answers(_USUAL)
-    if task in UNTUNED and not quick:
-        bt = Entry(f"{row}: {task}", data, BTSettings.model_validate({}), labels=labels)
-        yield replace(entry(row, "P-IQL on `bt`", PIQLSettings(**offline), None), reward=bt)
-    row = f"{_USUAL} answers, chosen by rollouts"
-    yield entry(row, "improve", ImproveSettings(**by_rollouts, **critic), labels)
-    yield entry(row, "PPL", PPLSettings(**by_rollouts, comparisons="sparse"), labels)
-    yield entry("The true reward", "improve", ImproveSettings(**offline, **critic, reward=TRUE_REWARD), None)
     for row, rate in () if quick else _MISTAKES.items():
         yield entry(row, "improve", ImproveSettings(**offline), _answers(_USUAL, rate), None)
+    if task in UNTUNED or quick:
+        row, labels = f"{_USUAL} answers", _answers(_USUAL)
+        bt = Entry(f"{row}: {task}", data, BTSettings.model_validate({"steps": 30} if quick else {}), labels=labels)
+        yield replace(entry(row, "P-IQL on `bt`", PIQLSettings(**offline), None), reward=bt)
+        row = f"{_USUAL} answers, chosen by rollouts"
+        yield entry(row, "improve", ImproveSettings(**by_rollouts, **critic), labels)
+        yield entry(row, "PPL", PPLSettings(**by_rollouts, comparisons="sparse"), labels)
+        yield entry("The true reward", "improve", ImproveSettings(**offline, **critic, reward=TRUE_REWARD), None)
 
 
 def _few_labels(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
