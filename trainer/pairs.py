@@ -76,7 +76,10 @@ class PairDataset(torch.utils.data.Dataset[dict[str, Any]]):
         for warning in copy_warnings(dataset, labels, chosen) if split == "validation" else ():
             notice(f"warning: {warning}")
         if not self.pairs:
-            raise PrefkitError(f"The label set {labels!r} has no pairs of these tasks in {split}. Choose others.")
+            raise PrefkitError(
+                f"The label set {labels!r} has no pairs of these tasks in {split}. "
+                f"Choose others, or another of the splits: {', '.join(dataset.splits)}."
+            )
         infos = {pair.task: dataset.manifest.tasks[pair.task] for pair in self.pairs}
         first = next(iter(infos))
         if task := next((task for task in infos if fields_of(infos[task]) != fields_of(infos[first])), None):

@@ -35,7 +35,7 @@ CHINESE = {"open": ("打开抽屉", 3), "close": ("关上窗户", 3)}
 )
 def test_sentences_that_the_encoder_cannot_tell_apart(method, data, robot, command, follow, tmp_path):
     robot.write(**data)
-    message = command("pref-train", method, *REWARD, fails=True)
+    message = command("pref-train", method, *REWARD, "--language-model", "google-t5/t5-small", fails=True)
     assert re.search("t5-small cannot (tell|read)", message)
     assert not (tmp_path / "runs").exists()
     follow(message, "--language-model", "pref-train", method, *REWARD)
@@ -122,7 +122,7 @@ def test_a_finished_policy_does_not_pass_for_that_of_a_new_reward(robot, command
 @pytest.mark.slow
 def test_tasks_with_models_of_their_own_may_differ_in_width(robot, command, follow):
     data = robot.write(tasks={"narrow": ("follow", 3), "wide": ("follow more", 5)})
-    scores = json.loads(command("pref-train", "bt", "--steps", 200, "--hidden-size", 32, "--json"))["accuracy"]
+    scores = json.loads(command("pref-train", "bt", "--steps", 400, "--hidden-size", 32, "--json"))["accuracy"]
     assert min(scores["validation"][task] for task in ("narrow", "wide")) > 0.8
     command("pref-train", "cpl", *POLICY)
     for episode in data.episodes()[::40]:

@@ -226,7 +226,7 @@ print([name for name in ("gymnasium", "metaworld", "mujoco", "sapien") if name i
 
 def test_a_command_spells_a_usual_default_where_another_would_apply():
     assert trainer.BTSettings(steps=3000).command("bt") == "bt --steps 3000"
-    assert trainer.BTSettings(steps=3000, inputs="state").command("bt") == "bt --inputs state"
+    assert trainer.BTSettings(steps=3000, inputs="state").command("bt") == "bt --inputs state --steps 3000"
     assert trainer.PPLSettings(batch_size=16, online=True).command("ppl") == "ppl --batch-size 16 --online"
     assert trainer.PPLSettings(batch_size=16).command("ppl") == "ppl"
 

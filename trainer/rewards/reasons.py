@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from annotators.grouping.groups import Said, Signs, UnclearError, read_sentence
-from annotators.grouping.sheet import free_reasons, groups_for
 from data_cards.base import limits
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
@@ -28,6 +27,8 @@ _LISTED = 20
 def known_reasons(dataset: Dataset, pairs: Sequence[Pair]) -> dict[str, KnownReason]:
     """By key or by aspect, with the commonest sentences first. A sentence that has neither stands alone."""
     counts = Counter((pair.reason_key, pair.reason or "") for pair in pairs if is_explained(pair))
+    from annotators.grouping.sheet import free_reasons, groups_for  # It loads a video codec, which few runs need.
+
     groups = {said.text: (said.winner, signs) for said, signs in groups_for(dataset, free_reasons(pairs)).items()}
     keys, known = {key for key, _ in counts}, dict[str, KnownReason]()
     names = {name for _, signs in groups.values() for name in signs}
