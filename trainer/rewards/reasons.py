@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from annotators.grouping.groups import Said, Signs, UnclearError, read_sentence
+from annotators.grouping.groups import USUAL, Said, Signs, UnclearError, read_sentence
 from data_cards.base import limits
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
@@ -72,6 +72,10 @@ def asked_for(sentence: str, known: Known) -> Signs:
             "This model's reasons are in no groups, so a sentence could be scored backwards. "
             "Group them with pref-gen reasons, and train again."
         )
+    for name, sides in USUAL.items():  # The simulated teacher's own wordings need no reading.
+        for way, texts in zip(("more", "less"), sides, strict=True):
+            if f"{way}_{name}" in aspects and sentence.strip().casefold() in texts:
+                return {f"{way}_{name}": 1}
     words, said = re.split(r"[\s,]+", sentence.strip()), defaultdict[Said, Signs](dict)
     if all(word.startswith(("+", "-")) for word in words):
         names = {key.casefold().replace(" ", "_"): key for key in aspects}
