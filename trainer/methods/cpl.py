@@ -69,7 +69,8 @@ class CPLSettings(PolicySettings):
     learning_rate: float = Field(
         5e-3,
         gt=0,
-        description=f"Adam's first, after cloning. [default: 0.005, or {CENTRED_DEFAULTS['learning_rate']} if centred]",
+        description="Adam's first, after cloning. "
+        f"[default: 0.005, less with few pairs, or {CENTRED_DEFAULTS['learning_rate']} if centred]",
     )
     batch_size: BatchSize = Field(16, description="Pairs in an update.")
     objective: Literal["published", "centred"] = Field(
@@ -117,11 +118,11 @@ class CPLSettings(PolicySettings):
 
     def resolved(self) -> Self:
         """With the objective's defaults."""
-        defaults = {name: CENTRED_DEFAULTS[name] for name in set(self._other_defaults()) - self.model_fields_set}
-        return self.model_copy(update=defaults)
+        defaults = {name: CENTRED_DEFAULTS[name] for name in set(CENTRED_DEFAULTS) - self.model_fields_set}
+        return self.model_copy(update=defaults) if self.is_centred else self
 
     def _other_defaults(self) -> Collection[str]:
-        return CENTRED_DEFAULTS if self.is_centred else ()
+        return CENTRED_DEFAULTS if self.is_centred else ("learning_rate",)
 
     @model_validator(mode="after")
     def _flags_suit_the_objective(self) -> Self:
@@ -135,9 +136,18 @@ class CPLSettings(PolicySettings):
     def suited_to(self, dataset: Dataset) -> Self:
         if self.likelihood == "squared" and dataset.manifest.facts.action_sizes:
             raise PrefkitError(f"{dataset.root} has discrete actions, which have no squared error. Drop --likelihood.")
-        if self.is_centred or self.lambda_loser is not None or self.selects(dataset):
-            return self
-        return self.model_copy(update={"lambda_loser": self._lambdas(dataset)[0]})
+        chosen = {}
+        if not self.is_centred and self.lambda_loser is None and not self.selects(dataset):
+            chosen["lambda_loser"] = self._lambdas(dataset)[0]
+        if not self.is_centred and "learning_rate" not in self.model_fields_set and (share := self._ample(dataset)) < 1:
+            # At the full rate, the policy fits a few pairs' noise, and ends far below its clone.
+            chosen["learning_rate"] = float(f"{self.learning_rate * share**2:.2g}")
+        return self.model_copy(update=chosen)
+
+    def _ample(self, dataset: Dataset) -> float:
+        """The fewest pairs that a task has, as a share of enough for the published loss."""
+        counts = Counter(pair.task for pair in dataset.pairs("train", self.labels or DEFAULT_LABELS, tasks=self.tasks))
+        return min(counts.values(), default=1) / _AMPLE_PAIRS
 
     def _lambdas(self, dataset: Dataset) -> list[float]:
         """The cautious λ, and then the others that are worth trying, up to a little above the dataset's suggestion.
@@ -148,11 +158,8 @@ class CPLSettings(PolicySettings):
         from trainer.runs.sources import suggested
 
         hint, cautious = suggested(dataset, CPLSettings, "lambda_loser", _LAMBDA), _LAMBDAS[0]
-        if hint > _LAMBDA:
-            counts = Counter(
-                pair.task for pair in dataset.pairs("train", self.labels or DEFAULT_LABELS, tasks=self.tasks)
-            )
-            cautious = _LAMBDA if min(counts.values(), default=0) >= _AMPLE_PAIRS else cautious
+        if hint > _LAMBDA and self._ample(dataset) >= 1:
+            cautious = _LAMBDA
         return [cautious, *(value for value in _LAMBDAS if cautious < value < hint + _REACH)]
 
     def footprint(self, longest: int) -> tuple[int, int, int]:

@@ -114,3 +114,12 @@ def test_the_standard_error_is_the_spread_of_the_mean_when_pairs_share_episodes(
     estimates = [standard_error(values, episodes) for values in draws]
     assert np.mean(estimates) == pytest.approx(np.std([values.mean() for values in draws]), rel=0.15)
     assert np.mean(estimates) > 3 * draws[0].std() / 780**0.5
+
+
+@pytest.mark.slow
+def test_the_published_loss_stays_near_the_clone_with_few_pairs_unless_a_rate_is_given(robot, tmp_path):
+    given = SMALL | {"data": with_few_labels(robot.write(), tmp_path / "few", 50, 0), "fall_back": False}
+    usual = trainer.train(trainer.PPLSettings(**given), tmp_path / "usual")
+    told = trainer.train(trainer.PPLSettings(**given, learning_rate=0.005), tmp_path / "told")
+    moves = [run.metrics["diagnostics"]["follow"]["move"] for run in (usual, told)]
+    assert moves[0] < 0.1 < 0.3 < moves[1]
