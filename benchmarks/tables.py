@@ -77,6 +77,31 @@ def task_means(results: dict[str, Any], kind_of: Callable[[str], str] = lambda r
     return report.markdown_table(results | {"cells": report.cells(runs, paper)})
 
 
+def fixed_means(results: dict[str, Any]) -> str:
+    """The columns that every row has."""
+    return task_means(results | {"runs": [run for run in results["runs"] if not _chooses(run)]})
+
+
+def choosing_means(results: dict[str, Any]) -> str:
+    """Over the rows of plain PPL: the columns that all those of a kind have, beside the older baselines."""
+    found = {row: columns for row, columns in _by_row(results).items() if "PPL, by rollouts" in columns}
+    kinds = {row: [other for other in found if other.split(":")[0] == row.split(":")[0]] for row in found}
+    runs = [
+        run
+        for run in results["runs"]
+        if run["row"] in found
+        and (_chooses(run) or run["figures"].keys() & {"P-IQL", "PPL, fixed λ"})
+        and all(run["figures"].keys() <= found[row].keys() for row in kinds[run["row"]])
+    ]
+    return task_means(
+        results | {"runs": runs, "cells": []}, lambda row: f"{row.split(':')[0]}, {len(kinds[row])} tasks"
+    )
+
+
+def _chooses(run: dict[str, Any]) -> bool:
+    return any(re.search("rollouts|--select", column) for column in run["figures"])
+
+
 def label_means(results: dict[str, Any]) -> str:
     return task_means(results, lambda row: row.partition(", ")[2].capitalize())
 
@@ -276,7 +301,8 @@ OTHERS = {
     "speed": speed,
     "leaks": leaks,
     "value-noise": value_noise,
-    "ppl-means": task_means,
+    "ppl-means": fixed_means,
+    "ppl-choosing": choosing_means,
     "few-labels-means": ten_tasks,
     "few-labels-budgets": answer_budgets,
     "log-probs": log_probs,
@@ -293,6 +319,7 @@ OTHERS = {
 }
 SUMMARIES = {
     "ppl-means": "ppl",
+    "ppl-choosing": "ppl",
     "policy-labels-means": "policy-labels",
     "policy-gains": "policy-gaps",
     "few-labels-means": "few-labels",
