@@ -87,8 +87,9 @@ def test_an_import_ends_with_its_count_and_the_next_command(command, follow, tmp
         np.savez(tmp_path / name, obs=rng.random((9, 6, 3)), action=rng.random((9, 6, 2)), reward=rng.random((9, 6)))
     imported = command("pref-gen", "import", "first.npz", "--task", "reach", "--out", "my arm")
     assert "Imported 9 episodes to my arm" in imported.splitlines()[-1]
-    follow(imported, more="--pairs 3")
-    assert len(open_dataset(tmp_path / "my arm").queries("train")) == 3
+    (tmp_path / "grades.csv").write_text("episode_index,grade\n" + "".join(f"{n},{1 + n % 5}\n" for n in range(9)))
+    follow(imported)
+    assert len(open_dataset(tmp_path / "my arm").grades("me")) == 9
     grown = command("pref-gen", "import", "second.npz", "--task", "reach", "--out", "my arm", "--append")
     assert "my arm has 18 episodes" in grown.splitlines()[-1]
 
