@@ -292,7 +292,34 @@ def chosen_pairs(ways: dict[str, list[int]]) -> str:
     return report.layout(["Pairs", "Found, with its standard error", "Draws"], rows)
 
 
+def loop(results: dict[str, Any]) -> str:
+    """Final success, with a row for each task and a column for each way of learning."""
+    runs = []
+    for run in results["runs"]:
+        (kind, task), figures = run["row"].split(": "), run["figures"]
+        kind, task = ("Loop", f"{task}, `mixed` data, 500 answers") if kind == "Mixed data" else (kind, task)
+        own = {"Cloning": figures["Cloning"]} if kind == "Loop" else {}
+        runs.append({"row": task, "seed": run["seed"], "figures": own | {kind: figures["Final"]}})
+    return report.markdown_table(results | {"cells": report.cells(runs, {})})
+
+
+def loop_curves(results: dict[str, Any]) -> str:
+    """Each way's mean over its tasks and seeds: success after each round but the last, and final success."""
+    kinds = defaultdict(list)
+    for run in results["runs"]:
+        kinds[run["row"].split(": ")[0]].append(run["figures"])
+    rows = []
+    for kind, runs in kinds.items():
+        if len(points := [name for name in runs[0] if name[0].isdigit()]) == 5:
+            curve = [f"{fmean(run[name] for run in runs):.0f} ({name.split()[0]})" for name in points[:-1]]
+            rows.append([kind, str(len(runs)), *curve, f"{fmean(run['Final'] for run in runs):.1f}"])
+    steps = [name.partition(", ")[2] for name in next(iter(kinds.values()))[0] if name[0].isdigit()]
+    return report.layout(["", "Runs", *steps[:-1], "Final"], rows)
+
+
 OTHERS = {
+    "loop": loop,
+    "loop-curves": loop_curves,
     "chosen-pairs": chosen_pairs,
     "gpu-check": gpu_check,
     "centred-means": centred_means,
@@ -318,6 +345,7 @@ OTHERS = {
     "vision-language": vision_language,
 }
 SUMMARIES = {
+    "loop-curves": "loop",
     "ppl-means": "ppl",
     "ppl-choosing": "ppl",
     "policy-labels-means": "policy-labels",
