@@ -25,11 +25,9 @@ def test_a_relative_text_encoder_is_found_from_another_folder(robot, tmp_path, m
 
 
 @pytest.mark.parametrize(
-    ("suggested", "repeats", "expected"), [(0.9, 2, 0.5), (0.9, 1, 0.1), (0.5, 2, 0.1), (None, 2, 0.1)]
+    ("suggested", "repeats", "expected"), [(0.9, 2, 0.1), (0.9, 1, 0.1), (0.5, 2, 0.1), (None, 2, 0.1)]
 )
-def test_without_rollouts_a_high_loser_weight_takes_biased_winners_and_many_pairs(
-    suggested, repeats, expected, robot, tmp_path
-):
+def test_without_rollouts_the_loser_weight_is_low_whatever_the_data(suggested, repeats, expected, robot, tmp_path):
     toy = robot.write()
     pairs = [*toy.pairs(), *(replace(pair, length=6, pair_id="") for pair in toy.pairs())][: 780 * repeats]
     dataset = write_dataset(tmp_path / "more", {"train": toy.episodes()}, pairs)

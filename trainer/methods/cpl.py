@@ -43,7 +43,7 @@ CENTRED_DEFAULTS = {"alpha": 0.03, "steps": 600, "learning_rate": 1e-3}
 _ONLY = {"centred": ("move_penalty",), "published": ("lambda_loser", "likelihood", "score")}
 """The settings that belong to one objective."""
 _LAMBDA = 0.5
-"""That of CPL's code, and the highest that is taken without rollouts."""
+"""That of CPL's code."""
 _LAMBDAS = (0.1, 0.3, 0.5, 0.7, 0.85)
 """Those among which rollouts choose."""
 _REACH, _AMPLE_PAIRS = 0.25, 1000
@@ -138,7 +138,7 @@ class CPLSettings(PolicySettings):
             raise PrefkitError(f"{dataset.root} has discrete actions, which have no squared error. Drop --likelihood.")
         chosen = {}
         if not self.is_centred and self.lambda_loser is None and not self.selects(dataset):
-            chosen["lambda_loser"] = self._lambdas(dataset)[0]
+            chosen["lambda_loser"] = _LAMBDAS[0]  # Any higher can end far below the clone.
         if not self.is_centred and "learning_rate" not in self.model_fields_set and (share := self._ample(dataset)) < 1:
             # At the full rate, the policy fits a few pairs' noise, and ends far below its clone.
             chosen["learning_rate"] = float(f"{self.learning_rate * share**2:.2g}")
@@ -150,7 +150,7 @@ class CPLSettings(PolicySettings):
         return min(counts.values(), default=1) / _AMPLE_PAIRS
 
     def _lambdas(self, dataset: Dataset) -> list[float]:
-        """The cautious λ, and then the others that are worth trying, up to a little above the dataset's suggestion.
+        """Those that are worth trying by rollouts, from the lowest up to a little above the dataset's suggestion.
 
         A high λ pushes the policy past the winners. That pays only where even they are biased, and with few labels it
         pushes at random.

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from annotators.grouping.groups import USUAL, Said, Signs, UnclearError, read_sentence
+from annotators.grouping.groups import Said, Signs, UnclearError, read_sentence
+from annotators.grouping.remarks import USUAL
 from data_cards.base import limits
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
