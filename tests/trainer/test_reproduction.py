@@ -328,3 +328,10 @@ def test_another_dataset_in_a_tables_folder_is_kept_and_named(metaworld_data, tm
     with pytest.raises(PrefkitError, match=str(folder)):
         trainer.reproduce("recouple-3", tmp_path, quick=True)
     assert open_dataset(folder).manifest == metaworld_data.manifest
+
+
+@pytest.mark.slow
+def test_learners_whose_networks_differ_share_a_dataset_and_no_clone(tmp_path):
+    report = trainer.reproduce("loop", tmp_path, quick=True, workers=1)
+    assert report["missing_runs"] == 0
+    assert len({run["command"].split()[1] for run in report["runs"]}) == 3

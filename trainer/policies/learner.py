@@ -46,7 +46,7 @@ class Learner(nn.Module):
     def phases(self, cloning_steps: int, own: Iterable[Phase]) -> Iterator[Phase]:
         """Cloning, which runs may share, and then a method's ``own`` phases."""
         cloning = self.cloning("cloning", self.clone, self.experience.rows, cloning_steps)
-        yield replace(cloning, identity=(cloning_steps, repr(self.clone), self.spec.unit_free))
+        yield replace(cloning, identity=(cloning_steps, repr(self.clone), self.spec.unit_free, self.spec.squashed))
         for start in self._from_clone:
             start()
         yield from own
