@@ -2,6 +2,36 @@ site_name: prefkit
 site_dir: build/docs
 theme: readthedocs
 use_directory_urls: false
+nav:
+  - index.md
+  - choosing.md
+  - Guides:
+      - recordings.md
+      - gymnasium.md
+      - annotating.md
+      - improve.md
+      - loop.md
+      - steering.md
+      - vision-language.md
+      - generating.md
+      - maniskill.md
+      - importing.md
+      - experiments.md
+      - publishing.md
+      - pytorch.md
+      - extending.md
+      - gpus.md
+      - clusters.md
+      - troubleshooting.md
+  - Reference:
+      - training.md
+      - results.md
+      - performance.md
+      - memory.md
+      - format.md
+      - limits.md
+      - api.md
+      - architecture.md
 plugins:
   - search
   - mkdocstrings:

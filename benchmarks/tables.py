@@ -149,7 +149,7 @@ def people(sets: dict[str, dict[str, Any]]) -> str:
     def cell(found: dict[str, Any] | None) -> str:
         return "{:.2f} ({:.2f} to {:.2f})".format(found["accuracy"], *found["interval"]) if found else ""
 
-    names = sorted({row for own in sets.values() for row in own})
+    names = sorted({row for own in sets.values() for row in own if "--context" not in row})
     rows = [[row, *(cell(own.get(row)) for own in sets.values())] for row in names]
     return report.layout(["", "LiRE, sequential", "LiRE, independent", "Walker"], rows)
 
@@ -163,11 +163,12 @@ def verdicts(draws: dict[str, list[dict[str, Any]]]) -> str:
 
 
 def spoiled(draws: list[dict[str, Any]]) -> str:
-    rows = [
-        [str(number), *(" and ".join(map(str, ranks)) for ranks in draw["ranks"].values())]
-        for number, draw in enumerate(draws, 1)
-    ]
-    return report.layout(["Draw", *map(str.capitalize, draws[0]["ranks"])], rows)
+    def found(kind: str) -> str:
+        low = [3 * rank <= draw["ungraded"] for draw in draws for rank in draw["ranks"][kind]]
+        return f"{sum(low)} of {len(low)}"
+
+    kinds = draws[0]["ranks"]
+    return report.layout(["", *map(str.capitalize, kinds)], [["Ranked in the worst third", *map(found, kinds)]])
 
 
 def visibility(simulators: dict[str, Any]) -> str:
@@ -317,7 +318,43 @@ def loop_curves(results: dict[str, Any]) -> str:
     return report.layout(["", "Runs", *steps[:-1], "Final"], rows)
 
 
+def _excerpt(results: dict[str, Any], columns: dict[str, str], rows: str = "") -> list[dict[str, Any]]:
+    """The cells of the rows that match ``rows``. A new column is the mean of those that match its pattern."""
+    runs = [
+        {"row": run["row"], "seed": run["seed"], "figures": {name: value}}
+        for run in results["runs"]
+        for name, pattern in columns.items()
+        for column, value in run["figures"].items()
+        if re.search(rows, run["row"]) and re.fullmatch(pattern, column)
+    ]
+    paper: dict[str, dict[str, float]] = defaultdict(dict)
+    for row in {run["row"] for run in runs}:
+        for name, pattern in columns.items():
+            cells = [cell for cell in results["cells"] if cell["row"] == row and re.fullmatch(pattern, cell["column"])]
+            if theirs := [cell["paper"] for cell in cells if cell["paper"] is not None]:
+                paper[row][name] = round(fmean(theirs), results["decimals"])
+    return report.cells(runs, paper)
+
+
+def colour_swap(two: dict[str, Any]) -> str:
+    four = _results("recouple-2")
+    cells = _excerpt(two, {"Two tasks": ".*swapped"}) + _excerpt(four, {"Four tasks": ".*swapped"})
+    return report.markdown_table(two | {"cells": cells})
+
+
+EXCERPTS: dict[str, tuple[dict[str, str], str]] = {
+    "recouple-3": ({"Training tasks": "(?!.*held out).*", "Held-out task": ".*held out"}, ""),
+    "twins": ({"From state": "state", "From pixels": "pixels"}, ""),
+    "steering": ({"Seen wordings": "Seen wordings", "Unseen wordings": "Unseen wordings"}, "read$|^RFP, embedded"),
+    "steered-policies": ({"Speed": ".*speed", "Success": ".*success"}, ""),
+    "reasons-budget": ({"50 pairs": "50", "3,200 pairs": "3200"}, "by reasons|BT"),
+    "teachers": ({"ReCouPLe-IC": "ReCouPLe-IC, validation", "BT-Multi": "BT-Multi, validation"}, ""),
+    "queries": ({"ReCouPLe-IC": "ReCouPLe-IC, validation", "BT-Multi": "BT-Multi, validation"}, ""),
+    "confound": ({"50%": "0.5", "80%": "0.8", "95%": "0.95", "100%": "1.0"}, "^BT$"),
+}
+"""Tables of which the manual shows a part: the columns and the rows, as ``_excerpt`` takes them."""
 OTHERS = {
+    "colour-swap": colour_swap,
     "loop": loop,
     "loop-curves": loop_curves,
     "chosen-pairs": chosen_pairs,
@@ -345,6 +382,7 @@ OTHERS = {
     "vision-language": vision_language,
 }
 SUMMARIES = {
+    "colour-swap": "recouple-1",
     "loop-curves": "loop",
     "ppl-means": "ppl",
     "ppl-choosing": "ppl",
@@ -354,8 +392,16 @@ SUMMARIES = {
     "few-labels-budgets": "few-labels",
 }
 """Tables with no file of their own, and the one that each is made from."""
-UNSHOWN = ("few-labels", "ppl", "centred", "policy-labels")
-"""Files with a row for each task, of which the manual has only the means."""
+UNSHOWN = (
+    "centred",
+    "few-labels",
+    "policy-gaps",
+    "policy-labels",
+    "ppl",
+    "recouple-1",
+    "recouple-2",
+)
+"""Files of which the manual has only a summary."""
 
 
 def _results(name: str) -> dict[str, Any]:
@@ -369,6 +415,8 @@ def markdown(name: str) -> str:
     whole = all(len(cell["seeds"]) == TABLES[name].seeds for cell in results["cells"])
     if not whole or results["cells"] != report.cells(results["runs"], TABLES[name].paper):
         raise ValueError(f"A cell of {name}.json lacks a seed, or is not that of its runs")
+    if name in EXCERPTS:
+        results["cells"] = _excerpt(results, *EXCERPTS[name])
     return report.markdown_table(results)
 
 
