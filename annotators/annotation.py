@@ -9,7 +9,7 @@ from typing import Any
 
 from annotators.grades import FLAGS, grade_of
 from annotators.label_sets import Source, add_grades, add_label_set, check_new_name, check_room, only_once, open_folder
-from annotators.questions import Question, Rows, recorded, stored_pairs, with_segments
+from annotators.questions import Question, Rows, recorded, refuse_aspects, stored_pairs, with_segments
 from annotators.segments import Renderer, StoredVideos, close_renderer, no_frames
 from annotators.selection import choose_episodes, choose_ids
 from annotators.settings import EXACT_TEACHER_NAMES, TEACHER_NAMES, AnnotateSettings
@@ -39,6 +39,8 @@ class _Plan:
         self._settings = settings
         if builds_on_labels := settings.reasons_only or settings.reasons == "keep":
             dataset.label_set(settings.labels)  # Queries have no labels to keep or to explain.
+        refuse_aspects(dataset, settings.labels)
+        refuse_aspects(dataset, settings.extend)
         ids = choose_ids(dataset, settings, usual_split="train" if settings.budget else None)
         labels_all = settings.reasons_only and settings.teacher != "vlm"
         begun = None if settings.order or labels_all else unfinished_run(dataset.root, name)

@@ -142,6 +142,10 @@ def add_label_set(
     overwrite: bool = False,
     resume: bool = False,
 ) -> Dataset:
+    if any(aspects := dict.fromkeys(row.pair.aspect for row in rows)):
+        if None in aspects:
+            raise PrefkitError(f"{name!r} would mix answers by aspect with overall ones. Keep them in separate sets.")
+        info.settings["aspects"] = list(aspects)
     with edit_labels(dataset) as draft:
         check_new_name(draft.dataset, name, overwrite=overwrite, resume=resume)
         if (old := draft.manifest.label_sets.get(name)) and not old.remakeable:

@@ -1,6 +1,7 @@
 """Stored pairs with their splits, as they pass from one label set to the next."""
 
 import hashlib
+import shlex
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -13,6 +14,7 @@ import pyarrow as pa
 
 from annotators.segments import Segments, query_of
 from annotators.settings import QuestionSettings
+from data_cards.base.errors import PrefkitError
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, label_config
 from data_cards.format.records import GRADER, Pair, Query, choice_of
 from data_cards.format.schema import table_to_pairs, table_to_queries
@@ -30,6 +32,10 @@ class Question:
 
     def changed(self, **fields: Any) -> "Question":
         return Question(self.split, replace(self.pair, **fields))
+
+    def on(self, aspect: str | None) -> "Question":
+        """The same segments, compared on ``aspect`` or overall."""
+        return self if aspect == self.pair.aspect else self.changed(aspect=aspect, pair_id="")
 
 
 Rows = dict[str, Question]
@@ -62,6 +68,15 @@ def stored_places(dataset: Dataset, labels: str | None = None) -> dict[str, tupl
         for pair_id, task in zip(_pair_ids(dataset, path, table), table["task"].to_numpy().tolist(), strict=True):
             found.setdefault(pair_id, places[task])
     return found
+
+
+def refuse_aspects(dataset: Dataset, labels: str | None) -> None:
+    """For a judge that can only say which segment is better overall."""
+    if labels and not dataset.means_queries(labels) and (aspects := dataset.aspects(labels)):
+        raise PrefkitError(
+            f"{labels!r} holds answers by aspect. Its pairs can be asked about only in pref-gen label, with "
+            f"--aspects {shlex.quote(','.join(aspects))}."
+        )
 
 
 def _shards(dataset: Dataset, labels: str | None) -> list[tuple[str, str, str]]:
@@ -113,8 +128,8 @@ def file_checksum(path: Path) -> str:
 
 def answered(question: Question, annotator: str, label: float, reason: str | None) -> Question:
     """The same segments with someone's answer, and nothing of the judgment that was stored with them."""
-    cleared = dict.fromkeys(("score_a", "score_b", "reason_key", "votes"))
-    return question.changed(label=label, reason=reason, annotator=annotator, **cleared)
+    cleared, aspect = dict.fromkeys(("score_a", "score_b", "votes")), question.pair.aspect
+    return question.changed(label=label, reason=aspect or reason, reason_key=aspect, annotator=annotator, **cleared)
 
 
 def merged(name: str, rows: Sequence[Question]) -> Question:
@@ -123,7 +138,7 @@ def merged(name: str, rows: Sequence[Question]) -> Question:
     label = mean_label(votes)
     for_winner = (row.pair for row in rows if label != 0.5 and row.pair.choice == choice_of(label))
     reason, key = next(((pair.reason, pair.reason_key) for pair in for_winner if pair.reason), (None, None))
-    row = answered(rows[0], name, label, reason).changed(reason_key=key, votes=votes)
+    row = answered(rows[0], name, label, reason).changed(reason_key=rows[0].pair.aspect or key, votes=votes)
     if not all(each.pair.from_grades for each in rows):
         return row
     score_a, score_b = (fmean(getattr(each.pair, score) for each in rows) for score in ("score_a", "score_b"))

@@ -15,6 +15,7 @@ from scipy.special import stdtrit
 
 from annotators.grades import mean_grades
 from annotators.label_sets import Source
+from annotators.settings import aspect_name
 from annotators.strengths import PRIOR_VARIANCE, differences, fit_strengths
 from data_cards import Grade, Pair, PrefkitError
 from data_cards.base.console import notice
@@ -23,7 +24,7 @@ from data_cards.base.sheets import check_replaceable, write_sheet
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import Floats
 from data_cards.store.catalog import Entry, catalog
-from data_cards.store.reader import as_dataset
+from data_cards.store.reader import as_dataset, require_overall
 
 Per = Literal["episode", "policy"]
 _REACH = 2.3
@@ -59,12 +60,17 @@ class Standing:
 
 
 def rank_by_answers(
-    source: Source, labels: str | None = None, *, per: Per = "episode", out: str | os.PathLike[str] | None = None
+    source: Source,
+    labels: str | None = None,
+    *,
+    per: Per = "episode",
+    aspect: str | None = None,
+    out: str | os.PathLike[str] | None = None,
 ) -> list[Standing]:
     """Rank the episodes or the behaviour policies of each task, best first, and write them to the CSV file ``out``.
 
     A comparison of two segments counts for their episodes. What has no answer is left out. ``labels`` is needed where
-    the dataset has several label sets.
+    the dataset has several label sets, and ``aspect`` where the set compares on several.
     """
     dataset, header = as_dataset(source), [field.name for field in fields(Standing)]
     if per not in ("episode", "policy"):
@@ -72,12 +78,17 @@ def rank_by_answers(
     if labels is None and len(dataset.label_sets) > 1:
         raise PrefkitError(f"Say which of {', '.join(dataset.label_sets)}, as in --labels {dataset.label_sets[-1]}.")
     labels = dataset.label_set(labels or next(iter(dataset.label_sets), DEFAULT_LABELS))
+    if aspect is None:
+        require_overall(dataset, labels, "Choose one with --aspect.")
+    elif (aspect := aspect_name(aspect)) not in (aspects := dataset.aspects(labels)):
+        raise PrefkitError(f"{labels!r} has no aspect {aspect!r}. Its aspects: {', '.join(aspects) or 'none'}.")
     if out is not None:
         check_replaceable(Path(out).expanduser(), header, "a ranking from pref-gen ranking")
     episodes, pairs, grades = catalog(dataset), defaultdict(list), defaultdict(list)
     for split in dataset.splits:
         for pair in dataset.pairs(split, labels):
-            pairs[pair.task].append(pair)
+            if aspect in (None, pair.aspect):
+                pairs[pair.task].append(pair)
     for grade in dataset.grades(labels):
         grades[grade.task].append(grade)
     tasks = [task for task in dataset.manifest.tasks if task in pairs or task in grades]

@@ -42,6 +42,7 @@ _TEACHERS_OF_FLAG = {
     **dict.fromkeys(_FLAWS, tuple(IMPERFECT_TEACHERS)),
     "aspects": ("aspects",),
 }
+_MOST_ASPECTS = 10
 USUAL_SPACING = 32
 """The steps between the states at which the expert's values are measured."""
 
@@ -64,6 +65,21 @@ def _parse_aspects(given: Any) -> tuple[str, ...]:
     if not (names := _names(given, "names, and an aspect of your own as module:name")):
         raise ValueError("should name at least one aspect")
     return tuple(dict.fromkeys(name if ":" in name else name.lower() for name in names))
+
+
+def aspect_name(text: str) -> str:
+    """As it is stored: one word, in lower case."""
+    return "_".join(text.casefold().split())
+
+
+def _parse_named_aspects(given: Any) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(map(aspect_name, _names(given, "words, with commas between them"))))
+    if not 1 <= len(names) <= _MOST_ASPECTS:
+        raise ValueError(f"takes 1 to {_MOST_ASPECTS} aspects, as in smooth,fast")
+    for name in names:
+        if not (name[0].isalnum() and name.isprintable() and len(name) <= 100) or re.search("[,;，、]", name):
+            raise ValueError(f"takes a few words for each aspect, with commas between aspects, and not {name!r:.60}")
+    return names
 
 
 def _parse_two_sets(given: Any) -> tuple[str, ...]:
@@ -280,6 +296,9 @@ class LabelSettings(QuestionSettings):
     """What the labelling page shows, and where it listens."""
 
     grade: bool = Field(default=False, description="Show one episode at a time, for a grade from 1 to 5.")
+    aspects: Annotated[tuple[str, ...], BeforeValidator(_parse_named_aspects)] | None = Field(
+        default=None, description="Compare each pair on each of these, as in smooth,fast, and not overall."
+    )
     same_pairs: bool = Field(
         default=False, description="Do not choose pairs by the answers, so that everyone with one --seed gets the same."
     )
@@ -287,7 +306,10 @@ class LabelSettings(QuestionSettings):
         default=None, description="The split to show. [default: train of stored pairs, and otherwise every split]"
     )
     budget: int | None = Field(
-        default=None, ge=1, le=limits.BUDGET, description="Stop at this many answers, counting skips and earlier ones."
+        default=None,
+        ge=1,
+        le=limits.BUDGET,
+        description="Stop at this many pairs or grades, earlier ones included.",
     )
     port: int | None = Field(
         default=None, ge=0, le=65535, description="The port. [default: the first free one from 8765]"
@@ -297,7 +319,9 @@ class LabelSettings(QuestionSettings):
     )
 
     @model_validator(mode="after")
-    def _grades_need_no_pairs(self) -> Self:
+    def _asks_one_thing(self) -> Self:
         if self.grade:
-            self.refuse_pair_flags("--grade", "disagree", "same_pairs")
+            self.refuse_pair_flags("--grade", "disagree", "same_pairs", "aspects")
+        if self.aspects and self.reasons_only:
+            raise ValueError("An answer on an aspect takes no reason. Leave out --aspects or --reasons-only.")
         return self

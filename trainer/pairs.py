@@ -16,7 +16,7 @@ from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.settings import known_tasks
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import Episode, Pair
-from data_cards.store.reader import Dataset, as_dataset
+from data_cards.store.reader import Dataset, as_dataset, require_overall
 from data_cards.store.scratch import held_episodes
 from trainer.core.columns import fields_of
 from trainer.core.frames import videos_of
@@ -50,6 +50,8 @@ class PairDataset(torch.utils.data.Dataset[dict[str, Any]]):
     ``keep_leaking``. ``observation_fields`` names those that are left. ``stride`` takes every so many steps, and
     weighs them to stand for all.
 
+    Of a set that compares on several aspects, name the ``aspects`` to take. An item's ``aspect`` is otherwise empty.
+
     Steps and compressed videos are held once, as tensors that a loader's workers share.
     """
 
@@ -60,6 +62,7 @@ class PairDataset(torch.utils.data.Dataset[dict[str, Any]]):
         labels: str = DEFAULT_LABELS,
         *,
         tasks: str | Sequence[str] | None = None,
+        aspects: str | Sequence[str] | None = None,
         cameras: str | Sequence[str] | None = None,
         stride: int = 1,
         lengths: Literal["mean", "sum"] | None = None,
@@ -73,6 +76,12 @@ class PairDataset(torch.utils.data.Dataset[dict[str, Any]]):
         chosen = None if tasks is None else known_tasks(tasks, dataset.manifest.tasks)
         self.pairs: list[Pair] = scored_pairs(dataset, split, labels, chosen)
         """The stored rows, in the order of the items. In ``validation``, none shows a copy of a training episode."""
+        if aspects is None:
+            require_overall(dataset, labels, "Name one or several as aspects=.")
+        elif unknown := (wanted := {aspects} if isinstance(aspects, str) else {*aspects}) - {*dataset.aspects(labels)}:
+            raise unknown_name("aspect", min(unknown), dataset.aspects(labels))
+        else:
+            self.pairs = [pair for pair in self.pairs if pair.aspect in wanted]
         for warning in copy_warnings(dataset, labels, chosen) if split == "validation" else ():
             notice(f"warning: {warning}")
         if not self.pairs:
@@ -126,6 +135,7 @@ class PairDataset(torch.utils.data.Dataset[dict[str, Any]]):
             "task": pair.task,
             "instruction": self._instructions[pair.task],
             "reason": pair.reason if is_explained(pair) else "",
+            "aspect": pair.aspect or "",
             "annotator": pair.annotator,
         }
 

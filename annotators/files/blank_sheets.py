@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from annotators.questions import Question, stored_pairs, with_segments
+from annotators.questions import Question, refuse_aspects, stored_pairs, with_segments
 from annotators.segments import Frames, Renderer, StoredVideos, as_shown, close_renderer
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError, unknown_name
@@ -53,6 +53,7 @@ def export_sheet(
         refuse_existing(folder / SHEET)
     if split not in (None, *dataset.splits):
         raise unknown_name("split", str(split), dataset.splits)
+    refuse_aspects(dataset, labels)
     wanted = known_tasks(tasks or dataset.tasks(), dataset.tasks())
     rows = [q for q in stored_pairs(dataset, labels).values() if split in (None, q.split) and q.pair.task in wanted]
     done = stored_pairs(dataset, dataset.label_set(without)) if without else {}

@@ -83,7 +83,9 @@ def import_labels(
         try:
             label = _chosen_label(row.cells["choice"], one_means)
             label = _settled_label(row, label, exported.get(row)) if is_export else label
-            reason = _reason(row, exported.get(row), label, is_export, remarks)
+            if (aspect := known[pair_id].pair.aspect) and _as_read(row.cells["reason"]) not in ("", aspect):
+                raise PrefkitError(f"This row compares on the aspect {aspect}, and takes no other reason. Clear it.")
+            reason = aspect or _reason(row, exported.get(row), label, is_export, remarks)
         except PrefkitError as error:
             problems.add(row.line, str(error))
             continue

@@ -34,6 +34,10 @@ class _Rows:
                 yield from self._reader.pairs(self.labels, split, task)
 
     @functools.cached_property
+    def aspects(self) -> set[str]:
+        return {aspect for _, aspect in self._columns("aspect") if aspect}
+
+    @functools.cached_property
     def sides(self) -> dict[str, int]:
         """By ``pair_id``."""
         return {pair_id: side(label) for pair_id, label in self._columns("label")}
@@ -96,6 +100,8 @@ def _compare(task: str, one: _Rows, other: _Rows) -> Agreement:
     if one.graded or other.graded:
         ours, theirs = ({frozenset(p.spans) for p in rows.pairs() if p.label != 0.5} for rows in (one, other))
         independent = min(decided, len({episode for both in ours & theirs for episode, _, _ in both}) // 2)
+    elif decided:  # The answers on one pair's aspects are one look at it.
+        independent = decided // max(len(one.aspects & other.aspects), 1)
     return Agreement(one.labels, task, other.labels, shared, decided, agreement, kappa, independent)
 
 
@@ -133,12 +139,12 @@ def _join(one: _Rows, ours: dict[str, int], other: _Rows, theirs: dict[str, int]
     table = Counter((vote, theirs[name]) for name, vote in ours.items() if name in theirs)
     only_ours, only_theirs = ours.keys() - theirs.keys(), theirs.keys() - ours.keys()
     if only_ours and only_theirs:
-        others = {pair.spans: theirs[pair.pair_id] for pair in other.pairs() if pair.pair_id in only_theirs}
-        for (a, b), vote in ((pair.spans, ours[pair.pair_id]) for pair in one.pairs() if pair.pair_id in only_ours):
-            if (a, b) in others:
-                table[vote, others.pop((a, b))] += 1
-            elif (b, a) in others:
-                table[vote, -others.pop((b, a))] += 1
+        others = {(*p.spans, p.aspect): theirs[p.pair_id] for p in other.pairs() if p.pair_id in only_theirs}
+        for pair in (pair for pair in one.pairs() if pair.pair_id in only_ours):
+            if (same := (*pair.spans, pair.aspect)) in others:
+                table[ours[pair.pair_id], others.pop(same)] += 1
+            elif (mirrored := (*pair.spans[::-1], pair.aspect)) in others:
+                table[ours[pair.pair_id], -others.pop(mirrored)] += 1
     return table
 
 

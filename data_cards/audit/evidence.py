@@ -52,6 +52,7 @@ class SegmentFacts:
 class Judged:
     label: float
     reason_key: str | None
+    aspect: str | None
     a: SegmentFacts
     b: SegmentFacts
 
@@ -108,7 +109,7 @@ def gather(
 
     def judged(pair: Pair) -> Judged:
         check_pairs(reader.dataset, [pair], index)
-        return Judged(pair.label, pair.reason_key, *(segments[span] for span in pair.spans))
+        return Judged(pair.label, pair.reason_key, pair.aspect, *(segments[span] for span in pair.spans))
 
     return Evidence(episodes, {labels: list(map(judged, reader.pairs(labels, split, task))) for labels in label_sets})
 

@@ -82,9 +82,13 @@ def _measure_episodes(task: str, found: Mapping[str, Evidence]) -> _OfEpisodes:
 
 
 def _measure_labels(labels: str, task: str, info: TaskInfo, facts: Facts, found: Mapping[str, Evidence]) -> _OfLabels:
-    by_split = {split: part.judged[labels] for split, part in found.items() if part.judged[labels]}
-    balance = [_balance(labels, task, split, judged) for split, judged in by_split.items()]
-    return _OfLabels(balance, list(measure_cues(labels, task, info, by_split, facts)))
+    """Each aspect is measured as a set of its own, ``labels/aspect``, since a pair's winners may differ."""
+    sets: dict[str, dict[str, list[Judged]]] = {}
+    for split, part in found.items():
+        for item in part.judged[labels]:
+            sets.setdefault(f"{labels}/{item.aspect}" if item.aspect else labels, {}).setdefault(split, []).append(item)
+    balance = [_balance(name, task, split, judged) for name in sets for split, judged in sets[name].items()]
+    return _OfLabels(balance, [cue for name in sets for cue in measure_cues(name, task, info, sets[name], facts)])
 
 
 def _overlap(task: str, split: str, episodes: Sequence[EpisodeFacts], train: Sequence[EpisodeFacts]) -> Overlap:

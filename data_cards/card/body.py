@@ -33,7 +33,7 @@ _SPLITS = {
     "test_heldout": "Tasks that train does not have.",
 }
 _PAIR_COLUMNS = {
-    "pair_id": "Derived from the two segments in order, so it is the same in every label set.",
+    "pair_id": "Derived from the two segments in order and any `aspect`, so it is the same in every label set.",
     "task": "The task's name.",
     "instruction": "The task as a sentence.",
     "episode_a": "The `episode_id` of segment a.",
@@ -50,6 +50,7 @@ _PAIR_COLUMNS = {
     "length_b": "The steps in segment b, where they differ; otherwise null. Left out where no row has one.",
     "votes": "The labels that were merged into `label`, or null. A model's two are with a shown first, and with b. "
     "Left out where no row has any.",
+    "aspect": "Where not null, `label` says which segment this word fits better, and a pair has a row for each aspect.",
 }
 _EPISODE_COLUMNS = {
     "episode_id": "Derived from the content.",
@@ -212,7 +213,7 @@ def _terms(info: TaskInfo, manifest: Manifest) -> str | None:
 def _label_sets(manifest: Manifest, audit: AuditReport) -> Table:
     rows, by_model = [], {trust.labels for trust in audit.models}
     for name, info in manifest.label_sets.items():
-        source, counts = _source(info), [row for row in audit.balance if row.labels == name]
+        source, counts = _source(info), [row for row in audit.balance if row.labels.partition("/")[0] == name]
         # A model's labels stay a model's in a copy or a merge.
         if info.origin == "model" or by_model.intersection([name, *info.voters]):
             by_model.add(name)

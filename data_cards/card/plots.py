@@ -182,6 +182,8 @@ def _caption(pair: Pair, width: int) -> list[str]:
     if pair.label not in (0, 0.5, 1):
         lines.append(f"wins with probability {max(pair.label, 1 - pair.label):.3g}")
     verdict = "a tie" if pair.label == 0.5 else f'"{pair.reason}"' if pair.reason else ""
+    if pair.aspect:
+        verdict = f"{'a tie ' if pair.label == 0.5 else ''}on the aspect {pair.aspect}"
     return [*lines, _wrapped(verdict, width, 3)] if verdict else lines
 
 

@@ -155,10 +155,12 @@ class Query:
         return (self.episode_a, self.start_a, a), (self.episode_b, self.start_b, b)
 
     def content_id(self) -> str:
-        """A hash of the segments, in order: a choice of "a" can never land on a mirrored pair."""
+        """A hash of the segments, in order, and of any aspect: an answer can never land on another question."""
         text = f"{self.episode_a}:{self.start_a}|{self.episode_b}:{self.start_b}|{self.length}"
         if self.length_b not in (None, self.length):
             text += f"|{self.length_b}"
+        if aspect := getattr(self, "aspect", None):
+            text += f"|{aspect}|"
         # The letter stops a spreadsheet from reading an id such as 123e45 as a number.
         return "p" + hashlib.sha256(text.encode()).hexdigest()[:19]
 
@@ -180,6 +182,14 @@ class Pair(Query):
     annotator: str
     votes: tuple[float, ...] | None = None
     """The labels that were merged into ``label``."""
+    aspect: str | None = None
+    """With one, ``label`` says which segment this word fits better. It is also the reason and its key."""
+
+    def __post_init__(self) -> None:
+        if self.aspect and not self.pair_id:
+            object.__setattr__(self, "reason", self.aspect)
+            object.__setattr__(self, "reason_key", self.aspect)
+        Query.__post_init__(self)
 
     @property
     def choice(self) -> Literal["a", "b", "tie"]:

@@ -37,6 +37,7 @@ PAIRS = pa.schema(
         "annotator": pa.string(),
         "length_b": pa.int32(),
         "votes": pa.list_(pa.float64()),
+        "aspect": pa.string(),
     }
 )
 QUERIES = pa.schema(column for column in PAIRS if column.name in Query.__dataclass_fields__)

@@ -74,6 +74,12 @@ class Dataset:
         config = label_config(self.label_set(labels))
         return [pair for _, table in self._tables(config, split, tasks) for pair in schema.table_to_pairs(table)]
 
+    def aspects(self, labels: str = DEFAULT_LABELS) -> list[str]:
+        """Those on which a label set compares its pairs, with a row for each. Most sets have none."""
+        shards = self.manifest.shards(label_config(self.label_set(labels)))
+        found = (name for path in shards for name in self.read_table(path, ["aspect"])["aspect"].unique().to_pylist())
+        return list(filter(None, dict.fromkeys(found)))
+
     def grades(self, labels: str = DEFAULT_LABELS) -> list[Grade]:
         """The grades behind a label set, in every split, with a row for each grader. Most sets have none."""
         config = grade_config(self.label_set(labels))
@@ -279,6 +285,14 @@ def missing_labels(dataset: Dataset, labels: str) -> PrefkitError:
         held, fix = "episodes alone", f"Draw pairs to judge with `pref-gen propose {folder}`, or grade the episodes"
         fix += f": {grading_advice(dataset)}"
     return PrefkitError(f"{dataset.root} has {held}, and this needs labelled pairs. {fix}")
+
+
+def require_overall(dataset: Dataset, labels: str, fix: str) -> None:
+    """Refuse answers on several aspects, for a use that would pool them into one preference."""
+    if len(aspects := dataset.aspects(labels)) > 1:
+        raise PrefkitError(
+            f"{labels!r} compares its pairs on each of {', '.join(aspects)}, and has no overall preference. {fix}"
+        )
 
 
 def grading_advice(dataset: Dataset) -> str:

@@ -8,7 +8,7 @@ from data_cards.format import schema
 from data_cards.format.folders import QUERIES, SPLITS, label_config, video_configs
 from data_cards.format.invariants import episode_problems, pair_problems
 from data_cards.format.manifest import TaskInfo
-from data_cards.format.records import Episode, Query
+from data_cards.format.records import Episode, Pair, Query
 from data_cards.store.faults import known_faults
 from data_cards.store.reader import Dataset, as_dataset, pasteable
 
@@ -81,6 +81,8 @@ def _record_problems(dataset: Dataset) -> Iterator[str]:
                     problems = list(pair_problems(pair)) or list(_segment_problems(pair, indexes.get(split, {})))
                     if pair.task in manifest.tasks and pair.instruction != manifest.tasks[pair.task].instruction:
                         problems.append("its instruction is not its task's")
+                    if isinstance(pair, Pair) and pair.aspect and {pair.reason, pair.reason_key} != {pair.aspect}:
+                        problems.append("its reason and reason_key are not its aspect")
                     if pair.pair_id in seen:
                         problems.append("it appears twice")
                     seen.add(pair.pair_id)

@@ -162,7 +162,7 @@ def print_dataset(dataset: "data_cards.Dataset", *, json: bool, episodes: bool =
 def training_advice(dataset: "data_cards.Dataset", labels: str, rows: list[dict[str, Any]]) -> str:
     """The command that learns a reward from the label set, and from its reasons if ``rows`` count any."""
     reasons = sum(row["reasons"] for row in rows if (row["labels"], row["split"]) == (labels, "train"))
-    method = "recouple" if reasons else "bt"
+    method = "rfp" if dataset.aspects(labels) else "recouple" if reasons else "bt"
     return f"Next: pref-train {method} --data {shlex.quote(str(dataset.root))} --labels {labels}"
 
 

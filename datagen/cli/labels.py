@@ -67,12 +67,13 @@ def ranking(
     folder: Folder,
     labels: Annotated[str | None, typer.Option(help="The label set. [default: the only one]")] = None,
     per: Annotated[Literal["episode", "policy"], typer.Option(help="What to rank, within each task.")] = "episode",
+    aspect: Annotated[str | None, typer.Option(help="Which one, of a set from label --aspects.")] = None,
     out: Annotated[Path, typer.Option(help="The CSV file.")] = Path("ranking.csv"),
     json: JsonFlag = False,
 ) -> None:
     """Rank episodes or behaviour policies from the answers alone. Each score has an interval."""
     dataset = data_cards.open_dataset(folder)
-    rows = annotators.rank_by_answers(dataset, labels, per=per, out=out)
+    rows = annotators.rank_by_answers(dataset, labels, per=per, aspect=aspect, out=out)
     if json:
         print_json({"path": str(out), "ranking": list(map(asdict, rows))})
         return
@@ -200,7 +201,7 @@ def print_label_set(dataset: "data_cards.Dataset", name: str, *, json: bool) -> 
             print(f"{name} has {held}.", training_advice(dataset, name, rows))
 
 
-@common("name grade browse labels budget port")
+@common("name grade aspects browse labels budget port")
 @with_settings(LabelSettings)
 def label(
     folder: Folder,

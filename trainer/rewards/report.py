@@ -117,16 +117,16 @@ def _labels(dataset: Dataset, trained_on: str | None) -> dict[str, list[str]]:
         for grade in dataset.grades(name):
             reason = f", “{grade.reason}”" if grade.reason else ""
             lines[grade.episode_id].append(f"{name}: grade {grade.grade:g}{reason}")
-        outcomes: dict[str, Counter[str]] = defaultdict(Counter)
+        outcomes: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         reasons: dict[str, Counter[str]] = defaultdict(Counter)
         for pair in (pair for split in dataset.splits for pair in dataset.pairs(split, name) if not pair.from_grades):
             for episode, side in ((pair.episode_a, "a"), (pair.episode_b, "b")):
                 outcome = {side: "won", "tie": "tied"}.get(pair.choice, "lost")
-                outcomes[episode][outcome] += 1
-                if pair.reason:  # It is about the winner.
+                outcomes[episode, f"{name}, {pair.aspect}" if pair.aspect else name][outcome] += 1
+                if pair.reason and not pair.aspect:  # It is about the winner.
                     reasons[episode][f"{'the other won' if outcome == 'lost' else outcome}: “{pair.reason}”"] += 1
-        for episode, counts in outcomes.items():
-            lines[episode].append(f"{name}: {', '.join(f'{word} {n}' for word, n in sorted(counts.items())[::-1])}")
+        for (episode, title), counts in outcomes.items():
+            lines[episode].append(f"{title}: {', '.join(f'{word} {n}' for word, n in sorted(counts.items())[::-1])}")
             lines[episode] += [reason for reason, _ in reasons[episode].most_common(_REASONS)]
     return lines
 
