@@ -9,6 +9,7 @@ nav:
       - recordings.md
       - gymnasium.md
       - annotating.md
+      - rewards.md
       - improve.md
       - loop.md
       - steering.md

@@ -21,7 +21,7 @@ from data_cards.base import limits
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FIRST = ["README", "generating", "annotating", "training", "results"]
+FIRST = ["README", "generating", "annotating", "rewards", "results"]
 """These make what the other pages use or add to."""
 POLICY = "--steps 2 --cloning-steps 2 --eval-episodes 0"
 ONLINE = "--rounds 1 --round-episodes 2 --round-steps 2 --queries 4 --episode-length 64 --eval-episodes 0"
@@ -158,5 +158,5 @@ def test_commands_and_python_run_at_small_sizes(manual, command, recordings, tmp
     assert not [problem for dataset in made.values() for problem in validate(dataset)]
     assert {"gentle", "still", "crowd", "second"} < set(made["metaworld"].label_sets)
     assert (tmp_path / "runs/custom/metrics.json").exists()
-    assert (tmp_path / "runs/ppl/video.mp4").exists()
+    assert (tmp_path / "runs/few/video.mp4").exists()
     assert "| hinge:loss |" in (tmp_path / "runs/reproduce/quick/recouple-3.md").read_text()
