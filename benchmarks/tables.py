@@ -226,18 +226,11 @@ def gains(results: dict[str, Any]) -> str:
 
 def scale(cases: dict[str, dict[str, float]]) -> str:
     def column(shard: dict[str, float]) -> dict[str, float]:
-        shards, streaming = 1e6 / shard["pairs"], shard["receiving"] + shard["writing"]
-        after = shard["labels"] + shard["audit"]
+        shards, after = 1e6 / shard["pairs"], shard["labels"] + shard["audit"]
         return {
-            "**One shard:** pairs": shard["pairs"],
-            "A worker's seconds": shard["worker"],
-            "MB sent to the driver": shard["sent"] / 1e6,
-            **{f"The driver's ms: {part}": 1000 * shard[part] for part in ("receiving", "writing", "labels", "audit")},
-            "**A million pairs:** core-hours": shards * (shard["worker"] + streaming + after) / 3600,
+            "Core-hours": shards * (shard["worker"] + shard["receiving"] + shard["writing"] + after) / 3600,
             "GB of disk": shards * shard["stored"] / 1e9,
             "The driver's minutes after the last shard": shards * after / 60,
-            "**Workers** at which those minutes are half the time": shard["worker"] / after,
-            "Workers that the driver can keep busy": shard["worker"] / streaming,
         }
 
     columns = [column(shard) for shard in cases.values()]
@@ -246,18 +239,12 @@ def scale(cases: dict[str, dict[str, float]]) -> str:
 
 
 def kills(kinds: dict[str, Any]) -> str:
-    counts = ("at a file operation", "by the clock", "rounds")
-    rows = [
-        [
-            kind,
-            *(str(found[key]) for key in counts),
-            str(len(found["losses"])),
-            "yes" if found["planted fault"] else "no",
-        ]
-        for kind, found in kinds.items()
+    row = [
+        str(sum(found["at a file operation"] + found["by the clock"] for found in kinds.values())),
+        str(sum(len(found["losses"]) for found in kinds.values())),
+        f"{sum(bool(found['planted fault']) for found in kinds.values())} of {len(kinds)}",
     ]
-    header = ["Kills at a file operation", "Kills by the clock", "Rounds", "Rounds that failed", "Planted fault found"]
-    return report.layout(["", *header], rows)
+    return report.layout(["Kills", "Failures", "Planted faults that the checks found"], [row])
 
 
 def centred_means(seed_3: dict[str, Any]) -> str:
@@ -279,13 +266,13 @@ def centred_means(seed_3: dict[str, Any]) -> str:
 
 
 def gpu_check(check: dict[str, Any]) -> str:
-    def line(phase: dict[str, Any]) -> list[str]:
-        times = [f"{phase[f'{way}_ms']:.2f}" for way in ("cpu", "plain", "replayed", "streamed")]
-        gains = [f"{phase[f'{way}_ms'] / phase['replayed_ms']:.0f}×" for way in ("cpu", "plain")]
-        return [f"`{phase['method']}`", phase["phase"].replace("toy", "").strip(), *times, *gains]
-
-    header = ["Phase", "One core", "GPU, plain", "Replayed", "Replayed, streamed", "Against the core", "Against plain"]
-    return report.layout(["", *header], list(map(line, check["phases"])))
+    shown = ("bt", "recouple-ic", "recouple-pixels", "ppl", "piql")
+    last = {phase["method"]: phase for phase in check["phases"] if phase["method"] in shown}
+    rows = [
+        [f"`{method}`", *(f"{phase[f'{way}_ms']:.2f}" for way in ("cpu", "plain", "replayed"))]
+        for method, phase in last.items()
+    ]
+    return report.layout(["", "One CPU core", "GPU without replay", "GPU"], rows)
 
 
 def chosen_pairs(ways: dict[str, list[int]]) -> str:
