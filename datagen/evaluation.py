@@ -11,9 +11,10 @@ import numpy as np
 
 import data_cards
 from data_cards.base.console import progress
-from data_cards.format.records import Floats
+from data_cards.base.errors import PrefkitError
+from datagen.policies import Controller
 from datagen.registry import load_simulator
-from datagen.simulator import Outcome
+from datagen.simulator import Outcome, Simulator
 from datagen.workers import Job, Pool, ThisWorker, WorkerPool
 
 _EPISODES_PER_JOB = 10
@@ -24,12 +25,13 @@ _BORDERS = {True: (40, 170, 70), False: (200, 50, 40), None: (128, 128, 128)}
 class Trial:
     """A controller, and the starts of one task on which it is tried.
 
-    One that says it ``has_memory`` has its ``reset`` called before each episode.
+    One that says it ``has_memory`` has its ``reset`` called before each episode. One that has ``cameras``, each
+    with a height and width, is also given a function that draws their present frames.
     """
 
     simulator: str
     task: str
-    act: Callable[[Floats], Floats]
+    act: Callable[..., Any]
     seeds: Sequence[int]
     settings: Mapping[str, Any]
 
@@ -69,7 +71,27 @@ def film(trials: Sequence[Trial], pool: Pool) -> bytes:
 
 def _outcomes(trial: Trial) -> list[Outcome]:
     with closing(load_simulator(trial.simulator, trial.settings)) as simulator:
-        return [Outcome(*each) for seeds in _afresh(trial) for each in simulator.outcomes(trial.task, trial.act, seeds)]
+        act = controller(trial, simulator)
+        return [Outcome(*each) for seeds in _afresh(trial) for each in simulator.outcomes(trial.task, act, seeds)]
+
+
+def controller(trial: Trial, simulator: Simulator) -> Controller:
+    """The trial's, as ``simulator`` calls it: with an observation alone. A frame is drawn only when it asks."""
+    if not (sizes := getattr(trial.act, "cameras", None)):
+        return trial.act
+    cameras = {name: simulator.camera(trial.task, name or "main", max(size)) for name, size in sizes.items()}
+
+    def frames() -> dict[str, Any]:
+        drawn = {name: camera() for name, camera in cameras.items()}
+        for name, frame in drawn.items():
+            if frame.shape[:2] != tuple(sizes[name]):
+                raise PrefkitError(
+                    f"The policy was trained on frames of a height and width of {tuple(sizes[name])}, and "
+                    f"{trial.simulator} now draws {frame.shape[:2]}. Use the code that made the dataset."
+                )
+        return drawn
+
+    return lambda observation: trial.act(observation, frames)
 
 
 def _afresh(trial: Trial) -> Iterator[Sequence[int]]:
@@ -87,8 +109,9 @@ def _film(trials: Sequence[Trial]) -> bytes:
     clips = []
     with closing(load_simulator(trials[0].simulator, trials[0].settings)) as simulator:
         for trial in trials:
+            act = controller(trial, simulator)
             for seed in chain.from_iterable(_afresh(trial)):
-                frames, success = simulator.film(trial.task, trial.act, seed)
+                frames, success = simulator.film(trial.task, act, seed)
                 last = np.full_like(frames[-1], _BORDERS[success if success is None else bool(success)])
                 last[6:-6, 6:-6] = frames[-1, 6:-6, 6:-6]
                 clips += [frames, np.stack([last] * 10)]

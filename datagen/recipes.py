@@ -29,7 +29,7 @@ from data_cards.base.plugins import code_digest
 from data_cards.base.seeds import derive_seed, random_stream
 from data_cards.base.settings import known_tasks
 from data_cards.format.facts import SimulatorInfo
-from data_cards.format.folders import DEFAULT_LABELS, SPLITS
+from data_cards.format.folders import DEFAULT_LABELS, SPLITS, video_configs
 from data_cards.format.invariants import episode_problems
 from data_cards.format.manifest import LabelSetInfo, PolicyInfo, numbered_task
 from data_cards.store.faults import copied_episodes
@@ -149,7 +149,7 @@ def _drop_copies(writer: DatasetWriter) -> None:
     if not (copies := copied_episodes(dataset)):
         return
     notice(f"{len(copies)} validation episodes repeated training episodes, and were left out.")
-    for config in ("episodes", "videos"):
+    for config in ("episodes", *writer.manifest.camera_configs().values()):
         for path in writer.manifest.shards(config, "validation"):
             kept = dataset.read_table(path).filter(~pc.field("episode_id").isin(copies))
             writer.remove_file(path)
@@ -178,8 +178,10 @@ class ReturnRecipe(TurnRecipe):
 
     def add_task(self, manifest: Manifest, task: str, given: str | TaskInfo) -> None:
         """Describe a task, once each policy has taken a few sound steps in it, twice over."""
+        cameras = {view: self.simulator.camera(task, view, self.settings.image_size) for view in manifest.facts.cameras}
         for policy in self.policies:
-            first, again = (self.simulator.recorder(task, 0).record(policy, _TRIAL_STEPS) for _ in range(2))
+            recorders = (self.simulator.recorder(task, 0).watched_by(cameras) for _ in range(2))
+            first, again = (recorder.record(policy, _TRIAL_STEPS) for recorder in recorders)
             info = numbered_task(given, first) if isinstance(given, str) else given
             problems = list(episode_problems(first, manifest.facts)) or list(task_problems(first, info))
             if not np.allclose(first.observations[0], again.observations[0], rtol=1e-3, atol=1e-4):
@@ -194,7 +196,7 @@ class ReturnRecipe(TurnRecipe):
         return {"train": (own.episodes, own.pairs), "validation": (own.eval_episodes, own.eval_pairs)}.get(split)
 
     def shard_maker(self, manifest: Manifest, task: str) -> Callable[[Turns], Shard]:
-        return partial(_shard, self.source, self.policies, manifest.facts)
+        return partial(_shard, self.source, self.policies, manifest.facts, self.settings.image_size)
 
 
 class _Recipe(ReturnRecipe):
@@ -210,6 +212,8 @@ class _Recipe(ReturnRecipe):
         simulator, name = self.simulator, self.source.name
         manifest = new_manifest("simulate", self.settings, simulator)
         manifest.facts.simulator = SimulatorInfo(name=name, title=type(simulator).__name__)
+        manifest.facts.cameras = list(simulator.views) if self.settings.obs == "rgb" else []
+        manifest.facts = Facts(**manifest.facts.model_dump())  # A view's name must suit a folder.
         with users_code(name):
             if not isinstance(offered := simulator.tasks(), Mapping):
                 raise PrefkitError(f"The tasks of {name} should map each task to its instruction.")
@@ -245,14 +249,16 @@ def users_code(name: str) -> Iterator[None]:
         ) from error
 
 
-def _shard(source: SimulatorInfo, policies: Sequence[BehaviorPolicy], facts: Facts, turns: Turns) -> Shard:
+def _shard(source: SimulatorInfo, policies: Sequence[BehaviorPolicy], facts: Facts, size: int, turns: Turns) -> Shard:
     """The simulator is a new one, so that no state survives from another shard."""
-    episodes, videos = [], {}
+    episodes, configs = [], video_configs(facts.cameras)
+    videos = {view: dict[str, bytes]() for view in configs}
     with closing(load_simulator(source.name, source.arguments)) as simulator, users_code(source.title):
+        cameras = {view: simulator.camera(turns.task, view, size) for view in configs}
         for policy, seed in turns.of(policies):
-            recorder = simulator.recorder(turns.task, seed)
+            recorder = simulator.recorder(turns.task, seed).watched_by(cameras)
             episodes.append(recorder.record(policy, simulator.horizon))
-            if recorder.frames:
-                videos[episodes[-1].episode_id] = encode_frames(recorder.frames, fps=facts.fps or USUAL_FPS)
-    files = [encode_episodes(turns.split, turns.index, episodes, facts)]
-    return Shard([*files, encode_videos(turns.split, turns.index, videos)] if videos else files)
+            for view, frames in recorder.frames.items():
+                videos[view][episodes[-1].episode_id] = encode_frames(frames, fps=facts.fps or USUAL_FPS)
+    files = [encode_videos(turns.split, turns.index, videos[view], config) for view, config in configs.items()]
+    return Shard([encode_episodes(turns.split, turns.index, episodes, facts), *files])

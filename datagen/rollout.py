@@ -1,6 +1,6 @@
 """The one recorder of episodes, to which a simulator adds its own columns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -16,19 +16,25 @@ FrameSource = Callable[[], NDArray[np.uint8]]
 
 
 class Recorder:
-    """Resets ``env``, and keeps all that happens in it. With a ``camera``, each observation also has a frame."""
+    """Resets ``env``, and keeps all that happens in it."""
 
-    def __init__(self, env: Env, task: str, seed: int, camera: FrameSource | None = None) -> None:
-        self.env, self.task, self.seed, self._camera = env, task, seed, camera
+    def __init__(self, env: Env, task: str, seed: int) -> None:
+        self.env, self.task, self.seed = env, task, seed
         first, self.info = env.reset(seed=seed)
         self.observations = [np.array(first)]  # A copy, since many environments reuse their array.
         self.actions: list[Floats] = []
         self.rewards: list[float] = []
-        self.frames = [camera()] if camera else []
+        self._cameras: Mapping[str, FrameSource] = {}
+        self.frames: dict[str, list[NDArray[np.uint8]]] = {}
         self.success: bool | None = None
         """``None`` until a step reports ``success`` or ``is_success``."""
         self.success_step: int | None = None
         self.terminated = False
+
+    def watched_by(self, cameras: Mapping[str, FrameSource]) -> Self:
+        """From the present one on, each observation also has a frame of each camera."""
+        self._cameras, self.frames = cameras, {name: [camera()] for name, camera in cameras.items()}
+        return self
 
     def step(self, action: Floats) -> Step:
         """The action is clipped to the environment's bounds."""
@@ -43,8 +49,8 @@ class Recorder:
         self.actions.append(action)
         self.rewards.append(float(reward))
         self.terminated = bool(terminated)
-        if self._camera:
-            self.frames.append(self._camera())
+        for name, camera in self._cameras.items():
+            self.frames[name].append(camera())
         return result
 
     def play(self, act: Controller, steps: int, *, until_success: bool = False) -> Self:

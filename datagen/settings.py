@@ -27,12 +27,16 @@ class SimulateSettings(Settings):
     pairs: int = Field(2000, ge=1, le=limits.PAIRS, description="Training pairs.")
     eval_pairs: int = Field(200, ge=1, le=limits.PAIRS, description="Validation pairs.")
     segment_length: int = Field(32, ge=1, le=limits.EPISODES, description="Steps in a segment.")
+    obs: Literal["state", "rgb"] = Field("state", description="With rgb, each episode also has a video of each view.")
+    image_size: int = Field(128, ge=16, le=limits.IMAGE_SIZE, description="The longest side of a video's frames.")
     seed: Seed = Field(0, description="The same seed gives the same rows.")
 
     @model_validator(mode="after")
     def _is_a_users_own(self) -> Self:
         if ":" not in self.simulator:
             raise ValueError(f"--simulator should be module:Class, not {self.simulator!r}.")
+        if self.obs == "state" and self.changed(["image_size"]):
+            raise ValueError("--image-size has no effect without --obs rgb. Leave it out.")
         return self
 
 

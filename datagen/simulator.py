@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from annotators.segments import Frames, Renderer, Segment
 from annotators.teachers.aspects import Aspect
 from data_cards import Episode, Facts, PrefkitError, TaskInfo
+from data_cards.base import limits
 from data_cards.base.errors import unknown_name
+from data_cards.store.video import scaled
 from datagen.policies import BehaviorPolicy, Controller, Env
 from datagen.rollout import FrameSource, Recorder
 
@@ -33,7 +35,9 @@ class Simulator(ABC):
     shares_process: ClassVar[bool] = True
     """Whether it may run in a worker that also trains."""
     views: Sequence[str] = ("main",)
-    """The cameras that it can draw a segment from. ``draw`` uses the first. With more, give it a ``view``."""
+    """The cameras that it can draw a segment from. ``draw`` uses the first. With more, give it a ``frame``."""
+    clip_size: ClassVar[int] = limits.IMAGE_SIZE
+    """The longest side of a clip's frames."""
 
     @abstractmethod
     def tasks(self) -> Mapping[str, str | TaskInfo]:
@@ -55,7 +59,7 @@ class Simulator(ABC):
 
     def successes(self, task: str, act: Controller, seeds: Sequence[int]) -> list[bool]:
         """Whether ``act`` succeeds at any step, from the start of each seed."""
-        return [self._play(task, act, seed).succeeded() for seed in seeds]
+        return [self._play(task, act, seed, {}).succeeded() for seed in seeds]
 
     def outcomes(self, task: str, act: Controller, seeds: Sequence[int]) -> list[Outcome]:
         """What a learned policy is measured by. Give it returns where success is not the whole story."""
@@ -77,32 +81,40 @@ class Simulator(ABC):
 
     def film(self, task: str, act: Controller, seed: int) -> tuple[Frames, bool | None]:
         """The episode that ``successes`` judges, and its outcome."""
-        recorder = self._play(task, act, seed, lambda: self._frame(task))
-        return np.stack(recorder.frames), recorder.success
+        recorder = self._play(task, act, seed, {"film": self.camera(task, self.views[0], self.clip_size)})
+        return np.stack(recorder.frames["film"]), recorder.success
+
+    def frame(self, task: str, view: str) -> NDArray[np.uint8]:
+        """(H, W, 3) what one of ``views`` sees of ``env(task)`` as it stands. By default, its ``render``."""
+        if view != self.views[0] or task not in self._envs:  # The second: its ``successes`` plays in another.
+            raise PrefkitError(f"{type(self).__name__} cannot draw the view {view}. Give it a frame method that does.")
+        return self.env(task).render()  # type: ignore[return-value]
+
+    def camera(self, task: str, view: str, size: int) -> FrameSource:
+        """Draws the episode that is being played, as a dataset whose frames' longest side is ``size`` shows it.
+
+        Ask for it before the episode begins.
+        """
+        if view not in self.views:
+            raise unknown_name("camera", view, self.views)
+
+        def checked() -> NDArray[np.uint8]:
+            frame = np.array(self.frame(task, view))
+            if frame.dtype != np.uint8 or frame.shape[2:] != (3,):
+                raise PrefkitError(f"The render or frame method of {task} should give a uint8 frame (H, W, 3).")
+            return scaled(frame, size)
+
+        return checked
 
     def draw(self, segment: Segment) -> Frames:
         """A stored segment's ``length + 1`` observations. By default its episode is played again."""
-        episode, env, frames = segment.episode, self.env(segment.task), []
-        observation, _ = env.reset(seed=episode.seed)
-        for step in range(segment.stop + 1):
-            if not np.allclose(observation, episode.observations[step], rtol=1e-3, atol=1e-4):
-                raise PrefkitError(
-                    f"{type(self).__name__} does not repeat step {step} of a stored episode of {segment.task}, so its "
-                    "clip would mislead. Use the code that made the dataset, or give the class a draw of its own."
-                )
-            if step >= segment.start:
-                frames.append(self._frame(segment.task))
-            if step < segment.stop:
-                observation = env.step(episode.actions[step].copy())[0]
-        return np.stack(frames)
+        return self._replay(self.views[0], segment)
 
     def view(self, name: str) -> Renderer:
         """What draws one of ``views``. It is called from the same thread as ``draw``, and freed by ``close``."""
         if name not in self.views:
             raise unknown_name("view", name, self.views)
-        if name != self.views[0]:
-            raise PrefkitError(f"{type(self).__name__} names the view {name}. Give it a view method that draws it.")
-        return self.draw
+        return self.draw if name == self.views[0] else functools.partial(self._replay, name)
 
     def improves_on_videos(self) -> bool:
         """Whether ``draw`` shows a person more than its stored videos do. If so, it raises where it cannot draw."""
@@ -135,11 +147,21 @@ class Simulator(ABC):
     def _envs(self) -> dict[str, Env]:
         return {}
 
-    def _play(self, task: str, act: Controller, seed: int, camera: FrameSource | None = None) -> Recorder:
-        return Recorder(self.env(task), task, seed, camera).play(act, self.horizon, until_success=True)
+    def _play(self, task: str, act: Controller, seed: int, cameras: Mapping[str, FrameSource]) -> Recorder:
+        return Recorder(self.env(task), task, seed).watched_by(cameras).play(act, self.horizon, until_success=True)
 
-    def _frame(self, task: str) -> NDArray[np.uint8]:
-        frame = np.array(self.env(task).render())
-        if frame.dtype != np.uint8 or frame.shape[2:] != (3,):
-            raise PrefkitError(f"The render method of {task}'s environment should give a uint8 frame (H, W, 3).")
-        return frame
+    def _replay(self, view: str, segment: Segment) -> Frames:
+        camera = self.camera(segment.task, view, self.clip_size)
+        episode, env, frames = segment.episode, self.env(segment.task), []
+        observation, _ = env.reset(seed=episode.seed)
+        for step in range(segment.stop + 1):
+            if not np.allclose(observation, episode.observations[step], rtol=1e-3, atol=1e-4):
+                raise PrefkitError(
+                    f"{type(self).__name__} does not repeat step {step} of a stored episode of {segment.task}, so its "
+                    "clip would mislead. Use the code that made the dataset, or give the class a draw of its own."
+                )
+            if step >= segment.start:
+                frames.append(camera())
+            if step < segment.stop:
+                observation = env.step(episode.actions[step].copy())[0]
+        return np.stack(frames)

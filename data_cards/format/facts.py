@@ -1,7 +1,8 @@
 """What a dataset says about itself, so that nothing that reads it has to know who made it."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator, model_validator
@@ -130,6 +131,8 @@ class Facts(_Checked):
     """Whether each split is promised start layouts of its own."""
     failures_redrawn: bool = False
     """Whether an episode that failed was replaced, so that the stored success says nothing of the policy."""
+    robot_fields: list[str] | None = None
+    """The observation fields that a real robot knows of itself: joints, hand and gripper, and no object or goal."""
     leaking_fields: list[str] = Field(default_factory=list)
     """Observation fields that give the label away. A reward model sees them only on request."""
     matched_pairs: bool = False
@@ -195,6 +198,17 @@ def implied_facts(generator: str, settings: Mapping[str, Any]) -> Facts:
         licenses=["Meta-World and its assets are under the MIT licence, and MuJoCo under Apache-2.0."],
         citations=["Simulator: McLean et al., Meta-World+: An Improved, Standardized, RL Benchmark, NeurIPS 2025."],
     )
+
+
+def implied_robot_fields(facts: Facts, fields: Sequence[str]) -> list[str] | None:
+    """Those among the ``fields`` of a dataset from a release that did not record them, where its source tells."""
+    if facts.simulator and facts.simulator.name in ("metaworld", "maniskill"):
+        return [name for name in fields if re.match("(previous_)?(arm|finger|hand|gripper)_", name)]
+    if not any(line.startswith("Episodes: the LeRobot dataset") for line in facts.citations):
+        return None
+    if any(name.startswith(("state.", "state_0", "environment_state")) for name in fields):  # Named by feature.
+        return [name for name in fields if re.fullmatch(r"state(\..+|_\d+)", name)] or None
+    return list(fields)
 
 
 def _colour_swap_facts() -> Facts:

@@ -12,9 +12,9 @@ from pydantic import Field, ValidationError, field_validator
 from data_cards.base.documents import parse_json, read_json
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import STATE_FOLDER, json_bytes, write_atomically
-from data_cards.format.facts import Facts, GeneratorInfo, Record, implied_facts
+from data_cards.format.facts import Facts, GeneratorInfo, Record, implied_facts, implied_robot_fields
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, SPLITS, label_config, video_configs
-from data_cards.format.records import Episode
+from data_cards.format.records import NO_STATE, Episode
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
@@ -251,7 +251,20 @@ def read_manifest(root: Path) -> Manifest:
         raise PrefkitError(f"{path} is damaged at {error} {fix}") from None
     if version == 1 and "facts" not in raw:
         manifest.facts = implied_facts(manifest.generator.name, manifest.generator.settings)
+    _complete_facts(manifest)
     return manifest
+
+
+def _complete_facts(manifest: Manifest) -> None:
+    """Add what a policy with cameras needs to know, where it goes without saying or was not yet recorded."""
+    facts = manifest.facts
+    fields = list(dict.fromkeys(name for info in manifest.tasks.values() for name in info.observation_fields))
+    if fields == [NO_STATE]:
+        facts.robot_fields = fields
+    if facts.robot_fields is None and manifest.versions.get("prefkit") == "0.1.0":
+        facts.robot_fields = implied_robot_fields(facts, fields)
+    if facts.simulator and manifest.generator.settings.get("robot_mesh") == "full":
+        facts.simulator.arguments["mesh"] = "full"
 
 
 def package_versions(packages: Iterable[str]) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """A Gymnasium environment as a :class:`Simulator`."""
 
-import functools
 import hashlib
 import os
 import re
@@ -16,7 +15,6 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from annotators.segments import Frames, Segment
 from data_cards.base import limits
 from data_cards.base.errors import PrefkitError, brief
 from data_cards.base.files import cache_folder, write_atomically
@@ -27,12 +25,10 @@ from data_cards.format.facts import Facts, SimulatorInfo
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import OTHER_TERMS, Floats
 from data_cards.format.spaces import NUMERIC, ActionColumns, leaves, space_fields
-from data_cards.store.video import scaled
 from datagen.policies import BehaviorPolicy, Controller
 from datagen.rollout import FrameSource, Recorder, Step
 from datagen.simulator import Outcome, Simulator
 
-_CLIP_SIZE = 256
 _HEADLESS = {"MUJOCO_GL": "egl", "SDL_VIDEODRIVER": "dummy"}
 
 
@@ -77,8 +73,8 @@ class _GymRecorder(Recorder):
 
     env: FlatEnv
 
-    def __init__(self, env: FlatEnv, task: str, seed: int, camera: FrameSource | None, terms: Sequence[str]) -> None:
-        super().__init__(env, task, seed, camera)
+    def __init__(self, env: FlatEnv, task: str, seed: int, terms: Sequence[str]) -> None:
+        super().__init__(env, task, seed)
         self._names, self._terms = terms, list[list[float]]()
 
     def _advance(self, action: Floats) -> Step:
@@ -97,19 +93,19 @@ class _GymRecorder(Recorder):
 
 
 class Gym(Simulator):
-    """One task. With an ``image_size``, its environment draws, which on some machines it cannot."""
+    """One task. Its environment draws only once a camera is asked for, since on some machines it cannot."""
 
     packages = ("gymnasium",)
+    clip_size = 256
 
     def __init__(
         self,
         env_id: str,
         env_kwargs: Mapping[str, Any] | None = None,
         episode_length: int | None = None,
-        image_size: int | None = None,
         terms: Sequence[str] = (),
     ) -> None:
-        self._id, self._kwargs, self._image_size = env_id, with_paths(dict(env_kwargs or {})), image_size
+        self._id, self._kwargs, self._draws = env_id, with_paths(dict(env_kwargs or {})), False
         self._episode_length, self.terms = episode_length, terms
         self.task = task_name(re.sub(r"-v\d+$", "", re.split("[:/]", env_id)[-1]))
 
@@ -133,7 +129,7 @@ class Gym(Simulator):
         module, _, name = self._id.rpartition(":")
         if module:
             import_module(module, self._id)
-        drawing: dict[str, Any] = {"render_mode": "rgb_array"} if self._image_size else {}
+        drawing: dict[str, Any] = {"render_mode": "rgb_array"} if self._draws else {}
         blind = PrefkitError(f"{self._id} has no render mode rgb_array, so it has no frames. Use its states alone.")
         try:
             env = gymnasium.make(name, max_episode_steps=self._episode_length, **self._kwargs | drawing)
@@ -169,42 +165,31 @@ class Gym(Simulator):
         self.env(self.task)
 
     def outcomes(self, task: str, act: Controller, seeds: Sequence[int]) -> list[Outcome]:
-        return [Outcome(each.success, sum(each.rewards)) for each in (self._play(task, act, seed) for seed in seeds)]
+        played = (self._play(task, act, seed, {}) for seed in seeds)
+        return [Outcome(each.success, sum(each.rewards)) for each in played]
 
     def successes(self, task: str, act: Controller, seeds: Sequence[int]) -> list[bool]:
         return [bool(outcome.success) for outcome in self.outcomes(task, act, seeds)]
 
-    def film(self, task: str, act: Controller, seed: int) -> tuple[Frames, bool | None]:
-        return Simulator.film(self._artist, task, act, seed)
-
-    def draw(self, segment: Segment) -> Frames:
-        return Simulator.draw(self._artist, segment)
-
     def recorder(self, task: str, seed: int) -> Recorder:
-        camera = functools.partial(self._frame, task) if self._image_size else None
-        return _GymRecorder(self.flat, task, seed, camera, self.terms)
+        return _GymRecorder(self.flat, task, seed, self.terms)
 
-    def close(self) -> None:
-        if (artist := vars(self).pop("_artist", self)) is not self:
-            artist.close()
-        super().close()
+    def camera(self, task: str, view: str, size: int) -> FrameSource:
+        if not self._draws:
+            self.close()
+            self._draws = True
+        return super().camera(task, view, size)
 
-    def _frame(self, task: str) -> NDArray[np.uint8]:
+    def frame(self, task: str, view: str) -> NDArray[np.uint8]:
         try:
             with _headless():
-                return scaled(super()._frame(task), self._image_size)
-        except PrefkitError:
-            raise
+                return super().frame(task, view)
         except Exception as error:
             raise PrefkitError(f"{self._id} cannot draw here: {type(error).__name__}: {brief(error)}.") from None
 
-    @functools.cached_property
-    def _artist(self) -> "Gym":
-        return self if self._image_size else Gym(self._id, self._kwargs, self._episode_length, _CLIP_SIZE)
-
-    def _play(self, task: str, act: Controller, seed: int, camera: FrameSource | None = None) -> Recorder:
+    def _play(self, task: str, act: Controller, seed: int, cameras: Mapping[str, FrameSource]) -> Recorder:
         """To the end, since the return counts too."""
-        return Recorder(self.flat, task, seed, camera).play(act, self.horizon)
+        return Recorder(self.flat, task, seed).watched_by(cameras).play(act, self.horizon)
 
 
 @contextmanager

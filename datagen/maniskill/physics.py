@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from data_cards.base.seeds import random_stream
 from data_cards.format.records import Floats
 from datagen.maniskill import envs
-from datagen.maniskill.scenes import Layout, Scene, Variant, draw_layout, draw_slots, split_states
-from datagen.maniskill.tasks import HALF_SIZE, MAX_STEPS, SIZES, Size, Task
+from datagen.maniskill.scenes import Layout, Scene, draw_slots, split_states
+from datagen.maniskill.tasks import HALF_SIZE, SIZES, Size, Task
 
 _FINGER_RANGE = (-0.01, 0.04)  # what the gripper actions -1 and 1 stand for
 
@@ -33,8 +32,12 @@ class Rollout:
     @property
     def sim_states(self) -> NDArray[np.float32]:
         """(T + 1, 23), as ``Renderer.render`` takes them."""
-        qpos, _, _, cubes = split_states(self.states)
-        return np.hstack([qpos, *cubes.values()])
+        return _poses(self.states)
+
+
+def _poses(states: NDArray[np.float32]) -> NDArray[np.float32]:
+    qpos, _, _, cubes = split_states(states)
+    return np.hstack([qpos, *cubes.values()])
 
 
 class Physics:
@@ -45,25 +48,25 @@ class Physics:
     """
 
     def __init__(self, task: Task) -> None:
-        self._task = task
+        self._task, self._states = task, list[NDArray[np.float32]]()
         self._env: Any = envs.LargerCubeEnv(
             task=task.name, obs_mode="none", control_mode="pd_joint_pos", sim_backend="cpu", render_backend="none"
         )
+
+    @property
+    def sim_state(self) -> NDArray[np.float32]:
+        """(1, 23) the present one, of the episode that is being played."""
+        return _poses(self._states[-1][None])
 
     def run(self, layout: Layout, actions: NDArray[np.float32]) -> Rollout:
         """Reset to ``layout`` and take ``actions`` (T, 8)."""
         planned = iter(actions)
         return self.control(layout, lambda state: next(planned), len(actions))
 
-    def succeeds(self, act: Callable[[Floats], Floats], seed: int, variant: Variant) -> bool:
-        """Whether ``act`` solves the task with the larger cube, at any step, from the layout of ``seed``."""
-        return bool(self.play(act, seed, variant, MAX_STEPS)[1].reward_terms[:, -1].any())
-
-    def play(self, act: Callable[[Floats], Floats], seed: int, variant: Variant, steps: int) -> tuple[Scene, Rollout]:
-        """``act`` is given observations as a dataset stores them, in the task's usual scene."""
-        layout = draw_layout(self._task, random_stream("evaluation", seed))
-        scene, slots = variant.scene(layout, variant.usual(self._task), seed), draw_slots(seed)
-        return scene, self.control(scene.layout, lambda at: np.asarray(act(scene.observe(at[None], slots)[0])), steps)
+    def play(self, act: Callable[[Floats], Floats], scene: Scene, steps: int) -> Rollout:
+        """``act`` is given observations as a dataset stores them."""
+        slots = draw_slots(scene.seed)
+        return self.control(scene.layout, lambda state: np.asarray(act(scene.observe(state[None], slots)[0])), steps)
 
     def control(self, layout: Layout, act: Callable[[NDArray[np.float32]], Floats], steps: int) -> Rollout:
         """Reset to ``layout`` and take ``steps`` actions, each chosen from a row of ``Rollout.states``."""
@@ -83,6 +86,7 @@ class Physics:
             return float(np.interp(gripper, (-1, 1), _FINGER_RANGE))
 
         states, actions = [read()], []
+        self._states = states
         for _ in range(steps):
             actions.append(act(states[-1]))
             *arm, gripper = actions[-1].tolist()

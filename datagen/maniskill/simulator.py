@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from annotators.segments import Frames, Renderer, Segment
 from data_cards.base.errors import PrefkitError, unknown_name
+from data_cards.base.seeds import random_stream
 from data_cards.format.facts import ActionSpace, ConfoundInfo, Facts, SimulatorInfo
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import Episode
@@ -21,13 +22,27 @@ from datagen.maniskill.scenes import (
     LARGER,
     OBSERVATION_FIELDS,
     REASON_ATTRIBUTES,
+    ROBOT_FIELDS,
     SHAPE_FIELDS,
     Variant,
+    draw_layout,
     draw_slots,
 )
-from datagen.maniskill.tasks import CONTROL_HZ, MAX_REWARD, MAX_STEPS, REWARD_TERMS, SIZES, TASKS, VIEWS, Cause, Cue
+from datagen.maniskill.tasks import (
+    CONTROL_HZ,
+    MAX_REWARD,
+    MAX_STEPS,
+    REWARD_TERMS,
+    SIZES,
+    TASKS,
+    VIEWS,
+    Cause,
+    Cue,
+    RobotMesh,
+)
 from datagen.maniskill.vulkan import Driver, find_driver, installed_driver
 from datagen.policies import BehaviorPolicy, Controller, Draws, Env
+from datagen.rollout import FrameSource
 from datagen.simulator import Simulator
 from datagen.workers import Job, WorkerPool
 
@@ -46,9 +61,18 @@ class ManiSkill(Simulator):
     packages = ("mani_skill", "sapien", "mplib", "av")
     views = tuple(VIEWS)
 
-    def __init__(self, cue: Cue = "color", cause: Cause | None = None, anchors: Sequence[str] = ()) -> None:
-        self._variant = Variant(cue, cause, tuple(anchors))
-        self._scenes: dict[str, Physics] = {}
+    def __init__(
+        self,
+        cue: Cue = "color",
+        cause: Cause | None = None,
+        anchors: Sequence[str] = (),
+        *,
+        mesh: RobotMesh = "simplified",
+        swapped: bool = False,
+    ) -> None:
+        """A policy sees the robot's ``mesh``. With ``swapped``, its scenes are those of ``test_swapped``."""
+        self._variant, self._mesh, self._swapped = Variant(cue, cause, tuple(anchors)), mesh, swapped
+        self._physics: dict[str, Physics] = {}
         self._painter = WorkerPool(1)  # Lavapipe does not load in a process that has used OpenGL.
 
     def tasks(self) -> Mapping[str, TaskInfo]:
@@ -80,6 +104,7 @@ class ManiSkill(Simulator):
             absolute_actions=True,
             fresh_layouts=True,
             failures_redrawn=True,
+            robot_fields=ROBOT_FIELDS,
             leaking_fields=[name for name in OBSERVATION_FIELDS if name.startswith("finger_")],
             matched_pairs=True,
             causes=[COLOR.cue if variant.cause == "color" else "target"],
@@ -100,25 +125,29 @@ class ManiSkill(Simulator):
         require_maniskill()
 
     def successes(self, task: str, act: Controller, seeds: Sequence[int]) -> list[bool]:
-        from datagen.maniskill.physics import Physics
-
-        physics = Physics(TASKS[task])
-        return [physics.succeeds(act, seed, self._variant) for seed in seeds]
+        return [bool(self.play(task, act, seed).success) for seed in seeds]
 
     def record(self, task: str, policy: BehaviorPolicy, seed: int, steps: int | None = None) -> Episode:
-        from datagen.maniskill.physics import Physics
-
-        if task not in self._scenes:
-            self._scenes[task] = Physics(TASKS[task])
         spaces: Any = SimpleNamespace(action_space=gymnasium.spaces.Box(*_ACTION_BOUNDS))
         draws = Draws(policy, task, spaces, seed)
-        scene, rollout = self._scenes[task].play(
-            lambda observation: draws(observation).clip(*_ACTION_BOUNDS), seed, self._variant, steps or self.horizon
-        )
+        episode = self.play(task, lambda observation: draws(observation).clip(*_ACTION_BOUNDS), seed, steps)
+        return replace(episode, policy=policy.name, episode_id="", **draws.columns())
+
+    def play(self, task: str, act: Controller, seed: int, steps: int | None = None) -> Episode:
+        """An episode of ``act`` from the layout of ``seed``. It succeeds if the larger cube does, at any step."""
+        from datagen.maniskill.physics import Physics
+
+        if task not in self._physics:
+            self._physics[task] = Physics(TASKS[task])
+        value = self._variant.usual(TASKS[task])
+        value = self._variant.confound.swapped(value) if self._swapped else value
+        layout = draw_layout(TASKS[task], random_stream("evaluation", seed))
+        self._scene = scene = self._variant.scene(layout, value, seed)
+        rollout = self._physics[task].play(act, scene, steps or self.horizon)
         solved = np.flatnonzero(rollout.reward_terms[:, -1])
         return Episode(
             task=task,
-            policy=policy.name,
+            policy="learned",
             seed=seed,
             success=len(solved) > 0,
             success_step=int(solved[0]) if len(solved) else None,
@@ -129,11 +158,26 @@ class ManiSkill(Simulator):
             reward_terms=rollout.reward_terms,
             sim_states=rollout.sim_states,
             attributes=scene.attributes,
-            **draws.columns(),
         )
 
-    def film(self, task: str, act: Controller, seed: int) -> tuple[Frames, bool]:
-        raise PrefkitError("A ManiSkill policy cannot be filmed. Leave out --video.")
+    def camera(self, task: str, view: str, size: int) -> FrameSource:
+        if view != "main":
+            raise unknown_name("camera", view, ["main"])
+        (driver := find_driver()).activate()  # Before SAPIEN is imported.
+        from datagen.maniskill.rendering import shared_renderer
+
+        renderer = shared_renderer(driver, size, self._mesh)
+
+        def frame() -> Frames:
+            looks = self._scene.attributes
+            return renderer.render(self._physics[task].sim_state, looks["large_color"], looks.get("large_shape"))[0]
+
+        return frame
+
+    def film(self, task: str, act: Controller, seed: int) -> tuple[Frames, bool | None]:
+        episode = self.play(task, act, seed)
+        steps = len(episode) if episode.success_step is None else episode.success_step + 1
+        return self.draw(Segment(episode, self.tasks()[task], 0, steps)), episode.success
 
     def draw(self, segment: Segment, view: str = "front") -> Frames:
         """With the goal, which the stored videos do not show."""

@@ -24,6 +24,7 @@ from data_cards.store.shards import EncodedFile, encode_videos
 from data_cards.store.video import encode_frames
 from datagen.metaworld.env import MetaWorldEnv
 from datagen.metaworld.tasks import FPS, GOAL, VIEWS, Camera, camera_of
+from datagen.rollout import FrameSource
 
 GOAL_RGBA = (0.0, 0.9, 0.1, 1.0)
 YELLOW, _PALE, _BLUE = (1.0, 0.8, 0.0), (0.85, 0.85, 0.8), (0.3, 0.45, 0.8)
@@ -146,13 +147,17 @@ class Scene:
 
     def lay_out(self, episode: Episode) -> None:
         """Put the goal and the furniture where they were. They are in the model, not in the joint positions."""
-        observation, _ = self.env.reset(seed=episode.seed)
-        if not np.allclose(observation[GOAL], episode.observations[0, GOAL], atol=1e-4):
+        if not np.allclose(self.reset(episode.seed), episode.observations[0, GOAL], atol=1e-4):
             raise PrefkitError(
                 f"This Meta-World lays out {episode.task} differently from the one that made the dataset, so clips "
                 "would mislead. Install the versions in the dataset's manifest.json."
             )
-        self._goal = episode.observations[0, GOAL] + np.array([0, 0, _RAISED.get(episode.task, 0)])
+
+    def reset(self, seed: int | None) -> NDArray[np.float32]:
+        """Take the layout of ``seed``, and give its goal."""
+        goal = self.env.reset(seed=seed)[0][GOAL].astype(np.float32)
+        self._goal = goal + np.array([0, 0, _RAISED.get(self.env.task, 0)])
+        return goal
 
     def draw(self, joints: NDArray[Any], camera: Camera) -> NDArray[np.uint8]:
         model, data, lens = self.env.sim.model, self.env.sim.data, self._camera
@@ -206,7 +211,7 @@ class MetaWorldRenderer:
 
     def __init__(self) -> None:
         self._gl: Any = None
-        self._scenes: dict[str, Scene] = {}
+        self._scenes: dict[tuple[str, int, int], Scene] = {}
 
     def __call__(self, segment: Segment) -> Frames:
         return self._draw(VIEWS[0], segment)
@@ -216,6 +221,20 @@ class MetaWorldRenderer:
         if name not in VIEWS:
             raise unknown_name("view", name, VIEWS)
         return functools.partial(self._draw, name)
+
+    def camera(self, env: MetaWorldEnv, view: str, size: int) -> FrameSource:
+        """Draws ``env`` as it stands, as :func:`video_files` would have."""
+        if view not in VIEWS:
+            raise unknown_name("camera", view, VIEWS)
+        _draw_in_one_thread()
+
+        def frame() -> NDArray[np.uint8]:
+            scene = self._scene(env.task, size, size)
+            if scene.env.np_random_seed != env.np_random_seed:
+                scene.reset(env.np_random_seed)
+            return scene.draw(env.sim.data.qpos.astype(np.float32), camera_of(env.task, view)).copy()
+
+        return frame
 
     def close(self) -> None:
         """Free the graphics memory, from the thread that drew."""
@@ -230,20 +249,27 @@ class MetaWorldRenderer:
         episode = segment.episode
         if episode.sim_states is None or episode.seed is None:
             raise PrefkitError(f"The episodes of {episode.task} have no simulator states to draw clips from.")
-        self._gl = self._gl or open_context(WIDTH, HEIGHT)
-        self._gl.make_current()
-        if episode.task not in self._scenes:
-            self._scenes[episode.task] = Scene(episode.task, WIDTH, HEIGHT)
-        scene, camera = self._scenes[episode.task], camera_of(episode.task, view)
+        scene, camera = self._scene(episode.task, WIDTH, HEIGHT), camera_of(episode.task, view)
         scene.lay_out(episode)
         return np.stack([scene.draw(state, camera) for state in episode.sim_states[segment.start : segment.stop + 1]])
+
+    def _scene(self, task: str, width: int, height: int) -> Scene:
+        self._gl = self._gl or open_context(WIDTH, HEIGHT)
+        self._gl.make_current()
+        if (key := (task, width, height)) not in self._scenes:
+            self._scenes[key] = Scene(*key)
+        return self._scenes[key]
+
+
+def _draw_in_one_thread() -> None:
+    """Episodes are spread over processes, so the software renderer's own threads would only compete with them."""
+    os.environ.setdefault("LP_NUM_THREADS", "0")
 
 
 @contextmanager
 def _worker_context(size: int) -> Iterator[str]:
     """Gives the name of the device that draws."""
-    # Shards are spread over processes, so the software renderer's own threads would only compete with them.
-    os.environ.setdefault("LP_NUM_THREADS", "0")
+    _draw_in_one_thread()
     context = open_context(size, size)
     try:
         gl = importlib.import_module("OpenGL.GL")  # Only once MuJoCo has chosen PyOpenGL's platform.

@@ -17,6 +17,7 @@ from datagen.metaworld.rendering import MetaWorldRenderer, open_context
 from datagen.metaworld.reward_terms import term_names
 from datagen.metaworld.rollout import MetaWorldRecorder, replayed_values
 from datagen.policies import Controller
+from datagen.rollout import FrameSource
 from datagen.simulator import Simulator
 
 _FILM_STRIDE = 4
@@ -45,6 +46,7 @@ class MetaWorld(Simulator):
             log_prob_kind="gaussian",
             known_units=True,
             fresh_layouts=True,
+            robot_fields=tasks.ROBOT_FIELDS,
             tags=["metaworld"],
             licenses=["Meta-World and its assets are under the MIT licence, and MuJoCo under Apache-2.0."],
             citations=["Simulator: McLean et al., Meta-World+: An Improved, Standardized, RL Benchmark, NeurIPS 2025."],
@@ -65,6 +67,9 @@ class MetaWorld(Simulator):
     def aspects(self) -> Sequence[Aspect]:
         fields = ["gripper_opening"]
         return [Aspect("opening", lambda segment: float(observed(segment, *fields).mean()), OPEN, CLOSED, fields)]
+
+    def camera(self, task: str, view: str, size: int) -> FrameSource:
+        return self._renderer.camera(shared_env(task, self._disturbance), view, size)
 
     def film(self, task: str, act: Controller, seed: int) -> tuple[Frames, bool]:
         episode = self.recorder(task, seed).play(act, self.horizon, until_success=True).episode("learned")

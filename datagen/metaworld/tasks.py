@@ -68,6 +68,7 @@ _FRAME = [
     *(f"{body}_{part}" for body in ("object", "object2") for part in ("x", "y", "z", "q0", "q1", "q2", "q3")),
 ]
 OBSERVATION_FIELDS = [*_FRAME, *(f"previous_{name}" for name in _FRAME), "goal_x", "goal_y", "goal_z"]
+ROBOT_FIELDS = [*_FRAME[:4], *(f"previous_{name}" for name in _FRAME[:4])]
 ACTION_FIELDS = ["move_x", "move_y", "move_z", "grip"]
 HAND, OBJECT, GOAL = slice(0, 3), slice(4, 7), slice(36, 39)
 

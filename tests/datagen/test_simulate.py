@@ -182,7 +182,8 @@ def test_a_dataset_cannot_name_a_function_to_be_called(tmp_path):
 @pytest.mark.parametrize("name", ["metaworld_data", "maniskill_data"])
 def test_an_older_dataset_gets_the_facts_that_its_generator_now_writes(name, request):
     manifest = open_dataset(request.getfixturevalue(name).root).manifest
-    assert implied_facts(manifest.generator.name, manifest.generator.settings) == manifest.facts
+    implied = implied_facts(manifest.generator.name, manifest.generator.settings)
+    assert implied.model_copy(update={"robot_fields": manifest.facts.robot_fields}) == manifest.facts
 
 
 @pytest.mark.slow

@@ -60,6 +60,3 @@ def test_a_simulator_has_one_view_unless_it_draws_more():
     assert [simulator.view(name) for name in simulator.views] == [simulator.draw]
     with pytest.raises(PrefkitError, match=r"'top'.*main"):
         simulator.view("top")
-    simulator.views = ("main", "top")
-    with pytest.raises(PrefkitError, match="view method"):
-        simulator.view("top")

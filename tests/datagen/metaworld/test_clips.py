@@ -8,6 +8,7 @@ from data_cards import PrefkitError
 from datagen import MetaWorldEnv, MetaWorldRenderer
 from datagen.metaworld import rendering, tasks
 from datagen.metaworld.behavior import expert
+from datagen.metaworld.rendering import HEIGHT, WIDTH
 from datagen.metaworld.rollout import MetaWorldRecorder
 from datagen.metaworld.tasks import GOAL, HAND, INSTRUCTIONS, OBJECT
 from datagen.registry import redrawing
@@ -21,7 +22,7 @@ def render():
 
 
 def ball(render, task):
-    shapes = render._scenes[task].shapes
+    shapes = render._scene(task, WIDTH, HEIGHT).shapes
     return shapes.geoms[shapes.ngeom - 1].pos
 
 
@@ -33,7 +34,7 @@ def expert_episode(task):
 def test_the_scene_is_the_stored_observation(render, metaworld_data):
     for episode in metaworld_data.episodes()[::3]:
         frames = render(Segment(episode, None, 62, 2))
-        data, observation = render._scenes[episode.task].env.sim.data, episode.observations[64]
+        data, observation = render._scene(episode.task, WIDTH, HEIGHT).env.sim.data, episode.observations[64]
         assert frames.shape == (3, 288, 384, 3)
         assert data.body("hand").xpos == pytest.approx(observation[HAND], abs=1e-4)
         assert data.body("obj").xpos == pytest.approx(observation[OBJECT], abs=1e-4)

@@ -14,6 +14,7 @@ from annotators import Segment
 from data_cards import PrefkitError, open_dataset, validate
 from datagen import MetaWorldEnv, MetaWorldRenderer, MetaWorldSettings, generate_metaworld
 from datagen.metaworld.behavior import expert
+from datagen.metaworld.rendering import HEIGHT, WIDTH
 from datagen.metaworld.tasks import GOAL, INSTRUCTIONS, OBJECT
 
 FORMAT_1 = Path(__file__).resolve().parents[2] / "fixtures" / "format-1"
@@ -88,7 +89,7 @@ def test_old_data_still_trains_and_its_clips_show_the_true_scene(tmp_path):
     episode, render = dataset.episodes()[0], MetaWorldRenderer()
     assert np.isfinite(policy(episode.observations[0])).all()
     render(Segment(episode, None, 0, 0))
-    drawn = render._scenes["window-open"].env.sim.data.site("handleOpenStart").xpos.copy()
+    drawn = render._scene("window-open", WIDTH, HEIGHT).env.sim.data.site("handleOpenStart").xpos.copy()
     render.close()
     assert drawn == pytest.approx(episode.observations[1, OBJECT], abs=1e-4)
     assert drawn != pytest.approx(episode.observations[0, OBJECT], abs=1e-2)
