@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -72,9 +72,7 @@ class Conversion(EpisodeSource):
         self._validation = self._held_back(contents)
 
     def tasks(self) -> dict[str, TaskInfo]:
-        states = self._first.states
-        prefixed = len(states) > 1
-        fields = [field for name, rows in states.items() for field in self._fields(name, rows, prefixed)] or [NO_STATE]
+        fields = self._state_fields(self._first.states) or [NO_STATE]
         actions = self._fields("action", self._first.actions, False)
         return {
             task: TaskInfo(instruction=sentence, observation_fields=fields, action_fields=actions)
@@ -93,6 +91,7 @@ class Conversion(EpisodeSource):
             "citations": [f"Episodes: {origin}."],
             "licenses": [f"The source, {name}, {without_paths(terms)}."],
             "action_space": self._space,
+            "robot_fields": self._state_fields(archive.robot_states) or None,
         }
         return Facts(**archive.facts.model_dump() | changes)
 
@@ -136,6 +135,10 @@ class Conversion(EpisodeSource):
         for clip in take.cameras.values():
             with reading(f"the frames of episode {number} in {clip.file}"):
                 clip.check()
+
+    def _state_fields(self, parts: Collection[str]) -> list[str]:
+        states = self._first.states
+        return [f for name, rows in states.items() if name in parts for f in self._fields(name, rows, len(states) > 1)]
 
     def _fields(self, name: str, rows: Array, prefixed: bool) -> list[str]:
         width, given = rows[0].size, self._archive.column_names.get(name, ())

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from datagen.workers import Pool
 
 _FILMED = 3
-_Z = 1.959964
+_Z = 1.959963984540054
 Outcomes = Mapping[str, Sequence["Outcome"]]
 
 
@@ -131,10 +131,9 @@ def outcomes(policy: Policy, pool: "Pool", purpose: str, seed: int, episodes: in
 
 def wilson_interval(wins: int, trials: int) -> tuple[float, float]:
     """The 95% score interval of a proportion."""
-    from scipy.stats import binomtest  # It takes a second to load.
-
-    low, high = binomtest(wins, trials).proportion_ci(method="wilson")
-    return float(low), float(high)
+    centre, half = wins + _Z**2 / 2, _Z * math.sqrt(wins * (trials - wins) / trials + _Z**2 / 4)
+    low, high = (centre - half) / (trials + _Z**2), (centre + half) / (trials + _Z**2)
+    return low if wins else 0.0, high if wins < trials else 1.0
 
 
 def start_seeds(policy: Policy, purpose: str, seed: int, episodes: int) -> dict[str, list[int]]:
@@ -172,9 +171,9 @@ def _summary(outcomes: Outcomes, episodes: int) -> dict[str, Any]:
 
 def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
     """Student's 95% interval, which one value does not have."""
-    from scipy.stats import sem, t
+    from scipy.special import stdtrit  # scipy.stats takes half a second more to load.
 
     if len(values) < 2:
         return None
-    half = float(t.ppf(0.975, len(values) - 1) * sem(values))
+    half = float(stdtrit(len(values) - 1, 0.975) * stdev(values) / math.sqrt(len(values)))
     return fmean(values) - half, fmean(values) + half

@@ -98,6 +98,8 @@ class Archive(ABC):
         """The episodes that the source itself keeps from training."""
         self.column_names: dict[str, Sequence[str]] = {}
         """Of a state, or of ``action``, where the source names them."""
+        self.robot_states: Collection[str] = ()
+        """Those that the format keeps for what a robot knows of itself."""
         self.unread: set[str] = set()
         self.notes: list[str] = []
         """Sentences for the card, on how the stored values differ from the source's."""

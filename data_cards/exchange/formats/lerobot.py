@@ -31,6 +31,9 @@ from data_cards.exchange.formats.lerobot_features import (
 INFO = "meta/info.json"
 _MARKS = ("valid", "invalid")
 """GR00T's datasets list these among an episode's tasks."""
+_ROBOT_STATES = re.compile(
+    r"(observation\.)?(state|agent_pos|robot_state|proprio|(joint|gripper|cartesian)_(position|velocity))([./].+)?"
+)
 _ON_TIME = 1e-3
 """Seconds between a row and its frame that are only rounding."""
 
@@ -63,6 +66,7 @@ class LeRobot(Archive):
         self._frame_times = functools.lru_cache(maxsize=len(features.videos))(frame_times)
         self._starts = functools.cache(self._find_starts)
         self.unread = features.unread
+        self.robot_states = [name for name in features.states if _ROBOT_STATES.fullmatch(name)]
         self.column_names = {name: features.column_names(name) for name in features.states}
         self.column_names["action"] = features.action_names()
         self.facts.fps, self.license = info["fps"], _license(path / "README.md")
