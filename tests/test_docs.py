@@ -78,7 +78,7 @@ def test_the_architecture_names_files_that_exist_and_each_once():
     assert [file for file in files if not (ROOT / file).is_file()] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r'(?:\]\(|src=")(?!https?:)([^)"#]*)(?:#([^)]+))?', page.read_text()):
         linked = page.parent / target if target else page
