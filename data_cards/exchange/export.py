@@ -20,7 +20,7 @@ from data_cards.base.files import check_writable, refuse_existing, staged
 from data_cards.base.text import escape_cell
 from data_cards.format.folders import DEFAULT_LABELS, label_config
 from data_cards.format.records import Floats, Pair
-from data_cards.store.reader import Dataset, as_dataset, pasteable
+from data_cards.store.reader import Dataset, as_dataset, pasteable, require_overall
 from data_cards.store.scratch import held_episodes
 from data_cards.store.validation import check_pairs
 from data_cards.store.writer import note_sheet
@@ -52,6 +52,8 @@ def export_pairs(
         refuse_existing(path)
     check_writable(path.parent)
     dataset = as_dataset(source)
+    if suffix == ".npz":
+        require_overall(dataset, labels, "Export a .csv instead.")
     splits = [split] if split else dataset.splits if suffix == ".csv" else ["train"]
     pairs = {name: dataset.pairs(name, labels, tasks=tasks) for name in splits}
     if not (count := sum(map(len, pairs.values()))):
@@ -75,7 +77,8 @@ def export_pairs(
 def _write_csv(pairs: Mapping[str, Sequence[Pair]], file: BinaryIO) -> None:
     writer = csv.writer(codecs.getwriter("utf-8-sig")(file))  # Without the byte-order mark, Excel does not read UTF-8.
     rows = list(itertools.chain(*pairs.values()))
-    columns = [*_CSV_COLUMNS, *(name for name in ("length_b", "votes") if any(getattr(row, name) for row in rows))]
+    used = (name for name in ("length_b", "votes", "aspect") if any(getattr(row, name) for row in rows))
+    columns = [*_CSV_COLUMNS, *used]
     writer.writerow([*columns, "exported_label"])  # By that, an edit to choice is told from one to label.
     for split, group in pairs.items():
         for pair in group:
