@@ -104,7 +104,7 @@ def with_segments(
     dataset: Dataset, questions: Iterable[Question], arrays: Sequence[str] | None = None
 ) -> Iterator[tuple[str, str, list[Question], list[Segments]]]:
     """Questions with their segments, one split and task at a time, so that few episodes are in memory."""
-    reader, place = TaskReader(dataset, Memo.load(dataset.root)), attrgetter("split", "pair.task")
+    reader, place = TaskReader(dataset, Memo.load(dataset)), attrgetter("split", "pair.task")
     for (split, task), members in groupby(sorted(questions, key=place), place):
         group = list(members)
         ids = {name for q in group for name in (q.pair.episode_a, q.pair.episode_b)}

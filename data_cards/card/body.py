@@ -119,7 +119,7 @@ _DRAWING = "2"
 def dataset_body(draft: Draft) -> str:
     """The card below its YAML. Its pictures are added to the draft."""
     dataset, manifest = draft.dataset, draft.manifest
-    reader = TaskReader(dataset, memo := Memo.load(draft.root))
+    reader = TaskReader(dataset, memo := Memo.load(dataset))
     audit, counted = audit_changes(reader), gather_statistics(dataset, memo)
     versions = dict.fromkeys(version for part in manifest.parts for version in part.versions.items())
     body = render(
@@ -153,7 +153,7 @@ def dataset_body(draft: Draft) -> str:
     )
     for task in reader.tasks:
         reader.episode_ids(task)  # So that the next label set finds its episodes without a search.
-    memo.save(draft.root)
+    memo.save(draft)
     return body
 
 

@@ -121,7 +121,7 @@ def update_card(
     """
     chosen = None if license is None else license_id(license)
     with edit_dataset(open_local(source).root) as draft:
-        forget_figures(draft.root)
+        forget_figures(draft)
         draft.manifest.license = chosen or draft.manifest.license
         if intended is not None:
             intended = [intended] if isinstance(intended, str) else intended

@@ -6,17 +6,19 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import metadata
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import TypeAdapter
 
 from data_cards.base.errors import PrefkitError
-from data_cards.base.files import STATE_FOLDER, write_atomically
 from data_cards.format.manifest import Manifest
+from data_cards.store.draft import Draft
+from data_cards.store.reader import Dataset
+from data_cards.store.shards import EncodedFile
 
-_FILE = f"{STATE_FOLDER}/figures"
-_CODE = f"prefkit {metadata.version('prefkit')}".encode()
+_FILE = "assets/card-figures-"
+"""They are a file of the dataset, so that a download has them too."""
+_CODE = f"prefkit {metadata.version('prefkit')}"
 _Value = TypeVar("_Value")
 _adapter: Callable[[Any], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 
@@ -40,23 +42,28 @@ class Memo:
         return value
 
     @classmethod
-    def load(cls, root: Path) -> "Memo":
+    def load(cls, dataset: Dataset) -> Self:
         """Empty where the file is missing, is damaged, or was written by another version."""
-        with suppress(OSError):
-            seal, _, content = (root / _FILE).read_bytes().partition(b"\n")
-            if seal == _seal(content):
-                return cls(json.loads(content))
+        for path in _files(dataset.manifest):
+            with suppress(PrefkitError, ValueError, LookupError, TypeError):
+                return cls(json.loads(dataset.read_file(path))[_CODE])
         return cls()
 
-    def save(self, root: Path) -> None:
-        """Keep the entries that were asked for. Where that fails, they are counted again."""
-        content = json.dumps(self._used).encode()
-        with suppress(PrefkitError):
-            write_atomically(root / _FILE, _seal(content) + b"\n" + content)
+    def save(self, draft: Draft) -> None:
+        """Keep the entries that were asked for, in a file that is named after them."""
+        content = json.dumps({_CODE: dict(sorted(self._used.items()))}).encode()
+        forget_figures(draft)
+        with suppress(PrefkitError):  # They are then counted again.
+            draft.add_file(EncodedFile(f"{_FILE}{hashlib.sha256(content).hexdigest()[:8]}.json", content))
 
 
-def forget_figures(root: Path) -> None:
-    Memo().save(root)
+def forget_figures(draft: Draft) -> None:
+    for path in _files(draft.manifest):
+        draft.remove_file(path)
+
+
+def _files(manifest: Manifest) -> list[str]:
+    return [path for path in manifest.files if path.startswith(_FILE)]
 
 
 def key_of(*parts: object) -> str:
@@ -68,7 +75,3 @@ def folder_key(manifest: Manifest, config: str) -> str:
     """It changes with the rows of a folder, and with what the manifest says of their tasks."""
     shards = [(path, manifest.files[path].sha256) for path in manifest.shards(config)]
     return key_of(shards, [(task, info.model_dump_json()) for task, info in manifest.tasks.items()])
-
-
-def _seal(content: bytes) -> bytes:
-    return hashlib.sha256(_CODE + content).hexdigest().encode()

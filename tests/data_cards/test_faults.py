@@ -41,7 +41,8 @@ def test_a_local_path_is_not_pushed_and_is_repaired_with_every_label(toy, follow
     assert [video for _, video in new.iter_videos()] == list(videos.values())
     assert [(q.episode_b, q.start_b) for q in new.queries()] == [(new.episodes()[5].episode_id, 1)]
     published = [(new.root / name).read_text() for name in ("README.md", "manifest.json")]
-    published += [str(new.read_table(path).to_pylist()) for path in new.manifest.files]
+    published += [path.read_text() for path in new.root.glob("assets/*.json")]
+    published += [str(new.read_table(path).to_pylist()) for path in new.manifest.files if path.endswith(".parquet")]
     assert "/home/user" not in "".join(published)
 
 

@@ -124,9 +124,9 @@ def test_pictures_follow_the_data_and_hostile_text_stays_text(toy, capsys):
     page = PARSER.render(card_of(root).text)
     assert "&lt;script&gt;x&lt;/script&gt; | [a](http://b)" in page
     assert "<script" not in page and 'href="http' not in page and page.count("<h1>") == 1
-    drawn = {path: path.stat().st_mtime_ns for path in root.glob("assets/*")}
+    drawn = {path: path.stat().st_mtime_ns for path in root.glob("assets/*.png")}
     add_labels(root, "bob")
-    assert len(drawn) == 3 and drawn == {path: path.stat().st_mtime_ns for path in root.glob("assets/*")}
+    assert len(drawn) == 3 and drawn == {path: path.stat().st_mtime_ns for path in root.glob("assets/*.png")}
     with edit_dataset(root) as draft:
         draft.add_file(EncodedFile("assets/pairs.png", next(iter(drawn)).read_bytes()))
     assert "(assets/pairs.png)" in card_of(root).text and not list(root.glob("assets/card-pairs*"))

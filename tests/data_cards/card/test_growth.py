@@ -1,6 +1,5 @@
 """A card counts only what has changed, and is the one that counting everything gives."""
 
-import json
 import shutil
 from collections import Counter
 from dataclasses import replace
@@ -8,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from annotators import AnnotateSettings, annotate
-from data_cards import Dataset, audit_dataset, open_dataset, summarize, update_card
+from data_cards import Dataset, audit_dataset, open_dataset, summarize, update_card, validate
 from data_cards.audit.measurements import audit_changes
 from data_cards.card.dataset import edit_dataset
 from data_cards.format.manifest import LabelSetInfo
@@ -17,7 +16,6 @@ from data_cards.store.shards import encode_episodes
 from data_cards.store.task_reader import TaskReader
 
 pytestmark = pytest.mark.usefixtures("no_plots")
-FIGURES = ".prefkit/figures"
 
 
 def write(toy, tasks=2, name="toy"):
@@ -36,7 +34,7 @@ def add(root, name, pairs, origin="people", annotator="kim"):
 
 def assert_as_from_scratch(root):
     dataset, card = open_dataset(root), (root / "README.md").read_text()
-    assert audit_changes(TaskReader(dataset, Memo.load(root))) == audit_dataset(root)
+    assert audit_changes(TaskReader(dataset, Memo.load(dataset))) == audit_dataset(root)
     shutil.rmtree(copy := root.with_name("copy"), ignore_errors=True)
     shutil.copytree(root, copy, ignore=shutil.ignore_patterns(".prefkit"))
     assert card == update_card(copy).read_text() and "Agreement between label sets" in card
@@ -79,31 +77,28 @@ def test_after_any_change_the_card_is_that_of_a_full_audit(toy):
     assert_as_from_scratch(root)
 
 
-@pytest.mark.parametrize("damage", ["edited", "cut", "folder", "other code"])
+@pytest.mark.parametrize("damage", ["edited", "deleted", "other code"])
 def test_damaged_figures_are_counted_again(toy, monkeypatch, damage):
-    root = write(toy)
-    content = (path := root / FIGURES).read_bytes()
-    edited = content.replace(b'"ties": 0', b'"ties": 7')
-    assert edited != content
-    if damage == "other code":
-        memo = Memo(json.loads(edited.partition(b"\n")[2]))
-        audit_changes(TaskReader(open_dataset(root), memo))
-        with monkeypatch.context() as other:
-            other.setattr("data_cards.store.memo._CODE", b"other")
-            memo.save(root)
-    elif damage == "folder":
+    with monkeypatch.context() as other:
+        if damage == "other code":
+            other.setattr("data_cards.store.memo._CODE", "other")
+            other.setattr("data_cards.audit.measurements.measure_cues", lambda *given: [])
+        (path,) = (root := write(toy)).glob("assets/card-figures-*")
+    edited = path.read_bytes().replace(b'"ties": 0', b'"ties": 7')
+    assert edited != path.read_bytes()
+    if damage == "edited":
+        path.write_bytes(edited)
+    elif damage == "deleted":
         path.unlink()
-        path.mkdir()
-    else:
-        path.write_bytes(edited if damage == "edited" else content[:-9])
     add(root, "kim", open_dataset(root).pairs()[:5])
     assert_as_from_scratch(root)
+    assert validate(root) == [] and len(list(root.glob("assets/card-figures-*"))) == 1
 
 
 @pytest.mark.slow
-def test_a_new_label_set_reads_only_its_own_episodes(toy, monkeypatch, reads):
+def test_a_new_label_set_reads_only_its_own_episodes_even_after_a_download(toy, monkeypatch, reads):
     monkeypatch.setattr("data_cards.exchange.episodes.SHARD_BYTES", 1000)
-    root = write(toy)
+    shutil.rmtree((root := write(toy)) / ".prefkit")  # It is never published.
     reads.clear()
     dataset = annotate(root, "one", AnnotateSettings(teacher="oracle", budget=1))
     read = {path for path in reads if path.startswith("episodes/")}

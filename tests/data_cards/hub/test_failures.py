@@ -86,7 +86,7 @@ def test_a_first_push_of_several_batches_is_one_commit_and_sends_nothing_twice(h
         push_dataset(dataset.root, NAME)
     assert list(hub.repo(NAME).files) == [".gitattributes"]
     chunks = set(hub.storage.glob("xet/xorbs/xorbs/*"))
-    assert set(hub.stored()) == {file.sha256 for file in dataset.manifest.files.values()}
+    assert set(hub.stored()) == {file.sha256 for path, file in dataset.manifest.files.items() if ".json" not in path}
     hub.refusals.clear()
     push_dataset(dataset.root, NAME)
     assert (set(hub.storage.glob("xet/xorbs/xorbs/*")), len(hub.repo(NAME).commits)) == (chunks, 2)

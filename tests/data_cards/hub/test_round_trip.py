@@ -41,7 +41,7 @@ def test_push_loads_trains_and_publishes(metaworld_data, language_model, hub, cl
 
     dataset, name = metaworld_data, "alice/metaworld"
     assert "hf_alice" not in str(cli("pref-gen", "push", dataset.root, name))
-    assert set(hub.stored()) == {file.sha256 for file in dataset.manifest.files.values()}
+    assert set(hub.stored()) == {file.sha256 for path, file in dataset.manifest.files.items() if ".json" not in path}
 
     loaded = subprocess.run([sys.executable, "-c", LOAD_EVERYTHING, name], capture_output=True, text=True)
     assert loaded.returncode == 0, loaded.stderr
