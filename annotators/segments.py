@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from data_cards import Dataset, Facts, TaskInfo
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.format.records import Episode, Floats, Pair
-from data_cards.store.video import decode_video, video_problem
 
 
 @dataclass(frozen=True)
@@ -111,6 +110,8 @@ class StoredVideos:
 
     def __call__(self, segment: Segment) -> Frames:
         """``length + 1`` frames. Where the video lacks the final observation, its last frame is held."""
+        from data_cards.store.video import decode_video, video_problem  # A teacher of states needs no PyAV.
+
         video, steps = self._videos[segment.episode.episode_id], len(segment.episode)
         last = steps - (video_problem(video, steps + 1) is not None)
         return decode_video(video, np.arange(segment.start, segment.stop + 1).clip(max=last).tolist())

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
 from trainer.core import devices
-from trainer.core.loop import Phase, new_optimizer, seeded, stepper
+from trainer.core.loop import Adam, Phase, seeded, stepper
 from trainer.runs.curves import open_loop
 
 CPU = torch.device("cpu")
@@ -106,7 +106,7 @@ def _difference(found: Tensor, expected: Tensor) -> float:
 
 def _stepper(phase: Phase, device: torch.device) -> Callable[[int], Tensor]:
     phase.module.train()
-    return stepper(phase, new_optimizer(phase), device)
+    return stepper(phase, Adam(phase), device)
 
 
 def _train(phase: Phase, device: torch.device) -> Tensor:

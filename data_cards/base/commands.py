@@ -1,6 +1,8 @@
 """What ``pref-gen`` and ``pref-train`` share: flags made from settings, grouped help, and short errors."""
 
+import atexit
 import functools
+import gc
 import inspect
 import re
 import sys
@@ -139,6 +141,9 @@ def run(program: str, about: str, jobs: Mapping[str, Mapping[str, Command]]) -> 
         for name, command in commands.items():
             first_sentence = re.split(r"(?<=\.)\s", inspect.getdoc(command) or "")[0]
             app.command(name, cls=_Command, short_help=first_sentence, rich_help_panel=job)(command)
+    # Loading torch leaves half a million objects. Searching them for garbage as they come, and at exit, takes a second.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    atexit.register(gc.freeze)
     try:
         app(prog_name=program)
     except (PrefkitError, OSError) as error:

@@ -1,6 +1,8 @@
 """Loading a user's own function, named on the command line as ``module:callable``."""
 
+import atexit
 import functools
+import gc
 import hashlib
 import importlib
 import sys
@@ -27,6 +29,7 @@ def load_callable(reference: str) -> Callable[..., Any]:
 
 def import_module(module: str, reference: str, attributes: Sequence[str] = ()) -> Any:
     """The module that ``reference`` names, or what ``attributes`` lead to in it."""
+    atexit.unregister(gc.freeze)  # The module may leave a file open, which only the collector then flushes.
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:

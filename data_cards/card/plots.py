@@ -21,7 +21,6 @@ from data_cards.card.statistics import PolicyRecord
 from data_cards.format.records import Episode, Floats, Pair
 from data_cards.store.reader import Dataset
 from data_cards.store.task_reader import TaskReader
-from data_cards.store.video import decode_video, frame_count, scaled
 
 _BLUE, _ORANGE = "#0072b2", "#e69f00"
 _DECIDED = {"winner": _BLUE, "loser": _ORANGE}
@@ -160,6 +159,8 @@ def frames_figure(dataset: Dataset, labels: str | None) -> Figure:
 
 def _strip(video: bytes, start: int, length: int) -> NDArray[np.uint8]:
     """Evenly spaced frames of a segment, side by side."""
+    from data_cards.store.video import decode_video, frame_count, scaled  # Other figures need no PyAV.
+
     steps = np.linspace(start, min(start + length, frame_count(video) - 1), _FRAMES).round().astype(int).tolist()
     frames = [scaled(frame, _FRAME_SIZE) for frame in decode_video(video, steps)]
     return np.concatenate([np.pad(frame, [(0, 0), (1, 1), (0, 0)], constant_values=255) for frame in frames], axis=1)

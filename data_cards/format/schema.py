@@ -201,12 +201,20 @@ def _list_array(arrays: Sequence[NDArray[Any] | None], kind: pa.DataType) -> pa.
     return pa.ListArray.from_arrays(_offsets(lengths), values, mask=pa.array([a is None for a in arrays]))
 
 
+def _numbers(array: pa.Array) -> NDArray[Any]:
+    """A read-only view. Arrow's own loads pandas, which is slow, so it is left to make NaN of missing numbers."""
+    if array.null_count or not len(array):
+        return np.asarray(array)
+    kind = np.dtype(np.int32 if array.type == pa.int32() else np.float32)
+    return np.frombuffer(memoryview(array.buffers()[1]).toreadonly(), kind, len(array), array.offset * kind.itemsize)
+
+
 def _views(column: pa.ListArray) -> list[NDArray[Any] | None]:
-    offsets = column.offsets.to_numpy().tolist()
+    offsets = _numbers(column.offsets).tolist()
     missing = column.is_null().to_pylist()
     nested = pa.types.is_list(column.type.value_type)
-    row_offsets = column.values.offsets.to_numpy() if nested else None
-    flat = (column.values.values if nested else column.values).to_numpy(zero_copy_only=False)
+    row_offsets = _numbers(column.values.offsets) if nested else None
+    flat = _numbers(column.values.values if nested else column.values)
     widths = np.diff([] if row_offsets is None else row_offsets)
     uniform = (widths == widths[:1]).all()
     views: list[NDArray[Any] | None] = []

@@ -111,15 +111,12 @@ def each_phase(request, tmp_path, monkeypatch):
 @pytest.fixture
 def device(monkeypatch, metaworld_data, maniskill_data):
     rewards.embed_sentences(["loaded before the mode is on"], "google-t5/t5-small")
-    # Fused Adam has a meta kernel, but does not list the device.
-    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *given, **named: None)
     with Device() as mode:
         yield mode
 
 
 def step_on(device, phase):
-    optimizer = loop.new_optimizer(phase)
-    assert optimizer.defaults["fused"]
+    optimizer = loop.Adam(phase)
     phase.module.train()
     device.stepping = True
     loss = loop.train_step(phase, optimizer, 0)

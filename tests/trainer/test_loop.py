@@ -1,5 +1,6 @@
 """The loop by itself, on a toy phase."""
 
+import copy
 from dataclasses import replace
 
 import pytest
@@ -52,6 +53,19 @@ def test_measurements_survive_a_resume_and_come_with_a_shared_phase(tmp_path, mo
     with sharing(tmp_path):
         assert toy(tmp_path / "first", 170, identity=1) == whole
         assert toy(tmp_path / "second", 170, identity=1, after_step=pytest.fail) == whole
+
+
+def test_updates_are_those_of_torchs_optimizer_even_where_a_gradient_is_missing():
+    ours = nn.ModuleList([nn.Linear(3, 1), nn.Linear(3, 1)])
+    theirs, inputs = copy.deepcopy(ours), torch.randn(4, 3)
+    mine = loop.Adam(loop.Phase("toy", ours, tuple, torch.sum, 5, 0.1, weight_decay=0.3))
+    reference = torch.optim.AdamW(theirs.parameters(), 0.1, weight_decay=0.3, fused=True)
+    for layer in (0, 0, 1, 0, 1):
+        for layers, optimizer in ((ours, mine), (theirs, reference)):
+            layers[layer](inputs).square().mean().backward()
+            optimizer.step()
+        reference.zero_grad()
+    assert all(map(torch.equal, ours.parameters(), theirs.parameters()))
 
 
 def test_training_on_the_cpu_leaves_the_callers_generators_alone(tmp_path):

@@ -193,6 +193,6 @@ def relabel(
 
 def _episode_share(count: int, run: Path, data: str | None) -> str:
     """Such as "16 of the dataset's 240 episodes"."""
-    dataset = data_cards.open_dataset(data or trainer.open_run(run).config["settings"]["data"])
-    total = sum(1 for split in dataset.splits for _ in dataset.iter_episodes(split, arrays=()))
+    manifest = data_cards.open_dataset(data or trainer.open_run(run).config["settings"]["data"]).manifest
+    total = sum(manifest.files[path].rows or 0 for path in manifest.shards("episodes"))
     return f"all {total} episodes" if count == total else f"{count} of the dataset's {total} episodes"

@@ -42,7 +42,7 @@ Draw = Callable[[], Batch]
 Loss = Callable[..., Tensor]
 
 WARM_UP = 3
-"""Updates before one is recorded. They make Adam's state and the libraries' work space, which a graph cannot."""
+"""Updates before one is recorded. They make the libraries' work space, which a graph cannot."""
 _DATA_SHARE = 0.5
 _SHARER_BYTES = 4e9
 

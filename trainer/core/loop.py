@@ -15,6 +15,7 @@ from typing import Any, Protocol
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError
@@ -149,11 +150,9 @@ class Loop:
         phase.module.eval()
 
     def _train(self, phase: Phase, before: int, start: int, *, quiet: bool) -> None:
-        optimizer = new_optimizer(phase)
-        parameters = optimizer.param_groups[0]["params"]
+        optimizer = Adam(phase)
         for key, value in self._optimizer_state.items() if start else ():
-            index, name = key.split(".")
-            optimizer.state[parameters[int(index)]][name] = value.to(self._device)
+            optimizer.state[key].copy_(value)
         phase.module.train()
         with seeded(self._seed, self._device), progress(phase.name, phase.steps, start, quiet=quiet) as advance:
             take = stepper(phase, optimizer, self._device)
@@ -161,7 +160,7 @@ class Loop:
                 steps = range(first, min(first + BLOCK, phase.steps))
                 reseed(derive_seed(self._seed, phase.name, before + first), self._device)
                 loss = torch.stack([take(step) for step in steps]).mean().item()  # Reading it waits for the device.
-                if not (math.isfinite(loss) and all(parameter.isfinite().all() for parameter in parameters)):
+                if not (math.isfinite(loss) and all(weights.isfinite().all() for weights in optimizer.parameters)):
                     raise PrefkitError(
                         f"The loss of {phase.name} turned NaN or infinite by step {steps.stop}. No such weights were "
                         "saved. Try a lower --learning-rate in a new run, and check the data with pref-gen validate. "
@@ -175,8 +174,7 @@ class Loop:
                     phase.stops[steps.stop]()
                 advance(len(steps))
                 if time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
-                    states = {index: optimizer.state.get(parameter, {}) for index, parameter in enumerate(parameters)}
-                    self.save({f"{i}.{name}": value for i, state in states.items() for name, value in state.items()})
+                    self.save(optimizer.state)
 
     @torch.no_grad()
     def _measure(self, phase: Phase, step: int) -> None:
@@ -213,24 +211,36 @@ class Loop:
         return json.loads(metadata["curves"])
 
 
-def new_optimizer(phase: Phase) -> torch.optim.Optimizer:
-    parameters = [parameter for parameter in phase.module.parameters() if parameter.requires_grad]
-    # A recorded update would keep a number for good, and reads a tensor anew.
-    rate = parameters[0].new_tensor(phase.learning_rate) if parameters[0].is_cuda else phase.learning_rate
-    return torch.optim.AdamW(parameters, rate, weight_decay=phase.weight_decay, fused=True)
+class Adam:
+    """Fused AdamW, through torch's function. Its optimizer classes load its compiler, which takes a second."""
+
+    def __init__(self, phase: Phase) -> None:
+        self.parameters = [parameter for parameter in phase.module.parameters() if parameter.requires_grad]
+        self.rate: Tensor | float = phase.learning_rate
+        if self.parameters[0].is_cuda:  # A recorded update would keep a number for good, and reads a tensor anew.
+            self.rate = self.parameters[0].new_tensor(phase.learning_rate)
+        self._settings: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": phase.weight_decay}
+        self.state: dict[str, Tensor] = {}
+        for index, parameter in enumerate(self.parameters):
+            self.state |= {f"{index}.{name}": torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
+            self.state[f"{index}.step"] = parameter.new_zeros((), dtype=torch.float32)
+
+    @torch.no_grad()
+    def step(self) -> None:
+        """Update the parameters that have a gradient, and drop those gradients."""
+        grads = {index: parameter.grad for index, parameter in enumerate(self.parameters) if parameter.grad is not None}
+        means, squares, steps = ([self.state[f"{i}.{key}"] for i in grads] for key in ("exp_avg", "exp_avg_sq", "step"))
+        tensors = [self.parameters[index] for index in grads], [*grads.values()], means, squares, list[Tensor](), steps
+        adamw(*tensors, fused=True, amsgrad=False, maximize=False, lr=self.rate, **self._settings)
+        for parameter in self.parameters:
+            parameter.grad = None
 
 
-def stepper(phase: Phase, optimizer: torch.optim.Optimizer, device: torch.device) -> Callable[[int], Tensor]:
+def stepper(phase: Phase, optimizer: Adam, device: torch.device) -> Callable[[int], Tensor]:
     """From the number of a step, its loss once it is taken. On a GPU, prefkit's own updates are replayed."""
     if device.type != "cuda" or phase.calls_plugin:
         return partial(train_step, phase, optimizer)
-
-    def update(batch: devices.Batch) -> Tensor:
-        # Fused Adam is the same either way, but refuses to be recorded without this, and warns with it otherwise.
-        optimizer.param_groups[0]["capturable"] = torch.cuda.is_current_stream_capturing()
-        return _update(phase, optimizer, batch)
-
-    replay = devices.Replay(update, phase.draw, device)
+    replay = devices.Replay(partial(_update, phase, optimizer), phase.draw, device)
 
     def take(step: int) -> Tensor:
         _schedule(phase, optimizer, step)
@@ -239,22 +249,21 @@ def stepper(phase: Phase, optimizer: torch.optim.Optimizer, device: torch.device
     return take
 
 
-def train_step(phase: Phase, optimizer: torch.optim.Optimizer, step: int) -> Tensor:
+def train_step(phase: Phase, optimizer: Adam, step: int) -> Tensor:
     """One update. It never waits for the device."""
     _schedule(phase, optimizer, step)
-    return _update(phase, optimizer, devices.uploaded(phase.draw(), optimizer.param_groups[0]["params"][0].device))
+    return _update(phase, optimizer, devices.uploaded(phase.draw(), optimizer.parameters[0].device))
 
 
-def _schedule(phase: Phase, optimizer: torch.optim.Optimizer, step: int) -> None:
-    group, rate = optimizer.param_groups[0], phase.learning_rate * (1 + math.cos(math.pi * step / phase.steps)) / 2
-    group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
+def _schedule(phase: Phase, optimizer: Adam, step: int) -> None:
+    rate = phase.learning_rate * (1 + math.cos(math.pi * step / phase.steps)) / 2
+    optimizer.rate = optimizer.rate.fill_(rate) if isinstance(optimizer.rate, Tensor) else rate
 
 
-def _update(phase: Phase, optimizer: torch.optim.Optimizer, batch: devices.Batch) -> Tensor:
+def _update(phase: Phase, optimizer: Adam, batch: devices.Batch) -> Tensor:
     loss = phase.loss(*batch)
     loss.backward()
     optimizer.step()
-    optimizer.zero_grad()
     if phase.after_step:
         phase.after_step()
     return loss.detach()

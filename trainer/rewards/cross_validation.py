@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 import torch
-from scipy.optimize import minimize_scalar
 
 from data_cards.base.console import progress
 from data_cards.base.seeds import derive_seed
 from data_cards.format.records import Floats
 from data_cards.store.reader import Dataset
-from trainer.core.loop import new_optimizer, seeded, stepper
+from trainer.core.loop import Adam, seeded, stepper
 from trainer.rewards.batches import Batches
 from trainer.rewards.metrics import log_loss
 from trainer.rewards.model import RewardModel
@@ -36,7 +35,7 @@ def out_of_fold_logits(model: RewardModel, dataset: Dataset, batches: Batches) -
                 trial = RewardModel(spec, settings.reward_network).to(device)
                 trial.network(task).standardize.load_state_dict(model.network(task).standardize.state_dict())
                 phase = batches.phase(trial.network(task), torch.from_numpy(fold.trained))
-                take = stepper(phase, new_optimizer(phase), device)
+                take = stepper(phase, Adam(phase), device)
                 for step in range(phase.steps):
                     take(step)
             thetas = model.task_embeddings
@@ -56,6 +55,8 @@ def fit_temperature(logits: Floats, labels: Floats) -> float:
     known = ~np.isnan(logits)
     if (count := int(known.sum())) < FEWEST_PAIRS:
         return 1
+    from scipy.optimize import minimize_scalar  # Slow to import, and many labels need no temperature.
+
     targets = (count * labels[known] + 2) / (count + 4)
     found = minimize_scalar(lambda log: log_loss(logits[known] / math.exp(log), targets), bounds=np.log(_TEMPERATURES))
     return math.exp(found.x)

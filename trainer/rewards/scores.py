@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy.special import expit
-from scipy.stats import rankdata
 
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, unknown_name
@@ -132,9 +131,9 @@ def score_episodes(
                 reference = table[:, trained] if any(trained) else table
             scores, deviations = pooled(table, reference, task)
             spreads = deviations.tolist()
-        ranks = rankdata(-scores, method="min").tolist()
+        ranks = (1 + np.searchsorted(np.sort(-scores), -scores)).tolist()
         rows = [
-            ScoredEpisode(e.episode_id, task, score, int(rank), e.split, e.number, spread, e.source if shared else None)
+            ScoredEpisode(e.episode_id, task, score, rank, e.split, e.number, spread, e.source if shared else None)
             for e, score, rank, spread in zip(places, scores.tolist(), ranks, spreads, strict=True)
         ]
         scored += sorted(rows, key=lambda row: (row.rank, row.episode_id))
