@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pydantic import Field
@@ -10,7 +11,7 @@ from pydantic import Field
 from data_cards.base import limits
 from data_cards.format.folders import DEFAULT_LABELS
 from trainer.core.settings import Needs, Updates
-from trainer.policies.rewards import RewardedSettings, fitted_endings
+from trainer.policies.rewards import RewardedSettings
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -57,10 +58,10 @@ class ImproveSettings(RewardedSettings):
 
     @property
     def needs(self) -> Needs:
-        return super().needs if self.reward or self.labels else Needs((DEFAULT_LABELS,), control=True)
+        return super().needs if self.reward or self.labels else replace(super().needs, labels=(DEFAULT_LABELS,))
 
     def falls_back(self, at_chance: bool | None) -> bool:
-        return self.fall_back and not self.reward and at_chance is not False
+        return self.fall_back and not (self.reward or self.prefer) and at_chance is not False
 
     def footprint(self, longest: int) -> tuple[int, int, int]:
         return 10, 4096, 0
@@ -92,7 +93,7 @@ class ImproveSettings(RewardedSettings):
             learner.verdict = judge(pairs.pairs, margins, cross_validated=True)
             if self.falls_back(at_chance(learner.verdict, pairs)):
                 return
-            given = rewards, fitted_endings(learner, rewards, self.ending)
+            given = self.fitted(learner, rewards)
         (size, actor), *others = actors.items()
         steps = self.critic_steps or round(CRITIC_STEPS * improver.plenty)
         for number in range(1, self.rounds):

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from data_cards.base.settings import flag
 from trainer.core.settings import BatchSize, Updates
-from trainer.policies.rewards import PREFER, RewardedSettings, critic_rewards, fitted_endings
+from trainer.policies.rewards import PREFER, RewardedSettings, critic_rewards
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -84,7 +84,7 @@ class PIQLSettings(RewardedSettings):
 
         yield Phase(f"{learner.task} reward", critics.reward, draw, loss, self.reward_steps, self.learning_rate)
         rewards = predict(critics.reward, _every_input(experience))[:, 0]
-        yield from self._iql(learner, critics, rewards, fitted_endings(learner, rewards, self.ending))
+        yield from self._iql(learner, critics, *self.fitted(learner, rewards))
 
     def _iql(self, learner: Learner, critics: Any, rewards: Tensor, after: Tensor) -> Iterator[Phase]:
         """``after`` is the worth of each termination, in the order of the episodes."""

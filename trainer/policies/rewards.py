@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal, Self, cast
 
 from pydantic import Field, model_validator
 
 from data_cards.base.errors import PrefkitError
-from trainer.core.settings import LENGTHS, Lengths
+from data_cards.base.settings import Settings
+from trainer.core.settings import LENGTHS, Lengths, Needs
 from trainer.policies.settings import TRUE_REWARD, PolicySettings
 from trainer.rewards.settings import PREFER_WEIGHT
 
@@ -19,22 +21,49 @@ if TYPE_CHECKING:
     from trainer.policies.learner import Learner
     from trainer.rewards.endings import Ending
 
-PREFER = "A sentence that says how the task should be done, for --reward RUN."
+PREFER = "A sentence that says how the task should be done. The reasons of the labels must speak of it."
 _REWARD_SPREAD = 0.1
 """At a spread of 1, the noise of IQL's critics drives its weights, and the policy ends below its clone."""
 _MOST_AFTER = 100
 """The most steps after a termination that count in the rewards' mean and spread."""
 
 
-class RewardedSettings(PolicySettings):
+class PreferSettings(Settings):
+    """A sentence that steers the policy."""
+
+    prefer: str | None = Field(None, description=PREFER)
+    prefer_weight: float = Field(
+        PREFER_WEIGHT, gt=0, description="The spread of that sentence's reward, over that of the task's."
+    )
+
+    @model_validator(mode="after")
+    def _weight_has_an_effect(self) -> Self:
+        if self.prefer is None and self.changed(["prefer_weight"]):
+            raise ValueError("--prefer-weight has no effect without --prefer. Leave it out.")
+        return self
+
+    def read_preference(self, learner: Learner, dataset: Dataset) -> None:
+        """Read the sentence by the reasons of the learner's pairs, or refuse it."""
+        if self.prefer is not None:
+            from trainer.policies.preference import read_preference
+
+            learner.preference = read_preference(learner, dataset, self.prefer)
+
+    def steered(self, learner: Learner, rewards: Tensor) -> Tensor:
+        """``rewards`` (N,), plus those of the sentence that was read for the learner's present pairs."""
+        if self.prefer is None:
+            return rewards
+        from trainer.policies.preference import preference_rewards
+
+        added = preference_rewards(learner, cast("list[list[int]]", learner.preference))
+        return rewards + self.prefer_weight * rewards.std(correction=0) * added.to(rewards)
+
+
+class RewardedSettings(PreferSettings, PolicySettings):
     """The reward is given, or else the method fits one to the labels, in ``reward_steps`` updates."""
 
     reward: str | None = Field(
         None, description="A reward model's run, or 'true' for the stored rewards. [default: fit one to --labels]"
-    )
-    prefer: str | None = Field(None, description=PREFER)
-    prefer_weight: float = Field(
-        PREFER_WEIGHT, gt=0, description="The spread of that sentence's reward, over that of the task's."
     )
     lengths: Lengths = Field(None, description=LENGTHS)
     ending: Literal["good", "bad"] | None = Field(
@@ -45,14 +74,20 @@ class RewardedSettings(PolicySettings):
     def given_reward(self) -> str | None:
         return self.reward
 
+    @property
+    def needs(self) -> Needs:
+        return replace(super().needs, reasons=self.prefer is not None and not self.reward)
+
+    def selects(self, dataset: Dataset) -> bool:
+        """Rollouts choose by success alone, and so would often undo a sentence."""
+        return self.prefer is None and super().selects(dataset)
+
     @model_validator(mode="after")
     def _flags_have_an_effect(self) -> Self:
         if self.reward and self.changed(["reward_steps"]):
             raise ValueError("--reward-steps has no effect with --reward, since no reward is fitted. Leave it out.")
-        if self.prefer is not None and self.reward in (None, TRUE_REWARD):
-            raise ValueError("--prefer needs a reward model that was trained on reasons. Name its run with --reward.")
-        if self.prefer is None and self.changed(["prefer_weight"]):
-            raise ValueError("--prefer-weight has no effect without --prefer. Leave it out.")
+        if self.prefer is not None and self.reward == TRUE_REWARD:
+            raise ValueError("--prefer learns from reasons, and --reward true reads none. Leave out --reward.")
         return self
 
     def given(self, learner: Learner, dataset: Dataset) -> tuple[Tensor, Tensor] | None:
@@ -65,6 +100,7 @@ class RewardedSettings(PolicySettings):
             unsaid = not self.ending and any(each.terminated and each.success is None for each in steps.episodes)
             if unsaid and not comparisons(learner.pairs.pairs, steps.episodes, summed=learner.pairs.summed):
                 raise _question(task)  # Now, and not once a reward has been fitted.
+            self.read_preference(learner, dataset)
             return None
         if self.reward == TRUE_REWARD:
             rewards = steps.column("rewards")
@@ -82,16 +118,21 @@ class RewardedSettings(PolicySettings):
             plain = relabel(model)
         return rewards, _endings(learner, model.ending_worths(task), self.ending, plain, rewards)
 
+    def fitted(self, learner: Learner, rewards: Tensor) -> tuple[Tensor, Tensor]:
+        """As :meth:`given`, from the ``rewards`` that were fitted in its place."""
+        steered = self.steered(learner, rewards)
+        return steered, fitted_endings(learner, rewards, self.ending, steered)
 
-def fitted_endings(learner: Learner, rewards: Tensor, ending: Ending | None) -> Tensor:
-    """What each termination earns, beside ``rewards`` (N,) that were fitted to the learner's pairs."""
+
+def fitted_endings(learner: Learner, rewards: Tensor, ending: Ending | None, steered: Tensor | None = None) -> Tensor:
+    """What each termination earns, beside ``rewards`` (N,) that were fitted to the learner's pairs, or ``steered``."""
     from trainer.rewards.endings import ending_worths
 
     steps, pairs, worths = learner.experience.steps, learner.pairs, {}
     if any(episode.terminated for episode in steps.episodes):
         by_id = {name: rewards[rows.start : rows.stop].cpu().numpy() for name, rows in steps.rows.items()}
         worths = ending_worths(pairs.pairs, steps.episodes, by_id, summed=pairs.summed)
-    return _endings(learner, worths, ending, rewards, rewards)
+    return _endings(learner, worths, ending, rewards, rewards if steered is None else steered)
 
 
 def _endings(

@@ -24,7 +24,7 @@ from trainer.core.pairs import Segments
 from trainer.core.pretrained import STRIDE, check_readable, embed_sentences
 from trainer.rewards.network import CACHED_STEPS, Named, RewardNetwork, RewardSpec, StepNetwork
 from trainer.rewards.plan import first_video
-from trainer.rewards.reasons import asked_for, direction_of, signed
+from trainer.rewards.reasons import asked_for, direction_of
 from trainer.rewards.settings import PREFER_WEIGHT
 from trainer.runs.folder import open_run, read_weights
 
@@ -116,10 +116,7 @@ class RewardModel(nn.Module):
                 f"This reward model {cause}, so a sentence means nothing to it. "
                 "Train rfp or recouple on labels that have reasons, as those of pref-gen annotate --teacher aspects do."
             )
-        if not sentence.strip():
-            raise PrefkitError("The sentence is empty. Say what is preferred, as a reason would.")
         signs = asked_for(sentence, known := self.spec.reasons)
-        notice(f"{sentence!r} is read as {signed(signs)}.")
         if self.spec.reasons_shuffled:
             notice("warning: this model is a control, trained on shuffled reasons, so that means nothing to it.")
         parts = [sign / known[k].spread * direction_of(k, known, self.spec.language_model) for k, sign in signs.items()]

@@ -23,6 +23,7 @@ from trainer.rewards.plan import is_explained
 
 Known = Mapping[str, KnownReason]
 _LISTED = 20
+_OPPOSITES = {"more": "less", "less": "more"}
 
 
 def known_reasons(dataset: Dataset, pairs: Sequence[Pair]) -> dict[str, KnownReason]:
@@ -34,15 +35,25 @@ def known_reasons(dataset: Dataset, pairs: Sequence[Pair]) -> dict[str, KnownRea
     keys, known = {key for key, _ in counts}, dict[str, KnownReason]()
     names = {name for _, signs in groups.values() for name in signs}
     for place, ((key, sentence), _) in enumerate(counts.most_common()):
-        winner, signs = ("", {}) if key else groups[sentence]
+        winner, signs = ("", {key: 1} if key == sentence else {}) if key else groups[sentence]
         for name, sign in signs.items():
-            aspect = known.setdefault(f"{name}_typed" if name in keys else name, KnownReason(sentences=[]))
+            aspect = known.setdefault(f"{name}_typed" if name in keys and not key else name, KnownReason(sentences=[]))
             aspect.sentences.append(sentence)
             aspect.signs.append(sign)
             aspect.winners.append(winner)
-        if place < limits.KNOWN_REASONS and (key or not (signs or sentence in names | keys)):
+        if place < limits.KNOWN_REASONS and not signs and (key or sentence not in names | keys):
             known.setdefault(key or sentence, KnownReason(sentences=[])).sentences.append(sentence)
     return known
+
+
+def bearings(pairs: Sequence[Pair], key: str, known: Known) -> list[int]:
+    """For each pair: 1 if its reason says that the winner had more of ``key``, -1 if less, and otherwise 0."""
+    if known[key].signs:
+        signs = dict(zip(known[key].sentences, known[key].signs, strict=True))
+        return [signs.get(pair.reason or "", 0) * is_explained(pair) for pair in pairs]
+    way, _, name = key.partition("_")
+    signs = {key: 1} | ({f"{_OPPOSITES[way]}_{name}": -1} if way in _OPPOSITES else {})
+    return [signs.get(pair.reason_key or "", 0) * is_explained(pair) for pair in pairs]
 
 
 def direction_of(key: str, known: Known, language_model: str) -> Tensor:
@@ -67,23 +78,34 @@ def embed_reasons(sentences: Sequence[str], known: Known, language_model: str) -
 
 def asked_for(sentence: str, known: Known) -> Signs:
     """The keys of which ``sentence`` asks for more or less. It is read, unless it names them, as ``+speed`` does."""
+    if not sentence.strip():
+        raise PrefkitError("The sentence is empty. Say what is preferred, as a reason would.")
+    signs = _read(sentence, known)
+    notice(f"{sentence!r} is read as {signed(signs)}.")
+    return signs
+
+
+def _read(sentence: str, known: Known) -> Signs:
     aspects = {key: each for key, each in known.items() if each.signs or each.sentences != [key]}
     if not aspects:
         raise PrefkitError(
-            "This model's reasons are in no groups, so a sentence could be scored backwards. "
+            "The reasons are in no groups, so a sentence could be scored backwards. "
             "Group them with pref-gen reasons, and train again."
         )
     for name, sides in USUAL.items():  # The simulated teacher's own wordings need no reading.
         for way, texts in zip(("more", "less"), sides, strict=True):
             if f"{way}_{name}" in aspects and sentence.strip().casefold() in texts:
                 return {f"{way}_{name}": 1}
+    parts = ["_".join(part.split()) for part in re.split(r",|\band\b", sentence.casefold()) if part.strip()]
+    if parts and all(part in aspects and aspects[part].signs for part in parts):
+        return dict.fromkeys(parts, 1)
     words, said = re.split(r"[\s,]+", sentence.strip()), defaultdict[Said, Signs](dict)
     if all(word.startswith(("+", "-")) for word in words):
         names = {key.casefold().replace(" ", "_"): key for key in aspects}
         named = {names.get(word[1:].casefold(), ""): int(f"{word[0]}1") for word in words}
         if len(named) == len(words) and "" not in named:
             return named
-        cause = f"{sentence!r} should name aspects of this model, each once."
+        cause = f"{sentence!r} should name aspects of the reasons, each once."
     else:
         for key, each in aspects.items():
             for n, text in enumerate(each.sentences[: limits.KNOWN_REASONS // len(aspects)]):

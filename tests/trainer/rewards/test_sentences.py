@@ -230,5 +230,21 @@ def test_opposite_sentences_move_a_policy_in_opposite_directions(run, data, tmp_
         return trainer.load_policy(steered)(np.linspace(-1, 1, 9)[:, None])[:, 0].mean()
 
     assert speed("it is fast") > 0.5 > -0.5 > speed("go slowly")
-    with pytest.raises(PrefkitError, match="--prefer needs a reward model"):
-        trainer.PIQLSettings(prefer="it is fast")
+    with pytest.raises(PrefkitError, match="--reward true"):
+        trainer.PIQLSettings(prefer="it is fast", reward="true")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("method", "sizes"), [(trainer.ImproveSettings, {"rounds": 1, "critic_steps": 60}), (trainer.PIQLSettings, {})]
+)
+def test_a_policy_is_steered_by_the_labels_alone(method, sizes, data, tmp_path):
+    def action(sentence, folder):
+        small = {"steps": 150, "cloning_steps": 50, "reward_steps": 30, "hidden_size": 16, "learning_rate": 0.01}
+        settings = method(data=data.root, tasks="two", prefer=sentence, prefer_weight=4, **small, **sizes)
+        return trainer.load_policy(trainer.train(settings, tmp_path / folder))(np.linspace(-1, 1, 9)[:, None]).mean(0)
+
+    assert (action("+fast -high", "a") - action("-fast +high", "b")) @ [1, 0] > 1
+    with pytest.raises(PrefkitError, match=r"\+high"):
+        action("+slow", "c")  # Only the other task's reasons speak of it.
+    assert not (tmp_path / "c").exists()
