@@ -18,6 +18,8 @@ from datagen.simulator import Outcome, Simulator
 from datagen.workers import Job, Pool, ThisWorker, WorkerPool
 
 _EPISODES_PER_JOB = 10
+_FILM_SIDE = 256
+"""Small frames are enlarged, up to this."""
 _BORDERS = {True: (40, 170, 70), False: (200, 50, 40), None: (128, 128, 128)}
 
 
@@ -112,6 +114,8 @@ def _film(trials: Sequence[Trial]) -> bytes:
             act = controller(trial, simulator)
             for seed in chain.from_iterable(_afresh(trial)):
                 frames, success = simulator.film(trial.task, act, seed)
+                zoom = max(_FILM_SIDE // max(frames.shape[1:3]), 1)
+                frames = frames.repeat(zoom, 1).repeat(zoom, 2)
                 last = np.full_like(frames[-1], _BORDERS[success if success is None else bool(success)])
                 last[6:-6, 6:-6] = frames[-1, 6:-6, 6:-6]
                 clips += [frames, np.stack([last] * 10)]

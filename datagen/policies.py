@@ -5,7 +5,7 @@ import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
@@ -89,20 +89,20 @@ class UserPolicy(BehaviorPolicy):
     """The ``module:callable`` that ``name`` gives."""
 
     kind: str = "gaussian"
-    space: gymnasium.Space[Any] | None = field(default=None, compare=False)
-    """That of the observations it is given. Without one they are flat, and ``task`` goes to a parameter so named."""
+    nested: bool = False
+    """Whether it is given the environment's own observations. If not, ``task`` goes to a parameter so named."""
     description: str = "A policy from the module that its name gives."
 
     def start(self, task: str, env: Env, seed: int) -> Distribution:
         function = load_callable(self.name)
-        if self.space is None and "task" in inspect.signature(function).parameters:
+        if not self.nested and "task" in inspect.signature(function).parameters:
             function = functools.partial(function, task=task)
         checked = self._probabilities if self.kind == "categorical" else self._gaussian
 
         def distribution(observation: Floats) -> Any:
             seen = observation.astype(np.float32)
             try:
-                answer = function(seen if self.space is None else gymnasium.spaces.unflatten(self.space, seen))
+                answer = function(env.get_wrapper_attr("nested")(seen) if self.nested else seen)
             except Exception as error:
                 raise PrefkitError(f"The policy {self.name} raised {type(error).__name__}: {error}") from None
             return checked(answer, env.action_space)

@@ -18,6 +18,7 @@ from gymnasium import spaces
 from data_cards.base.plugins import import_module
 from data_cards.format.records import Floats
 from datagen.gym.simulator import FlatEnv
+from datagen.gym.vec_wrappers import Change, same_space, vec_wrappers
 from datagen.policies import Distribution
 
 
@@ -71,6 +72,12 @@ class _Unused:
 
     def __setstate__(self, state: Any) -> None:
         pass
+
+    def __getattr__(self, name: str) -> Any:
+        """A CNN measures its output on a sample of its space."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(np.random.default_rng(0), name)
 
 
 _NOISE = 0.1
@@ -127,7 +134,7 @@ class Agent:
     def frames(self, env: FlatEnv) -> int:
         """How many observations ``VecFrameStack`` joined into each of ``env``'s, where bounds or statistics show it."""
         theirs, ours = self.policy.observation_space, env.observation_space
-        if not isinstance(theirs, spaces.Box) or theirs.shape != ours.shape:
+        if env.images or not isinstance(theirs, spaces.Box) or theirs.shape != ours.shape:
             return 1
         width = ours.low.size
         measured = spaces.flatdim(self.normaliser.observation_space) if self.normaliser else width
@@ -140,18 +147,25 @@ class Agent:
                 return count
         return 1
 
+    def wrappers(self, env: FlatEnv) -> list[Change] | None:
+        """For one episode. ``None`` if no wrappers make ``env`` give what it saw."""
+        return vec_wrappers(env.env.observation_space, self.policy.observation_space, self.normaliser)
+
     def start(self, env: FlatEnv, rng: np.random.Generator) -> Distribution:
         import torch
 
         frames, steps, weights = self.frames(env), itertools.count(), np.empty(0)
+        changes = self.wrappers(env) or []
         period = self._noise_period() if self.saved.entries.get("use_sde") else None
 
         @torch.no_grad()
         def distribution(flat: Floats) -> Any:
             nonlocal weights
             step = next(steps)
-            seen = self.policy.obs_to_tensor(self._seen(env, flat, frames, max(frames - 1 - step, 0)))[0]
-            given = self._distribution(env, seen)
+            seen = env.nested(flat) if frames == 1 else self._stack(flat, frames, max(frames - 1 - step, 0))
+            for change in changes if frames == 1 else ():
+                seen = change(seen)
+            given = self._distribution(env, self.policy.obs_to_tensor(seen)[0])
             if period is None:
                 return given
             gsde = self._actor.action_dist  # Its noise is a random linear function of the features, kept for a while.
@@ -171,11 +185,9 @@ class Agent:
             rollout = rollout if unit.value == "step" else math.inf
         return float(min(rollout, every) if (every := self.saved["sde_sample_freq"]) > 0 else rollout)
 
-    def _seen(self, env: FlatEnv, flat: Floats, frames: int, unfilled: int) -> Any:
-        """The observation after the wrappers of its training. A stack begins with ``unfilled`` frames of zeros."""
+    def _stack(self, flat: Floats, frames: int, unfilled: int) -> Any:
+        """A flat stack after the wrappers of its training. It begins with ``unfilled`` frames of zeros."""
         normalised = self.normaliser.normalize_obs if self.normaliser else lambda observation: observation
-        if frames == 1:
-            return normalised(spaces.unflatten(env.env.observation_space, flat))
         stack, filled = flat.reshape(frames, -1), np.arange(frames)[:, None] >= unfilled
         if self.normaliser and self.normaliser.observation_space.shape != flat.shape:
             return (normalised(stack) * filled).ravel()
@@ -204,16 +216,6 @@ class Agent:
         if isinstance(made, torch.distributions.Bernoulli):
             return torch.stack([-made.logits[0], made.logits[0]], 1).sigmoid().numpy()
         return [part.probs[0].numpy() for part in (made if isinstance(made, list) else [made])]
-
-
-def same_space(one: Any, other: Any) -> bool:
-    """For no bound, old environments give the largest float32, and new ones infinity."""
-    if isinstance(one, spaces.Dict) and isinstance(other, spaces.Dict):
-        return one.keys() == other.keys() and all(same_space(one[key], other[key]) for key in one)
-    if isinstance(one, spaces.Box) and isinstance(other, spaces.Box):
-        bounds = [np.array([box.low, box.high], np.float64).clip(-1e38, 1e38) for box in (one, other)]
-        return (one.shape, one.dtype) == (other.shape, other.dtype) and np.allclose(bounds[0], bounds[1])
-    return bool(one == other)
 
 
 def _repeats(box: spaces.Box, count: int) -> bool:

@@ -17,8 +17,9 @@ from data_cards.base.documents import refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError, brief
 from data_cards.base.seeds import random_stream
 from data_cards.format.spaces import leaves
-from datagen.gym.agent import DESCRIPTIONS, Agent, same_space
+from datagen.gym.agent import DESCRIPTIONS, Agent
 from datagen.gym.simulator import FlatEnv
+from datagen.gym.vec_wrappers import same_space, vec_wrappers
 from datagen.policies import BehaviorPolicy, Distribution
 from datagen.settings import SB3
 
@@ -97,8 +98,9 @@ def _read(given: str, env: FlatEnv, env_id: str) -> Checkpoint:
 
 def _misfit(agent: Agent, env: FlatEnv) -> str | None:
     seen, own, frames = agent.policy.observation_space, env.env.observation_space, agent.frames(env)
-    if frames == 1 and not same_space(seen, own):
-        return f"its observation space is {seen}, not {own}"
+    if frames == 1 and agent.wrappers(env) is None and vec_wrappers(own, seen, None) is None:
+        statistics = " (if it had VecNormalize, name its statistics: FILE.zip,STATS.pkl)" if env.images else ""
+        return f"its observation space is {seen}, not {own}{statistics}"
     acted = agent.policy.action_space
     taken: Any = env.env.action_space
     if np.any(getattr(acted, "start", 0)):
@@ -110,18 +112,20 @@ def _misfit(agent: Agent, env: FlatEnv) -> str | None:
     if agent.manner == "masked" and not env.has_wrapper_attr("action_masks"):
         return "MaskablePPO needs the environment's action_masks method"
     if agent.normaliser:
-        measured, allowed = agent.normaliser.observation_space, [seen]
+        measured, fits = agent.normaliser.observation_space, agent.wrappers(env) is not None
         if frames > 1:
-            allowed.append(spaces.Box(seen.low[::frames], seen.high[::frames], dtype=seen.dtype))
-        if not any(same_space(measured, space) for space in allowed):
+            single = spaces.Box(seen.low[::frames], seen.high[::frames], dtype=seen.dtype)
+            fits = same_space(measured, seen) or same_space(measured, single)
+        if not fits:
             return f"its statistics are of {measured}"
     return None
 
 
 def _may_need_statistics(agent: Agent, near: Path | None) -> bool:
     """An on-policy agent keeps ``_last_original_obs`` only under VecNormalize. An off-policy one always keeps it."""
-    if not any(isinstance(leaf, spaces.Box) for _, leaf in leaves(agent.policy.observation_space)):
-        return False  # Nothing else can be normalised.
+    boxes = [leaf for _, leaf in leaves(agent.policy.observation_space) if isinstance(leaf, spaces.Box)]
+    if all(box.dtype == np.uint8 and len(box.shape) == 3 for box in boxes):
+        return False  # Nothing else can be normalised, and a normalised image's space is of floats.
     if agent.saved.entries.get("_last_original_obs", "left out") is not None:
         return True
     return not agent.saved["num_timesteps"] and (near is not None or agent.saved.was_optimized())

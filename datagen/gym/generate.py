@@ -56,7 +56,7 @@ class _Recipe(ReturnRecipe):
         kinds, facts = {policy.kind for policy in policies}, manifest.facts
         facts.log_prob_kind = min(kinds)
         facts.squashed_policies = [policy.name for policy in policies if policy.kind == "squashed" and len(kinds) > 1]
-        facts.cameras = ["main"] if settings.obs == "rgb" else []
+        facts.cameras = ["main", *facts.cameras] if settings.obs == "rgb" else facts.cameras
         manifest.intended = ["length"]  # Only a termination shortens a segment, and the return counts that.
         with users_code(settings.env_id):
             self.source.arguments["terms"] = simulator.find_terms(policies[0])
@@ -90,7 +90,7 @@ def _policies(settings: GymSettings, env: FlatEnv) -> list[BehaviorPolicy]:
     for name in [name for name in names if name not in (RANDOM, *made)]:
         if ":" not in name:
             raise PrefkitError(f"--policy should be {RANDOM}, module:callable or {SB3}FILE.zip, not {name!r}.")
-        made[name] = UserPolicy(name, kind, env.env.observation_space)
+        made[name] = UserPolicy(name, kind, nested=True)
     all_squashed = {policy.kind for policy in made.values()} == {"squashed"}  # A dataset has one kind where it can.
     made[RANDOM] = RandomPolicy(RANDOM, "squashed" if all_squashed else kind)
     return list(dict.fromkeys(made[name] for name in names))

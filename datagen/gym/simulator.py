@@ -1,5 +1,6 @@
 """A Gymnasium environment as a :class:`Simulator`."""
 
+import copy
 import hashlib
 import os
 import re
@@ -21,25 +22,36 @@ from data_cards.base.files import cache_folder, write_atomically
 from data_cards.base.plugins import import_module
 from data_cards.base.settings import task_name
 from data_cards.base.text import local_folders
+from data_cards.exchange.formats.archive import plain_names
 from data_cards.format.facts import Facts, SimulatorInfo
 from data_cards.format.manifest import TaskInfo
-from data_cards.format.records import OTHER_TERMS, Floats
+from data_cards.format.records import NO_STATE, OTHER_TERMS, Floats
 from data_cards.format.spaces import NUMERIC, ActionColumns, leaves, space_fields
+from datagen.gym.images import images_of, parts_of
 from datagen.policies import BehaviorPolicy, Controller
 from datagen.rollout import FrameSource, Recorder, Step
 from datagen.simulator import Outcome, Simulator
 
+_RENDERED = "main"
+"""The camera of an environment's ``render``."""
 _HEADLESS = {"MUJOCO_GL": "egl", "SDL_VIDEODRIVER": "dummy"}
 
 
 class FlatEnv(gymnasium.Wrapper[Floats, Floats, Any, Any]):
-    """Observations as ``gymnasium.spaces.flatten`` has them, and actions as a dataset stores them."""
+    """Observations as ``gymnasium.spaces.flatten`` has them, less any images, and actions as they are stored."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], name: str) -> None:
         super().__init__(env)
-        _refuse_unsupported(env, name)
+        self.images, self._parts = images_of(env), dict(leaves(env.observation_space))
+        self._state = {key: leaf for key, leaf in self._parts.items() if key not in self.images}
+        _refuse_unsupported(self._state, name)
+        self.fields = [field for key, leaf in self._state.items() for field in space_fields(leaf, key or "observation")]
+        names = plain_names({key: key or "observation" for key in self.images}, taken=[_RENDERED])
+        self.cameras = {camera: key for key, camera in names.items()}
+        """The key of each camera's image."""
+        self._observation: Any = None
         self.actions = ActionColumns(env.action_space)
-        self.observation_space: Any = spaces.flatten_space(env.observation_space)
+        self.observation_space: Any = spaces.flatten_space(spaces.Tuple(self._state.values() or [spaces.Box(0, 1)]))
         self.action_space: Any = spaces.Box(self.actions.low.astype(np.float32), self.actions.high.astype(np.float32))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Floats, dict[str, Any]]:
@@ -50,22 +62,33 @@ class FlatEnv(gymnasium.Wrapper[Floats, Floats, Any, Any]):
         observation, reward, terminated, truncated, info = self.env.step(self.actions.action(action))
         return self._flat(observation), float(reward), bool(terminated), bool(truncated), info
 
+    def nested(self, flat: Floats) -> Any:
+        """The environment's own observation, from the latest ``flat`` one."""
+        if self.images:
+            return copy.deepcopy(self._observation)
+        return spaces.unflatten(self.env.observation_space, flat)
+
+    def frame(self, camera: str) -> NDArray[np.uint8]:
+        """(H, W, 3) one of the latest observation's images."""
+        return self.images[key := self.cameras[camera]].frame(self._values[key])
+
     def _flat(self, observation: Any) -> Floats:
-        return np.array(spaces.flatten(self.env.observation_space, observation), np.float32)
+        self._observation = observation
+        self._values = dict(zip(self._parts, parts_of(self.env.observation_space, observation), strict=True))
+        columns = [spaces.flatten(leaf, self._values[key]) for key, leaf in self._state.items()]
+        return np.concatenate(columns or [[0]], dtype=np.float32)  # type: ignore[arg-type]
 
 
-def _refuse_unsupported(env: gymnasium.Env[Any, Any], name: str) -> None:
-    for key, leaf in leaves(env.observation_space):
+def _refuse_unsupported(state: Mapping[str, spaces.Space[Any]], name: str) -> None:
+    for key, leaf in state.items():
         where = f"The observation {key!r} of {name}" if key else f"The observation of {name}"
         if not isinstance(leaf, NUMERIC):
             raise PrefkitError(f"{where} is a {type(leaf).__name__}, which has no columns. Wrap it to give numbers.")
-        if isinstance(leaf, spaces.Box) and leaf.dtype == np.uint8 and len(leaf.shape) == 3:
-            raise PrefkitError(
-                f"{where} is an image, {leaf.shape}, and policies here act on states. Choose its state observations "
-                "by --env-kwargs, and store frames beside them with --obs rgb."
-            )
-    if (columns := spaces.flatdim(env.observation_space)) > limits.COLUMNS:
-        raise PrefkitError(f"An observation of {name} has {columns:,} columns, past the limit of {limits.COLUMNS:,}.")
+    if (columns := sum(map(spaces.flatdim, state.values()))) > limits.COLUMNS:
+        raise PrefkitError(
+            f"An observation of {name} has {columns:,} columns, past the limit of {limits.COLUMNS:,}. "
+            "If it holds an image, wrap the environment to give that as uint8."
+        )
 
 
 class _GymRecorder(Recorder):
@@ -112,7 +135,7 @@ class Gym(Simulator):
     def tasks(self) -> Mapping[str, TaskInfo]:
         info = TaskInfo(
             instruction=f"do well in {self._id}",
-            observation_fields=space_fields(self.flat.env.observation_space, "observation"),
+            observation_fields=self.flat.fields or [NO_STATE],
             action_fields=self.flat.actions.fields,
             reward_terms=[*self.terms, OTHER_TERMS] if self.terms else None,
         )
@@ -149,12 +172,18 @@ class Gym(Simulator):
     def flat(self) -> FlatEnv:
         return self.env(self.task)  # type: ignore[return-value]
 
+    @property
+    def views(self) -> Sequence[str]:  # type: ignore[override]
+        return [*self.flat.cameras, _RENDERED]
+
     def facts(self) -> Facts:
         arguments = {"env_id": self._id, "env_kwargs": with_names(self._kwargs), "episode_length": self._episode_length}
         return Facts(
             simulator=SimulatorInfo(name="gym", title=self._id, arguments=arguments),
             fps=self.flat.metadata.get("render_fps") or None,
             action_space=self.flat.actions.stored,
+            cameras=list(self.flat.cameras),
+            robot_fields=None if self.flat.fields else [NO_STATE],
             suggested={"lengths": "sum"},  # Its labels compare returns.
             tags=["gymnasium"],
             licenses=["Gymnasium is under the MIT licence. An environment from elsewhere has its own."],
@@ -175,6 +204,9 @@ class Gym(Simulator):
         return _GymRecorder(self.flat, task, seed, self.terms)
 
     def camera(self, task: str, view: str, size: int) -> FrameSource:
+        """An observed image keeps its own size."""
+        if view != _RENDERED and view in self.views:
+            return lambda: self.flat.frame(view)
         if not self._draws:
             self.close()
             self._draws = True
@@ -183,7 +215,7 @@ class Gym(Simulator):
     def frame(self, task: str, view: str) -> NDArray[np.uint8]:
         try:
             with _headless():
-                return super().frame(task, view)
+                return self.flat.render()  # type: ignore[return-value]
         except Exception as error:
             raise PrefkitError(f"{self._id} cannot draw here: {type(error).__name__}: {brief(error)}.") from None
 

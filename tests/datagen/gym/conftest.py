@@ -38,7 +38,7 @@ class Walk(gymnasium.Env):
 
 ODD = {
     "text": spaces.Text(3),
-    "image": spaces.Dict(pixels=spaces.Box(0, 255, (8, 8, 3), np.uint8)),
+    "image": spaces.Dict(depth=spaces.Box(0, np.inf, (1001, 1000, 1))),
     "wide": spaces.MultiDiscrete([4000, 4000]),
 }
 ACTIONS = {

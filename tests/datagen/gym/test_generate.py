@@ -121,7 +121,7 @@ def test_videos_and_clips_show_each_observation(made):
         ("Walk-v0", "say MODULE:Walk-v0"),
         ("nowhere:Walk-v0", "No module named 'nowhere'"),
         ("""worlds:Walk-v0 --env-kwargs '{"observations": "text"}'""", "is a Text"),
-        ("""worlds:Walk-v0 --env-kwargs '{"observations": "image"}'""", "observation 'pixels' of .* is an image"),
+        ("""worlds:Walk-v0 --env-kwargs '{"observations": "image"}'""", "columns, past the limit.*uint8"),
         ("""worlds:Walk-v0 --env-kwargs '{"actions": "text"}'""", "Text.* has no columns"),
         ("""worlds:Walk-v0 --env-kwargs '{"actions": "wide"}'""", "8,000 choices.*Box of floats"),
         ("worlds:Echo-v0 --policy worlds:by_part", "should return 3 probabilities"),
