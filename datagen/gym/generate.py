@@ -38,6 +38,7 @@ class _Recipe(ReturnRecipe):
             "env_id": settings.env_id,
             "env_kwargs": with_paths(settings.arguments),  # A cluster's nodes do not know what a name stands for.
             "episode_length": settings.episode_length,
+            "cameras": True,
         }
         super().__init__(settings, SimulatorInfo(name="gym", title=settings.env_id, arguments=arguments))
         self.policies, self.reasons = _policies(settings, self.simulator.flat), reason_annotator(settings)

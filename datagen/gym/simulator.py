@@ -40,9 +40,9 @@ _HEADLESS = {"MUJOCO_GL": "egl", "SDL_VIDEODRIVER": "dummy"}
 class FlatEnv(gymnasium.Wrapper[Floats, Floats, Any, Any]):
     """Observations as ``gymnasium.spaces.flatten`` has them, less any images, and actions as they are stored."""
 
-    def __init__(self, env: gymnasium.Env[Any, Any], name: str) -> None:
+    def __init__(self, env: gymnasium.Env[Any, Any], name: str, *, cameras: bool) -> None:
         super().__init__(env)
-        self.images, self._parts = images_of(env), dict(leaves(env.observation_space))
+        self.images, self._parts = images_of(env) if cameras else {}, dict(leaves(env.observation_space))
         self._state = {key: leaf for key, leaf in self._parts.items() if key not in self.images}
         _refuse_unsupported(self._state, name)
         self.fields = [field for key, leaf in self._state.items() for field in space_fields(leaf, key or "observation")]
@@ -127,9 +127,11 @@ class Gym(Simulator):
         env_kwargs: Mapping[str, Any] | None = None,
         episode_length: int | None = None,
         terms: Sequence[str] = (),
+        cameras: bool = False,
     ) -> None:
+        """Without ``cameras`` an observed image is numbers like any others, as in the datasets of release 0.1.0."""
         self._id, self._kwargs, self._draws = env_id, with_paths(dict(env_kwargs or {})), False
-        self._episode_length, self.terms = episode_length, terms
+        self._episode_length, self.terms, self._cameras = episode_length, terms, cameras
         self.task = task_name(re.sub(r"-v\d+$", "", re.split("[:/]", env_id)[-1]))
 
     def tasks(self) -> Mapping[str, TaskInfo]:
@@ -166,7 +168,7 @@ class Gym(Simulator):
         if not (env.spec and env.spec.max_episode_steps):
             env = gymnasium.wrappers.TimeLimit(env, Simulator.horizon)
         self.horizon = (env.spec and env.spec.max_episode_steps) or Simulator.horizon
-        return FlatEnv(env, self._id)
+        return FlatEnv(env, self._id, cameras=self._cameras)
 
     @property
     def flat(self) -> FlatEnv:
@@ -178,6 +180,8 @@ class Gym(Simulator):
 
     def facts(self) -> Facts:
         arguments = {"env_id": self._id, "env_kwargs": with_names(self._kwargs), "episode_length": self._episode_length}
+        if self.flat.cameras:
+            arguments["cameras"] = True
         return Facts(
             simulator=SimulatorInfo(name="gym", title=self._id, arguments=arguments),
             fps=self.flat.metadata.get("render_fps") or None,
