@@ -20,6 +20,7 @@ from trainer.methods.recouple import ReCouPLeSettings
 from trainer.methods.rfp import RFPSettings
 from trainer.methods.sft import SFTSettings
 from trainer.policies.actors import PolicySpec
+from trainer.policies.cameras import Sight
 from trainer.policies.experience import Experience
 from trainer.policies.learner import Learner
 from trainer.policies.settings import PolicySettings
@@ -28,6 +29,7 @@ from trainer.rewards.model import RewardModel
 from trainer.rewards.network import RewardSpec
 from trainer.rewards.settings import PIXEL_DEFAULTS, RewardSettings
 
+_SEEING = {"inputs": "pixels,state", "chunk": 8}
 METHODS: dict[str, RewardSettings | PolicySettings] = {
     "bt": BTSettings(),
     "bt-multi": BTMultiSettings(),
@@ -41,6 +43,11 @@ METHODS: dict[str, RewardSettings | PolicySettings] = {
     "ppl-centred": PPLSettings(objective="centred", comparisons="dense", policy_labels="true").resolved(),
     "improve": ImproveSettings(rounds=1, fall_back=False),
     "piql": PIQLSettings(comparisons="sparse"),
+    "sft-pixels": SFTSettings(**_SEEING),
+    "cpl-pixels": CPLSettings(lambda_loser=0.5, comparisons="sparse", **_SEEING),
+    "ppl-pixels": PPLSettings(lambda_loser=0.5, comparisons="dense", policy_labels="true", **_SEEING),
+    "improve-pixels": ImproveSettings(rounds=1, fall_back=False, **_SEEING),
+    "piql-pixels": PIQLSettings(comparisons="sparse", freeze=False, batch_size=16, **_SEEING),
 }
 _TASK, _SENTENCES = "toy", ["act high", "it acts higher"]
 _STEPS, _OBSERVED, _ACTED, _STD, _EMBEDDING, _FRAME = 64, 39, 4, 0.3, 512, 48
@@ -56,16 +63,21 @@ def start(name: str, device: torch.device) -> tuple[nn.Module, Iterator[Phase]]:
     settings, episodes = METHODS[name], _episodes()
     pairs = [_pair(a, b) for a, b in itertools.combinations(episodes, 2)]
     with seeded(0, device):
-        if isinstance(settings, PolicySettings):
-            spec = PolicySpec(**_COLUMNS, tasks=[_TASK], hidden_size=settings.hidden_size)
-            learner = Learner(_TASK, spec, Experience(episodes, device, unit_free=True))
-            learner.pairs = PairSampler(pairs, learner.experience.steps, dense=settings.comparisons == "dense")
-            own = settings.phases(learner, None)  # Only a reward that is given reads the dataset.
-            return learner.to(device), learner.phases(settings.cloning_steps, own)
-        model = RewardModel(_spec(settings)).to(device)
-        embeddings = (torch.randn(1, _EMBEDDING) + torch.randn(2, _EMBEDDING) / 2) / 10  # As alike as T5's are.
         # A flat frame is the same after any shift, and each device draws shifts of its own.
         frames = torch.randint(256, (len(episodes) * _STEPS, 1, 1, 3), dtype=torch.uint8).expand(-1, _FRAME, _FRAME, -1)
+        if isinstance(settings, PolicySettings):
+            spec = PolicySpec(**_COLUMNS, tasks=[_TASK], hidden_size=settings.hidden_size)
+            experience = Experience(episodes, device, unit_free=True)
+            if settings.inputs:
+                spec = spec.model_copy(update={"chunk": settings.chunk, "frame_size": (_FRAME, _FRAME)})
+                rows = torch.arange(len(frames))
+                experience.add_sight(Sight("frames", frames, rows[::4].clone(), rows // 4).to(device))
+            learner = Learner(_TASK, spec, experience, frozen=settings.freeze)
+            learner.pairs = PairSampler(pairs, learner.experience.steps, dense=settings.comparisons == "dense")
+            own = settings.phases(learner, None)  # Only a reward that is given reads the dataset.
+            return learner.to(device), learner.phases(settings.cloning_steps, own, settings.encoder_steps)
+        model = RewardModel(_spec(settings)).to(device)
+        embeddings = (torch.randn(1, _EMBEDDING) + torch.randn(2, _EMBEDDING) / 2) / 10  # As alike as T5's are.
     model.task_embeddings.copy_(embeddings[:1])
     inputs = model.spec.inputs(Steps(episodes, torch.device("cpu")), frames if settings.inputs else None)
     network = model.network(_TASK)

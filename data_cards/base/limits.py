@@ -35,6 +35,7 @@ BATCH_SIZE = 1_048_576
 HIDDEN_SIZE = 16_384
 FOLDS = 100
 CONTEXT = 1000
+CHUNK = 200
 GPU_GB = 300
 """The memory that a model and its batch may need on a machine that has a GPU."""
 TABLE_SEEDS = 1000

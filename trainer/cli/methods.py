@@ -57,7 +57,7 @@ def _command(model: type[RunSettings]) -> Command:
 
     command.__doc__ = model.__doc__
     usual = common(
-        "data labels tasks inputs loss variant online queries teacher budget select steps seed device out resume"
+        "data labels tasks inputs chunk loss variant online queries teacher budget select steps seed device out resume"
     )
     return usual(with_settings(model)(command))
 

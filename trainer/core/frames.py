@@ -1,5 +1,6 @@
 """What a network sees of steps, and the frames among it: decoded, scaled, and cached in bounded memory."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -102,10 +103,12 @@ class Frames:
         flat = rows.flatten().cpu().numpy()
         episodes = np.searchsorted(self._first_rows, flat, side="right") - 1
         frames = np.empty((len(flat), *self._layout.size, 3), np.uint8)
-        for index in np.unique(episodes).tolist():
-            steps = np.where(episodes == index, flat - self._first_rows[index], -1)
-            for step, frame in self._at(self._steps.episodes[index].episode_id, set(steps.tolist()) - {-1}):
-                frames[steps == step] = frame
+        places: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for place, (index, step) in enumerate(np.stack([episodes, flat - self._first_rows[episodes]], 1).tolist()):
+            places[index][step].append(place)
+        for index, steps in places.items():
+            for step, frame in self._at(self._steps.episodes[index].episode_id, set(steps)):
+                frames[steps[step]] = frame
         return torch.from_numpy(frames).unflatten(0, rows.shape)
 
     def _at(self, episode: str, steps: set[int]) -> Iterator[tuple[int, NDArray[np.uint8]]]:
@@ -134,13 +137,25 @@ class ResidentFrames:
     """The frames of the sorted ``rows`` alone, all decoded and on ``device``."""
 
     def __init__(self, frames: "Frames | ResidentFrames | Tensor", rows: Tensor, device: torch.device) -> None:
-        self._rows = rows.to(device)
-        self._frames = torch.empty(len(rows), *frames[rows[:1]].shape[1:], dtype=torch.uint8, device=device)
+        self._rows, first = rows.to(device), frames[rows[:1]]
+        self._frames = first.new_empty(len(rows), *first.shape[1:], device=device)
         for block, place in zip(rows.split(_UPLOAD_FRAMES), self._frames.split(_UPLOAD_FRAMES), strict=True):
             place.copy_(frames[block])
 
     def __getitem__(self, rows: Tensor) -> Tensor:
         return self._frames[torch.searchsorted(self._rows, rows)]
+
+
+AnyFrames = Frames | ResidentFrames | Tensor
+
+
+def held_frames(frames: AnyFrames, rows: Tensor, place: torch.device) -> AnyFrames:
+    """For batches that hold only the sorted ``rows``: decoded ahead on a GPU, and cached on the host."""
+    if place.type != "cpu":
+        return ResidentFrames(frames, rows, place)
+    if isinstance(frames, Frames):
+        frames.cache(rows)
+    return frames
 
 
 @dataclass(frozen=True)
@@ -150,7 +165,7 @@ class Inputs:
     steps: Steps
     numbers: Tensor
     widths: dict[str, int]
-    frames: Frames | ResidentFrames | Tensor | None = None
+    frames: AnyFrames | None = None
 
     @property
     def names(self) -> list[str]:
@@ -168,8 +183,5 @@ class Inputs:
             rows = framed_rows()
             size += len(rows) * frames[rows[:1]].nbytes
         place = data_device(device, size)
-        if frames is not None and place.type != "cpu":
-            frames = ResidentFrames(frames, rows, place)
-        elif isinstance(frames, Frames):
-            frames.cache(rows)
+        frames = None if frames is None else held_frames(frames, rows, place)
         return Inputs(Steps(self.steps.episodes, place), self.numbers.to(place), self.widths, frames)

@@ -100,7 +100,7 @@ class FrameEncoder(nn.Module):
     max-pooled instead of flattened, so that what is learned in one place holds in all.
     """
 
-    def __init__(self, size: tuple[int, int], pooling: str) -> None:
+    def __init__(self, size: tuple[int, int], pooling: str, features: int = FRAME_FEATURES) -> None:
         super().__init__()
         self._flatten = pooling == "flatten"
         places = math.prod((side // 4 + 1) // 2 for side in size) if self._flatten else 1
@@ -108,24 +108,27 @@ class FrameEncoder(nn.Module):
         for stride in (2, 1, 1):
             layers += [nn.Conv2d(_CHANNELS, _CHANNELS, 3, stride, padding=1), nn.ReLU(inplace=True)]
         self.convolutions = nn.Sequential(*layers)
-        self.trunk = nn.Sequential(
-            nn.Linear(_CHANNELS * places, FRAME_FEATURES), nn.LayerNorm(FRAME_FEATURES), nn.Tanh()
-        )
+        self.trunk = feature_trunk(_CHANNELS * places, features)
 
     def forward(self, frames: Tensor) -> Tensor:
-        """(..., FRAME_FEATURES) from uint8 frames (..., H, W, 3). Outside training there may be any number."""
+        """(..., features) from frames (..., H, W, 3), in uint8 or scaled already. Outside training, any number."""
         flat = frames.flatten(0, -4)
         features = self._encode(flat) if self.training else torch.cat(list(map(self._encode, flat.split(FRAME_CHUNK))))
         return features.unflatten(0, frames.shape[:-3])
 
     def _encode(self, frames: Tensor) -> Tensor:
         # The permuted view is in channels-last order, which convolutions are fastest on.
-        images = frames.permute(0, 3, 1, 2).float().div_(255).sub_(0.5)
-        halved = self.training and frames.is_cuda and has_fast_bfloat16(frames.device)
-        with torch.autocast("cuda", torch.bfloat16) if halved else nullcontext():
+        images, scaled = frames.permute(0, 3, 1, 2), frames.is_floating_point()
+        images = images if scaled else images.float().div_(255).sub_(0.5)
+        halved = self.training and (frames.is_cuda or scaled) and has_fast_bfloat16(frames.device)
+        with torch.autocast(frames.device.type, torch.bfloat16) if halved else nullcontext():
             maps = self.convolutions(images)
         pooled = maps.flatten(1) if self._flatten else maps.amax(dim=(2, 3))
         return self.trunk(pooled.float())
+
+
+def feature_trunk(inputs: int, features: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, features), nn.LayerNorm(features), nn.Tanh())
 
 
 def random_shifts(frames: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ class Needs:
     rewards: bool = False
     log_probs: bool = False
     control: bool = False
-    """Whether a policy is fitted, which takes states and actions."""
+    """Whether a policy is fitted, which takes actions, and states or videos."""
 
     def __str__(self) -> str:
         wanted = {"reasons": self.reasons, "videos": self.videos, "rewards": self.rewards, "log-probs": self.log_probs}

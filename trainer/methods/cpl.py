@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from trainer.policies.scores import PolicyScore
 
     LogBehavior = Callable[[], Tensor | None]
-    """Gives log b (N,) once it is needed, or ``None`` where that is unknown."""
+    """Gives log b (N,), as a mean over each chunk, once it is needed; or ``None`` where that is unknown."""
 
 CENTRED_DEFAULTS = {"alpha": 0.03, "steps": 600, "learning_rate": 1e-3}
 """What the centred objective takes in place of the published one's defaults."""
@@ -221,8 +221,7 @@ class CPLSettings(PolicySettings):
 
         def draw() -> tuple[Tensor, ...]:
             rows, inside, verdicts = pairs.draw(self.batch_size)
-            log_b = known[experience.window(rows.flatten(), 0, actor.chunk)].mean(-1).view_as(rows)
-            return rows, log_b, inside, verdicts
+            return rows, known[rows], inside, verdicts
 
         def loss(inputs: Inputs, samples: Tensor, log_b: Tensor, inside: Tensor, verdicts: Tensor) -> Tensor:
             log_pi = self._log_likelihood(actor, spread, inputs, samples).view_as(log_b)
@@ -252,7 +251,7 @@ class CPLSettings(PolicySettings):
         relevance = (experience.log_probs_of(anchor, learner.stds()) - log_b).clamp(max=0).exp()
         learner.relevance = float(relevance.mean())
         anchors = experience.each_step(anchor, lambda inputs, _: anchor.act(inputs))
-        unit = NOMINAL_STD if learner.spec.action_sizes else 1.0
+        unit, share = NOMINAL_STD if learner.spec.action_sizes else 1.0, actor.chunk**-0.5  # Means over a chunk.
         price = self.move_penalty * max(1, _AMPLE_EPISODES / len(experience.steps.episodes))
         alpha, score = self.centred_scale * self.alpha, self.step_score()
 
@@ -262,8 +261,8 @@ class CPLSettings(PolicySettings):
 
         def loss(inputs: Inputs, samples: Tensor, *drawn: Tensor) -> Tensor:
             means, rho, inside, verdicts = drawn
-            move = (actor.act(inputs).view_as(means) - means).flatten(3) * unit
-            residuals = rho[..., None] * (samples.view_as(means) - anchor.expected(means)).flatten(3)
+            move = (actor.act(inputs).view_as(means) - means).flatten(3) * (unit * share)
+            residuals = share * rho[..., None] * (samples.view_as(means) - anchor.expected(means)).flatten(3)
             totals, cost = centred_terms(move, residuals, inside, alpha=alpha, move_penalty=price, score=score)
             return pairs.loss(verdicts, totals, partial(preference_loss, lambda_loser=1)) + cost
 

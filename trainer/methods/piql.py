@@ -62,7 +62,15 @@ class PIQLSettings(RewardedSettings):
     def phases(self, learner: Learner, dataset: Dataset) -> Iterator[Phase]:
         learner.critics = critics = _new_critics(learner)
         given = self.given(learner, dataset)
-        return self._iql(learner, critics, *given) if given else self._fitted(learner, critics)
+        return self._phases(learner, critics, given)
+
+    def _phases(self, learner: Learner, critics: Any, given: tuple[Tensor, Tensor] | None) -> Iterator[Phase]:
+        inputs = _every_input(learner.experience)  # Only after cloning does it hold the codes of any frames.
+        for critic in (critics.reward, *critics.q, *critics.target_q):
+            critic.standardize.fit(inputs)
+        critics.v.standardize.fit(learner.experience.states)
+        del inputs
+        yield from self._iql(learner, critics, *given) if given else self._fitted(learner, critics)
 
     def _fitted(self, learner: Learner, critics: Any) -> Iterator[Phase]:
         """Fit a reward to the preferences first."""
@@ -134,15 +142,10 @@ def _new_critics(learner: Learner) -> Any:
 
     from trainer.policies.actors import new_critic
 
-    def fitted_to(inputs: Tensor) -> nn.Module:
-        critic = new_critic(learner.spec, inputs.shape[1]).to(inputs.device)
-        critic.standardize.fit(inputs)
-        return critic
-
-    inputs = _every_input(learner.experience)
-    reward, q = fitted_to(inputs), nn.ModuleList([fitted_to(inputs), fitted_to(inputs)])
-    target_q = copy.deepcopy(q).requires_grad_(False)
-    return nn.ModuleDict({"reward": reward, "q": q, "target_q": target_q, "v": fitted_to(learner.experience.states)})
+    states, actions = learner.experience.states.shape[1], learner.experience.actions.shape[1]
+    reward, *twins, v = (new_critic(learner.spec, states + more) for more in (actions, actions, actions, 0))
+    q = nn.ModuleList(twins)
+    return nn.ModuleDict({"reward": reward, "q": q, "target_q": copy.deepcopy(q).requires_grad_(False), "v": v})
 
 
 def _every_input(experience: Experience) -> Tensor:

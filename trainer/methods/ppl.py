@@ -118,7 +118,8 @@ class PPLSettings(CPLSettings):
         if self.policy_labels == "estimated":
             return self._estimating(learner, dataset)
         stored = self.stored_log_probs(learner.experience)
-        return self._objective(learner, dataset, lambda: stored)
+        chunked = None if stored is None else learner.experience.over_chunks(stored, learner.actor)
+        return self._objective(learner, dataset, lambda: chunked)
 
     def stored_log_probs(self, experience: Experience) -> Tensor | None:
         """(N,) log b, unless it is deterministic. When shuffled, each episode has that of a random one."""

@@ -13,18 +13,26 @@ from torch.nn.functional import linear
 
 from data_cards.base.errors import PrefkitError
 from data_cards.base.plugins import load_callable
-from trainer.core.columns import ModelFields, input_limit
+from trainer.core.columns import input_limit
+from trainer.core.inputs import InputFields
 from trainer.core.networks import MLP
+from trainer.policies.cameras import CODES, Encoder
 
 Inputs = Mapping[str, Tensor]
-"""By name, such as ``state``, the latest steps (B, history, ...). An episode's first stands in for earlier ones."""
+"""By name, the latest steps (B, history, ...). An episode's first stands in for earlier ones.
+
+They are the ``state``'s columns that are read, and with cameras, uint8 ``frames`` or a pretrained model's ``features``.
+"""
 
 
-class PolicySpec(ModelFields):
+class PolicySpec(InputFields):
     """What it takes to rebuild a policy from its weights, and to find its simulator."""
 
     tasks: list[str]
     hidden_size: int
+    chunk: int = 1
+    camera_sizes: dict[str, tuple[int, int]] = Field(default_factory=dict)
+    """The height and width at which the frames of each of ``cameras`` were stored."""
     network: str | None = None
     """An :class:`Actor` other than the built-in one, as ``module:Class``."""
     squashed: bool = False
@@ -86,7 +94,7 @@ class Actor(nn.Module, ABC):
         return torch.cat([part.softmax(-1) for part in outputs.split(sizes, -1)], -1) if sizes else outputs
 
     def fit_scales(self, columns: Mapping[str, Tensor]) -> None:
-        """Take note of the range of each input's training steps (N, ...)."""
+        """Take note of the range of the training steps' ``state`` (N, D)."""
 
     def features(self, inputs: Inputs) -> Tensor:
         """(B, F) by which a linear model can tell situations apart."""
@@ -101,35 +109,48 @@ class Actor(nn.Module, ABC):
         units = self.units
         return self.act if units is None else lambda inputs: units[0] + units[1] * self.act(inputs)
 
-    def forward(self, observations: Tensor) -> Tensor:
-        """The first action (..., A) of episodes that start at ``observations`` (..., D)."""
-        states, width = torch.as_tensor(observations).to(next(self.parameters())), len(self.spec.observation_fields)
-        if states.shape[-1:] != (width,):
+    def forward(self, observations: Tensor, frames: Any = None) -> Tensor:
+        """The first action (..., A) of episodes that start at ``observations`` (..., D) and their ``frames``."""
+        states = torch.as_tensor(observations).to(next(self.parameters()))
+        if self.spec.observation_columns is None and states.shape[-1:] != (width := len(self.spec.columns),):
             raise PrefkitError(
                 f"This policy takes observations of {width} fields, not of shape {tuple(states.shape)}. "
                 "It reads those that leak a label too: give a PairDataset keep_leaking=True."
             )
-        actions = self.planner()({"state": states.reshape(-1, 1, width).expand(-1, self.history, -1)})[:, 0]
-        return actions.reshape(*states.shape[:-1], actions.shape[-1])
+        steps, seen = states.shape[:-1], self.spec.observed(states, frames)
+        latest = {name: each.reshape(steps.numel(), 1, *each.shape[len(steps) :]) for name, each in seen.items()}
+        actions = self.planner()({name: each.repeat_interleave(self.history, 1) for name, each in latest.items()})
+        return actions[:, 0].reshape(*steps, actions.shape[-1])
 
 
 class MLPActor(Actor, MLP):
-    """Two hidden layers, from the present state to one action."""
+    """Two hidden layers, from the present state and an ``encoder``'s codes of any frames to a chunk of actions.
+
+    Once the encoder is frozen, training gives it those ``codes`` in place of the frames.
+    """
 
     def __init__(self, spec: PolicySpec) -> None:
-        outputs = sum(spec.action_sizes or [len(spec.action_fields)])
-        super().__init__(spec, len(spec.observation_fields), [spec.hidden_size] * 2, outputs, unit_free=spec.unit_free)
+        outputs = spec.chunk * sum(spec.action_sizes or [len(spec.action_fields)])
+        width = len(spec.columns) + (CODES if spec.sees_frames else 0)
+        super().__init__(spec, width, [spec.hidden_size] * 2, outputs, unit_free=spec.unit_free)
         self.register_buffer("squashed", torch.tensor(True) if spec.squashed else None)
+        self.chunk, self.encoder = spec.chunk, Encoder(spec) if spec.sees_frames else None
 
     def act(self, inputs: Inputs) -> Tensor:
-        outputs = MLP.forward(self, inputs["state"])
+        outputs = MLP.forward(self, self._numbers(inputs)).unflatten(-1, (self.chunk, -1))
         return outputs.tanh() if self.spec.squashed else outputs
 
+    def _numbers(self, inputs: Inputs) -> Tensor:
+        if self.encoder is None:
+            return inputs["state"][:, -1]
+        return torch.cat([inputs["state"], inputs["codes"] if "codes" in inputs else self.encoder(inputs)], -1)[:, -1]
+
     def fit_scales(self, columns: Mapping[str, Tensor]) -> None:
-        self.standardize.fit(columns["state"])
+        if self.spec.columns:
+            self.standardize.fit(columns["state"])
 
     def features(self, inputs: Inputs) -> Tensor:
-        return self.hidden[0](self.standardize(inputs["state"][:, -1])).relu()
+        return self.hidden[0](self.standardize(self._numbers(inputs))).relu()
 
     @torch.no_grad()
     def set_units(self, origin: Tensor, unit: Tensor) -> None:
@@ -138,11 +159,13 @@ class MLPActor(Actor, MLP):
             super().set_units(origin, unit)
             return
         weight, bias = self.output.parameters()
-        weight.mul_(unit[:, None])
-        bias.mul_(unit).add_(origin)
+        weight.mul_(unit.repeat(self.chunk)[:, None])
+        bias.mul_(unit.repeat(self.chunk)).add_(origin.repeat(self.chunk))
 
     def planner(self) -> Callable[[Inputs], Tensor]:
         """A rollout asks for one step at a time, of which looking up submodules would take most."""
+        if self.encoder or self.chunk > 1:
+            return super().planner()
         mean, scale, limit = self.standardize.mean, self.standardize.scale, input_limit(self.spec.unit_free)
         first, second, last = (tuple(layer.parameters()) for layer in (*self.hidden, self.output))
         units = self.units

@@ -16,7 +16,7 @@ from data_cards.store.scratch import held_episodes
 from trainer.core.pairs import PairSampler
 from trainer.core.steps import joined
 from trainer.policies.actors import Actor, Inputs
-from trainer.policies.experience import Experience
+from trainer.policies.experience import Experience, read_experience
 from trainer.policies.learner import Learner
 from trainer.runs.verdict import BETTER, FEWEST_EPISODES, FEWEST_PAIRS, TOO_FEW, Fold, episode_folds, hits, judge
 
@@ -95,8 +95,9 @@ class Validation:
     def __init__(self, learner: Learner, dataset: Dataset, pairs: Sequence[Pair]) -> None:
         trained, named = learner.experience, {episode for pair in pairs for episode, _, _ in pair.spans}
         stored = dataset.iter_episodes("validation", tasks=[learner.task], arrays=["observations", "raw_actions"])
-        episodes, facts = held_episodes(each for each in stored if each.episode_id in named), dataset.manifest.facts
-        self.experience = Experience(episodes, trained.device, facts, unit_free=trained.unit_free, trained=trained)
+        episodes = held_episodes(each for each in stored if each.episode_id in named)
+        self.experience = read_experience(dataset, "validation", episodes, learner.spec, trained.device, trained)
+        learner.encode(self.experience)
         self._learner, self.pairs = learner, PairSampler(pairs, self.experience.steps)
         starts, size = self.pairs.starts, len(self.experience.rows) + 1
         stops = starts + self.pairs.lengths

@@ -8,20 +8,25 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from data_cards.base.errors import PrefkitError
 from data_cards.format.facts import Facts
 from data_cards.format.records import Episode
+from data_cards.store.reader import Dataset
 from trainer.core.columns import IGNORED, TARGETS, Strays, unit_free_scaling
-from trainer.core.devices import Batch, Draw, Loss
+from trainer.core.devices import Batch, Draw, Loss, data_device
 from trainer.core.loop import Phase
-from trainer.core.steps import Steps, joined, one_hot_actions
-from trainer.policies.actors import Actor
+from trainer.core.networks import FRAME_CHUNK
+from trainer.core.steps import Steps, held_bytes, joined, one_hot_actions
+from trainer.policies.actors import Actor, PolicySpec
+from trainer.policies.cameras import CODES, Encoder, Sight, read_sight
 
 _SMALLEST_STD = 0.01
 _SPREAD = 0.5
 """About that of actions that range over ±1, for which α and the learning rates were chosen."""
 _BLOCK = 16_384
+_FRAME_RATE = 20
 
 
 class Experience:
@@ -33,6 +38,8 @@ class Experience:
 
     origin: Tensor
     unit: Tensor
+    sight: Sight
+    """Only a policy that sees pixels has one."""
 
     def __init__(
         self,
@@ -42,13 +49,16 @@ class Experience:
         *,
         unit_free: bool = False,
         trained: Self | None = None,
+        columns: Sequence[int] | None = None,
     ) -> None:
         episodes = [unsquashed(episode, facts) for episode in episodes] if facts else episodes
         self.steps, self.device, self.unit_free = Steps(episodes, device), device, unit_free
         self.clipped: dict[str, int] = {}
         """How many stray values each of the columns that were read had."""
-        self.states = self.steps.column("observations")
-        self.inputs = {"state": self.states}
+        self._columns = slice(None) if columns is None else list(columns)
+        self.states = self.steps.column("observations", lambda episode: episode.observations[:, self._columns])
+        """What a reward or a critic sees: the ``columns`` that are read, and then the codes of any frames."""
+        self.inputs: dict[str, Tensor | Sight] = {"state": self.states}
         self.rows = torch.arange(len(self.states), device=device)
         self.bounds = torch.tensor([0, *(rows.stop for rows in self.steps.rows.values())], device=device)
         """The first row of each episode, and then the number of rows."""
@@ -63,6 +73,17 @@ class Experience:
         """The actions before clipping, where known. Likelihoods are of these, as the stored log-probs are."""
         self.stored_unit = self.unit * (self.unit < IGNORED)
         """``unit``, with 0 for a column that never varied, and so is always given as it was."""
+
+    def add_sight(self, sight: Sight) -> None:
+        """Give networks the frames too. ``states`` gets room for their codes, which :meth:`encode` fills."""
+        self.sight = self.inputs[sight.name] = sight
+        self.states = joined((pad(block, (0, CODES)) for block in self.states.split(_BLOCK)), len(self.rows))
+
+    def encode(self, encoder: Encoder, *, for_actors: bool) -> None:
+        """Fill in the codes. With ``for_actors``, networks get them in place of the frames from now on."""
+        self.states[:, -CODES:] = self.sight.codes(encoder)
+        if for_actors:
+            self.inputs = {"state": self.inputs["state"], "codes": self.states[:, -CODES:]}
 
     def has(self, column: str) -> bool:
         return all(getattr(episode, column) is not None for episode in self.steps.episodes)
@@ -100,9 +121,11 @@ class Experience:
 
     def next_states(self) -> Callable[[Tensor], Tensor]:
         """What gives the states (..., D) after rows (...). Where no final one was stored, the last stands in."""
-        if not np.isfinite(last := np.array([e.observations[-1] for e in self.steps.episodes], np.float32)).all():
+        last = np.array([episode.observations[-1, self._columns] for episode in self.steps.episodes], np.float32)
+        if not np.isfinite(last).all():
             raise PrefkitError("An episode's final observation holds NaN or infinity. Run pref-gen validate.")
-        finals, stops = self.states.new_tensor(last), self.bounds[1:]
+        stops = self.bounds[1:]
+        finals = torch.cat([self.states.new_tensor(last), self.states[stops - 1, last.shape[1] :]], -1)
 
         def following(rows: Tensor) -> Tensor:
             episodes = torch.bucketize(rows, stops, right=True)
@@ -118,6 +141,10 @@ class Experience:
         after = torch.bucketize(rows, self.bounds, right=True)[:, None]
         shifted = rows[:, None] + torch.arange(first, first + count, device=self.device)
         return shifted.clamp(self.bounds[after - 1], self.bounds[after] - 1)
+
+    def over_chunks(self, values: Tensor, actor: Actor) -> Tensor:
+        """(N,) the mean of ``values`` (N,) over the steps that ``actor`` plans from each row."""
+        return joined((values[self.window(b, 0, actor.chunk)].mean(-1) for b in self.rows.split(_BLOCK)), len(values))
 
     def batch(self, actor: Actor, rows: Tensor) -> Batch:
         """Each of the inputs, and then the samples, that ``actor`` takes at ``rows`` (B,)."""
@@ -140,7 +167,8 @@ class Experience:
     def each_step(self, actor: Actor, compute: Loss, rows: Tensor | None = None) -> Tensor:
         """``compute`` of the inputs and samples at any number of ``rows``, or at all, with ``actor`` in eval mode."""
         rows, device = self.rows if rows is None else rows, next(actor.eval().parameters()).device
-        batches = ([each.to(device) for each in self.batch(actor, block)] for block in rows.split(_BLOCK))
+        size = _BLOCK if self.inputs.keys() <= {"state", "codes"} else FRAME_CHUNK
+        batches = ([each.to(device) for each in self.batch(actor, block)] for block in rows.split(size))
         return joined((self._named(compute, *batch).to(self.device) for batch in batches), len(rows))
 
     def log_probs_of(self, actor: Actor, stds: Tensor, rows: Tensor | None = None) -> Tensor:
@@ -153,6 +181,26 @@ class Experience:
 
     def _named(self, compute: Loss, *batch: Tensor) -> Tensor:
         return compute(dict(zip(self.inputs, batch, strict=False)), *batch[len(self.inputs) :])
+
+
+def read_experience(
+    dataset: Dataset,
+    split: str,
+    episodes: Sequence[Episode],
+    spec: PolicySpec,
+    device: torch.device,
+    trained: Experience | None = None,
+) -> Experience:
+    """What a policy sees of ``episodes``: on ``device`` if it fits there, or beside the data ``trained`` on."""
+    facts, columns = dataset.manifest.facts, spec.observation_columns
+    # Within a chunk, and a twentieth of a second, a frame stands for those after it. Another network may look back.
+    stride = 1 if spec.network else min(spec.chunk, max(int((facts.fps or 0) / _FRAME_RATE), 1))
+    sight = read_sight(dataset, split, episodes, spec, stride, device) if spec.sees_frames else None
+    place = trained.device if trained else data_device(device, held_bytes(episodes) + (sight.nbytes if sight else 0))
+    experience = Experience(episodes, place, facts, unit_free=spec.unit_free, trained=trained, columns=columns)
+    if sight:
+        experience.add_sight(sight.to(place))
+    return experience
 
 
 def weighted_rows(weights: Tensor, count: int) -> Callable[[], Tensor]:

@@ -56,13 +56,9 @@ class Improver(nn.Module):
         self._learner, self._discount, self._folds = (lambda: learner), discount, folds
         experience, members = learner.experience, _REWARDS + len(folds)
         self._sample = slice(None, None, len(experience.rows) // _SAMPLE + 1)
-        width, rows = 2 * experience.states.shape[1], experience.rows[self._sample].contiguous()
+        width = 2 * experience.states.shape[1]
         self.standardize = Standardize(width, unit_free=experience.unit_free).to(experience.device)
-        self.standardize.fit(motion := self._motion(rows))
-        states, changes = (motion - motion.median(0).values).abs().mean(0).chunk(2)
-        paces = (changes / _CHANGE_SCALE / states)[states > 0]
-        pace = float(paces.median()) if len(paces) else 1
-        self._lookahead = min(_VISIBLE_CHANGE / max(pace, 1e-6), _LONGEST_LOOKAHEAD)
+        self._fit_scales()
         width += experience.actions.shape[1]
         self.reward = Ensemble(members, width, _REWARD_WIDTH)
         self.reward.ending = nn.Parameter(torch.zeros(members, 1, 1))
@@ -73,9 +69,18 @@ class Improver(nn.Module):
         self.register_buffer("round", torch.tensor(0))
         self.register_buffer("spread", torch.zeros(experience.actions.shape[1]))
 
+    def _fit_scales(self) -> None:
+        self.standardize.fit(motion := self._motion(self._learner().experience.rows[self._sample].contiguous()))
+        states, changes = (motion - motion.median(0).values).abs().mean(0).chunk(2)
+        paces = (changes / _CHANGE_SCALE / states)[states > 0]
+        pace = float(paces.median()) if len(paces) else 1
+        self._lookahead = min(_VISIBLE_CHANGE / max(pace, 1e-6), _LONGEST_LOOKAHEAD)
+
     def read(self) -> None:
         """Measure each stored action from the clone's, in units of ``spread``."""
         learner, experience = self._learner(), self._learner().experience
+        if learner.spec.sees_frames:
+            self._fit_scales()  # Only now are there codes.
         clone, self._following = learner.clone, experience.next_states()
         self._cloned = experience.each_step(clone, lambda inputs, _: clone.expected(clone.act(inputs))[:, 0])
         if not self.spread.any():

@@ -11,13 +11,15 @@ from torch import Tensor, nn
 
 from trainer.core.loop import BLOCK, Phase
 from trainer.core.pairs import PairSampler
-from trainer.policies.actors import Actor, PolicySpec, new_actor
+from trainer.policies.actors import Actor, Inputs, MLPActor, PolicySpec, new_actor
+from trainer.policies.cameras import new_decoder
 from trainer.policies.experience import Experience
 
 NOMINAL_STD = 0.3
 """α and β were chosen for Gaussians of this spread. A categorical policy's log-probs and moves are scaled to match."""
 CLONING_BATCH = 256
 _CLONING_RATE = 3e-3
+_FRAME_BATCH, _ENCODER_RATE, _REDRAWING = 64, 2e-3, 1.0
 
 
 class Learner(nn.Module):
@@ -26,7 +28,9 @@ class Learner(nn.Module):
     pairs: PairSampler
     """A learner that is given a reward has none."""
 
-    def __init__(self, task: str, spec: PolicySpec, experience: Experience, *, selects: bool = False) -> None:
+    def __init__(
+        self, task: str, spec: PolicySpec, experience: Experience, *, selects: bool = False, frozen: bool = True
+    ) -> None:
         super().__init__()
         self.task, self.spec, self.experience = task, spec.of(task), experience
         self.clone = self.new_actor()
@@ -38,18 +42,54 @@ class Learner(nn.Module):
         self.candidates = {"the trained policy": self.actor}
         """By the name that a run prints. Of equally good ones, the first is chosen."""
         self._from_clone = [self.copier("started", self.clone, self.actor)]
+        if self.spec.sees_frames:
+            self.seer = MLPActor(self.spec).to(experience.device)
+            """It trains the encoder, through which rewards and critics see whatever the policy's network is."""
+            self.seer.fit_scales({"state": experience.inputs["state"]})
+            self.decoder = new_decoder(self.spec)
+            self._from_seer = self.copier("sighted", self.seer, self.clone)
+        self.frozen = frozen and not spec.network
+        """Whether the policy keeps the seer's encoder as it is."""
         self.relevance: float | None = None
         """The mean weight of a step, once a method that discounts some has begun."""
         self.verdict: dict[str, Any] | None = None
         """Whether its labels beat chance, once a method has cross-validated a model of its own."""
 
-    def phases(self, cloning_steps: int, own: Iterable[Phase]) -> Iterator[Phase]:
-        """Cloning, which runs may share, and then a method's ``own`` phases."""
+    def phases(self, cloning_steps: int, own: Iterable[Phase], encoder_steps: int = 0) -> Iterator[Phase]:
+        """The encoder of any frames and cloning, which runs may share, and then a method's ``own`` phases."""
+        identity = encoder_steps, self.spec.model_dump_json(exclude={"tasks", "other_tasks"})
+        if self.spec.sees_frames:
+            yield replace(self._encoder_phase(encoder_steps), identity=identity)
+            self.encode(self.experience)
+            if not self.spec.network:
+                self._from_seer()
         cloning = self.cloning("cloning", self.clone, self.experience.rows, cloning_steps)
-        yield replace(cloning, identity=(cloning_steps, repr(self.clone), self.spec.unit_free, self.spec.squashed))
+        yield replace(cloning, identity=(*identity, self.frozen, cloning_steps, repr(self.clone)))
         for start in self._from_clone:
             start()
         yield from own
+
+    def encode(self, experience: Experience) -> None:
+        """Give ``experience`` the codes of its frames, once the encoder is trained."""
+        if self.spec.sees_frames:
+            experience.encode(self.seer.encoder, for_actors=self.frozen)
+
+    def _encoder_phase(self, steps: int) -> Phase:
+        """Cloning alone would teach the encoder only what the data's actions depend on. So it also redraws frames."""
+        seer, rows = self.seer, self.experience.sight.rows
+        seer.encoder.fit(self.experience.sight)
+
+        def draw() -> tuple[Tensor]:
+            return (rows[torch.randint(len(rows), (_FRAME_BATCH,), device=rows.device)],)
+
+        def loss(inputs: Inputs, samples: Tensor) -> Tensor:
+            coded = {"state": inputs["state"], "codes": seer.encoder(inputs)}
+            redrawn = self.decoder(seer.standardize(torch.cat(list(coded.values()), -1)))
+            error = (redrawn - seer.encoder.outline(inputs)).square().mean()
+            return seer.loss(coded, samples).mean() / samples.shape[-1] + _REDRAWING * error
+
+        phase = self.experience.phase(f"{self.task} encoder", seer, draw, loss, steps, _ENCODER_RATE)
+        return replace(phase, module=nn.ModuleList([seer, self.decoder]))
 
     def branch(self, name: str) -> Actor:
         """A further candidate to train, which starts from the clone as ``actor`` does."""
@@ -80,7 +120,7 @@ class Learner(nn.Module):
 
     def new_actor(self) -> Actor:
         actor = new_actor(self.spec).to(self.experience.device)
-        actor.fit_scales(self.experience.inputs)
+        actor.fit_scales({"state": self.experience.inputs["state"]})
         return actor
 
     def copier(self, flag: str, source: Actor, target: Actor) -> Callable[[], None]:

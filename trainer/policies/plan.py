@@ -11,10 +11,12 @@ from data_cards.base.errors import PrefkitError
 from data_cards.base.files import locked
 from data_cards.base.settings import known_tasks
 from data_cards.format.folders import DEFAULT_LABELS
+from data_cards.format.records import NO_STATE
 from data_cards.store.draft import check_editable
 from data_cards.store.reader import Dataset, open_dataset
 from trainer.core.memory import require_room
 from trainer.policies.settings import TRUE_REWARD, PolicySettings
+from trainer.rewards.plan import checked_inputs
 from trainer.runs.labels import copy_warnings, training_labels
 from trainer.runs.sources import (
     Plan,
@@ -28,7 +30,8 @@ from trainer.runs.sources import (
 
 
 def plan_policy(settings: PolicySettings) -> Plan[PolicySettings]:
-    dataset, settings = _resolve(settings)
+    dataset, resolved = _resolve(settings)
+    asked, settings = settings.inputs, resolved
     settings = settings.resolved().suited_to(dataset)
     tasks, pairs, warnings = settings.tasks or (), [], []
     if labels := settings.labels:
@@ -36,10 +39,10 @@ def plan_policy(settings: PolicySettings) -> Plan[PolicySettings]:
         warnings = tie_warnings(pairs, labels) + copy_warnings(dataset, labels, tasks)
     networks, *batch = settings.footprint(max((max(pair.lengths) for pair in pairs), default=0))
     require_room(settings.device, len(tasks) * networks, settings.hidden_size, *batch)
-    if dataset.cameras:
+    if dataset.cameras and not asked and settings.inputs == ("state",):
         warnings.append(
             f"The policy reads the state alone, and not the dataset's cameras ({', '.join(dataset.cameras)}). "
-            "It cannot react to anything that only they show."
+            "It cannot react to anything that only they show. For that, add --inputs pixels,robot."
         )
     return Plan(dataset, with_lengths(dataset, settings, pairs), pairs, warnings)
 
@@ -47,7 +50,12 @@ def plan_policy(settings: PolicySettings) -> Plan[PolicySettings]:
 def _resolve(settings: PolicySettings) -> tuple[Dataset, PolicySettings]:
     """Open the dataset, and fill in the settings that depend on it."""
     dataset, source = choose_dataset(settings.data, settings.needs, settings.tasks)
-    chosen: dict[str, Any] = {"data": source}
+    stateless = any(info.observation_fields == [NO_STATE] for info in dataset.manifest.tasks.values())
+    inputs = settings.inputs or (("pixels",) if stateless and dataset.cameras else ("state",))
+    if stateless and "pixels" not in inputs and dataset.cameras:
+        raise PrefkitError(f"{dataset.root} has no states. Use --inputs pixels.")
+    chosen: dict[str, Any] = checked_inputs(settings, dataset, inputs, settings.cameras or tuple(dataset.cameras))
+    chosen["data"] = source
     if reward := settings.given_reward:
         if settings.labels or settings.shuffle_labels or settings.comparisons or settings.changed(["lengths"]):
             raise PrefkitError("With --reward no preferences are read. Leave out the flags that choose them.")

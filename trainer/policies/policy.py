@@ -1,20 +1,25 @@
 """A trained policy, as it acts in an environment."""
 
 import copy
+import math
 import os
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import known_tasks
 from data_cards.format.records import Floats
 from trainer.policies.actors import Actor, PolicySpec, new_actor
+from trainer.rewards.model import Views
 from trainer.runs.folder import CLONE, WEIGHTS, open_run, read_weights
+
+Look = Views | Callable[[], Views] | None
+"""The uint8 frame (H, W, 3) of each camera by name, or of the only one; or what draws them when they are needed."""
 
 
 class Controller:
@@ -29,41 +34,45 @@ class Controller:
         self.spec, self.weights, self._planner = spec, weights, self.actor.planner()
         self.has_memory = self.actor.history * self.actor.chunk > 1 or type(self.actor).reset is not Actor.reset
         """Whether an action depends on earlier calls, so that each episode must begin with ``reset``."""
-        self._seen: list[Floats] = []
+        self.cameras = spec.camera_sizes
+        self._seen: list[dict[str, Tensor]] = []
         self._planned: deque[Floats] = deque()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker is sent the arrays, and builds the network itself."""
         return Controller, (self.spec, self.weights)
 
-    def __call__(self, observation: Floats) -> Floats:
+    def __call__(self, observation: Floats, frames: Look = None) -> Floats:
         if not self.spec.discrete_actions:
-            return self._outputs(observation)
-        choices = [logits.argmax(-1) for logits in self.logits(observation)]
+            return self._outputs(observation, frames)
+        choices = [logits.argmax(-1) for logits in self.logits(observation, frames)]
         return choices[0] if isinstance(self.spec.discrete_actions, int) else np.stack(choices, -1)
 
     def reset(self) -> None:
         self._seen, self._planned = [], deque()
         self.actor.reset()
 
-    def logits(self, observation: Floats) -> list[Floats]:
+    def logits(self, observation: Floats, frames: Look = None) -> list[Floats]:
         """Those of each part of a discrete action."""
-        outputs, sizes = self._outputs(observation), self.spec.action_sizes or []
+        outputs, sizes = self._outputs(observation, frames), self.spec.action_sizes or []
         return np.split(outputs, np.cumsum(sizes[:-1]), axis=-1) if len(sizes) > 1 else [outputs]
 
-    def _outputs(self, observation: Floats) -> Floats:
-        state = np.array(observation, np.float32)[..., None, :]
-        if not self.has_memory:
-            return self._plan(state)[..., 0, :]
-        self._seen = [*(self._seen or [state] * self.actor.history)[1:], state]
+    def _outputs(self, observation: Floats, frames: Look) -> Floats:
+        state = torch.from_numpy(np.array(observation, np.float32))
+        if len(self._planned) < self.actor.history:  # Otherwise no plan will look back as far as this step.
+            seen = {"state": state}
+            if self.spec.observation_columns is not None:
+                seen = self.spec.observed(state, frames() if callable(frames) else frames)
+            rows = math.prod(state.shape[:-1])
+            seen = {name: each.reshape(rows, 1, *each.shape[state.ndim - 1 :]) for name, each in seen.items()}
+            self._seen = [*(self._seen or [seen] * self.actor.history)[1:], seen]
         if not self._planned:
-            self._planned.extend(np.moveaxis(self._plan(np.concatenate(self._seen, -2)), -2, 0))
+            seen = self._seen[0]
+            if len(self._seen) > 1:
+                seen = {name: torch.cat([step[name] for step in self._seen], 1) for name in seen}
+            plan = self._planner(seen).numpy()
+            self._planned.extend(plan.swapaxes(0, 1).reshape(-1, *state.shape[:-1], plan.shape[-1]))
         return self._planned.popleft()
-
-    def _plan(self, states: Floats) -> Floats:
-        """(..., chunk, A) from (..., history, D)."""
-        actions = self._planner({"state": torch.from_numpy(states.reshape(-1, *states.shape[-2:]))}).numpy()
-        return actions.reshape(states.shape[:-2] + actions.shape[1:])
 
 
 class Policy:
@@ -75,29 +84,32 @@ class Policy:
             own = {name.partition(".")[2]: array for name, array in weights.items() if name.startswith(f"{index}.")}
             self.actors[task] = Controller(spec.of(task), own)
 
-    def __call__(self, observation: Floats, task: str | None = None) -> Floats:
+    def __call__(self, observation: Floats, task: str | None = None, *, frames: Look = None) -> Floats:
         """The mean action (..., A) for observations (..., D), unclipped; or the likeliest discrete one's number.
 
-        A multi-discrete action has a number for each part, as (..., P).
+        A multi-discrete action has a number for each part, as (..., P). A policy that sees pixels needs ``frames``,
+        which it scales to its own size. Observations may lack the columns that it does not read.
         """
-        return self._controller(observation, task)(observation)
+        return self._controller(observation, task)(observation, frames)
 
     def reset(self) -> None:
         """Begin an episode. Only a network that has a memory, or plans several actions, needs it."""
         for controller in self.actors.values():
             controller.reset()
 
-    def probabilities(self, observation: Floats, task: str | None = None) -> Floats:
+    def probabilities(self, observation: Floats, task: str | None = None, *, frames: Look = None) -> Floats:
         """(..., n) those of the discrete actions, as the ``--policy`` of ``pref-gen gym`` takes them.
 
         The parts of a multi-discrete action stand end to end, and each sums to 1.
         """
         if not self.spec.discrete_actions:
             raise PrefkitError("This policy's actions are continuous. Ask for its gaussian.")
-        parts = (logits.astype(np.float64) for logits in self._controller(observation, task).logits(observation))
+        parts = (each.astype(float) for each in self._controller(observation, task).logits(observation, frames))
         return np.concatenate([np.exp(part - np.logaddexp.reduce(part, axis=-1, keepdims=True)) for part in parts], -1)
 
-    def gaussian(self, observation: Floats, task: str | None = None) -> tuple[Floats, float | Floats]:
+    def gaussian(
+        self, observation: Floats, task: str | None = None, *, frames: Look = None
+    ) -> tuple[Floats, float | Floats]:
         """The mean and standard deviation, as a generator's ``--policy`` takes them.
 
         That is one number, unless some column's is more than twice another's. Then it has one for each.
@@ -106,7 +118,8 @@ class Policy:
             raise PrefkitError("This policy's actions are discrete. Ask for its probabilities.")
         index = self.spec.tasks.index(self._task(task))
         columns = np.array(self.spec.column_stds[index] if self.spec.column_stds else [0])
-        return self(observation, task), columns if columns.max() > 2 * columns.min() else self.spec.stds[index]
+        mean = self(observation, task, frames=frames)
+        return mean, columns if columns.max() > 2 * columns.min() else self.spec.stds[index]
 
     def network(self, task: str | None = None) -> nn.Module:
         """A copy of the task's network as a PyTorch module, to move to any device, differentiate or train on.
@@ -120,7 +133,8 @@ class Policy:
         controller = self.actors[self._task(task)]
         if getattr(observation, "requires_grad", False) or not getattr(observation, "is_cpu", True):
             raise PrefkitError("This call takes NumPy arrays. For gradients or another device, use policy.network().")
-        if np.shape(observation)[-1:] != (width := len(controller.spec.observation_fields),):
+        width = len(controller.spec.observation_fields)
+        if controller.spec.observation_columns is None and np.shape(observation)[-1:] != (width,):
             raise PrefkitError(
                 f"This policy takes observations of {width} fields, not of shape {np.shape(observation)}."
             )

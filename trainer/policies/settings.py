@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from data_cards.base import limits
 from data_cards.format.folders import DEFAULT_LABELS
 from trainer.core.settings import HiddenSize, Needs, RunSettings, Starts, Updates
+from trainer.rewards.settings import ROBOT_FIELDS, SMALLEST_FRAME, Names, parse_inputs
 
 if TYPE_CHECKING:
     from data_cards.store.reader import Dataset
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
     from trainer.policies.learner import Learner
 
 TRUE_REWARD = "true"
+_Inputs = Annotated[tuple[str, ...], BeforeValidator(partial(parse_inputs, ("pixels", "state", "robot")))]
 
 
 class PolicySettings(RunSettings):
@@ -47,6 +51,22 @@ class PolicySettings(RunSettings):
         "[default: dense where the label set allows it]",
     )
     shuffle_labels: bool = Field(False, description="A control: shuffle the labels and scores among the pairs.")
+    inputs: _Inputs | None = Field(
+        None,
+        description="All that the run sees: pixels, the whole state, or only the robot's own part of it, as in "
+        "pixels,robot. [default: state, or pixels where there is none]",
+    )
+    robot_fields: Names | None = ROBOT_FIELDS
+    chunk: int = Field(1, ge=1, le=limits.CHUNK, description="The policy plans this many actions, and takes them all.")
+    cameras: Names | None = Field(None, description="The cameras that it sees, separated by commas. [default: all]")
+    image_size: int = Field(
+        64, ge=SMALLEST_FRAME, le=limits.IMAGE_SIZE, description="Larger frames are scaled down to this longest side."
+    )
+    image_encoder: str | None = Field(
+        None, description="A frozen, pretrained model of images: a Hub id or a folder. [default: train a small one]"
+    )
+    encoder_steps: Updates = Field(2000, description="Updates of the encoder of frames, which is trained first.")
+    freeze: bool = Field(True, description="Leave that encoder as it is afterwards, which is many times as fast.")
 
     @property
     def given_reward(self) -> str | None:
@@ -59,9 +79,11 @@ class PolicySettings(RunSettings):
 
     @property
     def needs(self) -> Needs:
+        needs = Needs(control=True, videos="pixels" in (self.inputs or ()))
         if self.given_reward:
-            return Needs(rewards=self.given_reward == TRUE_REWARD, control=True)
-        return Needs((self.labels,) if self.labels else ("regret", DEFAULT_LABELS), bool(self.labels), control=True)
+            return replace(needs, rewards=self.given_reward == TRUE_REWARD)
+        labels = (self.labels,) if self.labels else ("regret", DEFAULT_LABELS)
+        return replace(needs, labels=labels, labels_named=bool(self.labels))
 
     def selects(self, dataset: Dataset) -> bool:
         """Whether rollouts choose the policy."""

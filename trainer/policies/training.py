@@ -18,19 +18,18 @@ from data_cards.format.records import Pair
 from data_cards.store.reader import Dataset
 from data_cards.store.scratch import held_episodes
 from trainer.core.columns import clipped, model_fields, report_strays
-from trainer.core.devices import data_device
 from trainer.core.loop import Phase, save_tensors, seeded
 from trainer.core.pairs import PairSampler
 from trainer.core.pretrained import remembering_sentences
-from trainer.core.steps import held_bytes
 from trainer.policies import selection
 from trainer.policies.actors import PolicySpec
 from trainer.policies.diagnostics import Diagnostics, Validation, diagnose
 from trainer.policies.evaluation import simulator_pool, success
-from trainer.policies.experience import Experience
+from trainer.policies.experience import read_experience
 from trainer.policies.learner import Learner
 from trainer.policies.policy import as_policy
 from trainer.policies.settings import TRUE_REWARD, PolicySettings
+from trainer.rewards.plan import camera_fields, observation_columns, stored_size
 from trainer.runs.curves import ACCURACY, LOSS, open_loop, validation_pairs
 from trainer.runs.folder import CLONE, WEIGHTS, Run, claim_folder, finish, weights_digest
 from trainer.runs.labels import judge_of, scored_pairs
@@ -49,7 +48,8 @@ def train_policy(plan: Plan[PolicySettings], folder: Path, device: torch.device)
         pool = simulator_pool(spec) if settings.eval_episodes and spec.simulator else None
     except PrefkitError as error:
         raise PrefkitError(f"{error}\nOr train without measuring success: add --eval-episodes 0.") from None
-    files = file_hashes(dataset, ["episodes", *([label_config(settings.labels)] if settings.labels else [])])
+    labels = [label_config(settings.labels)] if settings.labels else []
+    files = file_hashes(dataset, ["episodes", *labels, *spec.video_configs(dataset)])
     with remembering_sentences(folder) as save_sentences, pool or nullcontext():
         learners, phases = zip(*(_begin(plan, spec, task, device) for task in spec.tasks), strict=True)
         if (reward := settings.given_reward) not in (None, TRUE_REWARD):
@@ -65,13 +65,21 @@ def train_policy(plan: Plan[PolicySettings], folder: Path, device: torch.device)
 
 
 def _spec(plan: Plan[PolicySettings]) -> PolicySpec:
-    tasks, manifest = plan.settings.tasks or (), plan.dataset.manifest
-    simulator = manifest.facts.simulator
+    dataset, settings = plan.dataset, plan.settings
+    tasks, inputs, simulator = settings.tasks or (), settings.inputs or (), dataset.manifest.facts.simulator
+
+    def columns(task: str) -> dict[str, Any]:
+        read = inputs if inputs == ("pixels",) else (*inputs, "fingers")
+        found = observation_columns(dataset, task, read, settings.robot_fields)
+        return {} if inputs == ("state",) else {"observation_columns": found}
+
     return PolicySpec(
         tasks=list(tasks),
-        **model_fields(manifest, {task: {} for task in tasks}),
-        hidden_size=plan.settings.hidden_size,
-        network=plan.settings.network,
+        **model_fields(dataset.manifest, {task: columns(task) for task in tasks}),
+        **camera_fields(dataset, settings),
+        camera_sizes={camera: stored_size(dataset, camera) for camera in settings.cameras or ()},
+        **settings.model_dump(include={"hidden_size", "chunk"}),
+        network=settings.network,
         simulator=simulator.name if simulator else "",
         simulator_settings=simulator.arguments if simulator else {},
     )
@@ -83,12 +91,12 @@ def _begin(
     dataset, settings = plan.dataset, plan.settings
     split = next(split for split in dataset.splits if task in dataset.tasks(split))
     episodes = held_episodes(dataset.iter_episodes(split, tasks=[task], arrays=_ARRAYS))
-    place = data_device(device, held_bytes(episodes))
-    experience = Experience(episodes, place, dataset.manifest.facts, unit_free=spec.unit_free)
+    experience = read_experience(dataset, split, episodes, own_spec := spec.of(task), device)
     if spec.unit_free:
-        report_strays(experience.states.cpu().numpy(), spec.of(task).observation_fields, task)
+        fields = [own_spec.observation_fields[column] for column in own_spec.columns]
+        report_strays(experience.states[:, : len(fields)].cpu().numpy(), fields, task)
     with seeded(settings.seed, device):
-        learner = Learner(task, spec, experience, selects=settings.selects(dataset))
+        learner = Learner(task, spec, experience, selects=settings.selects(dataset), frozen=settings.freeze)
         if pairs := [pair for pair in plan.pairs if pair.task == task]:
             pairs = _shuffled(pairs, settings.seed) if settings.shuffle_labels else pairs
             summed = getattr(settings, "lengths", None) == "sum"
@@ -111,7 +119,7 @@ def _watched(learner: Learner, own: Iterable[Phase], dataset: Dataset, settings:
     """Cloning, which measures its validation loss; and then the method's ``own``, whose last measures its accuracy."""
     pairs = validation_pairs(dataset, settings.labels, [learner.task], _CURVE_PAIRS) if settings.labels else []
     held = cache(partial(Validation, learner, dataset, pairs))
-    for phase in learner.phases(settings.cloning_steps, own):
+    for phase in learner.phases(settings.cloning_steps, own, settings.encoder_steps):
         if pairs and phase.module is learner.clone:
             yield replace(phase, measure=lambda: {LOSS: held().cloning_loss()})
         elif phase.name == f"{learner.task} {settings.method}" and any(pair.label != 0.5 for pair in pairs):

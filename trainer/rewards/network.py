@@ -14,10 +14,9 @@ from data_cards.base.errors import PrefkitError
 from data_cards.format.records import Episode, Floats
 from data_cards.store.reader import Dataset
 from data_cards.store.scratch import held_episodes
-from trainer.core.columns import ModelFields
-from trainer.core.frames import FrameLayout, Frames, Inputs
+from trainer.core.frames import Frames, Inputs
+from trainer.core.inputs import InputFields
 from trainer.core.networks import FRAME_FEATURES, MLP, FrameEncoder, Standardize
-from trainer.core.pretrained import episode_features, frame_features, require_encoder
 from trainer.core.steps import Steps, one_hot_actions, step_array
 
 CACHED_STEPS = 2048
@@ -45,7 +44,7 @@ class KnownReason(BaseModel):
     """That of its score between the sides of training pairs, over that of the task's reward."""
 
 
-class RewardSpec(ModelFields):
+class RewardSpec(InputFields):
     """What it takes to rebuild a model from its weights."""
 
     hidden_size: int
@@ -56,13 +55,7 @@ class RewardSpec(ModelFields):
     """Each task whose sentence is stored with the weights, held-out ones included."""
     separate_tasks: list[str] | None = None
     """The tasks, in order, where each has an encoder of its own."""
-    observation_columns: list[int] | None = None
-    """The columns of an observation that the model sees, where that is not all of them."""
     sees_actions: bool = True
-    frame_size: tuple[int, int] | None = None
-    """The height and width of a frame with all cameras side by side, where the model sees pixels."""
-    view_sizes: list[tuple[int, int]] | None = None
-    """Those to which each camera's frames are scaled. ``None`` in a run of 0.1.0."""
     pooling: str = "max"
     readout: str = "task"
     """With ``reasons``, the stored direction of each task is that of its training reasons, and not of its sentence."""
@@ -71,12 +64,6 @@ class RewardSpec(ModelFields):
     loss_read_reasons: bool = False
     """False also where they served the readout alone."""
     reasons_shuffled: bool = False
-    cameras: list[str] | None = None
-    """Those whose frames it sees. ``None`` is a dataset's first."""
-    image_encoder: str | None = None
-    """The frozen model that turns its frames into ``image_features`` further columns of an observation."""
-    image_encoder_digest: str | None = None
-    image_features: int = 0
     context: int = 0
     """The model also sees how each input but ``frames`` has changed over so many steps, and the step's number."""
     bounded: bool = False
@@ -89,23 +76,6 @@ class RewardSpec(ModelFields):
     """What is added to a task's reward, so that its one kind of ending is worth 0."""
     ending_worths: dict[str, dict[str, float]] | None = None
     """By task and kind, with the offset: see :mod:`trainer.rewards.endings`. ``None`` in a run of 0.1.0."""
-
-    @property
-    def sees_frames(self) -> bool:
-        return bool(self.frame_size or self.image_encoder)
-
-    @property
-    def views(self) -> tuple[str | None, ...]:
-        return tuple(self.cameras or [None])
-
-    @property
-    def layout(self) -> FrameLayout | None:
-        return self.frame_size and FrameLayout(self.views, self.frame_size, tuple(self.view_sizes or ()))
-
-    @property
-    def columns(self) -> list[int]:
-        every = list(range(len(self.observation_fields)))
-        return every if self.observation_columns is None else self.observation_columns
 
     @property
     def input_fields(self) -> dict[str, list[str]]:
@@ -143,12 +113,8 @@ class RewardSpec(ModelFields):
         """Those of all episodes of ``tasks``, or ``only`` these ids, on the host. ``device`` encodes any features."""
         stored = dataset.iter_episodes(split, tasks=tasks, arrays=["observations"] if self.columns else [])
         steps = Steps(held_episodes(e for e in stored if only is None or e.episode_id in only), torch.device("cpu"))
-        if not (encoder := self.image_encoder):
-            return self.inputs(steps, Frames(dataset, split, steps, self.layout) if self.layout else None)
-        require_encoder(encoder, self.image_encoder_digest)
-        return self.inputs(
-            steps, None, [episode_features(dataset, split, steps, encoder, c, device) for c in self.views]
-        )
+        frames = Frames(dataset, split, steps, self.layout) if self.layout else None
+        return self.inputs(steps, frames, self.stored_features(dataset, split, steps, device))
 
     def inputs(
         self, steps: Steps, frames: Frames | Tensor | None = None, features: Sequence[Callable[[Episode], Floats]] = ()
@@ -169,22 +135,8 @@ class RewardSpec(ModelFields):
 
     def named(self, observations: Tensor, actions: Tensor | None, frames: Any, feature_stride: int = 1) -> Named:
         """A user's steps, checked, with their gradients. Features are of every ``feature_stride``-th frame."""
-        steps, width, columns = observations.shape[:-1], len(self.observation_fields), self.columns
-        if observations.shape[-1:] == (width,) or (observations.ndim and not columns):
-            observations = observations[..., columns]
-        elif observations.shape[-1:] != (len(columns),):
-            fewer = f", or the {len(columns)} of those columns that it reads" if len(columns) < width else ""
-            raise PrefkitError(
-                f"This reward model takes observations (..., {width}){fewer}, not {tuple(observations.shape)}."
-            )
-        named = {"state": observations} if columns else {}
-        if self.image_encoder:
-            require_encoder(self.image_encoder, self.image_encoder_digest)
-            taken = [view.reshape(-1, *view.shape[-3:])[::feature_stride].cpu() for view in self._views(frames, steps)]
-            features = torch.tensor(np.hstack([frame_features(view.numpy(), self.image_encoder) for view in taken]))
-            named["features"] = (
-                features[torch.arange(steps.numel()) // feature_stride].view(*steps, -1).to(observations)
-            )
+        steps, seen = observations.shape[:-1], self.observed(observations, frames, feature_stride)
+        named = {name: values for name, values in seen.items() if name in self.widths}
         if self.sees_actions:
             wanted, given = (*steps, len(self.action_fields)), None if actions is None else tuple(actions.shape)
             if actions is None or not (given == wanted or (given == steps and isinstance(self.discrete_actions, int))):
@@ -192,25 +144,12 @@ class RewardSpec(ModelFields):
             named["actions"] = self._encoded(actions.reshape(wanted)).to(observations)
         if self.context:
             named["context"] = self._context(torch.cat(list(named.values()), -1))
-        if layout := self.layout:
-            named["frames"] = layout.frames(self._views(frames, steps))
-        return named
+        return named | ({"frames": seen["frames"]} if self.frame_size else {})
 
     def _encoded(self, actions: Tensor) -> Tensor:
         if not self.sees_actions:
             return actions[..., :0]
         return one_hot_actions(actions, self.action_sizes) if self.action_sizes else actions
-
-    def _views(self, frames: Any, steps: torch.Size) -> list[Tensor]:
-        named = frames if isinstance(frames, Mapping) else {self.views[0]: frames}
-        views = [torch.as_tensor(view) for camera in self.views if (view := named.get(camera)) is not None]
-        if len(views) < len(self.views) or any(
-            view.dtype != torch.uint8 or view.shape[:-3] != steps or view.shape[-3:][2:] != (3,) for view in views
-        ):
-            shape = ", ".join(map(str, (*steps, "H", "W", 3)))
-            each = f", in a dict with the keys {', '.join(self.cameras or ())}" if len(self.views) > 1 else ""
-            raise PrefkitError(f"This reward model sees pixels. Give it frames= as uint8 of shape ({shape}){each}.")
-        return views
 
 
 class RewardNetwork(nn.Module):

@@ -2,12 +2,16 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
 
 import data_cards
-from data_cards.base.console import notice
+from data_cards.base.console import notice, printable
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.seeds import random_stream
-from data_cards.base.settings import flag
+from data_cards.base.settings import flag, known_tasks
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import NO_ACTION, Pair
 from data_cards.store.reader import Dataset
@@ -123,12 +127,24 @@ def _chosen_inputs(settings: RewardSettings, dataset: Dataset) -> dict[str, obje
     inputs = settings.inputs or ((seen, "actions") if acts else (seen,))
     if "fingers" in inputs and not any(observation_columns(dataset, task, ("fingers",)) for task in tasks):
         raise PrefkitError(f"{dataset.root} keeps no finger joints apart from its state. Drop fingers from --inputs.")
+    return checked_inputs(settings, dataset, inputs, settings.cameras)
+
+
+def checked_inputs(
+    settings: Any, dataset: Dataset, inputs: Collection[str], cameras: tuple[str, ...] | None
+) -> dict[str, object]:
+    """The settings that say what a reward model or a policy sees."""
     chosen: dict[str, object] = {"inputs": inputs}
+    if "robot" in inputs:
+        for task in dataset.tasks("train") if settings.tasks is None else known_tasks(settings.tasks, dataset.tasks()):
+            _robot_fields(dataset, task, settings.robot_fields)
+    elif settings.robot_fields:
+        raise PrefkitError("--robot-fields has no effect without robot. Put robot in --inputs.")
     if "pixels" not in inputs:
-        if unused := settings.changed(["image_size", "pooling", "cameras", "image_encoder"]):
+        if unused := settings.changed(["image_size", "pooling", "cameras", "image_encoder", "encoder_steps", "freeze"]):
             raise PrefkitError(f"{flag(unused[0])} has no effect without pixels. Add pixels to --inputs.")
         return chosen
-    chosen["cameras"] = choose_cameras(dataset, settings.cameras)
+    chosen["cameras"] = choose_cameras(dataset, cameras)
     if not settings.image_encoder:
         return chosen
     if unused := settings.changed(["image_size", "pooling"]):
@@ -180,10 +196,36 @@ def shuffle_reasons(pairs: Sequence[Pair], seed: int) -> list[Pair]:
     return shuffled
 
 
-def observation_columns(dataset: Dataset, task: str, inputs: Collection[str]) -> list[int]:
+def observation_columns(
+    dataset: Dataset, task: str, inputs: Collection[str], robot_fields: Sequence[str] | None = None
+) -> list[int]:
     """Those that ``inputs`` select. Fields that give the label away, as fingers that measure a cube do, stand apart."""
     fields, leaking = dataset.manifest.tasks[task].observation_fields, dataset.manifest.facts.leaking_fields
-    return [column for column, name in enumerate(fields) if ("fingers" if name in leaking else "state") in inputs]
+    seen = set(fields if "state" in inputs else _robot_fields(dataset, task, robot_fields) if "robot" in inputs else ())
+    if "fingers" not in inputs:
+        seen -= set(leaking)
+    elif "robot" not in inputs:
+        seen |= set(leaking)
+    return [column for column, name in enumerate(fields) if name in seen]
+
+
+def _robot_fields(dataset: Dataset, task: str, given: Sequence[str] | None) -> list[str]:
+    fields = dataset.manifest.tasks[task].observation_fields
+    for pattern in given or ():
+        if not any(_matches(name, pattern) for name in fields):
+            raise unknown_name("field", pattern, fields)
+    if given:
+        return [name for name in fields if any(_matches(name, pattern) for pattern in given)]
+    if (own := dataset.manifest.facts.robot_fields) is None:
+        raise PrefkitError(
+            f"{dataset.root} does not say which fields of its state are the robot's own. Name them with "
+            f"--robot-fields, or all with --robot-fields '*'. They are: {printable(', '.join(fields)):.500}"
+        )
+    return own
+
+
+def _matches(field: str, pattern: str) -> bool:
+    return fnmatchcase(field.lower(), pattern.replace("[", "[[]"))
 
 
 def choose_cameras(dataset: Dataset, given: tuple[str, ...] | None) -> tuple[str, ...] | None:
@@ -199,10 +241,28 @@ def choose_cameras(dataset: Dataset, given: tuple[str, ...] | None) -> tuple[str
     return tuple(dict.fromkeys(spelled[name.replace("_", "-")] for name in given))
 
 
+def camera_fields(dataset: Dataset, settings: Any) -> dict[str, Any]:
+    """The arguments of ``InputFields`` that say how a model with these ``settings`` sees frames."""
+    from trainer.core.pretrained import encoder_digest, frame_features
+
+    cameras, fields = settings.cameras or (None,), settings.model_dump(include={"cameras", "image_encoder"})
+    if encoder := settings.image_encoder:
+        width = len(cameras) * frame_features(np.zeros((1, 8, 8, 3), np.uint8), encoder).size
+        return fields | {"image_encoder_digest": encoder_digest(encoder), "image_features": width}
+    if "pixels" not in (settings.inputs or ()):
+        return {}
+    sizes = view_sizes(dataset, cameras, settings.image_size)
+    return fields | {"view_sizes": sizes, "frame_size": _joined_size(sizes)}
+
+
+def stored_size(dataset: Dataset, camera: str | None) -> tuple[int, ...]:
+    return data_cards.decode_video(first_video(dataset, camera), [0]).shape[1:3]
+
+
 def view_sizes(dataset: Dataset, cameras: Sequence[str | None], longest: int | None) -> list[tuple[int, int]]:
     """The height and width of each camera's frames, once scaled down to no side above ``longest``."""
-    sizes = [data_cards.decode_video(first_video(dataset, camera), [0]).shape[1:3] for camera in cameras]
-    height, width = joined_size(sizes)
+    sizes = [stored_size(dataset, camera) for camera in cameras]
+    height, width = _joined_size(sizes)
     if min(height, width) < SMALLEST_FRAME:
         raise PrefkitError(
             f"{dataset.root} has {width}x{height} frames, and a pixel model needs {SMALLEST_FRAME} "
@@ -218,7 +278,7 @@ def _scaled_size(height: int, width: int, longest: int | None) -> tuple[int, int
     return max(round(height * factor), _THINNEST), max(round(width * factor), _THINNEST)
 
 
-def joined_size(sizes: Sequence[tuple[int, ...]]) -> tuple[int, int]:
+def _joined_size(sizes: Sequence[tuple[int, ...]]) -> tuple[int, int]:
     """That of frames of these heights and widths, side by side."""
     return max(size[0] for size in sizes), sum(size[1] for size in sizes)
 

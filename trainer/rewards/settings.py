@@ -1,6 +1,7 @@
 """What all reward methods are told. Each method's own settings are in ``trainer.methods``."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self, get_args
 
 from pydantic import BeforeValidator, Field
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from trainer.rewards.losses import RewardLoss
     from trainer.rewards.network import RewardNetwork, RewardSpec
 
-Input = Literal["pixels", "state", "fingers", "actions"]
+Input = Literal["pixels", "state", "robot", "fingers", "actions"]
 PIXEL_DEFAULTS = {"steps": 400, "batch_size": 32, "learning_rate": 1e-3, "segment_samples": 2}
 """What a pixel model takes in place of the defaults below."""
 SMALLEST_FRAME, SCALED_FRAME, UNSCALED_FRAME = 32, 96, 128
@@ -44,10 +45,18 @@ def _names(given: Any) -> tuple[str, ...]:
     return found
 
 
-def _parse_inputs(given: Any) -> tuple[str, ...]:
-    if unknown := sorted({*(names := _names(given))} - {*get_args(Input)}):
-        raise unknown_name("input", unknown[0], get_args(Input))
-    return tuple(name for name in get_args(Input) if name in names)
+def parse_inputs(known: Sequence[str], given: Any) -> tuple[str, ...]:
+    if unknown := sorted({*(names := _names(given))} - {*known}):
+        raise unknown_name("input", unknown[0], known)
+    return tuple(name for name in known if name in names)
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+ROBOT_FIELDS = Field(
+    None,
+    description="The fields of the state that --inputs robot means, separated by commas, with * for any letters. "
+    "[default: as the dataset says]",
+)
 
 
 class ReasonUse(NamedTuple):
@@ -71,13 +80,14 @@ class RewardSettings(RunSettings):
         DEFAULT_LABELS,
         description="The label set that accuracy is scored against; --labels, where there is none called pairs.",
     )
-    inputs: Annotated[tuple[Input, ...], BeforeValidator(_parse_inputs)] | None = Field(
+    inputs: Annotated[tuple[Input, ...], BeforeValidator(partial(parse_inputs, get_args(Input)))] | None = Field(
         None,
-        description="What the model sees: any of pixels, state, fingers and actions. With pixels and many labels, "
-        "the defaults are "
+        description="What the model sees: any of pixels, state, robot, fingers and actions. With pixels and many "
+        "labels, the defaults are "
         + ", ".join(f"{flag(name)} {value}" for name, value in PIXEL_DEFAULTS.items())
         + ". [default: pixels,actions where there are videos, otherwise state,actions]",
     )
+    robot_fields: Names | None = ROBOT_FIELDS
     steps: Updates = Field(
         3000,
         description=f"Updates of each model. Without it, and with under {MANY_ANSWERS:,} answers a task, this and the "
@@ -117,7 +127,7 @@ class RewardSettings(RunSettings):
     pooling: Literal["max", "flatten"] = Field(
         "max", description="What becomes of a frame's last feature map. DrQ-v2 flattens it."
     )
-    cameras: Annotated[tuple[str, ...], BeforeValidator(_names)] | None = Field(
+    cameras: Names | None = Field(
         None, description="The cameras that a pixel model sees, separated by commas. [default: the first]"
     )
     image_encoder: str | None = Field(

@@ -17,20 +17,14 @@ from data_cards.store.reader import Dataset
 from trainer.core.columns import model_fields, report_strays
 from trainer.core.loop import Phase, save_tensors, seeded
 from trainer.core.pairs import Segments
-from trainer.core.pretrained import (
-    check_readable,
-    embed_sentences,
-    encoder_digest,
-    frame_features,
-    remembering_sentences,
-)
+from trainer.core.pretrained import check_readable, embed_sentences, remembering_sentences
 from trainer.rewards.batches import Batches
 from trainer.rewards.cross_validation import fit_temperature, out_of_fold_logits
 from trainer.rewards.endings import comparisons, ending_worths
 from trainer.rewards.metrics import Scorer, accuracy, log_loss, readable_tasks, reward_metrics
 from trainer.rewards.model import RewardModel
 from trainer.rewards.network import KnownReason, Named, RewardNetwork, RewardSpec
-from trainer.rewards.plan import is_explained, joined_size, measured_tasks, observation_columns, view_sizes
+from trainer.rewards.plan import camera_fields, is_explained, measured_tasks, observation_columns
 from trainer.rewards.reasons import (
     direction_of,
     embed_reasons,
@@ -66,10 +60,7 @@ def train_reward(plan: Plan[RewardSettings], folder: Path, device: torch.device)
         model.task_embeddings.copy_(thetas)
         networks = _batches(model, plan, reasons)
         networks = itertools.chain([next(networks)], networks)  # Damaged data is refused before the folder is made.
-        videos = [
-            dataset.manifest.camera_configs().get(name or "", "videos") for name in spec.views if spec.sees_frames
-        ]
-        read = ["episodes", label_config(labels), label_config(settings.eval_labels), *videos]
+        read = ["episodes", label_config(labels), label_config(settings.eval_labels), *spec.video_configs(dataset)]
         with claim_folder(folder, settings, "reward", spec.model_dump(), file_hashes(dataset, read)):
             save_sentences()
             if settings.reason_use.readout:
@@ -133,11 +124,9 @@ def _embeddings(plan: Plan[RewardSettings], folder: Path) -> tuple[Tensor, dict[
 
 def _spec(plan: Plan[RewardSettings], embedding_size: int, known: dict[str, KnownReason]) -> RewardSpec:
     dataset, settings, use = plan.dataset, plan.settings, plan.settings.reason_use
-    tasks, inputs, cameras = settings.tasks or (), settings.inputs or (), settings.cameras or (None,)
-    encoder, infos = settings.image_encoder, dataset.manifest.tasks
-    sizes = view_sizes(dataset, cameras, settings.image_size) if "pixels" in inputs and not encoder else None
-    columns = {task: {"observation_columns": observation_columns(dataset, task, inputs)} for task in tasks}
-    shape = model_fields(dataset.manifest, columns)
+    tasks, inputs, infos = settings.tasks or (), settings.inputs or (), dataset.manifest.tasks
+    columns = {task: observation_columns(dataset, task, inputs, settings.robot_fields) for task in tasks}
+    shape = model_fields(dataset.manifest, {task: {"observation_columns": own} for task, own in columns.items()})
     if shape["other_tasks"] and not settings.model_for_each_task:
         raise PrefkitError(
             f"{tasks[0]} and {next(iter(shape['other_tasks']))} have different fields, and {settings.method} fits one "
@@ -145,17 +134,14 @@ def _spec(plan: Plan[RewardSettings], embedding_size: int, known: dict[str, Know
         )
     return RewardSpec(
         **shape,
-        **settings.model_dump(include={"hidden_size", "bounded", "cameras", "image_encoder", "pooling"}),
+        **camera_fields(dataset, settings),
+        **settings.model_dump(include={"hidden_size", "bounded", "pooling"}),
         language_model=settings.language_model or "",
         context=settings.context or 0,
         embedding_size=embedding_size,
         instructions={task: info.instruction for task, info in infos.items()},
         separate_tasks=list(tasks) if settings.model_for_each_task else None,
         sees_actions="actions" in inputs,
-        frame_size=joined_size(sizes) if sizes else None,
-        view_sizes=sizes,
-        image_encoder_digest=encoder and encoder_digest(encoder),
-        image_features=len(cameras) * frame_features(np.zeros((1, 8, 8, 3), np.uint8), encoder).size if encoder else 0,
         counted_tasks=sorted({pair.task for pair in plan.pairs if pair.length_b and settings.lengths == "sum"}),
         readout="reasons" if use.readout else "task",
         reasons=known,

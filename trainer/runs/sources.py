@@ -45,7 +45,8 @@ def _lack(needs: Needs, dataset: Dataset, tasks: Collection[str] | None = None) 
     if needs.control and (lack := _uncontrollable(dataset, tasks)):
         return f"{root} has {lack}, so no policy can be fitted to it. A reward model, such as bt, can."
     if needs.videos and not dataset.manifest.shards("videos"):
-        return f"A pixel model needs videos, and {root} has none. Train with --inputs state,actions."
+        states = "state" if needs.control else "state,actions"
+        return f"A pixel model needs videos, and {root} has none. Train with --inputs {states}."
     pairs = dataset.pairs("train", labels, tasks=tasks) if needs.reasons and labels else []
     if labels and pairs and not any(pair.reason and pair.label != 0.5 for pair in pairs):
         fix = _reasons_fix(dataset, labels, tasks)
@@ -60,8 +61,10 @@ def _lack(needs: Needs, dataset: Dataset, tasks: Collection[str] | None = None) 
 def _uncontrollable(dataset: Dataset, tasks: Collection[str] | None) -> str | None:
     facts = dataset.manifest.facts
     for info in (info for task, info in dataset.manifest.tasks.items() if tasks is None or task in tasks):
-        if info.observation_fields == [NO_STATE] or info.action_fields == [NO_ACTION]:
-            return "no actions" if info.action_fields == [NO_ACTION] else "no states"
+        if info.action_fields == [NO_ACTION]:
+            return "no actions"
+        if info.observation_fields == [NO_STATE] and not dataset.cameras:
+            return "no states"
     if facts.action_space and facts.action_space.kind not in ACTION_KINDS:
         return f"{facts.action_space.kind} actions"
     return None if facts.log_prob_kind in (None, *LOG_PROB_KINDS) else f"{facts.log_prob_kind} log-probs"
@@ -107,6 +110,8 @@ def _maker(needs: Needs) -> str:
     generator, flags = "metaworld", " --reasons softmax" if needs.reasons else ""
     if needs.videos:
         generator, flags = "maniskill", " --tasks pick,push --swap-colors"
+    if needs.videos and needs.control:
+        generator, flags = "metaworld", " --obs rgb --image-size 64"
     name = free_name(generator, [path.name for path in DATA_FOLDER.glob("*")])
     return f", or run: pref-gen {generator}{flags}" + (f" --out {DATA_FOLDER / name}" if name != generator else "")
 
