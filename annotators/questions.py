@@ -126,6 +126,11 @@ def file_checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def reason_digest(text: str) -> str:
+    """Its key in ``reason_groups``. The manifest does not hold the text, which would outlast an undone label."""
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
 def answered(question: Question, annotator: str, label: float, reason: str | None) -> Question:
     """The same segments with someone's answer, and nothing of the judgment that was stored with them."""
     cleared, aspect = dict.fromkeys(("score_a", "score_b", "votes")), question.pair.aspect

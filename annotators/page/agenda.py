@@ -87,7 +87,7 @@ class SortingAgenda(Agenda):
     def upcoming(self, answers: Mapping[str, journal.Entry], count: int) -> list[Question]:
         from annotators.strengths import next_pair  # SciPy is slow to import.
 
-        heard = {} if self._settings.same_pairs else answers
+        heard = {} if self._settings.same_pairs or self._settings.aspects else answers
         while len(found := super().upcoming(answers, count)) < min(count, _CHOSEN_AHEAD):
             labels = [LABELS.get(heard[pair_id].choice) if pair_id in heard else None for pair_id in self.by_id]
             chosen = next_pair(self._partners, list(map(self._ends, self.by_id.values())), labels, self._settings.seed)
@@ -125,7 +125,7 @@ def episode_agenda(dataset: Dataset, settings: LabelSettings) -> Agenda:
 
 def pair_agenda(dataset: Dataset, questions: Sequence[Question], settings: LabelSettings) -> Agenda:
     """Only training queries of whole episodes are sorted. Pairs that measure a model or a judge stay a fair sample."""
-    in_order = settings.order or settings.same_pairs or not dataset.means_queries(settings.labels)
+    in_order = settings.order or settings.same_pairs or settings.aspects or not dataset.means_queries(settings.labels)
     if in_order or settings.disagree or any(question.split != "train" for question in questions):
         return Agenda(questions)
     episodes = catalog(dataset)

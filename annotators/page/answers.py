@@ -1,5 +1,6 @@
 """A person's journal, which is the record that counts, and keeping their label set in step with it."""
 
+import shlex
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -26,6 +27,9 @@ _PAUSE_PER_SECOND_OF_WORK = 10
 
 
 class PersonHeader(Header):
+    format_version: Literal[1, 2] = 1  # type: ignore[assignment]
+    """It is 2 with ``aspects``, whose answers prefkit 0.1.0 would take for overall ones."""
+    aspects: list[str] | None = None
     reasons_for: str | None = None
     """The label set being explained, where only reasons are asked for."""
     grades: Literal[True] | None = None
@@ -40,6 +44,17 @@ class PersonEntry(Entry):
     """The segment that was shown on the left. It is b only in lines from prefkit 0.1.0."""
     typed: str | None = None
     """The reason as it was typed, where prefkit 0.1.0 reworded it."""
+    aspect: str | None = None
+    awaits_reason: Literal[True] | None = None
+    """Whether the page went on to ask why. The choice counts, and a later entry repeats it with any reason."""
+
+    @property
+    def key(self) -> str:
+        return answer_key(self.pair_id, self.aspect)
+
+
+def answer_key(pair_id: str, aspect: str | None) -> str:
+    return f"{pair_id} {aspect}" if aspect else pair_id
 
 
 PersonJournal = Journal[PersonHeader, PersonEntry]
@@ -47,10 +62,19 @@ Snapshot = tuple[int, dict[str, PersonEntry]]
 """A journal's length, and the answers that stood then."""
 
 
-def person_journal(dataset: Dataset, name: str, header: PersonHeader) -> AbstractContextManager[PersonJournal]:
+def person_journal(dataset: Dataset, name: str, settings: LabelSettings) -> AbstractContextManager[PersonJournal]:
+    header = PersonHeader(
+        format_version=2 if settings.aspects else 1,
+        aspects=list(settings.aspects) if settings.aspects else None,
+        reasons_for=dataset.label_set(settings.labels) if settings.reasons_only else None,
+        grades=True if settings.grade else None,
+    )
+
     def goes_on(journal: PersonJournal) -> bool:
         if journal.header.grades != header.grades:
             flags = "with --grade" if journal.header.grades else "without --grade"
+        elif {*(aspects := journal.header.aspects or ())} != {*(header.aspects or ())}:
+            flags = f"with --aspects {shlex.quote(','.join(aspects))}" if aspects else "without --aspects"
         elif (begun := journal.header.reasons_for) != header.reasons_for:
             flags = f"with --reasons-only --labels {begun}" if begun else "without --reasons-only"
         else:
@@ -74,7 +98,7 @@ class Publisher:
         self._episodes = catalog(dataset) if settings.grade else {}
         self.earlier = {} if settings.grade else _answered_pairs(dataset, journal)
         """The pairs that the journal had answers to when it was opened."""
-        if unknown := journal.answers.keys() - self.earlier.keys() - self._episodes.keys():
+        if unknown := {e.pair_id for e in journal.answers.values()} - self.earlier.keys() - self._episodes.keys():
             raise PrefkitError(f"{journal.path} answers {min(unknown)}, which is not of this dataset. Move it back.")
         self._lock = threading.Lock()
         self._published = self._published_length(read_manifest(dataset.root), journal.length)
@@ -146,10 +170,10 @@ class Publisher:
 
     def _rows(self, answers: dict[str, PersonEntry]) -> Iterator[Question]:
         if self._explained is None:
-            for pair_id, entry in answers.items():
+            for entry in answers.values():
                 if entry.choice != "skip":
-                    question = self.earlier.get(pair_id) or self._agenda.by_id[pair_id]
-                    yield answered(question, self._name, LABELS[entry.choice], entry.reason)
+                    question = self.earlier.get(entry.pair_id) or self._agenda.by_id[entry.pair_id]
+                    yield answered(question.on(entry.aspect), self._name, LABELS[entry.choice], entry.reason)
         elif any(entry.reason for entry in answers.values()):
             for pair_id, row in self._explained.items():
                 given = answers.get(pair_id)
@@ -160,9 +184,11 @@ class Publisher:
 
 def _answered_pairs(dataset: Dataset, journal: PersonJournal) -> Rows:
     has_pairs = dataset.label_sets or dataset.manifest.shards(QUERIES)
-    pairs = stored_pairs(dataset, only=journal.answers) if has_pairs and journal.answers else {}
-    if chosen := [entry.episodes for pair_id, entry in journal.answers.items() if pair_id not in pairs]:
+    answers = {entry.pair_id: entry for entry in journal.answers.values()}
+    pairs = stored_pairs(dataset, only=None if journal.header.aspects else answers) if has_pairs and answers else {}
+    pairs = {row.pair.pair_id: row for row in (stored.on(None) for stored in pairs.values())}
+    if chosen := [entry.episodes for pair_id, entry in answers.items() if pair_id not in pairs]:
         episodes = catalog(dataset)
         known = (both for both in chosen if both and both[0] in episodes and both[1] in episodes)
         pairs |= {row.pair.pair_id: row for row in (episode_pair(dataset, episodes[a], episodes[b]) for a, b in known)}
-    return {pair_id: pairs[pair_id] for pair_id in journal.answers if pair_id in pairs}
+    return {pair_id: pairs[pair_id] for pair_id in answers if pair_id in pairs}

@@ -32,7 +32,7 @@ class LiveQueue(QueryQueue):
         """Until only so many questions are ``left`` open. False if the person stops the run first."""
         while not self.stopped.is_set():
             with self._lock:
-                if self._total - len(self._answers()) <= left:
+                if self._total - len(self._settled()) <= left:
                     return True
             self.stopped.wait(_POLL_SECONDS)
         return False

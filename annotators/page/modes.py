@@ -1,25 +1,39 @@
 """The page's two modes: labelling, where it is told nothing that could sway an answer, and browsing."""
 
 import threading
-from typing import Any, Literal
+from collections import Counter, defaultdict
+from typing import Any, Literal, NamedTuple
 
 from annotators.page.agenda import Agenda
-from annotators.page.answers import PersonEntry, PersonJournal, Snapshot
+from annotators.page.answers import PersonEntry, PersonJournal, Snapshot, answer_key
 from annotators.page.clips import PAIRS_AHEAD, Clips
+from annotators.page.earlier import grouped
 from annotators.questions import Question, stored_pairs
 from annotators.segments import Segment
 from annotators.selection import shown_questions
 from annotators.settings import LabelSettings
 from annotators.teachers.reasons import MAX_REASON_LENGTH, typed_reason
-from data_cards import Dataset, Facts, PrefkitError, open_dataset
+from data_cards import Dataset, Facts, Pair, PrefkitError, open_dataset
 from data_cards.base.seeds import derive_seed
 from data_cards.format.folders import QUERIES
 
 _SIDES = {"a": "left", "b": "right", "tie": None}
 PageChoice = Literal["left", "right", "tie", "skip", "explain", "1", "2", "3", "4", "5"]
 """``explain`` gives a reason for a label that is already there."""
-_CHOICES = {"labels": ("left", "right", "tie"), "reasons": ("explain",), "grades": ("1", "2", "3", "4", "5")}
-"""Those of each mode, beside a skip."""
+_CHOICES = {
+    **dict.fromkeys(("labels", "aspects"), ("left", "right", "tie", "skip")),
+    "why": ("explain",),
+    "reasons": ("explain", "skip"),
+    "grades": ("1", "2", "3", "4", "5", "skip"),
+}
+"""Those of each mode."""
+
+
+class _Step(NamedTuple):
+    mode: str
+    aspect: str | None = None
+    winner: str | None = None
+    """The side whose win is to be explained."""
 
 
 class OutOfDateError(PrefkitError):
@@ -29,8 +43,10 @@ class OutOfDateError(PrefkitError):
 class QueryQueue:
     """What is asked next. Segment a is always on the left, so a reason that names a side is true of the stored pair.
 
-    The page knows a question by a token that stands for the journal, the pair and how often its answer was undone. So
-    an answer, an undo or a half-typed reason from a stale tab cannot land on another question.
+    A pair stays on screen for one step or several: one for each aspect, or the choice and then its reason.
+
+    The page knows a step by a token that stands for the journal, the pair and how often its answer was undone. So an
+    answer, an undo or a half-typed reason from a stale tab cannot land on another question.
     """
 
     def __init__(
@@ -41,6 +57,8 @@ class QueryQueue:
         self._mode = "grades" if settings.grade else "reasons" if settings.reasons_only else "labels"
         self.by_token: dict[str, Question] = {}
         """Every question that the page was told of."""
+        for begun in {entry.pair_id for entry in self._answers()} - self._settled().keys():
+            agenda.put_first(begun)
 
     @property
     def _total(self) -> int:
@@ -48,45 +66,52 @@ class QueryQueue:
 
     def state(self) -> dict[str, Any]:
         with self._lock:
-            answers, upcoming = self._answers(), self._upcoming()
+            done, upcoming = len(self._settled()), self._upcoming()
             self._clips.prepare(upcoming)
+            # As they were typed. They are numbered in the order of first use, so that each keeps its number.
+            reasons = [e.typed or e.reason for e in self._journal.answers.values() if e.reason]
+            instruction = upcoming[0].pair.instruction if upcoming else ""
             return {
-                "mode": self._mode,
+                "mode": self._step(upcoming[0]).mode if upcoming else self._mode,
                 "name": self._name,
-                "done": len(answers),
-                "total": max(self._total, len(answers)),
+                "done": done,
+                "total": max(self._total, done),
                 "question": self._shown(upcoming[0]) if upcoming else None,
                 "next": self._token(upcoming[1]) if len(upcoming) > 1 else None,
-                "undo": self._token(self._agenda.by_id[answers[-1].pair_id]) if answers else None,
-                "reasons": self._reasons(),
+                "undo": self._undo_token(),
+                "reasons": list(dict.fromkeys(reasons)),
+                "groups": grouped(reasons, self._clips.dataset.manifest.reason_groups, instruction),
                 "max_reason_length": MAX_REASON_LENGTH,
                 "views": self._clips.views,
             }
 
-    def answer(self, token: str, choice: PageChoice, reason: str) -> dict[str, Any]:
+    def answer(self, token: str, choice: PageChoice, reason: str, *, ask_why: bool = False) -> dict[str, Any]:
+        """With ``ask_why``, a winner that has no reason is saved, and its pair stays until it is explained."""
         with self._lock:
             question = next(iter(self._upcoming()), None)
-            if question is None or token != self._token(question):
+            if question is None or token != self._token(question, step := self._step(question)):
                 raise OutOfDateError("That has its answer already, or is no longer being asked. Go on from here.")
             text = None if choice == "skip" else _checked(reason)
-            if choice != "skip" and choice not in _CHOICES[self._mode]:
-                raise PrefkitError(f"This page does not take the answer {choice!r}. Reload it.")
-            if choice == "explain" and text is None:
+            if choice not in _CHOICES[step.mode] or (text and step.aspect):
+                raise PrefkitError(f"This page does not take that answer, {choice!r}. Reload it.")
+            if choice == "explain" and text is None and step.mode == "reasons":
                 raise PrefkitError("Type or pick a reason, or skip the pair.")
-            meant = {"left": "a", "right": "b", "explain": question.pair.choice}.get(choice, choice)
+            meant = {"left": "a", "right": "b", "explain": step.winner}.get(choice, choice)
             entry: dict[str, Any] = {"pair_id": question.pair.pair_id, "choice": meant, "reason": text}
             if not self._settings.grade:
                 entry |= {"left": "a", "episodes": (question.pair.episode_a, question.pair.episode_b)}
-            self._journal.append(PersonEntry.model_validate(entry))
+            if ask_why and step.mode == "labels" and meant in ("a", "b") and not text:
+                entry["awaits_reason"] = True
+            self._journal.append(PersonEntry(**entry, aspect=step.aspect))
             return self.state()
 
     def undo(self, token: str) -> dict[str, Any]:
         """Take back the last answer, and ask about that pair again, with its reason ready for editing."""
         with self._lock:
-            last = next(reversed(self._answers()), None)
-            if last is None or token != self._token(self._agenda.by_id[last.pair_id]):
+            if token != self._undo_token():
                 raise OutOfDateError("That answer is no longer the last one, so nothing was undone.")
-            self._journal.append(PersonEntry(pair_id=last.pair_id, choice="undo"))
+            last = self._answers()[-1]
+            self._journal.append(PersonEntry(pair_id=last.pair_id, aspect=last.aspect, choice="undo"))
             self._agenda.put_first(last.pair_id)
             return self.state()
 
@@ -96,34 +121,61 @@ class QueryQueue:
 
     def finished(self) -> bool:
         with self._lock:
-            return len(self._answers()) >= self._total
+            return len(self._settled()) >= self._total
 
     def _answers(self) -> list[PersonEntry]:
         """The answers to these questions. The journal may also hold those of other splits and tasks."""
-        return [entry for pair_id, entry in self._journal.answers.items() if pair_id in self._agenda.by_id]
+        return [entry for entry in self._journal.answers.values() if entry.pair_id in self._agenda.by_id]
 
-    def _reasons(self) -> list[str]:
-        """As they were typed, and in the order of first use, so that each keeps its number."""
-        return list(dict.fromkeys(e.typed or e.reason for e in self._journal.answers.values() if e.reason))
+    def _settled(self) -> dict[str, PersonEntry]:
+        """The last answer to each pair that has no step left."""
+        answers = [entry for entry in self._answers() if not entry.awaits_reason]
+        steps, given = len(self._settings.aspects or [None]), Counter(entry.pair_id for entry in answers)
+        return {entry.pair_id: entry for entry in answers if given[entry.pair_id] >= steps}
 
     def _upcoming(self) -> list[Question]:
-        left = max(self._total - len(self._answers()), 0)
-        return self._agenda.upcoming(self._journal.answers, min(left, PAIRS_AHEAD))
+        settled = self._settled()
+        return self._agenda.upcoming(settled, min(max(self._total - len(settled), 0), PAIRS_AHEAD))
+
+    def _choices(self, question: Question) -> dict[str, str | None]:
+        """By aspect, with ``None`` for one that is still open."""
+        keys = {aspect: answer_key(question.pair.pair_id, aspect) for aspect in self._settings.aspects or ()}
+        return {aspect: (entry := self._journal.answers.get(key)) and entry.choice for aspect, key in keys.items()}
+
+    def _step(self, question: Question) -> _Step:
+        """The next one, of a pair that is not settled."""
+        if aspect := next((aspect for aspect, choice in self._choices(question).items() if not choice), None):
+            return _Step("aspects", aspect)
+        if chosen := self._journal.answers.get(question.pair.pair_id):
+            return _Step("why", winner=chosen.choice)
+        return _Step(self._mode, winner=question.pair.choice if self._settings.reasons_only else None)
 
     def _shown(self, question: Question) -> dict[str, Any]:
-        pair = question.pair
-        shown: dict[str, Any] = {"token": self._token(question), "instruction": pair.instruction}
-        if self._settings.reasons_only:
-            shown["preferred"] = _SIDES[pair.choice]
+        pair, step = question.pair, self._step(question)
+        shown: dict[str, Any] = {"token": self._token(question, step), "instruction": pair.instruction}
+        if step.aspect:
+            shown |= {"aspect": step.aspect, "choices": list(self._choices(question).items())}
+        if step.winner:
+            shown["preferred"] = _SIDES[step.winner]
         undone = self._journal.undone.get(pair.pair_id)
         if undone and undone[-1].left != "b":  # What was typed for swapped clips may be false of these.
             shown["draft"] = undone[-1].reason or ""
         return shown
 
-    def _token(self, question: Question) -> str:
-        pair_id = question.pair.pair_id
-        token = f"{derive_seed(self._journal.header.journal, pair_id, len(self._journal.undone.get(pair_id, ()))):014x}"
-        self.by_token[token] = question
+    def _undo_token(self) -> str | None:
+        last = next(reversed(self._answers()), None)
+        return last and self._token(self._agenda.by_id[last.pair_id], _Step(self._mode, last.aspect))
+
+    def _token(self, question: Question, step: _Step | None = None) -> str:
+        """That of the pair. For an aspect or a reason after the choice, a dash and the step's own part follow."""
+
+        def part(key: str) -> str:
+            return f"{derive_seed(self._journal.header.journal, key, len(self._journal.undone.get(key, ()))):014x}"
+
+        self.by_token[token := part(question.pair.pair_id)] = question
+        if step and (step.aspect or step.mode == "why"):
+            token += "-" + part(answer_key(question.pair.pair_id, step.aspect))
+            self.by_token[token] = question
         return token
 
 
@@ -157,7 +209,10 @@ class Browser:
         self._labels = QUERIES if dataset.means_queries(labels) else dataset.label_set(labels)
         self._questions = shown_questions(dataset, self._settings)[: self._settings.budget]
         self.by_token = {question.pair.pair_id: question for question in self._questions}
-        self._label_sets = {name: stored_pairs(dataset, name) for name in dataset.label_sets}
+        self._judged = defaultdict[object, dict[str, Pair]](dict)
+        for name in dataset.label_sets:
+            for pair in (row.pair for row in stored_pairs(dataset, name).values()):
+                self._judged[pair.spans][f"{name}/{pair.aspect}" if pair.aspect else name] = pair
         self._dataset = dataset
 
     def _state(self, index: int) -> dict[str, Any]:
@@ -166,7 +221,6 @@ class Browser:
         upcoming = self._questions[index : index + PAIRS_AHEAD]
         self._clips.prepare(upcoming)
         question, pair = upcoming[0], upcoming[0].pair
-        judged = {name: rows[pair.pair_id].pair for name, rows in self._label_sets.items() if pair.pair_id in rows}
         return {
             "mode": "browse",
             "name": self._labels,
@@ -179,12 +233,13 @@ class Browser:
                 "token": pair.pair_id,
                 "instruction": pair.instruction,
                 "preferred": _SIDES[pair.choice],
+                "aspect": pair.aspect,
                 "split": question.split,
                 "task": pair.task,
                 "segments": [_details(segment, facts) for segment in self._clips.segments(question)],
                 "judgments": [
                     {"labels": name, "label": p.label, "scores": [p.score_a, p.score_b], "reason": p.reason}
-                    for name, p in judged.items()
+                    for name, p in self._judged[pair.spans].items()
                 ],
             },
         }

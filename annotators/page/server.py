@@ -21,11 +21,11 @@ from pydantic import BaseModel
 
 from annotators.label_sets import Source, open_folder
 from annotators.page.agenda import Agenda, episode_agenda, needs_no_pairs, pair_agenda
-from annotators.page.answers import PersonHeader, Publisher, person_journal
+from annotators.page.answers import Publisher, person_journal
 from annotators.page.clips import Clips, open_clips
 from annotators.page.live import LiveQueue
 from annotators.page.modes import Browser, OutOfDateError, PageChoice, QueryQueue
-from annotators.questions import Question
+from annotators.questions import Question, refuse_aspects
 from annotators.segments import Renderer
 from annotators.selection import shown_questions, with_source
 from annotators.settings import LabelSettings
@@ -81,10 +81,8 @@ def live_page(
 def _labelling(
     kind: type[_Queue], dataset: Dataset, name: str, settings: LabelSettings, agenda: Agenda, render: Renderer | None
 ) -> Iterator[tuple[str, _Queue, Publisher]]:
-    explained = dataset.label_set(settings.labels) if settings.reasons_only else None
-    header = PersonHeader(reasons_for=explained, grades=True if settings.grade else None)
     with ExitStack() as stack:
-        journal = stack.enter_context(person_journal(dataset, name, header))
+        journal = stack.enter_context(person_journal(dataset, name, settings))
         listener = stack.enter_context(_listen(settings.port))
         publisher = Publisher(dataset, name, settings, journal, agenda)
         agenda.resume(publisher.earlier.values())
@@ -102,7 +100,7 @@ def browsing_page(
 ) -> Iterator[str]:
     """Serve a page that shows pairs with their labels, reasons and reward terms, and yield its address."""
     settings = with_source(settings or LabelSettings())
-    if asking := settings.changed(["reasons_only", "grade"]):
+    if asking := settings.changed(["reasons_only", "grade", "aspects"]):
         raise PrefkitError(f"--browse asks for nothing, so {flag(asking[0])} does not go with it. Leave one out.")
     dataset = source if isinstance(source, Dataset) else open_dataset(source)
     questions = shown_questions(dataset, settings)[: settings.budget]
@@ -117,14 +115,16 @@ def browsing_page(
 def _stored(dataset: Dataset, name: str, settings: LabelSettings) -> Agenda:
     """The agenda of the stored pairs that ``settings`` choose."""
     questions = shown_questions(dataset, settings)
+    if not settings.aspects:
+        refuse_aspects(dataset, settings.labels)
     if name in map(dataset.label_set, settings.disagree or ()):
         raise PrefkitError(f"{name!r} is one of the sets that disagree. Settle them under another --name.")
     explained = dataset.label_set(settings.labels) if settings.reasons_only else None
     if explained and not (questions := [question for question in questions if question.pair.label != 0.5]):
         raise PrefkitError(f"These pairs of {explained!r} are all ties, which have no reasons. Choose other --labels.")
     if not explained and not settings.disagree:
-        _check_sides(dataset, questions)
-    return pair_agenda(dataset, questions, settings)
+        _check_sides(dataset, [question for question in questions if not question.pair.aspect])
+    return pair_agenda(dataset, [question.on(None) for question in questions], settings)
 
 
 def _check_sides(dataset: Dataset, questions: list[Question]) -> None:
@@ -176,6 +176,7 @@ class _UndoRequest(BaseModel):
 class _AnswerRequest(_UndoRequest):
     choice: PageChoice
     reason: str = ""
+    ask_why: bool = False
 
 
 def _make_app(page: QueryQueue | Browser, clips: Clips) -> FastAPI:
@@ -206,7 +207,7 @@ def _make_app(page: QueryQueue | Browser, clips: Clips) -> FastAPI:
 
         @app.post("/api/answer")
         def answer(body: _AnswerRequest) -> dict[str, Any]:
-            return page.answer(body.token, body.choice, body.reason)
+            return page.answer(body.token, body.choice, body.reason, ask_why=body.ask_why)
 
         @app.post("/api/undo")
         def undo(body: _UndoRequest) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-// The tables of --browse. Every cell is set as text.
+// The answers on a pair's aspects, and the tables of --browse. Every cell is set as text.
 
 import { $, element } from "./dom.js";
 
@@ -8,6 +8,18 @@ function verdict(label) {
   if (label === 0.5) return "tie";
   const [winner, share] = label > 0.5 ? ["A", label] : ["B", 1 - label];
   return share === 1 ? winner : `${winner} ${Math.round(share * 100)}%`;
+}
+
+const CHOICES = { a: "A", b: "B", tie: "tie", skip: "skipped" };
+export const spaced = (aspect) => aspect.replaceAll("_", " ");
+
+export function showAspects(question) {
+  const chips = (question?.choices ?? []).map(([aspect, choice]) => {
+    const chip = element("span", { ariaCurrent: String(aspect === question.aspect) });
+    chip.append(element("bdi", { textContent: spaced(aspect) }), choice ? `: ${CHOICES[choice]}` : "");
+    return chip;
+  });
+  $("aspects").replaceChildren(...chips);
 }
 
 export function showDetails({ question, failures_redrawn }) {

@@ -3,6 +3,9 @@
 export const $ = (id) => document.getElementById(id);
 export const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
 
+// A token names a pair, and after a dash any further question about it.
+export const pairOf = (question) => question?.token.split("-")[0] ?? null;
+
 export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
@@ -12,19 +15,20 @@ export function say(text, isError = false) {
   $("message").classList.toggle("error", isError);
 }
 
-// What this tab keeps, also over a reload where the browser allows it.
+// What this tab keeps, also over a reload or a crash where the browser allows it. A value of null is forgotten.
 const kept = new Map();
 
 export function remember(key, value) {
   kept.set(key, value);
   try {
-    sessionStorage.setItem(key, value);
+    if (value === null) localStorage.removeItem(key);
+    else localStorage.setItem(key, value);
   } catch {}
 }
 
 export function recall(key) {
   try {
-    return kept.get(key) ?? sessionStorage.getItem(key);
+    return kept.get(key) ?? localStorage.getItem(key);
   } catch {
     return null;
   }

@@ -29,6 +29,11 @@ export class Guard {
     this.#seenAt = Infinity;
   }
 
+  // For a further question about what has been on screen all along.
+  waive() {
+    this.#seenAt = performance.now();
+  }
+
   seen() {
     return this.#seenAt !== Infinity;
   }

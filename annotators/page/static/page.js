@@ -1,10 +1,10 @@
 // Shows the server's state and sends answers back. No key that types a character changes a label, but a grade's digit.
 
-import { showDetails } from "./details.js";
-import { $, say } from "./dom.js";
+import { showAspects, showDetails, spaced } from "./details.js";
+import { $, pairOf, say } from "./dom.js";
 import { Guard, inViewport } from "./guard.js";
 import { showLive } from "./live.js";
-import { box, edited, expandNumber, handBoxTo, restFocus, showReason } from "./reason.js";
+import { askWhy, box, carryBox, edited, expandNumber, forget, handBoxTo, restFocus, showReason } from "./reason.js";
 import { Viewer } from "./viewer.js";
 
 const SAVED = { left: "A is better", right: "B is better", tie: "a tie", skip: "a skip", explain: "the reason" };
@@ -15,6 +15,7 @@ const POLL_MS = 500;
 let state = null;
 let busy = false; // A request is under way.
 let saved = ""; // What the last request did.
+let missed = false; // An aspect's key was pressed during it.
 
 const buttons = [...document.querySelectorAll("#actions button")];
 const viewer = new Viewer(() => {
@@ -38,22 +39,28 @@ async function request(path, body) {
 async function go(path, body, acknowledgement = "") {
   busy = true;
   saved = "";
+  missed = false;
   answers.reset();
   undos.reset();
   enable();
   try {
-    show(await request(path, body));
+    const before = pairOf(state?.question);
+    show(await request(path, body), Boolean(body?.choice));
+    if (body?.choice && before !== pairOf(state.question)) forget(before);
     say((saved = acknowledgement));
+    if (missed) tooSoon();
   } catch (error) {
     if (error.status === OUT_OF_DATE) await request("api/state").then(show, () => {});
-    if (body) showReason(state);
+    if (body) showReason(state, picked);
     say(error.message, true);
   }
   busy = false;
   enable();
 }
 
-function show(next) {
+// With `further`, an answer was just saved. If its pair stays, the clips play on, and the next key counts at once.
+function show(next, further = false) {
+  const samePair = further && viewer.showing && pairOf(next.question) === pairOf(state.question);
   state = next;
   const { mode, question, total } = state;
   const browsing = mode === "browse";
@@ -73,12 +80,17 @@ function show(next) {
     showDetails(state);
     history.replaceState(null, "", `#${done}`);
   } else {
-    showReason(state);
+    showReason(state, picked);
+    showAspects(question);
+    for (const words of document.querySelectorAll(".wins")) words.textContent = question?.aspect ? "fits better" : "is better";
   }
-  viewer.show(state);
+  if (samePair) answers.waive();
+  else viewer.show(state);
   showLive(state, false);
   if (question && !browsing && !inViewport($("clips"))) $("clips").scrollIntoView({ block: "nearest" });
 }
+
+const picked = (event) => state.mode === "why" && act("explain", event);
 
 const running = () => Boolean(state?.live) && !state.stopped && state.done < state.total;
 
@@ -100,7 +112,8 @@ async function poll() {
 }
 
 function prompt(question) {
-  if (state.mode === "browse") return `${question.split} · ${question.task} · ${question.token}`;
+  if (state.mode === "browse") return [question.split, question.task, question.aspect, question.token].filter(Boolean).join(" · ");
+  if (state.mode === "aspects") return `Which clip is better described by “${spaced(question.aspect)}”?`;
   if (state.mode === "grades") return "How well does this episode do the task?";
   if (state.mode === "labels") return "Which clip does this better?";
   return `Why is ${question.preferred === "left" ? "A" : "B"} better at this?`;
@@ -112,11 +125,17 @@ function allowed(action) {
   if (action === "forward") return state.index + 1 < state.total;
   if (action === "undo") return Boolean(state.undo) && undos.seen();
   // A pair whose clips have failed can be skipped, and nothing else.
-  return answers.seen() && (viewer.showing || action === "skip");
+  return answers.seen() && (viewer.showing || action === "skip" || state.mode === "why");
 }
 
 function enable() {
   for (const button of buttons) button.disabled = !allowed(button.dataset.action);
+}
+
+function describe(action) {
+  const { aspect } = state.question;
+  if (aspect) return `${SAVED[action].replace(" is better", "")} for “${spaced(aspect)}”`;
+  return action === "explain" && !box.value.trim() ? "the choice, with no reason" : (SAVED[action] ?? `grade ${action}`);
 }
 
 function act(action, event) {
@@ -125,15 +144,25 @@ function act(action, event) {
   } else if (action === "undo") {
     if (!undos.admits(event) || !allowed(action)) return;
     go("api/undo", { token: state.undo }, "Undone.");
-    handBoxTo(null);
+    if (state.mode === "why") carryBox();
+    else handBoxTo(null);
   } else if (answers.admits(event) && allowed(action)) {
     expandNumber();
-    const answer = { token: state.question.token, choice: action, reason: box.value };
-    go("api/answer", answer, `Saved: ${SAVED[action] ?? `grade ${action}`}.`);
-    handBoxTo(state.next ?? "no pair");
-  } else if (state.question && !busy && !event.repeat && !$("message").classList.contains("error")) {
-    say(`${saved ? `${saved} Another` : "That"} press came too soon, and did not count.`);
+    const answer = { token: state.question.token, choice: action, reason: box.value, ask_why: askWhy.checked };
+    go("api/answer", answer, `Saved: ${describe(action)}.`);
+    const stays = askWhy.checked && state.mode === "labels" && ["left", "right"].includes(action) && !box.value.trim();
+    if (!stays) handBoxTo(state.next ?? "no pair");
+  } else if (state.question && !event.repeat) {
+    if (busy) missed = state.mode === "aspects";
+    else tooSoon();
   }
+}
+
+function tooSoon() {
+  if (state.mode === "aspects") answers.reset(); // Or the rest of a burst of keys would land on the wrong aspects.
+  enable();
+  if ($("message").classList.contains("error")) return;
+  say(`${saved ? `${saved} Another` : "That"} press came too soon, and did not count.`);
 }
 
 for (const button of buttons) button.onclick = (event) => act(button.dataset.action, event);
@@ -156,6 +185,7 @@ document.addEventListener("keydown", (event) => {
   } else if (event.target === box && (box.value || types(event))) {
     keyInText(event);
   } else if (types(event)) {
+    if (state.mode === "aspects") return;
     document.activeElement?.blur();
     box.focus({ preventScroll: true });
   } else {
@@ -180,7 +210,7 @@ function types(event) {
 
 function keyInText(event) {
   if (event.key === "Enter") expandNumber();
-  if (event.key === "Enter" && state.mode === "reasons") act("explain", event);
+  if (event.key === "Enter" && ["reasons", "why"].includes(state.mode)) act("explain", event);
   else if (event.key === "Enter" || event.key === "Escape") box.blur();
 }
 
@@ -194,7 +224,7 @@ function command(event) {
     return;
   } else if (key === "Escape" || (key === "Enter" && target === $("timeline"))) {
     target.blur();
-  } else if (target.closest("button") && (key === "Enter" || key === " ")) {
+  } else if (target.closest("button, #ask-why") && (key === "Enter" || key === " ")) {
     if (!event.repeat) return; // It presses the button that has the focus, once.
   } else if (key === " ") {
     if (!event.repeat) viewer.togglePause();

@@ -1,8 +1,9 @@
 // The box for a reason. What is in it belongs to one pair, and comes back with that pair after a reload or an undo.
 
-import { $, element, recall, remember, say } from "./dom.js";
+import { $, element, pairOf, recall, remember, say } from "./dom.js";
 
 export const box = $("reason");
+const PLACEHOLDERS = { reasons: "Type why, and press Enter.", why: "Type why or a number below, or nothing. Then press Enter." };
 let state = null;
 let owner = null; // The token of the pair that the text is about. With null, it is about whichever comes next.
 let tooLong = false;
@@ -24,20 +25,42 @@ export function restFocus() {
   if (!box.value && !matchMedia("(pointer: coarse)").matches) box.focus({ preventScroll: true });
 }
 
-export function showReason(next) {
+// The text stays, for whichever pair comes next.
+export function carryBox() {
+  forget(owner);
+  owner = null;
+}
+
+export const forget = (pair) => remember(`reason ${pair}`, null);
+
+// `onPick` is called when an earlier reason was clicked into an empty box.
+export function showReason(next, onPick) {
   state = next;
-  const explaining = state.mode === "reasons";
-  box.placeholder = explaining ? "Type why, and press Enter." : "Optional. Type why, press Enter, and then choose.";
-  $("reason-row").hidden = $("earlier").hidden = !state.question;
-  handBoxTo(state.question?.token ?? null, state.question?.draft);
+  box.placeholder = PLACEHOLDERS[state.mode] ?? "Optional. Type why, press Enter, and then choose.";
+  $("reason-label").textContent = state.mode === "grades" ? "Reason" : "It is better because…";
+  $("reason-row").hidden = $("earlier").hidden = !state.question || state.mode === "aspects";
+  handBoxTo(pairOf(state.question), state.question?.draft);
   $("all-reasons").replaceChildren(...state.reasons.map((value) => element("option", { value })));
   $("earlier").replaceChildren(
-    ...state.reasons.slice(0, 9).map((text, index) => {
-      const button = element("button", { title: text, onclick: () => fill(text) });
-      button.append(element("kbd", { textContent: index + 1 }), " ", element("bdi", { textContent: text }));
-      return button;
+    ...state.groups.map(({ name, texts }) => {
+      const group = element("fieldset", { className: "group" });
+      const textContent = name.replaceAll("_", " ") || (state.groups.length > 1 ? "other" : "earlier reasons");
+      group.append(element("legend", { textContent, dir: "auto" }), ...texts.map((text) => reasonButton(text, onPick)));
+      return group;
     }),
   );
+}
+
+function reasonButton(text, onPick) {
+  const button = element("button", { title: text });
+  button.append(element("kbd", { textContent: state.reasons.indexOf(text) + 1 }), " ", element("bdi", { textContent: text }));
+  button.onclick = (event) => {
+    if (event.detail > 1) return; // The first click may have brought the next pair.
+    const empty = !box.value;
+    fill(text);
+    if (empty) onPick(event);
+  };
+  return button;
 }
 
 export const edited = () => recall(key()) !== null;
@@ -45,7 +68,7 @@ export const edited = () => recall(key()) !== null;
 // A number alone stands for the earlier reason that has it. An input method may give it in full width.
 export function expandNumber() {
   const number = box.value.normalize("NFKC").trim();
-  if (state.mode !== "grades" && /^[1-9]$/.test(number) && state.reasons[number - 1]) fill(state.reasons[number - 1]);
+  if (state.mode !== "grades" && /^\d+$/.test(number) && state.reasons[number - 1]) fill(state.reasons[number - 1]);
 }
 
 const key = () => `reason ${owner}`;
@@ -58,6 +81,13 @@ function fill(text) {
   box.value = text;
   keep();
 }
+
+export const askWhy = $("ask-why");
+askWhy.checked = recall("ask why") === "true";
+askWhy.onchange = () => {
+  remember("ask why", String(askWhy.checked));
+  restFocus();
+};
 
 box.addEventListener("input", () => {
   keep();

@@ -1,7 +1,7 @@
 // The clips and their controls: pause, frame, speed and camera. Nothing here changes a label.
 
 import { Clips } from "./clips.js";
-import { $, element, recall, remember, setText } from "./dom.js";
+import { $, element, pairOf, recall, remember, setText } from "./dom.js";
 import { Player } from "./player.js";
 
 const SPEEDS = ["0.1", "0.25", "0.5", "1", "2"];
@@ -58,11 +58,11 @@ export class Viewer {
     const { question, next, mode } = this.#state;
     const sides = mode === "grades" ? ["left"] : ["left", "right"];
     this.#player.clear();
-    this.#clips.keepOnly(question?.token, next);
+    this.#clips.keepOnly(pairOf(question), next);
     this.#report("Drawing the clips…");
     if (!question) return;
     try {
-      const clips = await this.#clips.get(question.token, this.#view, sides);
+      const clips = await this.#clips.get(pairOf(question), this.#view, sides);
       if (turn !== this.#turn) return;
       this.#player.show(clips);
       this.#report("");

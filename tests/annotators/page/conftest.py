@@ -1,7 +1,10 @@
 import shutil
+from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+
+from tests.annotators.page.labeller import Labeller, write
 
 
 @pytest.fixture(scope="module")
@@ -24,3 +27,9 @@ def tab(browser):
     yield tab
     tab.close()
     assert errors == []
+
+
+@pytest.fixture
+def ann(tab, tmp_path):
+    with ExitStack() as stack:
+        yield Labeller(tab, write(tmp_path / "d"), stack)

@@ -113,6 +113,7 @@ def test_the_page_is_told_only_the_task(page):
         "next",
         "undo",
         "reasons",
+        "groups",
         "max_reason_length",
         "views",
     }
