@@ -146,7 +146,7 @@ class ThisWorker(Pool):
 def worker_count(workers: int | None) -> int:
     """``workers``, checked; by default every core that this process may use."""
     if workers is None:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return limits.cores()
     check_range("--workers", workers, 1, limits.WORKERS)
     return workers
 

@@ -4,6 +4,7 @@
 """
 
 import math
+import os
 
 UNPACKED_GB = 4.0
 """An imported file, at the size of its float32 arrays. ``--max-gb`` moves it."""
@@ -83,3 +84,8 @@ SAC_TASKS = 32
 def raised_limit(size: int) -> str:
     """The flag that lets in a file which counts as ``size`` bytes."""
     return f"--max-gb {math.ceil(size / 1e8) / 10:g}"
+
+
+def cores() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,8 +1,9 @@
-"""An outside format's episodes as an :class:`EpisodeSource`: named columns, tasks, splits and H.264 videos."""
+"""An outside format's episodes as an :class:`EpisodeSource`: named columns, tasks, splits and MP4 videos."""
 
 import hashlib
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError
+from data_cards.base.limits import cores
 from data_cards.base.text import without_paths
 from data_cards.exchange.formats.archive import Archive, Array, Clip, Take, chosen_cameras, plain_names, reading
 from data_cards.exchange.settings import ImportSettings
@@ -98,13 +100,21 @@ class Conversion(EpisodeSource):
     def recordings(self) -> Iterator[Recording]:
         # One episode is given even if all are stored, so that other cameras or frame sizes are refused.
         numbers = [number for number in self._tasks if number not in self._known] or list(self._tasks)[:1]
-        with progress("Importing episodes", len(numbers)) as advance:
-            for number in numbers:
-                take, (task, _) = self._take(number), self._tasks[number]
-                videos = {plain: self._video(take.cameras[name], number) for name, plain in self._cameras.items()}
-                split = "validation" if number in self._validation else self._settings.split
-                yield Recording(as_episode(take, task, number), split, videos)
-                advance(1)
+        threads, waiting = ThreadPoolExecutor(cores()), deque[tuple[Recording, dict[str, Future[bytes]]]]()
+        try:
+            with progress("Importing episodes", len(numbers)) as advance:
+                for number in numbers:
+                    take, (task, _) = self._take(number), self._tasks[number]
+                    split = "validation" if number in self._validation else self._settings.split
+                    clips = {plain: take.cameras[name] for name, plain in self._cameras.items()}
+                    videos = {plain: threads.submit(self._video, clip, number) for plain, clip in clips.items()}
+                    waiting.append((Recording(as_episode(take, task, number), split), videos))
+                    while len(waiting) > (0 if number == numbers[-1] or not videos else 2 * cores()):
+                        recording, videos = waiting.popleft()
+                        yield replace(recording, videos={plain: video.result() for plain, video in videos.items()})
+                        advance(1)
+        finally:
+            threads.shutdown(cancel_futures=True)
 
     def _take(self, number: int) -> Take:
         with reading(f"episode {number} of {self._archive.path}"):
@@ -150,9 +160,8 @@ class Conversion(EpisodeSource):
     def _frames_id(self, number: int) -> str:
         digest = hashlib.sha256()
         for clip in self._take(number).cameras.values():
-            with reading(f"the frames of episode {number} in {clip.file}"):
-                for frame in clip.frames():
-                    digest.update(frame.tobytes())
+            for frame in _frames(clip, number):
+                digest.update(frame.tobytes())
         return digest.hexdigest()
 
     def _named_tasks(self) -> dict[int, tuple[str, str]]:
@@ -202,11 +211,23 @@ class Conversion(EpisodeSource):
         return chosen
 
     def _video(self, clip: Clip, number: int) -> bytes:
+        """The codecs release the interpreter's lock, so threads use every core."""
+        fps, longest = self._settings.fps or self._archive.facts.fps or USUAL_FPS, self._settings.image_size
+        # Episodes without states are told apart by their videos' bytes, and that release encoded them all.
+        beside_old = self._target and self._target.manifest.versions.get("prefkit") == "0.1.0"
         with reading(f"the frames of episode {number} in {clip.file}"):
-            frames = (scaled(frame, self._settings.image_size) for frame in clip.frames())
+            if not (self._upside_down or beside_old) and (kept := clip.kept(fps, longest)):
+                return kept
+            frames = (scaled(frame, longest) for frame in _frames(clip, number))
             if self._upside_down:
                 frames = (frame[::-1] for frame in frames)
-            return encode_frames(frames, fps=self._settings.fps or self._archive.facts.fps or USUAL_FPS)
+            return encode_frames(frames, fps=fps)
+
+
+def _frames(clip: Clip, number: int) -> Iterator[Array]:
+    """A fault of the source is named here, before an encoder takes it for its own."""
+    with reading(f"the frames of episode {number} in {clip.file}"):
+        yield from clip.frames()
 
 
 def _implied_space(actions: Array) -> ActionSpace | None:

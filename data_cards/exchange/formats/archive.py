@@ -58,6 +58,8 @@ class Clip:
     file: Path
     check: Callable[[], object] = lambda: None
     """Raises if the frames cannot be found. It is called only for the cameras that are kept."""
+    kept: Callable[[float, int | None], bytes | None] = lambda fps, longest: None
+    """The frames as an MP4 that needed no encoding, where there is one whose sides are no longer than ``longest``."""
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from data_cards.exchange.formats.lerobot_features import (
     cell_frame,
     frame_times,
     inside,
+    kept_video,
     numbers,
     video_frames,
 )
@@ -187,8 +188,10 @@ class LeRobot(Archive):
 
     def _video(self, name: str, number: int, rows: pa.Table) -> Clip:
         file = self._file("video_path", number, f"videos/{name}", name)
-        times = functools.partial(self._times, file, name, number, rows)
-        return Clip(len(rows), lambda: video_frames(file, times()), file, check=times)
+        times = functools.cache(functools.partial(self._times, file, name, number, rows))
+        return Clip(
+            len(rows), lambda: video_frames(file, times()), file, times, lambda *how: kept_video(file, times(), *how)
+        )
 
     def _times(self, file: Path, name: str, number: int, rows: pa.Table) -> Array:
         """When each row's frame is shown in ``file``."""

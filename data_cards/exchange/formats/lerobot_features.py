@@ -16,6 +16,7 @@ from PIL import Image
 from data_cards.base.documents import refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
 from data_cards.exchange.formats.archive import Array
+from data_cards.store.video import copy_packets, iter_frames
 
 _ACTIONS = ("action", "actions", r"actions?[./].+", r"actions?_\w+|\w+_actions?")
 """The first of these that any name matches gives the actions, or their parts."""
@@ -134,6 +135,23 @@ def video_frames(file: Path, times: Array) -> Iterator[NDArray[np.uint8]]:
             if frame is None or frame.pts != tick:
                 raise ValueError(f"its frame at {tick * unit:.3f} s does not decode")
             yield np.asarray(frame.to_ndarray(format="rgb24"), dtype=np.uint8)
+
+
+def kept_video(file: Path, times: Array, fps: float, longest: int | None) -> bytes | None:
+    """Those frames as an MP4 of the file's own packets, if they are a run from a keyframe with no side too long."""
+    with av.open(file, options=_CONTAINERS) as container:
+        stream = container.streams.video[0]
+        if longest and max(stream.width, stream.height) > longest:
+            return None
+        ticks = np.rint(times / float(stream.time_base or 0)).astype(np.int64).tolist()
+        container.seek(max(ticks[0], 0), stream=stream)
+        later = itertools.dropwhile(lambda packet: (packet.pts or 0) < ticks[0], container.demux(stream))
+        packets = [packet for packet in itertools.islice(later, len(ticks)) if packet.size]
+        if sorted(packet.pts or 0 for packet in packets) != ticks or not packets[0].is_keyframe:
+            return None
+        video = copy_packets(stream, packets, fps)
+    # A keyframe may yet rest on what came before it, such as new settings of the codec.
+    return video if video and np.array_equal(next(iter_frames(video)), next(video_frames(file, times))) else None
 
 
 def _frames_from(container: av.container.InputContainer, tick: int) -> Iterator[av.VideoFrame]:

@@ -13,10 +13,12 @@ import pytest
 from PIL import Image
 
 from data_cards import ImportSettings, PrefkitError, decode_video, import_source, validate
+from data_cards.card.dataset import edit_dataset
 
 TOP, SIDE = "observation.images.top", "observation.images.side"
 LENGTHS = (8, 10, 12)
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"
+pytestmark = pytest.mark.usefixtures("no_plots")
 both = pytest.mark.parametrize("version", ["v2.1", "v3.0"])
 
 
@@ -38,7 +40,7 @@ class Source:
 
     def __init__(self, folder, version="v3.0", lengths=LENGTHS, fps=30):
         lengths = lengths if isinstance(lengths, dict) else dict(enumerate(lengths))
-        self.folder, self.shared, self.rate = folder, version == "v3.0", fps
+        self.folder, self.shared, self.rate, self.pixels = folder, version == "v3.0", fps, "yuv420p"
         self.codec, self.options, self.suffix = "libx264", {"crf": "12", "g": "5", "bf": "2"}, "mp4"
         self.features, self.tasks = {TOP: {"dtype": "video", "shape": [32, 32, 3]}}, ["Lift."]
         self.info = {"codebase_version": version, "fps": fps, "features": self.features, "chunks_size": 2}
@@ -107,9 +109,9 @@ class Source:
         with av.open(file, "w") as container:
             rate = Fraction(self.rate).limit_denominator(1001)
             stream = container.add_stream(self.codec, rate=rate, options=self.options)
-            stream.height = stream.width = 32
+            stream.height, stream.width, stream.pix_fmt = 32, 32, self.pixels
             for value in levels:
-                frame = av.VideoFrame.from_ndarray(np.full((32, 32, 3), value, np.uint8), format="rgb24")
+                frame = av.VideoFrame.from_ndarray(np.broadcast_to(value, (32, 32, 3)).astype(np.uint8), format="rgb24")
                 container.mux(stream.encode(frame))
             container.mux(stream.encode())
 
@@ -191,6 +193,119 @@ def test_an_episode_may_start_at_any_frame_of_any_kind_of_video(make, codec, opt
     source = make(lengths=[length for first in range(5, 9) for length in (first, 3)])
     source.codec, source.options, source.suffix = codec, options | {"crf": "10"}, suffix
     assert_steps(source.load(), {n: range(len(rows)) for n, rows in source.rows.items()})
+
+
+X264 = "keyint=4:bframes=2:b-adapt=0:scenecut=0"
+CODECS = {
+    "av1": ("libsvtav1", {"g": "2", "preset": "12", "svtav1-params": "lp=1"}, "mp4"),
+    "long av1": ("libsvtav1", {"g": "8", "preset": "12", "svtav1-params": "lp=1"}, "mp4"),
+    "b-frames": ("libx264", {"x264-params": X264}, "mp4"),
+    "odd timestamps": ("libx264", {"x264-params": X264}, "mkv"),
+    "open gop": ("libx264", {"x264-params": f"{X264}:open-gop=1:bframes=3"}, "mp4"),
+    "lossless": ("libx264", {"qp": "0"}, "mp4"),
+    "hevc": ("libx265", {"x265-params": "log-level=none:pools=none"}, "mp4"),
+}
+
+
+def textured(source, codec):
+    """The frames slide over a pattern, so that each rests on its neighbours."""
+    source.codec, source.options, source.suffix = CODECS[codec]
+    blocks = np.random.default_rng(0).integers(20, size=(8, 8, 1)).repeat(4, 0).repeat(4, 1)
+    pattern = blocks - blocks.mean()
+    source.levels = {n: [v + np.roll(pattern, t, 1) for t, v in enumerate(row)] for n, row in source.levels.items()}
+    return source
+
+
+def videos(dataset):
+    by_id = dict(video for split in dataset.splits for video in dataset.iter_videos(split))
+    return {number: by_id[episode.episode_id] for number, episode in episodes(dataset).items()}
+
+
+def plainly_decoded(file):
+    with av.open(file) as container:
+        return [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+
+
+def unchanged(source, dataset):
+    """The episodes whose frames are, to the bit, those that decoding the source's files from their start gives."""
+    frames = iter([frame for file in sorted(source.folder.glob("videos/*/*")) for frame in plainly_decoded(file)])
+    own = {number: [next(frames) for _ in levels] for number, levels in source.levels.items()}
+    return [number for number, video in videos(dataset).items() if np.array_equal(decode_video(video), own[number])]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("codec", "kept"),
+    [
+        *[(codec, [0, 1, 2, 4]) for codec in ("av1", "long av1", "b-frames", "odd timestamps")],
+        ("open gop", [2, 4]),
+        ("lossless", []),
+        ("hevc", []),
+    ],
+)
+def test_an_episode_keeps_its_packets_if_they_stand_alone_and_browsers_play_them(make, codec, kept):
+    """The second episode of the first file starts on a keyframe, and that of the next does not."""
+    source = textured(make(lengths=[8, 11, 5, 9, 1]), codec)
+    assert_steps(dataset := source.load(), {n: range(len(rows)) for n, rows in source.rows.items()})
+    assert unchanged(source, dataset) == kept
+    for number, video in videos(dataset).items():
+        with av.open(io.BytesIO(video)) as container:
+            stream, count = container.streams.video[0], len(source.rows[number])
+            assert stream.profile in ("Main", "High") and stream.codec_context.pix_fmt == "yuv420p"
+            assert stream.codec_context.codec.canonical_name in ("av1", "h264")
+            assert [frame.time for frame in container.decode(stream)] == pytest.approx(np.arange(count) / 30)
+        for steps in ([count - 1], range(count)[1::3], range(count)[4:7]):
+            if steps:
+                np.testing.assert_array_equal(decode_video(video, steps), decode_video(video)[list(steps)])
+        with pytest.raises(PrefkitError, match=f"{count} frames"):
+            decode_video(video, [0, count])
+
+
+def test_kept_packets_take_the_given_rate_and_a_change_of_frames_encodes_them(make):
+    source = textured(make("v2.1"), "b-frames").write()
+    slow = source.load(fps=7.5, image_size=32)
+    assert unchanged(source, slow) == [0, 1, 2]
+    with av.open(io.BytesIO(videos(slow)[0])) as container:
+        assert container.duration / 1e6 == pytest.approx(8 / 7.5, abs=0.002)
+    turned = import_source(source.folder, source.folder.with_name("turned"), ImportSettings(upside_down=True))
+    assert np.abs(decode_video(videos(turned)[0])[:, ::-1] - decode_video(videos(slow)[0]).astype(float)).mean() < 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("codec", ["av1", "b-frames"])
+def test_a_video_that_is_damaged_inside_is_refused(make, codec):
+    file = max((source := textured(make("v2.1"), codec).write()).folder.glob("videos/*/*"))
+    with av.open(file) as container:
+        place, size = [(packet.pos, packet.size) for packet in container.demux()][8]
+    content = bytearray(file.read_bytes())
+    content[place : place + size] = b"\xff" * size
+    file.write_bytes(content)
+    assert_refused(source, str(file), "episode 2")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_episodes_without_states_are_known_again_in_another_layout(tmp_path, monkeypatch, release):
+    old, new = (textured(Source(tmp_path / v, v, [8, 8]), "av1").drop("observation.state") for v in ("v2.1", "v3.0"))
+    new.film = lambda file, levels: concatenate(sorted(old.folder.glob("videos/*/*")), file)
+    with monkeypatch.context() as patch:
+        if release == "0.1.0":  # It encoded every video.
+            patch.setattr("data_cards.exchange.formats.lerobot.kept_video", lambda *given: None)
+        with edit_dataset(root := old.load().root) as draft:
+            draft.manifest.versions["prefkit"] = release
+    dataset = import_source(new.write().folder, root, append=True)
+    assert sum(len(dataset.episodes(split)) for split in dataset.splits) == 2
+
+
+def concatenate(files, out):
+    """As LeRobot's converter to v3.0 does."""
+    out.with_suffix(".txt").write_text("".join(f"file '{file}'\n" for file in files))
+    with av.open(out.with_suffix(".txt"), format="concat", options={"safe": "0"}) as parts, av.open(out, "w") as whole:
+        stream = whole.add_stream_from_template(parts.streams.video[0], opaque=True)
+        for packet in parts.demux():
+            if packet.size:
+                packet.stream = stream
+                whole.mux(packet)
 
 
 def test_rows_may_repeat_a_frame_or_go_back(make):
@@ -460,3 +575,8 @@ def test_a_table_without_its_declared_actions_is_refused(make):
     source = make().drop("action")
     source.features["action"] = {"dtype": "float32", "shape": [2]}
     assert_refused(source, "file-0.parquet", "action")
+
+
+def test_the_state_is_the_robots_own_and_no_other_feature_is(make):
+    source = make().add("observation.environment_state", lambda n, t: [t]).add("observation.cube", lambda n, t: [n])
+    assert source.load().manifest.facts.robot_fields == ["state_0", "state_1"]
