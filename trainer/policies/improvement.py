@@ -93,8 +93,11 @@ class Improver(nn.Module):
         rows, columns = self._learner().experience.states.shape
         return min(max(rows / columns / _AMPLE_STEPS, _SCARCEST), 1)
 
-    def reward_phase(self, name: str, steps: int) -> Phase:
-        """Fit rewards between 0 and 1 to the learner's pairs, by the linear model of LiRE (Choi et al., 2024)."""
+    def reward_phase(self, name: str, steps: int, blur: float = _INPUT_NOISE) -> Phase:
+        """Fit rewards between 0 and 1 to the learner's pairs, by the linear model of LiRE (Choi et al., 2024).
+
+        Noise of the spread ``blur`` on their standardised inputs keeps them smooth.
+        """
         pairs, network = self._learner().pairs, self.reward
         counted = pairs.labels.new_zeros(len(network.ending), len(pairs.labels))  # type: ignore[arg-type]
         counted[:_REWARDS] = 1
@@ -113,7 +116,7 @@ class Improver(nn.Module):
         def loss(
             noise: Tensor, weights: Tensor, lacks: Tensor, labels: Tensor, counts: Tensor, *steps: Tensor
         ) -> Tensor:
-            rewards = network(self._reward_inputs(*steps) + _INPUT_NOISE * noise).sigmoid()
+            rewards = network(self._reward_inputs(*steps) + blur * noise).sigmoid()
             scores = (rewards.unflatten(1, weights.shape) * weights).sum(-1) + lacks * network.ending.sigmoid()  # type: ignore[operator]
             a, b = (scores + 1e-3).log().unbind(-1)
             wins = _MISTAKES + (1 - 2 * _MISTAKES) * (_SHARPNESS * (a - b)).sigmoid()
