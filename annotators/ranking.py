@@ -70,7 +70,7 @@ def rank_by_answers(
     """Rank the episodes or the behaviour policies of each task, best first, and write them to the CSV file ``out``.
 
     A comparison of two segments counts for their episodes. What has no answer is left out. ``labels`` is needed where
-    the dataset has several label sets, and ``aspect`` where the set compares on several.
+    the dataset has several label sets, and ``aspect`` where the set compares by aspect.
     """
     dataset, header = as_dataset(source), [field.name for field in fields(Standing)]
     if per not in ("episode", "policy"):

@@ -50,7 +50,7 @@ class PairDataset(torch.utils.data.Dataset[dict[str, Any]]):
     ``keep_leaking``. ``observation_fields`` names those that are left. ``stride`` takes every so many steps, and
     weighs them to stand for all.
 
-    Of a set that compares on several aspects, name the ``aspects`` to take. An item's ``aspect`` is otherwise empty.
+    Of a set that compares by aspect, name the ``aspects`` to take. An item's ``aspect`` is otherwise empty.
 
     Steps and compressed videos are held once, as tensors that a loader's workers share.
     """

@@ -288,10 +288,10 @@ def missing_labels(dataset: Dataset, labels: str) -> PrefkitError:
 
 
 def require_overall(dataset: Dataset, labels: str, fix: str) -> None:
-    """Refuse answers on several aspects, for a use that would pool them into one preference."""
-    if len(aspects := dataset.aspects(labels)) > 1:
+    """Refuse answers by aspect, for a use that would take them for one preference. An aspect may be a fault."""
+    if aspects := dataset.aspects(labels):
         raise PrefkitError(
-            f"{labels!r} compares its pairs on each of {', '.join(aspects)}, and has no overall preference. {fix}"
+            f"{labels!r} compares its pairs on {', '.join(aspects)}, and has no overall preference. {fix}"
         )
 
 

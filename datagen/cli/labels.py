@@ -195,6 +195,8 @@ def print_label_set(dataset: "data_cards.Dataset", name: str, *, json: bool) -> 
     elif rows:
         print_rows(f"Label set {name}", rows, "split task pairs a_wins b_wins ties reasons")
         held = f"{sum(row['pairs'] for row in rows):,} labelled pairs"
+        if aspects := dataset.aspects(name):
+            held = f"{sum(row['pairs'] for row in rows):,} answers on {', '.join(aspects)}"
         if graded:
             print(f"{name} has grades for {graded:,} episodes, and {held}.", training_advice(dataset, name, []))
         else:

@@ -35,9 +35,9 @@ def _lack(needs: Needs, dataset: Dataset, tasks: Collection[str] | None = None) 
     labels = next(iter(possible_labels(needs, dataset, tasks)), None)
     if needs.labels and labels is None:
         return str(missing_labels(dataset, needs.labels[-1]))
-    if labels in dataset.label_sets and not needs.reasons and len(aspects := dataset.aspects(labels)) > 1:
+    if labels in dataset.label_sets and not needs.reasons and (aspects := dataset.aspects(labels)):
         return (
-            f"{labels!r} compares its pairs on each of {', '.join(aspects)}, and this needs one overall preference. "
+            f"{labels!r} compares its pairs on {', '.join(aspects)}, and this needs one overall preference. "
             f"Train rfp, and score with --by {shlex.quote(aspects[0])}; or use improve --prefer."
         )
     if sum(dataset.manifest.facts.action_sizes or ()) > limits.DISCRETE_ACTIONS:

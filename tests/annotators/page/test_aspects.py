@@ -135,6 +135,8 @@ def test_merging_and_settling_go_aspect_by_aspect(tmp_path):
         pairs = annotators.merge_labels(root, name, "ann,bob", final=final).pairs(labels=name)
         assert [(pair.aspect, pair.label) for pair in pairs] == [("smooth", smooth), ("fast", 0)]
     assert validate(root) == []
+    with pytest.raises(PrefkitError, match="smooth"):
+        data_cards.export_pairs(root, tmp_path / "one.npz", labels="cy")
     with pytest.raises(PrefkitError, match="by aspect"):
         annotators.merge_labels(root, "mixed", "ann,pairs")
 
