@@ -139,8 +139,9 @@ class QueryQueue:
 
     def _choices(self, question: Question) -> dict[str, str | None]:
         """By aspect, with ``None`` for one that is still open."""
+        answers = self._journal.answers
         keys = {aspect: answer_key(question.pair.pair_id, aspect) for aspect in self._settings.aspects or ()}
-        return {aspect: (entry := self._journal.answers.get(key)) and entry.choice for aspect, key in keys.items()}
+        return {aspect: answers[key].choice if key in answers else None for aspect, key in keys.items()}
 
     def _step(self, question: Question) -> _Step:
         """The next one, of a pair that is not settled."""
@@ -164,7 +165,7 @@ class QueryQueue:
 
     def _undo_token(self) -> str | None:
         last = next(reversed(self._answers()), None)
-        return last and self._token(self._agenda.by_id[last.pair_id], _Step(self._mode, last.aspect))
+        return self._token(self._agenda.by_id[last.pair_id], _Step(self._mode, last.aspect)) if last else None
 
     def _token(self, question: Question, step: _Step | None = None) -> str:
         """That of the pair. For an aspect or a reason after the choice, a dash and the step's own part follow."""
