@@ -35,6 +35,8 @@ def speed(cases: dict[str, Any]) -> str:
         ratio = f"{theirs['seconds'] / ours['seconds']:.2f}× as fast"
         if name == "physics":
             ratio = f"`mj_step` is {theirs['seconds'] / ours['seconds']:.0%} of it"
+        elif name.startswith("floor"):
+            ratio = f"{ours['processor_seconds'] / theirs['processor_seconds']:.2f}× the processor time"
         elif name.startswith("scale"):
             time, memory = (ours[key] / theirs[key] for key in ("seconds", "peak_mb"))
             ratio = f"{time:.1f}× the time, {memory:.2f}× the memory"

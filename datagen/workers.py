@@ -43,6 +43,8 @@ class Pool(ABC):
     """Runs jobs in other processes. Leaving its ``with`` block stops them."""
 
     shares_disk = True
+    size = 1
+    """How many jobs it is known to run at once."""
 
     def __enter__(self) -> Self:
         return self
@@ -71,7 +73,7 @@ class WorkerPool(Pool):
     """Runs jobs in up to ``workers`` children, which are started on demand."""
 
     def __init__(self, workers: int | None = None) -> None:
-        self._size = min(worker_count(workers), limits.WORKERS_PER_CORE * worker_count(None))
+        self.size = min(worker_count(workers), limits.WORKERS_PER_CORE * worker_count(None))
         self._children: dict[Connection, subprocess.Popen[bytes]] = {}
 
     def close(self) -> None:
@@ -82,7 +84,7 @@ class WorkerPool(Pool):
         self._children.clear()
 
     def run(self, jobs: Sequence[Job[Result]]) -> Iterator[tuple[Job[Result], Result]]:
-        while len(self._children) < min(self._size, len(jobs)):
+        while len(self._children) < min(self.size, len(jobs)):
             self._start()
         waiting = list(reversed(jobs))
         busy: dict[Connection, Job[Result]] = {}

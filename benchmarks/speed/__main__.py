@@ -2,7 +2,8 @@
 
     python benchmarks/speed [CASE ...]
 
-The two sides of a case run in turn, each in a new process that is held to the same cores.
+The two sides of a case run in turn, each in a new process that is held to the same cores. Memory is the peak
+of all of a side's processes together, so shared pages count more than once. Each side's function describes its work.
 """
 
 import argparse
@@ -85,7 +86,10 @@ def main() -> None:
             subprocess.run(generate, cwd=given.work, check=True, capture_output=True)
         result = measure(known[name], given.work.resolve())
         ours, theirs = result["prefkit"], result.get("baseline")
-        print(f"{name}: {result['work']}" + (f": {theirs['seconds'] / ours['seconds']:.2f}x as fast" if theirs else ""))
+        ratio = f": {theirs['seconds'] / ours['seconds']:.2f}x as fast" if theirs else ""
+        if theirs and name.startswith("floor"):
+            ratio = f": {ours['processor_seconds'] / theirs['processor_seconds']:.2f}x the processor time"
+        print(f"{name}: {result['work']}{ratio}")
         print("".join(f"  {side}: {result[side]}\n" for side in ("baseline", "prefkit") if side in result), flush=True)
         if given.save:
             saved = (json.loads(RESULTS.read_text()) if RESULTS.exists() else {}) | {name: result}

@@ -43,14 +43,13 @@ def prepare(tasks: int = 50) -> dict[str, float]:
     return {}
 
 
-def annotate(carded: bool, times: int = 1) -> dict[str, float]:
-    """With ``carded``, the code that is timed has written the card before, as it has of any dataset that it made."""
+def annotate(times: int = 3) -> dict[str, float]:
+    """The first label set after a download."""
     for package in ("annotators", "data_cards", "datagen"):  # As installing does.
         compileall.compile_dir(Path(find_spec(package).origin).parent, quiet=1)
     program, source, seconds = Path(sys.executable).with_name("pref-gen"), _copy(DATA, "source"), []
-    shutil.rmtree(source / ".prefkit")  # As after a download.
-    if carded:
-        subprocess.run([program, "card", source], check=True)
+    subprocess.run([program, "card", source], check=True)  # The data may be left from an older prefkit.
+    shutil.rmtree(source / ".prefkit")
     for _ in range(times):
         command = [program, "annotate", _copy(source, "copy"), "--name=few", "--teacher=oracle", "--budget=100"]
         began = time.perf_counter()

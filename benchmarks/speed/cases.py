@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from floors import DATA, GENERATE, RUN
+
 
 @dataclass(frozen=True)
 class Case:
@@ -17,7 +19,16 @@ class Case:
     """Called like a side, once and untimed, to leave data in the working folder."""
 
 
+def _beside_floor(work: str, line: str, floor: str, *, prepared: bool = True, repeats: int = 3) -> Case:
+    preparation = ("floors.prepare",) if prepared else None
+    return Case(
+        f"{work}, beside its {floor}", ("floors.floor", floor), ("floors.command", line), 2, repeats, preparation
+    )
+
+
 CASES = {
+    "floor-score": _beside_floor("`score`", f"pref-train score {RUN}", "arithmetic"),
+    "floor-bt": _beside_floor("`bt --steps 1`", f"pref-train bt --data {DATA} --steps 1 --out OUT", "arithmetic"),
     "frames": Case("A ManiSkill episode with 128 px frames", ("cubes.stock", "rgb"), ("cubes.ours", "rgb"), repeats=1),
     "state": Case("A ManiSkill episode, state only", ("cubes.stock", "none"), ("cubes.ours", "none"), repeats=1),
     "steps": Case("A Meta-World step", ("rollouts.plain",), ("rollouts.ours",)),
@@ -31,13 +42,9 @@ CASES = {
     "opening-columns": Case(
         "The same, with only three columns read", ("opening.by_rows", False), ("opening.ours",), cores=2, repeats=1
     ),
-    **{
-        name: Case(work, None, ("annotating.annotate", audited, times), repeats=1, preparation=("annotating.prepare",))
-        for name, work, audited, times in (
-            ("annotate", "`annotate --budget 100` on 50 tasks", True, 3),
-            ("annotate-first", "The same, where the audit has no cache yet", False, 1),
-        )
-    },
+    "annotate": Case(
+        "`annotate --budget 100` on 50 tasks", None, ("annotating.annotate",), 1, 1, ("annotating.prepare",)
+    ),
     "pairing": Case("A million pairs, drawn the slowest way", None, ("pairing.every_way",), repeats=1),
     "help": Case("The slower `--help`", None, ("commands.help_screens",), repeats=1),
 }
@@ -56,6 +63,10 @@ LONG_CASES = {
         ("metaworld", "`pref-gen metaworld --reasons softmax`"),
         ("no-values", "The same with `--no-values`", "--no-values"),
     )
+}
+LONG_CASES |= {
+    "floor-import": _beside_floor("`import` of video", "pref-gen import SOURCE --out OUT", "decoding", prepared=False),
+    "floor-calibrated": _beside_floor("A heterogeneous task", f"{GENERATE} --out OUT", "physics", repeats=1),
 }
 LONG_CASES |= {
     f"memory-{side}": Case(

@@ -20,12 +20,14 @@ from datagen.metaworld.settings import DEFAULT_NOISE, SUCCESS_TARGETS, MetaWorld
 from datagen.metaworld.tasks import MAX_REWARD
 from datagen.policies import BehaviorPolicy, Distribution, Draws, Env
 from datagen.recipes import episode_seed
-from datagen.workers import Job, Pool
+from datagen.workers import Job, Pool, ThisWorker
 
 TOLERANCE = 0.06
 _MOST_EPISODES = 250
 _FIELDS = 4
 _PROBES_PER_FIELD = 9
+_EPISODES_PER_WORKER = 4
+"""Of a probe that workers share. With more, fewer wait for each other, and more is played in vain."""
 
 
 @dataclass(frozen=True)
@@ -42,19 +44,27 @@ class Goal:
     def is_met(self, rate: float) -> bool:
         return abs(rate - self.success) <= max(TOLERANCE, 0.5 / len(self.seeds))
 
-    def measure(self, policy: BehaviorPolicy, settings: MetaWorldSettings) -> float:
+    def measure(self, policy: BehaviorPolicy, settings: MetaWorldSettings, pool: Pool) -> float:
         """Success over the seeds, or over the first few where those already put it outside the tolerance."""
-        env, wins = shared_env(self.task, settings.disturbance), 0
-        for count, seed in enumerate(self.seeds, start=1):
-            wins += succeeds(env, Draws(policy, env.task, env, seed), seed, settings.episode_length)
+        name, wins = f"the calibration of {self.name}", 0
+        jobs = [Job(name, _succeeds, (settings, self.task, policy, seed)) for seed in self.seeds]
+        size = _EPISODES_PER_WORKER * pool.size if pool.size > 1 else 1
+        outcomes = (won for first in range(0, len(jobs), size) for won in pool.map(jobs[first : first + size]))
+        for count, won in enumerate(outcomes, start=1):
+            wins += won
             standard_error = math.sqrt(self.success * (1 - self.success) / count)
             if count >= 8 and abs(wins / count - self.success) > TOLERANCE + 1.5 * standard_error:
                 return wins / count
         return wins / len(self.seeds)
 
 
+def _succeeds(settings: MetaWorldSettings, task: str, policy: BehaviorPolicy, seed: int) -> bool:
+    env = shared_env(task, settings.disturbance)
+    return succeeds(env, Draws(policy, env.task, env, seed), seed, settings.episode_length)
+
+
 Found = list[tuple[BehaviorPolicy, float]]
-"""For each goal, the policy that came nearest to it, and its success."""
+"""Policies, each with its success."""
 
 
 def calibrated_policies(
@@ -76,13 +86,13 @@ def calibrated_policies(
 
 def _calibrate(settings: MetaWorldSettings, goals: list[Goal], pool: Pool) -> dict[str, Any]:
     """The fields of the nearest policy to each goal, by its name."""
+    notice(f"Calibrating {len(goals)} behaviour {'policy' if len(goals) == 1 else 'policies'}.")
     if settings.behavior == "sac":
         by_task = itertools.groupby(goals, lambda goal: goal.task)
         jobs = [Job(f"the training of SAC on {task}", sac_checkpoints, (settings, [*own])) for task, own in by_task]
+        found = [each for done in pool.map(jobs) for each in done]
     else:
-        jobs = [Job(f"the calibration of {goal.name}", _biased_expert, (settings, goal)) for goal in goals]
-    notice(f"Calibrating {len(goals)} behaviour {'policy' if len(goals) == 1 else 'policies'}.")
-    found = [each for done in pool.map(jobs) for each in done]
+        found = _biased_experts(settings, goals, pool)
     for (policy, rate), goal in zip(found, goals, strict=True):
         if abs(rate - goal.success) > 0.1:
             notice(f"warning: the nearest that {policy.name} came to its target is {rate:.0%} success.")
@@ -99,22 +109,35 @@ def _goals(settings: MetaWorldSettings) -> Iterator[Goal]:
             yield Goal(task, name, noise, target, seeds)
 
 
-def _biased_expert(settings: MetaWorldSettings, goal: Goal) -> Found:
-    """Success need not fall steadily with the bias, so a bisection that fails starts again with another field."""
-    first_field = derive_seed(settings.seed, goal.name, "field")
+def _biased_experts(settings: MetaWorldSettings, goals: list[Goal], pool: Pool) -> Found:
+    """Success need not fall steadily with the bias, so a bisection that fails starts again with another field.
+
+    Workers take a goal each, or share its episodes once there are too few goals. The result is the same.
+    """
+    tried: dict[Goal, Found] = {goal: [] for goal in goals}
+    for turn in range(_FIELDS):
+        due = [goal for goal in goals if not any(goal.is_met(rate) for _, rate in tried[goal])]
+        jobs = [Job(f"the calibration of {goal.name}", _bisect, (settings, goal, turn, ThisWorker())) for goal in due]
+        found = pool.map(jobs) if len(due) >= pool.size else [_bisect(settings, goal, turn, pool) for goal in due]
+        for goal, probes in zip(due, found, strict=True):
+            tried[goal] += probes
+    return [min(probes, key=lambda probe: abs(probe[1] - goal.success)) for goal, probes in tried.items()]
+
+
+def _bisect(settings: MetaWorldSettings, goal: Goal, turn: int, pool: Pool) -> Found:
+    """The probes of one field, up to the first that meets the goal."""
+    field_seed, low, high = derive_seed(settings.seed, goal.name, "field") + turn, 0.0, math.inf
     tried: Found = []
-    for field_seed in range(first_field, first_field + _FIELDS):
-        low, high = 0.0, math.inf
-        for _ in range(_PROBES_PER_FIELD):
-            bias = max(2 * low, 0.5) if high == math.inf else (low + high) / 2
-            if not 0.01 < bias < 10:
-                break
-            candidate = BiasedExpert(goal.name, goal.noise, bias, field_seed)
-            if goal.is_met(rate := goal.measure(candidate, settings)):
-                return [(candidate, rate)]
-            tried.append((candidate, rate))
-            low, high = (bias, high) if rate > goal.success else (low, bias)
-    return [min(tried, key=lambda trial: abs(trial[1] - goal.success))]
+    for _ in range(_PROBES_PER_FIELD):
+        bias = max(2 * low, 0.5) if high == math.inf else (low + high) / 2
+        if not 0.01 < bias < 10:
+            break
+        candidate = BiasedExpert(goal.name, goal.noise, bias, field_seed)
+        tried.append((candidate, rate := goal.measure(candidate, settings, pool)))
+        if goal.is_met(rate):
+            break
+        low, high = (bias, high) if rate > goal.success else (low, bias)
+    return tried
 
 
 MOST_STEPS = 200_000
@@ -164,7 +187,7 @@ def sac_checkpoints(settings: MetaWorldSettings, goals: Sequence[Goal]) -> Found
             if goal in best and goal.is_met(best[goal][1]):
                 continue
             policy = replace(learned, name=goal.name, noise=goal.noise)
-            rates.append(rate := goal.measure(policy, settings))
+            rates.append(rate := goal.measure(policy, settings, ThisWorker()))
             if goal not in best or abs(rate - goal.success) < abs(best[goal][1] - goal.success):
                 best[goal] = policy, rate
         if all(goal.is_met(best[goal][1]) for goal in goals) or min(rates) == 1:

@@ -23,6 +23,13 @@ def test_the_same_seed_gives_the_same_rows_with_one_and_two_workers(metaworld_da
 
 
 @pytest.mark.slow
+def test_workers_that_share_a_calibration_find_the_policy_that_one_does(tmp_path):
+    settings = MetaWorldSettings(**TINY | {"episodes": 11, "episode_length": 64}, behavior="homogeneous", values=False)
+    one, two = (generate_metaworld(settings, tmp_path / str(workers), workers=workers) for workers in (1, 2))
+    assert one.manifest.policies == two.manifest.policies and checksums(one) == checksums(two)
+
+
+@pytest.mark.slow
 def test_another_seed_gives_other_rows(tmp_path):
     first, second = (
         generate_metaworld(MetaWorldSettings(**TINY, seed=s), tmp_path / str(s), workers=1) for s in (0, 1)
