@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 from pydantic import Field
 
+from annotators.settings import TEACHER_NAMES
 from data_cards.base import limits
 from data_cards.base.errors import PrefkitError
 from trainer.core.settings import Updates
 from trainer.methods.improve import CRITIC_STEPS, SHIFT, reward_steps
 from trainer.online.settings import TEACHER_HELP, Lesson, OnlineSettings
+from trainer.policies.rewards import PreferSettings, fitted_endings
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -22,12 +24,15 @@ if TYPE_CHECKING:
 _MOST_ROUNDS = 30
 _FIRST_TURNS = 3
 """How often the critic and the policy take turns in the first round. In later ones, they do so once."""
+_LATER_BLUR = 0.15
+"""Close pairs show where the goal is, which a reward as smooth as the first cannot learn."""
 
 
-class LoopSettings(OnlineSettings):
+class LoopSettings(PreferSettings, OnlineSettings):
     """Learn from feedback in a simulator: roll the policy out, ask a judge, refit the reward and improve the policy."""
 
     method = "loop"
+    partners = "close"
 
     data: str | None = Field(
         None, description="A dataset that names a simulator. [default: the newest that suits, in data/]"
@@ -35,10 +40,10 @@ class LoopSettings(OnlineSettings):
     teacher: str | Callable[..., Any] | None = Field(None, description=f"{TEACHER_HELP} [required]")
     budget: int = Field(300, ge=1, le=limits.PAIRS, description="New answers to ask for in all. Skips count.")
     rounds: int = Field(
-        5,
+        7,
         ge=1,
         le=limits.EPISODES,
-        description="How many rounds. [default: 5, and one more for each 100 answers past 300, to 30]",
+        description="How many rounds. [default: 7, and one more for each 100 answers past 300, to 30]",
     )
     round_episodes: int = Field(20, ge=2, le=limits.EPISODES, description="Episodes in a round.")
     steps: Updates = Field(800, description="Updates of the policy in a round. The first takes three times as many.")
@@ -52,7 +57,7 @@ class LoopSettings(OnlineSettings):
     shift: float = Field(
         SHIFT, ge=0, description="How far a stored action may be shifted, in units of the data's spread of actions."
     )
-    critic_discount: float = Field(0.98, ge=0, lt=1, description="The critic's discount. --discount is a teacher's.")
+    critic_discount: float = Field(0.99, ge=0, lt=1, description="The critic's discount. --discount is a teacher's.")
     noise: float = Field(0.7, gt=0, description="The standard deviation of the rollouts' noise, in those units.")
     ending: Literal["good", "bad"] | None = Field(
         None, description="Whether a termination is good, as a goal is, or bad. [default: as the answers say]"
@@ -67,11 +72,19 @@ class LoopSettings(OnlineSettings):
         return 0 if self.labels else self.budget // 3
 
     def resolved(self) -> Self:
-        usual = min(max(self.budget // 100 + 2, self.rounds), self.budget, _MOST_ROUNDS)
+        usual = min(max(self.budget // 100 + 4, self.rounds), self.budget, _MOST_ROUNDS)
         return self if "rounds" in self.model_fields_set else self.model_copy(update={"rounds": usual})
 
     def _other_defaults(self) -> Collection[str]:
         return *super()._other_defaults(), "rounds"
+
+    def check_teacher(self) -> None:
+        super().check_teacher()
+        if self.prefer and not self.labels and self.teacher in set(TEACHER_NAMES) - {"aspects", "vlm"}:
+            raise PrefkitError(
+                f"--prefer learns from reasons, and the teacher {self.teacher} gives none. "
+                "Add --labels that have some, or use --teacher person, aspects or vlm."
+            )
 
     def begin(self, learner: Learner) -> None:
         from trainer.policies.improvement import Improver
@@ -84,15 +97,15 @@ class LoopSettings(OnlineSettings):
         return self.noise * improver.spread
 
     def learn(self, learner: Learner, lesson: Lesson) -> None:
-        from trainer.policies.rewards import fitted_endings
-
         improver, number = _improver(learner), lesson.number
         improver.read()
         steps = self.reward_steps or reward_steps(lesson.given)
-        lesson.fit(improver.reward_phase("reward", steps), repeat=number - 1)
-        rewards = improver.fitted()[0]
+        self._read_preference(learner, lesson)
+        blur = () if number == 1 else (_LATER_BLUR,)
+        lesson.fit(improver.reward_phase("reward", steps, *blur), repeat=number - 1)
+        rewards = self.steered(learner, plain := improver.fitted()[0])
         try:
-            after = fitted_endings(learner, rewards, self.ending)
+            after = fitted_endings(learner, plain, self.ending, rewards)
         except PrefkitError:  # No answer says yet whether a termination is good, so it is neither sought nor shunned.
             after = rewards.mean().expand(len(learner.experience.terminal_rows()))
         # At the first rate, each round would forget the one before it, and success would wobble.
@@ -101,6 +114,12 @@ class LoopSettings(OnlineSettings):
             lesson.fit(improver.critic_phase("critic", turn + 1, self.critic_steps, rewards, after), repeat=turn)
             trained = [("policy", learner.actor, self.shift)]
             lesson.fit(*improver.policy_phases(trained, self.steps, self.learning_rate / slowing), repeat=turn)
+
+    def _read_preference(self, learner: Learner, lesson: Lesson) -> None:
+        try:
+            self.read_preference(learner, lesson.dataset)
+        except PrefkitError as error:
+            raise PrefkitError(f"{error}\nNo answer is lost: a new run takes them with {lesson.source}.") from None
 
     def step_scores(self, learner: Learner) -> Tensor:
         _improver(learner).read()

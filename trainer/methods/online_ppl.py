@@ -23,7 +23,7 @@ class OnlinePPLSettings(BaselineSettings):
 
     method = "ppl"
     paper = PPLSettings.paper
-    asks_alike = True
+    partners = "alike"
 
     learning_rate: float = Field(3e-4, gt=0, description="Adam's first learning rate in each round.")
     batch_size: BatchSize = Field(32, description="Pairs in an update.")

@@ -1,8 +1,9 @@
 """What a round asks: duels of the newest policy with an earlier one, and then pairs about what it now does."""
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import islice, zip_longest
+from collections.abc import Callable, Iterator, Sequence
+from itertools import cycle, islice, zip_longest
+from operator import itemgetter
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from data_cards.format.records import Episode, Pair
 
 _TRIES = 20
 """For each query that is wanted. Few short episodes may not make that many different ones."""
+_CANDIDATES = 8
+"""Among which a close partner is chosen. With many more, no judge could tell the two apart."""
 
 
 class Proposer:
@@ -44,13 +47,29 @@ class Proposer:
 
     def fill(self, first: Sequence[Episode], second: Sequence[Episode], total: int) -> None:
         """Up to ``total`` queries in all, each with a segment of one of ``first`` and one of ``second``."""
-
-        def draw(episodes: Sequence[Episode]) -> Segment | None:
-            segments = self._segments(episodes[self._rng.integers(len(episodes))])
-            return segments[self._rng.integers(len(segments))] if segments else None
-
-        drawn = ((draw(first), draw(second)) for _ in range(_TRIES * total))
+        drawn = ((self._draw(first), self._draw(second)) for _ in range(_TRIES * total))
         self._add(((a, b) for a, b in drawn if a and b), total)
+
+    def fill_close(
+        self,
+        first: Sequence[Episode],
+        pools: Sequence[Sequence[Episode]],
+        total: int,
+        score: Callable[[Segment], float],
+    ) -> None:
+        """As :meth:`fill`, with a partner from each of ``pools`` in turn that has about the same ``score``.
+
+        A policy goes where the reward is too high. Against a random segment it still wins, and the answer teaches
+        nothing. Against one that the reward rates as highly, it loses.
+        """
+
+        def drawn() -> Iterator[Segments]:
+            for pool in islice(cycle(pools), _TRIES * total):
+                ours, others = self._draw(first), [self._draw(pool) for _ in range(_CANDIDATES)]
+                if ours and (gaps := [(abs(score(each) - score(ours)), each) for each in others if each]):
+                    yield ours, min(gaps, key=itemgetter(0))[1]
+
+        self._add(drawn(), total)
 
     def fill_alike(self, episodes: Sequence[Episode], total: int) -> None:
         """With segments that start near each other: by the hand's and the object's places, where those are named."""
@@ -59,6 +78,10 @@ class Proposer:
         segments = [segment for episode in episodes for segment in self._segments(episode)]
         if count := min(total - len(self._chosen), possible_pairs(segments)):
             self._add(iter(neighbour_queries(segments, count, places or range(len(names)))), total)
+
+    def _draw(self, episodes: Sequence[Episode]) -> Segment | None:
+        segments = self._segments(episodes[self._rng.integers(len(episodes))])
+        return segments[self._rng.integers(len(segments))] if segments else None
 
     def _add(self, drawn: Iterator[Segments], total: int) -> None:
         while len(self._chosen) < total and (pair := next(drawn, None)):

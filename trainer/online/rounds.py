@@ -3,17 +3,20 @@
 Every stage leaves its result on disk before the next begins, so a resumed run goes on where it was.
 """
 
-from collections.abc import Iterable, Sequence
+import shlex
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors.numpy import load_file
 from torch import nn
 
+from annotators.segments import Segment
 from data_cards.base.console import notice
 from data_cards.base.documents import read_json
 from data_cards.base.errors import PrefkitError
@@ -86,10 +89,9 @@ def _unrewarded(episode: Episode) -> Episode:
 
 def _unscored(pairs: Iterable[Pair]) -> list[Pair]:
     """A simulated teacher's scores are true returns. Zeros in their place still tell that a formula judged."""
-    zeroed = (
+    return [
         replace(pair, score_a=0, score_b=0) if (pair.score_a, pair.score_b) != (None, None) else pair for pair in pairs
-    )
-    return [replace(pair, reason=None, reason_key=None) for pair in zeroed]
+    ]
 
 
 class _Rounds:
@@ -191,8 +193,10 @@ class _Rounds:
         rng = random_stream(settings.seed, "queries", number)
         proposer = Proposer(plan.source.manifest.tasks[plan.task], settings.segment_length, rng)
         proposer.add_duels(newest, rivals, duels)
-        if settings.asks_alike:
+        if settings.partners == "alike":
             proposer.fill_alike(newest, count)
+        elif settings.partners == "close" and number > 1 and duels < count and self._show_all():
+            proposer.fill_close(newest, [self._data, self._episodes[: -len(newest)]], count, self._segment_score())
         proposer.fill(newest if number > 1 else self._episodes, self._episodes, count)
         if not (queries := proposer.queries):
             raise PrefkitError(f"The episodes of {plan.task} are too short. Start again with a lower --segment-length.")
@@ -217,12 +221,25 @@ class _Rounds:
         self._note()
 
     def _learn(self, number: int) -> None:
-        first, *later = map(self._history.answers_to, self._history.rounds)
-        if any(answers := [_unscored(group) for group in (self._given + first, *later)]):
-            self._learner.experience = self._experience(self._episodes, trained=self._learner.experience)
-            self._learner.pairs = self._sampler([pair for group in answers for pair in group])
-            self._settings.learn(self._learner, Lesson(number, answers, len(self._given), self._loop.fit))
+        if answers := self._show_all():
+            source = shlex.join(["--data", str(self._root), "--labels", self._plan.name])
+            lesson = Lesson(number, answers, len(self._given), open_local(self._root), source, self._loop.fit)
+            self._settings.learn(self._learner, lesson)
         self._save_policy(number + 1)
+
+    def _show_all(self) -> list[list[Pair]] | None:
+        """Give the learner every episode and answer, if there is any answer. Those are returned by round."""
+        first, *later = map(self._history.answers_to, self._history.rounds)
+        if not any(answers := [_unscored(group) for group in (self._given + first, *later)]):
+            return None
+        self._learner.experience = self._experience(self._episodes, trained=self._learner.experience)
+        self._learner.pairs = self._sampler([pair for group in answers for pair in group])
+        return answers
+
+    def _segment_score(self) -> Callable[[Segment], float]:
+        scores, rows = self._settings.step_scores(self._learner).cpu().numpy(), self._learner.experience.steps.rows
+        total = np.sum if self._learner.pairs.summed else np.mean
+        return lambda segment: float(total(scores[rows[segment.episode.episode_id][segment.start : segment.stop]]))
 
     def _measure(self, number: int) -> dict[str, float]:
         """A point of the curve, after some rounds. It decides nothing, and has starts of its own."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import Field, create_model, field_serializer, model_validator
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from data_cards.format.records import Pair
+    from data_cards.store.reader import Dataset
     from trainer.policies.learner import Learner
 
 PERSON = "person"
@@ -45,6 +46,10 @@ class Lesson:
     """Those to each round's queries so far. The first round's begin with those of ``--labels``."""
     given: int
     """How many those are."""
+    dataset: Dataset
+    """The run's own, for the groups of its reasons."""
+    source: str
+    """The flags that name it and the new answers."""
     fit: Callable[..., None]
     """Trains a phase. Its ``repeat`` is how often one of that name has come before."""
 
@@ -55,8 +60,8 @@ class OnlineSettings(_TeacherFlags):
     """Whether the policy's mean passes through tanh, and so stays within the bounds of the actions."""
     from_scratch: ClassVar[bool] = False
     """Whether it learns a Meta-World task with no data where it is given none, and does not look for some."""
-    asks_alike: ClassVar[bool] = False
-    """Whether a query compares segments of the newest episodes that start near each other."""
+    partners: ClassVar[Literal["random", "alike", "close"]] = "random"
+    """What a new segment is compared with: any other, a new one that starts near it, or one of about its score."""
 
     data: str | None = Field(
         None, description="A dataset that names a simulator. [default: none, to learn a Meta-World task from scratch]"
