@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 from pydantic import Field
@@ -10,7 +11,7 @@ from pydantic import Field
 from annotators.settings import TEACHER_NAMES
 from data_cards.base import limits
 from data_cards.base.errors import PrefkitError
-from trainer.core.settings import Updates
+from trainer.core.settings import Needs, Updates
 from trainer.methods.improve import CRITIC_STEPS, SHIFT, reward_steps
 from trainer.online.settings import TEACHER_HELP, Lesson, OnlineSettings
 from trainer.policies.rewards import PreferSettings, fitted_endings
@@ -78,9 +79,19 @@ class LoopSettings(PreferSettings, OnlineSettings):
     def _other_defaults(self) -> Collection[str]:
         return *super()._other_defaults(), "rounds"
 
+    @property
+    def steers(self) -> bool:
+        return self.prefer is not None
+
+    @property
+    def needs(self) -> Needs:
+        """Where the judge gives no reasons, those for ``--prefer`` must come with ``--labels``."""
+        gives_none = self.teacher in TEACHER_NAMES and self.teacher not in ("aspects", "vlm")
+        return replace(super().needs, reasons=self.steers and gives_none)
+
     def check_teacher(self) -> None:
         super().check_teacher()
-        if self.prefer and not self.labels and self.teacher in set(TEACHER_NAMES) - {"aspects", "vlm"}:
+        if self.needs.reasons and not self.labels:
             raise PrefkitError(
                 f"--prefer learns from reasons, and the teacher {self.teacher} gives none. "
                 "Add --labels that have some, or use --teacher person, aspects or vlm."

@@ -38,6 +38,8 @@ class History:
     rounds: list[Round] = field(default_factory=list)
     answers: dict[str, Pair] = field(default_factory=dict)
     """By pair id."""
+    earliest: int = 1
+    """The first policy that may be kept in place of a later one."""
 
     def answers_to(self, each: Round) -> list[Pair]:
         return [self.answers[name] for name in each.queries if name in self.answers]
@@ -52,7 +54,9 @@ class History:
         """The latest policy that beat its rival, and how many duels later ones have won and lost in all."""
         best, wins, losses = 1, 0, 0
         for number, (won, lost) in enumerate(map(self.score, self.rounds), start=1):
-            best, wins, losses = (number, 0, 0) if won > lost else (best, wins + won, losses + lost)
+            best, wins, losses = (
+                (number, 0, 0) if won > lost or number <= self.earliest else (best, wins + won, losses + lost)
+            )
         return best, wins, losses
 
     def preferred(self) -> int | None:

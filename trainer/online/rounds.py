@@ -107,7 +107,7 @@ class _Rounds:
         self._given = dataset.pairs("train", settings.labels, tasks=[plan.task]) if settings.labels else []
         stored = dataset.iter_episodes(tasks=[plan.task], arrays=_SEEN) if dataset.splits else ()
         self._episodes = list(map(_unrewarded, held_episodes(stored)))
-        self._history = History([], self._judge.answers())
+        self._history = History([], self._judge.answers(), 1 + settings.steers)
         while self._name(number := len(self._history.rounds) + 1) in dataset.manifest.policies:
             self._history.rounds.append(Round(**read_json(self._path(number, "json"), "Restore it.")))
         own = set(map(self._name, range(1, number)))

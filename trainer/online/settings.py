@@ -91,6 +91,11 @@ class OnlineSettings(_TeacherFlags):
         """How many queries the run may ask."""
         raise NotImplementedError
 
+    @property
+    def steers(self) -> bool:
+        """Whether more is asked of the policy than the judge asks. If so, the clone cannot stand in for it."""
+        return False
+
     def begin(self, learner: Learner) -> None:
         """Give the learner any further networks."""
 

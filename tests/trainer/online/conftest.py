@@ -12,6 +12,7 @@ WORLD = '''
 import gymnasium
 import numpy as np
 
+import annotators
 import datagen
 
 SIGN, CALLS, LAST_CALL = 1, [], None
@@ -44,6 +45,12 @@ class Dot(datagen.Simulator):
 
     def make_env(self, task):
         return DotEnv()
+
+    def aspects(self):
+        def height(segment):
+            return segment.episode.observations[segment.start : segment.stop, 1].mean()
+
+        return [annotators.Aspect("altitude", height, ["it is higher"], ["it is lower"])]
 
 
 def nearer(a, b, rng):

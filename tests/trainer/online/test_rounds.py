@@ -114,6 +114,37 @@ def test_a_simulated_teachers_scores_do_not_reach_the_learner(simulate, monkeypa
     assert run.metrics["answers"] == 24
 
 
+def test_a_new_segment_is_set_against_one_that_the_reward_rates_alike(simulate, monkeypatch):
+    """The reward is a stand-in that the test can compute too: the dot's first coordinate."""
+    dataset = simulate()
+    monkeypatch.setattr(trainer.LoopSettings, "step_scores", lambda self, learner: learner.experience.states[:, 0])
+    grown = open_dataset(trainer.train(small(budget=120)).path / "data")
+    episodes = {episode.episode_id: episode for episode in grown.episodes()}
+
+    def gap(pair):
+        a, b = (episodes[name].observations[start : start + length, 0].mean() for name, start, length in pair.spans)
+        return abs(a - b)
+
+    pairs = grown.pairs("train", "loop")
+    chosen = [pair for pair in pairs[48:96] if episodes[pair.episode_a].seed != episodes[pair.episode_b].seed]
+    assert all("loop-002" in (episodes[pair.episode_a].policy, episodes[pair.episode_b].policy) for pair in chosen)
+    assert len(chosen) >= 30
+    assert np.mean([*map(gap, chosen)]) < np.mean([*map(gap, dataset.pairs("train"))]) / 2
+
+
+def test_a_sentence_steers_the_policy_or_is_refused_with_no_answer_lost(simulate):
+    simulate()
+
+    def rise(sentence, **changes):
+        sizes = {"budget": 90, "rounds": 2, "steps": 60, "critic_steps": 80, "hidden_size": 32, "prefer_weight": 4}
+        run = trainer.train(small(**sizes | {"teacher": "aspects", "prefer": sentence} | changes))
+        return trainer.load_policy(run)(np.random.default_rng(0).uniform(-0.5, 0.5, (50, 2)))[:, 1].mean()
+
+    with pytest.raises(PrefkitError, match=r"(?s)\+more_altitude.*--data runs/loop/data --labels loop"):
+        rise("+quiet")
+    assert rise("+more_altitude", data="runs/loop/data", labels="loop") > 0.2 > -0.2 > rise("+less_altitude")
+
+
 def test_an_earlier_policy_that_the_judge_prefers_is_kept(simulate, capsys):
     simulate()
     run = trainer.train(small(teacher="world:nostalgic", rounds=4, budget=40))
@@ -250,6 +281,8 @@ def test_maniskill_episodes_are_stored_as_its_generator_stores_them(maniskill_da
         ({"teacher": "vlm", "model": "m", "endpoint": "localhost"}, "--endpoint"),
         ({"teacher": "person", "beta": 2}, "--beta"),
         ({"port": 0}, "--port"),
+        ({"prefer": "it is fast"}, "reasons"),
+        ({"prefer": "it is fast", "labels": "pairs"}, "reasons"),
         ({"tasks": None}, "--tasks centre"),
         ({"labels": "alice"}, "alice"),
         ({"budget": 2}, "--rounds"),
