@@ -13,7 +13,6 @@ from annotators.teachers.aspects import Aspect
 from data_cards import Episode, Facts, PrefkitError, TaskInfo
 from data_cards.base import limits
 from data_cards.base.errors import unknown_name
-from data_cards.store.video import scaled
 from datagen.policies import BehaviorPolicy, Controller, Env
 from datagen.rollout import FrameSource, Recorder
 
@@ -99,6 +98,8 @@ class Simulator(ABC):
             raise unknown_name("camera", view, self.views)
 
         def checked() -> NDArray[np.uint8]:
+            from data_cards.store.video import scaled  # A simulator of states needs no PyAV.
+
             frame = np.array(self.frame(task, view))
             if frame.dtype != np.uint8 or frame.shape[2:] != (3,):
                 raise PrefkitError(f"The render or frame method of {task} should give a uint8 frame (H, W, 3).")

@@ -46,6 +46,7 @@ def test_a_command_loads_only_what_it_uses(data, tmp_path):
     training = loaded(tmp_path, "trainer", "bt --data data --labels pairs --steps 1 --out run")
     assert training == {"torch", "tensorboard", "matplotlib"}  # For its curves.
     assert loaded(tmp_path, "trainer", "score run") == {"torch"}
+    assert loaded(tmp_path, "trainer", "compare run") == {"matplotlib"}
 
 
 @pytest.mark.slow

@@ -15,11 +15,9 @@ from data_cards.format.records import Pair
 from data_cards.store.reader import Dataset, as_dataset
 from trainer.comparison.groups import Group
 from trainer.comparison.statistics import Chance, Interval, of_interval, of_pairs, of_seeds, of_successes, t_test
-from trainer.policies.evaluation import mean_interval
-from trainer.rewards.model import load_reward
 from trainer.runs.folder import Run, changed_file
 from trainer.runs.labels import copy_warnings, scored_pairs
-from trainer.runs.verdict import hits
+from trainer.runs.verdict import hits, mean_interval
 
 ALL_TASKS = "(all tasks)"
 Scope = Literal["pairs", "pairs and seeds", "starts", "starts and seeds", "seeds"]
@@ -224,6 +222,8 @@ def _answers(
         pairs = scored_pairs(dataset, str(metric.split), labels, [metric.task])
         if decided := [pair for pair in pairs if pair.label != 0.5]:
             found[metric] = Answers(decided, {})
+    from trainer.rewards.model import load_reward  # Comparing policies needs no torch.
+
     for seed, run in group.runs.items():
         model = load_reward(run)
         for metric, answers in found.items():

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from data_cards.base.settings import check_range
 from trainer.policies.actors import PolicySpec
 from trainer.policies.policy import Controller, Policy, load_policy
 from trainer.runs.folder import CLONE, open_run
+from trainer.runs.verdict import mean_interval
 
 if TYPE_CHECKING:
     from datagen.evaluation import Trial
@@ -167,13 +168,3 @@ def _summary(outcomes: Outcomes, episodes: int) -> dict[str, Any]:
             metrics.setdefault("return", {})[task] = fmean(returns)
             metrics.setdefault("return_interval", {})[task] = mean_interval(returns)
     return metrics
-
-
-def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
-    """Student's 95% interval, which one value does not have."""
-    from scipy.special import stdtrit  # scipy.stats takes half a second more to load.
-
-    if len(values) < 2:
-        return None
-    half = float(stdtrit(len(values) - 1, 0.975) * stdev(values) / math.sqrt(len(values)))
-    return fmean(values) - half, fmean(values) + half

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
@@ -86,6 +87,16 @@ def standard_error(values: ArrayLike, episodes: ArrayLike) -> float:
     """
     errors = np.asarray(values, float) - np.asarray(values, float).mean()
     return math.sqrt(max(_shared_products(errors, np.asarray(episodes)), errors @ errors)) / len(errors)
+
+
+def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
+    """Student's 95% interval, which one value does not have."""
+    from scipy.special import stdtrit  # scipy.stats takes half a second more to load.
+
+    if len(values) < 2:
+        return None
+    half = float(stdtrit(len(values) - 1, 0.975) * stdev(values) / math.sqrt(len(values)))
+    return fmean(values) - half, fmean(values) + half
 
 
 def _shared_products(values: Floats, episodes: Places) -> float:

@@ -94,7 +94,11 @@ def test_stale_shards_go_and_other_peoples_files_stay(hub, toy):
     repo.commit(repo.files | {"pairs_bob/train-00000.parquet": b"uploaded by hand"})
     other = toy.write({"train": toy.episodes(6, seed=5)}, name="other")
     result = push_dataset(other.root, NAME)
-    assert result.deleted == ["episodes/validation-00000.parquet", "pairs/validation-00000.parquet"]
+    figures, *shards = result.deleted
+    assert "card-figures" in figures and shards == [
+        "episodes/validation-00000.parquet",
+        "pairs/validation-00000.parquet",
+    ]
     assert "pairs_bob/train-00000.parquet" in repo.files
     assert open_dataset(NAME).pairs() == other.pairs()
     assert open_dataset(f"{NAME}@{first.commit}").splits == ["train", "validation"]
@@ -121,7 +125,7 @@ def test_a_label_set_and_text_that_only_the_hub_has_survive(hub, toy, tmp_path):
     (theirs / "README.md").write_text((theirs / "README.md").read_text().replace(END, f"Bob was here.\n{END}"))
     push_dataset(theirs, NAME)
     add_labels(ours, "carol")
-    assert push_dataset(ours, NAME).deleted == []
+    assert all("card-figures" in path for path in push_dataset(ours, NAME).deleted)
     merged = open_dataset(NAME)
     assert sorted(merged.label_sets) == ["bob", "carol", "pairs"] and validate(merged) == []
     card = hub.repo(NAME).files["README.md"].decode()
