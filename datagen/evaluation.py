@@ -27,7 +27,7 @@ _BORDERS = {True: (40, 170, 70), False: (200, 50, 40), None: (128, 128, 128)}
 class Trial:
     """A controller, and the starts of one task on which it is tried.
 
-    One that says it ``has_memory`` has its ``reset`` called before each episode. One that has ``cameras``, each
+    One that says it ``has_memory`` has its ``reset`` called with each episode's seed. One that has ``cameras``, each
     with a height and width, is also given a function that draws their present frames.
     """
 
@@ -103,7 +103,7 @@ def _afresh(trial: Trial) -> Iterator[Sequence[int]]:
         yield trial.seeds
         return
     for seed in trial.seeds:
-        act.reset()
+        act.reset(seed)
         yield [seed]
 
 

@@ -22,6 +22,7 @@ from .pairs import collate_pairs as collate_pairs
 from .policies.evaluation import evaluate_policy as evaluate_policy
 from .policies.policy import Policy as Policy
 from .policies.policy import load_policy as load_policy
+from .policies.user_network import NetworkShapes as NetworkShapes
 from .reproduction.runner import reproduce as reproduce
 from .rewards.curation import Curation as Curation
 from .rewards.curation import curate as curate

@@ -35,19 +35,26 @@ def evaluate(
     seed: Annotated[int | None, typer.Option(help="Chooses those starts. [default: 0]")] = None,
     video: Annotated[bool, typer.Option("--video", help="Film the first few of them, as RUN/video.mp4.")] = False,
     clone: Annotated[bool, typer.Option("--clone", help="Measure the plain clone that a policy began as.")] = False,
+    network: Annotated[str | None, typer.Option(help="Its module:factory, where it was trained elsewhere.")] = None,
     memory_gb: MemoryGb = None,
     json: JsonFlag = False,
 ) -> None:
     """Measure a policy's success, or a reward model's accuracy. A policy is tried on unseen starts."""
     if trainer.open_run(run).config["kind"] == "reward":
-        if video or clone or episodes is not None or seed is not None:
-            raise PrefkitError(f"{run} holds a reward model. --episodes, --seed, --video and --clone are for a policy.")
+        if video or clone or network or episodes is not None or seed is not None:
+            raise PrefkitError(
+                f"{run} holds a reward model. --episodes, --seed, --video, --clone and --network are for a policy."
+            )
         with data_cards.memory_budget(memory_gb):
             metrics = trainer.evaluate_reward(run, data=data, eval_labels=eval_labels)
     else:
         if data or eval_labels or memory_gb is not None:
             raise PrefkitError(f"{run} holds a policy. --data, --eval-labels and --memory-gb are for a reward model.")
-        given = {name: value for name, value in (("episodes", episodes), ("seed", seed)) if value is not None}
+        given = {
+            name: value
+            for name, value in (("episodes", episodes), ("seed", seed), ("network", network))
+            if value is not None
+        }
         metrics = trainer.evaluate_policy(run, video=run / "video.mp4" if video else None, clone=clone, **given)
         if video:
             notice(f"Wrote {run / 'video.mp4'}.")

@@ -270,5 +270,7 @@ def _update(phase: Phase, optimizer: Adam, batch: devices.Batch) -> Tensor:
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
-    on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    on_host = {
+        name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()
+    }  # Some may be tied.
     write_atomically(path, safetensors.torch.save(on_host, metadata))

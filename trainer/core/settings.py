@@ -91,6 +91,11 @@ class RunSettings(Settings):
         return None
 
     @property
+    def plugins(self) -> list[str]:
+        """All of the user's code that it trains with."""
+        return [self.plugin] if self.plugin else []
+
+    @property
     def unused_fields(self) -> set[str]:
         """Fields that play no part in this run, and so are not stored with it."""
         return set()

@@ -131,6 +131,8 @@ class CPLSettings(PolicySettings):
             raise ValueError(
                 f"{flag(given[0])} belongs to the {other} objective. Leave it out, or give --objective {other}."
             )
+        if self.network and (self.is_centred or self.likelihood == "squared"):
+            raise ValueError("--network is tuned by its own log_prob. Leave out --objective and --likelihood.")
         return self
 
     def suited_to(self, dataset: Dataset) -> Self:
@@ -174,6 +176,11 @@ class CPLSettings(PolicySettings):
         return self._objective(learner, dataset, lambda: None)
 
     def _objective(self, learner: Learner, dataset: Dataset, log_behavior: LogBehavior) -> Iterator[Phase]:
+        if not learner.actor.has_log_prob:
+            raise PrefkitError(
+                f"The network {self.network} lacks log_prob(inputs, actions), which {self.method} needs. "
+                "Give it that method, or tune it by its loss with pref-train improve."
+            )
         if not self.is_centred:
             return self._published(learner, self._branches(learner, dataset), self.step_score(), log_behavior)
         learner.anchor = anchor = learner.new_actor()
@@ -228,7 +235,7 @@ class CPLSettings(PolicySettings):
             return pairs.loss(verdicts, alpha * (inside * score(log_pi, log_b)).sum(-1), pair_loss)
 
         phase = experience.phase(name, actor, draw, loss, self.steps, self.learning_rate)
-        return replace(phase, calls_plugin=bool(self.plugin))
+        return replace(phase, calls_plugin=phase.calls_plugin or bool(self.plugin))
 
     def _log_likelihood(self, actor: Actor, stds: Tensor, inputs: Inputs, samples: Tensor) -> Tensor:
         """CPL's code takes minus the squared error for a log-density."""

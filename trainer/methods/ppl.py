@@ -147,6 +147,8 @@ class PPLSettings(CPLSettings):
         """Clone each behaviour policy first, and take log b from those clones."""
         from torch import nn
 
+        if not self.cloning_steps:
+            raise PrefkitError("--policy-labels estimated needs cloning. Choose other labels, or add --cloning-steps.")
         experience, steps = learner.experience, dict[str, list[int]]()
         for episode in experience.steps.episodes:
             steps.setdefault(episode.policy, []).extend(experience.steps.rows[episode.episode_id])

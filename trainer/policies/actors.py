@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from data_cards.base.errors import PrefkitError
-from data_cards.base.plugins import load_callable
 from trainer.core.columns import input_limit
 from trainer.core.inputs import InputFields
 from trainer.core.networks import MLP
@@ -34,7 +33,7 @@ class PolicySpec(InputFields):
     camera_sizes: dict[str, tuple[int, int]] = Field(default_factory=dict)
     """The height and width at which the frames of each of ``cameras`` were stored."""
     network: str | None = None
-    """An :class:`Actor` other than the built-in one, as ``module:Class``."""
+    """The name of a user's own, which is never imported for that alone: a stored run may name anything."""
     squashed: bool = False
     """Whether the built-in one's actions pass through tanh."""
     stds: list[float] = Field(default_factory=list)
@@ -59,6 +58,7 @@ class Actor(nn.Module, ABC):
     """
 
     history = chunk = 1
+    has_log_prob = True
     units: Tensor | None
 
     def __init__(self, spec: PolicySpec, *args: Any, **named: Any) -> None:
@@ -95,10 +95,6 @@ class Actor(nn.Module, ABC):
 
     def fit_scales(self, columns: Mapping[str, Tensor]) -> None:
         """Take note of the range of the training steps' ``state`` (N, D)."""
-
-    def features(self, inputs: Inputs) -> Tensor:
-        """(B, F) by which a linear model can tell situations apart."""
-        return inputs["state"][:, -1]
 
     def set_units(self, origin: Tensor, unit: Tensor) -> None:
         """Once it is trained, make its policy take the action ``origin + unit × act``."""
@@ -150,6 +146,7 @@ class MLPActor(Actor, MLP):
             self.standardize.fit(columns["state"])
 
     def features(self, inputs: Inputs) -> Tensor:
+        """(B, F) by which a linear model can tell situations apart."""
         return self.hidden[0](self.standardize(self._numbers(inputs))).relu()
 
     @torch.no_grad()
@@ -177,14 +174,6 @@ class MLPActor(Actor, MLP):
             return outputs if units is None else units[0] + units[1] * outputs
 
         return plan
-
-
-def new_actor(spec: PolicySpec) -> Actor:
-    """An untrained network. A stored run may name anything, so nothing but an ``Actor`` is ever called."""
-    kind = load_callable(spec.network) if spec.network else MLPActor
-    if not (isinstance(kind, type) and issubclass(kind, Actor)):
-        raise PrefkitError(f"{spec.network} is not a subclass of {__name__}.Actor. Make it one.")
-    return kind(spec)
 
 
 def new_critic(spec: PolicySpec, width: int) -> MLP:

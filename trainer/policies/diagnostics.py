@@ -1,7 +1,7 @@
 """What can be said of a trained policy with no simulator: how it left its clone, and whether its labels hold up."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,9 +13,10 @@ from torch import Tensor
 from data_cards.format.records import Floats, Pair
 from data_cards.store.reader import Dataset
 from data_cards.store.scratch import held_episodes
+from trainer.core.loop import seeded
 from trainer.core.pairs import PairSampler
 from trainer.core.steps import joined
-from trainer.policies.actors import Actor, Inputs
+from trainer.policies.actors import Actor, MLPActor, new_critic
 from trainer.policies.experience import Experience, read_experience
 from trainer.policies.learner import Learner
 from trainer.runs.verdict import BETTER, FEWEST_EPISODES, FEWEST_PAIRS, TOO_FEW, Fold, episode_folds, hits, judge
@@ -138,10 +139,11 @@ def diagnose(learner: Learner, dataset: Dataset, validation: Sequence[Pair] | No
     found.probe_pairs, found.probe_accuracy = held_out["pairs"], held_out.get("accuracy")
     if ((labels := learner.pairs.labels.cpu()) == 0.5).all():
         return found
-    gain = torch.sub(*(experience.log_probs_of(each, learner.stds()) for each in (actor, clone)))
-    gains = learner.pairs.sums(gain) / learner.pairs.lengths.cpu()
-    ranked = torch.where(labels[:, None] > 0.5, gains, gains.flip(1))[labels != 0.5]
-    found.winner_log_likelihood, found.loser_log_likelihood = ranked.mean(0).tolist()
+    if actor.has_log_prob:
+        gain = torch.sub(*(experience.log_probs_of(each, learner.stds()) for each in (actor, clone)))
+        gains = learner.pairs.sums(gain) / learner.pairs.lengths.cpu()
+        ranked = torch.where(labels[:, None] > 0.5, gains, gains.flip(1))[labels != 0.5]
+        found.winner_log_likelihood, found.loser_log_likelihood = ranked.mean(0).tolist()
     if validation:
         held = Validation(learner, dataset, validation)
         found.validation_pairs, found.validation_accuracy = len(validation), held.policy_accuracy()
@@ -193,16 +195,25 @@ def _mean_actions(actor: Actor, experience: Experience, rows: Tensor | None = No
     return experience.each_step(actor, lambda inputs, _: actor.expected(actor.act(inputs))[:, 0], rows)
 
 
+def _features(clone: Actor, experience: Experience) -> Callable[[Tensor], Tensor]:
+    """(B, F) at rows (B,): the clone's first layer, or for a user's network, a random one."""
+    if isinstance(clone, MLPActor):
+        return lambda rows: experience.each_step(clone, lambda inputs, _: clone.features(inputs), rows)
+    with seeded(0, torch.device("cpu")):
+        layers = new_critic(clone.spec, experience.states.shape[1]).to(experience.device).requires_grad_(False)
+    layers.standardize.fit(experience.states)
+    return lambda rows: layers.hidden[0](layers.standardize(experience.states[rows])).relu()
+
+
 def _differences(clone: Actor, experience: Experience, starts: Tensor, lengths: Tensor) -> Tensor:
     """Side a minus side b in: the mean and the change of the clone's features, and its mean and squared error."""
     places = torch.linspace(0, 1, _PROBE_STEPS, device=starts.device)
     rows = starts[..., None] + (places * (lengths[..., None] - 1)).round().long()
 
-    def features(inputs: Inputs, _: Tensor) -> Tensor:
-        return clone.features(inputs)[:, :_PROBE_FEATURES]
+    features = _features(clone, experience)
 
     def differences(block: Tensor) -> Tensor:
-        seen = experience.each_step(clone, features, block.flatten()).unflatten(0, block.shape).double()
+        seen = features(block.flatten())[:, :_PROBE_FEATURES].unflatten(0, block.shape).double()
         cloned = _mean_actions(clone, experience, block.flatten()).unflatten(0, block.shape)
         errors = (experience.samples[block] - cloned).double()
         sides = torch.cat([seen.mean(2), seen[:, :, -1] - seen[:, :, 0], errors.mean(2), errors.square().mean(2)], 2)

@@ -38,18 +38,20 @@ def evaluate_policy(
     seed: int = 0,
     video: str | os.PathLike[str] | None = None,
     clone: bool = False,
+    network: Any = None,
 ) -> dict[str, Any]:
     """Success or return, on starts that neither the data nor the run's own evaluation used, with 95% intervals.
 
     With ``video``, the first few of those episodes of each task are written to that MP4 file.
     The run's plain clone plays the same starts, for the policy's ``gain`` over it; or with ``clone``, it plays alone.
+    ``network`` is as for :func:`load_policy`.
     """
     from datagen.evaluation import film
 
     check_range("--episodes", episodes, 1, limits.EPISODES)
     if video is not None:
         check_writable(Path(video).expanduser().parent)
-    policy = load_policy(run, clone=clone)
+    policy = load_policy(run, clone=clone, network=network)
     if not _can_simulate(policy.spec):
         raise PrefkitError(
             f"{run} was trained on data that names no simulator. "
@@ -59,7 +61,8 @@ def evaluate_policy(
         if video is not None:
             filmed = trials(policy, "eval", seed, min(episodes, _FILMED))
             write_atomically(Path(video).expanduser(), film(filmed, pool))
-        cloned = load_policy(run, clone=True) if not clone and (open_run(run).path / CLONE).exists() else None
+        compared = not clone and (open_run(run).path / CLONE).exists()
+        cloned = load_policy(run, clone=True, network=network) if compared else None
         return measure(policy, cloned, pool, "eval", seed, episodes)
 
 

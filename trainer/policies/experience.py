@@ -1,6 +1,7 @@
 """One task's steps as tensors, and the batches that a policy's network takes from them."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Self
@@ -16,7 +17,7 @@ from data_cards.format.records import Episode
 from data_cards.store.reader import Dataset
 from trainer.core.columns import IGNORED, TARGETS, Strays, unit_free_scaling
 from trainer.core.devices import Batch, Draw, Loss, data_device
-from trainer.core.loop import Phase
+from trainer.core.loop import Phase, seeded
 from trainer.core.networks import FRAME_CHUNK
 from trainer.core.steps import Steps, held_bytes, joined, one_hot_actions
 from trainer.policies.actors import Actor, PolicySpec
@@ -158,7 +159,7 @@ class Experience:
             rows, *rest = draw()
             return *self.batch(actor, rows.flatten()), *rest
 
-        return Phase(name, actor, batch, partial(self._named, loss), steps, rate)
+        return Phase(name, actor, batch, partial(self._named, loss), steps, rate, calls_plugin=bool(actor.spec.network))
 
     def cloning(self, name: str, actor: Actor, draw_rows: Callable[[], Tensor], steps: int, rate: float) -> Phase:
         return self.phase(name, actor, lambda: (draw_rows(),), lambda *batch: actor.loss(*batch).mean(), steps, rate)
@@ -169,7 +170,8 @@ class Experience:
         rows, device = self.rows if rows is None else rows, next(actor.eval().parameters()).device
         size = _BLOCK if self.inputs.keys() <= {"state", "codes"} else FRAME_CHUNK
         batches = ([each.to(device) for each in self.batch(actor, block)] for block in rows.split(size))
-        return joined((self._named(compute, *batch).to(self.device) for batch in batches), len(rows))
+        with seeded(0, device) if actor.spec.network else nullcontext():  # Networks that sample get the same noise.
+            return joined((self._named(compute, *batch).to(self.device) for batch in batches), len(rows))
 
     def log_probs_of(self, actor: Actor, stds: Tensor, rows: Tensor | None = None) -> Tensor:
         return self.each_step(actor, lambda inputs, samples: actor.log_prob(inputs, samples, stds.to(samples)), rows)

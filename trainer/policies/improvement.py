@@ -188,7 +188,9 @@ class Improver(nn.Module):
             def loss(inputs: Inputs, samples: Tensor, shift: Tensor) -> Tensor:
                 return actor.loss(inputs, samples + shift).mean()
 
-            return replace(experience.phase(name, actor, draw, loss, steps, rate), weight_decay=decay)
+            return replace(
+                experience.phase(name, actor, draw, loss, steps, rate), weight_decay=0 if actor.spec.network else decay
+            )
 
         return [phase(*each) for each in actors]
 

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 
 from trainer.core.loop import BLOCK, Phase
 from trainer.core.pairs import PairSampler
-from trainer.policies.actors import Actor, Inputs, MLPActor, PolicySpec, new_actor
+from trainer.policies.actors import Actor, Inputs, MLPActor, PolicySpec
 from trainer.policies.cameras import new_decoder
 from trainer.policies.experience import Experience
+from trainer.policies.user_network import UserActor, built
 
 NOMINAL_STD = 0.3
 """α and β were chosen for Gaussians of this spread. A categorical policy's log-probs and moves are scaled to match."""
@@ -29,10 +30,19 @@ class Learner(nn.Module):
     """A learner that is given a reward has none."""
 
     def __init__(
-        self, task: str, spec: PolicySpec, experience: Experience, *, selects: bool = False, frozen: bool = True
+        self,
+        task: str,
+        spec: PolicySpec,
+        experience: Experience,
+        *,
+        selects: bool = False,
+        frozen: bool = True,
+        network: Any = None,
+        clones: bool = True,
     ) -> None:
         super().__init__()
         self.task, self.spec, self.experience = task, spec.of(task), experience
+        self._network, self._clones = (lambda: built(network, self.spec)), clones
         self.clone = self.new_actor()
         """Plain cloning: the baseline, and where ``actor`` starts."""
         self.actor = self.new_actor()
@@ -64,7 +74,7 @@ class Learner(nn.Module):
             if not self.spec.network:
                 self._from_seer()
         cloning = self.cloning("cloning", self.clone, self.experience.rows, cloning_steps)
-        yield replace(cloning, identity=(*identity, self.frozen, cloning_steps, repr(self.clone)))
+        yield cloning if self.spec.network else replace(cloning, identity=(*identity, self.frozen, cloning_steps))
         for start in self._from_clone:
             start()
         yield from own
@@ -119,8 +129,12 @@ class Learner(nn.Module):
         return candidate, self.copier(f"has_{key}", source, candidate)
 
     def new_actor(self) -> Actor:
-        actor = new_actor(self.spec).to(self.experience.device)
-        actor.fit_scales({"state": self.experience.inputs["state"]})
+        actor = UserActor(self.spec, self._network()) if self.spec.network else MLPActor(self.spec)
+        if isinstance(actor, UserActor):
+            actor.learn_in(self.experience.origin, self.experience.unit)
+        actor.to(self.experience.device)
+        if self._clones:  # A trained network has its scales.
+            actor.fit_scales({"state": self.experience.inputs["state"]})
         return actor
 
     def copier(self, flag: str, source: Actor, target: Actor) -> Callable[[], None]:

@@ -32,7 +32,7 @@ from trainer.runs.sources import (
 def plan_policy(settings: PolicySettings) -> Plan[PolicySettings]:
     dataset, resolved = _resolve(settings)
     asked, settings = settings.inputs, resolved
-    settings = settings.resolved().suited_to(dataset)
+    settings = settings.for_network().resolved().suited_to(dataset)
     tasks, pairs, warnings = settings.tasks or (), [], []
     if labels := settings.labels:
         pairs = training_pairs(dataset, labels, tasks)

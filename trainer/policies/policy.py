@@ -1,20 +1,27 @@
 """A trained policy, as it acts in an environment."""
 
 import copy
+import hashlib
 import math
 import os
+import shlex
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from data_cards.base.errors import PrefkitError
+from data_cards.base.files import cache_folder, write_atomically
 from data_cards.base.settings import known_tasks
 from data_cards.format.records import Floats
-from trainer.policies.actors import Actor, PolicySpec, new_actor
+from trainer.policies.actors import Actor, MLPActor, PolicySpec
+from trainer.policies.user_network import UserActor, built
 from trainer.rewards.model import Views
 from trainer.runs.folder import CLONE, WEIGHTS, open_run, read_weights
 
@@ -25,12 +32,17 @@ Look = Views | Callable[[], Views] | None
 class Controller:
     """One task's network as a simulator calls it: from each observation of an episode, the next action."""
 
-    def __init__(self, spec: PolicySpec, weights: Mapping[str, Floats]) -> None:
+    def __init__(self, spec: PolicySpec, weights: Mapping[str, Floats], network: Any = None) -> None:
         with torch.random.fork_rng(devices=[]):
-            self.actor = new_actor(spec).eval().requires_grad_(False)
+            self.actor = UserActor(spec, built(network, spec)) if spec.network else MLPActor(spec)
+        self.actor.eval().requires_grad_(False)
         state = {name: torch.tensor(array) for name, array in weights.items()}
         self.actor.units = state.get("units")
-        self.actor.load_state_dict(state)
+        try:
+            self.actor.load_state_dict(state)
+        except RuntimeError as error:
+            cause = " ".join(str(error).split()[6:])[:300]
+            raise PrefkitError(f"The run's weights fit another network. Use the one it had. {cause}") from None
         self.spec, self.weights, self._planner = spec, weights, self.actor.planner()
         self.has_memory = self.actor.history * self.actor.chunk > 1 or type(self.actor).reset is not Actor.reset
         """Whether an action depends on earlier calls, so that each episode must begin with ``reset``."""
@@ -39,7 +51,9 @@ class Controller:
         self._planned: deque[Floats] = deque()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A worker is sent the arrays, and builds the network itself."""
+        """A worker is sent the arrays, and builds the network itself. A user's goes along: it may be a notebook's."""
+        if isinstance(self.actor, UserActor):
+            return _with_pickled, (self.spec, self.weights, cloudpickle.dumps(self.actor.network))
         return Controller, (self.spec, self.weights)
 
     def __call__(self, observation: Floats, frames: Look = None) -> Floats:
@@ -48,7 +62,10 @@ class Controller:
         choices = [logits.argmax(-1) for logits in self.logits(observation, frames)]
         return choices[0] if isinstance(self.spec.discrete_actions, int) else np.stack(choices, -1)
 
-    def reset(self) -> None:
+    def reset(self, seed: int | None = None) -> None:
+        """``seed`` decides what a network that samples will draw."""
+        if seed is not None and self.spec.network:
+            torch.default_generator.manual_seed(seed)
         self._seen, self._planned = [], deque()
         self.actor.reset()
 
@@ -75,14 +92,18 @@ class Controller:
         return self._planned.popleft()
 
 
+def _with_pickled(spec: PolicySpec, weights: Mapping[str, Floats], network: bytes) -> Controller:
+    return Controller(spec, weights, cloudpickle.loads(network))
+
+
 class Policy:
     """A Gaussian or categorical policy for each of ``spec.tasks``. Where there is one, ``task`` may be left out."""
 
-    def __init__(self, spec: PolicySpec, weights: Mapping[str, Floats]) -> None:
+    def __init__(self, spec: PolicySpec, weights: Mapping[str, Floats], networks: Sequence[Any] = ()) -> None:
         self.spec, self.actors = spec, {}
         for index, task in enumerate(spec.tasks):
             own = {name.partition(".")[2]: array for name, array in weights.items() if name.startswith(f"{index}.")}
-            self.actors[task] = Controller(spec.of(task), own)
+            self.actors[task] = Controller(spec.of(task), own, networks[index] if networks else None)
 
     def __call__(self, observation: Floats, task: str | None = None, *, frames: Look = None) -> Floats:
         """The mean action (..., A) for observations (..., D), unclipped; or the likeliest discrete one's number.
@@ -126,8 +147,10 @@ class Policy:
 
         From observations (..., D) it gives the mean action (..., A), both in the dataset's units; or where actions are
         discrete, their logits (..., n). The Gaussian's standard deviations are in ``spec.column_stds``.
+        After ``--network``, it is your own module with the run's weights.
         """
-        return copy.deepcopy(self.actors[self._task(task)].actor).requires_grad_()
+        actor = copy.deepcopy(self.actors[self._task(task)].actor).requires_grad_()
+        return actor.network if isinstance(actor, UserActor) else actor
 
     def _controller(self, observation: Floats, task: str | None) -> Controller:
         controller = self.actors[self._task(task)]
@@ -146,16 +169,42 @@ class Policy:
         return self.spec.tasks[0] if task is None else known_tasks([task], self.actors)[0]
 
 
-def as_policy(spec: PolicySpec, actors: Iterable[Actor]) -> Policy:
+def as_policy(spec: PolicySpec, actors: Sequence[Actor]) -> Policy:
     """A copy of each task's network, as it stands."""
-    return Policy(spec, {name: each.cpu().numpy().copy() for name, each in nn.ModuleList(actors).state_dict().items()})
+    weights = {name: each.cpu().numpy().copy() for name, each in nn.ModuleList(actors).state_dict().items()}
+    return Policy(spec, weights, [actor.network for actor in actors if isinstance(actor, UserActor)])
 
 
-def load_policy(run: str | os.PathLike[str], *, clone: bool = False) -> Policy:
-    """The policy in a run's folder; or with ``clone``, the plain clone that it started from."""
+def load_policy(run: str | os.PathLike[str], *, clone: bool = False, network: Any = None) -> Policy:
+    """The policy in a run's folder; or with ``clone``, the plain clone that it started from.
+
+    A run of [your own network](networks.md) imports ``module:factory`` only if it was trained on this machine.
+    Otherwise give that name, a factory or a module as ``network``. A module is copied, and stays as it is.
+    """
     finished = open_run(run, "policy")
     if clone and not (finished.path / CLONE).exists():
         raise PrefkitError(f"{run} has no clone: it was trained from scratch, or by a prefkit that kept none.")
     weights = read_weights(finished, CLONE if clone else WEIGHTS)
     implied = {"hidden_size": finished.config["settings"]["hidden_size"], "squashed": "0.squashed" in weights}
-    return Policy(PolicySpec(**implied | finished.config["model"]), weights)
+    spec = PolicySpec(**implied | finished.config["model"])
+    if network is not None and not spec.network:
+        raise PrefkitError(f"{run} has the built-in network. Leave out --network.")
+    if spec.network and network is None:
+        if not (spec.network.startswith("<") or _receipt(finished.path, spec).exists()):
+            raise PrefkitError(
+                f"{run} was not trained here, and loading it would run the code {spec.network!r}. If you have it "
+                f"and trust it, add --network {shlex.quote(spec.network)}, or in Python network={spec.network!r}."
+            )
+        network = spec.network
+    return Policy(spec, weights, [network] * len(spec.tasks))
+
+
+def trust(folder: Path, spec: PolicySpec) -> None:
+    """Note that this machine's user named the run's network. The note is outside the run, which may be anyone's."""
+    with suppress(PrefkitError, OSError):  # Without it, loading only asks for the name again.
+        write_atomically(_receipt(folder, spec), b"")
+
+
+def _receipt(folder: Path, spec: PolicySpec) -> Path:
+    named = f"{spec.network} ".encode() + (folder / WEIGHTS).read_bytes()
+    return cache_folder() / "networks" / hashlib.sha256(named).hexdigest()

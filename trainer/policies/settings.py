@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PrivateAttr
 
 from data_cards.base import limits
+from data_cards.base.errors import PrefkitError
 from data_cards.format.folders import DEFAULT_LABELS
 from trainer.core.settings import HiddenSize, Needs, RunSettings, Starts, Updates
 from trainer.rewards.settings import ROBOT_FIELDS, SMALLEST_FRAME, Names, parse_inputs
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from trainer.policies.learner import Learner
 
 TRUE_REWARD = "true"
+_TUNING_RATE = 3e-4
 _Inputs = Annotated[tuple[str, ...], BeforeValidator(partial(parse_inputs, ("pixels", "state", "robot")))]
 
 
@@ -27,15 +30,21 @@ class PolicySettings(RunSettings):
     """What all policy methods share. Each starts by cloning all the data, and trains one policy for each task."""
 
     family = "policy"
-    network: ClassVar[str | None] = None
-    """The ``Actor`` that is trained in the built-in one's place, as ``module:Class``."""
     implied: ClassVar[dict[str, Any]] = {"select": "none"}
     stop_shares: ClassVar[tuple[float, ...]] = (1 / 3,)
     """The shares of ``steps`` after which the phase ``TASK METHOD`` leaves a candidate for ``select``."""
 
     steps: Updates = Field(1500, description="Updates after cloning.")
     learning_rate: float = Field(1e-3, gt=0, description="Adam's first learning rate after cloning.")
-    cloning_steps: Updates = Field(2000, description="Updates of plain cloning.")
+    cloning_steps: int = Field(
+        2000,
+        ge=0,
+        le=limits.UPDATES,
+        description="Updates of plain cloning. 0 starts from a trained --network as it is.",
+    )
+    network: str | None = Field(
+        None, description="Your own network, as module:factory. In Python, also a factory or a trained module."
+    )
     hidden_size: HiddenSize = Field(128, description="The width of the two hidden layers.")
     eval_episodes: Starts = Field(100, description="New starts on which success is measured; 0 skips that.")
     eval_cloning: bool = Field(True, description="Also measure the policy as it was after plain cloning.")
@@ -67,6 +76,43 @@ class PolicySettings(RunSettings):
     )
     encoder_steps: Updates = Field(2000, description="Updates of the encoder of frames, which is trained first.")
     freeze: bool = Field(True, description="Leave that encoder as it is afterwards, which is many times as fast.")
+
+    _network: Any = PrivateAttr(None)
+
+    def __init__(self, **values: Any) -> None:
+        """A network that is an object is stored by name. A module's has a hash, by which a resumed run knows it."""
+        if callable(given := values.get("network")):
+            values["network"] = f"<{getattr(given, '__name__', type(given).__name__)}{_weights_hash(given)}>"
+        super().__init__(**values)
+        self._network = given if callable(given) else None
+
+    @property
+    def network_source(self) -> Any:
+        """``module:factory``, a factory or a module; or ``None`` for the built-in network."""
+        return self.network if self._network is None else self._network
+
+    @property
+    def of_this_attempt(self) -> dict[str, object]:
+        same = {} if self._network is None else {"network": self._network}
+        return super().of_this_attempt | same
+
+    @property
+    def plugins(self) -> list[str]:
+        if self.network and not self.network.startswith("<"):
+            return [*super().plugins, self.network]
+        return super().plugins
+
+    def for_network(self) -> Self:
+        """A module is taken to be trained. What is trained is not cloned, and takes smaller steps."""
+        chosen: dict[str, Any] = {}
+        if _is_module(self._network) and "cloning_steps" not in self.model_fields_set:
+            chosen["cloning_steps"] = 0
+        if not chosen.get("cloning_steps", self.cloning_steps):
+            if not self.network:
+                raise PrefkitError("--cloning-steps should be at least 1, unless --network names a trained network.")
+            if "learning_rate" not in self.model_fields_set:
+                chosen["learning_rate"] = _TUNING_RATE
+        return self.model_copy(update=chosen)
 
     @property
     def given_reward(self) -> str | None:
@@ -108,3 +154,16 @@ class PolicySettings(RunSettings):
         refuses what it can.
         """
         raise NotImplementedError
+
+
+def _is_module(network: Any) -> bool:
+    return hasattr(network, "state_dict") and not isinstance(network, type)
+
+
+def _weights_hash(network: Any) -> str:
+    if not _is_module(network):
+        return ""
+    digest = hashlib.sha256()
+    for weights in network.parameters():
+        digest.update(weights.detach().cpu().float().numpy().tobytes())
+    return f" {digest.hexdigest()[:8]}"

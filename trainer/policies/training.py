@@ -27,8 +27,9 @@ from trainer.policies.diagnostics import Diagnostics, Validation, diagnose
 from trainer.policies.evaluation import simulator_pool, success
 from trainer.policies.experience import read_experience
 from trainer.policies.learner import Learner
-from trainer.policies.policy import as_policy
+from trainer.policies.policy import as_policy, trust
 from trainer.policies.settings import TRUE_REWARD, PolicySettings
+from trainer.policies.user_network import UserActor, looks_trained
 from trainer.rewards.plan import camera_fields, observation_columns, stored_size
 from trainer.runs.curves import ACCURACY, LOSS, open_loop, validation_pairs
 from trainer.runs.folder import CLONE, WEIGHTS, Run, claim_folder, finish, weights_digest
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
 
 _ARRAYS = ["observations", "rewards", "raw_actions", "policy_means", "policy_stds", "log_probs"]
 _CURVE_PAIRS = 512
+_TRIAL_ROWS = 13
+"""Unlike any other axis, so that a shape cannot be right by chance."""
 
 
 def train_policy(plan: Plan[PolicySettings], folder: Path, device: torch.device) -> Run:
@@ -96,7 +99,12 @@ def _begin(
         fields = [own_spec.observation_fields[column] for column in own_spec.columns]
         report_strays(experience.states[:, : len(fields)].cpu().numpy(), fields, task)
     with seeded(settings.seed, device):
-        learner = Learner(task, spec, experience, selects=settings.selects(dataset), frozen=settings.freeze)
+        own_network = {"network": settings.network_source, "clones": settings.cloning_steps > 0}
+        learner = Learner(
+            task, spec, experience, selects=settings.selects(dataset), frozen=settings.freeze, **own_network
+        )
+        if isinstance(learner.clone, UserActor):
+            _check_network(learner.clone, learner, settings)
         if pairs := [pair for pair in plan.pairs if pair.task == task]:
             pairs = _shuffled(pairs, settings.seed) if settings.shuffle_labels else pairs
             summed = getattr(settings, "lengths", None) == "sum"
@@ -104,6 +112,18 @@ def _begin(
         own = settings.phases(learner, dataset)
     own = learner.stopping(own, f"{task} {settings.method}", settings.steps, settings.stop_shares)
     return learner.to(device), _watched(learner, own, dataset, settings)
+
+
+def _check_network(actor: UserActor, learner: Learner, settings: PolicySettings) -> None:
+    experience = learner.experience
+    rows = torch.linspace(0, len(experience.rows) - 1, _TRIAL_ROWS, device=experience.device).long()
+    *inputs, samples = (each.to(experience.device) for each in experience.batch(actor, rows))
+    actor.check(dict(zip(experience.inputs, inputs, strict=True)), samples)
+    if "cloning_steps" not in settings.model_fields_set and looks_trained(settings.network_source, actor.spec):
+        raise PrefkitError(
+            f"{settings.network} seems to be trained, as its weights do not follow from the seed. To start from "
+            f"them, add --cloning-steps 0. To clone the dataset first, add --cloning-steps {settings.cloning_steps}."
+        )
 
 
 def _shuffled(pairs: Sequence[Pair], seed: int) -> list[Pair]:
@@ -163,6 +183,8 @@ def _finish(
     clones = [each.export(each.clone) for each in learners]
     save_tensors(folder / WEIGHTS, nn.ModuleList(actors).state_dict())
     save_tensors(folder / CLONE, nn.ModuleList(clones).state_dict())
+    if spec.network in settings.plugins:
+        trust(folder, spec)
     cloned = as_policy(spec, clones) if settings.eval_cloning else None
     metrics = success(as_policy(spec, actors), settings.eval_episodes, settings.seed, cloned, pool)
     if chosen:

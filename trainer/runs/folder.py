@@ -107,13 +107,13 @@ def check_current(run: Run, settings: RunSettings) -> None:
         folders = {path.partition("/")[0] for path in files if "/" in path}
         if len(file_hashes(training_dataset(run), folders)) > sum("/" in path for path in files):
             raise PrefkitError(f"{settings.data} has grown since {run} was trained. Train in another --out.")
-    digest = reward = None
+    digests, reward = {}, None
     with suppress(PrefkitError, OSError):  # What is gone has not been replaced.
-        digest = settings.plugin and code_digest(settings.plugin)
+        digests = {name: code_digest(name) for name in settings.plugins}
         reward = "reward" in files and weights_digest(run.config["settings"]["reward"])
     if reward and reward != files["reward"]:
         raise PrefkitError(f"{run.config['settings']['reward']} was trained anew since {run} was. Use another --out.")
-    _check_plugin(run.path, run.config, digest)
+    _check_plugin(run.path, run.config, digests)
 
 
 class TakenError(BusyError):
@@ -138,6 +138,7 @@ def choose_folder(settings: AnySettings, out: str | os.PathLike[str] | None, res
     stored = kind(**kind.implied | config["settings"] | settings.of_this_attempt)
     for name in settings.model_fields_set:
         given, own = getattr(settings, name), getattr(stored.resolved(), name, None)
+        own = config["settings"].get(name) if name == "network" else own  # That of this attempt is in ``stored``.
         if given is not None and not _means_the_same(name, given, own):
             raise PrefkitError(
                 f"{folder} was started with {flag(name)} {own}, not {given}. "
@@ -154,7 +155,7 @@ def claim_folder(
 
     ``model`` is whatever it takes to rebuild the model from its weights.
     """
-    digest = settings.plugin and code_digest(settings.plugin, runs_here=True)
+    digests = {name: code_digest(name, runs_here=True) for name in settings.plugins}
     config: dict[str, Any] = {
         "format_version": RUN_FORMAT_VERSION,
         "kind": kind,
@@ -162,7 +163,7 @@ def claim_folder(
         "settings": settings.model_dump(mode="json", exclude=settings.unused_fields),
         "model": dict(model),
         "files": dict(files),
-        "plugins": {settings.plugin: digest} if settings.plugin else {},
+        "plugins": digests,
         "versions": package_versions(["numpy", "torch", "transformers"]),
     }
     with ExitStack() as held:
@@ -181,7 +182,7 @@ def claim_folder(
         ):
             raise TakenError(f"Another command has started a run in {folder}. Choose another --out.")
         else:
-            _check_plugin(folder, old, digest)
+            _check_plugin(folder, old, digests)
         yield
 
 
@@ -196,9 +197,9 @@ def finish(folder: Path, metrics: Mapping[str, Any], model: Mapping[str, Any] | 
     return open_run(folder)
 
 
-def _check_plugin(folder: Path, config: Mapping[str, Any], digest: str | None) -> None:
+def _check_plugin(folder: Path, config: Mapping[str, Any], digests: Mapping[str, str]) -> None:
     for name, stored in config.get("plugins", {}).items():
-        if digest and digest != stored:
+        if digests.get(name) and digests[name] != stored:
             raise PrefkitError(
                 f"The code of {name} has changed since {folder} was started. Undo the edit, or use another --out."
             )

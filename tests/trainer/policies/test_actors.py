@@ -1,7 +1,6 @@
 """A network other than the built-in one goes through training, evaluation, saving and loading unchanged."""
 
 import itertools
-import json
 import sys
 
 import numpy as np
@@ -9,9 +8,9 @@ import pytest
 import torch
 
 import trainer
-from data_cards import Episode, Facts, Pair, PrefkitError, write_dataset
+from data_cards import Episode, Facts, Pair, write_dataset
 from data_cards.format.facts import SimulatorInfo
-from trainer.policies.actors import Actor, new_actor
+from trainer.policies.actors import Actor, MLPActor
 from trainer.policies.experience import Experience
 
 OWN = """
@@ -20,16 +19,17 @@ import numpy as np
 import torch
 
 import datagen
-from trainer.policies.actors import Actor
 
 
-class Recurrent(Actor):
-    history, chunk = 4, 2
+class Recurrent(torch.nn.Module):
+    history = 4
 
-    def __init__(self, spec):
-        super().__init__(spec)
-        self.memory = torch.nn.GRU(len(spec.observation_fields), spec.hidden_size, batch_first=True)
-        self.head = torch.nn.Linear(spec.hidden_size, self.chunk)
+    def __init__(self, shapes):
+        super().__init__()
+        self.memory, self.head = torch.nn.GRU(shapes.state, 16, batch_first=True), torch.nn.Linear(16, shapes.chunk)
+
+    def log_prob(self, inputs, actions):
+        return torch.distributions.Normal(self.act(inputs), 0.5).log_prob(actions).sum((1, 2))
 
     def act(self, inputs):
         return self.head(self.memory(inputs["state"])[0][:, -1])[..., None]
@@ -85,17 +85,14 @@ def cues(robot, tmp_path, monkeypatch):
     ("kind", "more"),
     [
         (trainer.SFTSettings, {}),
-        (trainer.CPLSettings, {"objective": "centred"}),
+        (trainer.CPLSettings, {}),
         (trainer.PPLSettings, {"objective": "published", "policy_labels": "estimated"}),
         (trainer.ImproveSettings, {"rounds": 2, "critic_steps": 60, "reward_steps": 100, "fall_back": False}),
         (trainer.PIQLSettings, {"reward_steps": 20}),
     ],
 )
 def test_a_network_with_memory_and_chunks_learns_what_the_mlp_cannot(kind, more, cues):
-    class Recurrent(kind):
-        network = "own_network:Recurrent"
-
-    run = trainer.train(Recurrent(data=cues, **SIZES, **more), "own")
+    run = trainer.train(kind(data=cues, network="own_network:Recurrent", chunk=2, **SIZES, **more), "own")
     assert (run.metrics["success"], run.metrics["cloning_success"]) == ({"cue": 1}, {"cue": 1})
     if kind is trainer.SFTSettings:
         assert trainer.train(kind(data=cues, **SIZES), "plain").metrics["success"] == {"cue": 0}
@@ -105,7 +102,9 @@ def test_a_network_with_memory_and_chunks_learns_what_the_mlp_cannot(kind, more,
         policy.reset()
         actions = [policy(np.array([seen]))[0] for seen in (sign, 0, 0)]
         assert actions == pytest.approx([sign] * 3, abs=0.4)
-        assert policy.network()(torch.tensor([sign])).item() == pytest.approx(actions[0], abs=1e-5)
+        assert policy.network().act({"state": torch.full((1, 4, 1), 1.0 * sign)})[0, 0].item() == pytest.approx(
+            actions[0], abs=1e-5
+        )
 
 
 def test_a_batch_never_reaches_into_another_episode(robot):
@@ -120,24 +119,10 @@ def test_a_batch_never_reaches_into_another_episode(robot):
         np.testing.assert_array_equal(actions[row], episode.actions[np.arange(step, step + 4).clip(max=11)])
 
 
-def test_clones_of_two_networks_are_not_shared(learner_of, robot):
-    learners = [learner_of(episodes) for episodes in [robot.write().episodes()] * 3]
-    learners[2].clone.hidden.append(torch.nn.Linear(8, 8))
-    assert len({next(learner.phases(5, ())).identity for learner in learners}) == 2
-
-
 @pytest.mark.parametrize("squashed", [False, True])
 def test_a_rollout_takes_the_action_that_was_trained(squashed, learner_of, robot):
     learner = learner_of(robot.write().episodes())
-    actor = new_actor(learner.spec.model_copy(update={"squashed": squashed, "unit_free": True}))
+    actor = MLPActor(learner.spec.model_copy(update={"squashed": squashed, "unit_free": True}))
     actor.fit_scales(learner.experience.inputs)
     inputs = {"state": 20 * learner.experience.states[:, None]}  # Some are clipped.
     torch.testing.assert_close(actor.planner()(inputs), actor.act(inputs))
-
-
-def test_a_stored_run_can_call_nothing_but_an_actor(robot, tmp_path):
-    run = trainer.train(trainer.SFTSettings(data=robot.write().root, steps=1, cloning_steps=1), tmp_path / "run")
-    run.config["model"]["network"] = "builtins:print"
-    (run.path / "config.json").write_text(json.dumps(run.config))
-    with pytest.raises(PrefkitError, match="builtins:print"):
-        trainer.load_policy(run)
