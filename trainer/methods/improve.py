@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from pydantic import Field
 
@@ -51,7 +51,7 @@ class ImproveSettings(RewardedSettings):
         None,
         ge=0,
         description="How far a stored action may be shifted, in units of the actions' spread around the clone. "
-        f"0 is weighted cloning. [default: {SHIFT}, or chosen by --select]",
+        f"0 is weighted cloning. [default: {SHIFT}, or chosen by --select; 0 with --network]",
     )
     discount: float = Field(0.98, ge=0, lt=1, description="The discount.")
     fall_back: bool = Field(True, description="Keep the clone unless the labels are shown to beat chance.")
@@ -62,6 +62,10 @@ class ImproveSettings(RewardedSettings):
 
     def falls_back(self, at_chance: bool | None) -> bool:
         return self.fall_back and not (self.reward or self.prefer) and at_chance is not False
+
+    def for_network(self) -> Self:
+        own = super().for_network()
+        return own.model_copy(update={"shift": 0.0}) if self.network and self.shift is None else own
 
     def footprint(self, longest: int) -> tuple[int, int, int]:
         return 10, 4096, 0
