@@ -19,6 +19,7 @@ nav:
       - importing.md
       - experiments.md
       - publishing.md
+      - networks.md
       - pytorch.md
       - extending.md
       - gpus.md
