@@ -10,7 +10,7 @@ from torch.distributions import AffineTransform, Normal, TanhTransform, Transfor
 import trainer
 from data_cards import ActionSpace, Episode, Facts, Pair, PrefkitError, write_dataset
 from trainer.core.pairs import PairSampler
-from trainer.policies.actors import PolicySpec, new_actor
+from trainer.policies.actors import MLPActor, PolicySpec
 from trainer.policies.experience import Experience
 from trainer.policies.rewards import scaled_rewards
 
@@ -34,7 +34,7 @@ def discrete(folder, episodes, pairs):
 
 
 def test_the_categorical_is_torchs():
-    actor = new_actor(
+    actor = MLPActor(
         PolicySpec(tasks=[], observation_fields=["x"], action_fields=["u"], discrete_actions=4, hidden_size=8)
     )
     inputs, actions = {"state": torch.linspace(-9, 9, 9).view(9, 1, 1)}, torch.arange(9)[:, None] % 4
