@@ -215,7 +215,7 @@ class Adam:
     """Fused AdamW, through torch's function. Its optimizer classes load its compiler, which takes a second."""
 
     def __init__(self, phase: Phase) -> None:
-        self.parameters = [parameter for parameter in phase.module.parameters() if parameter.requires_grad]
+        self.parameters: list[Tensor] = [each for each in phase.module.parameters() if each.requires_grad]
         self.rate: Tensor | float = phase.learning_rate
         if self.parameters[0].is_cuda:  # A recorded update would keep a number for good, and reads a tensor anew.
             self.rate = self.parameters[0].new_tensor(phase.learning_rate)
