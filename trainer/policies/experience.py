@@ -168,7 +168,7 @@ class Experience:
     def each_step(self, actor: Actor, compute: Loss, rows: Tensor | None = None) -> Tensor:
         """``compute`` of the inputs and samples at any number of ``rows``, or at all, with ``actor`` in eval mode."""
         rows, device = self.rows if rows is None else rows, next(actor.eval().parameters()).device
-        size = _BLOCK if self.inputs.keys() <= {"state", "codes"} else FRAME_CHUNK
+        size = _BLOCK if self.inputs.keys() <= {"state", "codes"} and not actor.spec.network else FRAME_CHUNK
         batches = ([each.to(device) for each in self.batch(actor, block)] for block in rows.split(size))
         with seeded(0, device) if actor.spec.network else nullcontext():  # Networks that sample get the same noise.
             return joined((self._named(compute, *batch).to(self.device) for batch in batches), len(rows))

@@ -16,8 +16,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import cache_folder, write_atomically
+from data_cards.base.plugins import code_digest
 from data_cards.base.settings import known_tasks
 from data_cards.format.records import Floats
 from trainer.policies.actors import Actor, MLPActor, PolicySpec
@@ -196,6 +198,8 @@ def load_policy(run: str | os.PathLike[str], *, clone: bool = False, network: An
                 f"and trust it, add --network {shlex.quote(spec.network)}, or in Python network={spec.network!r}."
             )
         network = spec.network
+        if (stored := finished.config.get("plugins", {}).get(network)) and stored != code_digest(network):
+            notice(f"warning: {network} was edited since {run} was trained, so the policy may act otherwise.")
     return Policy(spec, weights, [network] * len(spec.tasks))
 
 

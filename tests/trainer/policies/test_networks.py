@@ -119,10 +119,13 @@ def test_a_network_that_lacks_a_part_is_refused_before_training(robot, tmp_path,
     assert not (tmp_path / "run").exists()
 
 
-def test_a_strangers_run_imports_nothing_until_its_network_is_named(robot, tmp_path, command):
+def test_a_strangers_run_imports_nothing_until_its_network_is_named(robot, tmp_path, command, capsys):
     command("pref-train", "sft", "--data", robot.write().root, "--network", "gaussian:Gaussian", "--steps", 1,
             "--cloning-steps", 1, "--out", "run")  # fmt: skip
     own = trainer.load_policy("run")(STATES)
+    (file := tmp_path / "gaussian.py").write_text(file.read_text() + "# Edited.\n")
+    trainer.load_policy("run")
+    assert "gaussian:Gaussian was edited" in capsys.readouterr().err
     shutil.rmtree(tmp_path / "cache")
     del sys.modules["gaussian"]
     assert "--network gaussian:Gaussian" in command("pref-train", "eval", "run", fails=True)
