@@ -54,7 +54,10 @@ class Models(NamedTuple):
     """A model of natural language inference."""
 
     def is_word(self, word: str) -> bool:
-        return len(_loaded(self.encoders[0], "AutoModel")[0].tokenize(word)) == 1
+        return len(self.tokens(word)) == 1
+
+    def tokens(self, word: str) -> list[str]:
+        return " ".join(_loaded(self.encoders[0], "AutoModel")[0].tokenize(word)).replace("▁", "").split()
 
     def words(self, texts: Sequence[str]) -> list[Floats]:
         """For each text (words, E): its words in their context, from an early layer, which keeps their identity."""

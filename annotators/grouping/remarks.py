@@ -16,14 +16,23 @@ from annotators.teachers import wordings
 
 USUAL: dict[str, tuple[Sequence[str], Sequence[str]]] = {
     "speed": (wordings.FAST, wordings.SLOW),
-    "smoothness": ([text for text in wordings.SMOOTH if "noisy" not in text], ()),
+    "smoothness": (
+        [text for text in wordings.SMOOTH if "noisy" not in text],
+        ("jerky", "it moves jerkily", "it is shaky", "it jitters", "it wobbles", "the motion is rough and abrupt"),
+    ),
     "height": (wordings.HIGH, wordings.LOW),
-    "directness": (wordings.DIRECT, ()),
+    "directness": (wordings.DIRECT, ("it wanders", "it takes a detour", "it zigzags", "it goes back and forth")),
     "opening": (wordings.OPEN, wordings.CLOSED),
     "effort": ((), wordings.GENTLE),
-    "progress": (wordings.PROGRESS, ()),
+    "progress": (wordings.PROGRESS, ("it fails at the task", "it does not finish the job", "it makes no progress")),
+    "grip": (
+        ("it grasps the object better", "it has a secure grip", "it holds it firmly", "it does not drop the object"),
+        ("it drops it", "it dropped the object", "the object slips out", "it has a poor grasp"),
+    ),
 }
 """Sentences for more and for less. Grouping starts from them, which keeps speed and smoothness apart."""
+VIRTUES = ("smoothness", "directness", "progress", "grip")
+"""Those of which nobody wants less."""
 _EXAMPLES = """
 the- otherO one- was~ clumsy | otherO one- keeps~ stopping | the- otherO robot- doesn't~ turn | otherO was~ stiff
 the- other'sO elbow is~ bent | the- loserO was~ not~ careful | the- worseO clip- starts late | otherO arm- missed it-
@@ -51,16 +60,25 @@ precise movements~ | i- like- it- more~ | the- winnerW goes~ wide | go~ early | 
 """
 """Model-written. O is the other clip, W the winner, A and B a clip by name, and X an excess. N makes a remark void. A
 word with a dash says nothing, and one with a tilde says nothing of the topic."""
-_FOREIGN = """el otro es más torpe | se mueve con cuidado | der andere ist zu spät | bewegt sich genauer | 更准确
-l'autre est moins précis | il bouge avec soin | è più preciso | o outro não para | de andere is te laat | 動きが正確
-другой точнее | jest bardziej dokładny | daha dikkatli | den andra är sämre | 더 정확하다 | أكثر دقة"""
+_FOREIGN = """
+el- otroO es~ más~ torpe | se- mueve~ con~ cuidado | der- andereO ist~ zuX spät | bewegt~ sich- genauer
+l'autreO est~ moins~ précis | il- bouge~ avec~ soin | è~ più~ preciso | o- outroO não~ para | de- andereO is~ teX laat
+другойO точнее | jest~ bardziej~ dokładny | daha~ dikkatli | den- andraO är~ sämre | 더~ 정확하다 | أكثر~ دقة
+demasiadoX tarde | tropX tard | 更~ 准确 | 另一个O 很~ 笨 | 这个W 更~ 准确 | 太X 晚 了- | 比W 另一个- 更~ 准确 | 不~ 晚
+更早 | 更近 | 動き~ が- 正確 | もう- 一O 方はO 雑 だった~ | こちらW の方が- 正確 | 雑 すぎるX
+もう- 一- 方- よりW 正確 | 他のO 方はO 雑
+"""
 _ROLES = "-~OWABXN"
-_BETWEEN = re.compile(r"[,;.!?](?:\s|$)|[\n，。；、]|\s(?:and|but|while|whereas|though|although|yet|[&+/–—-])\s")
-_WORD = re.compile(r"[^\W_]+(?:['-][^\W_]+)*")
+_BETWEEN = re.compile(
+    r"[,;.!?](?:\s|$)|[\n，。；、！？]|而且|但是|并且|\s(?:and|but|while|whereas|though|although|yet|[&+/–—-])\s"
+)
+_PLAINER = {"least": "less", "neither": "not", "nor": ", not"}
+"""The judge misreads these."""
+_WORD = re.compile(r"[\u0900-\u0eff]+|[^\W_]+(?:['-][^\W_]+)*")
+"""Indic and Thai vowel signs are no letters to Python."""
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u4e00-\u9fff]")
-"""Thai, Lao, Japanese and Chinese have no spaces to find the subject by."""
-_FAULTY = "has a problem"
-_SAME_ROLE, _SAME_WORD, _FAULT, _FOREIGN_SHARE = 0.55, 0.75, 0.6, 0.05
+"""Thai, Lao, Japanese and Chinese have no spaces, so the encoder's tokens stand for their words."""
+_SAME_ROLE, _SAME_WORD, _FOREIGN_SHARE = 0.55, 0.75, 0.05
 
 
 class Predicate(NamedTuple):
@@ -83,11 +101,16 @@ class Remark(NamedTuple):
 
 def models_for(sentences: Sequence[str]) -> Models:
     """The multilingual ones, if enough of the sentences are more like the foreign examples than like the English."""
-    english, foreign = ([_plain(text) for text in _lines(each)] for each in (_EXAMPLES, _FOREIGN))
+    english, foreign = ([_plain(_unmarked(text)) for text in _lines(each)] for each in (_EXAMPLES, _FOREIGN))
     nearest = ENGLISH.topics([*map(_plain, sentences)]) @ ENGLISH.topics([*english, *foreign]).T
     rare = [sum(not ENGLISH.is_word(word) for word in _plain(text).split()) for text in sentences]
     is_foreign = (nearest.argmax(1) >= len(english)) & (np.array(rare) > 0)
+    is_foreign |= np.array([*map(has_foreign_letters, sentences)])
     return MULTILINGUAL if is_foreign.mean() > _FOREIGN_SHARE else ENGLISH
+
+
+def has_foreign_letters(text: str) -> bool:
+    return not _plain(text).isascii()
 
 
 def remarks_of(sentences: Sequence[str], models: Models, context: Iterable[str] = ()) -> list[list[Remark]]:
@@ -97,6 +120,8 @@ def remarks_of(sentences: Sequence[str], models: Models, context: Iterable[str] 
     sound.update(*(text.split() for more, less in USUAL.values() for text in (*more, *less)))
 
     def spelled(word: str) -> str:
+        if _UNSPACED.search(word):
+            return " ".join(models.tokens(word))
         if word in sound or not word.isascii():
             return word
         alike = sorted(
@@ -106,20 +131,11 @@ def remarks_of(sentences: Sequence[str], models: Models, context: Iterable[str] 
         return next(iter(swapped or difflib.get_close_matches(word, alike, 1, _SAME_WORD)), word)
 
     clauses = [
-        [" ".join(map(spelled, words)) for part in _BETWEEN.split(text.lower()) if (words := _plain(part).split())]
-        for text in sentences
+        [" ".join(map(spelled, words)) for part in _BETWEEN.split(text) if (words := _plain(part).split())]
+        for text in (_WORD.sub(lambda word: _PLAINER.get(word[0], word[0]), each.lower()) for each in sentences)
     ]
     roles = _roles(sorted({clause for each in clauses for clause in each}), models)
     return [_remarks([list(zip(clause.split(), roles[clause], strict=False)) for clause in each]) for each in clauses]
-
-
-def reason_remarks(reasons: Sequence[str], models: Models, context: Iterable[str] = ()) -> list[list[Remark]]:
-    """As ``remarks_of``. A reason that only names a fault, as "jerky" does, may be about either clip."""
-    found = remarks_of(reasons, models, context)
-    bare = sorted({remark for each in found for remark in each if not remark.subject})
-    faults = models.agreements([(remark.predicate.text, _FAULTY) for remark in bare]) > _FAULT
-    doubted = {remark: remark._replace(subject="?") for remark, fault in zip(bare, faults, strict=True) if fault}
-    return [[doubted.get(remark, remark) for remark in each] for each in found]
 
 
 def _remarks(clauses: Sequence[Sequence[tuple[str, str]]]) -> list[Remark]:
@@ -132,21 +148,26 @@ def _remarks(clauses: Sequence[Sequence[tuple[str, str]]]) -> list[Remark]:
         subject = named or subject or (excess if "X" in roles else "")
         text, topic = (" ".join(w for w, role in clause if role in kept).removeprefix("the ") for kept in (".~", "."))
         if topic and "N" not in roles:
-            remarks.append(Remark(Predicate(text, topic), "?" if _UNSPACED.search(text) else subject))
+            joined = (each.replace(" ", "") if _UNSPACED.search(each) else each for each in (text, topic))
+            remarks.append(Remark(Predicate(*joined), subject))
     return remarks
 
 
 def _roles(clauses: Sequence[str], models: Models) -> dict[str, list[str]]:
     """That of each word, which is a dot for one that is part of what is said."""
-    marked = [text.split() for text in _lines(_EXAMPLES)]
-    known = np.array([word[-1] if word[-1] in _ROLES else "." for words in marked for word in words])
-    examples = np.concatenate(models.words([" ".join(word.rstrip(_ROLES) for word in words) for words in marked]))
+    marked = _lines(_EXAMPLES) + (_lines(_FOREIGN) if models is MULTILINGUAL else [])
+    known = np.array([word[-1] if word[-1] in _ROLES else "." for text in marked for word in text.split()])
+    examples = np.concatenate(models.words([*map(_unmarked, marked)]))
     centre, roles = examples.mean(0), {}
     examples = unit(examples - centre)
     for clause, words in zip(clauses, models.words(clauses), strict=True):
         near = unit(words - centre) @ examples.T
         roles[clause] = np.where(near.max(1) > _SAME_ROLE, known[near.argmax(1)], ".").tolist()
     return roles
+
+
+def _unmarked(text: str) -> str:
+    return " ".join(word.rstrip(_ROLES) for word in text.split())
 
 
 def _lines(text: str) -> list[str]:

@@ -1,10 +1,10 @@
 """``pref-gen reasons``: a label set's groups, as they are stored and as a sheet to correct."""
 
 import csv
-import hashlib
 import io
 import os
 import re
+from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +12,10 @@ from pathlib import Path
 from annotators.files.blank_sheets import write_keeping
 from annotators.files.records import Problems
 from annotators.files.table import Table, with_pair_ids
+from annotators.grouping.contradictions import contradicted
 from annotators.grouping.groups import Said, Signs, aspect_names, group_sentences
 from annotators.label_sets import Source, edit_labels, open_folder
-from annotators.questions import stored_pairs
+from annotators.questions import reason_digest, stored_pairs
 from data_cards import Dataset, Pair, PrefkitError
 from data_cards.base import limits
 from data_cards.base.console import notice
@@ -46,11 +47,23 @@ def free_reasons(pairs: Iterable[Pair]) -> dict[Said, list[Pair]]:
 def groups_for(dataset: Dataset, free: Mapping[Said, list[Pair]]) -> dict[Said, Signs]:
     """The stored groups of ``free_reasons``, and the local models' for the rest. Nothing is written."""
     known = _stored(dataset, free)
-    new = {said: len(pairs) for said, pairs in free.items() if said not in known}
-    if not new:
+    if len(known) == len(free):
         return known
-    notice(f"Grouping {len(new):,} free-text reasons. To check and keep their groups, run pref-gen reasons.")
-    return known | group_sentences(new, known)[0]
+    notice("To check and keep the groups of these reasons, run pref-gen reasons.")
+    return known | dict(ChainMap(*_local_groups(dataset, free, known).values()))
+
+
+def _local_groups(
+    dataset: Dataset, free: Mapping[Said, list[Pair]], known: Mapping[Said, Signs]
+) -> dict[str, dict[Said, Signs]]:
+    """Those of the reasons that are not ``known``, by the model that read them."""
+    new = {said: len(pairs) for said, pairs in free.items() if said not in known}
+    notice(f"Grouping {len(new):,} free-text reasons.")
+    found = {models.judge: groups for models, groups in group_sentences(new, known).items()}
+    if wrong := contradicted(dataset, free, {**known, **ChainMap(*found.values())}) & new.keys():
+        listed = ", ".join(f"{said.text!r:.40}" for said in sorted(wrong)[:5])
+        notice(f"{len(wrong)} are left in no group, since their winners go against those of like reasons: {listed}.")
+    return {by: {said: {} if said in wrong else own[said] for said in own} for by, own in found.items()}
 
 
 def group_reasons(
@@ -80,17 +93,16 @@ def group_reasons(
     if corrections is not None:
         dataset = _store(dataset, _corrected(Path(corrections), encoding, free, _stored(dataset, free)), CORRECTED)
     known = _stored(dataset, free, only_corrected=overwrite)
-    new = {said: len(pairs) for said, pairs in free.items() if said not in known}
+    new = [said for said in free if said not in known]
     if new and endpoint and model:
         from annotators.grouping.server import served_groups
         from annotators.teachers.vlm.chat import public_name
 
-        for found in served_groups(list(new), known, endpoint, model):  # Each reply may have been paid for.
+        for found in served_groups(new, known, endpoint, model):  # Each reply may have been paid for.
             dataset = _store(dataset, found, public_name(model))
     elif new:
-        notice(f"Grouping {len(new):,} free-text reasons.")
-        found, models = group_sentences(new, known)
-        dataset = _store(dataset, found, models.judge)
+        for by, found in _local_groups(dataset, free, known).items():
+            dataset = _store(dataset, found, by)
     groups = _stored(dataset, free)
     order = sorted(free, key=lambda said: (not groups[said], sorted(groups[said].items()), -len(free[said])))
     if sheet:
@@ -109,20 +121,17 @@ def _check_sheet(path: Path) -> None:
     check_writable(path.parent)
 
 
-def _digest(said: Said) -> str:
-    """The manifest does not hold the text, which would outlast a label that was taken back."""
-    return hashlib.sha256(said.text.encode()).hexdigest()[:16]
-
-
 def _stored(dataset: Dataset, free: Iterable[Said], *, only_corrected: bool = False) -> dict[Said, Signs]:
-    found = {said: dataset.manifest.reason_groups.get(_digest(said)) for said in free}
+    found = {said: dataset.manifest.reason_groups.get(reason_digest(said.text)) for said in free}
     return {said: dict(g.aspects) for said, g in found.items() if g and (g.by == CORRECTED or not only_corrected)}
 
 
 def _store(dataset: Dataset, groups: Mapping[Said, Signs], by: str) -> Dataset:
     with edit_labels(dataset) as draft:
         for said, signs in groups.items():
-            draft.manifest.reason_groups[_digest(said)] = ReasonGroup.model_validate({"aspects": signs, "by": by})
+            draft.manifest.reason_groups[reason_digest(said.text)] = ReasonGroup.model_validate(
+                {"aspects": signs, "by": by}
+            )
     return draft.dataset
 
 

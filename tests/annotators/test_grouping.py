@@ -21,19 +21,21 @@ MEANINGS = {
     "the other one was jerky": {"smoothness": 1},
     "smoother than the other one": {"smoothness": 1},
     "the other was slow and shaky, this one stays low": {"speed": 1, "smoothness": 1, "height": -1},
-    "jerky": {},
+    "jerky": {"smoothness": 1},
+    "wanders": {"directness": 1},
+    "jerky but quick": {},
     "no idea": {},
 }
+SAME = {"task": "t", "instruction": "do it", "start_a": 0, "start_b": 0, "length": 2, "label": 1, "annotator": "x"}
 
 
 def write(folder, reasons):
     """Each reason is given five times, and a always wins."""
     episodes = [
-        Episode(task="t", policy="p", observations=np.full((3, 1), n), actions=np.ones((2, 1))) for n in range(14)
+        Episode(task="t", policy="p", observations=np.full((3, 1), n), actions=np.ones((2, 1))) for n in range(16)
     ]
-    same = {"task": "t", "instruction": "do it", "start_a": 0, "start_b": 0, "length": 2, "label": 1, "annotator": "x"}
     pairs = [
-        Pair(episode_a=a.episode_id, episode_b=b.episode_id, reason=reason, **same)
+        Pair(episode_a=a.episode_id, episode_b=b.episode_id, reason=reason, **SAME)
         for (a, b), reason in zip(itertools.combinations(episodes, 2), [*reasons] * 5, strict=False)
     ]
     return write_dataset(folder, {"train": episodes}, pairs).root
@@ -60,10 +62,25 @@ def test_reasons_are_grouped_by_what_the_winner_had_and_stay_as_typed(command, t
 
 
 @pytest.mark.slow
-def test_several_languages_are_grouped_together_and_text_without_spaces_is_left_out(tmp_path):
+def test_several_languages_are_grouped_together(tmp_path):
     signs = {"es más rápido": 1, "der andere war zu schnell": -1, "plus rapide": 1, "faster": 1}
-    root = write(tmp_path / "data", [*signs, "另一个太慢了"])
-    assert grouped(root) == {text: {"speed": sign} for text, sign in signs.items()} | {"另一个太慢了": {}}
+    signs |= {"另一个太慢了": 1, "太快了": -1, "更快": 1, "もう一方は遅かった": 1}
+    assert grouped(write(tmp_path / "data", signs)) == {text: {"speed": sign} for text, sign in signs.items()}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("slow_wins", "expected"), [(True, {"speed": -1}), (False, {})])
+def test_a_reason_whose_winners_go_against_its_reading_is_left_out(slow_wins, expected, tmp_path):
+    rng, texts = np.random.default_rng(0), ["slow"] * 20 + ["faster", "B is slow", "A is fast", "way too slow"] * 6
+    episodes, pairs = [], []
+    for text in texts:
+        speeds = np.sort(rng.random(2))[:: 1 if slow_wins and text == "slow" else -1]
+        steps = (rng.normal(size=(1, 3)) + np.arange(3)[:, None] * [speed, 0, 0] for speed in speeds)
+        a, b = (Episode(task="t", policy="p", observations=own, actions=rng.normal(size=(2, 1))) for own in steps)
+        episodes += [a, b]
+        pairs.append(Pair(episode_a=a.episode_id, episode_b=b.episode_id, reason=text, **SAME))
+    found = grouped(write_dataset(tmp_path / "data", {"train": episodes}, pairs).root)
+    assert found == {text: {"speed": 1} for text in texts} | {"slow": expected}
 
 
 @pytest.fixture
