@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -224,6 +224,13 @@ class _Judge:
                 queries = simulated.with_values(split, task, queries, self.values)
             if self.own:
                 pairs = ask(queries, self.own.judge, name, reasons, seed, self.render)
+            elif self.tastes and self.settings.reasons == "each":
+                rules = self.tastes(split, task).by_aspect().items()
+                pairs = [
+                    replace(pair, aspect=aspect, pair_id="")
+                    for aspect, rule in rules
+                    for pair in label_queries(queries, rule, annotator=name, reasons=None, seed=seed)
+                ]
             elif self.tastes:
                 taste = self.tastes(split, task)
                 own_reasons = reasons and partial(now_and_then, self.settings.reason_fraction, taste.explain)

@@ -144,10 +144,10 @@ class AnnotateSettings(QuestionSettings, ReasonSettings):
         description=f"{', '.join(TEACHER_NAMES)}, or your own as module:callable. "
         "Needed, unless there is --from or --reasons-only.",
     )
-    reasons: Literal["softmax", "argmax", "keep", "none"] = Field(  # type: ignore[assignment]
+    reasons: Literal["softmax", "argmax", "keep", "each", "none"] = Field(  # type: ignore[assignment]
         default="none",
         description="How the reward term behind each preference is chosen; keep copies those of --labels. "
-        "[aspects: softmax]",
+        "With each, the aspects teacher answers on every aspect, and not overall. [aspects: softmax]",
     )
     aspects: Annotated[tuple[str, ...], BeforeValidator(_parse_aspects)] | None = Field(
         default=None,
@@ -253,6 +253,8 @@ class AnnotateSettings(QuestionSettings, ReasonSettings):
         if self.teacher == "aspects" and (self.reasons_only or self.reasons == "keep"):
             given = "--reasons-only" if self.reasons_only else "--reasons keep"
             raise ValueError(f"The aspects teacher explains its own labels, as it gives them. Leave out {given}.")
+        if self.reasons == "each" and self.teacher != "aspects":
+            raise ValueError("--reasons each is for --teacher aspects. Leave it out.")
         if self.teacher == "success":
             self.refuse_pair_flags("--teacher success", "reasons", "extend")
         elif self.teacher == "vlm":

@@ -14,7 +14,7 @@ from annotators.segments import Segment, whole_episodes
 from annotators.settings import AnnotateSettings
 from annotators.teachers import wordings as words
 from annotators.teachers.reasons import Reason
-from annotators.teachers.teacher import Judgment, by_scores
+from annotators.teachers.teacher import Judgment, Rule, by_scores
 from data_cards import Dataset
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.plugins import load_callable
@@ -194,6 +194,14 @@ class Tastes:
         aspect, sign = self.aspects[chosen], int(np.sign(taste[chosen]))
         sentences = aspect.wordings(sign, training=self.training)
         return Reason(sentences[rng.integers(len(sentences))], aspect.key(sign))
+
+    def by_aspect(self) -> dict[str, Rule]:
+        """For each aspect, a judge who says which segment has more of it."""
+
+        def rule(aspect: Aspect) -> Rule:
+            return lambda a, b, rng: by_scores(aspect(a), aspect(b))
+
+        return {aspect.name: rule(aspect) for aspect in self.aspects}
 
     def _taste(self, a: Segment, b: Segment) -> Floats:
         """It follows from the two segments, whichever comes first."""

@@ -1,6 +1,7 @@
 """A reward for what a sentence asks, fitted to the answers whose reasons speak of it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from data_cards.base.errors import PrefkitError
 from data_cards.store.reader import Dataset
 from trainer.core.loop import Adam, Phase, seeded, train_step
 from trainer.core.networks import Ensemble, Standardize
+from trainer.core.pairs import PairSampler
 from trainer.core.steps import joined
 from trainer.policies.experience import Experience
 from trainer.policies.learner import Learner
@@ -32,7 +34,12 @@ def read_preference(learner: Learner, dataset: Dataset, sentence: str) -> list[l
                 f"Only {count} answers of {learner.task} speak of {key}, and --prefer needs {_FEWEST_ANSWERS}. "
                 "Collect more reasons, or leave it out."
             )
-    return found
+    # Answers by aspect count alike in the task's reward. Those on which less is wanted must not pull the other way.
+    against = {n for signs in found for n, sign in enumerate(signs) if sign < 0 and pairs[n].aspect}
+    if against:
+        turned = [replace(pair, label=1 - pair.label) if n in against else pair for n, pair in enumerate(pairs)]
+        learner.pairs = PairSampler(turned, learner.experience.steps, summed=learner.pairs.summed)
+    return [[-sign if n in against else sign for n, sign in enumerate(signs)] for signs in found]
 
 
 def preference_rewards(learner: Learner, preference: Sequence[Sequence[int]]) -> Tensor:

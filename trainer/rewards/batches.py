@@ -41,6 +41,8 @@ class Batches:
         reason_rows = {reason: row for row, reason in enumerate(reasons, len(thetas))}
         # Where there is no reason the task stands in, so that the unused branch of a loss stays finite.
         rows = [(task_rows[pair.task], reason_rows.get(pair.reason or "", task_rows[pair.task])) for pair in pairs]
+        # An answer by aspect says nothing of the task.
+        rows = [(own if pair.aspect else task, own) for pair, (task, own) in zip(pairs, rows, strict=True)]
         self._sentences = torch.tensor(rows, device=place)
         self._explained = torch.tensor(list(map(is_explained, pairs)), device=place)
 

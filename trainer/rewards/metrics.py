@@ -33,10 +33,12 @@ class Scorer:
         self._known: dict[tuple[str, object], float] = {}
 
     def logits(self, split: str, pairs: Sequence[Pair]) -> Floats:
-        new = [pair for pair in pairs if (split, pair.spans) not in self._known]
-        logits = self.model.logits(self.dataset, new, split=split)
-        self._known.update(zip(((split, pair.spans) for pair in new), logits.tolist(), strict=True))
-        return np.array([self._known[split, pair.spans] for pair in pairs])
+        keys = [(split, (pair.spans, pair.aspect)) for pair in pairs]
+        new = {key: pair for key, pair in zip(keys, pairs, strict=True) if key not in self._known}
+        self._known.update(
+            zip(new, self.model.logits(self.dataset, [*new.values()], split=split).tolist(), strict=True)
+        )
+        return np.array([self._known[key] for key in keys])
 
 
 def evaluate_reward(

@@ -202,24 +202,34 @@ class RewardModel(nn.Module):
 
         Unless the model ``counts_length``, a longer segment is scaled down to the pair's mean length, and a shorter up.
         A pixel model estimates each from every 8th frame, as it does in training. ``read`` has the pairs' episodes,
-        where they are read already.
+        where they are read already. An answer by aspect is scored by its aspect.
         """
         logits = np.zeros(len(pairs))
-        for task in dict.fromkeys(pair.task for pair in pairs):
-            chosen = [index for index, pair in enumerate(pairs) if pair.task == task]
+        kinds = [(pair.task, getattr(pair, "aspect", None)) for pair in pairs]
+        for task, aspect in dict.fromkeys(kinds):
+            chosen = [index for index, kind in enumerate(kinds) if kind == (task, aspect)]
+            scored = (self._on_aspect(aspect) if aspect else self)._scored
             named = {episode for index in chosen for episode, _, _ in pairs[index].spans}
             inputs, summed = read or self.read(dataset, split, task), self.counts_length(task)
             segments = Segments([pairs[index] for index in chosen], inputs.steps, summed=summed, by_pair=True)
             if inputs.frames is None:
                 spans = [torch.arange(r.start, r.stop) for name, r in inputs.steps.rows.items() if name in named]
-                totals = segments.sums(self._scored(inputs, torch.cat(spans), dataset, task)) * segments.scales
+                totals = segments.sums(scored(inputs, torch.cat(spans), dataset, task)) * segments.scales
             else:
                 rows, weights = segments.rows(framed=True)
-                totals = (self._scored(inputs, rows.unique(), dataset, task)[rows] * weights).sum(-1)
+                totals = (scored(inputs, rows.unique(), dataset, task)[rows] * weights).sum(-1)
             if self.spec.bounded:
                 totals = totals.clamp(min=1e-30).log() / self.spec.temperature(self._spelled(task))
             logits[chosen] = (totals[:, 0] - totals[:, 1]).numpy()
         return logits
+
+    def _on_aspect(self, aspect: str) -> Self:
+        if aspect not in (known := self.spec.reasons or {}) or not self.spec.loss_read_reasons:
+            raise PrefkitError(
+                f"These labels compare pairs on {aspect!r}, which the model has not learned. "
+                "Train rfp on answers by that aspect, or score against other labels."
+            )
+        return self.along(direction_of(aspect, known, self.spec.language_model))
 
     def check_inputs(self, dataset: Dataset, task: str) -> None:
         """Refuse data whose observations or actions are not the ones that the model was trained on."""

@@ -178,7 +178,7 @@ def count_answers(pairs: Sequence[Pair]) -> int:
 
 
 def is_explained(pair: Pair) -> bool:
-    return bool(pair.reason) and pair.label != 0.5
+    return bool(pair.reason) and (pair.label != 0.5 or bool(pair.aspect))
 
 
 def shuffle_reasons(pairs: Sequence[Pair], seed: int) -> list[Pair]:

@@ -111,7 +111,7 @@ def _read(sentence: str, known: Known) -> Signs:
             for n, text in enumerate(each.sentences[: limits.KNOWN_REASONS // len(aspects)]):
                 said[Said(text, each.winners[n] if each.signs else "")][key] = each.signs[n] if each.signs else 1
         try:
-            return read_sentence(sentence, said)
+            return read_sentence(sentence, said, [key for key, each in aspects.items() if each.signs])
         except UnclearError as error:
             cause = str(error)
     examples = (({key: (each.signs or [1])[0]}, each.sentences[0]) for key, each in list(aspects.items())[:_LISTED])

@@ -69,7 +69,7 @@ def train_reward(plan: Plan[RewardSettings], folder: Path, device: torch.device)
             held, logits = list[Pair](), list[float]()
             for batches in networks:
                 phase = batches.phase(model.network(batches.tasks[0]))
-                loop.fit(replace(phase, measure=_curves(model, dataset, settings, batches.tasks, thetas)))
+                loop.fit(replace(phase, measure=_curves(model, dataset, settings, batches.tasks, thetas, reasons)))
                 if settings.folds:
                     loop.save()
                     unseen, key = out_of_fold_logits(model, dataset, batches), batches.tasks[0]
@@ -110,16 +110,20 @@ def _embeddings(plan: Plan[RewardSettings], folder: Path) -> tuple[Tensor, dict[
     reasons = sorted({pair.reason or "" for pair in plan.pairs if is_explained(pair)})
     if not settings.model_for_each_task:  # A task that has a model of its own needs no sentence to tell it apart.
         tasks = sorted(measured_tasks(plan.dataset, settings.tasks or ()))
-        check_readable([*(infos[task].instruction for task in tasks), *reasons], settings.language_model)
+        check_readable([infos[task].instruction for task in tasks], settings.language_model)
     thetas = embed_sentences([info.instruction for info in infos.values()], settings.language_model)
     if not reasons:
         return thetas, {}, {}
     known = _known_reasons(plan, folder)
-    check_readable([name for name, reason in known.items() if reason.signs], settings.language_model)
+    aspects = {name: reason.sentences for name, reason in known.items() if reason.signs}
+    check_readable([*aspects, *sorted(set(reasons).difference(*aspects.values()))], settings.language_model)
     embedded = embed_reasons(reasons, known, settings.language_model)
     if settings.reason_use.random:
         embedded = random_directions(embedded, reasons, settings.seed)
-    return thetas, dict(zip(reasons, embedded, strict=True)), known
+    by_reason = dict(zip(reasons, embedded, strict=True))
+    if any(pair.aspect for pair in plan.pairs):  # No answer is about the task, so its aspects count alike.
+        thetas = reason_directions(list(infos), plan.pairs, by_reason)
+    return thetas, by_reason, known
 
 
 def _spec(plan: Plan[RewardSettings], embedding_size: int, known: dict[str, KnownReason]) -> RewardSpec:
@@ -176,7 +180,12 @@ def _differences(network: RewardNetwork, inputs: Named, weights: Tensor) -> Tens
 
 
 def _curves(
-    model: RewardModel, dataset: Dataset, settings: RewardSettings, tasks: Sequence[str], thetas: Tensor
+    model: RewardModel,
+    dataset: Dataset,
+    settings: RewardSettings,
+    tasks: Sequence[str],
+    thetas: Tensor,
+    reasons: Mapping[str, Tensor],
 ) -> Callable[[], dict[str, float]] | None:
     """Measures BT(Δr) and accuracy along ``thetas``, on a sample that is the same every time and in every run."""
     spec, framed = model.spec.of(tasks[0]), model.spec.frame_size is not None
@@ -184,7 +193,8 @@ def _curves(
     if not (pairs := validation_pairs(dataset, settings.eval_labels, tasks, count)):
         return None
     labels = np.array([pair.label for pair in pairs])
-    along = thetas[[list(spec.instructions).index(pair.task) for pair in pairs]]
+    by_task = dict(zip(spec.instructions, thetas, strict=True))
+    along = torch.stack([reasons.get(pair.aspect or "", by_task[pair.task]) for pair in pairs])
 
     @functools.cache
     def sample() -> tuple[Named, Tensor]:

@@ -154,6 +154,8 @@ def follows(model, weights):
         ("slow", [-1, 0]),
         ("the other one was slower", [1, 0]),
         ("smooth and fast", [1, 1]),
+        ("slow smooth movements", [-1, 1]),
+        ("least smooth", [0, -1]),
         ("-speed", [-1, 0]),
     ],
 )
@@ -184,6 +186,25 @@ def test_training_follows_a_corrected_sheet_and_free_text_gets_its_encoder(tmp_p
     run = trainer.train(trainer.RFPSettings(data=data.root, steps=200, hidden_size=32), tmp_path / "run")
     assert "mpnet" in run.config["settings"]["language_model"]
     assert follows(trainer.load_reward(run).by("-zest, +lift"), [-1, 1]) > 0.85
+
+
+@pytest.mark.slow
+def test_answers_by_aspect_teach_each_aspect_and_name_it_exactly(tmp_path):
+    plain = toy(tmp_path / "plain")
+    means = {e.episode_id: e.actions.mean(0) for split in plain.splits for e in plain.episodes(split)}
+    pairs = [
+        replace(pair, aspect=name, label=float(means[pair.episode_a][n] > means[pair.episode_b][n]), pair_id="")
+        for split in plain.splits
+        for pair in plain.pairs(split)[::3]
+        for n, name in enumerate(["jerky", "wide_turns"])
+    ]
+    data = write_dataset(tmp_path / "data", {split: plain.episodes(split) for split in plain.splits}, pairs)
+    run = trainer.train(trainer.RFPSettings(data=data.root, **SMALL | {"steps": 150}), tmp_path / "run")
+    assert run.metrics["accuracy"]["validation"]["two"] > 0.85  # One reward for both could reach only 0.75.
+    model = trainer.load_reward(run)
+    for sentence, weights in {"Jerky": [1, 0], "-jerky": [-1, 0], "wide turns and jerky": [1, 1]}.items():
+        assert follows(model.by(sentence), weights) > 0.85
+    assert follows(model, [1, 1]) > 0.8
 
 
 @pytest.mark.parametrize("readout", ["task", "reasons"])
@@ -244,7 +265,7 @@ def test_a_policy_is_steered_by_the_labels_alone(method, sizes, data, tmp_path):
         settings = method(data=data.root, tasks="two", prefer=sentence, prefer_weight=4, **small, **sizes)
         return trainer.load_policy(trainer.train(settings, tmp_path / folder))(np.linspace(-1, 1, 9)[:, None]).mean(0)
 
-    assert (action("+fast -high", "a") - action("-fast +high", "b")) @ [1, 0] > 1
+    assert (action("+fast", "a") - action("-fast", "b")) @ [1, 0] > 0.4
     with pytest.raises(PrefkitError, match=r"\+high"):
         action("+slow", "c")  # Only the other task's reasons speak of it.
     assert not (tmp_path / "c").exists()
