@@ -1,5 +1,6 @@
 site_name: prefkit
 site_dir: build/docs
+strict: true
 theme: readthedocs
 use_directory_urls: false
 nav:
@@ -50,5 +51,5 @@ plugins:
             show_source: false
             show_submodules: true
 validation:
-  links:
-    not_found: info # The README is outside docs/. tests/test_docs.py checks every link.
+  anchors: warn
+  omitted_files: warn
