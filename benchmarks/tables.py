@@ -147,6 +147,14 @@ def gymnasium(results: dict[str, list[dict[str, float]]]) -> str:
     return report.layout(["", *columns], rows)
 
 
+def flow_policy(tasks: dict[str, dict[str, float]]) -> str:
+    columns = list(next(iter(tasks.values())))
+    tasks = tasks | {"Mean": {column: fmean(found[column] for found in tasks.values()) for column in columns}}
+    return report.layout(
+        ["", *columns], [[task, *(f"{found[c]:.0f}" for c in columns)] for task, found in tasks.items()]
+    )
+
+
 def people(sets: dict[str, dict[str, Any]]) -> str:
     def cell(found: dict[str, Any] | None) -> str:
         return "{:.2f} ({:.2f} to {:.2f})".format(found["accuracy"], *found["interval"]) if found else ""
@@ -363,6 +371,7 @@ OTHERS = {
     "encoders": encoders,
     "lerobot-check": lerobot_check,
     "gymnasium": gymnasium,
+    "flow-policy": flow_policy,
     "people": people,
     "verdicts": verdicts,
     "spoiled": spoiled,
