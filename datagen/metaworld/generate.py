@@ -153,5 +153,6 @@ def _shard(settings: MetaWorldSettings, policies: Sequence[BehaviorPolicy], devi
     ]
     files = [encode_episodes(turns.split, turns.index, episodes)]
     if device:
-        files += video_files(settings.cameras, settings.image_size, device, turns.split, turns.index, episodes)
+        drawn = settings.cameras, settings.image_size, device
+        files += video_files(*drawn, turns.split, turns.index, episodes, settings.frame_stride)
     return Shard(files)

@@ -6,6 +6,7 @@ wood and textures are slow to draw. The robot's meshes are thinned: their 66,000
 
 import functools
 import importlib
+import itertools
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -285,7 +286,7 @@ def find_device() -> str:
 
 
 def video_files(
-    cameras: Sequence[str], size: int, device: str, split: str, index: int, episodes: Sequence[Episode]
+    cameras: Sequence[str], size: int, device: str, split: str, index: int, episodes: Sequence[Episode], stride: int = 1
 ) -> list[EncodedFile]:
     """A shard's file for each camera, drawn by ``device``. The ``episodes`` are of one task."""
     task, videos = episodes[0].task, {view: dict[str, bytes]() for view in cameras}
@@ -298,6 +299,8 @@ def video_files(
         for episode in episodes:
             scene.lay_out(episode)
             for view in cameras:
-                frames = (scene.draw(state, camera_of(task, view)) for state in np.asarray(episode.sim_states))
+                states = np.asarray(episode.sim_states)
+                drawn = (scene.draw(state, camera_of(task, view)) for state in states[::stride])
+                frames = itertools.islice((frame for frame in drawn for _ in range(stride)), len(states))
                 videos[view][episode.episode_id] = encode_frames(frames, fps=FPS)
     return [encode_videos(split, index, videos[view], config) for view, config in video_configs(cameras).items()]

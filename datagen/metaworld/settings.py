@@ -73,6 +73,7 @@ class MetaWorldSettings(ReasonSettings):
     )
     obs: Literal["state", "rgb"] = Field("state", description="With rgb, each episode also has a video.")
     image_size: int = Field(128, ge=32, le=limits.IMAGE_SIZE, multiple_of=2, description="A frame's side, in pixels.")
+    frame_stride: int = Field(1, ge=1, description="Draw every Nth frame and hold it, as a slower camera does.")
     cameras: Annotated[tuple[str, ...], _COMMAS] = Field(
         VIEWS, description="The cameras to store videos of, separated by commas. The first is the default one."
     )
@@ -168,7 +169,7 @@ class MetaWorldSettings(ReasonSettings):
             raise ValueError(f"--behavior sac has a limit of {limits.SAC_TASKS} tasks. Name fewer --tasks.")
         if not self.values and self.changed(["value_retries"]):
             raise ValueError("--value-retries has no effect with --no-values. Leave one of them out.")
-        if self.obs == "state" and (idle := self.changed(["image_size", "cameras"])):
+        if self.obs == "state" and (idle := self.changed(["image_size", "frame_stride", "cameras"])):
             raise ValueError(f"{flag(idle[0])} has no effect without videos. Add --obs rgb.")
         if self.noise is not None:
             fitting = [name for name, targets in SUCCESS_TARGETS.items() if len(self.noise) in (1, len(targets))]

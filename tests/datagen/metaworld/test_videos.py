@@ -3,6 +3,7 @@ import json
 
 import av
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -10,7 +11,7 @@ from annotators import Segment
 from data_cards import PrefkitError, decode_video, open_dataset, validate
 from data_cards.store.writer import DatasetWriter
 from datagen import MetaWorldRenderer, MetaWorldSettings, generate_metaworld
-from datagen.metaworld.rendering import video_files
+from datagen.metaworld.rendering import find_device, video_files
 from datagen.registry import redrawing, redrawing_for_people
 from datagen.workers import Job, WorkerPool
 
@@ -47,6 +48,17 @@ def test_each_frame_shows_its_own_step_from_its_own_camera(filmed):
                 errors = np.abs(small - stored[step, 12:84]).mean(axis=(1, 2, 3))
                 assert keys[errors.argmin()] == (camera, step)
     render.close()
+
+
+@pytest.mark.slow
+def test_with_a_stride_each_frame_that_is_drawn_is_held(filmed):
+    episode = filmed.episodes()[0]
+    with WorkerPool(1) as pool:
+        job = ["corner"], 96, *pool.map([Job("device", find_device, ())])
+        ((file,),) = pool.map([Job("videos", video_files, (*job, "train", 0, [episode], 16))])
+    held = decode_video(pq.read_table(io.BytesIO(file.content))["video"][0]["bytes"].as_py()).astype(float)
+    every = decode_video(dict(filmed.iter_videos("train", "corner"))[episode.episode_id])[::16]
+    assert [np.abs(every - frame).mean((1, 2, 3)).argmin() for frame in held] == [0] * 16 + [1] * 16 + [2]
 
 
 @pytest.mark.slow
