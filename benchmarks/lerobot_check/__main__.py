@@ -69,7 +69,7 @@ def check(work: Path, lerobot: Path, seed: int) -> dict[str, object]:
     said = shell("pref-gen import reach --out data/reach", work, ours)
     from_sheet = printed("pref-gen label", said).replace("label", "annotate", 1).replace("--grade", "--from grades.csv")
     print(said := shell(printed("pref-train bt", shell(from_sheet, work, ours)), work, ours))
-    print(said := shell(curate := printed("pref-train curate", said), work, ours))
+    print(said := shell(curate := printed("pref-train curate", said) + " --keep 0.7", work, ours))
     shell(printed("python -m", said), work, lerobot)
     shell(f"{printed('lerobot-train', said)} {BRIEFLY} {ACT} --output_dir=act", work, lerobot)
     converted = digest(work / "curated")

@@ -69,7 +69,7 @@ def score(
 def curate(
     run: RunFolder,
     source: Annotated[str | None, typer.Option(help="What was imported. [default: where it was then]")] = None,
-    keep: Annotated[float | None, typer.Option(help="The share of each task to keep. [default: 0.7]")] = None,
+    keep: Annotated[float | None, typer.Option(help="The share to keep. [default: those near the best]")] = None,
     drop: Annotated[str | None, typer.Option(help="In place of --keep: the episodes to drop, such as 3,17.")] = None,
     out: Annotated[Path | None, typer.Option(help="A new folder. [default: curated, or curated-2, ...]")] = None,
     anyway: Annotated[bool, typer.Option("--anyway", help="Use a model that is not shown to beat chance.")] = False,
@@ -108,7 +108,7 @@ def next_command(run: "trainer.Run") -> str:
     if not (beats_chance(run.metrics) and any(entry.number is not None for entry in catalog(dataset).values())):
         return f"Next: {look}"
     sources = [f" --source {shlex.quote(source)}" for source in imported_sources(dataset)] or [""]
-    lines = [f"Next: pref-train curate {folder}{source} --keep 0.7" for source in sources]
+    lines = [f"Next: pref-train curate {folder}{source}" for source in sources]
     return "\n".join([f"To see the episodes from worst to best: {look}", *lines])
 
 

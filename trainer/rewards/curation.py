@@ -30,7 +30,8 @@ from trainer.runs.folder import Run, open_run
 from trainer.runs.sources import free_name
 from trainer.runs.verdict import BETTER, NOT_SHOWN, beats_chance, verdict_sentence
 
-KEEP = 0.7
+_TOP, _MARGIN = 0.95, 0.25
+"""The range of a task's scores ends at that quantile, so that one stray score does not decide what is kept."""
 _STAGES = 20
 """An episode is cut into this many equal parts, and each is compared with the same part of the others."""
 
@@ -64,16 +65,17 @@ def curate(
     repo_id: str = "local/curated",
     anyway: bool = False,
 ) -> Curation:
-    """Keep the best share ``keep`` of each task's episodes, by default 0.7, or all but the numbers or ids in ``drop``.
+    """Keep the episodes that score near their task's best, or its best share ``keep``, or all but those in ``drop``.
 
     ``source`` is what the run's dataset, or ``data``, was imported from. ``out``, a new folder, gets the list in
     ``prefkit.json``, and a copy of a LeRobot dataset with a score file, or of a robomimic file with a mask.
     The grades that the model learned from overrule it. One that is not shown to beat chance needs ``anyway``.
+    ``drop`` takes numbers or ids.
     """
     if keep is not None and drop is not None:
         raise PrefkitError("--keep lets the model choose the episodes, and --drop names them. Leave out one of them.")
-    if not 0 < (keep := KEEP if keep is None else keep) <= 1:
-        raise PrefkitError(f"--keep is a share of the episodes, above 0 and up to 1, not {keep:g}. Try --keep {KEEP}.")
+    if keep is not None and not 0 < keep <= 1:
+        raise PrefkitError(f"--keep is a share of the episodes, above 0 and up to 1, not {keep:g}. Try --keep 0.7.")
     if not (beats_chance(metrics := open_run(run, "reward").metrics) or anyway):
         raise PrefkitError(f"{verdict_sentence(metrics)} To curate by this model all the same, add --anyway.")
     taken = [path.name.removesuffix("_old") for path in Path().glob("curated*")]
@@ -96,7 +98,7 @@ def curate(
             found = {name: (rewards, score) for ((_, name), rewards), score in zip(steps.items(), scores, strict=True)}
             if own := {number: found[name] for number, name in ids.items() if name in found}:
                 if dropped is None:
-                    excluded |= _worst(as_graded({number: score for number, (_, score) in own.items()}, grades), keep)
+                    excluded |= worst({number: score for number, (_, score) in own.items()}, grades, keep)
                 signals |= progress_signals({number: rewards for number, (rewards, _) in own.items()}, excluded)
         if len(signals) < len(ids):
             notice(f"{len(ids) - len(signals)} episodes have no score, so the model drops none, and each has weight 1.")
@@ -156,8 +158,19 @@ def _shown_tasks(finished: Run) -> list[str]:
     return [task for task, own in verdicts.items() if own == BETTER] or finished.config["settings"]["tasks"]
 
 
-def _worst(scores: Mapping[int, float], keep: float) -> set[int]:
-    """All but the best share ``keep``, which is at least one. Equal scores are kept together."""
+def worst(scores: Mapping[int, float], grades: Mapping[int, float], keep: float | None) -> set[int]:
+    """All but the best share ``keep``, which is at least one. Equal scores are kept together.
+
+    With no share, those below the top quarter of the scores' range: few if a few are spoiled, and most if most fail.
+    That line is never above an episode of the best grade.
+    """
+    scores, graded = as_graded(scores, grades), {number: grades[number] for number in scores if number in grades}
+    if keep is None:
+        low, high = np.quantile([*scores.values()], [0, _TOP])
+        top = max(graded.values(), default=None)
+        best = (scores[number] for number, grade in graded.items() if grade == top)
+        line = min([high - _MARGIN * (high - low), *best])
+        return {number for number, score in scores.items() if score < line}
     ranks, count = rankdata(-np.array([*scores.values()]), method="min"), max(int(keep * len(scores) + 0.5 + 1e-9), 1)
     return {number for number, rank in zip(scores, ranks, strict=True) if rank > count}
 

@@ -17,7 +17,7 @@ import pytest
 import annotators
 import trainer
 from data_cards import Episode, ImportSettings, PrefkitError, import_source, write_dataset
-from trainer.rewards.curation import progress_signals
+from trainer.rewards.curation import progress_signals, worst
 from trainer.runs.verdict import BETTER, NOT_SHOWN, TOO_FEW
 
 pytestmark = pytest.mark.slow
@@ -75,7 +75,7 @@ def test_four_printed_commands_give_a_bad_stretch_under_a_third_of_the_weight(co
     assert "better than chance" in said
     flags = dict(word.split("=") for line in said.splitlines()[-3::2] for word in shlex.split(line) if "=" in word)
     excluded = json.loads(flags["--dataset.exclude_episodes"])
-    assert len(excluded) == 12 and all(planted[number][0] for number in excluded)
+    assert excluded == sorted(number for number, (spoiled, _) in planted.items() if spoiled)
     root, name = flags["--dataset.root"], flags["--sample_weighting.score_name"]
     signal = flags["--sample_weighting.signal_name"]
     table, bad, rest = pq.read_table(f"{root}/scores/{name}.parquet"), [], []
@@ -87,6 +87,20 @@ def test_four_printed_commands_give_a_bad_stretch_under_a_third_of_the_weight(co
     assert np.mean(bad) < np.mean(rest) / 3 and np.mean(rest) > 0.6
     convert = re.search(r"python -m lerobot\S+ .*", said)[0]
     assert f"--root={root} --push-to-hub=false && cp -r {root}_old/scores" in convert
+
+
+@pytest.mark.parametrize("poor", [0, 1, 10, 40])
+def test_by_default_as_many_episodes_go_as_are_poor(poor):
+    noise = np.random.default_rng(poor).uniform(-0.1, 0.1, 50) * (poor > 0)
+    scores = dict(enumerate(0.1 + (np.arange(50) >= poor) + noise))
+    assert worst(scores, {}, None) == set(range(poor))
+    assert worst({number: 1e6 * score - 3 for number, score in scores.items()}, {}, None) == set(range(poor))
+
+
+def test_by_default_no_episode_goes_that_scores_as_well_as_one_of_the_best_grade():
+    scores = dict(enumerate(range(21)))
+    assert worst(scores, {}, None) == set(range(15))
+    assert worst(scores, {2: 1, 6: 5, 12: 5, 99: 6}, None) == set(range(6))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -219,7 +233,7 @@ def test_a_source_is_told_by_its_content(run, source, recordings, command, follo
     grown = ["pref-train", "curate", run, "--anyway", "--data", "data", "--source", "grown"]
     recordings.lerobot(tmp_path / "grown", "v3.0", 14)
     follow(command(*grown, fails=True))
-    assert "Kept 10 of 14" in command(*grown)
+    assert "Kept 10 of 14" in command(*grown, "--keep", 0.7)
 
 
 def test_recordings_with_no_numbers_are_told_by_their_frames(recordings, tmp_path):
@@ -229,7 +243,7 @@ def test_recordings_with_no_numbers_are_told_by_their_frames(recordings, tmp_pat
                 file[f"data/demo_{number}/obs/top"] = recordings.frames(shown)[:6]
     settings = ImportSettings(upside_down=True, validation_fraction=0)
     run = trained(tmp_path / "mine.hdf5", tmp_path, 6, settings, inputs="pixels")
-    assert len(trainer.curate(run, out=tmp_path / "out", anyway=True).keep_episodes) == 4
+    assert len(trainer.curate(run, out=tmp_path / "out", keep=0.7, anyway=True).keep_episodes) == 4
     with pytest.raises(PrefkitError, match="share no episode"):
         trainer.curate(run, tmp_path / "other.hdf5", tmp_path / "wrong", anyway=True)
 
@@ -262,9 +276,8 @@ def test_each_source_of_a_dataset_is_curated_by_its_own_numbers(recordings, comm
 
 def test_a_task_without_a_model_is_kept_whole_and_unweighted(source, command, tmp_path):
     run = trained(source, tmp_path, tasks="lift-the-cup")
-    assert [
-        n % 2 for n in json.loads(command("pref-train", "curate", run, "--anyway", "--json"))["exclude_episodes"]
-    ] == [0, 0]
+    done = json.loads(command("pref-train", "curate", run, "--anyway", "--keep", 0.7, "--json"))
+    assert [number % 2 for number in done["exclude_episodes"]] == [0, 0]
     assert "6 episodes have no score" in command.notices
     assert set(pq.read_table("curated/scores/prefkit.parquet")["episode_index"].to_pylist()) == set(range(0, 12, 2))
 
@@ -278,7 +291,7 @@ def test_a_task_is_kept_whole_where_the_verdict_rests_on_another(first, second, 
     verdicts = {"verdict": BETTER, "task_verdicts": dict.fromkeys(names, second) | {"lift-the-cup": first}}
     (copy / "metrics.json").write_text(json.dumps(run.metrics | verdicts))
     for anyway, expected in ((False, tasks), (True, [0, 0, 1, 1])):
-        done = trainer.curate(copy, out=tmp_path / str(anyway), anyway=anyway)
+        done = trainer.curate(copy, out=tmp_path / str(anyway), keep=0.7, anyway=anyway)
         assert sorted(number % 2 for number in done.exclude_episodes) == expected
 
 
@@ -291,7 +304,7 @@ def test_episodes_from_the_users_own_code_get_the_list_by_the_printed_command(co
     write_dataset("own", {"train": episodes}, tasks={"t": "Go."})
     (tmp_path / "grades.csv").write_text("episode,grade\n" + "".join(f"{100 + n},{1 + n // 6}\n" for n in range(30)))
     said = command("pref-gen", "annotate", "own", "--name", "me", "--from", "grades.csv")
-    follow(follow(said, more="--steps 20 --hidden-size 8 --folds 5 --out run"))
+    follow(follow(said, more="--steps 20 --hidden-size 8 --folds 5 --out run"), more="--keep 0.7")
     assert json.loads(Path("curated/prefkit.json").read_text())["exclude_episodes"] == list(range(100, 109))
     write_dataset("own", {"train": [replace(episodes[0], observations=states[0] - 1, episode_id="")]}, append=True)
     assert "number of their own" in command("pref-train", "curate", "run", fails=True)
@@ -299,7 +312,7 @@ def test_episodes_from_the_users_own_code_get_the_list_by_the_printed_command(co
 
 def test_another_format_gets_the_list_alone(recordings, tmp_path):
     run = trained(recordings.minari(tmp_path / "minari"), tmp_path)
-    done = trainer.curate(run, out=tmp_path / "out", anyway=True)
+    done = trainer.curate(run, out=tmp_path / "out", keep=0.7, anyway=True)
     assert (*files(done.path), len(done.exclude_episodes), done.train_flags) == (Path("prefkit.json"), 4, ())
 
 

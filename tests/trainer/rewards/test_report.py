@@ -55,7 +55,7 @@ def test_episodes_play_from_worst_to_best_and_the_ticked_ones_go_to_curate(run, 
     assert not tab.locator("video").first.get_attribute("src")
 
     tab.click("#worst")
-    by_share = trainer.curate(run, anyway=True).exclude_episodes
+    by_share = trainer.curate(run, keep=0.7, anyway=True).exclude_episodes
     expect(tab.locator("#list")).to_have_value(",".join(map(str, by_share)))
     tab.click("#clear")
     for number in (10, 2):
