@@ -12,6 +12,7 @@ nav:
       - annotating.md
       - rewards.md
       - improve.md
+      - cameras.md
       - loop.md
       - steering.md
       - vision-language.md

@@ -35,6 +35,7 @@ SMALL = {
     r"pref-train loop": f"{POLICY} --budget 4 --rounds 2 --round-episodes 2 --critic-steps 2 --reward-steps 2",
     r"pref-train ppl --online": ONLINE,
     r"pref-train pebble": f"{ONLINE} --sac-steps 2",
+    r"pref-train improve .*pixels": f"{POLICY} --rounds 1 --critic-steps 2 --reward-steps 2 --encoder-steps 2",
     r"pref-train improve": f"{POLICY} --rounds 1 --critic-steps 2 --reward-steps 2 --no-fall-back",
     r"pref-train (ppl|piql)": POLICY,
     r"pref-train curate": "--anyway",

@@ -43,11 +43,11 @@ METHODS: dict[str, RewardSettings | PolicySettings] = {
     "ppl-centred": PPLSettings(objective="centred", comparisons="dense", policy_labels="true").resolved(),
     "improve": ImproveSettings(rounds=1, fall_back=False),
     "piql": PIQLSettings(comparisons="sparse"),
-    "sft-pixels": SFTSettings(**_SEEING),
+    "sft-pixels": SFTSettings(freeze=False, batch_size=64, **_SEEING),
     "cpl-pixels": CPLSettings(lambda_loser=0.5, comparisons="sparse", **_SEEING),
     "ppl-pixels": PPLSettings(lambda_loser=0.5, comparisons="dense", policy_labels="true", **_SEEING),
     "improve-pixels": ImproveSettings(rounds=1, fall_back=False, **_SEEING),
-    "piql-pixels": PIQLSettings(comparisons="sparse", freeze=False, batch_size=16, **_SEEING),
+    "piql-pixels": PIQLSettings(comparisons="sparse", **_SEEING),
 }
 _TASK, _SENTENCES = "toy", ["act high", "it acts higher"]
 _STEPS, _OBSERVED, _ACTED, _STD, _EMBEDDING, _FRAME = 64, 39, 4, 0.3, 512, 48

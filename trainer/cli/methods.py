@@ -21,7 +21,8 @@ from trainer.runs.measures import with_labels
 
 _TABLES = (
     "recouple-1, recouple-2, recouple-3, confound, teachers, queries, heldout-policy, twins, steering, "
-    "steered-policies, reasons-budget, few-labels, loop, ppl, centred, ppl-online, policy-labels or policy-gaps."
+    "steered-policies, reasons-budget, few-labels, cameras, loop, ppl, centred, ppl-online, policy-labels or "
+    "policy-gaps."
 )
 
 

@@ -16,7 +16,8 @@ from data_cards.store.draft import check_editable
 from data_cards.store.reader import Dataset, open_dataset
 from trainer.core.memory import require_room
 from trainer.policies.settings import TRUE_REWARD, PolicySettings
-from trainer.rewards.plan import checked_inputs
+from trainer.rewards.plan import checked_inputs, observation_columns
+from trainer.runs.folder import open_run
 from trainer.runs.labels import copy_warnings, training_labels
 from trainer.runs.sources import (
     Plan,
@@ -30,8 +31,7 @@ from trainer.runs.sources import (
 
 
 def plan_policy(settings: PolicySettings) -> Plan[PolicySettings]:
-    dataset, resolved = _resolve(settings)
-    asked, settings = settings.inputs, resolved
+    dataset, settings = _resolve(settings)
     settings = settings.for_network().resolved().suited_to(dataset)
     tasks, pairs, warnings = settings.tasks or (), [], []
     if labels := settings.labels:
@@ -39,23 +39,42 @@ def plan_policy(settings: PolicySettings) -> Plan[PolicySettings]:
         warnings = tie_warnings(pairs, labels) + copy_warnings(dataset, labels, tasks)
     networks, *batch = settings.footprint(max((max(pair.lengths) for pair in pairs), default=0))
     require_room(settings.device, len(tasks) * networks, settings.hidden_size, *batch)
-    if dataset.cameras and not asked and settings.inputs == ("state",):
+    if dataset.cameras and not settings.inputs:
         warnings.append(
             f"The policy reads the state alone, and not the dataset's cameras ({', '.join(dataset.cameras)}). "
             "It cannot react to anything that only they show. For that, add --inputs pixels,robot."
         )
+    if (reward := settings.given_reward) and reward != TRUE_REWARD and "state" not in (settings.inputs or ["state"]):
+        warnings += _privileged(reward, dataset, settings)
     return Plan(dataset, with_lengths(dataset, settings, pairs), pairs, warnings)
+
+
+def _privileged(reward: str, dataset: Dataset, settings: PolicySettings) -> list[str]:
+    """A sentence on the fields of the state that a given reward model reads, and ``--inputs`` leaves out."""
+    model, task = open_run(reward, "reward").config["model"], (settings.tasks or ())[0]
+    fields, read = model["observation_fields"], model.get("observation_columns")
+    own = policy_columns(dataset, task, settings) or []
+    more = [name for column, name in enumerate(fields) if (read is None or column in read) and column not in own]
+    return [f"The reward model {reward} reads fields that the policy does not, such as {more[0]}."] if more else []
+
+
+def policy_columns(dataset: Dataset, task: str, settings: PolicySettings) -> list[int] | None:
+    """Those of an observation that a run reads, fingers included. ``None`` where it reads the state, and no more."""
+    if (inputs := settings.inputs or ("state",)) == ("state",):
+        return None
+    read = inputs if inputs == ("pixels",) else (*inputs, "fingers")
+    return observation_columns(dataset, task, read, settings.robot_fields)
 
 
 def _resolve(settings: PolicySettings) -> tuple[Dataset, PolicySettings]:
     """Open the dataset, and fill in the settings that depend on it."""
     dataset, source = choose_dataset(settings.data, settings.needs, settings.tasks)
     stateless = any(info.observation_fields == [NO_STATE] for info in dataset.manifest.tasks.values())
-    inputs = settings.inputs or (("pixels",) if stateless and dataset.cameras else ("state",))
-    if stateless and "pixels" not in inputs and dataset.cameras:
+    inputs = settings.inputs or (("pixels",) if stateless and dataset.cameras else ())
+    if stateless and dataset.cameras and "pixels" not in inputs:
         raise PrefkitError(f"{dataset.root} has no states. Use --inputs pixels.")
     chosen: dict[str, Any] = checked_inputs(settings, dataset, inputs, settings.cameras or tuple(dataset.cameras))
-    chosen["data"] = source
+    chosen |= {"data": source, "inputs": inputs or None}
     if reward := settings.given_reward:
         if settings.labels or settings.shuffle_labels or settings.comparisons or settings.changed(["lengths"]):
             raise PrefkitError("With --reward no preferences are read. Leave out the flags that choose them.")

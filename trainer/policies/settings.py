@@ -74,7 +74,7 @@ class PolicySettings(RunSettings):
     image_encoder: str | None = Field(
         None, description="A frozen, pretrained model of images: a Hub id or a folder. [default: train a small one]"
     )
-    encoder_steps: Updates = Field(2000, description="Updates of the encoder of frames, which is trained first.")
+    encoder_steps: Updates = Field(1500, description="Updates of the encoder of frames, which is trained first.")
     freeze: bool = Field(True, description="Leave that encoder as it is afterwards, which is many times as fast.")
 
     _network: Any = PrivateAttr(None)

@@ -27,10 +27,11 @@ from trainer.policies.diagnostics import Diagnostics, Validation, diagnose
 from trainer.policies.evaluation import simulator_pool, success
 from trainer.policies.experience import read_experience
 from trainer.policies.learner import Learner
+from trainer.policies.plan import policy_columns
 from trainer.policies.policy import as_policy, trust
 from trainer.policies.settings import TRUE_REWARD, PolicySettings
 from trainer.policies.user_network import UserActor, looks_trained
-from trainer.rewards.plan import camera_fields, observation_columns, stored_size
+from trainer.rewards.plan import camera_fields, stored_size
 from trainer.runs.curves import ACCURACY, LOSS, open_loop, validation_pairs
 from trainer.runs.folder import CLONE, WEIGHTS, Run, claim_folder, finish, weights_digest
 from trainer.runs.labels import judge_of, scored_pairs
@@ -69,16 +70,11 @@ def train_policy(plan: Plan[PolicySettings], folder: Path, device: torch.device)
 
 def _spec(plan: Plan[PolicySettings]) -> PolicySpec:
     dataset, settings = plan.dataset, plan.settings
-    tasks, inputs, simulator = settings.tasks or (), settings.inputs or (), dataset.manifest.facts.simulator
-
-    def columns(task: str) -> dict[str, Any]:
-        read = inputs if inputs == ("pixels",) else (*inputs, "fingers")
-        found = observation_columns(dataset, task, read, settings.robot_fields)
-        return {} if inputs == ("state",) else {"observation_columns": found}
-
+    tasks, simulator = settings.tasks or (), dataset.manifest.facts.simulator
+    columns = {task: {"observation_columns": policy_columns(dataset, task, settings)} for task in tasks}
     return PolicySpec(
         tasks=list(tasks),
-        **model_fields(dataset.manifest, {task: columns(task) for task in tasks}),
+        **model_fields(dataset.manifest, columns),
         **camera_fields(dataset, settings),
         camera_sizes={camera: stored_size(dataset, camera) for camera in settings.cameras or ()},
         **settings.model_dump(include={"hidden_size", "chunk"}),

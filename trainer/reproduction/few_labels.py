@@ -24,7 +24,7 @@ def heterogeneous(task: str, quick: bool) -> Data:
     return Data(f"{task}-few-labels", settings | (QUICK_DATA | {"episodes": 16} if quick else {}), seed=7)
 
 
-def _answers(count: int, mistake_rate: float = 0) -> Labels:
+def answers(count: int, mistake_rate: float = 0) -> Labels:
     teacher = {"teacher": "mistake", "mistake_rate": mistake_rate} if mistake_rate else {"teacher": "oracle"}
     name = f"answers-{count}-wrong-{round(100 * mistake_rate)}"
     return Labels(name, teacher | {"budget": count, "split": "train"}, for_each_seed=True)
@@ -43,7 +43,7 @@ def _rows(task: str, quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
         return Entry(f"{row}: {task}", data, settings, partial(percent, columns, task), labels, seeds=seeds)
 
     for count in (_USUAL,) if quick else _BUDGETS:
-        row, labels, main = f"{count} answers", _answers(count), count in (50, _USUAL)
+        row, labels, main = f"{count} answers", answers(count), count in (50, _USUAL)
         if main or task in UNTUNED:
             settings = ImproveSettings(**sizes if count == _USUAL else offline, **critic)
             yield entry(row, "improve", settings, labels, None if main else 1)
@@ -53,9 +53,9 @@ def _rows(task: str, quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
             yield entry(row, "P-IQL", PIQLSettings(**sparse, **reward), labels)
             yield from (entry(row, score, PPLSettings(**sparse, score=score), labels) for score in scores)
     for row, rate in () if quick else _MISTAKES.items():
-        yield entry(row, "improve", ImproveSettings(**offline), _answers(_USUAL, rate), None)
+        yield entry(row, "improve", ImproveSettings(**offline), answers(_USUAL, rate), None)
     if task in UNTUNED or quick:
-        row, labels = f"{_USUAL} answers", _answers(_USUAL)
+        row, labels = f"{_USUAL} answers", answers(_USUAL)
         bt = Entry(f"{row}: {task}", data, BTSettings.model_validate({"steps": 30} if quick else {}), labels=labels)
         yield replace(entry(row, "P-IQL on `bt`", PIQLSettings(**offline), None), reward=bt)
         row = f"{_USUAL} answers, chosen by rollouts"

@@ -113,6 +113,13 @@ def test_a_run_of_the_whole_state_does_read_it(data, scrambled, tmp_path):
     assert len({weights(trainer.train(each, tmp_path / str(n))) for n, each in enumerate(settings)}) == 2
 
 
+def test_a_run_says_so_if_its_given_reward_reads_the_objects_state(data, tmp_path):
+    for inputs, warned in (("state", True), ("robot", False)):
+        reward = trainer.train(trainer.BTSettings(data=data, inputs=inputs, steps=1, folds=0), tmp_path / inputs)
+        run = trainer.train(trainer.PIQLSettings(data=data, **TINY, reward=reward), tmp_path / f"{inputs}-policy")
+        assert ("object_x" in str(run.metrics.get("warnings"))) == warned
+
+
 @pytest.mark.parametrize("place", [(-1, -1), (-1, 1), (1, -1), (1, 1)])
 def test_a_policy_reads_both_cameras_once_for_each_chunk(place, cloned):
     looks = []
