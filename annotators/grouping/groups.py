@@ -5,12 +5,23 @@ import re
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
 
 from annotators.grouping.models import MULTILINGUAL, Models
-from annotators.grouping.remarks import USUAL, VIRTUES, Predicate, Remark, has_foreign_letters, models_for, remarks_of
+from annotators.grouping.remarks import (
+    NEGATION,
+    USUAL,
+    VIRTUES,
+    Predicate,
+    Remark,
+    has_foreign_letters,
+    models_for,
+    plainer,
+    remarks_of,
+)
 from data_cards.base.errors import PrefkitError
 from data_cards.format.records import Floats
 
@@ -32,8 +43,10 @@ _FAULTY, _FAULT, _DOUBT = "has a problem", 0.6, 0.35
 """How far a remark must imply that, to be a complaint and to be possibly one."""
 _SAME_TOPIC = 0.55
 """The similarity at which one word of a remark brings in a further aspect."""
-_LEAST_PAIRS = 5
-"""A direction that was learned from fewer could be backwards by chance."""
+_LEAST_PAIRS, _LEAST_ALONE = 5, 15
+"""A direction that was learned from fewer could be backwards by chance. An aspect of one wording needs more."""
+_WISH = re.compile(r"\b(?:should|ought|needs? to|wish|(?:could|would)(?:'ve| have| be))\b", re.IGNORECASE)
+"""Such a reason says what one clip lacked, and not which."""
 
 
 class Said(NamedTuple):
@@ -51,7 +64,8 @@ def aspect_names(more: str, less: str) -> Signs:
     """Lists with commas, each name made one word. A ``ValueError`` says what is wrong with them."""
     signs = Signs()
     for sign, names in ((1, more), (-1, less)):
-        for name in filter(None, ("_".join(name.casefold().split()) for name in re.split("[,;\n]", names))):
+        listed = re.split(r"[,;、\n]|\sand\s", normalize("NFKC", names).casefold())
+        for name in filter(None, ("_".join(name.split()) for name in listed)):
             if not re.fullmatch(r"\w[\w'-]{0,99}", name):
                 raise ValueError(f"{name!r:.60} is no name for an aspect. Use words, with commas between aspects.")
             if signs.setdefault(name, sign) != sign:
@@ -72,6 +86,7 @@ def group_sentences(counts: Mapping[Said, int], known: Mapping[Said, Signs]) -> 
 def _grouped(counts: Mapping[Said, int], known: Mapping[Said, Signs], models: Models) -> dict[Said, Signs]:
     texts, common = [said.text for said in counts], Counter[Predicate]()
     remarks = dict(zip(counts, remarks_of(texts, models, (said.text for said in known)), strict=True))
+    remarks |= {said: [] for said in counts if _WISH.search(said.text)}
     for said, count in sorted(counts.items()):
         common.update({remark.predicate: count for remark in remarks[said]})
     groups = _groups_of(known, models, set[str]().union(*known.values()))
@@ -84,11 +99,10 @@ def _grouped(counts: Mapping[Said, int], known: Mapping[Said, Signs], models: Mo
     for group in sorted(clusters, key=len, reverse=True):
         if len(group) <= _WITNESSES:
             places |= _places(list(group), groups, models)
-        if (group := {each: sign for each, sign in group.items() if each not in places}) and sum(
-            common[each] for each in group
-        ) >= _LEAST_PAIRS:
-            name, sign = _name(group, models)
-            groups.setdefault(name, {}).update({each: sign * own for each, own in group.items()})
+        rest = {each: sign for each, sign in group.items() if each not in places}
+        if sum(common[each] for each in rest) >= (_LEAST_PAIRS if len(rest) > 1 else _LEAST_ALONE):
+            name, sign = _name(rest, models)
+            groups.setdefault(name, {}).update({each: sign * own for each, own in rest.items()})
     places = {each: (name, sign) for name, group in groups.items() for each, sign in group.items()} | places
     places |= _places([each for each in predicates if each not in places], groups, models)
     found, faults = {}, _faults(itertools.chain(*remarks.values()), models)
@@ -131,6 +145,9 @@ def read_sentence(sentence: str, known: Mapping[Said, Signs], named: Container[s
         raise UnclearError(f"{sentence!r} names no quality.")
     if any(remark.subject in ("A", "B", "X", "?") for remark in remarks):
         raise UnclearError(f"{sentence!r} may ask for what it describes, or for the opposite.")
+    for clause in re.split("[,;.]", plainer(sentence)):
+        if any(NEGATION.search(a) and not NEGATION.search(b) for a, b in itertools.pairwise(clause.split(" and "))):
+            raise UnclearError(f"In {sentence!r}, the negation may or may not go on past the 'and'.")
     groups, usual = _groups_of(known, models, named), {name: _usual(name, models) for name in USUAL}
     if not groups:
         raise UnclearError("No training reason could be read as a sentence.")
@@ -152,8 +169,10 @@ def read_sentence(sentence: str, known: Mapping[Said, Signs], named: Container[s
 
 
 def _further(asked: Predicate, groups: Mapping[str, _Group], models: Models) -> Signs:
-    """The aspects that single words bring in, as in "slow smooth movements". In "high speed", height is none."""
-    words = [Predicate(asked.text, word) for word in asked.topic.split()]
+    """The aspects that single words bring in, as in "slow smooth movements". "High" is mostly a degree."""
+    words = [Predicate(asked.text, word) for word in asked.topic.split() if not word.startswith(("high", "low"))]
+    if not words:
+        return {}
     clear = itertools.compress(words, _nearness(words, groups.values(), models).max(1) > _SAME_TOPIC)
     return dict(_places([*clear], groups, models, 2 * _SURE, wary=True).values())
 

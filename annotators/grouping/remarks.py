@@ -72,8 +72,14 @@ _ROLES = "-~OWABXN"
 _BETWEEN = re.compile(
     r"[,;.!?](?:\s|$)|[\n，。；、！？]|而且|但是|并且|\s(?:and|but|while|whereas|though|although|yet|[&+/–—-])\s"
 )
-_PLAINER = {"least": "less", "neither": "not", "nor": ", not"}
-"""The judge misreads these."""
+_PLAINER = {
+    r"\b(is|was|are|were|do|does|did|has|have|had|ca|wo|could|would|should)(?:n['’`´]?t)\b": r"\1n't",
+    r"(?<!at )\bleast\b": "less",
+    r"\b(neither|nor)\b": ", not",
+    r"\bthan the (?!(?:other|left|right|first|second|last|previous) )(\w+) one\b": r", the other one is \1",
+}
+"""Wordings that the models misread."""
+NEGATION = re.compile(r"\b(?:no|not|never|without|avoid|cannot|\w+n't)\b")
 _WORD = re.compile(r"[\u0900-\u0eff]+|[^\W_]+(?:['-][^\W_]+)*")
 """Indic and Thai vowel signs are no letters to Python."""
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u4e00-\u9fff]")
@@ -122,7 +128,7 @@ def remarks_of(sentences: Sequence[str], models: Models, context: Iterable[str] 
     def spelled(word: str) -> str:
         if _UNSPACED.search(word):
             return " ".join(models.tokens(word))
-        if word in sound or not word.isascii():
+        if word in sound or not word.isascii() or NEGATION.match(word):
             return word
         alike = sorted(
             each for each in sound if each[0] == word[0] and abs(len(each) - len(word)) < 2
@@ -132,7 +138,7 @@ def remarks_of(sentences: Sequence[str], models: Models, context: Iterable[str] 
 
     clauses = [
         [" ".join(map(spelled, words)) for part in _BETWEEN.split(text) if (words := _plain(part).split())]
-        for text in (_WORD.sub(lambda word: _PLAINER.get(word[0], word[0]), each.lower()) for each in sentences)
+        for text in map(plainer, sentences)
     ]
     roles = _roles(sorted({clause for each in clauses for clause in each}), models)
     return [_remarks([list(zip(clause.split(), roles[clause], strict=False)) for clause in each]) for each in clauses]
@@ -162,8 +168,18 @@ def _roles(clauses: Sequence[str], models: Models) -> dict[str, list[str]]:
     examples = unit(examples - centre)
     for clause, words in zip(clauses, models.words(clauses), strict=True):
         near = unit(words - centre) @ examples.T
-        roles[clause] = np.where(near.max(1) > _SAME_ROLE, known[near.argmax(1)], ".").tolist()
+        roles[clause] = found = np.where(near.max(1) > _SAME_ROLE, known[near.argmax(1)], ".").tolist()
+        for n, word in enumerate(clause.split()[: len(found)]):
+            if NEGATION.fullmatch(word) and found[n] == "-" and found[n + 1 : n + 2] != ["O"]:
+                found[n] = "~"  # Only in "the one I didn't pick" does it say nothing.
     return roles
+
+
+def plainer(text: str) -> str:
+    text = text.lower()
+    for pattern, plain in _PLAINER.items():
+        text = re.sub(pattern, plain, text)
+    return text
 
 
 def _unmarked(text: str) -> str:

@@ -8,6 +8,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 from annotators.files.blank_sheets import write_keeping
 from annotators.files.records import Problems
@@ -24,6 +25,7 @@ from data_cards.base.text import escape_cell
 from data_cards.format.manifest import CORRECTED, ReasonGroup
 
 _COLUMNS = ("pair_id", "more", "less", "pairs", "reason")
+_SIDE = re.compile(r"\b(?:a(?! (?:bit|lot|little)\b)|b|left|right|first|second)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -121,18 +123,25 @@ def _check_sheet(path: Path) -> None:
     check_writable(path.parent)
 
 
+def _digest(said: Said) -> str:
+    """What "A is slower" says of the winner depends on who won."""
+    return reason_digest(f"{said.text}\0{said.winner}" if _SIDE.search(said.text) else said.text)
+
+
 def _stored(dataset: Dataset, free: Iterable[Said], *, only_corrected: bool = False) -> dict[Said, Signs]:
-    found = {said: dataset.manifest.reason_groups.get(reason_digest(said.text)) for said in free}
+    found = {said: dataset.manifest.reason_groups.get(_digest(said)) for said in free}
     return {said: dict(g.aspects) for said, g in found.items() if g and (g.by == CORRECTED or not only_corrected)}
 
 
 def _store(dataset: Dataset, groups: Mapping[Said, Signs], by: str) -> Dataset:
     with edit_labels(dataset) as draft:
         for said, signs in groups.items():
-            draft.manifest.reason_groups[reason_digest(said.text)] = ReasonGroup.model_validate(
-                {"aspects": signs, "by": by}
-            )
+            draft.manifest.reason_groups[_digest(said)] = ReasonGroup.model_validate({"aspects": signs, "by": by})
     return draft.dataset
+
+
+def _letters(text: str) -> list[str]:
+    return re.findall(r"\w", normalize("NFKC", text).casefold())
 
 
 def _corrected(
@@ -151,7 +160,7 @@ def _corrected(
             continue
         if signs != stored.get(said := by_id[pair_id]):
             changed[said] = signs
-            if re.findall(r"\w", row.cells["reason"].casefold()) != re.findall(r"\w", said.text.casefold()):
+            if _letters(row.cells["reason"]) != _letters(said.text):
                 problems.add(row.line, f"This pair's reason is {said.text!r:.60}. Edit only more and less.")
     problems.check()
     return changed

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 from annotators import group_reasons
 from data_cards import Episode, Pair, PrefkitError, open_dataset, write_dataset
+from data_cards.card.dataset import edit_dataset
 
 MEANINGS = {
     "faster": {"speed": 1},
@@ -24,6 +26,9 @@ MEANINGS = {
     "jerky": {"smoothness": 1},
     "wanders": {"directness": 1},
     "jerky but quick": {},
+    "the other one wasnt smooth at all": {"smoothness": 1},
+    "better than the jerky one": {"smoothness": 1},
+    "the other one should speed up": {},
     "no idea": {},
 }
 SAME = {"task": "t", "instruction": "do it", "start_a": 0, "start_b": 0, "length": 2, "label": 1, "annotator": "x"}
@@ -32,7 +37,7 @@ SAME = {"task": "t", "instruction": "do it", "start_a": 0, "start_b": 0, "length
 def write(folder, reasons):
     """Each reason is given five times, and a always wins."""
     episodes = [
-        Episode(task="t", policy="p", observations=np.full((3, 1), n), actions=np.ones((2, 1))) for n in range(16)
+        Episode(task="t", policy="p", observations=np.full((3, 1), n), actions=np.ones((2, 1))) for n in range(18)
     ]
     pairs = [
         Pair(episode_a=a.episode_id, episode_b=b.episode_id, reason=reason, **SAME)
@@ -83,6 +88,15 @@ def test_a_reason_whose_winners_go_against_its_reading_is_left_out(slow_wins, ex
     assert found == {text: {"speed": 1} for text in texts} | {"slow": expected}
 
 
+@pytest.mark.slow
+def test_a_reason_that_names_a_side_is_grouped_for_each_winner(tmp_path):
+    with edit_dataset(root := write(tmp_path / "data", ["A is slower"])) as draft:
+        turned = [replace(pair, label=0) for pair in draft.dataset.pairs()]
+        draft.add_labels("other", draft.manifest.label_sets["pairs"], [("train", turned)])
+    found = [group_reasons(root, labels)[0].aspects["speed"] for labels in ("pairs", "other", "pairs")]
+    assert found == [-1, 1, -1]
+
+
 @pytest.fixture
 def sheet(tmp_path):
     """A dataset, and a function that hands back these cells for the reason ``=quick``."""
@@ -98,7 +112,7 @@ def sheet(tmp_path):
 def test_corrections_are_stored_as_such_and_outlast_overwrite(sheet, tmp_path):
     root, hand_back = sheet
     corrected = {"=quick": {"speed": 1, "wall_clearance": 1, "noise": -1}}
-    assert hand_back('"Speed, wall clearance",noise,=quick') == corrected == grouped(root, overwrite=True)
+    assert hand_back('"Ｓpeed，wall clearance",noise,=quick') == corrected == grouped(root, overwrite=True)
     assert ",'=quick" in (tmp_path / "out.csv").read_text("utf-8")
     assert grouped(root, corrections=tmp_path / "out.csv") == corrected
     (stored,) = json.loads((root / "manifest.json").read_text())["reason_groups"].values()
