@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.store.reader import Dataset
 from trainer.core.loop import Adam, Phase, seeded, train_step
@@ -34,12 +35,14 @@ def read_preference(learner: Learner, dataset: Dataset, sentence: str) -> list[l
                 f"Only {count} answers of {learner.task} speak of {key}, and --prefer needs {_FEWEST_ANSWERS}. "
                 "Collect more reasons, or leave it out."
             )
-    # Answers by aspect count alike in the task's reward. Those on which less is wanted must not pull the other way.
-    against = {n for signs in found for n, sign in enumerate(signs) if sign < 0 and pairs[n].aspect}
-    if against:
-        turned = [replace(pair, label=1 - pair.label) if n in against else pair for n, pair in enumerate(pairs)]
-        learner.pairs = PairSampler(turned, learner.experience.steps, summed=learner.pairs.summed)
-    return [[-sign if n in against else sign for n, sign in enumerate(signs)] for signs in found]
+    if not any(pair.aspect for pair in pairs):
+        return found
+    # No such answer says which clip is better, so the task's reward too is fitted to what the sentence asks.
+    notice("These answers are by aspect, so only the aspects that the sentence names count.")
+    ways = {n: sign for signs in found for n, sign in enumerate(signs) if sign}
+    turned = [replace(pairs[n], label=0.5 + sign * (pairs[n].label - 0.5)) for n, sign in ways.items()]
+    learner.pairs = PairSampler(turned, learner.experience.steps, summed=learner.pairs.summed)
+    return [[abs(signs[n]) for n in ways] for signs in found]
 
 
 def preference_rewards(learner: Learner, preference: Sequence[Sequence[int]]) -> Tensor:

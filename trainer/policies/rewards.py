@@ -115,7 +115,7 @@ class RewardedSettings(PreferSettings, PolicySettings):
         steered = model if self.prefer is None else model.preferring(self.prefer, self.prefer_weight)
         plain = rewards = relabel(steered)
         if steered is not model and any(episode.terminated for episode in steps.episodes):
-            plain = relabel(model)
+            plain = relabel(steered.unsteered())
         return rewards, _endings(learner, model.ending_worths(task), self.ending, plain, rewards)
 
     def fitted(self, learner: Learner, rewards: Tensor) -> tuple[Tensor, Tensor]:

@@ -94,7 +94,7 @@ class RewardModel(nn.Module):
         """This model, scoring the task plus what ``sentence`` says, at ``weight`` times the task's spread."""
         if not 0 < weight < math.inf:
             raise PrefkitError(f"The weight of a preference should be above 0, not {weight}.")
-        return self.along(weight * self._understood(sentence)[0], task_weight=1)
+        return self.along(weight * self._understood(sentence)[0], task_weight=not self.spec.by_aspect)
 
     def along(self, direction: Tensor, *, task_weight: float = 0) -> Self:
         """This model, scoring φ · ``direction`` plus a multiple of what it scores now."""
@@ -103,9 +103,9 @@ class RewardModel(nn.Module):
         return steered
 
     def unsteered(self) -> Self:
-        """This model, scoring the task alone."""
+        """This model, scoring the task alone. One that has no reward for the task stays as it is."""
         plain = copy.copy(self)
-        plain._steering = _UNSTEERED
+        plain._steering = self._steering if self.spec.by_aspect else _UNSTEERED
         return plain
 
     def _understood(self, sentence: str) -> tuple[Tensor, float]:
@@ -265,6 +265,12 @@ class RewardModel(nn.Module):
 
     def _steps(self, inputs: Named, task: str, instruction: str | None) -> Tensor:
         task, (weight, added) = self._spelled(task), self._steering
+        if weight and self.spec.by_aspect:
+            names = " ".join(f"+{name}" for name in self.spec.reasons or ())
+            raise PrefkitError(
+                "This model learned from answers by aspect, and has no overall reward. "
+                f"Say what is wanted with --by or --prefer, with + for more and - for less, as in {names!r}."
+            )
         network, theta = self.network(task), self._direction(task, instruction)
         direction = weight * theta + added.to(theta)
         moved = {name: x.to(direction.device if name == "frames" else direction) for name, x in inputs.items()}

@@ -64,6 +64,8 @@ class RewardSpec(InputFields):
     loss_read_reasons: bool = False
     """False also where they served the readout alone."""
     reasons_shuffled: bool = False
+    by_aspect: bool = False
+    """Whether its labels were answers by aspect, which leave it without a reward for the task."""
     context: int = 0
     """The model also sees how each input but ``frames`` has changed over so many steps, and the step's number."""
     bounded: bool = False

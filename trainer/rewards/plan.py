@@ -78,6 +78,7 @@ def _resolved(settings: RewardSettings, dataset: Dataset) -> RewardSettings:
     """With the fields that depend on the dataset filled in."""
     labels = dataset.label_set(training_labels(settings.needs, dataset, settings.tasks))
     scored_on_own = settings.eval_labels == DEFAULT_LABELS and DEFAULT_LABELS not in dataset.label_sets
+    scored_on_own |= bool(dataset.aspects(labels)) and settings.eval_labels == DEFAULT_LABELS
     weighs_aspects = "aspects" in dataset.manifest.label_sets[labels].settings
     reads = settings.reason_use.loss or settings.reason_use.readout
     typed = reads and any(is_explained(pair) and not pair.reason_key for pair in dataset.pairs("train", labels))

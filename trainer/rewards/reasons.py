@@ -99,17 +99,19 @@ def _read(sentence: str, known: Known) -> Signs:
     parts = ["_".join(part.split()) for part in re.split(r",|\band\b", sentence.casefold()) if part.strip()]
     if parts and all(part in aspects and aspects[part].signs for part in parts):
         return dict.fromkeys(parts, 1)
-    words, said = re.split(r"[\s,]+", sentence.strip()), defaultdict[Said, Signs](dict)
-    if all(word.startswith(("+", "-")) for word in words):
+    words, said = sentence.replace(",", " ").split(), defaultdict[Said, Signs](dict)
+    if any(re.match(r"[+-]\w", word) for word in words):
         names = {key.casefold().replace(" ", "_"): key for key in aspects}
-        named = {names.get(word[1:].casefold(), ""): int(f"{word[0]}1") for word in words}
+        named = {names.get(word[1:].casefold(), ""): int(f"{word[0]}1") for word in words if word[:1] in ("+", "-")}
         if len(named) == len(words) and "" not in named:
             return named
-        cause = f"{sentence!r} should name aspects of the reasons, each once."
+        cause = f"{sentence!r} should name aspects of the reasons, each once and with a sign."
     else:
         for key, each in aspects.items():
             for n, text in enumerate(each.sentences[: limits.KNOWN_REASONS // len(aspects)]):
-                said[Said(text, each.winners[n] if each.signs else "")][key] = each.signs[n] if each.signs else 1
+                # An answer by aspect is about its winner, even if the aspect is a complaint, such as "too high".
+                own = f"this one is {key.replace('_', ' ')}" if text == key else text
+                said[Said(own, each.winners[n] if each.signs else "")][key] = each.signs[n] if each.signs else 1
         try:
             return read_sentence(sentence, said, [key for key, each in aspects.items() if each.signs])
         except UnclearError as error:

@@ -121,7 +121,7 @@ def _embeddings(plan: Plan[RewardSettings], folder: Path) -> tuple[Tensor, dict[
     if settings.reason_use.random:
         embedded = random_directions(embedded, reasons, settings.seed)
     by_reason = dict(zip(reasons, embedded, strict=True))
-    if any(pair.aspect for pair in plan.pairs):  # No answer is about the task, so its aspects count alike.
+    if any(pair.aspect for pair in plan.pairs):  # No answer is about the task. This only sets the aspects' unit.
         thetas = reason_directions(list(infos), plan.pairs, by_reason)
     return thetas, by_reason, known
 
@@ -151,6 +151,7 @@ def _spec(plan: Plan[RewardSettings], embedding_size: int, known: dict[str, Know
         reasons=known,
         loss_read_reasons=use.loss,
         reasons_shuffled=use.shuffled,
+        by_aspect=any(pair.aspect for pair in plan.pairs),
     )
 
 
@@ -243,7 +244,7 @@ def _measure_spreads(model: RewardModel, phase: Phase, tasks: Sequence[str], rea
 def _settle_endings(model: RewardModel, dataset: Dataset, task: str, pairs: Sequence[Pair]) -> dict[str, float]:
     """What the task's endings are worth. Where there is one kind, the reward is offset so that it is worth 0."""
     episodes, summed = dataset.episodes("train", tasks=[task], arrays=()), model.counts_length(task)
-    if not (summed or any(episode.terminated for episode in episodes)):
+    if model.spec.by_aspect or not (summed or any(episode.terminated for episode in episodes)):
         return {}
     pairs, scored = comparisons([pair for pair in pairs if pair.task == task], episodes, summed=summed), None
     if model.spec.frame_size:

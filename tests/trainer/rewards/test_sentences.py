@@ -86,7 +86,8 @@ def test_a_run_that_is_resumed_after_its_last_step_has_the_same_readout(run, tmp
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("sentence", "key"), [("it is fast", "fast"), ("go slowly", "slow"), ("keep the hand high", "high")]
+    ("sentence", "key"),
+    [("it is fast", "fast"), ("go slowly", "slow"), ("keep the hand high", "high")],
 )
 def test_a_new_wording_ranks_episodes_by_what_it_means(sentence, key, run, data, command, tmp_path):
     command("pref-train", "score", run, "--by", sentence)
@@ -112,7 +113,16 @@ def test_a_score_is_the_mean_reward_and_only_earlier_scores_are_replaced(run, da
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "sentence", ["interest rates fell in March", "fast and quiet", "too slow", "+speed", "+fast -fast"]
+    "sentence",
+    [
+        "interest rates fell in March",
+        "fast and quiet",
+        "too slow",
+        "+speed",
+        "+fast -fast",
+        "high, -fast",
+        "not high and slow",
+    ],
 )
 def test_a_sentence_that_is_unclear_is_refused_with_the_aspects(sentence, run):
     with pytest.raises(PrefkitError, match=r"(?s)\+slow.*\+high"):
@@ -156,6 +166,7 @@ def follows(model, weights):
         ("smooth and fast", [1, 1]),
         ("slow smooth movements", [-1, 1]),
         ("least smooth", [0, -1]),
+        ("dont be jerky", [0, 1]),
         ("-speed", [-1, 0]),
     ],
 )
@@ -196,15 +207,25 @@ def test_answers_by_aspect_teach_each_aspect_and_name_it_exactly(tmp_path):
         replace(pair, aspect=name, label=float(means[pair.episode_a][n] > means[pair.episode_b][n]), pair_id="")
         for split in plain.splits
         for pair in plain.pairs(split)[::3]
-        for n, name in enumerate(["jerky", "wide_turns"])
+        for n, name in enumerate(["jerky", "too_high"])
     ]
     data = write_dataset(tmp_path / "data", {split: plain.episodes(split) for split in plain.splits}, pairs)
     run = trainer.train(trainer.RFPSettings(data=data.root, **SMALL | {"steps": 150}), tmp_path / "run")
     assert run.metrics["accuracy"]["validation"]["two"] > 0.85  # One reward for both could reach only 0.75.
     model = trainer.load_reward(run)
-    for sentence, weights in {"Jerky": [1, 0], "-jerky": [-1, 0], "wide turns and jerky": [1, 1]}.items():
+    for sentence, weights in {"Jerky": [1, 0], "-jerky": [-1, 0], "too high and jerky": [1, 1]}.items():
         assert follows(model.by(sentence), weights) > 0.85
-    assert follows(model, [1, 1]) > 0.8
+    assert follows(model.by("high"), [0, 1]) > 0.85
+    assert follows(model.preferring("-jerky"), [-1, 0]) > 0.85
+    with pytest.raises(PrefkitError, match="no overall reward"):
+        trainer.score_episodes(run)
+    assert trainer.score_episodes(run, by="jerky")
+    small = {"steps": 100, "cloning_steps": 50, "reward_steps": 100, "critic_steps": 60, "rounds": 1}
+    steered = trainer.train(
+        trainer.ImproveSettings(data=data.root, tasks="two", prefer="-too_high", **small), tmp_path / "p"
+    )
+    jerky, high = trainer.load_policy(steered)(np.linspace(-1, 1, 9)[:, None]).mean(0)
+    assert high < -abs(jerky)
 
 
 @pytest.mark.parametrize("readout", ["task", "reasons"])
