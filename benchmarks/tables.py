@@ -14,6 +14,7 @@ from typing import Any
 from scipy import stats
 
 from trainer.reproduction import report
+from trainer.reproduction.loop import UNTUNED as LOOP_UNTUNED
 from trainer.reproduction.ppl import TASKS, UNTUNED
 from trainer.reproduction.runner import TABLES
 from trainer.runs.verdict import beats_chance
@@ -298,21 +299,48 @@ def loop(results: dict[str, Any]) -> str:
         kind, task = ("Loop", f"{task}, `mixed` data, 500 answers") if kind == "Mixed data" else (kind, task)
         own = {"Cloning": figures["Cloning"]} if kind == "Loop" else {}
         runs.append({"row": task, "seed": run["seed"], "figures": own | {kind: figures["Final"]}})
+    columns: dict[tuple[int, str], list[float]] = defaultdict(list)
+    for run in runs:
+        for column, value in run["figures"].items() if "mixed" not in run["row"] else ():
+            columns[run["seed"], column].append(value)
+    whole = {key: fmean(values) for key, values in columns.items() if len(values) == len(columns[0, "Loop"])}
+    means = [{"row": "Mean of eight", "seed": seed, "figures": {name: mean}} for (seed, name), mean in whole.items()]
+    runs = sorted([*runs, *means], key=lambda run: "mixed" in run["row"])
     return report.markdown_table(results | {"cells": report.cells(runs, {})})
 
 
 def loop_curves(results: dict[str, Any]) -> str:
-    """Each way's mean over its tasks and seeds: success after each round but the last, and final success."""
+    """Each method's mean over the untuned tasks, by the answers so far, after every second round."""
     kinds = defaultdict(list)
     for run in results["runs"]:
-        kinds[run["row"].split(": ")[0]].append(run["figures"])
-    rows = []
-    for kind, runs in kinds.items():
-        if len(points := [name for name in runs[0] if name[0].isdigit()]) == 5:
-            curve = [f"{fmean(run[name] for run in runs):.0f} ({name.split()[0]})" for name in points[:-1]]
-            rows.append([kind, str(len(runs)), *curve, f"{fmean(run['Final'] for run in runs):.1f}"])
-    steps = [name.partition(", ")[2] for name in next(iter(kinds.values()))[0] if name[0].isdigit()]
-    return report.layout(["", "Runs", *steps[:-1], "Final"], rows)
+        if (row := run["row"].split(": "))[1] in LOOP_UNTUNED and len(run["figures"]) > 1:
+            kinds[row[0]].append(run["figures"])
+    points = {kind: [name for name in runs[0] if name[0].isdigit()][::2] for kind, runs in kinds.items()}
+    rows = [
+        [kind, *(f"{fmean(run[name] for run in runs):.0f} ({name.split()[0]})" for name in points[kind])]
+        for kind, runs in kinds.items()
+    ]
+    return report.layout(["", *(name.partition(", ")[2] for name in points["Loop"])], rows)
+
+
+def pendulum_loop(results: dict[str, dict[str, list[dict[str, float]]]]) -> str:
+    def cell(runs: list[dict[str, float]]) -> str:
+        return ", ".join(f"{run['return']:.0f}" for run in runs)
+
+    budgets = sorted({budget for own in results.values() for budget in own}, key=int)
+    rows = [
+        [name, *(cell(own.get(budget, [])) for budget in budgets), f"{own[budgets[-1]][0]['environment_steps']:,}"]
+        for name, own in results.items()
+    ]
+    return report.layout(["", *(f"{budget} answers" for budget in budgets), "Simulator steps"], rows)
+
+
+def loop_wait(found: dict[str, Any]) -> str:
+    within = found["within_rounds_ms"]
+    between = ", ".join(f"{wait / 1000:.1f} s" for wait in found["between_rounds_ms"])
+    others = f"median {within['median'] / 1000:.1f} s, longest {within['longest'] / 1000:.1f} s"
+    row = [between, others, f"{found['cores']} cores, under a load of {found['load']}"]
+    return report.layout(["Waits between rounds", f"The other {within['pairs']} waits", "Machine"], [row])
 
 
 def _excerpt(results: dict[str, Any], columns: dict[str, str], rows: str = "") -> list[dict[str, Any]]:
@@ -354,6 +382,8 @@ OTHERS = {
     "colour-swap": colour_swap,
     "loop": loop,
     "loop-curves": loop_curves,
+    "loop-wait": loop_wait,
+    "pendulum-loop": pendulum_loop,
     "chosen-pairs": chosen_pairs,
     "gpu-check": gpu_check,
     "centred-means": centred_means,

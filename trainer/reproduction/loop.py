@@ -4,15 +4,16 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from trainer.methods.improve import ImproveSettings
 from trainer.methods.loop import LoopSettings
 from trainer.methods.online_ppl import OnlinePPLSettings
 from trainer.methods.pebble import PebbleSettings
-from trainer.reproduction.few_labels import heterogeneous
-from trainer.reproduction.ppl import success_table
+from trainer.reproduction.few_labels import answers, heterogeneous
+from trainer.reproduction.ppl import percent, policy_sizes, success_table
 from trainer.reproduction.tables import Data, Entry, Metrics
 
 _TUNED = ("button-press", "door-open", "drawer-open", "plate-slide", "sweep-into")
-_UNTUNED = ("coffee-push", "faucet-close", "hammer")
+UNTUNED = ("coffee-push", "faucet-close", "hammer")
 _QUICK = {"rounds": 2, "round_episodes": 2, "cloning_steps": 20, "eval_episodes": 2}
 
 
@@ -25,24 +26,33 @@ def _figures(task: str, metrics: Metrics) -> dict[str, float]:
 def _loop(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
     """Seeds vary the training, the queries and the test starts, on one dataset a task. The curve is measured on 20
     starts, and Cloning and Final on 50 others. Final is the policy that the run keeps, by the judge's answers alone.
-    The baselines have one seed, and the same data, rounds and episodes. They were tuned for 6,000 queries, not for 300.
+    The baselines have one seed. The online ones have the loop's data, rounds and episodes, with settings that were
+    chosen for those on other data.
     """
     sizes: dict[str, Any] = _QUICK if quick else {"eval_episodes": 50}
     updates = {"budget": 8, "steps": 10, "critic_steps": 10, "reward_steps": 10} if quick else {}
     ours: dict[str, Any] = sizes | updates
-    theirs: dict[str, Any] = {"rounds": 5, "round_episodes": 20, "queries": 8 if quick else 300} | sizes
-    for task in ("door-open",) if quick else (*_TUNED, *_UNTUNED):
+    theirs: dict[str, Any] = {"rounds": 7, "round_episodes": 20, "queries": 8 if quick else 300} | sizes
+    theirs["round_steps"] = 10 if quick else 200
+    ppl: dict[str, Any] = theirs | {"online": True, "window": 7, "lambda_loser": 0.5, "noise": 0.3}
+    offline: dict[str, Any] = policy_sizes(quick) | ({"rounds": 1, "critic_steps": 30} if quick else {})
+    for task in ("door-open",) if quick else (*_TUNED, *UNTUNED):
+        data = heterogeneous(task, quick)
         methods: dict[str, Any] = {
             "Loop": LoopSettings(teacher="oracle", **ours),
             "Loop, a tenth wrong": LoopSettings(teacher="mistake", **ours),
+            "Online PPL": OnlinePPLSettings(**ppl),
+            **{score: OnlinePPLSettings(score=score, **ppl) for score in scores},
         }
-        if task == "door-open":
-            methods["PEBBLE-style SAC"] = PebbleSettings(sac_steps=10 if quick else 1500, **theirs)
-            methods["Online PPL"] = OnlinePPLSettings(online=True, **theirs)
-            methods |= {score: OnlinePPLSettings(online=True, score=score, **theirs) for score in scores}
+        if task in UNTUNED or quick:
+            methods["`pebble`"] = PebbleSettings(sac_steps=10 if quick else 1500, **theirs)
         for name, settings in methods.items():
             seeds = None if name.startswith("Loop") else 1
-            yield Entry(f"{name}: {task}", heterogeneous(task, quick), settings, partial(_figures, task), seeds=seeds)
+            yield Entry(f"{name}: {task}", data, settings, partial(_figures, task), seeds=seeds)
+        figures, labels = partial(percent, {"Final": "success"}, task), answers(theirs["queries"])
+        yield Entry(
+            f"`improve`: {task}", data, ImproveSettings(eval_cloning=False, **offline), figures, labels, seeds=1
+        )
     if not quick:
         mixed = Data("pick-place-mixed", {"tasks": "pick-place", "values": False, "eval_episodes": 4}, seed=7)
         settings = LoopSettings(teacher="oracle", budget=500, **ours)
