@@ -74,6 +74,10 @@ class _Plan:
         return rows, questions[:budget]
 
 
+class SkippedError(PrefkitError):
+    """The teacher was asked, and answered no pair."""
+
+
 def annotate(
     source: Source,
     name: str,
@@ -140,7 +144,7 @@ def annotate(
             cause = ""
         if not answers:
             stack.close()  # The run is over, so the next one asks again.
-            raise PrefkitError(f"The teacher skipped all {len(asked)} pairs, so nothing was written. {cause}".strip())
+            raise SkippedError(f"The teacher skipped all {len(asked)} pairs, so nothing was written. {cause}".strip())
         if len(answers) < len(asked):
             notice(f"The teacher skipped {len(asked) - len(answers)} of {len(asked)} pairs. {cause}".strip())
         rows = rows | answers

@@ -32,6 +32,7 @@ from datagen.workers import Job, Pool
 
 _EPISODES_PER_JOB = 6
 _UNIFORM_SHARE = 0.1
+_OF_ONE_ROUND = ("command", "order", "extend")
 
 
 @dataclass(frozen=True)
@@ -92,11 +93,11 @@ def scratch_manifest(name: str, generator: GeneratorInfo) -> Manifest:
 
 
 @contextmanager
-def growing(root: Path, source: Dataset, method: str) -> Iterator[None]:
+def growing(root: Path, source: Dataset, method: str, labels: str) -> Iterator[None]:
     """Make ``root`` a copy of ``source`` unless it is one already, and write its full card once the block has ended.
 
     Files are linked where the disk allows, since none is ever changed in place. Videos are left out: the simulator
-    draws any segment.
+    draws any segment. The set ``labels`` is asked round by round, so its card gives no command that would make it.
     """
     write_json(root / GROWING, True)
     if not (root / MANIFEST).exists():
@@ -114,8 +115,9 @@ def growing(root: Path, source: Dataset, method: str) -> Iterator[None]:
         manifest.save(root)
     yield
     (root / GROWING).unlink()
-    with edit_dataset(root):
-        pass
+    with edit_dataset(root) as draft:
+        if info := draft.manifest.label_sets.get(labels):
+            info.settings = {key: value for key, value in info.settings.items() if key not in _OF_ONE_ROUND}
 
 
 def _link(source: Path, target: Path) -> None:

@@ -27,7 +27,7 @@ MODEL_ANNOTATOR = "vlm/"
 CORRECTED = "corrected"
 SAFE_PATH = re.compile(r"[\w-]+/\w[\w.-]*", re.ASCII)
 _SUMMING_TEACHERS = ("oracle", "noisy", "myopic", "mistake", "skip", "equal", "regret", "advantage")
-_TEACHERS_LENGTHS = dict.fromkeys(_SUMMING_TEACHERS, "sum") | dict.fromkeys(("aspects", "policy-regret"), "mean")
+TEACHERS_LENGTHS = dict.fromkeys(_SUMMING_TEACHERS, "sum") | dict.fromkeys(("aspects", "policy-regret"), "mean")
 
 
 class TaskInfo(Record):
@@ -167,8 +167,9 @@ class Manifest(Record):
             return [self.generator.command] if self.generator.command else []
         lines = [self.generator.command or "# The first episodes were written from Python."]
         for addition in self.appended:
-            command = addition.generator.command
-            lines.append(f"{command} --append" if command else f"# Python then added {addition.episodes} episodes.")
+            command, name = addition.generator.command, addition.generator.name
+            who = name if re.fullmatch(r"pref-train \w+", name) else "Python"
+            lines.append(f"{command} --append" if command else f"# {who} then added {addition.episodes} episodes.")
         return lines
 
     def remaking(self, out: Path, *first_flags: str) -> str | None:
@@ -212,7 +213,7 @@ class Manifest(Record):
         if "lengths" in settings:
             return set(settings["lengths"])
         if not (info.keeps_labels or "merged" in settings):
-            found.add(_TEACHERS_LENGTHS.get(info.annotator, "unknown") if info.origin == "teacher" else "unknown")
+            found.add(TEACHERS_LENGTHS.get(info.annotator, "unknown") if info.origin == "teacher" else "unknown")
         for name in info.voters:
             if name in self.label_sets and name not in seen:
                 found |= self.compared_lengths(self.label_sets[name], (*seen, name))

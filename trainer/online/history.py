@@ -59,20 +59,26 @@ class History:
             )
         return best, wins, losses
 
-    def preferred(self) -> int | None:
-        """An earlier policy, where its lead over the later ones is one that a coin has only one time in 20."""
-        best, wins, losses = self.standing()
-        return best if losses - wins > _Z * math.sqrt(wins + losses) else None
+    def preferred(self) -> tuple[int, int, int] | None:
+        """As :meth:`standing`, where that policy's lead is one that a coin has only one time in 20.
+
+        The lead is over all later policies, or else over the newest alone.
+        """
+        best, *pooled = self.standing()
+        for wins, losses in (pooled, self.score(self.rounds[-1])) if best < len(self.rounds) else ():
+            if losses - wins > _Z * math.sqrt(wins + losses):
+                return best, wins, losses
+        return None
 
     def verdict(self) -> str | None:
-        if not self.preferred():
+        if not (found := self.preferred()):
             return None
-        best, wins, losses = self.standing()
+        best, wins, losses = found
         return f"The judge prefers the policy of round {best} to later ones, by {losses} to {wins}, so it is kept."
 
     def summary(self) -> str:
         """Of the last round, once it is over."""
-        last, words = self.rounds[-1], [f"{len(self.answers)} answers."]
+        last, words = self.rounds[-1], [f"Answers so far: {len(self.answers)}."]
         if last.test and last.test["accuracy"] is not None:
             words.append(f"The reward predicted {last.test['accuracy']:.0%} of the new ones.")
         if last.duels:

@@ -1,11 +1,13 @@
 """Who answers a round's queries: any teacher of ``pref-gen annotate``, or a person at the labelling page."""
 
 from contextlib import ExitStack, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import annotators
 import datagen
+from annotators.annotation import SkippedError
 from annotators.questions import Question, stored_pairs
 from annotators.segments import Segment
 from annotators.teachers.teacher import unjudged
@@ -24,6 +26,8 @@ from trainer.online.settings import OnlineSettings
 if TYPE_CHECKING:
     from annotators.page.answers import Publisher
     from annotators.page.live import LiveQueue
+
+_MOST_SKIPS = 10
 
 
 class Judge:
@@ -60,12 +64,21 @@ class Judge:
                 more_aspects=datagen.aspects_of(dataset),
                 values=datagen.values_of(dataset, self._pool),
             )
+        except SkippedError as error:
+            notice(f"warning: {error}")
         except PrefkitError as error:
             # Any other teacher always answers, unless it does not suit the simulator.
-            if isinstance(error, DiskFullError) or not (own or asking.model or "skip_threshold" in asking.flaws):
+            if isinstance(error, DiskFullError) or not (own or asking.model):
                 raise
             return f"warning: the judge gives no more answers, so the run ends with its best policy. {error}"
         return None
+
+    def gave_up(self, history: History) -> str | None:
+        """Once a round is over, whether it is useless to ask more."""
+        silent = takewhile(lambda each: not history.answers_to(each), reversed(history.rounds))
+        if (count := sum(len(each.queries) for each in silent)) < _MOST_SKIPS:
+            return None
+        return f"warning: the judge skipped the last {count} pairs, so the run ends with its best policy."
 
 
 class Person(Judge):
@@ -89,6 +102,9 @@ class Person(Judge):
             going_on = queue.wait(min(following, len(history.rounds[-1].queries)) // 2)
         publisher.publish(queue.snapshot())
         return None if going_on else self.STOPPED
+
+    def gave_up(self, history: History) -> None:
+        """A person stops the run on the page."""
 
     def _open(self, dataset: Dataset, questions: list[Question]) -> "tuple[LiveQueue, Publisher]":
         from annotators.page.server import live_page

@@ -2,6 +2,7 @@
 
 import math
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median_low
@@ -13,7 +14,8 @@ from data_cards.base.errors import PrefkitError
 from data_cards.base.plugins import code_digest
 from data_cards.format.facts import GeneratorInfo, SimulatorInfo
 from data_cards.format.folders import DEFAULT_LABELS, label_config
-from data_cards.format.manifest import MANIFEST
+from data_cards.format.manifest import MANIFEST, TEACHERS_LENGTHS
+from data_cards.format.records import NO_STATE, Pair
 from data_cards.store.reader import Dataset, open_dataset
 from datagen.online import recording_simulator, scratch_manifest
 from datagen.registry import is_simulator, load_simulator
@@ -95,6 +97,10 @@ def _from_data(settings: OnlineSettings) -> OnlinePlan:
             f"A run learns one task online, and has {task}, {', '.join(others)} to choose from. "
             f"Name one, as in --tasks {shlex.quote(task)}."
         )
+    if dataset.manifest.tasks[task].observation_fields == [NO_STATE]:
+        raise PrefkitError(
+            f"A run learns online from states, and {task} has none. Use pref-train improve on its frames."
+        )
     labels = settings.labels and dataset.label_set(settings.labels)
     chosen: dict[str, Any] = {"data": source, "tasks": (task,), "labels": labels}
     if "episode_length" not in settings.model_fields_set:
@@ -106,11 +112,24 @@ def _from_data(settings: OnlineSettings) -> OnlinePlan:
         lengths = [max(pair.lengths) for pair in pairs or dataset.queries(tasks=[task])] or [settings.segment_length]
         chosen["segment_length"] = min(median_low(lengths), chosen.get("episode_length", settings.episode_length))
     if labels:
-        training_pairs(dataset, labels, [task])
+        _check_labels(dataset, labels, training_pairs(dataset, labels, [task]), settings)
     taken = [*dataset.label_sets, *(policy.rpartition("-")[0] for policy in dataset.manifest.policies)]
     name = free_name(PERSON if settings.teacher == PERSON else "loop", taken)
     files = file_hashes(dataset, ["episodes", *([label_config(labels)] if labels else [])])
     return OnlinePlan(settings.model_copy(update=chosen), dataset, files, name)
+
+
+def _check_labels(dataset: Dataset, labels: str, pairs: Sequence[Pair], settings: OnlineSettings) -> None:
+    """One reward is fitted to them and to the new answers."""
+    if dataset.aspects(labels):
+        raise PrefkitError(f"{labels!r} has answers by aspect, and the judge gives one overall. Leave out --labels.")
+    rules = dataset.manifest.compared_lengths(dataset.manifest.label_sets[labels])
+    rules.add(TEACHERS_LENGTHS.get(str(settings.teacher), "unknown"))
+    if settings.lengths is None and len(rules) > 1 and any(pair.length_b for pair in pairs):
+        raise PrefkitError(
+            f"Segments differ in length, and the judge of {labels!r} may compare those otherwise than this one. "
+            "Add --lengths sum if length counts, or --lengths mean if it does not."
+        )
 
 
 def _horizon(info: SimulatorInfo) -> int:

@@ -20,6 +20,10 @@ _CANDIDATES = 8
 """Among which a close partner is chosen. With many more, no judge could tell the two apart."""
 
 
+def _terminates(segment: Segment) -> bool:
+    return bool(segment.episode.terminated) and segment.stop == len(segment.episode)
+
+
 class Proposer:
     """Draws the queries of one task, with segments of ``length`` steps or a termination's fewer."""
 
@@ -34,12 +38,16 @@ class Proposer:
         return [unjudged(a, b, "") for a, b in self._chosen.values()]
 
     def add_duels(self, newest: Sequence[Episode], rivals: Sequence[Episode], count: int) -> None:
-        """The episodes of ``newest`` and ``rivals`` have the same starts, in turn. Each pair has its turn."""
+        """The episodes of ``newest`` and ``rivals`` have the same starts, in turn. Each pair has its turn.
+
+        Steps in which either terminates come first, since under a sparse reward all others tie.
+        """
         turns = []
         for ours, theirs in zip(newest, rivals, strict=False):
             at = {segment.start: segment for segment in self._segments(theirs)}
             shared = [(segment, at[segment.start]) for segment in self._segments(ours) if segment.start in at]
-            turns.append([shared[place] for place in self._rng.permutation(len(shared))])
+            shuffled = [shared[place] for place in self._rng.permutation(len(shared))]
+            turns.append(sorted(shuffled, key=lambda duel: not any(map(_terminates, duel))))
         duels = (duel for turn in zip_longest(*turns) for duel in turn if duel)
         self._add(islice(duels, count), len(self._chosen) + count)
         own = {episode.episode_id for episode in newest}

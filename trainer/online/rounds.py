@@ -73,7 +73,7 @@ def train_online(plan: OnlinePlan, folder: Path, device: torch.device) -> Run:
         claim_folder(folder, settings, "policy", spec.model_dump() | {"answers": plan.name}, plan.files),
         seeded(settings.seed, device),
     ):
-        with growing(folder / GATHERED, plan.source, settings.method), ExitStack() as held:
+        with growing(folder / GATHERED, plan.source, settings.method, plan.name), ExitStack() as held:
             rounds = _Rounds(plan, spec, folder, device, pool, held)
             stopped = rounds.play()
         return rounds.finish(stopped)
@@ -129,6 +129,8 @@ class _Rounds:
                 with seeded(derive_seed(settings.seed, "round", number), self._device):
                     if stopped := self._round(number):
                         return stopped
+                if number < settings.rounds and (stopped := self._judge.gave_up(self._history)):
+                    return stopped
         except KeyboardInterrupt:
             if settings.teacher != PERSON:
                 raise
@@ -147,8 +149,12 @@ class _Rounds:
         metrics = success(self._policy(kept), settings.eval_episodes, settings.seed, clone, self._pool)
         trained = (each for name, each in self._learner.named_parameters() if not name.startswith("clone."))
         metrics |= history.metrics() | {"kept_round": kept, "parameters": sum(each.numel() for each in trained)}
-        if verdict := history.verdict():
+        if all(pair.label == 0.5 for pair in (*self._given, *history.answers.values())):
+            metrics["warnings"] = ["No answer preferred one side to the other, so nothing was learned."]
+        elif verdict := history.verdict():
             metrics["warnings"] = [verdict]
+        if history.answers:
+            metrics["answer_set"] = self._plan.name
         if stopped:
             notice(stopped)
             metrics["stopped"] = True
@@ -228,9 +234,10 @@ class _Rounds:
         self._save_policy(number + 1)
 
     def _show_all(self) -> list[list[Pair]] | None:
-        """Give the learner every episode and answer, if there is any answer. Those are returned by round."""
+        """Give the learner every episode and answer, unless all are ties. The answers are returned by round."""
         first, *later = map(self._history.answers_to, self._history.rounds)
-        if not any(answers := [_unscored(group) for group in (self._given + first, *later)]):
+        answers = [_unscored(group) for group in (self._given + first, *later)]
+        if all(pair.label == 0.5 for group in answers for pair in group):
             return None
         self._learner.experience = self._experience(self._episodes, trained=self._learner.experience)
         self._learner.pairs = self._sampler([pair for group in answers for pair in group])
@@ -257,7 +264,9 @@ class _Rounds:
     def _kept(self) -> int:
         """The newest policy, unless the judge prefers an earlier one."""
         latest = len(self._history.rounds)
-        return self._history.preferred() or (latest + 1 if self._path(latest + 1).exists() else latest)
+        if found := self._history.preferred():
+            return found[0]
+        return latest + 1 if self._path(latest + 1).exists() else latest
 
     def _sampler(self, pairs: Sequence[Pair]) -> PairSampler:
         if self._settings.lengths is None and any(pair.length_b for pair in pairs):

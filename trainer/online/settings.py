@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from trainer.policies.learner import Learner
 
 PERSON = "person"
-TEACHER_HELP = f"Who is asked: {PERSON}, {', '.join(TEACHER_NAMES)}, or your own as module:callable."
+JUDGES = (PERSON, *filter("success".__ne__, TEACHER_NAMES))
+"""``success`` grades episodes, and answers no pairs."""
+TEACHER_HELP = f"Who is asked: {', '.join(JUDGES)}, or your own as module:callable."
 _FLAWS = "beta", "discount", "mistake_rate", "skip_threshold", "equal_threshold"
 _TEACHER_FLAGS = ("aspects", *_FLAWS, "model", "prompt", "camera", "grid", *filter("device".__ne__, MODEL_DEFAULTS))
 _LAST_ROUND = 24
@@ -164,11 +166,10 @@ class OnlineSettings(_TeacherFlags):
 
     def check_teacher(self) -> None:
         """Not a validator, since a resumed run takes its teacher from its folder."""
-        names = (PERSON, *TEACHER_NAMES)
         if self.teacher is None:
-            raise PrefkitError(f"Say who judges: --teacher with one of {', '.join(names)}.")
-        if isinstance(self.teacher, str) and ":" not in self.teacher and self.teacher not in names:
-            raise PrefkitError(f"{unknown_name('teacher', self.teacher, names)} Name your own as module:callable.")
+            raise PrefkitError(f"Say who judges: --teacher with one of {', '.join(JUDGES)}.")
+        if isinstance(self.teacher, str) and ":" not in self.teacher and self.teacher not in JUDGES:
+            raise PrefkitError(f"{unknown_name('teacher', self.teacher, JUDGES)} Name your own as module:callable.")
         unused = self.changed([*_TEACHER_FLAGS, "endpoint"] if self.teacher == PERSON else ["port"])
         if unused:
             raise PrefkitError(f"{flag(unused[0])} has no effect with this --teacher. Leave it out.")

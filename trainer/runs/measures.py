@@ -42,9 +42,9 @@ def policy_findings(metrics: Mapping[str, Any]) -> Iterator[str]:
     """For each task, a sentence on what ``--select`` chose, and one on whether the policy beat its clone."""
     if "kept_round" in metrics:
         ended = "stopped early, after" if metrics.get("stopped") else "took"
-        kept = f"the policy of round {metrics['kept_round']}"
-        kept += ", which the judge preferred to later ones" if metrics.get("warnings") else ""
-        yield f"The run {ended} {metrics['answers']} answers. It kept {kept}."
+        newest = metrics["kept_round"] >= len(metrics["rounds"])
+        kept = "its newest policy" if newest else f"the policy of round {metrics['kept_round']}"
+        yield f"The run {ended} {metrics['answers']} answer{'' if metrics['answers'] == 1 else 's'}, and kept {kept}."
     selection, gains = metrics.get("selection", {}), metrics.get("gain", {})
     for task in selection | metrics.get("cloning_success", {}) | metrics.get("cloning_return", {}):
         if found := selection.get(task):

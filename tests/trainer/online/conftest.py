@@ -20,6 +20,7 @@ SIGN, CALLS, LAST_CALL = 1, [], None
 
 class DotEnv(gymnasium.Env):
     observation_space = action_space = gymnasium.spaces.Box(-1, 1, (2,))
+    metadata, render_mode = {"render_modes": ["rgb_array"]}, "rgb_array"
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

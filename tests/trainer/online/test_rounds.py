@@ -3,10 +3,14 @@ import itertools
 import runpy
 import shutil
 import threading
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
+import gymnasium
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from scipy import stats
 
 import data_cards
@@ -14,7 +18,9 @@ import datagen
 import trainer
 from data_cards import PrefkitError, open_dataset, validate
 from data_cards.base import files
+from data_cards.card.dataset import edit_dataset
 from trainer.core import loop
+from trainer.online.history import History, Round
 
 pytestmark = pytest.mark.slow
 SIZES = {"rounds": 3, "round_episodes": 6, "cloning_steps": 10, "hidden_size": 8, "device": "cpu"}
@@ -45,12 +51,15 @@ def test_random_actions_become_a_good_policy_and_an_ordinary_dataset(simulate, c
     run = trainer.open_run("runs/loop")
     assert run.metrics["success"]["centre"] >= run.metrics["cloning_success"]["centre"] + 0.5
     assert "120 answers" in printed
+    assert "--data runs/loop/data --labels loop" in printed
+    assert Path("runs/loop/success.png").exists()
     assert contents("data/dot") == before
 
     grown = open_dataset(run.path / "data")
     pairs, episodes = grown.pairs("train", "loop"), {episode.episode_id: episode for episode in grown.episodes()}
     assert validate(grown) == []
-    assert "loop-004" in (grown.root / "README.md").read_text()
+    card = (grown.root / "README.md").read_text()
+    assert ("loop-004" in card, "# pref-train loop" in card, "--extend" in card) == (True, True, False)
     assert len(pairs) == run.metrics["queries"] == run.metrics["curve"][-1]["queries"] == 120
     for pair in pairs:
         a, b = (episodes[name].rewards[start : start + length].sum() for name, start, length in pair.spans)
@@ -213,6 +222,31 @@ def test_a_judge_that_skips_everything_leaves_the_clone(simulate):
     assert (run.metrics["stopped"], run.metrics["answers"]) == (True, 0)
     assert weights(run) == (run.path / "clone.safetensors").read_bytes()
     assert trainer.load_policy(run)(np.zeros(2)).shape == (2,)
+    assert len(trainer.train(trainer.LoopSettings(), run.path, resume=True).metrics["rounds"]) == 3
+
+
+def test_a_small_round_that_is_skipped_does_not_end_the_run(simulate):
+    simulate()
+    calls = itertools.count()
+    run = trainer.train(small(teacher=lambda a, b, rng: None if next(calls) in (2, 3) else 1, budget=6))
+    assert (run.metrics["answers"], run.metrics["queries"], "stopped" in run.metrics) == (4, 6, False)
+
+
+def test_ties_alone_leave_the_clone(simulate):
+    simulate()
+    run = trainer.train(small(teacher=lambda a, b, rng: 0.5))
+    assert weights(run) == (run.path / "clone.safetensors").read_bytes()
+    assert run.metrics["warnings"]
+
+
+def test_a_collapse_in_the_last_round_is_not_hidden_by_even_ones_before_it():
+    history = History()
+    for number, (wins, losses) in enumerate([(0, 0), (9, 3), *[(6, 6)] * 4, (7, 17)]):
+        names = [f"{number}-{n}" for n in range(wins + losses)]
+        history.rounds.append(Round(names, dict.fromkeys(names, "a"), 1, 0))
+        for name, choice in zip(names, "a" * wins + "b" * losses, strict=True):
+            history.answers[name] = SimpleNamespace(pair_id=name, choice=choice)
+    assert history.preferred() == (2, 7, 17)
 
 
 @pytest.mark.parametrize("teacher", [lambda a, b, rng: 0.5, lambda a, b, rng: None if rng.random() < 0.3 else 0.8])
@@ -246,6 +280,11 @@ def test_gymnasium_with_discrete_actions_terminations_and_other_units(env_id, me
         taken = policy.probabilities(episode.observations[:-1])[range(len(episode)), episode.actions[:, 0].astype(int)]
         np.testing.assert_allclose(np.exp(episode.log_probs), 0.9 * taken + 0.05, atol=1e-5)
         assert any(pair.length_b for pair in grown.pairs("train", "loop"))
+        episodes, second = {e.episode_id: e for e in grown.episodes()}, run.metrics["rounds"][0]["queries"]
+        duel = grown.pairs("train", "loop")[second]
+        assert any(episodes[name].terminated and start + n == len(episodes[name]) for name, start, n in duel.spans)
+        with pytest.raises(PrefkitError, match="--lengths"):
+            trainer.train(small(method, labels="pairs", teacher="world:nearer"))
     else:
         np.testing.assert_allclose(policy(episode.observations[:-1]), episode.policy_means, atol=1e-5)
         assert method == "loop" or np.abs(policy(np.random.default_rng(0).normal(0, 1e4, (50, 3)))).max() <= 2
@@ -275,6 +314,7 @@ def test_maniskill_episodes_are_stored_as_its_generator_stores_them(maniskill_da
     ("changes", "named"),
     [
         ({"teacher": None}, "--teacher"),
+        ({"teacher": "success"}, "success"),
         ({"teacher": "orakle"}, "Did you mean 'oracle'"),
         ({"teacher": "world:missing"}, "missing"),
         ({"teacher": "vlm"}, "--model"),
@@ -294,6 +334,24 @@ def test_what_is_wrong_is_refused_before_anything_is_written(changes, named, sim
     with pytest.raises(PrefkitError, match=named):
         trainer.train(small(**{"tasks": "centre"} | changes), "run")
     assert not Path("run").exists()
+
+
+def test_frames_without_states_are_refused(world, monkeypatch):
+    spec = EnvSpec("SeenDot-v0", lambda: gymnasium.wrappers.AddRenderObservation(world.DotEnv()), max_episode_steps=8)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    sizes = {"episodes": 4, "eval_episodes": 2, "pairs": 4, "eval_pairs": 1, "segment_length": 4}
+    datagen.generate_gym(datagen.GymSettings(env_id="SeenDot-v0", **sizes), "data/dot")
+    with pytest.raises(PrefkitError, match="pref-train improve"):
+        trainer.train(small())
+
+
+def test_answers_by_aspect_are_not_taken_for_overall_ones(simulate):
+    dataset = simulate()
+    with edit_dataset(dataset.root) as draft:
+        rows = [replace(pair, aspect="jerky", pair_id="") for pair in dataset.pairs("train")]
+        draft.add_labels("aspects", dataset.manifest.label_sets["pairs"], [("train", rows)])
+    with pytest.raises(PrefkitError, match="by aspect"):
+        trainer.train(small(labels="aspects", prefer="jerky"))
 
 
 def test_a_teacher_that_does_not_suit_the_simulator_is_an_error(simulate):
