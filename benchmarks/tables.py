@@ -273,7 +273,7 @@ def centred_means(seed_3: dict[str, Any]) -> str:
 
     columns = list(groups["Six tasks"][0])
     lines = [[name, str(len(rows)), *(cell(rows, column) for column in columns)] for name, rows in groups.items()]
-    return report.layout(["", "Rows", *columns], lines)
+    return report.layout(["", "Datasets", *columns], lines)
 
 
 def gpu_check(check: dict[str, Any]) -> str:
