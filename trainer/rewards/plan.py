@@ -103,7 +103,7 @@ def _for_labels(settings: RewardSettings, dataset: Dataset, pairs: Sequence[Pair
     defaults: Mapping[str, object] = PIXEL_DEFAULTS if learns_frames else {}
     recorded = dataset.manifest.facts.simulator is None
     if few := answers < MANY_ANSWERS * len(tasks) and "steps" not in given and (recorded or not learns_frames):
-        defaults = few_label_defaults(share, frames=learns_frames)
+        defaults = few_label_defaults(share, frames=learns_frames, matched=dataset.manifest.facts.matched_pairs)
     chosen = {name: value for name, value in defaults.items() if name not in given}
     has_numbers = settings.inputs != ("pixels",) or bool(settings.image_encoder)
     if settings.context and not has_numbers:

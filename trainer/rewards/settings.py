@@ -29,10 +29,13 @@ ASPECTS_ENCODER = "sentence-transformers/paraphrase-mpnet-base-v2"
 """Of those that were measured, it reads a new wording of an aspect best."""
 
 
-def few_label_defaults(answers: float, *, frames: bool) -> dict[str, float]:
-    """For a network that learns from so many ``answers``. The more steps it takes, the less each one decays it."""
+def few_label_defaults(answers: float, *, frames: bool, matched: bool) -> dict[str, float]:
+    """For a network that learns from so many ``answers``. The more steps it takes, the less each one decays it.
+
+    The sides of ``matched`` pairs differ in one cause throughout. One step shows it, and more help to memorise a pair.
+    """
     steps = min(max(round(answers / 100) * 50, 100 if frames else 150), 3000)
-    sizes = {"steps": steps, "segment_samples": 4, "hidden_size": 128}
+    sizes = {"steps": steps, "segment_samples": 1 if matched else 4, "hidden_size": 128}
     if frames:
         return sizes | {"batch_size": 16, "learning_rate": 0.003, "weight_decay": round(min(300 / steps, 1), 2)}
     return sizes | {"batch_size": 64, "learning_rate": 0.01, "weight_decay": round(min(1500 / steps, 5), 2)}
