@@ -159,7 +159,7 @@ def _heldout_policy(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
     yield Entry("Plain cloning", data, true, partial(percent, {"Success": "cloning_success"}, "push"))
 
 
-def _twin(cause: str, quick: bool) -> Data:
+def twin(cause: str, quick: bool) -> Data:
     pairs, unseen, size = (6, 2, 32) if quick else (200, 50, 64)
     scene = {"cause": cause, "anchors": ("place", "pull"), "pairs": pairs, "eval_pairs": unseen, "image_size": size}
     return Data(f"twin-{cause}", scene, "maniskill", seed=2)
@@ -170,7 +170,7 @@ def _twins(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
     push. BT-Multi by the task reads no reasons. All settings are the defaults.
     """
     for (inputs, shared), cause in product((("state", {"inputs": "state,actions"}), ("pixels", {})), ("size", "color")):
-        data, columns = _twin(cause, quick), dict.fromkeys((inputs, f"{inputs}, `{cause}`"), "test_swapped")
+        data, columns = twin(cause, quick), dict.fromkeys((inputs, f"{inputs}, `{cause}`"), "test_swapped")
         for loss, settings in reward_settings(LOSSES, quick, losses, readout="reasons", **shared).items():
             for readout, metric in _READOUTS.items():
                 yield Entry(f"{loss}, {readout}", data, settings, partial(_means, columns, metric=metric))

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 import annotators
 import trainer
-from data_cards import Episode, Pair, PrefkitError, encode_video, open_dataset, write_dataset
+from data_cards import Episode, Facts, Pair, PrefkitError, encode_video, open_dataset, write_dataset
 from trainer.rewards.cross_validation import fit_temperature
 from trainer.rewards.losses import linear_preference
 
@@ -53,6 +53,18 @@ def test_a_model_of_few_labels_is_small_calibrated_and_repeats_its_verdict(tmp_p
     assert calibration["ece"] < 0.1
     assert run.config["settings"]["steps"] < 500
     assert "better than chance" in command("pref-train", "eval", run.path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("matched", "given", "samples"), [(False, {}, 4), (True, {}, 1), (True, {"segment_samples": 3}, 3)]
+)
+def test_a_model_of_few_matched_pairs_sees_one_step_of_each(tmp_path, matched, given, samples):
+    episodes, facts = episodes_of(20, 0), Facts(matched_pairs=matched)
+    data = write_dataset(tmp_path / "data", {"train": episodes}, judged(episodes, 40, 0), facts=facts).root
+    run = trainer.train(trainer.BTSettings(data=data, folds=0, hidden_size=16, **given), tmp_path / "run")
+    assert run.config["settings"]["segment_samples"] == samples
+    assert run.metrics["accuracy"]["train"]["reach"] > 0.8
 
 
 @pytest.mark.slow
