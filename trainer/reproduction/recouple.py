@@ -1,4 +1,4 @@
-"""The tables that compare reward losses: the ReCouPLe paper's three, and those of what labels and reasons are worth."""
+"""The tables that compare reward losses: the ReCouPLe paper's three, and those of teachers, queries and twins."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -32,17 +32,8 @@ LOSSES: Methods = {
 }
 _SWAPPED = "accuracy with the colours swapped"
 _TWO, _FOUR = ("pick", "push"), ("pick", "push", "place", "pull")
-_TRAINED = (
-    *("button-press", "coffee-push", "door-open", "drawer-open", "faucet-open"),
-    *("handle-press", "pick-place", "plate-slide", "sweep-into", "window-open"),
-)
-_HELD_OUT = (
-    *("button-press-topdown", "coffee-pull", "door-close", "drawer-close", "faucet-close"),
-    *("handle-pull", "push", "plate-slide-side", "soccer", "window-close"),
-)
 _READOUTS = {"by the task": "task_readout_accuracy", "by reasons": "accuracy"}
 """A run with ``--readout reasons`` records both."""
-_SMALL: dict[str, Any] = {"batch_size": 64, "segment_samples": 4, "hidden_size": 128}
 
 
 def reward_settings(methods: Methods, quick: bool, losses: Sequence[str], **shared: Any) -> dict[str, RunSettings]:
@@ -176,23 +167,6 @@ def _twins(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
                 yield Entry(f"{loss}, {readout}", data, settings, partial(_means, columns, metric=metric))
 
 
-def _budget(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
-    """Seeds vary the questions and the training, on one dataset. The pairs are spread over ten other tasks. BT-Multi by
-    the task reads no reasons. No setting was tuned.
-    """
-    tasks = {"tasks": _TRAINED[: 2 if quick else None], "holdout": _HELD_OUT[: 1 if quick else None]}
-    sizes = {"episodes": 54, "eval_episodes": 6, "pairs": 320, "eval_pairs": 200, "segment_length": 32}
-    sizes |= {"episodes": 6, "pairs": 40, "eval_pairs": 10, "episode_length": 64} if quick else {"episode_length": 160}
-    data = Data("twenty-tasks", {**tasks, **sizes, "values": False})
-    methods = {name: method for name, method in LOSSES.items() if name != "EC"}
-    for budget in (20, 80) if quick else (50, 200, 800, 3200):
-        labels = Labels(f"first-{budget}", {"teacher": "oracle", "budget": budget, "reasons": "softmax"}, True)
-        for loss, settings in reward_settings(methods, quick, losses, readout="reasons", steps=800, **_SMALL).items():
-            for readout, metric in _READOUTS.items():
-                figures = partial(_means, {str(budget): "test_heldout"}, metric=metric)
-                yield Entry(f"{loss}, {readout}", data, settings, figures, labels)
-
-
 def _cells(rows: Mapping[str, Sequence[Any]]) -> dict[str, dict[str, float]]:
     """The first row names the columns."""
     (_, columns), *figures = rows.items()
@@ -243,5 +217,4 @@ TABLES = {
     "queries": Table(_queries, "Random queries and uncertain ones", decimals=3),
     "heldout-policy": success_table(_heldout_policy, "P-IQL on held-out push, by its reward"),
     "twins": Table(_twins, "Twin datasets, which only their reasons tell apart", _SWAPPED),
-    "reasons-budget": Table(_budget, "Ten held-out tasks, by the number of labelled pairs", decimals=3, axis="pairs"),
 }
