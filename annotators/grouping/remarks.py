@@ -64,6 +64,8 @@ _FOREIGN = """
 el- otroO es~ más~ torpe | se- mueve~ con~ cuidado | der- andereO ist~ zuX spät | bewegt~ sich- genauer
 l'autreO est~ moins~ précis | il- bouge~ avec~ soin | è~ più~ preciso | o- outroO não~ para | de- andereO is~ teX laat
 другойO точнее | jest~ bardziej~ dokładny | daha~ dikkatli | den- andraO är~ sämre | 더~ 정확하다 | أكثر~ دقة
+weniger~ steif | nicht~ steif | menos~ torpe | meno~ rigido | pas~ précis | genauer alsW der- andere-
+più~ preciso dell'altroW | plus~ précis queW l'autre- | más~ torpe queW el- otro-
 demasiadoX tarde | tropX tard | 更~ 准确 | 另一个O 很~ 笨 | 这个W 更~ 准确 | 太X 晚 了- | 比W 另一个- 更~ 准确 | 不~ 晚
 更早 | 更近 | 動き~ が- 正確 | もう- 一O 方はO 雑 だった~ | こちらW の方が- 正確 | 雑 すぎるX
 もう- 一- 方- よりW 正確 | 他のO 方はO 雑

@@ -69,6 +69,7 @@ def test_reasons_are_grouped_by_what_the_winner_had_and_stay_as_typed(command, t
 @pytest.mark.slow
 def test_several_languages_are_grouped_together(tmp_path):
     signs = {"es más rápido": 1, "der andere war zu schnell": -1, "plus rapide": 1, "faster": 1}
+    signs |= {"più lento dell'altro": -1, "weniger schnell": -1}
     signs |= {"另一个太慢了": 1, "太快了": -1, "更快": 1, "もう一方は遅かった": 1}
     assert grouped(write(tmp_path / "data", signs)) == {text: {"speed": sign} for text, sign in signs.items()}
 

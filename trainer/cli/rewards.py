@@ -55,7 +55,8 @@ def score(
         doubts = [(t, names[unsure[t].episode_id], unsure[t].score, unsure[t].uncertainty) for t in counts]
         print_table("Where the runs disagree most", ["task", "episode", "score", "uncertainty"], doubts)
     print(f"Wrote the scores of {_episode_share(len(scored), runs[0], data)} to {out}.")
-    _print_verdicts(finished)
+    if by is None:  # A verdict is of the task's reward.
+        _print_verdicts(finished)
     if report:
         print(f"Next: open {report} in a browser, and tick the episodes to drop.")
     else:

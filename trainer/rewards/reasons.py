@@ -99,8 +99,11 @@ def _read(sentence: str, known: Known) -> Signs:
     parts = ["_".join(part.split()) for part in re.split(r",|\band\b", sentence.casefold()) if part.strip()]
     if parts and all(part in aspects and aspects[part].signs for part in parts):
         return dict.fromkeys(parts, 1)
-    words, said = sentence.replace(",", " ").split(), defaultdict[Said, Signs](dict)
-    if any(re.match(r"[+-]\w", word) for word in words):
+    words, said = (
+        re.sub(r"[\u2010-\u2015\u2212]", "-", sentence).replace(",", " ").split(),
+        defaultdict[Said, Signs](dict),
+    )
+    if re.search(r"^[+-]|(?<!\S)[+-]\w|\w[+-](?!\S)", " ".join(words)):
         names = {key.casefold().replace(" ", "_"): key for key in aspects}
         named = {names.get(word[1:].casefold(), ""): int(f"{word[0]}1") for word in words if word[:1] in ("+", "-")}
         if len(named) == len(words) and "" not in named:

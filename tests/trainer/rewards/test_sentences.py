@@ -121,6 +121,8 @@ def test_a_score_is_the_mean_reward_and_only_earlier_scores_are_replaced(run, da
         "+speed",
         "+fast -fast",
         "high, -fast",
+        "- fast",
+        "fast-",
         "not high and slow",
     ],
 )
@@ -168,6 +170,7 @@ def follows(model, weights):
         ("least smooth", [0, -1]),
         ("dont be jerky", [0, 1]),
         ("-speed", [-1, 0]),
+        ("\N{EN DASH}speed", [-1, 0]),
     ],
 )
 def test_after_free_text_a_sentence_is_scored_the_way_it_says(sentence, weights, typed):
