@@ -372,7 +372,6 @@ EXCERPTS: dict[str, tuple[dict[str, str], str]] = {
     "twins": ({"From state": "state", "From pixels": "pixels"}, ""),
     "steering": ({"Seen wordings": "Seen wordings", "Unseen wordings": "Unseen wordings"}, "read$|^RFP, embedded"),
     "steered-policies": ({"Speed": ".*speed", "Success": ".*success"}, ""),
-    "reasons-budget": ({"50 pairs": "50", "3,200 pairs": "3200"}, "by reasons|BT"),
     "teachers": ({"ReCouPLe-IC": "ReCouPLe-IC, validation", "BT-Multi": "BT-Multi, validation"}, ""),
     "queries": ({"ReCouPLe-IC": "ReCouPLe-IC, validation", "BT-Multi": "BT-Multi, validation"}, ""),
     "confound": ({"50%": "0.5", "80%": "0.8", "95%": "0.95", "100%": "1.0"}, "^BT$"),
