@@ -57,9 +57,10 @@ class Experience:
         self.clipped: dict[str, int] = {}
         """How many stray values each of the columns that were read had."""
         self._columns = slice(None) if columns is None else list(columns)
-        self.states = self.steps.column("observations", lambda episode: episode.observations[:, self._columns])
+        self.observed = self.steps.column("observations", lambda episode: episode.observations[:, self._columns])
+        self.states = self.observed
         """What a reward or a critic sees: the ``columns`` that are read, and then the codes of any frames."""
-        self.inputs: dict[str, Tensor | Sight] = {"state": self.states}
+        self.inputs: dict[str, Tensor | Sight] = {"state": self.observed}
         self.rows = torch.arange(len(self.states), device=device)
         self.bounds = torch.tensor([0, *(rows.stop for rows in self.steps.rows.values())], device=device)
         """The first row of each episode, and then the number of rows."""
@@ -84,7 +85,7 @@ class Experience:
         """Fill in the codes. With ``for_actors``, networks get them in place of the frames from now on."""
         self.states[:, -CODES:] = self.sight.codes(encoder)
         if for_actors:
-            self.inputs = {"state": self.inputs["state"], "codes": self.states[:, -CODES:]}
+            self.inputs = {"state": self.observed, "codes": self.states[:, -CODES:]}
 
     def has(self, column: str) -> bool:
         return all(getattr(episode, column) is not None for episode in self.steps.episodes)

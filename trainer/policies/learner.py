@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from trainer.core.loop import BLOCK, Phase
 from trainer.core.pairs import PairSampler
 from trainer.policies.actors import Actor, Inputs, MLPActor, PolicySpec
-from trainer.policies.cameras import new_decoder
+from trainer.policies.cameras import Encoder, new_decoder
 from trainer.policies.experience import Experience
 from trainer.policies.user_network import UserActor, built
 
@@ -55,7 +55,7 @@ class Learner(nn.Module):
         if self.spec.sees_frames:
             self.seer = MLPActor(self.spec).to(experience.device)
             """It trains the encoder, through which rewards and critics see whatever the policy's network is."""
-            self.seer.fit_scales({"state": experience.inputs["state"]})
+            self.seer.fit_scales({"state": experience.observed})
             self.decoder = new_decoder(self.spec)
             self._from_seer = self.copier("sighted", self.seer, self.clone)
         self.frozen = frozen and not spec.network
@@ -82,20 +82,20 @@ class Learner(nn.Module):
     def encode(self, experience: Experience) -> None:
         """Give ``experience`` the codes of its frames, once the encoder is trained."""
         if self.spec.sees_frames:
-            experience.encode(self.seer.encoder, for_actors=self.frozen)
+            experience.encode(cast(Encoder, self.seer.encoder), for_actors=self.frozen)
 
     def _encoder_phase(self, steps: int) -> Phase:
         """Cloning alone would teach the encoder only what the data's actions depend on. So it also redraws frames."""
-        seer, rows = self.seer, self.experience.sight.rows
-        seer.encoder.fit(self.experience.sight)
+        seer, encoder, rows = self.seer, cast(Encoder, self.seer.encoder), self.experience.sight.rows
+        encoder.fit(self.experience.sight)
 
         def draw() -> tuple[Tensor]:
             return (rows[torch.randint(len(rows), (_FRAME_BATCH,), device=rows.device)],)
 
         def loss(inputs: Inputs, samples: Tensor) -> Tensor:
-            coded = {"state": inputs["state"], "codes": seer.encoder(inputs)}
+            coded = {"state": inputs["state"], "codes": encoder(inputs)}
             redrawn = self.decoder(seer.standardize(torch.cat(list(coded.values()), -1)))
-            error = (redrawn - seer.encoder.outline(inputs)).square().mean()
+            error = (redrawn - encoder.outline(inputs)).square().mean()
             return seer.loss(coded, samples).mean() / samples.shape[-1] + _REDRAWING * error
 
         phase = self.experience.phase(f"{self.task} encoder", seer, draw, loss, steps, _ENCODER_RATE)
@@ -134,7 +134,7 @@ class Learner(nn.Module):
             actor.learn_in(self.experience.origin, self.experience.unit)
         actor.to(self.experience.device)
         if self._clones:  # A trained network has its scales.
-            actor.fit_scales({"state": self.experience.inputs["state"]})
+            actor.fit_scales({"state": self.experience.observed})
         return actor
 
     def copier(self, flag: str, source: Actor, target: Actor) -> Callable[[], None]:

@@ -93,7 +93,7 @@ def _begin(
     experience = read_experience(dataset, split, episodes, own_spec := spec.of(task), device)
     if spec.unit_free:
         fields = [own_spec.observation_fields[column] for column in own_spec.columns]
-        report_strays(experience.states[:, : len(fields)].cpu().numpy(), fields, task)
+        report_strays(experience.observed.cpu().numpy(), fields, task)
     with seeded(settings.seed, device):
         own_network = {"network": settings.network_source, "clones": settings.cloning_steps > 0}
         learner = Learner(

@@ -13,7 +13,6 @@ from trainer.reproduction.tables import Data, Entry, Labels
 
 TASKS = ("button-press", "door-open", "plate-slide", "window-open")
 SEEING: dict[str, Any] = {"inputs": "pixels,robot", "chunk": 8}
-_VALUED = ("button-press", "door-open")
 
 
 def filmed(task: str, quick: bool = False) -> Data:
@@ -26,16 +25,17 @@ def _cameras(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
     window-open. The coin flips may not fall back on their clone. PPL has the published loss and 4,000 pairs, and
     chooses its λ by rollouts from other starts. All else is strictly offline.
     """
-    sizes = SEEING | policy_sizes(quick) | ({"encoder_steps": 10} if quick else {})
+    sizes: dict[str, Any] = SEEING | policy_sizes(quick) | ({"encoder_steps": 10} if quick else {})
     more: dict[str, Any] = {"rounds": 1, "critic_steps": 30} if quick else {}
+    by_rollouts: dict[str, Any] = {"select": "auto"} | ({"select_episodes": 2} if quick else {})
     for task in ("drawer-open",) if quick else TASKS:
-        data, alone = filmed(task, quick), sizes | {"eval_cloning": False}
+        data = filmed(task, quick)
         both = partial(percent, {"Cloning": "cloning_success", "improve": "success"}, task)
         yield Entry(task, data, ImproveSettings(**sizes, **more), both, answers(200))
-        control = ImproveSettings(**alone, **more, fall_back=False)
+        control = ImproveSettings(**sizes, **more, eval_cloning=False, fall_back=False)
         yield Entry(task, data, control, partial(percent, {"Coin flips": "success"}, task), answers(200, 0.5))
-        if task in _VALUED or quick:
-            chosen = PPLSettings(**sizes | {"select": "auto"} | ({"select_episodes": 2} if quick else {}))
+        if task == TASKS[0] or quick:
+            chosen = PPLSettings(**sizes | by_rollouts)
             both = partial(percent, {"Cloning": "cloning_success", "PPL": "success"}, task)
             yield Entry(f"Regret labels: {task}", data, chosen, both, Labels("regret", {"teacher": "regret"}), seeds=2)
 

@@ -256,8 +256,9 @@ def camera_fields(dataset: Dataset, settings: Any) -> dict[str, Any]:
     return fields | {"view_sizes": sizes, "frame_size": _joined_size(sizes)}
 
 
-def stored_size(dataset: Dataset, camera: str | None) -> tuple[int, ...]:
-    return data_cards.decode_video(first_video(dataset, camera), [0]).shape[1:3]
+def stored_size(dataset: Dataset, camera: str | None) -> tuple[int, int]:
+    _, height, width, _ = data_cards.decode_video(first_video(dataset, camera), [0]).shape
+    return height, width
 
 
 def view_sizes(dataset: Dataset, cameras: Sequence[str | None], longest: int | None) -> list[tuple[int, int]]:
