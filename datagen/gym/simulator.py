@@ -75,8 +75,8 @@ class FlatEnv(gymnasium.Wrapper[Floats, Floats, Any, Any]):
     def _flat(self, observation: Any) -> Floats:
         self._observation = observation
         self._values = dict(zip(self._parts, parts_of(self.env.observation_space, observation), strict=True))
-        columns = [spaces.flatten(leaf, self._values[key]) for key, leaf in self._state.items()]
-        return np.concatenate(columns or [[0]], dtype=np.float32)  # type: ignore[arg-type]
+        columns: list[Any] = [spaces.flatten(leaf, self._values[key]) for key, leaf in self._state.items()]
+        return np.concatenate(columns or [np.zeros(1)], dtype=np.float32)
 
 
 def _refuse_unsupported(state: Mapping[str, spaces.Space[Any]], name: str) -> None:

@@ -22,7 +22,7 @@ def vec_wrappers(own: Any, theirs: Any, normaliser: Any) -> list[Change] | None:
     if count > 1 and (not images or (count % 3 == 0 and all(len(shape) == 3 and 1 in shape for shape in images))):
         return None  # The second may as well have seen colour.
     for order in (None, "first"):
-        space, changes, pending = own, [], normaliser
+        space, changes, pending = own, list[Change](), normaliser
         for wrap in (_joined, lambda space, order=order: _stacked(space, count, order), _transposed, None):
             if pending and _shapes(pending.observation_space) == _shapes(space):
                 if not same_space(space, pending.observation_space) and not images:

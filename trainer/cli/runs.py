@@ -52,11 +52,8 @@ def evaluate(
     else:
         if data or eval_labels or memory_gb is not None:
             raise PrefkitError(f"{run} holds a policy. --data, --eval-labels and --memory-gb are for a reward model.")
-        given = {
-            name: value
-            for name, value in (("episodes", episodes), ("seed", seed), ("network", network))
-            if value is not None
-        }
+        named = {"episodes": episodes, "seed": seed, "network": network}
+        given: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
         metrics = trainer.evaluate_policy(run, video=run / "video.mp4" if video else None, clone=clone, **given)
         if video:
             notice(f"Wrote {run / 'video.mp4'}.")
