@@ -33,8 +33,11 @@ INFO = "meta/info.json"
 _MARKS = ("valid", "invalid")
 """GR00T's datasets list these among an episode's tasks."""
 _ROBOT_STATES = re.compile(
-    r"(observation\.)?(state|agent_pos|robot_state|proprio|(joint|gripper|cartesian)_(position|velocity))([./].+)?"
+    r"(observation\.)?(state|agent_pos|robot_state|proprio|(joint|gripper|cartesian)_(position|velocity))"
+    r"([./]((left|right)_)?(arm|joint|gripper|hand|finger|wrist|head|torso|waist|leg|base"
+    r"|eef?|tcp|end_effector|qpos|qvel|cartesian)s?([_./].+)?)?"
 )
+"""Any other part of a state may be an object's or a goal's."""
 _ON_TIME = 1e-3
 """Seconds between a row and its frame that are only rounding."""
 

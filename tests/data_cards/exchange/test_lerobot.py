@@ -579,4 +579,5 @@ def test_a_table_without_its_declared_actions_is_refused(make):
 
 def test_the_state_is_the_robots_own_and_no_other_feature_is(make):
     source = make().add("observation.environment_state", lambda n, t: [t]).add("observation.cube", lambda n, t: [n])
-    assert source.load().manifest.facts.robot_fields == ["state_0", "state_1"]
+    source.add("observation.state.object_pose", lambda n, t: [n]).add("observation.state.left_arm", lambda n, t: [t])
+    assert source.load().manifest.facts.robot_fields == ["state_0", "state_1", "state.left_arm_0"]
