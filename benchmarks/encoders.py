@@ -9,10 +9,10 @@ import json
 from pathlib import Path
 
 import torch
+from torch.nn.functional import normalize, one_hot
 
 from annotators.teachers.aspects import BUILT_IN_ASPECTS
 from trainer.core.pretrained import embed_sentences
-from trainer.reproduction.steering import nearest_class
 
 ENCODERS = (
     "google-t5/t5-small",
@@ -22,6 +22,14 @@ ENCODERS = (
     "sentence-transformers/paraphrase-mpnet-base-v2",
 )
 WORDINGS = {a.key(sign): a.wordings(sign, training=True) for a in BUILT_IN_ASPECTS for sign in a.signs}
+
+
+def nearest_class(classes):
+    """From an embedding, the mean of the class (N, E) that a ridge classifier picks for it."""
+    centre = (rows := torch.cat(list(classes))).mean(0)
+    seen, targets = normalize(rows - centre), one_hot(torch.tensor([n for n, c in enumerate(classes) for _ in c]))
+    weights = seen.T @ (seen @ seen.T + 0.5 * torch.eye(len(seen))).inverse() @ targets.float()
+    return lambda embedding: classes[int(((embedding - centre) @ weights).argmax())].mean(0)
 
 
 def share_right(encoder: str) -> float:

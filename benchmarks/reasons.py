@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from encoders import nearest_class
 from scipy.stats import spearmanr, zscore
 
 import annotators
@@ -26,7 +27,6 @@ from annotators.teachers.aspects import choose_aspects
 from data_cards import PrefkitError
 from data_cards.format.manifest import LabelSetInfo
 from datagen.registry import aspects_of
-from trainer.reproduction.steering import nearest_class
 from trainer.rewards.reasons import asked_for, signed
 
 HERE, TASK = Path(__file__).parent, "drawer-open"

@@ -132,6 +132,26 @@ def encoders(shares: dict[str, float]) -> str:
     return report.layout(["Encoder", "Read rightly"], [[f"`{name}`", f"{share:.0%}"] for name, share in shares.items()])
 
 
+def reasons(results: dict[str, Any]) -> str:
+    """Each reader is measured on the sentences that were not refused."""
+    related = [each for each in results["sentences"] if each["means"]]
+    faults = [each for each in related if each["kind"] == "fault"]
+    rows = []
+    for name, reader, sentences in (
+        ("Free text", "free text", related),
+        ("Those about a fault or the loser", "free text", faults),
+        ("True keys, named exactly", "true keys", related),
+        ("Control: the most similar reason", "nearest reason", related),
+    ):
+        found = [each[reader] for each in sentences if each["read"]]
+        refused = f"{len(sentences) - len(found)} of {len(sentences)}" if reader == "free text" else ""
+        rank, accuracy = (fmean(each[key] for each in found) for key in ("rank", "accuracy"))
+        rows.append([name, refused, str(sum(each["rank"] < 0 for each in found)), f"{rank:.2f}", f"{accuracy:.1%}"])
+    unrelated = [each["read"] for each in results["sentences"] if not each["means"]]
+    rows.append(["Unrelated sentences", f"{unrelated.count(None)} of {len(unrelated)}", "", "", ""])
+    return report.layout(["", "Refused", "Backwards", "Rank correlation", "Pair accuracy"], rows)
+
+
 def lerobot_check(found: dict[str, float]) -> str:
     names = {"bad_stretches": "Shaking", "bad_stretches_of_kept": "In kept episodes", "clean_stretches": "No shaking"}
     row = ["Weight of a stretch, if other frames have 1", *(f"{found[key]:.2f}" for key in names)]
@@ -370,8 +390,6 @@ def colour_swap(two: dict[str, Any]) -> str:
 EXCERPTS: dict[str, tuple[dict[str, str], str]] = {
     "recouple-3": ({"Training tasks": "(?!.*held out).*", "Held-out task": ".*held out"}, ""),
     "twins": ({"From state": "state", "From pixels": "pixels"}, ""),
-    "steering": ({"Seen wordings": "Seen wordings", "Unseen wordings": "Unseen wordings"}, "read$|^RFP, embedded"),
-    "steered-policies": ({"Speed": ".*speed", "Success": ".*success"}, ""),
     "teachers": ({"ReCouPLe-IC": "ReCouPLe-IC, validation", "BT-Multi": "BT-Multi, validation"}, ""),
     "queries": ({"ReCouPLe-IC": "ReCouPLe-IC, validation", "BT-Multi": "BT-Multi, validation"}, ""),
     "confound": ({"50%": "0.5", "80%": "0.8", "95%": "0.95", "100%": "1.0"}, "^BT$"),
@@ -398,6 +416,9 @@ OTHERS = {
     "log-probs": log_probs,
     "policy-labels-means": label_means,
     "encoders": encoders,
+    "reasons": reasons,
+    "reasons-worth": task_means,
+    "steered-policies": task_means,
     "lerobot-check": lerobot_check,
     "gymnasium": gymnasium,
     "flow-policy": flow_policy,

@@ -205,14 +205,11 @@ def test_queries_ask_what_the_first_model_is_least_sure_of(make, transfer_folder
 
 
 @pytest.mark.slow
-def test_the_steering_tables_measure_their_runs(make):
-    read = make("steering", rows="RFP, read")["runs"][0]["figures"]
-    aspects = ["progress", "smooth", "effort", "speed", "height", "direct"]
-    assert read["Unseen wordings"] == pytest.approx(np.mean([read[aspect] for aspect in aspects]), abs=1e-5)
-    assert all(0 <= read[aspect] <= 1 for aspect in aspects)
-    (steered,) = make("steered-policies", rows="RFP: fast")["runs"]
-    assert "--prefer 'it goes at a faster pace'" in steered["command"]
-    assert np.isfinite(steered["figures"]["button-press, speed"])
+def test_the_table_of_reasons_measures_its_runs(make):
+    accuracy, policy = (run["figures"] for run in make("reasons-worth", rows="by aspect")["runs"])
+    assert accuracy.keys() == {"progress", "smooth", "speed", "height"}
+    assert np.mean([*accuracy.values()]) > 60
+    assert np.isfinite(policy["policy's speed"])
 
 
 @pytest.mark.slow

@@ -20,8 +20,8 @@ from trainer.reproduction.tables import table_folder
 from trainer.runs.measures import with_labels
 
 _TABLES = (
-    "recouple-1, recouple-2, recouple-3, confound, teachers, queries, heldout-policy, twins, steering, "
-    "steered-policies, reasons-budget, few-labels, cameras, loop, ppl, centred, ppl-online, policy-labels or "
+    "recouple-1, recouple-2, recouple-3, confound, teachers, queries, heldout-policy, twins, "
+    "steered-policies, reasons-worth, few-labels, cameras, loop, ppl, centred, ppl-online, policy-labels or "
     "policy-gaps."
 )
 
