@@ -21,12 +21,13 @@ def contradicted(dataset: Dataset, free: Mapping[Said, Sequence[Pair]], groups: 
     """
     if all(len(pairs) < _SURE**2 for pairs in free.values()):
         return set()
-    spans, seen = defaultdict[str, set[tuple[int, int]]](set), {}
+    spans, seen = defaultdict[str, set[tuple[int, int]]](set), dict[tuple[str, int, int], Floats]()
     for name, start, length in (span for pairs in free.values() for pair in pairs for span in pair.spans):
         spans[name].add((start, length))
     for episode in dataset.iter_episodes(arrays=["observations"]) if "train" in dataset.splits else ():
         seen |= {(episode.episode_id, *span): _summary(episode, *span) for span in spans[episode.episode_id]}
-    leads, margins = defaultdict[tuple[str, str], list[tuple[Said, Floats]]](list), defaultdict(list)
+    leads = defaultdict[tuple[str, str], list[tuple[Said, Floats]]](list)
+    margins = defaultdict[tuple[Said, str], list[float]](list)
     for said, signs in groups.items():
         for pair, (aspect, sign) in product((pair for pair in free[said] if pair.spans[0] in seen), signs.items()):
             lead = sign * np.sign(pair.label - 0.5) * (seen[pair.spans[0]] - seen[pair.spans[1]])

@@ -47,7 +47,7 @@ class PreferSettings(Settings):
         if self.prefer is not None:
             from trainer.policies.preference import read_preference
 
-            learner.preference = read_preference(learner, dataset, self.prefer)
+            learner.preference = read_preference(learner, dataset, self.prefer)  # type: ignore[assignment]
 
     def steered(self, learner: Learner, rewards: Tensor) -> Tensor:
         """``rewards`` (N,), plus those of the sentence that was read for the learner's present pairs."""

@@ -13,6 +13,7 @@ from annotators.segments import Segment
 from annotators.teachers.aspects import choose_aspects
 from data_cards.base.errors import PrefkitError
 from datagen.registry import load_simulator
+from trainer.core.settings import RunSettings
 from trainer.methods.bt import BTSettings
 from trainer.methods.improve import ImproveSettings
 from trainer.methods.rfp import RFPSettings
@@ -34,7 +35,7 @@ _STARTS, _ROLLOUTS, _SPAN = 30, 10, 32
 
 def _styles(task: str, quick: bool) -> Data:
     sizes = {"episodes": 120, "eval_episodes": 20, "pairs": 1000, "eval_pairs": 20, "episode_length": 160}
-    sizes |= {"episodes": 8, "eval_episodes": 4, "pairs": 300, "episode_length": 64} if quick else {}
+    sizes |= {"episodes": 16, "eval_episodes": 4, "pairs": 300, "episode_length": 64} if quick else {}
     fixed = {"tasks": task, "behavior": "styles", "segment_length": _SPAN, "values": False}
     return Data(f"{task}-styles", fixed | sizes, seed=7)
 
@@ -91,7 +92,7 @@ def _manner(task: str, aspects: Sequence[str], metrics: Metrics) -> dict[str, fl
 
 
 def _policy(row: str, task: str, labels: Labels, sentence: str | None, aspects: Sequence[str], quick: bool) -> Entry:
-    sizes = policy_sizes(quick, _STARTS) | ({"rounds": 1, "critic_steps": 30} if quick else {})
+    sizes: dict[str, Any] = policy_sizes(quick, _STARTS) | ({"rounds": 1, "critic_steps": 30} if quick else {})
     settings = ImproveSettings(prefer=sentence, eval_cloning=False, fall_back=False, **sizes)
     figures = partial(_manner, task, aspects)
     return Entry(f"{row}: {task}", _styles(task, quick), settings, figures, labels, measure=measure_manner)
@@ -105,7 +106,7 @@ def _worth(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
     sizes: dict[str, Any] = {"folds": 0} | ({"steps": 30} if quick else {})
     for count, (kind, reasons) in product((200,) if quick else _BUDGETS, _KINDS.items()):
         row, labels, bare = f"{count} answers, {kind}", _answers(count, reasons), reasons == "none"
-        methods = {row: (BTSettings if bare else RFPSettings)(**sizes)}
+        methods: dict[str, RunSettings] = {row: (BTSettings if bare else RFPSettings)(**sizes)}
         methods |= {f"{row}, {k}": v for k, v in reward_settings({}, quick, () if bare else losses, folds=0).items()}
         for task, (name, settings) in product(_TASKS[: 1 if quick else 2], methods.items()):
             data = _styles(task, quick)
