@@ -131,6 +131,8 @@ class Facts(_Checked):
     """Whether each split is promised start layouts of its own."""
     failures_redrawn: bool = False
     """Whether an episode that failed was replaced, so that the stored success says nothing of the policy."""
+    frame_stride: PositiveInt | None = None
+    """For how many steps the videos hold each frame, where that is more than one."""
     robot_fields: list[str] | None = None
     """The observation fields that a real robot knows of itself: joints, hand and gripper, and no object or goal."""
     leaking_fields: list[str] = Field(default_factory=list)

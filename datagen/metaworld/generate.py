@@ -91,6 +91,7 @@ class _Recipe(TurnRecipe):
             (device,) = pool.map([Job("the search for an OpenGL driver", find_device, ())])
             notice(f"Rendering with {device}.")
             manifest.facts.cameras = list(settings.cameras)
+            manifest.facts.frame_stride = settings.frame_stride if settings.frame_stride > 1 else None
             manifest.versions |= package_versions(["av"]) | {"opengl_device": device}
         return manifest
 

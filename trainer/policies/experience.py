@@ -34,7 +34,8 @@ class Experience:
     """The steps of one task's episodes, with actions and their densities in the units that are learned.
 
     A stored action is ``origin + unit × a``, where a is what the network learns. Those are the data's own units; or
-    where these could be any, units in which each column has the same spread; or those of the data ``trained`` on.
+    where these could be any or are positions, units in which each column has the same spread; or those of the data
+    ``trained`` on.
     """
 
     origin: Tensor
@@ -68,7 +69,7 @@ class Experience:
             samples = self.steps.column("actions", lambda e: one_hot_actions(torch.tensor(e.actions), choices).numpy())
         else:
             samples = self.steps.column("actions", lambda e: e.actions if e.raw_actions is None else e.raw_actions)
-        rescaled = unit_free and not choices
+        rescaled = (unit_free or bool(facts and facts.absolute_actions)) and not choices
         self.origin, self.unit = (trained.origin, trained.unit) if trained else _units(samples, rescaled)
         self.actions = samples if choices else self.learned(self.steps.column("actions"))
         self.samples = samples if choices else self.learned(samples)
@@ -140,7 +141,7 @@ class Experience:
         """(B, count) the rows from ``first`` steps after each of ``rows``, held within its episode."""
         if count == 1:
             return rows[:, None]
-        after = torch.bucketize(rows, self.bounds, right=True)[:, None]
+        after = torch.bucketize(rows.contiguous(), self.bounds, right=True)[:, None]
         shifted = rows[:, None] + torch.arange(first, first + count, device=self.device)
         return shifted.clamp(self.bounds[after - 1], self.bounds[after] - 1)
 

@@ -129,7 +129,8 @@ class Learner(nn.Module):
         return candidate, self.copier(f"has_{key}", source, candidate)
 
     def new_actor(self) -> Actor:
-        actor = UserActor(self.spec, self._network()) if self.spec.network else MLPActor(self.spec)
+        spec = self.spec
+        actor = UserActor(spec, self._network(), trained=not self._clones) if spec.network else MLPActor(spec)
         if isinstance(actor, UserActor):
             actor.learn_in(self.experience.origin, self.experience.unit)
         actor.to(self.experience.device)

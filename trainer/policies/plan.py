@@ -55,7 +55,7 @@ def _privileged(reward: str, dataset: Dataset, settings: PolicySettings) -> list
     fields, read = model["observation_fields"], model.get("observation_columns")
     own = policy_columns(dataset, task, settings) or []
     more = [name for column, name in enumerate(fields) if (read is None or column in read) and column not in own]
-    return [f"The reward model {reward} reads fields that the policy does not, such as {more[0]}."] if more else []
+    return [f"The given reward model reads fields that the policy does not, such as {more[0]}."] if more else []
 
 
 def policy_columns(dataset: Dataset, task: str, settings: PolicySettings) -> list[int] | None:

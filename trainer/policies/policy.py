@@ -37,6 +37,7 @@ class Controller:
     def __init__(self, spec: PolicySpec, weights: Mapping[str, Floats], network: Any = None) -> None:
         with torch.random.fork_rng(devices=[]):
             self.actor = UserActor(spec, built(network, spec)) if spec.network else MLPActor(spec)
+        self.trainable = [weights.requires_grad for weights in self.actor.parameters()]
         self.actor.eval().requires_grad_(False)
         state = {name: torch.tensor(array) for name, array in weights.items()}
         self.actor.units = state.get("units")
@@ -78,6 +79,8 @@ class Controller:
 
     def _outputs(self, observation: Floats, frames: Look) -> Floats:
         state = torch.from_numpy(np.array(observation, np.float32))
+        if self._planned and (planned := self._planned[0].shape[:-1]) != state.shape[:-1]:
+            raise PrefkitError(f"This policy is within a chunk for a batch of shape {planned}. Call its reset() first.")
         if len(self._planned) < self.actor.history:  # Otherwise no plan will look back as far as this step.
             seen = {"state": state}
             if self.spec.observation_columns is not None:
@@ -127,6 +130,7 @@ class Policy:
         """
         if not self.spec.discrete_actions:
             raise PrefkitError("This policy's actions are continuous. Ask for its gaussian.")
+        self._require_single_steps()
         parts = (each.astype(float) for each in self._controller(observation, task).logits(observation, frames))
         return np.concatenate([np.exp(part - np.logaddexp.reduce(part, axis=-1, keepdims=True)) for part in parts], -1)
 
@@ -139,6 +143,7 @@ class Policy:
         """
         if self.spec.discrete_actions:
             raise PrefkitError("This policy's actions are discrete. Ask for its probabilities.")
+        self._require_single_steps()
         index = self.spec.tasks.index(self._task(task))
         columns = np.array(self.spec.column_stds[index] if self.spec.column_stds else [0])
         mean = self(observation, task, frames=frames)
@@ -151,8 +156,14 @@ class Policy:
         discrete, their logits (..., n). The Gaussian's standard deviations are in ``spec.column_stds``.
         After ``--network``, it is your own module with the run's weights.
         """
-        actor = copy.deepcopy(self.actors[self._task(task)].actor).requires_grad_()
+        actor = copy.deepcopy((controller := self.actors[self._task(task)]).actor)
+        for weights, trainable in zip(actor.parameters(), controller.trainable, strict=True):
+            weights.requires_grad_(trainable)
         return actor.network if isinstance(actor, UserActor) else actor
+
+    def _require_single_steps(self) -> None:
+        if self.spec.chunk > 1:  # A generator resets no policy, so a chunk would run on into the next episode.
+            raise PrefkitError("This policy plans chunks, so a step has no distribution. Train one with --chunk 1.")
 
     def _controller(self, observation: Floats, task: str | None) -> Controller:
         controller = self.actors[self._task(task)]

@@ -77,6 +77,7 @@ class PolicySettings(RunSettings):
     encoder_steps: Updates = Field(1500, description="Updates of the encoder of frames, which is trained first.")
     freeze: bool = Field(True, description="Leave that encoder as it is afterwards, which is many times as fast.")
 
+    _presumed_trained: bool = PrivateAttr(False)
     _network: Any = PrivateAttr(None)
 
     def __init__(self, **values: Any) -> None:
@@ -112,7 +113,9 @@ class PolicySettings(RunSettings):
                 raise PrefkitError("--cloning-steps should be at least 1, unless --network names a trained network.")
             if "learning_rate" not in self.model_fields_set:
                 chosen["learning_rate"] = _TUNING_RATE
-        return self.model_copy(update=chosen)
+        settings = self.model_copy(update=chosen)
+        settings._presumed_trained = "cloning_steps" in chosen
+        return settings
 
     @property
     def given_reward(self) -> str | None:

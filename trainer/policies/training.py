@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 
 _ARRAYS = ["observations", "rewards", "raw_actions", "policy_means", "policy_stds", "log_probs"]
 _CURVE_PAIRS = 512
+_FITTED_ROWS, _UNTRAINED_ERROR = 512, 0.9
 _TRIAL_ROWS = 13
 """Unlike any other axis, so that a shape cannot be right by chance."""
 
@@ -100,7 +101,7 @@ def _begin(
             task, spec, experience, selects=settings.selects(dataset), frozen=settings.freeze, **own_network
         )
         if isinstance(learner.clone, UserActor):
-            _check_network(learner.clone, learner, settings)
+            _check_network(learner.clone, learner, settings, dataset.manifest.facts.frame_stride or 1)
         if pairs := [pair for pair in plan.pairs if pair.task == task]:
             pairs = _shuffled(pairs, settings.seed) if settings.shuffle_labels else pairs
             summed = getattr(settings, "lengths", None) == "sum"
@@ -110,11 +111,24 @@ def _begin(
     return learner.to(device), _watched(learner, own, dataset, settings)
 
 
-def _check_network(actor: UserActor, learner: Learner, settings: PolicySettings) -> None:
+def _check_network(actor: UserActor, learner: Learner, settings: PolicySettings, stride: int) -> None:
     experience = learner.experience
     rows = torch.linspace(0, len(experience.rows) - 1, _TRIAL_ROWS, device=experience.device).long()
     *inputs, samples = (each.to(experience.device) for each in experience.batch(actor, rows))
     actor.check(dict(zip(experience.inputs, inputs, strict=True)), samples)
+    if actor.history > 1 and actor.spec.sees_frames and stride > 1:
+        raise PrefkitError(
+            f"Each frame of this dataset is held for {stride} steps, so a history would not show the motion that a "
+            "rollout's does. Give the network a history of 1, or generate the data without --frame-stride."
+        )
+    if settings._presumed_trained:
+        rows = experience.rows[:: len(experience.rows) // _FITTED_ROWS + 1]
+        errors = experience.each_step(actor, lambda seen, taken: (actor.expected(actor.act(seen)) - taken)[:, 0], rows)
+        if errors.square().mean() > _UNTRAINED_ERROR * experience.samples[rows].var(0, correction=0).mean():
+            raise PrefkitError(
+                "The network predicts the dataset's actions no better than their mean does, so it may be untrained. "
+                "To clone the dataset first, pass cloning_steps=2000. To start from it as it is, pass cloning_steps=0."
+            )
     if "cloning_steps" not in settings.model_fields_set and looks_trained(settings.network_source, actor.spec):
         raise PrefkitError(
             f"{settings.network} seems to be trained, as its weights do not follow from the seed. To start from "

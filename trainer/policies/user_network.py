@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,8 @@ from trainer.core.loop import seeded
 from trainer.policies.actors import Actor, Inputs, PolicySpec
 
 _CPU = torch.device("cpu")
+_EVALUATED = nn.modules.batchnorm._NormBase, nn.modules.dropout._DropoutNd, nn.MultiheadAttention
+"""Not the whole network, since a recurrent layer has no gradient in eval mode on a GPU."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,9 @@ def looks_trained(source: Any, spec: PolicySpec) -> bool:
 class UserActor(Actor):
     """A user's ``network``, whose actions are converted to and from the units that are learned."""
 
-    def __init__(self, spec: PolicySpec, network: Any) -> None:
+    def __init__(self, spec: PolicySpec, network: Any, *, trained: bool = False) -> None:
         super().__init__(spec)
+        self._trained = trained
         self.network, self.chunk, self.history = network, spec.chunk, getattr(network, "history", 1)
         self.has_log_prob = callable(getattr(network, "log_prob", None))
         self._has_loss = callable(getattr(network, "loss", None))
@@ -78,6 +81,14 @@ class UserActor(Actor):
             )
         if not isinstance(self.history, int) or self.history < 1:
             raise PrefkitError(f"The history of {spec.network} should be 1 or more steps, not {self.history!r}.")
+
+    def train(self, mode: bool = True) -> Self:
+        """A network that came trained keeps its batch statistics, and its likelihoods are taken without dropout."""
+        super().train(mode)
+        for module in self.network.modules() if self._trained else ():
+            if isinstance(module, _EVALUATED):
+                module.eval()
+        return self
 
     def learn_in(self, origin: Tensor, unit: Tensor) -> None:
         """Until :meth:`set_units`, its actions are ``(the network's - origin) / unit``."""

@@ -23,7 +23,7 @@ def filmed(task: str, quick: bool = False) -> Data:
 def _cameras(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
     """Seeds vary the 200 answers, the training and its 50 test starts, on one dataset a task. No default was chosen on
     window-open. The coin flips may not fall back on their clone. PPL has the published loss and 4,000 pairs, and
-    chooses its λ by rollouts from other starts. All else is strictly offline.
+    chooses its λ by rollouts from other starts. A row that names only its task is strictly offline.
     """
     sizes: dict[str, Any] = SEEING | policy_sizes(quick) | ({"encoder_steps": 10} if quick else {})
     more: dict[str, Any] = {"rounds": 1, "critic_steps": 30} if quick else {}
@@ -34,6 +34,9 @@ def _cameras(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
         yield Entry(task, data, ImproveSettings(**sizes, **more), both, answers(200))
         control = ImproveSettings(**sizes, **more, eval_cloning=False, fall_back=False)
         yield Entry(task, data, control, partial(percent, {"Coin flips": "success"}, task), answers(200, 0.5))
+        if task in TASKS[:2]:
+            plain = ImproveSettings(**sizes | by_rollouts)
+            yield Entry(f"Chosen by rollouts: {task}", data, plain, both, answers(200))
         if task == TASKS[0] or quick:
             chosen = PPLSettings(**sizes | by_rollouts)
             both = partial(percent, {"Cloning": "cloning_success", "PPL": "success"}, task)

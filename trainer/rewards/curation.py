@@ -30,8 +30,8 @@ from trainer.runs.folder import Run, open_run
 from trainer.runs.sources import free_name
 from trainer.runs.verdict import BETTER, NOT_SHOWN, beats_chance, verdict_sentence
 
-_TOP, _MARGIN = 0.95, 0.25
-"""The range of a task's scores ends at that quantile, so that one stray score does not decide what is kept."""
+_STRAYS, _MARGIN = 0.05, 0.25
+"""That share of a task's scores at the top is left out of their range, and at the bottom can at most double it."""
 _STAGES = 20
 """An episode is cut into this many equal parts, and each is compared with the same part of the others."""
 
@@ -161,15 +161,15 @@ def _shown_tasks(finished: Run) -> list[str]:
 def worst(scores: Mapping[int, float], grades: Mapping[int, float], keep: float | None) -> set[int]:
     """All but the best share ``keep``, which is at least one. Equal scores are kept together.
 
-    With no share, those below the top quarter of the scores' range: few if a few are spoiled, and most if most fail.
-    That line is never above an episode of the best grade.
+    With no share, those below the top quarter of the scores' range: the spoiled ones where those stand
+    apart, and otherwise most. That line is never above an episode of the best grade.
     """
     scores, graded = as_graded(scores, grades), {number: grades[number] for number in scores if number in grades}
     if keep is None:
-        low, high = np.quantile([*scores.values()], [0, _TOP])
+        lowest, low, high = np.quantile([*scores.values()], [0, _STRAYS, 1 - _STRAYS])
         top = max(graded.values(), default=None)
         best = (scores[number] for number, grade in graded.items() if grade == top)
-        line = min([high - _MARGIN * (high - low), *best])
+        line = min([high - _MARGIN * min(high - lowest, 2 * (high - low)), *best])
         return {number for number, score in scores.items() if score < line}
     ranks, count = rankdata(-np.array([*scores.values()]), method="min"), max(int(keep * len(scores) + 0.5 + 1e-9), 1)
     return {number for number, rank in zip(scores, ranks, strict=True) if rank > count}

@@ -118,6 +118,7 @@ def test_a_run_says_so_if_its_given_reward_reads_the_objects_state(data, tmp_pat
         reward = trainer.train(trainer.BTSettings(data=data, inputs=inputs, steps=1, folds=0), tmp_path / inputs)
         run = trainer.train(trainer.PIQLSettings(data=data, **TINY, reward=reward), tmp_path / f"{inputs}-policy")
         assert ("object_x" in str(run.metrics.get("warnings"))) == warned
+        assert str(tmp_path) not in str(run.metrics)
 
 
 @pytest.mark.parametrize("place", [(-1, -1), (-1, 1), (1, -1), (1, 1)])
@@ -127,6 +128,43 @@ def test_a_policy_reads_both_cameras_once_for_each_chunk(place, cloned):
     actions = [cloned([step % 4], frames=lambda: looks.append(1) or views(place)) for step in range(STEPS)]
     np.testing.assert_allclose(actions, RAMP * place, atol=0.35)
     assert len(looks) == 2
+
+
+def test_a_chunk_is_handed_out_only_to_the_batch_that_it_was_planned_for(cloned):
+    cloned.reset()
+    cloned([[0]], frames={name: frame[None] for name, frame in views((1, 1)).items()})
+    with pytest.raises(PrefkitError, match="reset"):
+        cloned([0], frames=views((1, 1)))
+    with pytest.raises(PrefkitError, match="--chunk 1"):
+        cloned.gaussian([0], frames=views((1, 1)))
+
+
+class Normed(torch.nn.Module):
+    def __init__(self, history=1):
+        super().__init__()
+        self.history, self.norm, self.head = history, torch.nn.BatchNorm1d(1), torch.nn.Linear(1, 8)
+        self.norm.requires_grad_(False)
+
+    def act(self, inputs):
+        return self.head(self.norm(inputs["state"][:, -1])).view(-1, 4, 2)
+
+    def loss(self, inputs, actions):
+        return (self.act(inputs) - actions).square().mean((1, 2))
+
+
+def test_a_module_that_came_trained_keeps_its_statistics_and_its_frozen_weights(data, tmp_path):
+    given = {"data": data, "inputs": "robot", "chunk": 4, "steps": 3, "network": Normed()}
+    with pytest.raises(PrefkitError, match=r"untrained.*cloning_steps"):
+        trainer.train(trainer.SFTSettings(**given), tmp_path / "run")
+    run = trainer.train(trainer.SFTSettings(**given, cloning_steps=0), tmp_path / "run")
+    tuned = trainer.load_policy(run, network=Normed()).network()
+    assert (tuned.norm.running_mean.item(), tuned.norm.weight.requires_grad) == (0, False)
+    assert tuned.head.weight.requires_grad and not tuned.head.weight.equal(given["network"].head.weight)
+
+
+def test_a_history_of_held_frames_is_refused(filmed, tmp_path):
+    with pytest.raises(PrefkitError, match="--frame-stride"):
+        trainer.train(trainer.SFTSettings(data=filmed(frame_stride=4), **TINY, network=Normed(2)), tmp_path / "run")
 
 
 def test_frames_are_scaled_and_other_columns_are_ignored(cloned):

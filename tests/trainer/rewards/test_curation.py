@@ -89,12 +89,16 @@ def test_four_printed_commands_give_a_bad_stretch_under_a_third_of_the_weight(co
     assert f"--root={root} --push-to-hub=false && cp -r {root}_old/scores" in convert
 
 
-@pytest.mark.parametrize("poor", [0, 1, 10, 40])
+@pytest.mark.parametrize("poor", [0, 4, 10, 40])
 def test_by_default_as_many_episodes_go_as_are_poor(poor):
     noise = np.random.default_rng(poor).uniform(-0.1, 0.1, 50) * (poor > 0)
     scores = dict(enumerate(0.1 + (np.arange(50) >= poor) + noise))
     assert worst(scores, {}, None) == set(range(poor))
     assert worst({number: 1e6 * score - 3 for number, score in scores.items()}, {}, None) == set(range(poor))
+
+
+def test_one_stray_low_score_keeps_no_failure():
+    assert worst(dict(enumerate([-4] + [0] * 30 + [1] * 30)), {}, None) == set(range(31))
 
 
 def test_by_default_no_episode_goes_that_scores_as_well_as_one_of_the_best_grade():
