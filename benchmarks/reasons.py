@@ -3,10 +3,12 @@
     python benchmarks/reasons.py FOLDER
 
 The sentences of sentences/held-out.txt are model-written. Each Meta-World pair gets one of its reasons, and is won by
-the side of which that is true. rfp is trained with its defaults on these labels as free text, and with their true keys.
-Each other sentence scores the validation episodes and pairs, and is compared with the aspects that it asks for.
+the side of which that is true. rfp is trained with its defaults on these labels as free text, with their true keys,
+and with a sheet that gives each reason its true aspects. Each other sentence scores the validation episodes and pairs,
+and is compared with the aspects that it asks for, if those vary.
 """
 
+import csv
 import json
 import sys
 from functools import cache
@@ -24,7 +26,7 @@ from annotators.label_sets import add_label_set
 from annotators.questions import stored_pairs
 from annotators.segments import Segment
 from annotators.teachers.aspects import choose_aspects
-from data_cards import PrefkitError
+from data_cards import PrefkitError, open_dataset
 from data_cards.format.manifest import LabelSetInfo
 from datagen.registry import aspects_of
 from trainer.rewards.reasons import asked_for, signed
@@ -76,19 +78,31 @@ def add_labels(dataset, measures, reasons):
         add_label_set(dataset, name, LabelSetInfo(origin="import", annotator="benchmark"), own)
 
 
+def write_true_sheet(dataset, reasons, path):
+    ids = {row.pair.reason: pair_id for pair_id, row in stored_pairs(dataset, "typed").items()}
+    with path.open("w", encoding="utf-8", newline="") as file:
+        (writer := csv.writer(file)).writerow(["pair_id", "more", "less", "reason"])
+        for text, signs in {text: signs for _, signs, text in reasons if text in ids}.items():
+            writer.writerow([ids[text], *(",".join(k for k in signs if signs[k] == way) for way in (1, -1)), text])
+
+
 def measure(folder, name="held-out", seed=1):
     given = datagen.MetaWorldSettings(
         tasks=TASK, behavior="styles", segment_length=32, values=False, seed=seed, **SIZES
     )
     dataset = datagen.generate_metaworld(given, folder / "data")
     lines = list(sentences(name, measures := measures_of(dataset)))
-    add_labels(dataset, measures, [line for line in lines if line[0] == "reasons"])
+    add_labels(dataset, measures, reasons := [line for line in lines if line[0] == "reasons"])
     grouped = annotators.group_reasons(dataset.root, "typed", out=folder / "reasons.csv")
     settings = {"data": dataset.root, "language_model": trainer.rewards.settings.ASPECTS_ENCODER}
     typed, keyed = (
         trainer.load_reward(trainer.train(trainer.RFPSettings(labels=own, eval_labels=own, **settings), folder / own))
         for own in ("typed", "keyed")
     )
+    write_true_sheet(open_dataset(dataset.root), reasons, folder / "true.csv")
+    annotators.group_reasons(dataset.root, "typed", corrections=folder / "true.csv")
+    corrected = trainer.RFPSettings(labels="typed", eval_labels="typed", **settings)
+    corrected = trainer.load_reward(trainer.train(corrected, folder / "corrected"))
     pairs, episodes = dataset.pairs("validation"), dataset.episodes("validation")
     spans = [*((e.episode_id, 0, len(e)) for e in episodes), *(span for pair in pairs for span in pair.spans)]
 
@@ -112,9 +126,10 @@ def measure(folder, name="held-out", seed=1):
             found["read"] = signed(asked_for(text, typed.spec.reasons))
         except PrefkitError:
             found["read"] = None
-        if signs:
+        if signs and all(np.ptp([measures[key](*span) for span in spans]) > 1e-6 for key in signs):
             exact = dict((key_of(k, s), 1) if key_of(k, s) in known else (key_of(k, -s), -1) for k, s in signs.items())
             found["true keys"] = agreement(keyed.by(signed(exact)), signs)
+            found["true groups"] = agreement(corrected.by(signed(signs)), signs)
             found["nearest reason"] = agreement(keyed.along(nearest(embedding)), signs)
             found["free text"] = found["read"] and agreement(typed.by(found["read"]), signs)
     return {"groups": {reason.text: signed(reason.aspects) for reason in grouped}, "sentences": results}

@@ -134,12 +134,13 @@ def encoders(shares: dict[str, float]) -> str:
 
 def reasons(results: dict[str, Any]) -> str:
     """Each reader is measured on the sentences that were not refused."""
-    related = [each for each in results["sentences"] if each["means"]]
+    related = [each for each in results["sentences"] if "true keys" in each]
     faults = [each for each in related if each["kind"] == "fault"]
     rows = []
     for name, reader, sentences in (
         ("Free text", "free text", related),
         ("Those about a fault or the loser", "free text", faults),
+        ("True groups, named exactly", "true groups", related),
         ("True keys, named exactly", "true keys", related),
         ("Control: the most similar reason", "nearest reason", related),
     ):
@@ -147,8 +148,9 @@ def reasons(results: dict[str, Any]) -> str:
         refused = f"{len(sentences) - len(found)} of {len(sentences)}" if reader == "free text" else ""
         rank, accuracy = (fmean(each[key] for each in found) for key in ("rank", "accuracy"))
         rows.append([name, refused, str(sum(each["rank"] < 0 for each in found)), f"{rank:.2f}", f"{accuracy:.1%}"])
-    unrelated = [each["read"] for each in results["sentences"] if not each["means"]]
-    rows.append(["Unrelated sentences", f"{unrelated.count(None)} of {len(unrelated)}", "", "", ""])
+    for name, means in (("Sentences about the gripper, which never moves", True), ("Unrelated sentences", False)):
+        read = [each["read"] for each in results["sentences"] if each not in related and bool(each["means"]) == means]
+        rows.append([name, f"{read.count(None)} of {len(read)}", "", "", ""])
     return report.layout(["", "Refused", "Backwards", "Rank correlation", "Pair accuracy"], rows)
 
 
