@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from annotators.grouping.remarks import has_foreign_letters
 from data_cards.base.errors import PrefkitError
 from data_cards.format.folders import DEFAULT_LABELS, label_config
 from data_cards.format.records import Pair
@@ -116,7 +117,8 @@ def _embeddings(plan: Plan[RewardSettings], folder: Path) -> tuple[Tensor, dict[
         return thetas, {}, {}
     known = _known_reasons(plan, folder)
     aspects = {name: reason.sentences for name, reason in known.items() if reason.signs}
-    check_readable([*aspects, *sorted(set(reasons).difference(*aspects.values()))], settings.language_model)
+    foreign = {text for texts in aspects.values() for text in texts if has_foreign_letters(text)}  # Read already.
+    check_readable([*aspects, *(text for text in reasons if text not in foreign)], settings.language_model)
     embedded = embed_reasons(reasons, known, settings.language_model)
     if settings.reason_use.random:
         embedded = random_directions(embedded, reasons, settings.seed)
