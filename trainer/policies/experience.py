@@ -87,6 +87,7 @@ class Experience:
         self.states[:, -CODES:] = self.sight.codes(encoder)
         if for_actors:
             self.inputs = {"state": self.observed, "codes": self.states[:, -CODES:]}
+            del self.sight  # Its frames are most of a run's memory.
 
     def has(self, column: str) -> bool:
         return all(getattr(episode, column) is not None for episode in self.steps.episodes)
