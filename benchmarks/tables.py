@@ -128,6 +128,18 @@ def log_probs(found: dict[str, float]) -> str:
     return report.layout(["", "Without log-probs", "With them"], [row])
 
 
+def _by_task(found: dict[str, dict[str, float]]) -> str:
+    rows = [[task, *(f"{value:,.0f}" for value in figures.values())] for task, figures in found.items()]
+    return report.layout(["", *next(iter(found.values()))], rows)
+
+
+def curation(found: dict[str, dict[str, float]]) -> str:
+    clones = _by_row(_results("cameras"))
+    found = {task: {"Everything": clones[task]["Cloning"][0], **figures} for task, figures in found.items()}
+    columns = next(iter(found.values()))
+    return _by_task(found | {"Mean": {name: fmean(each[name] for each in found.values()) for name in columns}})
+
+
 def encoders(shares: dict[str, float]) -> str:
     return report.layout(["Encoder", "Read rightly"], [[f"`{name}`", f"{share:.0%}"] for name, share in shares.items()])
 
@@ -398,6 +410,9 @@ EXCERPTS: dict[str, tuple[dict[str, str], str]] = {
 }
 """Tables of which the manual shows a part: the columns and the rows, as ``_excerpt`` takes them."""
 OTHERS = {
+    "cameras": report.markdown_table,
+    "camera-cost": _by_task,
+    "curation": curation,
     "colour-swap": colour_swap,
     "loop": loop,
     "loop-curves": loop_curves,
