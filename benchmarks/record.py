@@ -42,7 +42,7 @@ def merged(name: str, kept: report.Report, new: report.Report) -> dict[str, Any]
         raise ValueError(f"The recorded rows' defaults are unknown, so none can stay. Make the whole table {name}.")
     datasets: dict[str, Any] = {}
     for source, keys in ((kept, staying), (new, added)):
-        folders = {str(planned[key].data) for key in keys}
+        folders = {str(each.data) for key in keys for each in (planned[key], *planned[key].earlier)}
         for data in source["datasets"]:
             if data["folder"] in folders and datasets.setdefault(data["folder"], data) != data:
                 raise ValueError(f"{data['folder']} is not the recorded rows' dataset. Make all its rows again.")

@@ -37,7 +37,7 @@ def write_report(root: Path, name: str, table: Table, trials: Sequence[Trial], c
                 made["diagnostics"] = run.metrics["diagnostics"]
             before = {"preparation": trial.preparation} if trial.preparation else {}
             runs.append({"row": trial.entry.row, "seed": trial.seed, "figures": figures} | before | made)
-            folders.add(trial.data)
+            folders |= {each.data for each in (trial, *trial.earlier)}
             for package, version in run.config["versions"].items():
                 versions[package].add(version)
     report = {

@@ -20,7 +20,7 @@ from datagen.cluster import choose_pool
 from trainer.core.devices import choose_device
 from trainer.policies.plan import add_teacher_labels
 from trainer.policies.scores import load_score
-from trainer.reproduction import cameras, few_labels, loop, ppl, recouple, steering
+from trainer.reproduction import cameras, color_swap, few_labels, loop, ppl, recouple, steering
 from trainer.reproduction.report import write_report
 from trainer.reproduction.tables import Data, Entry, table_folder
 from trainer.reproduction.trials import DATA_PACKAGES, ORDER, Trial, package_digest, run_code, stages, train_trials
@@ -28,7 +28,7 @@ from trainer.rewards.losses import load_loss
 from trainer.rewards.scores import rank_pairs
 
 _POLICY_TABLES = few_labels.TABLES | cameras.TABLES | loop.TABLES | ppl.TABLES
-TABLES = recouple.TABLES | steering.TABLES | _POLICY_TABLES
+TABLES = recouple.TABLES | color_swap.TABLES | steering.TABLES | _POLICY_TABLES
 
 
 def reproduce(
