@@ -20,7 +20,7 @@ from trainer.reproduction.tables import table_folder
 from trainer.runs.measures import with_labels
 
 _TABLES = (
-    "recouple-1, recouple-2, recouple-3, confound, teachers, queries, heldout-policy, twins, "
+    "recouple-1, recouple-2, recouple-3, confound, teachers, queries, heldout-policy, twins, swapped-policies, "
     "steered-policies, reasons-worth, few-labels, cameras, loop, ppl, centred, ppl-online, policy-labels or "
     "policy-gaps."
 )
