@@ -29,9 +29,11 @@ def test_an_untrained_camera_policy_is_played_in_both_colourings_and_solves_noth
 
 def test_joint_targets_far_from_zero_are_cloned_to_a_fraction_of_their_spread(tmp_path):
     states = np.random.default_rng(0).uniform(-1, 1, (20, 21, 2))
-    episodes = [Episode(task="hold", policy="any", observations=s, actions=2.5 + s[:-1] / 50) for s in states]
+    episodes = [
+        Episode(task="hold", policy="any", observations=s, actions=2.5 + s[:-1] / 50, rewards=s[1:, 0]) for s in states
+    ]
     facts = Facts(known_units=True, absolute_actions=True)
-    data = write_dataset(tmp_path / "data", {"train": [replace(e, rewards=np.ones(20)) for e in episodes]}, facts=facts)
+    data = write_dataset(tmp_path / "data", {"train": episodes}, tasks={"hold": "hold still"}, facts=facts)
     settings = trainer.PIQLSettings(data=data.root, reward="true", cloning_steps=200, steps=1, hidden_size=32)
     clone = trainer.load_policy(trainer.train(settings, tmp_path / "run").path, clone=True)
     assert np.abs([clone(state) - (2.5 + state / 50) for state in states[0]]).max() < 0.003

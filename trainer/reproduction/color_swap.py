@@ -98,6 +98,6 @@ def _policies(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
 
 TABLES = {
     "swapped-policies": Table(
-        _policies, "Which cube a camera policy goes for, by its reward", "percent of starts", decimals=0
+        _policies, "Which cube a camera policy goes for, by its reward", "percent of starts", decimals=0, seeds=1
     )
 }
