@@ -47,7 +47,8 @@ METHODS: dict[str, RewardSettings | PolicySettings] = {
     "cpl-pixels": CPLSettings(lambda_loser=0.5, comparisons="sparse", **_SEEING),
     "ppl-pixels": PPLSettings(lambda_loser=0.5, comparisons="dense", policy_labels="true", **_SEEING),
     "improve-pixels": ImproveSettings(rounds=1, fall_back=False, **_SEEING),
-    "piql-pixels": PIQLSettings(comparisons="sparse", **_SEEING),
+    # At the usual temperature, the first updates move the advantage weights more than they lower the loss.
+    "piql-pixels": PIQLSettings(comparisons="sparse", temperature=10, **_SEEING),
 }
 _TASK, _SENTENCES = "toy", ["act high", "it acts higher"]
 _STEPS, _OBSERVED, _ACTED, _STD, _EMBEDDING, _FRAME = 64, 39, 4, 0.3, 512, 48
