@@ -54,7 +54,8 @@ def _loop(quick: bool, scores: Sequence[str]) -> Iterator[Entry]:
             f"`improve`: {task}", data, ImproveSettings(eval_cloning=False, **offline), figures, labels, seeds=1
         )
     if not quick:
-        mixed = Data("pick-place-mixed", {"tasks": "pick-place", "values": False, "eval_episodes": 4}, seed=7)
+        flags = {"tasks": "pick-place", "values": False, "eval_episodes": 6, "eval_pairs": 20}
+        mixed = Data("pick-place-mixed", flags, seed=7)
         settings = LoopSettings(teacher="oracle", budget=500, **ours)
         yield Entry("Mixed data: pick-place", mixed, settings, partial(_figures, "pick-place"))
 
