@@ -21,7 +21,7 @@ from trainer.policies.evaluation import start_seeds
 
 HERE = Path(__file__).resolve().parent
 SEEDS, LENGTH = (1, 2, 3), 32
-OURS, THEIRS = (50, 200), (100, 200)
+OURS, THEIRS = (50, 100, 200), (100, 200)
 
 
 def ours(budget: int, seed: int) -> trainer.Run:

@@ -167,18 +167,24 @@ def _bars(report: Report) -> Figure:
 
 
 def _lines(report: Report, axis: str) -> Figure:
-    figure = Figure(figsize=(6.4, 4), layout="constrained")
-    axes = figure.subplots()
-    rows = list(dict.fromkeys(cell["row"] for cell in report["cells"]))
-    for number, row in enumerate(rows):
-        # Each row's markers are smaller than the last's, so equal rows all show.
-        size = min(3, 12 / len(rows)) * (len(rows) - number) + 1
-        cells = [cell for cell in report["cells"] if cell["row"] == row and cell["column"][0].isdigit()]
-        points = sorted((float(cell["column"].split()[0]), cell["mean"], cell["spread"] or 0) for cell in cells)
-        places, means, spreads = zip(*points, strict=True)
-        axes.errorbar(places, means, yerr=spreads, marker="o", markersize=size, capsize=3, label=row)
-    axes.set(title=report["title"], xlabel=axis, ylabel=report["measure"])
-    axes.axhline(0, color="gray", linewidth=0.5)
-    axes.grid(alpha=0.3)
-    axes.legend(frameon=False)
+    """A line for each row that has numbered columns. Rows named ``KIND: TASK`` get a panel for each task."""
+    panels: dict[str, dict[str, list[tuple[float, float, float]]]] = defaultdict(lambda: defaultdict(list))
+    for cell in (cell for cell in report["cells"] if cell["column"][0].isdigit()):
+        kind, _, task = cell["row"].replace("`", "").partition(": ")
+        panels[task][kind].append((float(cell["column"].split()[0]), cell["mean"], cell["spread"] or 0))
+    kinds = list(dict.fromkeys(kind for lines in panels.values() for kind in lines))
+    across = min(len(panels), 3) or 1
+    down = math.ceil(len(panels) / across)
+    figure, drawn = Figure(figsize=(3.4 + 3 * across, 1.6 + 2.4 * down), layout="constrained"), {}
+    for place, (task, lines) in enumerate(panels.items(), start=1):
+        axes = figure.add_subplot(down, across, place, title=task, xlabel=axis, ylabel=report["measure"])
+        for kind, points in lines.items():
+            # Each kind's markers are smaller than the last's, so equal ones all show.
+            size = min(3, 12 / len(kinds)) * (len(kinds) - (number := kinds.index(kind))) + 1
+            places, means, spreads = zip(*sorted(points), strict=True)
+            drawn[kind] = axes.errorbar(places, means, spreads, marker="o", ms=size, capsize=3, color=f"C{number}")
+        axes.axhline(0, color="gray", linewidth=0.5)
+        axes.grid(alpha=0.3)
+    figure.suptitle(report["title"])
+    figure.legend([*drawn.values()], [*drawn], loc="outside lower center", ncols=3, frameon=False)
     return figure
