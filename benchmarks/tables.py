@@ -371,8 +371,8 @@ def pendulum_loop(results: dict[str, dict[str, list[dict[str, float]]]]) -> str:
 
 def loop_wait(found: dict[str, Any]) -> str:
     within = found["within_rounds_ms"]
-    between = ", ".join(f"{wait / 1000:.1f} s" for wait in found["between_rounds_ms"])
-    others = f"median {within['median'] / 1000:.1f} s, longest {within['longest'] / 1000:.1f} s"
+    between = ", ".join(f"{wait} ms" for wait in found["between_rounds_ms"])
+    others = f"median {within['median']} ms, longest {within['longest']} ms"
     row = [between, others, f"{found['cores']} cores, under a load of {found['load']}"]
     return report.layout(["Waits between rounds", f"The other {within['pairs']} waits", "Machine"], [row])
 

@@ -182,7 +182,8 @@ def _lines(report: Report, axis: str) -> Figure:
             # Each kind's markers are smaller than the last's, so equal ones all show.
             size = min(3, 12 / len(kinds)) * (len(kinds) - (number := kinds.index(kind))) + 1
             places, means, spreads = zip(*sorted(points), strict=True)
-            drawn[kind] = axes.errorbar(places, means, spreads, marker="o", ms=size, capsize=3, color=f"C{number}")
+            line = axes.errorbar(places, means, spreads, marker="o", ms=size, capsize=3, color=f"C{number}")
+            drawn[kind] = line.lines[0]
         axes.axhline(0, color="gray", linewidth=0.5)
         axes.grid(alpha=0.3)
     figure.suptitle(report["title"])
