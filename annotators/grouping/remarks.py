@@ -31,6 +31,7 @@ USUAL: dict[str, tuple[Sequence[str], Sequence[str]]] = {
     ),
 }
 """Sentences for more and for less. Grouping starts from them, which keeps speed and smoothness apart."""
+_USUAL_WORDS = {word for more, less in USUAL.values() for text in (*more, *less) for word in text.split()}
 VIRTUES = ("smoothness", "directness", "progress", "grip")
 """Those of which nobody wants less."""
 _EXAMPLES = """
@@ -87,6 +88,8 @@ _WORD = re.compile(r"[\u0900-\u0eff]+|[^\W_]+(?:['-][^\W_]+)*")
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u4e00-\u9fff]")
 """Thai, Lao, Japanese and Chinese have no spaces, so the encoder's tokens stand for their words."""
 _SAME_ROLE, _SAME_WORD, _FOREIGN_SHARE = 0.55, 0.75, 0.05
+_TYPO = 0.8
+"""A word as like a usual one as that is no sign of another language."""
 
 
 class Predicate(NamedTuple):
@@ -111,8 +114,10 @@ def models_for(sentences: Sequence[str]) -> Models:
     """The multilingual ones, if enough of the sentences are more like the foreign examples than like the English."""
     english, foreign = ([_plain(_unmarked(text)) for text in _lines(each)] for each in (_EXAMPLES, _FOREIGN))
     nearest = ENGLISH.topics([*map(_plain, sentences)]) @ ENGLISH.topics([*english, *foreign]).T
-    rare = [sum(not ENGLISH.is_word(word) for word in _plain(text).split()) for text in sentences]
-    is_foreign = (nearest.argmax(1) >= len(english)) & (np.array(rare) > 0)
+    unknown = {word for text in sentences for word in _plain(text).split() if not ENGLISH.is_word(word)}
+    strange = {word for word in unknown if not difflib.get_close_matches(word, _USUAL_WORDS, 1, _TYPO)}
+    is_foreign = nearest.argmax(1) >= len(english)
+    is_foreign &= np.array([not strange.isdisjoint(_plain(text).split()) for text in sentences])
     is_foreign |= np.array([*map(has_foreign_letters, sentences)])
     return MULTILINGUAL if is_foreign.mean() > _FOREIGN_SHARE else ENGLISH
 
@@ -125,7 +130,7 @@ def remarks_of(sentences: Sequence[str], models: Models, context: Iterable[str] 
     """Those of each sentence. Typos are read as words of the other sentences, or of ``context``."""
     counts = Counter(word for text in {*sentences, *context} for word in _plain(text).split())
     sound = {word for word, count in counts.items() if models.is_word(word) or count > 1}
-    sound.update(*(text.split() for more, less in USUAL.values() for text in (*more, *less)))
+    sound |= _USUAL_WORDS
 
     def spelled(word: str) -> str:
         if _UNSPACED.search(word):

@@ -18,7 +18,7 @@ from trainer.core import devices, loop
 from trainer.core.frames import FrameLayout, Frames, ResidentFrames
 from trainer.core.pairs import Segments
 from trainer.core.steps import Steps
-from trainer.policies import training as policies
+from trainer.policies import experience as policies
 from trainer.rewards import training as rewards
 
 CPU, META, aten = torch.device("cpu"), torch.device("meta"), torch.ops.aten

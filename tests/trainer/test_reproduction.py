@@ -331,4 +331,4 @@ def test_another_dataset_in_a_tables_folder_is_kept_and_named(metaworld_data, tm
 def test_learners_whose_networks_differ_share_a_dataset_and_no_clone(tmp_path):
     report = trainer.reproduce("loop", tmp_path, quick=True, workers=1)
     assert report["missing_runs"] == 0
-    assert len({run["command"].split()[1] for run in report["runs"]}) == 3
+    assert {run["command"].split()[1] for run in report["runs"]} == {"improve", "loop", "pebble", "ppl"}

@@ -13,7 +13,6 @@ from data_cards.base.commands import JsonFlag, MemoryGb
 from data_cards.base.console import notice, number, print_json, print_table, printable
 from data_cards.base.errors import PrefkitError
 from data_cards.hub.cli import DryRun, License, Public, RepoId, print_push
-from trainer.runs.folder import PROGRESS
 from trainer.runs.measures import policy_findings, policy_tables, reward_tables, unscored
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder.")]
@@ -82,6 +81,8 @@ def print_metrics(run: Path, metrics: dict[str, Any], *, json: bool, of_clone: b
     if "labels" in metrics and not json:
         print(f"It learned from the label set {metrics['labels']!r}.")
     if "answer_set" in metrics and not json:
+        from trainer.runs.folder import PROGRESS
+
         flags = shlex.join(["--data", str(run / "data"), "--labels", metrics["answer_set"]])
         print(printable(f"Its plot is {run / PROGRESS}. To build on its episodes and answers, train with {flags}"))
     for warning in metrics.get("warnings", ()):
