@@ -22,8 +22,17 @@ from data_cards.format.folders import DEFAULT_LABELS, QUERIES, check_label_name,
 from data_cards.format.manifest import LabelSetInfo, read_manifest
 from data_cards.format.records import choice_of
 from data_cards.store.catalog import Entry, catalog
-from data_cards.store.draft import Draft, check_editable, finish_interrupted, interrupted, read_record
-from data_cards.store.writer import GROWING, JOURNALS, journal_path, sheets_may_be_out
+from data_cards.store.writer import (
+    GROWING,
+    JOURNALS,
+    Draft,
+    check_editable,
+    finish_interrupted,
+    interrupted,
+    journal_path,
+    read_record,
+    sheets_may_be_out,
+)
 
 Source = Dataset | str | os.PathLike[str]
 """A dataset, or its folder."""

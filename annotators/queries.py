@@ -15,7 +15,7 @@ from data_cards.base.console import notice
 from data_cards.base.seeds import random_stream
 from data_cards.base.settings import known_tasks
 from data_cards.format.folders import QUERIES
-from data_cards.store.shards import encode_queries
+from data_cards.format.schema import encode_queries
 
 _EVAL_SHARE = 4
 

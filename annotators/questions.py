@@ -18,9 +18,8 @@ from data_cards.base.errors import PrefkitError
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, label_config
 from data_cards.format.records import GRADER, Pair, Query, choice_of
 from data_cards.format.schema import table_to_pairs, table_to_queries
-from data_cards.store.memo import Memo
 from data_cards.store.reader import Dataset, missing_labels
-from data_cards.store.task_reader import TaskReader
+from data_cards.store.task_reader import Memo, TaskReader
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,8 +35,7 @@ import trainer.cli
 from annotators.journal import Journal
 from data_cards import PrefkitError, open_dataset, validate
 from data_cards.format.manifest import Manifest
-from data_cards.store.draft import Draft
-from data_cards.store.writer import DatasetWriter
+from data_cards.store.writer import DatasetWriter, Draft
 from trainer.core import loop
 from trainer.runs.folder import CHECKPOINT, open_run
 
@@ -325,7 +324,7 @@ def planted_fault(kind: str) -> Any:
     return {
         "Generation": mock.patch.object(DatasetWriter, "reuse_shard", lambda *_: False),
         "Appending": mock.patch.object(Draft, "add_file", commit_first),
-        "Import": mock.patch("data_cards.store.draft.claim", lambda *_: None),
+        "Import": mock.patch("data_cards.store.writer.claim", lambda *_: None),
         "Annotation": mock.patch.object(Journal, "append", lambda journal, entry: journal._apply(entry)),
         "Merging": mock.patch.object(Draft, "add_file", commit_first),
         "Training": mock.patch.object(loop.Loop, "save", lambda self, *_: save(self)),  # Without Adam's state.

@@ -27,8 +27,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import datagen
-from data_cards.format.schema import table_to_episodes
-from data_cards.store.shards import Shard, encode_episodes, encode_videos
+from data_cards.format.schema import Shard, encode_episodes, encode_videos, table_to_episodes
 from data_cards.store.writer import DatasetWriter
 from datagen.cluster import choose_pool
 from datagen.workers import Job, Pool, WorkerPool

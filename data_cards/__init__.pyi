@@ -21,10 +21,10 @@ from .format.records import Query as Query
 from .hub.push import push_dataset as push_dataset
 from .hub.repair import repair_dataset as repair_dataset
 from .hub.repository import PushResult as PushResult
+from .store.catalog import summarize as summarize
 from .store.reader import Dataset as Dataset
 from .store.reader import open_dataset as open_dataset
 from .store.scratch import memory_budget as memory_budget
-from .store.summary import summarize as summarize
 from .store.validation import validate as validate
 from .store.video import decode_video as decode_video
 from .store.video import encode_video as encode_video

@@ -17,8 +17,8 @@ from data_cards.base.settings import Settings
 from data_cards.card.dataset import create_dataset
 from data_cards.format.facts import GeneratorInfo
 from data_cards.format.manifest import MANIFEST, Manifest, package_versions, read_manifest
+from data_cards.format.schema import Shard
 from data_cards.store.reader import Dataset, open_local
-from data_cards.store.shards import Shard
 from data_cards.store.writer import DatasetWriter, check_destination, made_with
 from datagen.cluster import Executor, choose_pool
 from datagen.simulator import Simulator

@@ -18,10 +18,9 @@ from data_cards.card.dataset import edit_dataset
 from data_cards.format import schema
 from data_cards.format.facts import Facts, GeneratorInfo, SimulatorInfo
 from data_cards.format.folders import QUERIES
-from data_cards.format.invariants import episode_problems
 from data_cards.format.manifest import MANIFEST, Addition, Manifest, PolicyInfo, TaskInfo, package_versions
-from data_cards.format.records import Episode, Floats, Query
-from data_cards.store.fit import merge_descriptions
+from data_cards.format.records import Episode, Floats, Query, episode_problems
+from data_cards.store.append import merge_descriptions
 from data_cards.store.reader import Dataset
 from data_cards.store.validation import task_problems
 from data_cards.store.writer import GROWING

@@ -14,8 +14,7 @@ import numpy as np
 from data_cards.base.errors import PrefkitError
 from data_cards.base.plugins import load_callable
 from data_cards.base.seeds import random_stream
-from data_cards.format.invariants import TANH_FLOOR
-from data_cards.format.records import Floats
+from data_cards.format.records import TANH_FLOOR, Floats
 
 Env = gymnasium.Env[Floats, Floats]
 Controller = Callable[[Floats], Floats]

@@ -30,11 +30,10 @@ from data_cards.base.seeds import derive_seed, random_stream
 from data_cards.base.settings import known_tasks
 from data_cards.format.facts import SimulatorInfo
 from data_cards.format.folders import DEFAULT_LABELS, SPLITS, video_configs
-from data_cards.format.invariants import episode_problems
 from data_cards.format.manifest import LabelSetInfo, PolicyInfo, numbered_task
-from data_cards.store.faults import copied_episodes
-from data_cards.store.shards import Shard, encode_episodes, encode_videos
-from data_cards.store.validation import task_problems
+from data_cards.format.records import episode_problems
+from data_cards.format.schema import Shard, encode_episodes, encode_videos
+from data_cards.store.validation import copied_episodes, task_problems
 from data_cards.store.video import USUAL_FPS, encode_frames
 from data_cards.store.writer import DatasetWriter
 from datagen.generate import Options, Recipe, generate, new_manifest

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from annotators.settings import ReasonSettings
 from data_cards.base import limits
-from data_cards.base.documents import parse_json
+from data_cards.base.files import parse_json
 from data_cards.base.settings import Seed, Settings, TaskNames, flag
 
 RANDOM, SB3 = "random", "sb3:"

@@ -15,8 +15,8 @@ from data_cards.base.files import STATE_FOLDER, write_json
 from data_cards.base.plugins import module_digest
 from data_cards.format.facts import SimulatorInfo
 from data_cards.format.manifest import package_versions
-from data_cards.store.draft import read_record
-from data_cards.store.memo import key_of
+from data_cards.store.task_reader import key_of
+from data_cards.store.writer import read_record
 from datagen.evaluation import evaluation_pool
 from datagen.generate import installed_packages
 from datagen.registry import load_simulator

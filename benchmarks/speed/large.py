@@ -20,7 +20,7 @@ import data_cards
 import datagen
 import trainer
 from data_cards.format.records import Episode, Pair
-from data_cards.store.shards import encode_episodes, encode_videos
+from data_cards.format.schema import encode_episodes, encode_videos
 from data_cards.store.writer import open_writer
 
 STATES, FRAMES = Path("data/ten-times"), Path("data/ten-gigabytes")

@@ -7,7 +7,7 @@ import gymnasium
 import mujoco
 from metaworld.policies import ENV_POLICY_MAP
 
-from data_cards.store.shards import encode_episodes
+from data_cards.format.schema import encode_episodes
 from datagen.metaworld.behavior import expert as scripted
 from datagen.metaworld.behavior import mixed_policies
 from datagen.metaworld.env import MetaWorldEnv

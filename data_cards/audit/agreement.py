@@ -13,8 +13,7 @@ from data_cards.audit.report import Agreement, ModelAgreement, ModelTrust
 from data_cards.format.folders import grade_config, label_config
 from data_cards.format.manifest import MODEL_ANNOTATOR
 from data_cards.format.records import Pair
-from data_cards.store.memo import key_of
-from data_cards.store.task_reader import TaskReader
+from data_cards.store.task_reader import TaskReader, key_of
 
 _Table = Counter[tuple[int, int]]
 """How often one judge's side goes with the other's: 1 for a, -1 for b and 0 for a tie."""

@@ -16,9 +16,8 @@ from data_cards.base.errors import unknown_name
 from data_cards.format.facts import Facts
 from data_cards.format.folders import label_config
 from data_cards.format.manifest import TaskInfo
-from data_cards.store.memo import key_of
 from data_cards.store.reader import Dataset, as_dataset
-from data_cards.store.task_reader import TaskReader
+from data_cards.store.task_reader import TaskReader, key_of
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ import yaml
 from pydantic.fields import FieldInfo
 
 from data_cards.base.console import notice, printable
-from data_cards.base.documents import check_yaml, parse_json, read_document, refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError, unknown_name
+from data_cards.base.files import check_yaml, parse_json, read_document, refuse_lfs_pointer
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = ("null", "Null", "NULL", "~")

@@ -20,11 +20,10 @@ from data_cards.format import schema
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, grade_config, label_config
 from data_cards.format.manifest import LabelSetInfo, Manifest, TaskInfo
 from data_cards.format.records import REMAINDER, VALUE_HORIZON
-from data_cards.store.draft import Draft
-from data_cards.store.memo import Memo, folder_key, key_of
+from data_cards.format.schema import EncodedFile
 from data_cards.store.reader import Dataset
-from data_cards.store.shards import EncodedFile
-from data_cards.store.task_reader import TaskReader
+from data_cards.store.task_reader import Memo, TaskReader, folder_key, key_of
+from data_cards.store.writer import Draft
 
 _SPLITS = {
     "train": "For fitting.",

@@ -16,10 +16,9 @@ from data_cards.card.user_text import END, START, UserText, compose, read_user_t
 from data_cards.format.folders import CARD, SPLITS
 from data_cards.format.manifest import Manifest
 from data_cards.store.append import open_appender
-from data_cards.store.draft import Cards, Draft, open_draft
-from data_cards.store.memo import forget_figures
 from data_cards.store.reader import Dataset, open_local, pasteable
-from data_cards.store.writer import GROWING, DatasetWriter, check_destination, open_writer
+from data_cards.store.task_reader import forget_figures
+from data_cards.store.writer import GROWING, Cards, DatasetWriter, Draft, check_destination, open_draft, open_writer
 
 LICENSES = (
     *("cc0-1.0", "cc-by-4.0", "cc-by-sa-4.0", "cc-by-nd-4.0", "cc-by-nc-4.0", "cc-by-nc-sa-4.0", "cc-by-nc-nd-4.0"),

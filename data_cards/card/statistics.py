@@ -10,9 +10,8 @@ import numpy as np
 from data_cards.format.folders import label_config
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import SECOND_VALUES, VALUE_HORIZON, Episode
-from data_cards.store.memo import Memo, folder_key, key_of
 from data_cards.store.reader import Dataset
-from data_cards.store.task_reader import iter_pairs
+from data_cards.store.task_reader import Memo, folder_key, iter_pairs, key_of
 
 Gains = dict[int, float]
 """An episode's second value less its first, by step."""

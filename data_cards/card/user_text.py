@@ -18,9 +18,8 @@ from typing import Any
 import yaml
 
 from data_cards.base.console import notice
-from data_cards.base.documents import check_yaml, read_document
 from data_cards.base.errors import PrefkitError
-from data_cards.base.files import write_atomically
+from data_cards.base.files import check_yaml, read_document, write_atomically
 
 START = "<!-- your text starts here: prefkit keeps what is between these two lines -->"
 END = "<!-- your text ends here -->"

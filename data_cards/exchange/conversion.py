@@ -19,7 +19,7 @@ from data_cards.exchange.source import EpisodeSource, Recording
 from data_cards.format.facts import ActionSpace, Facts, discrete_space
 from data_cards.format.manifest import TaskInfo
 from data_cards.format.records import NO_STATE, SOURCE_INDEX, Episode
-from data_cards.store.copies import whole_id
+from data_cards.store.append import whole_id
 from data_cards.store.reader import Dataset
 from data_cards.store.video import USUAL_FPS, encode_frames, scaled
 

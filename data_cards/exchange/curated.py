@@ -19,9 +19,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from data_cards.base.console import notice
-from data_cards.base.documents import refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
-from data_cards.base.files import locked, partial_name, writing
+from data_cards.base.files import locked, partial_name, refuse_lfs_pointer, writing
 from data_cards.exchange.conversion import as_episode
 from data_cards.exchange.formats.archive import Archive, Take, reading
 from data_cards.exchange.formats.lerobot import LeRobot

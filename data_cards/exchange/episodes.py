@@ -17,9 +17,9 @@ from data_cards.format import schema
 from data_cards.format.facts import Facts, GeneratorInfo
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, SPLITS, video_configs
 from data_cards.format.manifest import MANIFEST, LabelSetInfo, Manifest, PolicyInfo, TaskInfo, package_versions
-from data_cards.format.records import Episode, Pair, Query
+from data_cards.format.records import ARRAY_COLUMNS, Episode, Pair, Query
+from data_cards.format.schema import EncodedFile, encode_table, encode_videos
 from data_cards.store.reader import Dataset, open_local
-from data_cards.store.shards import EncodedFile, encode_table, encode_videos
 from data_cards.store.writer import check_destination
 
 SHARD_BYTES = 32 << 20
@@ -203,7 +203,7 @@ def _batches(recordings: Iterable[Recording]) -> Iterator[list[Recording]]:
     waiting: dict[str, list[Recording]] = {}
     sizes: Counter[str] = Counter()
     for recording in recordings:
-        split, arrays = recording.split, (getattr(recording.episode, name) for name in schema.ARRAY_COLUMNS)
+        split, arrays = recording.split, (getattr(recording.episode, name) for name in ARRAY_COLUMNS)
         waiting.setdefault(split, []).append(recording)
         sizes[split] += _ARRAY_WEIGHT * sum(4 * array.size for array in arrays if array is not None)
         sizes[split] += _VIDEO_WEIGHT * sum(map(len, recording.videos.values()))

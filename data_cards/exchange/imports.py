@@ -14,9 +14,8 @@ from typing import Any
 import h5py
 
 from data_cards.base.console import notice, printable
-from data_cards.base.documents import refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
-from data_cards.base.files import write_json
+from data_cards.base.files import refuse_lfs_pointer, write_json
 from data_cards.base.hub_client import parse_hub_id
 from data_cards.base.settings import flag
 from data_cards.exchange.conversion import Conversion
@@ -31,8 +30,8 @@ from data_cards.format.facts import Facts, GeneratorInfo
 from data_cards.format.manifest import MANIFEST, PAIR_FILES, PolicyInfo, numbered_task, read_manifest
 from data_cards.format.records import COPY, Episode, Floats, Pair
 from data_cards.store.catalog import SOURCES, imported_sources
-from data_cards.store.faults import misread_recordings
 from data_cards.store.reader import Dataset, fetch
+from data_cards.store.validation import misread_recordings
 
 _FILE_SUFFIXES = (".npz", ".h5", ".hdf5")
 _POLICY = "unknown"

@@ -16,11 +16,9 @@ from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.settings import task_name
 from data_cards.format.facts import ACTION_KINDS, LOG_PROB_KINDS, Facts
 from data_cards.format.folders import SPLITS
-from data_cards.format.invariants import episode_problems
 from data_cards.format.manifest import Manifest, PolicyInfo, TaskInfo, numbered_task
-from data_cards.format.records import Episode, Pair, Query
-from data_cards.format.schema import ARRAY_COLUMNS
-from data_cards.store.fit import check_fit, check_sample
+from data_cards.format.records import ARRAY_COLUMNS, Episode, Pair, Query, episode_problems
+from data_cards.store.append import check_fit, check_sample
 from data_cards.store.reader import Dataset
 from data_cards.store.validation import EpisodeIndex, pair_problem, task_problems
 from data_cards.store.video import video_problem

@@ -9,9 +9,8 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError, field_validator
 
-from data_cards.base.documents import parse_json, read_json
 from data_cards.base.errors import PrefkitError
-from data_cards.base.files import STATE_FOLDER, json_bytes, write_atomically
+from data_cards.base.files import STATE_FOLDER, json_bytes, parse_json, read_json, write_atomically
 from data_cards.format.facts import Facts, GeneratorInfo, Record, implied_facts, implied_robot_fields
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, SPLITS, label_config, video_configs
 from data_cards.format.records import NO_STATE, Episode

@@ -16,10 +16,9 @@ from data_cards.card.user_text import UserText, read_user_text
 from data_cards.format.folders import CARD, DEFAULT_LABELS, SPLITS, grade_config, label_config
 from data_cards.format.manifest import MANIFEST, LabelSetInfo, Manifest, read_manifest
 from data_cards.hub.repository import PushResult, Repository, check_name
-from data_cards.store.draft import Draft, held_still
 from data_cards.store.reader import Dataset, open_local
 from data_cards.store.validation import validate
-from data_cards.store.writer import journal_marks, journal_path
+from data_cards.store.writer import Draft, held_still, journal_marks, journal_path
 
 
 def push_dataset(

@@ -11,10 +11,10 @@ from data_cards.base.text import without_paths
 from data_cards.card.dataset import create_dataset
 from data_cards.format.manifest import MANIFEST, Manifest
 from data_cards.format.records import Episode, Pair
-from data_cards.store.copies import copy_episodes, moved_rows
-from data_cards.store.faults import copied_episodes, swapped_reasons
+from data_cards.format.schema import encode_queries
+from data_cards.store.append import copy_episodes, moved_rows
 from data_cards.store.reader import Dataset, as_dataset
-from data_cards.store.shards import encode_queries
+from data_cards.store.validation import copied_episodes, swapped_reasons
 
 
 def repair_dataset(source: Dataset | str | os.PathLike[str], out: str | os.PathLike[str]) -> Dataset:

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from data_cards.base.console import notice
-from data_cards.base.documents import refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError, brief, unknown_name
+from data_cards.base.files import refuse_lfs_pointer
 from data_cards.base.hub_client import cached_hub_id, explained, parse_hub_id, warn_unless_newest
 from data_cards.base.settings import known_tasks
 from data_cards.format import schema

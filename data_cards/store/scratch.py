@@ -22,8 +22,7 @@ from numpy.typing import NDArray
 
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import DiskFullError, cache_folder
-from data_cards.format.records import Episode
-from data_cards.format.schema import ARRAY_COLUMNS
+from data_cards.format.records import ARRAY_COLUMNS, Episode
 
 USUAL_GB = 0.6
 Kept = Callable[[], NDArray[Any]]

@@ -186,7 +186,7 @@ def annotate(
 
 
 def print_label_set(dataset: "data_cards.Dataset", name: str, *, json: bool) -> None:
-    from data_cards.store.summary import pair_rows
+    from data_cards.store.catalog import pair_rows
 
     rows = pair_rows(dataset, name)
     graded = len({grade.episode_id for grade in dataset.grades(name)}) if rows else 0

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from data_cards.base.documents import refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError, brief
+from data_cards.base.files import refuse_lfs_pointer
 from data_cards.base.seeds import random_stream
 from data_cards.format.spaces import leaves
 from datagen.gym.agent import DESCRIPTIONS, Agent

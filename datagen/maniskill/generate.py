@@ -13,8 +13,8 @@ from data_cards.base.errors import PrefkitError
 from data_cards.card.plots import png
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.manifest import LabelSetInfo, Manifest, PolicyInfo
+from data_cards.format.schema import EncodedFile, Shard
 from data_cards.store.reader import Dataset
-from data_cards.store.shards import EncodedFile, Shard
 from data_cards.store.video import decode_video
 from data_cards.store.writer import DatasetWriter
 from datagen.cluster import Executor

@@ -15,7 +15,7 @@ import numpy as np
 from data_cards.base.errors import PrefkitError
 from data_cards.base.seeds import derive_seed
 from data_cards.format.records import Episode
-from data_cards.store.shards import EncodedFile, Shard, encode_episodes, encode_videos
+from data_cards.format.schema import EncodedFile, Shard, encode_episodes, encode_videos
 from data_cards.store.video import encode_video
 from datagen.maniskill.scenes import COLOR, Layout, Scene, Variant, draw_layout, draw_slots
 from datagen.maniskill.settings import ManiSkillSettings

@@ -15,7 +15,7 @@ from data_cards.base import limits
 from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import known_tasks
 from data_cards.format.records import Floats
-from data_cards.store.faults import STALE_RESET_TASKS
+from data_cards.store.validation import STALE_RESET_TASKS
 from datagen.metaworld.shortcuts import apply_shortcuts
 from datagen.metaworld.tasks import ACTION_FIELDS, HORIZON, INSTRUCTIONS, OBSERVATION_FIELDS
 

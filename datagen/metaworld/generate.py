@@ -18,8 +18,8 @@ from data_cards.base.seeds import derive_seed
 from data_cards.format.facts import POLICY_TEACHER
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.manifest import LabelSetInfo, PolicyInfo, package_versions
-from data_cards.store.faults import GRASP_TASK, GRASP_VERSION, RESET_VERSION, STALE_RESET_TASKS
-from data_cards.store.shards import Shard, encode_episodes
+from data_cards.format.schema import Shard, encode_episodes
+from data_cards.store.validation import GRASP_TASK, GRASP_VERSION, RESET_VERSION, STALE_RESET_TASKS
 from data_cards.store.writer import DatasetWriter
 from datagen.generate import Options, generate, new_manifest
 from datagen.metaworld.behavior import StyledExpert, mixed_policies

@@ -21,7 +21,7 @@ from annotators.segments import Frames, Renderer, Segment
 from data_cards import Episode, PrefkitError
 from data_cards.base.errors import unknown_name
 from data_cards.format.folders import video_configs
-from data_cards.store.shards import EncodedFile, encode_videos
+from data_cards.format.schema import EncodedFile, encode_videos
 from data_cards.store.video import encode_frames
 from datagen.metaworld.env import MetaWorldEnv
 from datagen.metaworld.tasks import FPS, GOAL, VIEWS, Camera, camera_of

@@ -16,7 +16,7 @@ from metaworld.utils import reward_utils
 from metaworld.utils.reward_utils import hamacher_product
 
 from data_cards.format.records import Floats
-from data_cards.store.faults import GRASP_TASK
+from data_cards.store.validation import GRASP_TASK
 
 _USUAL_VALUE = 0.1
 

@@ -227,7 +227,7 @@ def test_another_tools_dataset_grows(foreign, toy, tmp_path):
     assert_loads(new, tmp_path)
 
 
-@pytest.mark.parametrize("step", ["data_cards.format.manifest.Manifest.save", "data_cards.store.draft.clear_up"])
+@pytest.mark.parametrize("step", ["data_cards.format.manifest.Manifest.save", "data_cards.store.writer.clear_up"])
 def test_an_interrupted_append_leaves_the_old_dataset_or_the_new_and_is_finished(toy, monkeypatch, step):
     old = homes(toy.write())
 

@@ -9,7 +9,7 @@ import pytest
 from data_cards import Facts, PrefkitError, Query, TaskInfo, encode_video, open_dataset, push_dataset, validate
 from data_cards.card.dataset import edit_dataset
 from data_cards.format.manifest import LabelSetInfo
-from data_cards.store.shards import encode_episodes
+from data_cards.format.schema import encode_episodes
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 

@@ -16,7 +16,8 @@ from data_cards.card.dataset import create_dataset
 from data_cards.format import schema
 from data_cards.format.facts import GeneratorInfo
 from data_cards.format.manifest import LabelSetInfo
-from data_cards.store.shards import Shard, encode_episodes
+from data_cards.format.records import ARRAY_COLUMNS
+from data_cards.format.schema import Shard, encode_episodes
 
 
 def episode(seed, steps=5, width=3, rewarded=True):
@@ -61,7 +62,7 @@ def test_episodes_survive_a_table_and_a_slice_of_it(shapes):
         episodes[1:], schema.table_to_episodes(schema.episodes_to_table(episodes)[1:]), strict=True
     ):
         assert (after.content_id(), after.attributes) == (before.episode_id, before.attributes)
-        for name in schema.ARRAY_COLUMNS:
+        for name in ARRAY_COLUMNS:
             expected = getattr(before, name)
             assert np.array_equal(getattr(after, name), None if expected is None else np.float32(expected))
 
@@ -77,7 +78,7 @@ def test_plain_load_dataset_gives_the_same_rows(metaworld_data, tmp_path):
             assert [Pair(**row) for row in rows] == metaworld_data.pairs(split, labels)
     for row, ours in zip(load("episodes")["validation"], metaworld_data.episodes("validation"), strict=True):
         assert row["episode_id"] == ours.episode_id
-        for name in schema.ARRAY_COLUMNS:
+        for name in ARRAY_COLUMNS:
             np.testing.assert_array_equal(row[name], getattr(ours, name))
 
 

@@ -16,7 +16,7 @@ from data_cards.card.dataset import edit_dataset
 from data_cards.card.plots import samples_figure
 from data_cards.format.facts import implied_facts
 from data_cards.format.manifest import LabelSetInfo
-from data_cards.store.shards import encode_queries, encode_videos
+from data_cards.format.schema import encode_queries, encode_videos
 from datagen.maniskill.simulator import ManiSkill
 from datagen.metaworld.simulator import MetaWorld
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from data_cards import PrefkitError, export_pairs, open_dataset, validate
-from data_cards.base.documents import refuse_lfs_pointer
+from data_cards.base.files import refuse_lfs_pointer
 
 SHARD = "episodes/train-00000.parquet"
 

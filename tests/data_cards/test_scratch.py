@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_cards import PrefkitError, memory_budget
-from data_cards.format.schema import ARRAY_COLUMNS
+from data_cards.format.records import ARRAY_COLUMNS
 from data_cards.store.scratch import concatenated, held_episodes
 
 

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from data_cards.base.errors import PrefkitError
-from data_cards.format.invariants import pair_problems
-from data_cards.format.records import Episode, Floats, Query
+from data_cards.format.records import Episode, Floats, Query, pair_problems
 from data_cards.store.scratch import concatenated
 
 _FIX = "Run pref-gen validate to see all that is wrong with the dataset."

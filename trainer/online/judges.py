@@ -16,8 +16,8 @@ from data_cards.base.errors import PrefkitError
 from data_cards.base.files import STATE_FOLDER, DiskFullError, write_atomically
 from data_cards.format.folders import QUERIES
 from data_cards.format.records import Episode, Pair
-from data_cards.store.draft import held_still
 from data_cards.store.reader import Dataset, open_local
+from data_cards.store.writer import held_still
 from datagen.registry import redrawing
 from datagen.workers import Pool
 from trainer.online.history import History

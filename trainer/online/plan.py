@@ -9,8 +9,8 @@ from statistics import median_low
 from typing import Any
 
 from data_cards.base import limits
-from data_cards.base.documents import read_json
 from data_cards.base.errors import PrefkitError
+from data_cards.base.files import read_json
 from data_cards.base.plugins import code_digest
 from data_cards.format.facts import GeneratorInfo, SimulatorInfo
 from data_cards.format.folders import DEFAULT_LABELS, label_config

@@ -18,9 +18,8 @@ from torch import nn
 
 from annotators.segments import Segment
 from data_cards.base.console import notice
-from data_cards.base.documents import read_json
 from data_cards.base.errors import PrefkitError
-from data_cards.base.files import write_atomically, write_json
+from data_cards.base.files import read_json, write_atomically, write_json
 from data_cards.base.seeds import derive_seed, random_stream
 from data_cards.format.records import Episode, Pair
 from data_cards.store.reader import open_local

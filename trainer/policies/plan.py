@@ -12,8 +12,8 @@ from data_cards.base.files import locked
 from data_cards.base.settings import known_tasks
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import NO_STATE
-from data_cards.store.draft import check_editable
 from data_cards.store.reader import Dataset, open_dataset
+from data_cards.store.writer import check_editable
 from trainer.core.memory import require_room
 from trainer.policies.settings import TRUE_REWARD, PolicySettings
 from trainer.rewards.plan import checked_inputs, observation_columns

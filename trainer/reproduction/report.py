@@ -14,8 +14,8 @@ from annotators.settings import IMPERFECT_TEACHERS, AnnotateSettings
 from data_cards.base.files import write_atomically
 from data_cards.card.plots import png
 from data_cards.format.manifest import MANIFEST
+from data_cards.store.catalog import summarize
 from data_cards.store.reader import open_dataset
-from data_cards.store.summary import summarize
 from trainer.methods import METHODS
 from trainer.methods.cpl import CENTRED_DEFAULTS
 from trainer.methods.online_ppl import OnlinePPLSettings

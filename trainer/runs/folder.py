@@ -13,9 +13,8 @@ from typing import Any, Literal
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from data_cards.base.documents import read_json, refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
-from data_cards.base.files import STATE_FOLDER, BusyError, locked, write_json
+from data_cards.base.files import STATE_FOLDER, BusyError, locked, read_json, refuse_lfs_pointer, write_json
 from data_cards.base.hub_client import cached_hub_id, warn_of_old_run
 from data_cards.base.plugins import code_digest
 from data_cards.base.settings import flag

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from data_cards.base.errors import PrefkitError
 from data_cards.format.facts import POLICY_TEACHER
 from data_cards.format.records import Pair
-from data_cards.store.faults import copied_episodes
 from data_cards.store.reader import Dataset
+from data_cards.store.validation import copied_episodes
 from trainer.core.settings import Needs
 
 _JUDGES = {

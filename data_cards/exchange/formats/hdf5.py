@@ -15,7 +15,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from data_cards.base.documents import read_json
+from data_cards.base.files import read_json
 from data_cards.exchange.formats.archive import ArrayArchive, Clip, Take, leaves, numbered, reading
 
 _LIBERO = ("bddl_file_name", "macros_image_convention", "problem_info")

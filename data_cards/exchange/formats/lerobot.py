@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from data_cards.base.documents import parse_json, read_json, refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
+from data_cards.base.files import parse_json, read_json, refuse_lfs_pointer
 from data_cards.card.user_text import read_user_text
 from data_cards.exchange.formats.archive import Archive, Array, Clip, Take, chosen_cameras, reading
 from data_cards.exchange.formats.lerobot_features import (

@@ -13,8 +13,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from PIL import Image
 
-from data_cards.base.documents import refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
+from data_cards.base.files import refuse_lfs_pointer
 from data_cards.exchange.formats.archive import Array
 from data_cards.store.video import copy_packets, iter_frames
 

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import dataset as arrow
 
-from data_cards.base.documents import read_json, refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
+from data_cards.base.files import read_json, refuse_lfs_pointer
 from data_cards.exchange.formats.archive import ArrayArchive, Take, leaves, numbered, reading
 from data_cards.format.facts import ActionSpace, discrete_space
 

@@ -10,8 +10,8 @@ from numpy.lib import format as npy
 
 from data_cards.base import limits
 from data_cards.base.console import notice
-from data_cards.base.documents import refuse_lfs_pointer
 from data_cards.base.errors import PrefkitError
+from data_cards.base.files import refuse_lfs_pointer
 from data_cards.exchange.formats.archive import Array, ArrayArchive, Take, check_size, reading
 from data_cards.exchange.settings import ImportSettings
 from data_cards.exchange.source import warn_of_lost_columns

@@ -16,7 +16,7 @@ import pytest
 from annotators import AnnotateSettings, LabelSettings, annotate, browsing_page, labelling_page
 from data_cards import PrefkitError, decode_video, encode_video, open_dataset, validate
 from data_cards.card.dataset import edit_dataset
-from data_cards.store.shards import encode_videos
+from data_cards.format.schema import encode_videos
 
 pytestmark = pytest.mark.slow
 

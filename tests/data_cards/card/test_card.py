@@ -18,7 +18,7 @@ from data_cards.card.dataset import edit_dataset
 from data_cards.card.user_text import END, START
 from data_cards.format import schema
 from data_cards.format.manifest import LabelSetInfo
-from data_cards.store.shards import EncodedFile
+from data_cards.format.schema import EncodedFile
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 

@@ -11,9 +11,8 @@ from data_cards import Dataset, audit_dataset, open_dataset, summarize, update_c
 from data_cards.audit.measurements import audit_changes
 from data_cards.card.dataset import edit_dataset
 from data_cards.format.manifest import LabelSetInfo
-from data_cards.store.memo import Memo
-from data_cards.store.shards import encode_episodes
-from data_cards.store.task_reader import TaskReader
+from data_cards.format.schema import encode_episodes
+from data_cards.store.task_reader import Memo, TaskReader
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -81,7 +80,7 @@ def test_after_any_change_the_card_is_that_of_a_full_audit(toy):
 def test_damaged_figures_are_counted_again(toy, monkeypatch, damage):
     with monkeypatch.context() as other:
         if damage == "other code":
-            other.setattr("data_cards.store.memo._CODE", "other")
+            other.setattr("data_cards.store.task_reader._CODE", "other")
             other.setattr("data_cards.audit.measurements.measure_cues", lambda *given: [])
         (path,) = (root := write(toy)).glob("assets/card-figures-*")
     edited = path.read_bytes().replace(b'"ties": 0', b'"ties": 7')

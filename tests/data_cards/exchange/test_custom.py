@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from data_cards import PrefkitError, encode_video, export_pairs, open_dataset, validate
 from data_cards.base.text import escape_cell, unescape_cell
 from data_cards.card.dataset import edit_dataset
-from data_cards.store.shards import encode_videos
+from data_cards.format.schema import encode_videos
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 

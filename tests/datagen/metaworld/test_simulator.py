@@ -11,8 +11,8 @@ from metaworld.utils import reward_utils
 from scipy import stats
 
 from data_cards import PrefkitError
-from data_cards.format.invariants import episode_problems
-from data_cards.store.faults import STALE_RESET_TASKS
+from data_cards.format.records import episode_problems
+from data_cards.store.validation import STALE_RESET_TASKS
 from datagen import MetaWorldEnv
 from datagen.metaworld import shortcuts
 from datagen.metaworld.behavior import BiasedExpert, expert, mixed_policies

@@ -12,7 +12,7 @@ from data_cards import Episode, Pair, PrefkitError, open_dataset
 from data_cards.card.dataset import create_dataset
 from data_cards.format.facts import GeneratorInfo
 from data_cards.format.manifest import LabelSetInfo, Manifest, TaskInfo
-from data_cards.store.shards import encode_episodes
+from data_cards.format.schema import encode_episodes
 from data_cards.store.video import decode_video
 from datagen import MetaWorldEnv
 from trainer.policies.evaluation import start_seeds, wilson_interval
