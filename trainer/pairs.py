@@ -18,15 +18,12 @@ from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.format.records import Episode, Pair
 from data_cards.store.reader import Dataset, as_dataset, require_overall
 from data_cards.store.scratch import held_episodes
-from trainer.core.columns import fields_of
-from trainer.core.frames import videos_of
-from trainer.core.pairs import PairSampler
-from trainer.core.steps import Steps
+from trainer.core.inputs import fields_of, videos_of
+from trainer.core.steps import PairSampler, Steps
 from trainer.policies.experience import unsquashed
 from trainer.rewards.plan import choose_cameras, is_explained, observation_columns
 from trainer.rewards.settings import RewardSettings
-from trainer.runs.labels import copy_warnings, scored_pairs
-from trainer.runs.sources import with_lengths
+from trainer.runs.sources import copy_warnings, scored_pairs, with_lengths
 
 
 class PairDataset(torch.utils.data.Dataset[dict[str, Any]]):

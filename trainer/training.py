@@ -14,8 +14,7 @@ from trainer.core.settings import AnySettings, RunSettings
 from trainer.policies.plan import plan_policy
 from trainer.rewards.plan import plan_reward
 from trainer.runs.folder import CONFIG, METRICS, Run, TakenError, check_current, choose_folder, open_run
-from trainer.runs.labels import judge_of
-from trainer.runs.sources import Plan
+from trainer.runs.sources import Plan, judge_of
 
 if TYPE_CHECKING:
     import torch

@@ -9,8 +9,7 @@ from torch import nn
 
 from data_cards.format.records import Episode, Pair
 from trainer.core.loop import Phase, seeded
-from trainer.core.pairs import PairSampler
-from trainer.core.steps import Steps
+from trainer.core.steps import PairSampler, Steps
 from trainer.methods.bt import BTMultiSettings, BTSettings
 from trainer.methods.cpl import CPLSettings
 from trainer.methods.improve import ImproveSettings
@@ -24,10 +23,10 @@ from trainer.policies.cameras import Sight
 from trainer.policies.experience import Experience
 from trainer.policies.learner import Learner
 from trainer.policies.settings import PolicySettings
-from trainer.rewards.batches import Batches
 from trainer.rewards.model import RewardModel
 from trainer.rewards.network import RewardSpec
 from trainer.rewards.settings import PIXEL_DEFAULTS, RewardSettings
+from trainer.rewards.training import Batches
 
 _SEEING = {"inputs": "pixels,state", "chunk": 8}
 METHODS: dict[str, RewardSettings | PolicySettings] = {

@@ -110,8 +110,7 @@ def frames(gb: float | None) -> dict[str, float]:
     """100 updates draw on every episode. ``decoded_gb`` is what they keep."""
     import torch
 
-    from trainer.core.pairs import Segments
-    from trainer.core.steps import Steps
+    from trainer.core.steps import Segments, Steps
 
     facts = _trained(trainer.BTMultiSettings(data=FRAMES, steps=100, eval_labels="few", device="cpu"), gb)
     dataset = data_cards.open_dataset(FRAMES)

@@ -15,9 +15,8 @@ from torch.utils._pytree import tree_leaves
 
 import trainer
 from trainer.core import devices, loop
-from trainer.core.frames import FrameLayout, Frames, ResidentFrames
-from trainer.core.pairs import Segments
-from trainer.core.steps import Steps
+from trainer.core.inputs import FrameLayout, Frames, ResidentFrames
+from trainer.core.steps import Segments, Steps
 from trainer.policies import experience as policies
 from trainer.rewards import training as rewards
 
@@ -129,7 +128,7 @@ def step_on(device, phase):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_step_stays_on_the_device_and_never_waits_for_it(method, streaming, device, each_phase, monkeypatch):
     device.streaming = streaming
-    for module in (sys.modules["trainer.core.frames"], policies) if streaming else ():
+    for module in (sys.modules["trainer.core.inputs"], policies) if streaming else ():
         monkeypatch.setattr(module, "data_device", lambda device, size: CPU)
 
     def visit(phase):

@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_cards import Episode, Pair
-from trainer.core.pairs import PairSampler
-from trainer.core.steps import Steps
+from trainer.core.steps import PairSampler, Steps
 
 LENGTHS = st.lists(st.tuples(st.integers(1, 40), st.integers(1, 40)), min_size=1, max_size=4)
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trainer
-from trainer.core.columns import REWARDS, TARGETS, unit_free_scaling
+from trainer.core.networks import REWARDS, TARGETS, unit_free_scaling
 
 POLICY = {"steps": 150, "cloning_steps": 150, "hidden_size": 16, "learning_rate": 3e-3}
 REWARD = {"steps": 250, "batch_size": 32, "hidden_size": 32, "segment_samples": 0}

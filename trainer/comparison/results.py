@@ -16,7 +16,7 @@ from data_cards.store.reader import Dataset, as_dataset
 from trainer.comparison.groups import Group
 from trainer.comparison.statistics import Chance, Interval, of_interval, of_pairs, of_seeds, of_successes, t_test
 from trainer.runs.folder import Run, changed_file
-from trainer.runs.labels import copy_warnings, scored_pairs
+from trainer.runs.sources import copy_warnings, scored_pairs
 from trainer.runs.verdict import hits, mean_interval
 
 ALL_TASKS = "(all tasks)"

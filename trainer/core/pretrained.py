@@ -6,7 +6,7 @@ import io
 import itertools
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -25,9 +25,6 @@ from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import STATE_FOLDER, cache_folder, write_atomically, writing
 from data_cards.format.records import Episode, Floats
-from data_cards.store.reader import Dataset
-from trainer.core.frames import videos_of
-from trainer.core.steps import Steps
 
 STRIDE = 4
 """Every fourth frame is encoded, and stands for the three that follow it."""
@@ -161,13 +158,13 @@ def require_encoder(encoder: str, digest: str | None) -> None:
 
 
 def episode_features(
-    dataset: Dataset, split: str, steps: Steps, encoder: str, camera: str | None, device: torch.device | str
+    videos: Iterable[tuple[str, bytes]], rows: Mapping[str, range], encoder: str, device: torch.device | str
 ) -> Callable[[Episode], Floats]:
-    """Encodes a camera's videos of ``steps``, unless they are cached. The result gives (T, F) for each episode."""
+    """Encodes the episodes' ``videos``, unless they are cached. The result gives (T, F) for each episode."""
     paths = {}
-    with progress(f"Encoding {split} videos", len(steps.rows)) as advance:
-        for name, video in videos_of(dataset, split, camera, steps.rows):
-            paths[name] = _cached(video, len(steps.rows[name]), encoder, device)
+    with progress("Encoding videos", len(rows)) as advance:
+        for name, video in videos:
+            paths[name] = _cached(video, len(rows[name]), encoder, device)
             advance(1)
     return lambda episode: np.load(paths[episode.episode_id])[np.arange(len(episode)) // STRIDE]
 

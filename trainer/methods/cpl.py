@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
     from data_cards.store.reader import Dataset
     from trainer.core.loop import Phase
-    from trainer.core.pairs import PairSampler
+    from trainer.core.steps import PairSampler
     from trainer.policies.actors import Actor, Inputs
     from trainer.policies.experience import Experience
     from trainer.policies.learner import Learner

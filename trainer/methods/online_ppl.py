@@ -51,7 +51,7 @@ class OnlinePPLSettings(BaselineSettings):
         return learner.experience.unit.new_full(learner.experience.unit.shape, self.noise)
 
     def learn(self, learner: Learner, lesson: Lesson) -> None:
-        from trainer.core.pairs import PairSampler
+        from trainer.core.steps import PairSampler
         from trainer.policies.experience import Experience
 
         if not (answers := [pair for group in lesson.answers[-self.window :] for pair in group]):

@@ -27,9 +27,9 @@ from data_cards.store.scratch import held_episodes
 from datagen.online import ExploringPolicy, add_round, growing, roll_out
 from datagen.policies import RandomPolicy
 from datagen.workers import Pool
-from trainer.core.columns import model_fields
+from trainer.core.inputs import model_fields
 from trainer.core.loop import save_tensors, seeded
-from trainer.core.pairs import PairSampler
+from trainer.core.steps import PairSampler
 from trainer.online.history import History, Round
 from trainer.online.judges import Judge, Person
 from trainer.online.plan import GATHERED, OnlinePlan

@@ -12,9 +12,8 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from data_cards.base.errors import PrefkitError
-from trainer.core.columns import input_limit
 from trainer.core.inputs import InputFields
-from trainer.core.networks import MLP
+from trainer.core.networks import MLP, input_limit
 from trainer.policies.cameras import CODES, Encoder
 
 Inputs = Mapping[str, Tensor]

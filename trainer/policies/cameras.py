@@ -12,8 +12,7 @@ from torch.nn.functional import avg_pool2d
 
 from data_cards.format.records import Episode
 from data_cards.store.reader import Dataset
-from trainer.core.frames import AnyFrames, Frames, held_frames
-from trainer.core.inputs import InputFields
+from trainer.core.inputs import AnyFrames, Frames, InputFields, held_frames
 from trainer.core.networks import FRAME_CHUNK, FrameEncoder, feature_trunk
 from trainer.core.steps import Steps, joined
 

@@ -14,8 +14,7 @@ from data_cards.format.records import Floats, Pair
 from data_cards.store.reader import Dataset
 from data_cards.store.scratch import held_episodes
 from trainer.core.loop import seeded
-from trainer.core.pairs import PairSampler
-from trainer.core.steps import joined
+from trainer.core.steps import PairSampler, joined
 from trainer.policies.actors import Actor, MLPActor, new_critic
 from trainer.policies.experience import Experience, read_experience
 from trainer.policies.learner import Learner

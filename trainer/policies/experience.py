@@ -15,10 +15,9 @@ from data_cards.base.errors import PrefkitError
 from data_cards.format.facts import Facts
 from data_cards.format.records import Episode
 from data_cards.store.reader import Dataset
-from trainer.core.columns import IGNORED, TARGETS, Strays, unit_free_scaling
 from trainer.core.devices import Batch, Draw, Loss, data_device
 from trainer.core.loop import Phase, seeded
-from trainer.core.networks import FRAME_CHUNK
+from trainer.core.networks import FRAME_CHUNK, IGNORED, TARGETS, Strays, unit_free_scaling
 from trainer.core.steps import Steps, held_bytes, joined, one_hot_actions
 from trainer.policies.actors import Actor, PolicySpec
 from trainer.policies.cameras import CODES, Encoder, Sight, read_sight

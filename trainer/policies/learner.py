@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from trainer.core.loop import BLOCK, Phase
-from trainer.core.pairs import PairSampler
+from trainer.core.steps import PairSampler
 from trainer.policies.actors import Actor, Inputs, MLPActor, PolicySpec
 from trainer.policies.cameras import Encoder, new_decoder
 from trainer.policies.experience import Experience

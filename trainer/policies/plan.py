@@ -18,12 +18,13 @@ from trainer.core.memory import require_room
 from trainer.policies.settings import TRUE_REWARD, PolicySettings
 from trainer.rewards.plan import checked_inputs, observation_columns
 from trainer.runs.folder import open_run
-from trainer.runs.labels import copy_warnings, training_labels
 from trainer.runs.sources import (
     Plan,
     choose_dataset,
+    copy_warnings,
     lasting_name,
     tie_warnings,
+    training_labels,
     training_pairs,
     training_tasks,
     with_lengths,

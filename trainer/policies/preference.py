@@ -11,8 +11,7 @@ from data_cards.base.errors import PrefkitError
 from data_cards.store.reader import Dataset
 from trainer.core.loop import Adam, Phase, seeded, train_step
 from trainer.core.networks import Ensemble, Standardize
-from trainer.core.pairs import PairSampler
-from trainer.core.steps import joined
+from trainer.core.steps import PairSampler, joined
 from trainer.policies.experience import Experience
 from trainer.policies.learner import Learner
 from trainer.rewards.losses import bradley_terry

@@ -139,7 +139,7 @@ def _endings(
     learner: Learner, worths: Mapping[str, float], ending: Ending | None, plain: Tensor, steered: Tensor
 ) -> Tensor:
     """What each termination earns, in the order of the episodes, from ``worths`` in the units of ``plain``."""
-    from trainer.core.columns import REWARDS
+    from trainer.core.networks import REWARDS
     from trainer.rewards.endings import worth_of
 
     experience = learner.experience
@@ -154,7 +154,7 @@ def _endings(
 
 def critic_rewards(learner: Learner, rewards: Tensor, after: Tensor, discount: float) -> Tensor:
     """:func:`scaled_rewards` of the learner's steps, without stray values."""
-    from trainer.core.columns import REWARDS
+    from trainer.core.networks import REWARDS
 
     experience = learner.experience
     rewards = experience.tamed(rewards, "rewards", REWARDS)

@@ -17,10 +17,11 @@ from data_cards.format.folders import label_config
 from data_cards.format.records import Pair
 from data_cards.store.reader import Dataset
 from data_cards.store.scratch import held_episodes
-from trainer.core.columns import clipped, model_fields, report_strays
+from trainer.core.inputs import model_fields
 from trainer.core.loop import Phase, save_tensors, seeded
-from trainer.core.pairs import PairSampler
+from trainer.core.networks import clipped, report_strays
 from trainer.core.pretrained import remembering_sentences
+from trainer.core.steps import PairSampler
 from trainer.policies import selection
 from trainer.policies.actors import PolicySpec
 from trainer.policies.diagnostics import Diagnostics, Validation, diagnose
@@ -34,8 +35,7 @@ from trainer.policies.user_network import UserActor, looks_trained
 from trainer.rewards.plan import camera_fields, stored_size
 from trainer.runs.curves import ACCURACY, LOSS, open_loop, validation_pairs
 from trainer.runs.folder import CLONE, WEIGHTS, Run, claim_folder, finish, weights_digest
-from trainer.runs.labels import judge_of, scored_pairs
-from trainer.runs.sources import Plan, file_hashes
+from trainer.runs.sources import Plan, file_hashes, judge_of, scored_pairs
 
 if TYPE_CHECKING:
     from datagen.workers import Pool

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from data_cards.base.errors import PrefkitError, brief
 from data_cards.base.plugins import load_callable
-from trainer.core.columns import IGNORED
 from trainer.core.loop import seeded
+from trainer.core.networks import IGNORED
 from trainer.policies.actors import Actor, Inputs, PolicySpec
 
 _CPU = torch.device("cpu")

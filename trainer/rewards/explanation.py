@@ -20,7 +20,7 @@ from data_cards.format.records import SOURCE_INDEX, Episode, Floats
 from data_cards.store.catalog import catalog
 from data_cards.store.reader import Dataset, as_dataset
 from data_cards.store.video import iter_frames, scaled
-from trainer.core.frames import side_by_side, videos_of
+from trainer.core.inputs import side_by_side, videos_of
 from trainer.rewards.model import RewardModel, load_reward
 from trainer.rewards.report import drawing
 from trainer.runs.folder import open_run, training_dataset

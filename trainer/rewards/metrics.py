@@ -17,7 +17,7 @@ from data_cards.store.reader import Dataset, as_dataset
 from trainer.rewards.model import RewardModel, covered_tasks, load_reward
 from trainer.rewards.plan import measured_tasks, require_decided
 from trainer.runs.folder import open_run, training_dataset
-from trainer.runs.labels import copy_warnings, is_simulated, judge_of, scored_pairs
+from trainer.runs.sources import copy_warnings, is_simulated, judge_of, scored_pairs
 from trainer.runs.verdict import VERDICT_KEYS, hits
 
 MOST_GROUPS, FEWEST_PAIRS = 20, 5

@@ -18,10 +18,10 @@ from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import task_name
 from data_cards.format.records import Episode, Floats, Query
 from data_cards.store.reader import Dataset
-from trainer.core.frames import Inputs
+from trainer.core.inputs import Inputs
 from trainer.core.networks import FRAME_CHUNK
-from trainer.core.pairs import Segments
 from trainer.core.pretrained import STRIDE, check_readable, embed_sentences
+from trainer.core.steps import Segments
 from trainer.rewards.network import CACHED_STEPS, Named, RewardNetwork, RewardSpec, StepNetwork
 from trainer.rewards.plan import first_video
 from trainer.rewards.reasons import asked_for, direction_of

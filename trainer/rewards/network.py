@@ -14,8 +14,7 @@ from data_cards.base.errors import PrefkitError
 from data_cards.format.records import Episode, Floats
 from data_cards.store.reader import Dataset
 from data_cards.store.scratch import held_episodes
-from trainer.core.frames import Frames, Inputs
-from trainer.core.inputs import InputFields
+from trainer.core.inputs import Frames, InputFields, Inputs
 from trainer.core.networks import FRAME_FEATURES, MLP, FrameEncoder, Standardize
 from trainer.core.steps import Steps, one_hot_actions, step_array
 

@@ -27,12 +27,13 @@ from trainer.rewards.settings import (
     RewardSettings,
     few_label_defaults,
 )
-from trainer.runs.labels import scored_pairs, training_labels
 from trainer.runs.sources import (
     Plan,
     choose_dataset,
     lasting_name,
+    scored_pairs,
     tie_warnings,
+    training_labels,
     training_pairs,
     training_tasks,
     with_lengths,

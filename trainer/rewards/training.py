@@ -1,9 +1,11 @@
-"""Training a reward model on a dataset."""
+"""Training a reward model: its batches, its cross-validation, and what is measured at the end."""
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,21 +13,24 @@ import torch
 from torch import Tensor
 
 from annotators.grouping.remarks import has_foreign_letters
+from data_cards.base.console import progress
 from data_cards.base.errors import PrefkitError
+from data_cards.base.seeds import derive_seed
 from data_cards.format.folders import DEFAULT_LABELS, label_config
-from data_cards.format.records import Pair
+from data_cards.format.records import Floats, Pair
 from data_cards.store.reader import Dataset
-from trainer.core.columns import model_fields, report_strays
-from trainer.core.loop import Phase, save_tensors, seeded
-from trainer.core.pairs import Segments
+from trainer.core.devices import Batch
+from trainer.core.inputs import Inputs, model_fields
+from trainer.core.loop import Adam, Phase, save_tensors, seeded, stepper
+from trainer.core.networks import random_shifts, report_strays
 from trainer.core.pretrained import check_readable, embed_sentences, remembering_sentences
-from trainer.rewards.batches import Batches
-from trainer.rewards.cross_validation import fit_temperature, out_of_fold_logits
+from trainer.core.steps import PairSampler, Segments
 from trainer.rewards.endings import comparisons, ending_worths
+from trainer.rewards.losses import BoundedBatch, RewardBatch
 from trainer.rewards.metrics import Scorer, accuracy, log_loss, readable_tasks, reward_metrics
 from trainer.rewards.model import RewardModel
 from trainer.rewards.network import KnownReason, Named, RewardNetwork, RewardSpec
-from trainer.rewards.plan import camera_fields, is_explained, measured_tasks, observation_columns
+from trainer.rewards.plan import camera_fields, count_answers, is_explained, measured_tasks, observation_columns
 from trainer.rewards.reasons import (
     direction_of,
     embed_reasons,
@@ -36,9 +41,8 @@ from trainer.rewards.reasons import (
 from trainer.rewards.settings import RewardSettings
 from trainer.runs.curves import ACCURACY, LOSS, open_loop, validation_pairs
 from trainer.runs.folder import CONFIG, WEIGHTS, Run, claim_folder, finish, read_config
-from trainer.runs.labels import scored_pairs
-from trainer.runs.sources import Plan, file_hashes
-from trainer.runs.verdict import hits, judge_tasks
+from trainer.runs.sources import Plan, file_hashes, scored_pairs
+from trainer.runs.verdict import FEWEST_PAIRS, episode_folds, hits, judge_tasks
 
 _CURVE_SAMPLE, _PIXEL_CURVE_SAMPLE = (512, 16), (64, 8)
 """The validation pairs, and the steps of each segment, that curves are measured on."""
@@ -47,6 +51,60 @@ _FIXED_SIZE, _FIXED_VALUE = 512, 0.07
 _SPREAD_PAIRS = 512
 _PIXEL_EPISODES = 16
 """Those from which the range of a pixel model's rewards is taken."""
+
+
+class Batches:
+    """Of ``pairs``, whose episodes are in ``inputs``. ``reasons`` has the embedding of each reason."""
+
+    def __init__(
+        self,
+        model: RewardModel,
+        inputs: Inputs,
+        pairs: Sequence[Pair],
+        reasons: Mapping[str, Tensor],
+        settings: RewardSettings,
+    ) -> None:
+        self.inputs, self.pairs, self.reasons, self.settings = inputs, pairs, reasons, settings
+        self.tasks, thetas = list(dict.fromkeys(pair.task for pair in pairs)), model.task_embeddings
+        self.name = f"{settings.method} {self.tasks[0]}" if model.spec.separate_tasks else settings.method
+        self._held = inputs.for_training(thetas.device, lambda: Segments(pairs, inputs.steps).framed_rows())
+        self._sampler = PairSampler(pairs, self._held.steps, summed=settings.lengths == "sum", by_pair=True)
+        self._place = place = self._held.steps.device
+        self._embeddings = torch.stack([*thetas.to(place), *(each.to(place) for each in reasons.values())])
+        task_rows = {name: row for row, name in enumerate(model.spec.instructions)}
+        reason_rows = {reason: row for row, reason in enumerate(reasons, len(thetas))}
+        # Where there is no reason the task stands in, so that the unused branch of a loss stays finite.
+        rows = [(task_rows[pair.task], reason_rows.get(pair.reason or "", task_rows[pair.task])) for pair in pairs]
+        # An answer by aspect says nothing of the task.
+        rows = [(own if pair.aspect else task, own) for pair, (task, own) in zip(pairs, rows, strict=True)]
+        self._sentences = torch.tensor(rows, device=place)
+        self._explained = torch.tensor(list(map(is_explained, pairs)), device=place)
+
+    def phase(self, network: RewardNetwork, places: Tensor | None = None) -> Phase:
+        """Fit ``network`` to all pairs, or to those at ``places``."""
+        settings, loss = self.settings, self.settings.reward_loss()
+        among = (torch.arange(len(self.pairs)) if places is None else places).to(self._place)
+
+        def draw() -> Batch:
+            chosen = among[torch.randint(len(among), (settings.batch_size,), device=self._place)]
+            rows, weights = self._sampler.rows(chosen, settings.segment_samples, framed=self._held.frames is not None)
+            given = self._embeddings[self._sentences[chosen]], self._explained[chosen], self._sampler.labels[chosen]
+            return *given, weights, *self._held[rows].values()
+
+        def batch_loss(
+            directions: Tensor, explained: Tensor, labels: Tensor, weights: Tensor, *steps: Tensor
+        ) -> Tensor:
+            named = dict(zip(self._held.names, steps, strict=True))
+            if "frames" in named:
+                named["frames"] = random_shifts(named["frames"])
+            given = directions[:, 0], directions[:, 1], explained, labels
+            if settings.bounded:
+                scores = partial(network.bounded_scores, network(named), weights)
+                return loss(BoundedBatch(labels.new_zeros(len(labels), 2, 0), *given, scores))
+            return loss(RewardBatch(network.segments(named, weights), *given))
+
+        schedule = settings.steps, settings.learning_rate, settings.weight_decay
+        return Phase(self.name, network, draw, batch_loss, *schedule, calls_plugin=bool(settings.plugin))
 
 
 def train_reward(plan: Plan[RewardSettings], folder: Path, device: torch.device) -> Run:
@@ -257,3 +315,48 @@ def _settle_endings(model: RewardModel, dataset: Dataset, task: str, pairs: Sequ
         return worths
     model.spec.offsets[task] = -sum(worths.values())
     return dict.fromkeys(worths, 0)
+
+
+_ENOUGH_ANSWERS = 300
+"""Once the folds so far hold out this many, the rest are not trained."""
+_TEMPERATURES = 0.1, 1000.0
+
+
+def out_of_fold_logits(model: RewardModel, dataset: Dataset, batches: Batches) -> Floats:
+    """(N,) for each pair, from a new network that trained on neither of its episodes. NaN where none did."""
+    settings, pairs, device = batches.settings, batches.pairs, model.task_embeddings.device
+    task, logits = batches.tasks[0], np.full(len(pairs), np.nan)
+    folds = episode_folds(pairs, settings.folds) if settings.folds else []
+    folds = folds[: math.ceil(len(folds) * _ENOUGH_ANSWERS / count_answers(pairs))]
+    spec = model.spec.model_copy(update={"separate_tasks": model.spec.separate_tasks and [task], "temperatures": {}})
+    with progress(f"Cross-validating {batches.name}", len(folds), quiet=not folds) as advance:
+        for number, fold in enumerate(folds):
+            with seeded(derive_seed(settings.seed, "fold", number), device):
+                trial = RewardModel(spec, settings.reward_network).to(device)
+                trial.network(task).standardize.load_state_dict(model.network(task).standardize.state_dict())
+                phase = batches.phase(trial.network(task), torch.from_numpy(fold.trained))
+                take = stepper(phase, Adam(phase), device)
+                for step in range(phase.steps):
+                    take(step)
+            thetas = model.task_embeddings
+            if settings.reason_use.readout:
+                thetas = reason_directions(list(spec.instructions), [pairs[n] for n in fold.trained], batches.reasons)
+            trial.task_embeddings.copy_(thetas)
+            logits[fold.held] = trial.eval().logits(dataset, [pairs[n] for n in fold.held], read=batches.inputs)
+            advance(1)
+    return logits
+
+
+def fit_temperature(logits: Floats, labels: Floats) -> float:
+    """What held-out ``logits`` are best divided by. It is 1 where too few are known.
+
+    As in Platt scaling, labels are drawn a little toward a half, so that a run of hits does not claim certainty.
+    """
+    known = ~np.isnan(logits)
+    if (count := int(known.sum())) < FEWEST_PAIRS:
+        return 1
+    from scipy.optimize import minimize_scalar  # Slow to import, and many labels need no temperature.
+
+    targets = (count * labels[known] + 2) / (count + 4)
+    found = minimize_scalar(lambda log: log_loss(logits[known] / math.exp(log), targets), bounds=np.log(_TEMPERATURES))
+    return math.exp(found.x)

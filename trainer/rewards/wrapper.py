@@ -16,7 +16,8 @@ from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.settings import task_name
 from data_cards.format.records import Floats
 from data_cards.format.spaces import NUMERIC, ActionColumns, flat_numbers, leaves, space_fields
-from trainer.core.columns import IGNORED, ModelFields
+from trainer.core.inputs import InputFields
+from trainer.core.networks import IGNORED
 from trainer.rewards.endings import Ending, worth_of
 from trainer.rewards.model import RewardModel, load_reward
 from trainer.rewards.settings import PREFER_WEIGHT
@@ -144,7 +145,7 @@ def column_reader(space: Any, fields: Sequence[str], what: str) -> Callable[[Any
     return lambda value: np.array(value).ravel()
 
 
-def action_reader(space: Any, spec: ModelFields) -> Callable[[Any], Floats]:
+def action_reader(space: Any, spec: InputFields) -> Callable[[Any], Floats]:
     """As :func:`column_reader`, with each number clipped to its bounds, and each choice counted from 0."""
     fields, sizes = spec.action_fields, spec.action_sizes
     if sizes is None and not isinstance(space, spaces.Dict | spaces.Tuple):

@@ -19,7 +19,7 @@ from data_cards.format.records import Pair
 from data_cards.store.reader import Dataset
 from trainer.core.loop import Loop, Points
 from trainer.runs.folder import CHECKPOINT, CURVES
-from trainer.runs.labels import scored_pairs
+from trainer.runs.sources import scored_pairs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from trainer.core.pairs import PairSampler
+from trainer.core.steps import PairSampler
 from trainer.policies.actors import PolicySpec
 from trainer.policies.experience import Experience
 from trainer.policies.learner import Learner

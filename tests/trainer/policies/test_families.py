@@ -9,7 +9,7 @@ from torch.distributions import AffineTransform, Normal, TanhTransform, Transfor
 
 import trainer
 from data_cards import ActionSpace, Episode, Facts, Pair, PrefkitError, write_dataset
-from trainer.core.pairs import PairSampler
+from trainer.core.steps import PairSampler
 from trainer.policies.actors import MLPActor, PolicySpec
 from trainer.policies.experience import Experience
 from trainer.policies.rewards import scaled_rewards

@@ -10,8 +10,8 @@ from scipy.special import expit
 import annotators
 import trainer
 from data_cards import Episode, Facts, Pair, PrefkitError, encode_video, open_dataset, write_dataset
-from trainer.rewards.cross_validation import fit_temperature
 from trainer.rewards.losses import linear_preference
+from trainer.rewards.training import fit_temperature
 
 pytestmark = pytest.mark.usefixtures("robot")
 STEPS = 8

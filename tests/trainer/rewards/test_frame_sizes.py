@@ -11,7 +11,7 @@ from PIL import Image
 import data_cards
 import trainer
 from data_cards import Episode, Facts, Pair, PrefkitError, decode_video, encode_video
-from trainer.core.frames import FrameLayout
+from trainer.core.inputs import FrameLayout
 
 SMALL = {"steps": 30, "batch_size": 4, "hidden_size": 16}
 

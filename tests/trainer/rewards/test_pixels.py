@@ -20,7 +20,7 @@ from data_cards.store.video import decode_video
 from datagen.maniskill.planner import plan_actions
 from datagen.maniskill.scenes import draw_layout
 from datagen.maniskill.tasks import TASKS
-from trainer.core.frames import FrameLayout, Frames
+from trainer.core.inputs import FrameLayout, Frames
 from trainer.core.networks import random_shifts
 from trainer.core.steps import Steps
 from trainer.policies.evaluation import start_seeds, success
