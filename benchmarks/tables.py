@@ -122,12 +122,6 @@ def ten_tasks(results: dict[str, Any]) -> str:
     return task_means(results | {"runs": runs})
 
 
-def log_probs(found: dict[str, float]) -> str:
-    plain = [_by_row(_results("few-labels"))[f"200 answers: {task}"]["improve"][0] for task in found]
-    row = [f"{len(found)} tasks, one seed", f"{fmean(plain):.0f}", f"{fmean(found.values()):.0f}"]
-    return report.layout(["", "Without log-probs", "With them"], [row])
-
-
 def _by_task(found: dict[str, dict[str, float]]) -> str:
     rows = [[task, *(f"{value:,.0f}" for value in figures.values())] for task, figures in found.items()]
     return report.layout(["", *next(iter(found.values()))], rows)
@@ -430,7 +424,6 @@ OTHERS = {
     "ppl-choosing": choosing_means,
     "few-labels-means": ten_tasks,
     "few-labels-budgets": answer_budgets,
-    "log-probs": log_probs,
     "policy-labels-means": label_means,
     "encoders": encoders,
     "reasons": reasons,

@@ -15,7 +15,7 @@ from trainer.cli.rewards import next_command
 from trainer.cli.runs import print_metrics
 from trainer.core.settings import RunSettings
 from trainer.methods import METHODS
-from trainer.methods.online_ppl import OnlinePPLSettings
+from trainer.methods.ppl import OnlinePPLSettings
 from trainer.reproduction.tables import table_folder
 from trainer.runs.measures import with_labels
 

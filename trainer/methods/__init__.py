@@ -7,17 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from trainer.core.settings import RunSettings
-from trainer.methods.bt import BTMultiSettings, BTSettings
 from trainer.methods.cpl import CPLSettings
-from trainer.methods.custom import CustomRewardSettings
 from trainer.methods.improve import ImproveSettings
 from trainer.methods.loop import LoopSettings
-from trainer.methods.online_ppl import OnlinePPLSettings
 from trainer.methods.pebble import PebbleSettings
 from trainer.methods.piql import PIQLSettings
-from trainer.methods.ppl import PPLSettings
-from trainer.methods.recouple import ReCouPLeSettings
-from trainer.methods.rfp import RFPSettings
+from trainer.methods.ppl import OnlinePPLSettings, PPLSettings
+from trainer.methods.rewards import BTMultiSettings, BTSettings, CustomRewardSettings, ReCouPLeSettings, RFPSettings
 from trainer.methods.sft import SFTSettings
 
 _REWARDS = ReCouPLeSettings, RFPSettings, BTMultiSettings, BTSettings, CustomRewardSettings

@@ -15,8 +15,8 @@ from data_cards.format.records import Episode
 from datagen.maniskill.scenes import OBSERVATION_FIELDS
 from datagen.registry import load_simulator
 from datagen.workers import Job
-from trainer.methods.bt import BTSettings
 from trainer.methods.improve import ImproveSettings
+from trainer.methods.rewards import BTSettings
 from trainer.policies.evaluation import simulator_pool, trials
 from trainer.policies.policy import load_policy
 from trainer.policies.settings import TRUE_REWARD

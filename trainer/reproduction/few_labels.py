@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from trainer.methods.bt import BTSettings
 from trainer.methods.cpl import CPLSettings
 from trainer.methods.improve import ImproveSettings
 from trainer.methods.piql import PIQLSettings
 from trainer.methods.ppl import PPLSettings
+from trainer.methods.rewards import BTSettings
 from trainer.policies.settings import TRUE_REWARD, PolicySettings
 from trainer.reproduction.ppl import QUICK_DATA, TASKS, UNTUNED, percent, policy_sizes, success_table
 from trainer.reproduction.tables import Data, Entry, Labels

@@ -6,8 +6,8 @@ from typing import Any
 
 from trainer.methods.improve import ImproveSettings
 from trainer.methods.loop import LoopSettings
-from trainer.methods.online_ppl import OnlinePPLSettings
 from trainer.methods.pebble import PebbleSettings
+from trainer.methods.ppl import OnlinePPLSettings
 from trainer.reproduction.few_labels import answers, heterogeneous
 from trainer.reproduction.ppl import percent, policy_sizes, success_table
 from trainer.reproduction.tables import Data, Entry, Metrics

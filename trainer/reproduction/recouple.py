@@ -8,11 +8,8 @@ from statistics import fmean
 from typing import Any
 
 from trainer.core.settings import RunSettings
-from trainer.methods.bt import BTMultiSettings, BTSettings
-from trainer.methods.custom import CustomRewardSettings
 from trainer.methods.piql import PIQLSettings
-from trainer.methods.recouple import ReCouPLeSettings
-from trainer.methods.rfp import RFPSettings
+from trainer.methods.rewards import BTMultiSettings, BTSettings, CustomRewardSettings, ReCouPLeSettings, RFPSettings
 from trainer.policies.settings import TRUE_REWARD
 from trainer.reproduction.ppl import percent, policy_sizes, success_table
 from trainer.reproduction.tables import ONE_ROLLOUT, Data, Entry, Labels, Metrics, Table

@@ -18,7 +18,7 @@ from data_cards.store.catalog import summarize
 from data_cards.store.reader import open_dataset
 from trainer.methods import METHODS
 from trainer.methods.cpl import CENTRED_DEFAULTS
-from trainer.methods.online_ppl import OnlinePPLSettings
+from trainer.methods.ppl import OnlinePPLSettings
 from trainer.reproduction.tables import Table
 from trainer.reproduction.trials import HARDWARE, Trial
 from trainer.rewards.settings import PIXEL_DEFAULTS

@@ -14,9 +14,8 @@ from annotators.teachers.aspects import choose_aspects
 from data_cards.base.errors import PrefkitError
 from datagen.registry import load_simulator
 from trainer.core.settings import RunSettings
-from trainer.methods.bt import BTSettings
 from trainer.methods.improve import ImproveSettings
-from trainer.methods.rfp import RFPSettings
+from trainer.methods.rewards import BTSettings, RFPSettings
 from trainer.policies.evaluation import start_seeds
 from trainer.policies.policy import load_policy
 from trainer.reproduction.ppl import policy_sizes

@@ -26,7 +26,7 @@ print(json.dumps(ids))
 def language_model(tmp_path):
     """Puts the real T5 into the empty cache that the stand-in Hub's clients get."""
     from trainer.core.pretrained import embed_sentences
-    from trainer.methods.bt import BTMultiSettings
+    from trainer.methods.rewards import BTMultiSettings
 
     name = BTMultiSettings().language_model
     embed_sentences(["fetch the model"], name)
