@@ -21,8 +21,7 @@ from trainer.core.loop import sharing
 from trainer.policies.evaluation import simulator_pool, success
 from trainer.policies.experience import Experience, weighted_rows
 from trainer.policies.plan import add_teacher_labels
-from trainer.reproduction.cameras import SEEING, TASKS
-from trainer.reproduction.few_labels import answers
+from trainer.reproduction.few_labels import CAMERA_TASKS, SEEING, answers
 from trainer.rewards.curation import progress_signals, worst
 
 RESULTS = Path(__file__).resolve().parent / "results/curation.json"
@@ -76,7 +75,7 @@ def figures(data: Path, task: str, folder: Path) -> dict[str, float]:
 
 def main(root: Path) -> None:
     found = {}
-    for task in TASKS:
+    for task in CAMERA_TASKS:
         with tempfile.TemporaryDirectory() as folder:
             found[task] = figures(root / f"data/{task}-cameras", task, Path(folder))
         RESULTS.write_text(json.dumps(found, indent=1) + "\n", encoding="utf-8")

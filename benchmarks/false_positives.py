@@ -9,8 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 from scipy.stats import ttest_rel
 
-from trainer.comparison.results import Answers, Metric, difference
-from trainer.comparison.statistics import of_seeds, of_successes, t_test
+from trainer.comparison.statistics import Answers, Metric, difference, of_seeds, of_successes, t_test
 
 TRIALS = 2000
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from trainer.reproduction import report
 from trainer.reproduction.runner import TABLES
-from trainer.reproduction.trials import Trial
+from trainer.reproduction.tables import Trial
 
 RESULTS = Path(__file__).resolve().parent / "results"
 

@@ -14,7 +14,7 @@ from typing import Any
 from scipy import stats
 
 from trainer.reproduction import report
-from trainer.reproduction.loop import UNTUNED as LOOP_UNTUNED
+from trainer.reproduction.few_labels import LOOP_UNTUNED
 from trainer.reproduction.ppl import TASKS, UNTUNED
 from trainer.reproduction.runner import TABLES
 from trainer.runs.verdict import beats_chance

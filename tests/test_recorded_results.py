@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from datagen import MetaWorldSettings
 from trainer.reproduction.report import cells
 from trainer.reproduction.runner import TABLES
-from trainer.reproduction.trials import Trial
+from trainer.reproduction.tables import Trial
 from trainer.rewards.settings import PIXEL_DEFAULTS
 
 BENCHMARKS = Path(__file__).resolve().parent.parent / "benchmarks"

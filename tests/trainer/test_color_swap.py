@@ -7,7 +7,7 @@ import pytest
 
 import trainer
 from data_cards import Episode, Facts, write_dataset
-from trainer.reproduction.color_swap import measure_choices, reached_cube
+from trainer.reproduction.recouple import measure_choices, reached_cube
 
 pytestmark = pytest.mark.slow
 

@@ -17,8 +17,7 @@ from trainer.core import loop
 from trainer.core.loop import sharing
 from trainer.reproduction.report import markdown_table
 from trainer.reproduction.runner import TABLES, _chosen_rows
-from trainer.reproduction.tables import Data
-from trainer.reproduction.trials import Trial, stages
+from trainer.reproduction.tables import Data, Trial, stages
 
 HINGE = """
 def loss(batch):
@@ -135,7 +134,7 @@ def make(transfer_folder, monkeypatch):
     }
     data = Data("transfer", {"reasons": "softmax", "tasks": "pick-place,push-wall", "holdout": "push"} | sizes)
     monkeypatch.setattr("trainer.reproduction.recouple.transfer_data", lambda quick: data)
-    monkeypatch.setattr("trainer.reproduction.trials.choose_pool", lambda **_: InProcess())
+    monkeypatch.setattr("trainer.reproduction.runner.choose_pool", lambda **_: InProcess())
     return lambda table, **given: trainer.reproduce(table, transfer_folder, quick=True, workers=1, **given)
 
 
@@ -150,7 +149,7 @@ def test_runs_share_a_gpu_as_far_as_its_memory_and_the_cores_go(free_gb, workers
     sizes = []
     monkeypatch.setattr("trainer.reproduction.runner.choose_device", str)
     monkeypatch.setattr(
-        "trainer.reproduction.trials.choose_pool", lambda workers, **_: sizes.append(workers) or Unstarted()
+        "trainer.reproduction.runner.choose_pool", lambda workers, **_: sizes.append(workers) or Unstarted()
     )
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free_gb * 10**9, 80 * 10**9))
     monkeypatch.setattr("os.sched_getaffinity", lambda process: range(16), raising=False)

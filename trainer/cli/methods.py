@@ -16,7 +16,6 @@ from trainer.cli.runs import print_metrics
 from trainer.core.settings import RunSettings
 from trainer.methods import METHODS
 from trainer.methods.ppl import OnlinePPLSettings
-from trainer.reproduction.tables import table_folder
 from trainer.runs.measures import with_labels
 
 _TABLES = (
@@ -91,7 +90,7 @@ def reproduce(
         check_range("--seeds", seeds, 1, limits.TABLE_SEEDS)
     where: dict[str, Any] = {"device": device, "workers": workers, "executor": executor, "address": address}
     report = trainer.reproduce(table, out, quick=quick, seeds=seeds, rows=row or (), losses=loss or (), **where)
-    page = table_folder(out, quick) / f"{table}.md"
+    page = out.expanduser() / ("quick" if quick else "") / f"{table}.md"
     if json:
         print_json(report)
     else:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from data_cards.base.errors import PrefkitError
+from data_cards import PrefkitError
 from data_cards.format.folders import label_config
 from trainer.methods import method_of
 from trainer.runs.folder import WEIGHTS, Run, weights_digest
@@ -71,8 +71,8 @@ def group_runs(runs: Sequence[Run]) -> tuple[list[Group], list[str]]:
     """The groups, in the order of their first runs, and what a reader must know before comparing them."""
     if other := next((run for run in runs if run.config["kind"] != runs[0].config["kind"]), None):
         raise PrefkitError(
-            f"{runs[0]} holds a {runs[0].config['kind']} and {other} a {other.config['kind']}, which share no measure. "
-            "Compare the reward models, and then the policies."
+            f"{runs[0]} holds a {runs[0].config['kind']} and {other} a {other.config['kind']}, which share no metric. "
+            "Compare reward models and policies separately."
         )
     seeded: dict[str, dict[int, Run]] = defaultdict(dict)
     notes = []
@@ -156,7 +156,7 @@ def _cautions(groups: Sequence[Group]) -> Iterator[str]:
         if sentence := unscored(group.first.metrics):
             yield f"{group.name}: {sentence}"
     if cloned := [run for run in runs if any(d["fell_back"] for d in run.metrics.get("diagnostics", {}).values())]:
-        yield f"These hold a plain clone, in place of what a task's labels taught: {', '.join(map(str, cloned))}."
+        yield f"These runs fell back on plain cloning for at least one task: {', '.join(map(str, cloned))}."
 
 
 def repeat_verdict(old: Run, new: Run) -> str | None:
@@ -172,5 +172,5 @@ def repeat_verdict(old: Run, new: Run) -> str | None:
     if causes := [name for name in then if now.get(name) != then[name]]:
         because = f"They have different {' and '.join(causes)}."
     else:
-        because = "A GPU, another processor or number of threads, or a change to prefkit can do that."
-    return f"warning: {new} has the settings of {old}, but not its weights. {because}"
+        because = "The cause may be a GPU, another processor or number of threads, or a change to prefkit."
+    return f"warning: {new} has the same settings as {old}, but different weights. {because}"

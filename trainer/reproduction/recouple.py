@@ -1,17 +1,29 @@
 """The tables that compare reward losses: the ReCouPLe paper's three, and those of teachers, queries and twins."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from itertools import product
+from operator import itemgetter
 from statistics import fmean
 from typing import Any
 
-from trainer.core.settings import RunSettings
+import numpy as np
+
+from data_cards import Episode
+from datagen import evaluation, load_simulator
+from datagen.maniskill.scenes import OBSERVATION_FIELDS
+from datagen.workers import Job
+from trainer import BTMultiSettings, BTSettings, CustomRewardSettings, ReCouPLeSettings, RFPSettings, Run, RunSettings
+from trainer.methods.improve import ImproveSettings
 from trainer.methods.piql import PIQLSettings
-from trainer.methods.rewards import BTMultiSettings, BTSettings, CustomRewardSettings, ReCouPLeSettings, RFPSettings
+from trainer.policies.evaluation import simulator_pool, trials
+from trainer.policies.policy import load_policy
 from trainer.policies.settings import TRUE_REWARD
-from trainer.reproduction.ppl import percent, policy_sizes, success_table
+from trainer.reproduction.ppl import offline, percent, success_table
 from trainer.reproduction.tables import ONE_ROLLOUT, Data, Entry, Labels, Metrics, Table
 
 Methods = dict[str, Callable[..., RunSettings]]
@@ -20,7 +32,7 @@ _BT = partial(BTSettings, language_model=BTMultiSettings.model_fields["language_
 """It has the θ of the other rows, so that they differ in nothing else."""
 _BASELINES: Methods = {"BT": _BT, "BT-Multi": BTMultiSettings, "RFP": RFPSettings}
 _LEADING: Methods = {"ReCouPLe-IC": ReCouPLeSettings, "BT-Multi": BTMultiSettings}
-LOSSES: Methods = {
+_LOSSES: Methods = {
     "BT-Multi": BTMultiSettings,
     "RFP": RFPSettings,
     "EC": _EC,
@@ -29,8 +41,6 @@ LOSSES: Methods = {
 }
 _SWAPPED = "accuracy with the colours swapped"
 _TWO, _FOUR = ("pick", "push"), ("pick", "push", "place", "pull")
-_READOUTS = {"by the task": "task_readout_accuracy", "by reasons": "accuracy"}
-"""A run with ``--readout reasons`` records both."""
 
 
 def reward_settings(methods: Methods, quick: bool, losses: Sequence[str], **shared: Any) -> dict[str, RunSettings]:
@@ -60,16 +70,14 @@ def _color_swap(tasks: Sequence[str], controls: Methods, quick: bool, losses: Se
 
     methods = dict(_BASELINES)
     for variant, alpha in product(("EC", "IC"), (0.2, 0.4)):
-        methods[f"ReCouPLe-{variant}, α {alpha}"] = partial(LOSSES[variant], alpha=alpha)
+        methods[f"ReCouPLe-{variant}, α {alpha}"] = partial(_LOSSES[variant], alpha=alpha)
     methods["EC, random reason"] = partial(_EC, random_reasons=True)
     for row, settings in reward_settings(methods | controls, quick, losses, tasks=tasks).items():
         yield Entry(row, _cubes(quick), settings, figures)
 
 
 def _two_tasks(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
-    flat: Methods = {
-        f"{name}, flattened": partial(LOSSES[name], pooling="flatten") for name in ("BT-Multi", "RFP", "EC")
-    }
+    flat: Methods = {f"{row}, flattened": partial(_LOSSES[row], pooling="flatten") for row in ("BT-Multi", "RFP", "EC")}
     return _color_swap(_TWO, flat, quick, losses)
 
 
@@ -104,17 +112,15 @@ def _seen_and_held_out(method: str, metrics: Metrics) -> dict[str, float]:
 
 def _teachers(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
     """Seeds vary the training, on one label set a row. Validation is the mean of three tasks."""
-
-    def row(name: str, labels: Labels, methods: Methods) -> Iterator[Entry]:
-        for method, settings in reward_settings(methods, quick, losses, steps=1200).items():
-            yield Entry(name, transfer_data(quick), settings, partial(_seen_and_held_out, method), labels)
-
     asking: dict[str, Any] = {"split": "train", "reasons": "softmax"}
-    for teacher in ("oracle", "regret", "policy-regret", "noisy", "myopic", "mistake", "skip", "equal"):
-        yield from row(f"`{teacher}`", Labels(f"{teacher}-explained", {"teacher": teacher, **asking}), _LEADING)
+    teachers = ("oracle", "regret", "policy-regret", "noisy", "myopic", "mistake", "skip", "equal")
+    rows = [(f"`{name}`", Labels(f"{name}-explained", {"teacher": name, **asking}), _LEADING) for name in teachers]
     for share in (50, 10):
         labels = Labels(f"oracle-{share}", {"teacher": "oracle", **asking, "reason_fraction": share / 100})
-        yield from row(f"`oracle`, reasons on {share}%", labels, {"ReCouPLe-IC": ReCouPLeSettings})
+        rows.append((f"`oracle`, reasons on {share}%", labels, {"ReCouPLe-IC": ReCouPLeSettings}))
+    for row, labels, methods in rows:
+        for method, settings in reward_settings(methods, quick, losses, steps=1200).items():
+            yield Entry(row, transfer_data(quick), settings, partial(_seen_and_held_out, method), labels)
 
 
 def _queries(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
@@ -139,15 +145,15 @@ def _heldout_policy(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
     runs of the true reward.
     """
     data, success = transfer_data(quick), partial(percent, {"Success": "success"}, "push")
-    learned = PIQLSettings(tasks=("push",), eval_cloning=False, **policy_sizes(quick))
+    learned = offline(quick, PIQLSettings, tasks="push")
     for method, settings in reward_settings(_LEADING, quick, losses).items():
         yield Entry(method, data, learned, success, reward=Entry(method, data, settings))
-    true = PIQLSettings(tasks=("push",), reward=TRUE_REWARD, **policy_sizes(quick))
+    true = offline(quick, PIQLSettings, tasks="push", reward=TRUE_REWARD, eval_cloning=True)
     yield Entry("The true reward", data, true, success)
     yield Entry("Plain cloning", data, true, partial(percent, {"Success": "cloning_success"}, "push"))
 
 
-def twin(cause: str, quick: bool) -> Data:
+def _twin(cause: str, quick: bool) -> Data:
     pairs, unseen, size = (6, 2, 32) if quick else (200, 50, 64)
     scene = {"cause": cause, "anchors": ("place", "pull"), "pairs": pairs, "eval_pairs": unseen, "image_size": size}
     return Data(f"twin-{cause}", scene, "maniskill", seed=2)
@@ -158,10 +164,68 @@ def _twins(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
     push. BT-Multi by the task reads no reasons. All settings are the defaults.
     """
     for (inputs, shared), cause in product((("state", {"inputs": "state,actions"}), ("pixels", {})), ("size", "color")):
-        data, columns = twin(cause, quick), dict.fromkeys((inputs, f"{inputs}, `{cause}`"), "test_swapped")
-        for loss, settings in reward_settings(LOSSES, quick, losses, readout="reasons", **shared).items():
-            for readout, metric in _READOUTS.items():
+        data, columns = _twin(cause, quick), dict.fromkeys((inputs, f"{inputs}, `{cause}`"), "test_swapped")
+        for loss, settings in reward_settings(_LOSSES, quick, losses, readout="reasons", **shared).items():
+            for readout, metric in (("by the task", "task_readout_accuracy"), ("by reasons", "accuracy")):
                 yield Entry(f"{loss}, {readout}", data, settings, partial(_means, columns, metric=metric))
+
+
+def reached_cube(episode: Episode) -> str | None:
+    """``larger`` or ``smaller``: the one whose place on the table the hand came nearest, if it reached either.
+
+    Which of them moved would not tell, since a hand that passes between them brushes the larger.
+    """
+    hand = episode.observations[:, [OBSERVATION_FIELDS.index(f"hand_{axis}") for axis in "xyz"]]
+    places = np.asarray(episode.sim_states)[0, 9:].reshape(2, 7)[:, :3] * (1, 1, 0)
+    distances = np.linalg.norm(hand[:, None] - places, axis=-1).min(0)
+    return ("larger", "smaller")[distances.argmin()] if distances.min() < 0.05 else None  # Cubes stand 0.12 m apart.
+
+
+def _choices(trial: evaluation.Trial) -> dict[str, float]:
+    """The percentage of starts in which the hand reaches each cube, and in which the larger gets to its goal."""
+    simulator: Any = load_simulator(trial.simulator, trial.settings)
+    with closing(simulator):
+        act, counts = evaluation.controller(trial, simulator), Counter[str | None]()
+        for seed in trial.seeds:
+            trial.act.reset()  # type: ignore[attr-defined]
+            episode = simulator.play(trial.task, act, seed, 90)  # The planner takes about 70 steps.
+            counts.update({reached_cube(episode): 1, "success": int(episode.success)})
+    return {name: 100 * counts[name] / len(trial.seeds) for name in ("larger", "smaller", "success")}
+
+
+def measure_choices(starts: int, actors: Sequence[str], run: Run) -> dict[str, Any]:
+    """For the ``policy`` or its ``clone``, what it goes for in each colouring, from the same starts."""
+    found: dict[str, dict[str, float]] = {actor: {} for actor in actors}
+    with simulator_pool(load_policy(run).spec) as pool:
+        for actor, colors in product(actors, ("usual", "swapped")):
+            (trial,) = trials(load_policy(run, clone=actor == "clone"), "swap", run.config["settings"]["seed"], starts)
+            trial = replace(trial, settings={**trial.settings, "swapped": colors == "swapped"})
+            (shares,) = pool.map([Job(f"the {actor} with the {colors} colours", _choices, (trial,))])
+            found[actor] |= {f"{colors}, {name}": share for name, share in shares.items()}
+    return found
+
+
+def _swap(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
+    """Seeds vary the reward, the policy and its 30 test starts in each colouring. Rewards come from the twin datasets,
+    whose push labels all have the usual colours. Policies learn from other episodes, in both colourings and with no
+    labels. A row is of the twin whose reasons speak of size, unless it names red.
+    """
+    size, color = _twin("size", quick), _twin("color", quick)
+    # An anchor task has both colourings, and the twins' own sentence and usual colours.
+    scene = {"tasks": "pick", "anchors": "push", "pairs": 6 if quick else 200, "eval_pairs": 1}
+    data, starts = Data("both-colors", {**size.settings, **scene}, "maniskill", seed=3), 2 if quick else 30
+    sizes: dict[str, Any] = {"encoder_steps": 5, "cloning_steps": 5, "critic_steps": 5, "steps": 5} if quick else {}
+    seen: dict[str, Any] = {"tasks": "push", "inputs": "pixels,robot", "chunk": 16, "eval_episodes": 0}
+    policy, true = ImproveSettings(**seen, **sizes), ImproveSettings(**seen, **sizes, reward=TRUE_REWARD)
+    measure, both = partial(measure_choices, starts, ["policy"]), partial(measure_choices, starts, ["policy", "clone"])
+    yield Entry("Plain cloning", data, true, itemgetter("clone"), measure=both)
+    yield Entry("The true reward", data, true, itemgetter("policy"), measure=both)
+    methods = {name: _LOSSES[name] for name in ("RFP", "IC", "RFP, shuffled")}
+    rewards = reward_settings({"BT": BTSettings}, quick, (), tasks="push")
+    rewards |= reward_settings(methods, quick, losses, readout="reasons")
+    trained = [Entry(row, size, settings) for row, settings in rewards.items()]
+    for reward in (*trained, Entry("RFP, reasons about red", color, rewards["RFP"])):
+        yield Entry(reward.row, data, policy, itemgetter("policy"), reward=reward, measure=measure)
 
 
 def _cells(rows: Mapping[str, Sequence[Any]]) -> dict[str, dict[str, float]]:
@@ -201,17 +265,16 @@ _TABLE_III = {
     "ReCouPLe-IC": (0.808, 0.653, 0.860, 0.789),
 }
 
-TABLES = {
+TABLES: dict[str, Table] = {
     "recouple-1": Table(_two_tasks, "The colour swap with two tasks, from pixels", seeds=5, paper=_cells(_TABLE_I)),
     "recouple-2": Table(_four_tasks, "The colour swap with four tasks, from pixels", paper=_cells(_TABLE_II)),
     "recouple-3": Table(_transfer, "Transfer in Meta-World", decimals=3, paper=_cells(_TABLE_III)),
     "confound": Table(
         _confound, "The colour swap on pick and push, by the strength of the confound", _SWAPPED, axis="--confound"
     ),
-    "teachers": Table(
-        _teachers, "Imperfect teachers and fewer reasons", "accuracy against the oracle", decimals=3, seeds=1
-    ),
+    "teachers": Table(_teachers, "Imperfect teachers and fewer reasons", "accuracy against the oracle", 3, seeds=1),
     "queries": Table(_queries, "Random queries and uncertain ones", decimals=3),
     "heldout-policy": success_table(_heldout_policy, "P-IQL on held-out push, by its reward"),
     "twins": Table(_twins, "Twin datasets, which only their reasons tell apart", _SWAPPED),
+    "swapped-policies": Table(_swap, "Which cube a camera policy goes for, by its reward", "percent of starts", 0, 1),
 }

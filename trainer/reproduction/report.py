@@ -11,16 +11,15 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from annotators.settings import IMPERFECT_TEACHERS, AnnotateSettings
+from data_cards import open_dataset, summarize
 from data_cards.base.files import write_atomically
 from data_cards.card.plots import png
 from data_cards.format.manifest import MANIFEST
-from data_cards.store.catalog import summarize
-from data_cards.store.reader import open_dataset
+from trainer.comparison.report import Point, dot_plot
 from trainer.methods import METHODS
 from trainer.methods.cpl import CENTRED_DEFAULTS
 from trainer.methods.ppl import OnlinePPLSettings
-from trainer.reproduction.tables import Table
-from trainer.reproduction.trials import HARDWARE, Trial
+from trainer.reproduction.tables import HARDWARE, Table, Trial
 from trainer.rewards.settings import PIXEL_DEFAULTS
 
 Report = Mapping[str, Any]
@@ -53,8 +52,9 @@ def write_report(root: Path, name: str, table: Table, trials: Sequence[Trial], c
         "runs": runs,
     }
     write_atomically(root / f"{name}.json", as_json(report).encode())
-    write_atomically(root / f"{name}.md", _page(report, table.note).encode())
-    write_atomically(root / f"{name}.png", png(lambda: _lines(report, table.axis) if table.axis else _bars(report)))
+    note = " ".join((table.entries.__doc__ or "Seeds vary the training, on one dataset.").split())
+    write_atomically(root / f"{name}.md", _page(report, note).encode())
+    write_atomically(root / f"{name}.png", png(lambda: _lines(report, table.axis) if table.axis else _dots(report)))
     return report
 
 
@@ -81,18 +81,13 @@ def cells(runs: Sequence[Report], paper: Mapping[str, Mapping[str, float]]) -> l
     for run in runs:
         for column, value in run["figures"].items():
             given[run["row"], column][run["seed"]].append(value)
-    found = {cell: {seed: fmean(values) for seed, values in seeds.items()} for cell, seeds in given.items()}
-    return [
-        {
-            "row": row,
-            "column": column,
-            "mean": round(fmean(values.values()), 6),
-            "spread": round(stdev(values.values()), 6) if len(values) > 1 else None,
-            "seeds": list(values),
-            "paper": paper.get(row, {}).get(column),
-        }
-        for (row, column), values in found.items()
-    ]
+    found = []
+    for (row, column), by_seed in given.items():
+        values = [fmean(own) for own in by_seed.values()]
+        spread = round(stdev(values), 6) if len(values) > 1 else None
+        cell = {"row": row, "column": column, "mean": round(fmean(values), 6), "spread": spread, "seeds": list(by_seed)}
+        found.append(cell | {"paper": paper.get(row, {}).get(column)})
+    return found
 
 
 def markdown_table(report: Report) -> str:
@@ -144,26 +139,14 @@ def as_json(report: Report) -> str:
     return "{\n" + ",\n".join(f"{text(key)}: {text(value)}" for key, value in report.items()) + "\n}\n"
 
 
-def _bars(report: Report) -> Figure:
-    rows, columns = (list(dict.fromkeys(cell[key] for cell in report["cells"])) for key in ("row", "column"))
-    across = 4 if len(columns) % 4 == 0 else min(len(columns), 3)
-    down = math.ceil(len(columns) / across)
-    figure = Figure(figsize=(2.6 + 2 * across, 0.9 + down * (0.6 + 0.24 * len(rows))), layout="constrained")
-    panels = figure.subplots(down, across, sharex=True, sharey=True, squeeze=False).ravel()
-    for axes, column in zip(panels, columns, strict=False):
-        cells = {rows.index(cell["row"]): cell for cell in report["cells"] if cell["column"] == column}
-        means, spreads = ([cell[key] or 0 for cell in cells.values()] for key in ("mean", "spread"))
-        axes.barh(list(cells), means, xerr=spreads, color="#56b4e9", height=0.65, label="prefkit, mean ± spread")
-        if paper := {place: cell["paper"] for place, cell in cells.items() if cell["paper"] is not None}:
-            axes.plot(list(paper.values()), list(paper), "D", color="#d55e00", markersize=4, label="the paper")
-        axes.set_title(column)
-    for axes in panels[len(columns) :]:
-        axes.set_visible(False)
-    panels[0].set_yticks(range(len(rows)), [row.replace("`", "") for row in rows])
-    panels[0].invert_yaxis()
-    figure.suptitle(f"{report['title']}: {report['measure']}")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
-    return figure
+def _dots(report: Report) -> Figure:
+    panels: dict[str, dict[str, Point]] = defaultdict(dict)
+    for cell in report["cells"]:
+        mean, spread, paper = cell["mean"], cell["spread"] or 0, [] if cell["paper"] is None else [cell["paper"]]
+        panels[cell["column"]][cell["row"].replace("`", "")] = Point(mean, (mean - spread, mean + spread), paper)
+    rows = list(dict.fromkeys(cell["row"].replace("`", "") for cell in report["cells"]))
+    key = "Blue: mean ± standard deviation over seeds. Orange: the paper's figure, if it has one."
+    return dot_plot(panels, rows, [f"{report['title']}: {report['measure']}", key])
 
 
 def _lines(report: Report, axis: str) -> Figure:

@@ -2,34 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import partial
 from itertools import product
 from statistics import fmean, pstdev
 from typing import Any
 
 import numpy as np
 
-from annotators.segments import Segment
+from annotators import Segment
 from annotators.teachers.aspects import choose_aspects
-from data_cards.base.errors import PrefkitError
-from datagen.registry import load_simulator
-from trainer.core.settings import RunSettings
-from trainer.methods.improve import ImproveSettings
-from trainer.methods.rewards import BTSettings, RFPSettings
+from data_cards import PrefkitError
+from datagen import load_simulator
+from trainer import BTSettings, ImproveSettings, RFPSettings, Run, RunSettings, load_policy, load_reward
 from trainer.policies.evaluation import start_seeds
-from trainer.policies.policy import load_policy
-from trainer.reproduction.ppl import policy_sizes
+from trainer.reproduction.ppl import offline
 from trainer.reproduction.recouple import reward_settings
 from trainer.reproduction.tables import Data, Entry, Labels, Metrics, Table
-from trainer.rewards.model import RewardModel, load_reward
-from trainer.runs.folder import Run, training_dataset
+from trainer.runs.folder import training_dataset
 
 _TASKS = ("window-open", "drawer-open", "button-press", "faucet-open", "plate-slide")
 _ASPECTS = ("progress", "smooth", "speed", "height")
 _KINDS = {"bare labels": "none", "reasons": "softmax", "by aspect": "each"}
-_BUDGETS, _USUAL = (50, 200, 1000), 300
 _SENTENCES = {"speed": "move slowly", "height": "keep the hand high"}
-_STARTS, _ROLLOUTS, _SPAN = 30, 10, 32
+_ROLLOUTS, _SPAN = 10, 32
 
 
 def _styles(task: str, quick: bool) -> Data:
@@ -46,13 +40,6 @@ def _answers(count: int, reasons: str) -> Labels:
     return Labels(f"tastes-{count}-{reasons}", judges | {"budget": pairs, "split": "train"}, for_each_seed=True)
 
 
-def _for_more(model: RewardModel, aspect: str) -> RewardModel:
-    """What scores more of ``aspect``. Where no reason spoke of it, there is only the task's reward."""
-    known = model.spec.reasons or {}
-    names = [name for name in (f"+{aspect}", f"+more_{aspect}", f"-less_{aspect}") if name[1:] in known]
-    return model.by(" ".join(names)) if names else model
-
-
 def measure_aspects(run: Run) -> dict[str, Any]:
     """How often two stretches of the validation episodes are ordered as each aspect orders them."""
     model, dataset, found = load_reward(run), training_dataset(run), {}
@@ -60,7 +47,10 @@ def measure_aspects(run: Run) -> dict[str, Any]:
     info = dataset.manifest.tasks[task]
     segments = [Segment(e, info, start, _SPAN) for e in episodes for start in range(0, len(e) - _SPAN + 1, _SPAN)]
     for aspect in choose_aspects(dataset, [task], _ASPECTS, None):
-        steps = _for_more(model, aspect.name).step_rewards(dataset, task, split="validation")
+        keys = (f"+{aspect.name}", f"+more_{aspect.name}", f"-less_{aspect.name}")
+        # Where no reason spoke of the aspect, there is only the task's reward.
+        more = " ".join(key for key in keys if key[1:] in (model.spec.reasons or {}))
+        steps = (model.by(more) if more else model).step_rewards(dataset, task, split="validation")
         scores = [steps[each.episode.episode_id][each.start : each.stop].mean() for each in segments]
         ours, true = (np.sign(np.subtract.outer(each, each)) for each in (scores, list(map(aspect, segments))))
         found[aspect.name] = 100 * float((ours * true + 1)[true != 0].mean() / 2)
@@ -86,14 +76,11 @@ def _accuracies(metrics: Metrics) -> dict[str, float]:
     return {name: metrics[name] for name in _ASPECTS}
 
 
-def _manner(task: str, aspects: Sequence[str], metrics: Metrics) -> dict[str, float]:
-    return {f"policy's {name}": metrics[name] for name in aspects} | {"success": 100 * metrics["success"][task]}
-
-
 def _policy(row: str, task: str, labels: Labels, sentence: str | None, aspects: Sequence[str], quick: bool) -> Entry:
-    sizes: dict[str, Any] = policy_sizes(quick, _STARTS) | ({"rounds": 1, "critic_steps": 30} if quick else {})
-    settings = ImproveSettings(prefer=sentence, eval_cloning=False, fall_back=False, **sizes)
-    figures = partial(_manner, task, aspects)
+    def figures(metrics: Metrics) -> dict[str, float]:
+        return {f"policy's {name}": metrics[name] for name in aspects} | {"success": 100 * metrics["success"][task]}
+
+    settings = offline(quick, ImproveSettings, prefer=sentence, fall_back=False, eval_episodes=30)
     return Entry(f"{row}: {task}", _styles(task, quick), settings, figures, labels, measure=measure_manner)
 
 
@@ -103,13 +90,12 @@ def _worth(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
     told to move slowly wherever its labels allow a sentence. By aspect, that must ask for progress too.
     """
     sizes: dict[str, Any] = {"folds": 0} | ({"steps": 30} if quick else {})
-    for count, (kind, reasons) in product((200,) if quick else _BUDGETS, _KINDS.items()):
+    for count, (kind, reasons) in product((200,) if quick else (50, 200, 1000), _KINDS.items()):
         row, labels, bare = f"{count} answers, {kind}", _answers(count, reasons), reasons == "none"
         methods: dict[str, RunSettings] = {row: (BTSettings if bare else RFPSettings)(**sizes)}
         methods |= {f"{row}, {k}": v for k, v in reward_settings({}, quick, () if bare else losses, folds=0).items()}
         for task, (name, settings) in product(_TASKS[: 1 if quick else 2], methods.items()):
-            data = _styles(task, quick)
-            yield Entry(f"{name}: {task}", data, settings, _accuracies, labels, measure=measure_aspects)
+            yield Entry(f"{name}: {task}", _styles(task, quick), settings, _accuracies, labels, measure=measure_aspects)
         sentence = {"none": None, "softmax": _SENTENCES["speed"], "each": "+progress -speed"}[reasons]
         yield from (_policy(row, task, labels, sentence, ["speed"], quick) for task in _TASKS[: 1 if quick else 2])
 
@@ -121,10 +107,10 @@ def _policies(quick: bool, losses: Sequence[str]) -> Iterator[Entry]:
     if losses:
         raise PrefkitError("This table compares no losses. Leave out --loss.")
     for sentence, task in product((None, *_SENTENCES.values()), _TASKS[: 1 if quick else None]):
-        yield _policy(sentence or "No sentence", task, _answers(_USUAL, "softmax"), sentence, list(_SENTENCES), quick)
+        yield _policy(sentence or "No sentence", task, _answers(300, "softmax"), sentence, list(_SENTENCES), quick)
 
 
-TABLES = {
+TABLES: dict[str, Table] = {
     "reasons-worth": Table(_worth, "What reasons are worth", "accuracy on each aspect, and a slow policy", 1, 1),
-    "steered-policies": Table(_policies, f"improve --prefer from {_USUAL} answers", "manner and success", 1, 1),
+    "steered-policies": Table(_policies, "improve --prefer from 300 answers", "manner and success", 1, 1),
 }

@@ -1,21 +1,27 @@
-"""What a table is made of: datasets, runs, and the figures that each run gives to its row."""
+"""What a table is made of: datasets, label sets and runs, with their commands, folders and figures."""
 
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+import hashlib
+import json
+import re
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import datagen
-from data_cards.base.settings import Settings
+from data_cards import PrefkitError, open_dataset
+from data_cards.base.settings import Settings, flag
+from data_cards.format.manifest import MANIFEST
 from trainer.core.settings import RunSettings
+from trainer.runs.folder import METRICS, Run, changed_file, open_run, weights_digest
 
-if TYPE_CHECKING:
-    from trainer.runs.folder import Run
-
+HARDWARE, ORDER, MEASURES = "hardware.txt", "order.csv", "measures.json"
 ONE_ROLLOUT = {"value_retries": 0}
 """The values of Meta-World data on which a table was recorded with this setting."""
 Metrics = Mapping[str, Any]
+Measure = Callable[[Run], Metrics] | None
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,9 @@ class Data:
     @property
     def kind(self) -> type[Settings]:
         return datagen.ManiSkillSettings if self.simulator == "maniskill" else datagen.MetaWorldSettings
+
+    def but(self, **flags: Any) -> "Data":
+        return replace(self, settings={**self.settings, **flags})
 
 
 @dataclass(frozen=True)
@@ -71,7 +80,7 @@ class Entry:
     """Its ``--labels``, where the dataset is not generated with them."""
     reward: "Entry | None" = None
     """Its ``--reward``: a reward model, trained first with the same seed."""
-    measure: Callable[["Run"], Metrics] | None = None
+    measure: Measure = None
     """What is measured of the finished run, beside its own metrics."""
     seeds: int | None = None
     """How many it has, where that is fewer than its table's."""
@@ -80,7 +89,7 @@ class Entry:
 @dataclass(frozen=True)
 class Table:
     entries: Callable[[bool, Sequence[str]], Iterator[Entry]]
-    """From whether the quick version is wanted, and the users' own losses. Its docstring is the table's ``note``."""
+    """From whether the quick version is wanted, and the users' own losses. Its docstring is printed under the table."""
     title: str
     measure: str = "accuracy"
     decimals: int = 2
@@ -92,15 +101,104 @@ class Table:
     """Where columns start with a number, what it measures. Such a table is plotted as lines."""
 
     def seeds_of(self, entry: Entry, count: int | None = None) -> range:
-        """Its own, unless a ``count`` is asked for."""
         return range(self.first_seed, self.first_seed + (count or entry.seeds or self.seeds))
 
+
+@dataclass(frozen=True)
+class Trial:
+    """An entry with one seed, in the folder ``root``."""
+
+    entry: Entry
+    seed: int
+    root: Path
+    codes: Mapping[str | None, str]
+    """The hash of the code that trains it, by the user's loss or score, as it was when the table was begun."""
+
+    def of(self, entry: Entry) -> "Trial":
+        return replace(self, entry=entry)
+
     @property
-    def note(self) -> str:
-        """What a reader of the table alone must know, above all where methods are not treated alike."""
-        return " ".join((self.entries.__doc__ or "Seeds vary the training, on one dataset.").split())
+    def data(self) -> Path | None:
+        return self.root / "data" / self.entry.data.name if self.entry.data else None
+
+    @cached_property
+    def reward(self) -> "Trial | None":
+        return self.of(self.entry.reward) if self.entry.reward else None
+
+    @property
+    def label_sets(self) -> list[Labels]:
+        """Its own, after the one that it extends."""
+        own = self.entry.labels
+        return [labels for labels in (own and own.extends, own) if labels]
+
+    @cached_property
+    def earlier(self) -> list["Trial"]:
+        """The runs whose results it takes."""
+        entries = [*(labels.ranked_by for labels in self.label_sets), self.entry.reward]
+        return [self.of(entry) for entry in entries if entry]
+
+    @cached_property
+    def command(self) -> str:
+        """What trains it when typed in ``root``, after its ``preparation``."""
+        data, reward = self.entry.data and f"data/{self.entry.data.name}", self.reward and self.reward._typed_folder
+        return self._settings(data=data, reward=reward).command(f"pref-train {self.entry.settings.method}")
+
+    @property
+    def preparation(self) -> list[str]:
+        """The commands that make its label sets and earlier runs, given the dataset as generated."""
+        commands, data = [], self.entry.data and self.entry.data.name
+        for trial in self.earlier:
+            commands += [*trial.preparation, f"{trial.command} --out {trial._typed_folder}"]
+        for labels in self.label_sets:
+            flags = {"name": labels.name_for(self.seed)} | labels.settings_for(self.seed)
+            if labels.ranked_by:
+                ranker = self.of(labels.ranked_by)._typed_folder
+                flags["order"] = f"{ranker}/{ORDER}"
+                commands.append(f"pref-train rank {ranker} --out {flags['order']}")
+            words = (word for name, value in flags.items() for word in (flag(name), str(value)))
+            commands.append(f"pref-gen annotate data/{data} {shlex.join(words)}")
+        return list(dict.fromkeys(commands))
+
+    @cached_property
+    def folder(self) -> Path:
+        """Tables that ask for the same run share it. Other code, data, settings or earlier runs make another run."""
+        made = [self.command, self.codes[self.entry.settings.plugin], bool(self.entry.measure), *self.preparation]
+        digest = hashlib.sha256(repr([*made, *(trial.folder.name for trial in self.earlier)]).encode())
+        source = "online" if self.entry.data is None else self.entry.data.name
+        return self.root / "runs" / f"{source}-{self.entry.settings.method}-{self.seed}-{digest.hexdigest()[:8]}"
+
+    def settings(self, device: str) -> RunSettings:
+        data, reward = self.data and str(self.data.resolve()), self.reward and str(self.reward.folder.resolve())
+        return self._settings(data=data, reward=reward, device=device)
+
+    def finished(self) -> Run | None:
+        """Its run, if that is whole. One that read other data or another reward than is now in ``root`` is an error."""
+        if not all((self.folder / name).exists() for name in (HARDWARE, METRICS)):
+            return None
+        run = open_run(self.folder)
+        if self.data is not None and (self.data / MANIFEST).exists() and changed_file(run, open_dataset(self.data)):
+            raise PrefkitError(f"{self.data} has changed since {run.path} was trained. Delete that run.")
+        reward = self.reward and self.reward.finished()
+        if reward and weights_digest(reward) != run.config["files"]["reward"]:
+            raise PrefkitError(f"{reward} has changed since {run.path} was trained on it. Delete {run.path}.")
+        measured = json.loads((self.folder / MEASURES).read_bytes()) if self.entry.measure else {}
+        return replace(run, metrics=run.metrics | measured)
+
+    def _settings(self, **given: object) -> RunSettings:
+        given |= {"seed": self.seed, "labels": self.entry.labels and self.entry.labels.name_for(self.seed)}
+        return self.entry.settings.model_copy(update={name: v for name, v in given.items() if v is not None})
+
+    @property
+    def _typed_folder(self) -> str:
+        """Unlike ``folder``, it stays the same when the code is edited, so that commands can be compared."""
+        return "runs/" + re.sub(r"[^\w.]+", "-", self.command.removeprefix("pref-train ")).strip("-")
 
 
-def table_folder(out: str | os.PathLike[str], quick: bool) -> Path:
-    """Quick tables are kept apart, so that they never replace a real one's report."""
-    return Path(out).expanduser() / ("quick" if quick else "")
+def stages(trials: Iterable[Trial]) -> list[list[Trial]]:
+    """The unfinished ones of ``trials`` and of what they need, each once, in groups that can be trained in turn."""
+    due = {trial.folder: trial for trial in trials if not trial.finished()}
+    if not due:
+        return []
+    before = stages(earlier for trial in due.values() for earlier in trial.earlier)
+    planned = {trial.folder for stage in before for trial in stage}
+    return [*before, [trial for folder, trial in due.items() if folder not in planned]]
