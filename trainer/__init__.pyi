@@ -5,11 +5,11 @@ from .comparison.report import compare_runs as compare_runs
 from .core.pretrained import embed_sentences as embed_sentences
 from .core.settings import RunSettings as RunSettings
 from .hub import push_run as push_run
-from .methods.cpl import CPLSettings as CPLSettings
 from .methods.improve import ImproveSettings as ImproveSettings
-from .methods.loop import LoopSettings as LoopSettings
+from .methods.improve import LoopSettings as LoopSettings
 from .methods.pebble import PebbleSettings as PebbleSettings
 from .methods.piql import PIQLSettings as PIQLSettings
+from .methods.ppl import CPLSettings as CPLSettings
 from .methods.ppl import PPLSettings as PPLSettings
 from .methods.rewards import BTMultiSettings as BTMultiSettings
 from .methods.rewards import BTSettings as BTSettings
@@ -19,10 +19,10 @@ from .methods.rewards import RFPSettings as RFPSettings
 from .methods.sft import SFTSettings as SFTSettings
 from .pairs import PairDataset as PairDataset
 from .pairs import collate_pairs as collate_pairs
+from .policies.actors import NetworkShapes as NetworkShapes
 from .policies.evaluation import evaluate_policy as evaluate_policy
 from .policies.policy import Policy as Policy
 from .policies.policy import load_policy as load_policy
-from .policies.user_network import NetworkShapes as NetworkShapes
 from .reproduction.runner import reproduce as reproduce
 from .rewards.curation import Curation as Curation
 from .rewards.curation import curate as curate

@@ -10,10 +10,9 @@ from torch import nn
 from data_cards.format.records import Episode, Pair
 from trainer.core.loop import Phase, seeded
 from trainer.core.steps import PairSampler, Steps
-from trainer.methods.cpl import CPLSettings
 from trainer.methods.improve import ImproveSettings
 from trainer.methods.piql import PIQLSettings
-from trainer.methods.ppl import PPLSettings
+from trainer.methods.ppl import CPLSettings, PPLSettings
 from trainer.methods.rewards import BTMultiSettings, BTSettings, ReCouPLeSettings, RFPSettings
 from trainer.methods.sft import SFTSettings
 from trainer.policies.actors import PolicySpec

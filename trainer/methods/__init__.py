@@ -7,12 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from trainer.core.settings import RunSettings
-from trainer.methods.cpl import CPLSettings
-from trainer.methods.improve import ImproveSettings
-from trainer.methods.loop import LoopSettings
+from trainer.methods.improve import ImproveSettings, LoopSettings
 from trainer.methods.pebble import PebbleSettings
 from trainer.methods.piql import PIQLSettings
-from trainer.methods.ppl import OnlinePPLSettings, PPLSettings
+from trainer.methods.ppl import CPLSettings, OnlinePPLSettings, PPLSettings
 from trainer.methods.rewards import BTMultiSettings, BTSettings, CustomRewardSettings, ReCouPLeSettings, RFPSettings
 from trainer.methods.sft import SFTSettings
 

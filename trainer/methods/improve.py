@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 from pydantic import Field
 
+from annotators.settings import TEACHER_NAMES
 from data_cards.base import limits
+from data_cards.base.errors import PrefkitError
 from data_cards.format.folders import DEFAULT_LABELS
 from trainer.core.settings import Needs, Updates
-from trainer.policies.rewards import RewardedSettings
+from trainer.online.settings import TEACHER_HELP, Lesson, OnlineSettings
+from trainer.policies.rewards import PreferSettings, RewardedSettings, fitted_endings
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
     from trainer.policies.actors import Actor
     from trainer.policies.improvement import Improver
     from trainer.policies.learner import Learner
+
 
 CRITIC_STEPS, SHIFT = 800, 1.4
 _SHIFTS = (0.0, 2.8)
@@ -107,3 +111,122 @@ class ImproveSettings(RewardedSettings):
         yield improver.critic_phase(f"{task} critic {self.rounds}", self.rounds, steps, *given)
         trained = [(f"{task} improve", actor, size), *((f"{task} shift {own:g}", each, own) for own, each in others)]
         yield from improver.policy_phases(trained, self.steps, self.learning_rate)
+
+
+_MOST_ROUNDS = 30
+_FIRST_TURNS = 3
+"""How often the critic and the policy take turns in the first round. In later ones, they do so once."""
+_LATER_BLUR = 0.15
+"""Close pairs show where the goal is, which a reward as smooth as the first cannot learn."""
+
+
+class LoopSettings(PreferSettings, OnlineSettings):
+    """Learn from feedback in a simulator: roll the policy out, ask a judge, refit the reward and improve the policy."""
+
+    method = "loop"
+    partners = "close"
+
+    data: str | None = Field(
+        None, description="A dataset that names a simulator. [default: the newest that suits, in data/]"
+    )
+    teacher: str | Callable[..., Any] | None = Field(None, description=f"{TEACHER_HELP} [required]")
+    budget: int = Field(300, ge=1, le=limits.PAIRS, description="New answers to ask for in all. Skips count.")
+    rounds: int = Field(
+        7,
+        ge=1,
+        le=limits.EPISODES,
+        description="How many rounds. [default: 7, and one more for each 100 answers past 300, to 30]",
+    )
+    round_episodes: int = Field(20, ge=2, le=limits.EPISODES, description="Episodes in a round.")
+    steps: Updates = Field(800, description="Updates of the policy in a round. The first takes three times as many.")
+    critic_steps: Updates = Field(CRITIC_STEPS, description="Updates of the critic in a round, likewise.")
+    reward_steps: Updates | None = Field(
+        None, description="Updates of the reward in a round. [default: 300, and one more for every four of --labels]"
+    )
+    learning_rate: float = Field(
+        3e-3, gt=0, description="Adam's first learning rate for the policy. Later rounds take a third of it."
+    )
+    shift: float = Field(
+        SHIFT, ge=0, description="How far a stored action may be shifted, in units of the data's spread of actions."
+    )
+    critic_discount: float = Field(0.99, ge=0, lt=1, description="The critic's discount. --discount is a teacher's.")
+    noise: float = Field(0.7, gt=0, description="The standard deviation of the rollouts' noise, in those units.")
+    ending: Literal["good", "bad"] | None = Field(
+        None, description="Whether a termination is good, as a goal is, or bad. [default: as the answers say]"
+    )
+
+    @property
+    def total(self) -> int:
+        return self.budget
+
+    @property
+    def first_round(self) -> int:
+        return 0 if self.labels else self.budget // 3
+
+    def resolved(self) -> Self:
+        usual = min(max(self.budget // 100 + 4, self.rounds), self.budget, _MOST_ROUNDS)
+        return self if "rounds" in self.model_fields_set else self.model_copy(update={"rounds": usual})
+
+    def _other_defaults(self) -> Collection[str]:
+        return *super()._other_defaults(), "rounds"
+
+    @property
+    def steers(self) -> bool:
+        return self.prefer is not None
+
+    @property
+    def needs(self) -> Needs:
+        """Where the judge gives no reasons, those for ``--prefer`` must come with ``--labels``."""
+        gives_none = self.teacher in TEACHER_NAMES and self.teacher not in ("aspects", "vlm")
+        return replace(super().needs, reasons=self.steers and gives_none)
+
+    def check_teacher(self) -> None:
+        super().check_teacher()
+        if self.needs.reasons and not self.labels:
+            raise PrefkitError(
+                f"--prefer learns from reasons, and the teacher {self.teacher} gives none. "
+                "Add --labels that have some, or use --teacher person, aspects or vlm."
+            )
+
+    def begin(self, learner: Learner) -> None:
+        from trainer.policies.improvement import Improver
+
+        learner.improver = Improver(learner, self.critic_discount)
+
+    def exploration(self, learner: Learner) -> Tensor:
+        if not (improver := _improver(learner)).spread.any():
+            improver.read()
+        return self.noise * improver.spread
+
+    def learn(self, learner: Learner, lesson: Lesson) -> None:
+        improver, number = _improver(learner), lesson.number
+        improver.read()
+        steps = self.reward_steps or reward_steps(lesson.given)
+        self._read_preference(learner, lesson)
+        blur = () if number == 1 else (_LATER_BLUR,)
+        lesson.fit(improver.reward_phase("reward", steps, *blur), repeat=number - 1)
+        rewards = self.steered(learner, plain := improver.fitted()[0])
+        try:
+            after = fitted_endings(learner, plain, self.ending, rewards)
+        except PrefkitError:  # No answer says yet whether a termination is good, so it is neither sought nor shunned.
+            after = rewards.mean().expand(len(learner.experience.terminal_rows()))
+        # At the first rate, each round would forget the one before it, and success would wobble.
+        turns, slowing = (range(_FIRST_TURNS), 1) if number == 1 else ([_FIRST_TURNS + number - 2], 3)
+        for turn in turns:
+            lesson.fit(improver.critic_phase("critic", turn + 1, self.critic_steps, rewards, after), repeat=turn)
+            trained = [("policy", learner.actor, self.shift)]
+            lesson.fit(*improver.policy_phases(trained, self.steps, self.learning_rate / slowing), repeat=turn)
+
+    def _read_preference(self, learner: Learner, lesson: Lesson) -> None:
+        try:
+            self.read_preference(learner, lesson.dataset)
+        except PrefkitError as error:
+            raise PrefkitError(f"{error}\nNo answer is lost: a new run takes them with {lesson.source}.") from None
+
+    def step_scores(self, learner: Learner) -> Tensor:
+        _improver(learner).read()
+        return _improver(learner).fitted()[0]
+
+
+def _improver(learner: Learner) -> Improver:
+    return cast("Improver", learner.improver)

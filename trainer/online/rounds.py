@@ -30,10 +30,8 @@ from datagen.workers import Pool
 from trainer.core.inputs import model_fields
 from trainer.core.loop import save_tensors, seeded
 from trainer.core.steps import PairSampler
-from trainer.online.history import History, Round
-from trainer.online.judges import Judge, Person
+from trainer.online.feedback import History, Judge, Person, Proposer, Round
 from trainer.online.plan import GATHERED, OnlinePlan
-from trainer.online.queries import Proposer
 from trainer.online.settings import PERSON, Lesson
 from trainer.policies.actors import PolicySpec
 from trainer.policies.evaluation import outcomes, simulator_pool, success

@@ -11,10 +11,9 @@ from torch import Tensor, nn
 
 from trainer.core.loop import BLOCK, Phase
 from trainer.core.steps import PairSampler
-from trainer.policies.actors import Actor, Inputs, MLPActor, PolicySpec
+from trainer.policies.actors import Actor, Inputs, MLPActor, PolicySpec, UserActor, built
 from trainer.policies.cameras import Encoder, new_decoder
 from trainer.policies.experience import Experience
-from trainer.policies.user_network import UserActor, built
 
 NOMINAL_STD = 0.3
 """α and β were chosen for Gaussians of this spread. A categorical policy's log-probs and moves are scaled to match."""

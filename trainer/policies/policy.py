@@ -22,8 +22,7 @@ from data_cards.base.files import cache_folder, write_atomically
 from data_cards.base.plugins import code_digest
 from data_cards.base.settings import known_tasks
 from data_cards.format.records import Floats
-from trainer.policies.actors import Actor, MLPActor, PolicySpec
-from trainer.policies.user_network import UserActor, built
+from trainer.policies.actors import Actor, MLPActor, PolicySpec, UserActor, built
 from trainer.rewards.model import Views
 from trainer.runs.folder import CLONE, WEIGHTS, open_run, read_weights
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from datagen.simulator import Outcome
     from datagen.workers import Pool
 
-CLONE = "the clone"
+THE_CLONE = "the clone"
 _ROUNDS = (1 / 6, 1 / 3, 2 / 3, 1)
 """The share of the starts that has been played after each."""
 _FINALISTS = 2
@@ -27,7 +27,7 @@ _FINALISTS = 2
 def select(candidates: Mapping[str, Policy], pool: "Pool", seed: int, starts: int) -> dict[str, Any]:
     """A task's entry under ``selection`` in ``metrics.json``. Of equal candidates the first is chosen.
 
-    Each of ``candidates`` is a policy of that task alone, and one is named :data:`CLONE`.
+    Each of ``candidates`` is a policy of that task alone, and one is named :data:`THE_CLONE`.
     """
     from datagen.evaluation import play_trials
 
@@ -36,16 +36,16 @@ def select(candidates: Mapping[str, Policy], pool: "Pool", seed: int, starts: in
     left, done = list(candidates), 0
 
     def ranked(names: Sequence[str]) -> list[str]:
-        order = sorted(names, key=lambda name: (name == CLONE, list(candidates).index(name)))
+        order = sorted(names, key=lambda name: (name == THE_CLONE, list(candidates).index(name)))
         return sorted(order, key=lambda name: list(_means(played[name]).values()), reverse=True)
 
-    with progress(f"{planned[CLONE].task} selection", starts) as advance:
+    with progress(f"{planned[THE_CLONE].task} selection", starts) as advance:
         for stop in sorted({math.ceil(share * starts) for share in _ROUNDS}):
             due = [replace(planned[name], seeds=planned[name].seeds[done:stop]) for name in left]
             for name, outcomes in zip(left, play_trials(due, pool, quiet=True), strict=True):
                 played[name] += outcomes
-            learned = ranked([name for name in left if name != CLONE])
-            kept = [*learned[: max(math.ceil(len(learned) / 2), _FINALISTS)], *({CLONE} & set(left))]
+            learned = ranked([name for name in left if name != THE_CLONE])
+            kept = [*learned[: max(math.ceil(len(learned) / 2), _FINALISTS)], *({THE_CLONE} & set(left))]
             left = [name for name in kept if not _clearly_ahead(played[learned[0]], played[name])]
             advance(starts - done if len(left) == 1 else stop - done)
             done = stop

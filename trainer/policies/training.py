@@ -22,16 +22,14 @@ from trainer.core.loop import Phase, save_tensors, seeded
 from trainer.core.networks import clipped, report_strays
 from trainer.core.pretrained import remembering_sentences
 from trainer.core.steps import PairSampler
-from trainer.policies import selection
-from trainer.policies.actors import PolicySpec
+from trainer.policies.actors import PolicySpec, UserActor, looks_trained
 from trainer.policies.diagnostics import Diagnostics, Validation, diagnose
-from trainer.policies.evaluation import simulator_pool, success
+from trainer.policies.evaluation import THE_CLONE, select, simulator_pool, success
 from trainer.policies.experience import read_experience
 from trainer.policies.learner import Learner
 from trainer.policies.plan import policy_columns
 from trainer.policies.policy import as_policy, trust
 from trainer.policies.settings import TRUE_REWARD, PolicySettings
-from trainer.policies.user_network import UserActor, looks_trained
 from trainer.rewards.plan import camera_fields, stored_size
 from trainer.runs.curves import ACCURACY, LOSS, open_loop, validation_pairs
 from trainer.runs.folder import CLONE, WEIGHTS, Run, claim_folder, finish, weights_digest
@@ -170,9 +168,9 @@ def _diagnose(learner: Learner, dataset: Dataset, settings: PolicySettings) -> D
 def _select(learner: Learner, spec: PolicySpec, settings: PolicySettings, pool: "Pool") -> dict[str, Any]:
     """Choose by rollouts. The choice becomes the learner's ``actor``."""
     own = spec.model_copy(update={"tasks": [learner.task]})
-    actors = learner.candidates | {selection.CLONE: learner.clone}
+    actors = learner.candidates | {THE_CLONE: learner.clone}
     policies = {name: as_policy(own, [learner.export(actor)]) for name, actor in actors.items()}
-    found = selection.select(policies, pool, settings.seed, settings.select_episodes)
+    found = select(policies, pool, settings.seed, settings.select_episodes)
     learner.actor = actors[found["chosen"]]
     return found
 

@@ -17,8 +17,7 @@ from data_cards.card.plots import png
 from data_cards.format.manifest import MANIFEST
 from trainer.comparison.report import Point, dot_plot
 from trainer.methods import METHODS
-from trainer.methods.cpl import CENTRED_DEFAULTS
-from trainer.methods.ppl import OnlinePPLSettings
+from trainer.methods.ppl import CENTRED_DEFAULTS, OnlinePPLSettings
 from trainer.reproduction.tables import HARDWARE, Table, Trial
 from trainer.rewards.settings import PIXEL_DEFAULTS
 

@@ -20,7 +20,7 @@ from data_cards import PrefkitError, open_dataset, validate
 from data_cards.base import files
 from data_cards.card.dataset import edit_dataset
 from trainer.core import loop
-from trainer.online.history import History, Round
+from trainer.online.feedback import History, Round
 
 pytestmark = pytest.mark.slow
 SIZES = {"rounds": 3, "round_episodes": 6, "cloning_steps": 10, "hidden_size": 8, "device": "cpu"}

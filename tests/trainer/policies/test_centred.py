@@ -10,7 +10,7 @@ from scipy import special, stats
 
 import trainer
 from data_cards import PrefkitError
-from trainer.methods.cpl import episode_weights
+from trainer.methods.ppl import episode_weights
 
 SMALL = {"cloning_steps": 200, "hidden_size": 16, "device": "cpu"}
 POINTS = np.random.default_rng(0).uniform(-1, 1, (200, 3))

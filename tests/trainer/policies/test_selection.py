@@ -14,8 +14,7 @@ from data_cards.card.user_text import UserText
 from datagen.simulator import Outcome
 from datagen.workers import ThisWorker
 from trainer.core import loop
-from trainer.policies.evaluation import gain, start_seeds
-from trainer.policies.selection import CLONE, select
+from trainer.policies.evaluation import THE_CLONE, gain, select, start_seeds
 from trainer.runs.measures import policy_findings
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -40,9 +39,9 @@ def coins(rates):
 @pytest.mark.parametrize(
     ("rates", "best"),
     [
-        ({"a": 0.3, "b": 0.6, "c": 0.95, "d": 0.1, "e": 0.5, "f": 0.6, CLONE: 0.4}, "c"),
-        ({"a": 0.2, "b": 0.25, "c": 0.2, CLONE: 0.5}, CLONE),
-        ({"a": 0.7, CLONE: 0.5}, "a"),
+        ({"a": 0.3, "b": 0.6, "c": 0.95, "d": 0.1, "e": 0.5, "f": 0.6, THE_CLONE: 0.4}, "c"),
+        ({"a": 0.2, "b": 0.25, "c": 0.2, THE_CLONE: 0.5}, THE_CLONE),
+        ({"a": 0.7, THE_CLONE: 0.5}, "a"),
     ],
 )
 def test_the_best_is_nearly_always_found_with_fewer_episodes_than_all_would_play(rates, best):
@@ -53,21 +52,21 @@ def test_the_best_is_nearly_always_found_with_fewer_episodes_than_all_would_play
 
 
 def test_the_clone_wins_neither_a_tie_nor_on_a_lucky_beginning():
-    assert chosen_among(coins({CLONE: 1, "a": 1, "b": 1}))["chosen"] == "a"
+    assert chosen_among(coins({THE_CLONE: 1, "a": 1, "b": 1}))["chosen"] == "a"
     ours, theirs = itertools.count(), itertools.count()
-    late = {"a": lambda _: Outcome(next(ours) >= 10), CLONE: lambda _: Outcome(next(theirs) < 10)}
+    late = {"a": lambda _: Outcome(next(ours) >= 10), THE_CLONE: lambda _: Outcome(next(theirs) < 10)}
     assert chosen_among(late)["chosen"] == "a"
 
 
 def test_success_comes_before_return_and_return_decides_the_rest():
-    ends = {"rich": (False, 9.0), "slow": (True, 1.0), "fast": (True, 2.0), CLONE: (True, 0.0)}
+    ends = {"rich": (False, 9.0), "slow": (True, 1.0), "fast": (True, 2.0), THE_CLONE: (True, 0.0)}
     assert chosen_among({name: lambda _, end=end: Outcome(*end) for name, end in ends.items()})["chosen"] == "fast"
 
 
 def test_candidates_share_starts_on_which_nothing_is_reported():
-    seen = {"a": [], CLONE: []}
+    seen = {"a": [], THE_CLONE: []}
     found = chosen_among({name: lambda seed, own=own: own.append(seed) or Outcome(True) for name, own in seen.items()})
-    assert seen["a"] == seen[CLONE]
+    assert seen["a"] == seen[THE_CLONE]
     assert found["episodes"] == 2 * len(set(seen["a"])) == 120
     policy = SimpleNamespace(spec=SimpleNamespace(tasks=["t"]))
     assert not {*seen["a"]} & {
@@ -110,7 +109,7 @@ def test_a_run_holds_what_it_says_it_chose(here, command):
     printed = command("pref-train", *trainer.PPLSettings(**SMALL).command("ppl").split(), "--out", "run")
     run = trainer.open_run("run")
     found = run.metrics["selection"]["cartpole"]
-    assert {"λ 0.1", "λ 0.1 at step 50", "λ 0.7", CLONE} <= found["candidates"].keys()
+    assert {"λ 0.1", "λ 0.1 at step 50", "λ 0.7", THE_CLONE} <= found["candidates"].keys()
     assert len({each["return"] for each in found["candidates"].values()}) > 1
     best = found["candidates"][found["chosen"]]
     again = outcomes(trainer.load_policy(run), ThisWorker(), "select", 0, best["starts"])["cartpole"]
@@ -137,7 +136,7 @@ def test_none_trains_the_cautious_default_alone_and_eval_sets_it_against_its_clo
 @pytest.mark.slow
 def test_a_given_loser_weight_is_obeyed(here, tmp_path):
     run = trainer.train(trainer.CPLSettings(**SMALL, lambda_loser=0.7), tmp_path / "run")
-    names = ["the trained policy", "the trained policy at step 50", CLONE]
+    names = ["the trained policy", "the trained policy at step 50", THE_CLONE]
     assert list(run.metrics["selection"]["cartpole"]["candidates"]) == names
     assert run.config["settings"]["lambda_loser"] == 0.7
 
@@ -175,6 +174,6 @@ def test_a_policy_that_training_made_worse_gives_way_to_its_clone(here, tmp_path
 
     monkeypatch.setattr(trainer.CPLSettings, "phases", phases)
     run = trainer.train(trainer.CPLSettings(**SMALL | {"cloning_steps": 200, "steps": 50}), tmp_path / "run")
-    assert run.metrics["selection"]["cartpole"]["chosen"] == CLONE
+    assert run.metrics["selection"]["cartpole"]["chosen"] == THE_CLONE
     assert (run.path / "model.safetensors").read_bytes() == (run.path / "clone.safetensors").read_bytes()
     assert (run.metrics["gain"], run.metrics["diagnostics"]["cartpole"]["move"]) == ({}, 0)
