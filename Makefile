@@ -4,8 +4,6 @@ BIN := $(CURDIR)/.venv/bin
 # ManiSkill's planner is built for this platform alone.
 MANISKILL := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
 EXTRAS := dev,ray$(if $(MANISKILL),$(shell echo ,maniskill))
-DEMO := runs/demo
-TWIN_MODEL := rfp --data data/twin --readout reasons --resume
 # The GPU check installs nothing. It takes the first of these that has torch.
 TORCH_PYTHON ?= $(shell for name in python3 python "$(BIN)/python"; do \
 	"$$name" -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("torch"))' 2>/dev/null && echo "$$name" && break; done)
@@ -27,20 +25,8 @@ install: .venv/installed
 
 # Everything goes to runs/demo, so that the small datasets are never mistaken for real ones in data/.
 demo: install
-	mkdir -p $(DEMO)
-	cd $(DEMO) && "$(BIN)/pref-gen" metaworld --reasons softmax --tasks pick-place,push-wall --holdout push \
-		--episodes 108 --eval-episodes 18 --pairs 1000 --eval-pairs 200 --episode-length 160
-	cd $(DEMO) && "$(BIN)/pref-train" recouple --data data/metaworld --steps 1000 --out recouple --resume
-	cd $(DEMO) && "$(BIN)/pref-train" ppl --data data/metaworld --eval-episodes 30 --out ppl --resume
-ifneq ($(MANISKILL),)
-	sh .ci/system-packages libgl1 libglib2.0-0
-	@echo "What reasons buy. The larger cube is always red and always wins, and only the reasons say that it won for being red."
-	cd $(DEMO) && "$(BIN)/pref-gen" maniskill --cause color --anchors place,pull --obs state --pairs 150 --eval-pairs 40 --out data/twin
-	cd $(DEMO) && "$(BIN)/pref-train" $(TWIN_MODEL) --out reasons
-	cd $(DEMO) && "$(BIN)/pref-train" $(TWIN_MODEL) --out shuffled --shuffle-reasons
-	cd $(DEMO) && "$(BIN)/pref-train" compare reasons shuffled
-	@echo "In test_swapped the smaller cube is the red one. A model is right there only if it took the reasons' meaning."
-endif
+	$(if $(MANISKILL),sh .ci/system-packages libgl1 libglib2.0-0)
+	@"$(BIN)/python" examples/demo.py runs/demo
 
 test: lint
 	sh .ci/system-packages chromium libegl1 libgl1 libgl1-mesa-dri libglib2.0-0

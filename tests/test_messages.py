@@ -26,7 +26,7 @@ def flags_of(command):
 
 
 def texts():
-    for package in ("data_cards", "annotators", "datagen", "trainer"):
+    for package in ("data_cards", "annotators", "datagen", "trainer", "examples"):
         for path in (ROOT / package).rglob("*.py"):
             for node in ast.walk(ast.parse(path.read_text())):
                 if isinstance(node, ast.Constant) and isinstance(node.value, str):
