@@ -1,7 +1,6 @@
 from .annotation import annotate as annotate
 from .annotation import count_calls as count_calls
-from .files.blank_sheets import export_sheet as export_sheet
-from .files.labels import import_labels as import_labels
+from .blank_sheets import export_sheet as export_sheet
 from .grouping.sheet import group_reasons as group_reasons
 from .label_sets import merge_labels as merge_labels
 from .page.server import browsing_page as browsing_page
@@ -13,6 +12,7 @@ from .segments import Segment as Segment
 from .settings import AnnotateSettings as AnnotateSettings
 from .settings import LabelSettings as LabelSettings
 from .settings import ProposeSettings as ProposeSettings
+from .sheets import import_labels as import_labels
 from .teachers.aspects import Aspect as Aspect
 from .teachers.teacher import Comparison as Comparison
 from .teachers.teacher import Judgment as Judgment

@@ -9,9 +9,17 @@ from typing import Any
 
 from annotators.grades import FLAGS, grade_of
 from annotators.label_sets import Source, add_grades, add_label_set, check_new_name, check_room, only_once, open_folder
-from annotators.questions import Question, Rows, recorded, refuse_aspects, stored_pairs, with_segments
+from annotators.questions import (
+    Question,
+    Rows,
+    choose_episodes,
+    choose_ids,
+    recorded,
+    refuse_aspects,
+    stored_pairs,
+    with_segments,
+)
 from annotators.segments import Renderer, StoredVideos, close_renderer, no_frames
-from annotators.selection import choose_episodes, choose_ids
 from annotators.settings import EXACT_TEACHER_NAMES, TEACHER_NAMES, AnnotateSettings
 from annotators.teachers import simulated
 from annotators.teachers.answers import unfinished_run
@@ -26,7 +34,6 @@ from data_cards import Dataset, PrefkitError
 from data_cards.base.console import notice
 from data_cards.format.folders import label_config
 from data_cards.format.manifest import MODEL_ANNOTATOR, LabelSetInfo
-from data_cards.store.catalog import catalog
 from data_cards.store.writer import JOURNALS
 
 _BUILT_IN_ARRAYS = ("rewards", "reward_terms", "value_steps", "values")
@@ -118,7 +125,7 @@ def annotate(
         if settings.teacher == "success":
             return _add_flags(dataset, name, settings, overwrite)
         plan, info = _Plan(dataset, name, settings, overwrite), _info(dataset, name, settings)
-        render = render or (StoredVideos(dataset, dataset.splits) if dataset.manifest.shards("videos") else no_frames)
+        render = render or (StoredVideos(dataset) if dataset.manifest.shards("videos") else no_frames)
         stack.callback(close_renderer, render)
         if settings.teacher == "vlm":
             rows, asked = plan.rows_and_questions(plan.stored)
@@ -168,7 +175,7 @@ def count_calls(source: Source, name: str, settings: AnnotateSettings, *, overwr
 
 def _add_flags(dataset: Dataset, name: str, settings: AnnotateSettings, overwrite: bool) -> Dataset:
     """The episodes' stored success flags, as grades."""
-    chosen = choose_episodes(dataset, episodes := catalog(dataset), settings)
+    chosen = choose_episodes(dataset, settings)
     grades = [grade_of(each, float(each.success), None, name) for each in chosen if each.success is not None]
     if not grades:
         fix = "Give them in a sheet of episode_index and success, with --from."
@@ -178,7 +185,7 @@ def _add_flags(dataset: Dataset, name: str, settings: AnnotateSettings, overwrit
     record = settings.model_dump(mode="json", include={"teacher", "split", "tasks", "budget"}, exclude_none=True)
     record |= {"scale": FLAGS, "command": settings.command(f"pref-gen annotate DIR --name {name}")}
     info = LabelSetInfo(origin="teacher", annotator="success", settings=record)
-    return add_grades(dataset, name, info, episodes, grades[: settings.budget], overwrite=overwrite)
+    return add_grades(dataset, name, info, grades[: settings.budget], overwrite=overwrite)
 
 
 def _reasons(dataset: Dataset, settings: AnnotateSettings, plan: _Plan) -> ReasonAnnotator | None:

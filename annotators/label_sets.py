@@ -21,7 +21,7 @@ from data_cards.card.dataset import CARDS, edit_dataset
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES, check_label_name, label_config
 from data_cards.format.manifest import LabelSetInfo, read_manifest
 from data_cards.format.records import choice_of
-from data_cards.store.catalog import Entry, catalog
+from data_cards.store.catalog import catalog
 from data_cards.store.writer import (
     GROWING,
     JOURNALS,
@@ -176,16 +176,10 @@ def inherited_grades(dataset: Dataset, info: LabelSetInfo) -> list[Grade]:
 
 
 def add_grades(
-    dataset: Dataset,
-    name: str,
-    info: LabelSetInfo,
-    episodes: Mapping[str, Entry],
-    grades: Sequence[Grade],
-    *,
-    overwrite: bool = False,
+    dataset: Dataset, name: str, info: LabelSetInfo, grades: Sequence[Grade], *, overwrite: bool = False
 ) -> Dataset:
     """Add a label set of ``grades``, with the pairs that follow from them."""
-    if not (rows := graded_pairs(dataset, episodes, grades, name)):
+    if not (rows := graded_pairs(dataset, catalog(dataset), grades, name)):
         cause = "All of these episodes have the same grade or flag. Grade some that are better or worse."
         if len(set(mean_grades(grades).values())) > 1:
             cause = "No two episodes of one task and split differ in grade. Grade more, or make the tasks one: "

@@ -1,4 +1,4 @@
-"""``pref-gen ranking``: episodes or behaviour policies in order, from a label set's answers alone."""
+"""``pref-gen ranking``: a Bradley–Terry fit to answers alone, and the pair of episodes that would tell it most."""
 
 import math
 import os
@@ -11,22 +11,28 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from scipy.special import stdtrit
+from scipy.special import expit, stdtrit
 
 from annotators.grades import mean_grades
 from annotators.label_sets import Source
 from annotators.settings import aspect_name
-from annotators.strengths import PRIOR_VARIANCE, differences, fit_strengths
 from data_cards import Grade, Pair, PrefkitError
 from data_cards.base.console import notice
 from data_cards.base.errors import unknown_name
+from data_cards.base.seeds import random_stream
 from data_cards.base.sheets import check_replaceable, write_sheet
 from data_cards.format.folders import DEFAULT_LABELS
-from data_cards.format.records import Floats
+from data_cards.format.records import Floats, Ints
 from data_cards.store.catalog import Entry, catalog
 from data_cards.store.reader import as_dataset, require_overall
 
 Per = Literal["episode", "policy"]
+_PRIOR_VARIANCE = 4.0
+"""Of a score, in squared log-odds. It keeps the score of an episode that never lost finite."""
+_CUT, _AWAY_FROM_CUT = 0.25, 0.05
+"""The share of episodes below the cut, and the weight of doubt far from it, so that in time all are sorted."""
+_UNANSWERED = 0.25
+"""A pair that was skipped, or is still open, counts as this much information, so that its episodes rest."""
 _REACH = 2.3
 """Standard errors in a 95% interval. With few answers the posterior is skewed, and the usual 1.96 cover only 91%."""
 _INVERTED = 4000
@@ -76,7 +82,7 @@ def rank_by_answers(
     if per not in ("episode", "policy"):
         raise unknown_name("--per", per, ("episode", "policy"))
     if labels is None and len(dataset.label_sets) > 1:
-        raise PrefkitError(f"Say which of {', '.join(dataset.label_sets)}, as in --labels {dataset.label_sets[-1]}.")
+        raise PrefkitError(f"Name one of {', '.join(dataset.label_sets)}, as in --labels {dataset.label_sets[-1]}.")
     labels = dataset.label_set(labels or next(iter(dataset.label_sets), DEFAULT_LABELS))
     if aspect is None:
         require_overall(dataset, labels, "Choose one with --aspect.")
@@ -98,10 +104,8 @@ def rank_by_answers(
     if per == "episode" and len(rows) < len(episodes):
         notice(f"{len(episodes) - len(rows)} of the {len(episodes)} episodes have no answer, and are left out.")
     if apart := sorted({row.task for row in rows if row.group > 1}):
-        notice(
-            f"The answers on {', '.join(apart[:5])} fall into groups that were never compared, as splits never are. "
-            "The groups are taken to be equally good on average."
-        )
+        groups = f"The episodes of {', '.join(apart[:5])} fall into groups that were never compared, such as splits."
+        notice(f"{groups} The groups are assumed to be equally good on average.")
     if out is not None:
         write_sheet(Path(out).expanduser(), header, map(astuple, rows))
     return rows
@@ -122,12 +126,12 @@ def standings(
     totals = sparse.eye_array(design.shape[1], format="csr")  # From the parameters to the scores.
     if per == "policy":
         totals = sparse.hstack([totals, members.T], format="csr")
-    fitted, precision = fit_strengths(design @ totals, labels)
+    fitted, precision = _fit(design @ totals, labels)
     sizes, own = np.bincount(owner), (totals @ fitted)[: len(judged)]
     scores, variances = np.bincount(owner, own) / sizes, _variances(members @ totals / sizes[:, None], precision)
     reach = _REACH * np.sqrt(variances)
     if per == "policy":  # Other episodes of the same policy would give another mean.
-        spreads = (np.bincount(owner, (own - scores[owner]) ** 2) + PRIOR_VARIANCE) / sizes
+        spreads = (np.bincount(owner, (own - scores[owner]) ** 2) + _PRIOR_VARIANCE) / sizes
         reach = np.hypot(reach, stdtrit(sizes, 0.975) * np.sqrt(spreads / sizes))
     links = sparse.vstack([design, members])
     graph = sparse.block_array([[None, links.T], [links, None]])
@@ -176,7 +180,7 @@ def _outcomes(
             column = columns.setdefault((grader, step), len(columns))
             met += [(columns[grade.episode_id], column) for grade in own]
             labels += [min(max(grade.grade - step, 0), 1) for grade in own]
-    return differences(met, len(columns)), labels
+    return _differences(met, len(columns)), labels
 
 
 def _variances(weights: sparse.csr_array, precision: sparse.csr_array) -> Floats:
@@ -185,3 +189,51 @@ def _variances(weights: sparse.csr_array, precision: sparse.csr_array) -> Floats
         return np.asarray(weights.power(2) @ (1 / precision.diagonal()))
     centred = weights.toarray() - weights.mean(axis=0)
     return np.asarray((centred * np.linalg.solve(precision.toarray(), centred.T).T).sum(axis=1))
+
+
+def _differences(pairs: Sequence[tuple[int, int]], count: int) -> sparse.csr_array:
+    """(pairs, count) with 1 in the column of each pair's a, and -1 in that of its b."""
+    columns, starts = np.array(pairs, np.int32).ravel(), np.arange(len(pairs) + 1, dtype=np.int32) * 2
+    return sparse.csr_array((np.tile([1.0, -1.0], len(pairs)), columns, starts), shape=(len(pairs), count))
+
+
+def _fit(design: sparse.csr_array, labels: Sequence[float]) -> tuple[Floats, sparse.csr_array]:
+    """The likeliest parameters, where a wins with probability sigmoid(``design`` @ them), and their precision matrix.
+
+    That is a logistic regression. A tie or a soft label is part of a win and part of a loss.
+    """
+    from sklearn.linear_model import LogisticRegression  # Slow to import.
+
+    fitted, wins = np.zeros(design.shape[1]), np.array(labels, float)
+    if len(wins):
+        model = LogisticRegression(C=_PRIOR_VARIANCE, fit_intercept=False, tol=1e-4 / len(wins), max_iter=10_000)
+        model.fit(sparse.vstack([design, design]), np.repeat([1, 0], len(wins)), np.concatenate([wins, 1 - wins]))
+        fitted = model.coef_[0]
+    chances = expit(design @ fitted)
+    information = design.T @ (design * (chances * (1 - chances))[:, None])
+    return fitted, sparse.csr_array(information + sparse.eye_array(len(fitted)) / _PRIOR_VARIANCE)
+
+
+def next_pair(
+    partners: Sequence[Ints], asked: Sequence[tuple[int, int]], labels: Sequence[float | None], seed: int
+) -> tuple[int, int] | None:
+    """The episode whose place is most in doubt, and the partner against which an answer would tell most.
+
+    Doubt about which side of the cut an episode lies on counts most, since a ranking is mostly used to drop the worst.
+    Episodes are numbered from 0, and ``partners`` are those that each may meet. A pair that was ``asked`` has a label,
+    or ``None`` if it has none. It is not asked again, so in the end there is no pair.
+    """
+    count, rng = len(partners), random_stream(seed, "next pair", len(asked))
+    answers = [(pair, label) for pair, label in zip(asked, labels, strict=True) if label is not None]
+    scores, precision = _fit(_differences([pair for pair, _ in answers], count), [x for _, x in answers])
+    ends, unanswered = np.array(asked, int).reshape(-1, 2), np.array([label is None for label in labels], bool)
+    information = precision.diagonal() + _UNANSWERED * np.bincount(ends[unanswered].ravel(), minlength=count)
+    variances = rng.uniform(1, 1.001, count) / information  # The seed decides among equals.
+    doubts = variances * (np.exp(-((scores - np.quantile(scores, _CUT)) ** 2) / variances / 2) + _AWAY_FROM_CUT)
+    for one in np.argsort(-doubts).tolist():
+        others = np.setdiff1d(partners[one], [one, *ends[(ends == one).any(axis=1)].ravel()])
+        if others.size:
+            spreads = variances[one] + variances[others]
+            chances = expit((scores[one] - scores[others]) / np.sqrt(1 + np.pi * spreads / 8))
+            return one, int(others[np.argmax(chances * (1 - chances) * (doubts[one] + doubts[others]))])
+    return None

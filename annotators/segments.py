@@ -1,8 +1,8 @@
 """Segments, the stretches of episodes that are judged, and where their frames come from."""
 
-import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -40,20 +40,14 @@ class Segment:
     def rewards(self) -> Floats:
         """(length,) in float64."""
         if self.episode.rewards is None:
-            raise PrefkitError(
-                f"The episodes of {self.episode.task} have no rewards, which a simulated teacher needs. "
-                "Have people label them instead."
-            )
+            raise PrefkitError(f"{self.task} has no rewards, which a simulated teacher needs. Have people label it.")
         return self.episode.rewards[self.start : self.stop].astype(np.float64)
 
     @property
     def term_totals(self) -> Floats:
         """(K,) each reward term summed over the segment, in the order of ``task_info.reward_terms``."""
         if self.episode.reward_terms is None:
-            raise PrefkitError(
-                f"The episodes of {self.episode.task} have no reward terms to give reasons from. "
-                "Leave out --reasons and the flags that go with it. Older data may have them once it is generated anew."
-            )
+            raise PrefkitError(f"{self.task} has no reward terms to give reasons from. Leave out --reasons.")
         return self.episode.reward_terms[self.start : self.stop].sum(axis=0, dtype=np.float64)
 
 
@@ -97,36 +91,43 @@ One with several cameras also has ``views``, their names with the usual one firs
 class StoredVideos:
     """The renderer of a dataset that has pixels: it cuts segments from one camera's videos, by default the first's."""
 
-    def __init__(self, dataset: Dataset, splits: Iterable[str], camera: str | None = None) -> None:
-        self._dataset, self._splits, self._camera = dataset, list(splits), camera
+    def __init__(self, dataset: Dataset, camera: str | None = None) -> None:
+        self._dataset, self._camera, self.views = dataset, camera, dataset.cameras
+        self._videos: dict[str, bytes] = {}
 
-    @property
-    def views(self) -> Sequence[str]:
-        return self._dataset.cameras
-
-    def view(self, name: str) -> Renderer:
-        """The renderer of one camera. Its videos are read when it first draws."""
-        return type(self)(self._dataset, self._splits, name)
+    def view(self, name: str) -> "StoredVideos":
+        return type(self)(self._dataset, name)
 
     def __call__(self, segment: Segment) -> Frames:
-        """``length + 1`` frames. Where the video lacks the final observation, its last frame is held."""
-        from data_cards.store.video import decode_video, video_problem  # A teacher of states needs no PyAV.
+        return np.stack(list(self.stream(segment)))
 
+    def stream(self, segment: Segment) -> Iterator[Frames]:
+        """``length + 1`` frames, decoded as they are taken. A video without the final observation holds its last."""
+        from data_cards.store.video import iter_frames, video_problem  # A teacher of states needs no PyAV.
+
+        if not self._videos:
+            splits = (self._dataset.iter_videos(split, self._camera) for split in self._dataset.splits)
+            self._videos = dict(chain.from_iterable(splits))
         video, steps = self._videos[segment.episode.episode_id], len(segment.episode)
-        last = steps - (video_problem(video, steps + 1) is not None)
-        return decode_video(video, np.arange(segment.start, segment.stop + 1).clip(max=last).tolist())
+        last = min(segment.stop, steps - (video_problem(video, steps + 1) is not None))
+        return _held(iter_frames(video, range(min(segment.start, last), last + 1)), segment.length + 1)
 
-    @functools.cached_property
-    def _videos(self) -> dict[str, bytes]:
-        return dict(video for split in self._splits for video in self._dataset.iter_videos(split, self._camera))
+
+def _held(frames: Iterator[Frames], count: int) -> Iterator[Frames]:
+    frame = next(frames)
+    for _ in range(count):
+        yield frame
+        frame = next(frames, frame)
+
+
+def enlarged(frame: Frames, scale: int) -> Frames:
+    return frame if scale == 1 else frame.repeat(scale, axis=0).repeat(scale, axis=1)
 
 
 def no_frames(segment: Segment) -> Frames:
     """The renderer where there is none."""
-    raise PrefkitError(
-        "This dataset has no videos, and nothing to draw clips with. "
-        "Judge it in a sheet, for annotate --from. From Python, pass a function that draws a segment as render=."
-    )
+    fix = "Label it in a sheet, for annotate --from. From Python, pass a function that draws a segment as render=."
+    raise PrefkitError(f"This dataset has no videos, and no simulator to draw clips with. {fix}")
 
 
 def view_of(render: Any, camera: str) -> Renderer:
@@ -135,6 +136,6 @@ def view_of(render: Any, camera: str) -> Renderer:
     return render.view(camera)
 
 
-def close_renderer(render: Renderer) -> None:
+def close_renderer(render: Renderer | None) -> None:
     if close := getattr(render, "close", None):
         close()

@@ -13,10 +13,9 @@ import numpy as np
 
 from annotators import LabelSettings, ProposeSettings, propose
 from annotators.journal import Entry
-from annotators.page.agenda import episode_agenda, pair_agenda
+from annotators.page.agenda import episode_agenda, pair_agenda, shown_questions
 from annotators.questions import answered
 from annotators.ranking import standings
-from annotators.selection import shown_questions
 from data_cards import Episode, write_dataset
 from data_cards.store.catalog import catalog
 

@@ -10,13 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
 
-from annotators.files.blank_sheets import write_keeping
-from annotators.files.records import Problems
-from annotators.files.table import Table, with_pair_ids
+from annotators.blank_sheets import write_keeping
 from annotators.grouping.contradictions import contradicted
 from annotators.grouping.groups import Said, Signs, aspect_names, group_sentences
 from annotators.label_sets import Source, edit_labels, open_folder
 from annotators.questions import reason_digest, stored_pairs
+from annotators.tables import Table
 from data_cards import Dataset, Pair, PrefkitError
 from data_cards.base import limits
 from data_cards.base.console import notice
@@ -149,18 +148,18 @@ def _corrected(
 ) -> dict[Said, Signs]:
     """The rows that differ from what is stored."""
     table = Table(path, {name: name for name in _COLUMNS[1:]}, encoding, limits.SHEET_GB)
-    by_id, problems, changed = {pair.pair_id: said for said in free for pair in free[said]}, Problems(path), {}
-    for pair_id, row in with_pair_ids(table, by_id, problems):
+    by_id, changed = {pair.pair_id: said for said in free for pair in free[said]}, {}
+    for pair_id, row in table.with_pair_ids(by_id):
         if missing := {"more", "less", "reason"} - table.found:
             raise PrefkitError(f"{path} has no column {min(missing)}. Edit the sheet that pref-gen reasons writes.")
-        try:
-            signs = aspect_names(row.cells["more"], row.cells["less"])
-        except ValueError as error:
-            problems.add(row.line, str(error))
-            continue
-        if signs != stored.get(said := by_id[pair_id]):
-            changed[said] = signs
-            if _letters(row.cells["reason"]) != _letters(said.text):
-                problems.add(row.line, f"This pair's reason is {said.text!r:.60}. Edit only more and less.")
-    problems.check()
+        with table.checking(row):
+            try:
+                signs = aspect_names(row.cells["more"], row.cells["less"])
+            except ValueError as error:
+                raise PrefkitError(str(error)) from None
+            if signs != stored.get(said := by_id[pair_id]):
+                changed[said] = signs
+                if _letters(row.cells["reason"]) != _letters(said.text):
+                    raise PrefkitError(f"This pair's reason is {said.text!r:.60}. Edit only more and less.")
+    table.check()
     return changed

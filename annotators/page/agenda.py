@@ -8,8 +8,7 @@ import numpy as np
 
 from annotators import journal
 from annotators.grades import by_place, episode_pair, is_whole
-from annotators.questions import LABELS, Question
-from annotators.selection import choose_episodes
+from annotators.questions import LABELS, Question, choose_episodes, choose_ids, stored_pairs
 from annotators.settings import LabelSettings
 from data_cards import Dataset, PrefkitError
 from data_cards.format.folders import DEFAULT_LABELS, QUERIES
@@ -85,7 +84,7 @@ class SortingAgenda(Agenda):
                     self.add([question])
 
     def upcoming(self, answers: Mapping[str, journal.Entry], count: int) -> list[Question]:
-        from annotators.strengths import next_pair  # SciPy is slow to import.
+        from annotators.ranking import next_pair  # SciPy is slow to import.
 
         heard = {} if self._settings.same_pairs or self._settings.aspects else answers
         while len(found := super().upcoming(answers, count)) < min(count, _CHOSEN_AHEAD):
@@ -112,7 +111,7 @@ def needs_no_pairs(dataset: Dataset, settings: LabelSettings) -> bool:
 
 def episode_agenda(dataset: Dataset, settings: LabelSettings) -> Agenda:
     """A question for a grade is its episode paired with itself, under the episode's id."""
-    episodes = choose_episodes(dataset, catalog(dataset), settings)
+    episodes = choose_episodes(dataset, settings)
     if settings.grade:
         return Agenda(episode_pair(dataset, each, each).changed(pair_id=each.episode_id) for each in episodes)
     if not (agenda := SortingAgenda(dataset, episodes, [], settings)).total:
@@ -133,3 +132,24 @@ def pair_agenda(dataset: Dataset, questions: Sequence[Question], settings: Label
     if not (distinct and all(is_whole(question.pair, episodes) for question in questions)):
         return Agenda(questions)
     return SortingAgenda(dataset, list(episodes.values()), questions, settings)
+
+
+def with_source(settings: LabelSettings) -> LabelSettings:
+    """Disputed pairs are taken from the first of their two sets, unless ``--labels`` names another."""
+    if settings.disagree is None or "labels" in settings.model_fields_set:
+        return settings
+    return settings.model_copy(update={"labels": settings.disagree[0]})
+
+
+def shown_questions(dataset: Dataset, settings: LabelSettings) -> list[Question]:
+    """The stored pairs to show. With ``--disagree``, only those that two sets judge differently, ties included."""
+    ids = choose_ids(dataset, settings, usual_split=None if settings.disagree else "train")
+    if settings.disagree:
+        first, second = map(dataset.label_set, settings.disagree)
+        ours, theirs = stored_pairs(dataset, first), stored_pairs(dataset, second)
+        shared = [pair_id for pair_id in ids if pair_id in ours and pair_id in theirs]
+        if not (ids := [pair_id for pair_id in shared if ours[pair_id].pair.choice != theirs[pair_id].pair.choice]):
+            found = f"agree on all {len(shared)} chosen pairs that both have" if shared else "have no pair in common"
+            raise PrefkitError(f"{first!r} and {second!r} {found}, so there is nothing to settle.")
+    stored = stored_pairs(dataset, settings.labels)
+    return [stored[pair_id] for pair_id in ids]

@@ -150,7 +150,7 @@ def open_clips(
     manifest = dataset.manifest
     folders = manifest.camera_configs().values()
     videos = [manifest.files[path].sha256 for folder in folders for path in manifest.shards(folder)]
-    render = render or (_Enlarged(dataset, dataset.splits) if videos else segments.no_frames)
+    render = render or (_Enlarged(dataset) if videos else segments.no_frames)
     drawn_by, views = getattr(render, "__qualname__", type(render).__qualname__), getattr(render, "views", ())
     key = derive_seed(metadata.version("prefkit"), drawn_by, f"fps {manifest.facts.fps}", *views, *videos)
     cache = dataset.root / STATE_FOLDER / "clips" / f"{key:x}"

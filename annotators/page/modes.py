@@ -4,13 +4,12 @@ import threading
 from collections import Counter, defaultdict
 from typing import Any, Literal, NamedTuple
 
-from annotators.page.agenda import Agenda
+from annotators.page.agenda import Agenda, shown_questions
 from annotators.page.answers import PersonEntry, PersonJournal, Snapshot, answer_key
 from annotators.page.clips import PAIRS_AHEAD, Clips
 from annotators.page.earlier import grouped
 from annotators.questions import Question, stored_pairs
 from annotators.segments import Segment
-from annotators.selection import shown_questions
 from annotators.settings import LabelSettings
 from annotators.teachers.reasons import MAX_REASON_LENGTH, typed_reason
 from data_cards import Dataset, Facts, Pair, PrefkitError, open_dataset

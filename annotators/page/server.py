@@ -20,14 +20,13 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel
 
 from annotators.label_sets import Source, open_folder
-from annotators.page.agenda import Agenda, episode_agenda, needs_no_pairs, pair_agenda
+from annotators.page.agenda import Agenda, episode_agenda, needs_no_pairs, pair_agenda, shown_questions, with_source
 from annotators.page.answers import Publisher, person_journal
 from annotators.page.clips import Clips, open_clips
 from annotators.page.live import LiveQueue
 from annotators.page.modes import Browser, OutOfDateError, PageChoice, QueryQueue
 from annotators.questions import Question, refuse_aspects
 from annotators.segments import Renderer
-from annotators.selection import shown_questions, with_source
 from annotators.settings import LabelSettings
 from data_cards import Dataset, PrefkitError, open_dataset
 from data_cards.base.console import notice

@@ -1,6 +1,6 @@
-"""The ``aspects`` teacher: each pair has a judge of its own, who weighs the aspects to taste and says which decided.
+"""The ``aspects`` teacher. Each pair gets a judge with random weights on the aspects, who says which one decided.
 
-An aspect is what can be measured of a trajectory, beside whether it succeeds, with the words for it.
+An aspect is a measurable quality of a trajectory, such as its speed, with sentences that describe it.
 """
 
 import functools
@@ -46,7 +46,7 @@ class Aspect:
     """The observation fields that it reads."""
     needs_rewards: bool = False
     least_steps: int = 1
-    """It plays no part in a pair that has a shorter segment."""
+    """It is ignored in a pair that has a shorter segment."""
 
     def __post_init__(self) -> None:
         for sentences in (self.more, self.less):
@@ -66,20 +66,20 @@ class Aspect:
 
     @property
     def signs(self) -> list[int]:
-        """The ways in which it can be liked."""
+        """1 if more of it can be preferred, and -1 if less can."""
         return [sign for sign, sentences in ((1, self.more), (-1, self.less)) if sentences]
 
     def key(self, sign: int) -> str:
         return f"{'more' if sign > 0 else 'less'}_{self.name}" if len(self.signs) > 1 else self.name
 
     def wordings(self, sign: int, *, training: bool) -> Sequence[str]:
-        """Every fourth sentence is kept from training. With fewer than four, all serve both ends."""
+        """Every fourth sentence is kept from training. With fewer than four, evaluation uses all of them."""
         sentences = self.more if sign > 0 else self.less
         chosen = [text for n, text in enumerate(sentences, 1) if bool(n % _EVALUATION_EVERY) == training]
         return chosen or sentences
 
     def lacks(self, segment: Segment) -> str | None:
-        """What it needs and episodes like this one do not have."""
+        """What it needs that this segment's episode does not have, if anything."""
         if missing := [name for name in self.fields if name not in segment.task_info.observation_fields]:
             return f"the observation fields {', '.join(missing)}"
         return "rewards" if self.needs_rewards and segment.episode.rewards is None else None
@@ -93,10 +93,6 @@ def observed(segment: Segment, *fields: str) -> Floats:
 
 def _mean_length(vectors: Floats) -> float:
     return float(np.linalg.norm(vectors, axis=1).mean()) if len(vectors) else 0.0
-
-
-def _speed(segment: Segment) -> float:
-    return _mean_length(np.diff(observed(segment, *_HAND), axis=0))
 
 
 def _directness(segment: Segment) -> float:
@@ -121,26 +117,26 @@ def action_aspects(*, absolute: bool) -> tuple[Aspect, Aspect]:
 BUILT_IN_ASPECTS = (
     Aspect("progress", lambda segment: float(segment.rewards.mean()), more=words.PROGRESS, needs_rewards=True),
     *action_aspects(absolute=False),
-    Aspect("speed", _speed, words.FAST, words.SLOW, _HAND),
+    Aspect("speed", lambda s: _mean_length(np.diff(observed(s, *_HAND), axis=0)), words.FAST, words.SLOW, _HAND),
     Aspect("height", lambda segment: float(observed(segment, "hand_z").mean()), words.HIGH, words.LOW, ["hand_z"]),
     Aspect("direct", _directness, more=words.DIRECT, fields=_HAND, least_steps=2),
 )
 MoreAspects = Callable[[], Sequence[Aspect]]
-"""Gives those of a dataset's simulator."""
+"""Gives the aspects that a dataset's simulator adds."""
 
 
 def choose_aspects(
     dataset: Dataset, tasks: Sequence[str], names: Sequence[str] | None, more: MoreAspects | None
 ) -> list[Aspect]:
-    """Those that are named, or all that every one of ``tasks`` allows."""
+    """The named aspects, or all that can be measured in every one of ``tasks``."""
     of_actions = action_aspects(absolute=dataset.manifest.facts.absolute_actions)
     known = {aspect.name: aspect for aspect in (*BUILT_IN_ASPECTS, *of_actions)}
     if more and (names is None or any(name not in known and ":" not in name for name in names)):
         known |= {aspect.name: aspect for aspect in more()}
     samples = [next(whole_episodes(dataset, task)) for task in tasks]
+    unrecorded = any(sample.task_info.action_fields == [NO_ACTION] for sample in samples)
 
     def fault(aspect: Aspect) -> str | None:
-        unrecorded = any(sample.task_info.action_fields == [NO_ACTION] for sample in samples)
         if aspect in of_actions and (dataset.manifest.facts.discrete_actions or unrecorded):
             return "continuous actions"
         return next(filter(None, map(aspect.lacks, samples)), None)
@@ -159,12 +155,11 @@ def choose_aspects(
 
 
 def _named(name: str, known: dict[str, Aspect]) -> Aspect:
-    if ":" not in name:
-        if name not in known:
-            raise PrefkitError(f"{unknown_name('aspect', name, known)} Name your own as module:name.")
-        return known[name]
-    if not isinstance(aspect := load_callable(name), Aspect):
-        raise PrefkitError(f"{name} is not an annotators.Aspect. Make it one.")
+    aspect = load_callable(name) if ":" in name else known.get(name)
+    if aspect is None:
+        raise PrefkitError(f"{unknown_name('aspect', name, known)} Name your own as module:name.")
+    if not isinstance(aspect, Aspect):
+        raise PrefkitError(f"{name} is not an aspect. Define it as annotators.Aspect(name, measure, more=[...]).")
     return aspect
 
 
@@ -186,7 +181,7 @@ class Tastes:
         return by_scores(float(taste @ self._amounts(a)), float(taste @ self._amounts(b)))
 
     def explain(self, winner: Segment, loser: Segment, rng: np.random.Generator) -> Reason:
-        """Drawn among the aspects in which the winner is ahead to this judge's taste, so it is always true."""
+        """Draws one of the aspects in which this judge finds the winner better, so the reason is always true."""
         taste = self._taste(winner, loser)
         leads = taste * (self._amounts(winner) - self._amounts(loser))
         drawn = leads + self.temperature * rng.gumbel(size=len(leads))
@@ -204,7 +199,7 @@ class Tastes:
         return {aspect.name: rule(aspect) for aspect in self.aspects}
 
     def _taste(self, a: Segment, b: Segment) -> Floats:
-        """It follows from the two segments, whichever comes first."""
+        """The judge's signed weights. They are seeded by the two segments, in either order."""
         rng = random_stream(self.seed, "taste", *(part for span in sorted((a.span, b.span)) for part in span))
         weights = TASTE_TOTAL * rng.dirichlet([CONCENTRATION] * len(self.aspects))
         weights *= [min(a.length, b.length) >= aspect.least_steps for aspect in self.aspects]

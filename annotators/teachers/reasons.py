@@ -28,7 +28,7 @@ class Reason:
 
 
 ReasonAnnotator = Callable[[Segment, Segment, np.random.Generator], Reason | None]
-"""From the winner, the loser and a generator: the reason, or ``None`` to leave the preference bare."""
+"""From the winner, the loser and a generator: the reason, or ``None`` to give none."""
 
 
 def reason_annotator(settings: ReasonSettings) -> ReasonAnnotator | None:
@@ -63,7 +63,7 @@ def typed_reason(text: str, longest: int | None = MAX_REASON_LENGTH) -> str | No
     if longest is not None and len(text) > longest:
         raise PrefkitError(f"The reason has {len(text)} characters. Shorten it to {longest}.")
     if found := _NOT_TEXT.search(text):
-        raise PrefkitError(f"The reason holds {found[0]!a}, which is not text. Take it out.")
+        raise PrefkitError(f"The reason contains {found[0]!a}, which is not text. Remove it.")
     return text or None
 
 

@@ -73,10 +73,10 @@ def _ingredients(segment: Segment) -> tuple[Floats, dict[int, float], float]:
     if episode.rewards is None or episode.values is None or episode.value_steps is None:
         raise PrefkitError(
             f"The episodes of {episode.task} have no expert values, which regret needs. "
-            "Use a teacher of returns, such as oracle, or give annotate values=datagen.values_of(dataset)."
+            "Use --teacher oracle, or in Python pass values=datagen.values_of(dataset) to annotate."
         )
     if task.max_reward is None or task.value_discount is None:
-        raise PrefkitError(f"The manifest gives no max_reward or value_discount for {episode.task}; regret needs both.")
+        raise PrefkitError(f"Regret needs max_reward and value_discount, which the manifest lacks for {episode.task}.")
     values = dict(zip(episode.value_steps.tolist(), episode.values.tolist(), strict=True))
     if segment.start not in values or segment.stop not in values:
         raise PrefkitError(
@@ -102,7 +102,7 @@ EXACT_TEACHERS: dict[str, Rule] = {
 
 
 def advantage_teacher(expert: Callable[[Floats], Floats]) -> Rule:
-    """Scores by −Σ |a − expert(s)|². No real judge could, so it is only a reference."""
+    """Scores by −Σ |a − expert(s)|². No real judge knows the expert's actions, so it is only a reference."""
     errors: dict[str, Floats] = {}  # The expert is asked once about each step of an episode.
 
     def score(segment: Segment) -> float:
@@ -128,10 +128,7 @@ class ImperfectTeacher:
     """
 
     mean_reward: float
-    """The task's mean reward per step. Thresholds are shares of this times a segment's length.
-
-    For a skip that is each segment's own length, and for a tie the mean of the two.
-    """
+    """The task's mean reward per step. Thresholds are shares of the return that this gives a segment."""
     beta: float | None = None
     """Rationality of a Bradley–Terry draw. With ``None``, the higher score wins."""
     discount: float = 1.0
@@ -146,24 +143,21 @@ class ImperfectTeacher:
         share = self.skip_threshold or 0
         if share * self.mean_reward > 0 and return_a <= share * average_a and return_b <= share * average_b:
             return None
-        score_a, score_b = self._score(a), self._score(b)
+        score_a, score_b = (float((s.rewards * self.discount ** np.arange(s.length)[::-1]).sum()) for s in (a, b))
         # Where rewards are costs the average is negative, and its size is still the scale of a difference.
         if abs(return_a - return_b) < self.equal_threshold * abs(average_a + average_b) / 2:
             return Judgment(0.5, score_a, score_b)
         noise, slip = rng.logistic(), rng.random()
-        label = (
-            by_scores(score_a, score_b).label if self.beta is None else float(self.beta * (score_a - score_b) > noise)
-        )
+        label = by_scores(score_a, score_b).label
+        if self.beta is not None:
+            label = float(self.beta * (score_a - score_b) > noise)
         return Judgment(1 - label if slip < self.mistake_rate else label, score_a, score_b)
-
-    def _score(self, segment: Segment) -> float:
-        return float((segment.rewards * self.discount ** np.arange(segment.length)[::-1]).sum())
 
 
 def imperfect_teacher(dataset: Dataset, task: str, flaws: Mapping[str, float]) -> Rule:
-    """A task has the same thresholds in all splits."""
+    """The thresholds come from one split, so that a task has the same ones in all."""
     episodes = list(whole_episodes(dataset, task, ["rewards"]))
     mean_reward = sum(map(segment_return, episodes)) / sum(episode.length for episode in episodes)
     if flaws.get("skip_threshold") and mean_reward <= 0:
-        notice(f"warning: the mean return of {task} is not above zero, so as in B-Pref none of its pairs is skipped.")
+        notice(f"warning: no pair of {task} is skipped. As in B-Pref, skipping needs a mean return above zero.")
     return ImperfectTeacher(mean_reward, **flaws)

@@ -29,19 +29,19 @@ def by_scores(score_a: float, score_b: float) -> Judgment:
 
 
 Rule = Callable[[Segment, Segment, np.random.Generator], Judgment | None]
-"""A built-in teacher: it judges one pair, or skips it with ``None``. All its randomness comes from the generator."""
+"""A built-in teacher. It judges one pair or skips it with ``None``, and takes all randomness from the generator."""
 Answer = Judgment | float | None
-"""The probability that a is preferred, a judgment that says more, or ``None`` to skip."""
+"""The probability that a is preferred, a :class:`Judgment`, or ``None`` to skip."""
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """One question for a teacher. It holds nothing of any earlier judgment."""
+    """One question for a teacher. It does not reveal any earlier label."""
 
     a: Segment
     b: Segment
     rng: np.random.Generator
-    """This pair's own stream, which does not depend on what else is asked."""
+    """This pair's own random stream, which does not depend on which other pairs are asked about."""
     _render: Renderer = field(default=no_frames, repr=False)
 
     def frames(self) -> tuple[Frames, Frames]:
@@ -50,10 +50,10 @@ class Comparison:
 
 
 class Teacher(ABC):
-    """A judge of several pairs at a time. Give it ``judge``, and name it as ``module:Class``."""
+    """Labels several pairs at a time. Subclass it, define ``judge``, and name it as ``module:Class``."""
 
     batch_size: int = 16
-    """The most comparisons in a call, and so the most answers that a failure can lose."""
+    """The most comparisons in one call. A failure loses at most this many answers."""
 
     @abstractmethod
     def judge(self, comparisons: Sequence[Comparison]) -> Iterable[Answer]:
@@ -65,10 +65,6 @@ class Teacher(ABC):
         return answer
 
 
-Judge = Callable[[Sequence[Comparison]], Iterable[Judgment | None]]
-"""A teacher's ``judge``, whose answers are known to be sound."""
-
-
 def label_queries(
     queries: Iterable[Segments], rule: Rule, *, annotator: str, reasons: ReasonAnnotator | None = None, seed: int = 0
 ) -> list[Pair]:
@@ -78,7 +74,7 @@ def label_queries(
 
 def ask(
     queries: Sequence[Segments],
-    judge: Judge,
+    judge: Callable[[Sequence[Comparison]], Iterable[Judgment | None]],
     annotator: str,
     reasons: ReasonAnnotator | None,
     seed: int,
@@ -86,7 +82,7 @@ def ask(
 ) -> list[Pair]:
     """Ask ``judge`` about each query. A skipped query has no pair, and a tie has no reason.
 
-    Each pair has its own random streams, so its label and reason depend on nothing else that is asked.
+    Each pair has its own random streams, so its label and reason do not depend on the other queries.
     """
     pairs = []
     for start in range(0, len(queries), limits.TEACHER_BATCH):
@@ -96,10 +92,8 @@ def ask(
             if judgment is None:
                 continue
             judged = replace(pair, label=judgment.label, score_a=judgment.score_a, score_b=judgment.score_b)
-            if judgment.reason and judgment.label != 0.5:
-                pairs.append(replace(judged, reason=judgment.reason))
-            else:
-                pairs.append(explain(judged, (a, b), reasons, seed))
+            has_own = judgment.reason and judgment.label != 0.5
+            pairs.append(replace(judged, reason=judgment.reason) if has_own else explain(judged, (a, b), reasons, seed))
     return pairs
 
 

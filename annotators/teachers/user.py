@@ -1,4 +1,4 @@
-"""A user's own teacher, which may cost money: each pair is asked about once, however often a run is cut short."""
+"""A user's own teacher, which may cost money. Each pair is asked about once, even if the run is interrupted."""
 
 import inspect
 import math
@@ -24,7 +24,7 @@ from data_cards.base.plugins import callable_name, code_digest, construct, load_
 from data_cards.format.records import choice_of
 
 _STOPPED: dict[str, tuple[str, list[object]]] = {}
-"""By name, a teacher that no file describes and whose run was cut short: its random id, and its parts at the time."""
+"""For each interrupted teacher that no file describes, by name: its random id, and its parts when it stopped."""
 
 
 class UserTeacher:
@@ -45,14 +45,14 @@ class UserTeacher:
         by_name = isinstance(teacher, str) or getattr(sys.modules.get(module), attribute, None) is teacher
         self._file = code_digest(self.name, runs_here=True) if by_name else module_digest(module, runs_here=True)
         self.loadable = by_name and module != "__main__"
-        """Whether a command gets this very teacher from its name."""
+        """Whether a command can load this same teacher by its name."""
         self._code = self._file if by_name and self._file else self._random_id()
         self._codes_used: Counter[str | None] = Counter()
         self.gave_reasons = False
 
     @contextmanager
     def journalled(self, root: Path, name: str, seed: int, overwrite: bool, keep_answers: bool) -> Iterator[None]:
-        """Judge behind the journal of the label set ``name``."""
+        """Save answers in the journal of the label set ``name`` until the block ends."""
         run = TeacherHeader(teacher=self.name, seed=seed, overwrite=overwrite)
         with saved_answers(root, name, run, self._code, keep_answers=keep_answers) as self._journal:
             _STOPPED.pop(self.name, None)
@@ -63,7 +63,7 @@ class UserTeacher:
                 raise
 
     def judge(self, comparisons: Sequence[Comparison]) -> Iterator[Judgment | None]:
-        """The journal's answers. A batch that it lacks is asked for only when the answers before it are taken."""
+        """Yields saved answers. The next missing batch is asked for only when the caller reaches it."""
         answers = self._journal.answers
         asked = [(unjudged(each.a, each.b, self.name).pair_id, each) for each in comparisons]
         missing = ((pair_id, each) for pair_id, each in asked if pair_id not in answers)
@@ -89,7 +89,7 @@ class UserTeacher:
 
     def _ask(self, batch: dict[str, Comparison]) -> None:
         answers = self._answers(tuple(batch.values()))  # A tuple, so that it cannot be sorted in place.
-        if len(answers) != len(batch):  # None of them can be trusted to be beside its own pair.
+        if len(answers) != len(batch):  # They cannot be matched to their pairs.
             raise PrefkitError(
                 f"The teacher {self.name} gave {len(answers)} answers to {len(batch)} comparisons. "
                 "Give one for each, in order, with None to skip."
@@ -132,7 +132,7 @@ class UserTeacher:
                 "(1, 0, or 0.5 for a tie), a Judgment of that and two finite scores, or None to skip."
             )
         if not isinstance(judgment.reason, str | None):
-            raise PrefkitError(f"The teacher {self.name} gave the reason {judgment.reason!r:.80}. Give text.")
+            raise PrefkitError(f"The teacher {self.name} gave the reason {judgment.reason!r:.80}. Return a string.")
         label, (score_a, score_b) = float(judgment.label), (None if score is None else float(score) for score in scores)
         reason = (judgment.reason or "").encode(errors="replace").decode().strip()  # Half an emoji cannot be stored.
         return entry(choice=choice_of(label), label=label, score_a=score_a, score_b=score_b, reason=reason or None)

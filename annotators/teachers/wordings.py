@@ -1,6 +1,6 @@
-"""Model-written sentences for reasons: for each reward term, and for each way in which an aspect can be better.
+"""Model-written sentences for simulated reasons: for each reward term, and for more or less of each aspect.
 
-A term means the same, and reads the same, in every task. Of an aspect's sentences, every fourth is kept for evaluation.
+A term has the same sentences in every task. Every fourth sentence of an aspect is kept for evaluation.
 """
 
 
@@ -8,115 +8,78 @@ def _lines(text: str) -> tuple[str, ...]:
     return tuple(sentence.strip() for line in text.strip().splitlines() for sentence in line.split("|"))
 
 
-WORDINGS: dict[str, tuple[str, ...]] = {
-    "reach": (
-        "it brings the gripper closer to the object",
-        "the hand is nearer to the object",
-        "it reaches for the object more directly",
-        "it gets to the object sooner",
-        "it keeps the hand close to the object",
-        "it closes the gap between the gripper and the object",
-    ),
-    "grasp": (
-        "it grasps the object better",
-        "the gripper is lined up around the object",
-        "it closes its fingers around the object more accurately",
-        "the fingers are better placed to grip the object",
-        "it has a more secure grip on the object",
-        "it centres the gripper on the object for a good grasp",
-    ),
-    "grasp_toward_goal": (
-        "it has a good grip while the object nears the goal",
-        "it holds the object well and is headed for the goal",
-        "the grasp stays steady on the way to the goal",
-        "it combines a secure grip with progress to the goal",
-        "it grips the object properly, closer to the target",
-        "its hold on the object is better as it approaches the target",
-    ),
-    "grasp_toward_waypoint": (
-        "it has a good grip while the object nears the way past the wall",
-        "it holds the object well and is headed past the wall",
-        "the grasp stays steady on the way to the wall",
-        "it combines a secure grip with progress toward clearing the wall",
-        "it grips the object properly, closer to the route past the wall",
-        "its hold on the object is better as it approaches the wall",
-    ),
-    "lift": (
-        "it lifts the object off the table",
-        "it raises the object into the air",
-        "the object is picked up",
-        "it keeps the object lifted for longer",
-        "it holds the object above the table",
-        "it gets the object off the surface",
-    ),
-    "contact": (
-        "it stays in contact with the object",
-        "the gripper is touching the object",
-        "it keeps the hand right at the object",
-        "it reaches the object and stays with it",
-        "it spends more time touching the object",
-        "it does not lose touch with the object",
-    ),
-    "goal_progress": (
-        "it moves the object closer to the goal",
-        "it brings the object nearer to the target",
-        "the object makes more progress toward the goal",
-        "it takes the object further along the way to the target",
-        "it closes the gap between the object and the goal",
-        "it keeps the object heading for the target",
-    ),
-    "waypoint_progress": (
-        "it steers the object clear of the wall",
-        "it moves the object toward the way past the wall",
-        "it takes a route that avoids the wall",
-        "the object gets closer to clearing the wall",
-        "it lines the object up to get by the wall",
-        "it guides the object so as to miss the obstacle",
-    ),
-    "past_wall": (
-        "it gets the object past the wall",
-        "the object is already beyond the wall",
-        "it has cleared the obstacle",
-        "it brings the object to the far side of the wall",
-        "it leaves the wall behind",
-        "the wall is no longer in the object's way",
-    ),
-    "success": (
-        "it gets the object to the goal",
-        "it completes the task",
-        "the object is at the target",
-        "it keeps the object on the goal for longer",
-        "it finishes the job",
-        "it delivers the object to the target position",
-    ),
-    "hand_progress": (
-        "it brings the gripper closer to the goal",
-        "the hand is nearer to the target",
-        "the gripper makes more progress toward the goal",
-        "it closes the gap between the hand and the goal",
-        "it keeps the gripper heading for the target",
-        "the hand is further along the way to the goal",
-    ),
-    "hand_success": (
-        "it gets the gripper to the goal",
-        "the hand is at the target",
-        "it keeps the gripper on the goal for longer",
-        "the gripper arrives at the target position",
-        "the hand ends up where it should be",
-        "it puts the hand right on the goal",
-    ),
+WORDINGS = {
+    "reach": _lines("""
+        it brings the gripper closer to the object | the hand is nearer to the object
+        it reaches for the object more directly | it gets to the object sooner | it keeps the hand close to the object
+        it closes the gap between the gripper and the object
+    """),
+    "grasp": _lines("""
+        it grasps the object better | the gripper is lined up around the object
+        it closes its fingers around the object more accurately | the fingers are better placed to grip the object
+        it has a more secure grip on the object | it centres the gripper on the object for a good grasp
+    """),
+    "grasp_toward_goal": _lines("""
+        it has a good grip while the object nears the goal | it holds the object well and is headed for the goal
+        the grasp stays steady on the way to the goal | it combines a secure grip with progress to the goal
+        it grips the object properly, closer to the target
+        its hold on the object is better as it approaches the target
+    """),
+    "grasp_toward_waypoint": _lines("""
+        it has a good grip while the object nears the way past the wall
+        it holds the object well and is headed past the wall | the grasp stays steady on the way to the wall
+        it combines a secure grip with progress toward clearing the wall
+        it grips the object properly, closer to the route past the wall
+        its hold on the object is better as it approaches the wall
+    """),
+    "lift": _lines("""
+        it lifts the object off the table | it raises the object into the air | the object is picked up
+        it keeps the object lifted for longer | it holds the object above the table | it gets the object off the surface
+    """),
+    "contact": _lines("""
+        it stays in contact with the object | the gripper is touching the object | it keeps the hand right at the object
+        it reaches the object and stays with it | it spends more time touching the object
+        it does not lose touch with the object
+    """),
+    "goal_progress": _lines("""
+        it moves the object closer to the goal | it brings the object nearer to the target
+        the object makes more progress toward the goal | it takes the object further along the way to the target
+        it closes the gap between the object and the goal | it keeps the object heading for the target
+    """),
+    "waypoint_progress": _lines("""
+        it steers the object clear of the wall | it moves the object toward the way past the wall
+        it takes a route that avoids the wall | the object gets closer to clearing the wall
+        it lines the object up to get by the wall | it guides the object so as to miss the obstacle
+    """),
+    "past_wall": _lines("""
+        it gets the object past the wall | the object is already beyond the wall | it has cleared the obstacle
+        it brings the object to the far side of the wall | it leaves the wall behind
+        the wall is no longer in the object's way
+    """),
+    "success": _lines("""
+        it gets the object to the goal | it completes the task | the object is at the target
+        it keeps the object on the goal for longer | it finishes the job | it delivers the object to the target position
+    """),
+    "hand_progress": _lines("""
+        it brings the gripper closer to the goal | the hand is nearer to the target
+        the gripper makes more progress toward the goal | it closes the gap between the hand and the goal
+        it keeps the gripper heading for the target | the hand is further along the way to the goal
+    """),
+    "hand_success": _lines("""
+        it gets the gripper to the goal | the hand is at the target | it keeps the gripper on the goal for longer
+        the gripper arrives at the target position | the hand ends up where it should be
+        it puts the hand right on the goal
+    """),
     # The terms of Gymnasium's MuJoCo tasks.
-    "reward_forward": ("it moves forward faster", "it covers more ground", "it gets further ahead"),
-    "reward_ctrl": ("it uses less force", "its motors work less hard", "it spends less effort"),
-    "reward_survive": ("it stays upright for longer", "it keeps its balance better", "it is later to fall"),
-    "reward_contact": ("it hits the ground more softly", "its impacts are gentler", "it lands with less force"),
-    "reward_dist": ("it is nearer to the target", "it ends up closer to the goal", "it leaves less distance to go"),
-    "reward_near": (
-        "its hand is nearer to the object",
-        "it stays closer to the object",
-        "it reaches the object better",
-    ),
-    "other_terms": ("it does better on the rest of the task", "it does better in other ways"),
+    "reward_forward": _lines("it moves forward faster | it covers more ground | it gets further ahead"),
+    "reward_ctrl": _lines("it uses less force | its motors work less hard | it spends less effort"),
+    "reward_survive": _lines("it stays upright for longer | it keeps its balance better | it is later to fall"),
+    "reward_contact": _lines("it hits the ground more softly | its impacts are gentler | it lands with less force"),
+    "reward_dist": _lines("it is nearer to the target | it ends up closer to the goal | it leaves less distance to go"),
+    "reward_near": _lines("""
+        its hand is nearer to the object | it stays closer to the object | it reaches the object better
+    """),
+    "other_terms": _lines("it does better on the rest of the task | it does better in other ways"),
 }
 WORDINGS["goal"] = WORDINGS["goal_progress"]  # Another name for the same term.
 

@@ -93,7 +93,7 @@ def make_calls(
         except BaseException as error:
             chat.stop()
             if isinstance(error, KeyboardInterrupt):
-                notice("Waiting for the replies that are on their way. Another Ctrl-C gives them up.")
+                notice("Waiting for the replies to calls already sent. Another Ctrl-C abandons them.")
             wait_until(0)
             raise
     finally:

@@ -9,22 +9,24 @@ from typing import Any
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from annotators.questions import file_checksum
-from annotators.teachers.vlm.chat import Message, Reply
+from annotators.teachers.vlm.chat import Chat, Message, Reply
 from data_cards.base.errors import PrefkitError, brief
 from data_cards.base.hub_client import explained, say_cached_model
 
 _CONFIG = "config.json"
-_OTHERWISE = "If a server has it, give that server's --endpoint."
+_OTHERWISE = "If the model runs on a server, add --endpoint with its address."
 
 
-class LocalChat:
+class LocalChat(Chat):
     """``model`` is a folder, or ``user/name`` on the Hub with an optional ``@revision``. The first call loads it."""
 
     def __init__(self, model: str, device: str, max_tokens: int) -> None:
         self._name, self._device, self._max_tokens = model, device, max_tokens
         folder = Path(model).expanduser()
         if (folder / _CONFIG).is_file():
-            self.revision = _checksum(folder)
+            files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
+            listing = "".join(f"{path.name} {file_checksum(path)}\n" for path in files)
+            self.revision = f"sha256:{hashlib.sha256(listing.encode()).hexdigest()[:40]}"
             self._source = {"pretrained_model_name_or_path": str(folder)}
         elif model.startswith(("/", "~", ".")):
             raise PrefkitError(f"{model} is not the folder of a transformers model: it has no {_CONFIG}. {_OTHERWISE}")
@@ -53,13 +55,13 @@ class LocalChat:
             (tokens,) = model.generate(**inputs, do_sample=False, max_new_tokens=self._max_tokens)
         except (RuntimeError, ValueError, IndexError) as error:
             raise PrefkitError(
-                f"The model {self._name} failed: {brief(error)}\nIf that is for lack of room, add --grid."
+                f"The model {self._name} failed: {brief(error)}\nIf it ran out of memory or context, add --grid."
             ) from error
         new = tokens if model.config.is_encoder_decoder else tokens[length:]
         return Reply(processor.decode(new, skip_special_tokens=True), len(new) >= self._max_tokens, self.revision)
 
     def stop(self) -> None:
-        """Nothing waits here."""
+        """No call of a local model waits for another try."""
 
     def close(self) -> None:
         vars(self).pop("_loaded", None)
@@ -80,7 +82,7 @@ class LocalChat:
         try:
             processor = _processor(source)  # Before the weights are downloaded.
             if not (hasattr(processor, "image_processor") and processor.chat_template):
-                raise ValueError("it has no image processor or no chat template. Choose an Instruct model that sees.")
+                raise ValueError("it has no image processor or no chat template. Choose an Instruct vision model.")
             with torch.random.fork_rng(devices=[]):
                 model = transformers.AutoModelForImageTextToText.from_pretrained(**source, dtype=dtype)
             model.to("cuda" if gpu else "cpu")
@@ -96,7 +98,7 @@ class LocalChat:
 
 
 def _processor(source: dict[str, Any]) -> Any:
-    """The model's own. Where its part for videos lacks torchvision, it does without that part, as no video is sent."""
+    """The model's processor. Its video part may need torchvision, and is then left out, as no video is sent."""
     import transformers
 
     try:
@@ -111,16 +113,10 @@ def _processor(source: dict[str, Any]) -> Any:
 
 
 def _commit(repo: str, revision: str | None) -> str:
-    """The cache is tried first, so that a run goes on with the model that began it."""
+    """The cache is tried first, so that a resumed run uses the model that began it."""
     if revision is None:
         say_cached_model(repo)
     with explained(f"find the model {repo}", _OTHERWISE):
         cached = try_to_load_from_cache(repo, _CONFIG, revision=revision)
         path = cached if isinstance(cached, str) else hf_hub_download(repo, _CONFIG, revision=revision)
     return Path(path).parent.name
-
-
-def _checksum(folder: Path) -> str:
-    files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
-    listing = "".join(f"{path.name} {file_checksum(path)}\n" for path in files)
-    return f"sha256:{hashlib.sha256(listing.encode()).hexdigest()[:40]}"

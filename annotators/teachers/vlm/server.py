@@ -1,4 +1,4 @@
-"""A model behind a server that speaks OpenAI's chat API, and the credentials that go to it alone."""
+"""A model behind a server that speaks OpenAI's chat API, and its credentials, which are sent nowhere else."""
 
 import base64
 import io
@@ -22,7 +22,7 @@ from data_cards.base import limits
 from data_cards.base.console import notice, printable
 
 KEY_VARIABLE = "PREFKIT_API_KEY"
-"""Not another program's variable, whose key would then go to any server that is named."""
+"""prefkit's own variable. Reading another program's would send that key to whichever server is named."""
 _SHORTEST_SECRET = 8
 """A shorter key is a placeholder such as ``EMPTY`` or ``a``, and hiding it in replies would change their words."""
 _TRIES = "x-stainless-retry-count"
@@ -31,19 +31,19 @@ _SENT_HEADERS = ("host", "accept", "content-type", "content-length", "user-agent
 _SURE_TO_FIT = 4096 - 256
 """The tokens of a message that Ollama's default context holds, beside a reply."""
 
-# Services share no error codes, so these are sought in a failure's status and whole body.
+# Services share no error codes, so these patterns search a failure's status and body.
 _FILTERED = r"^40[03] .*(content_filter|content_policy|content filtering|was flagged|data_inspection_failed)"
 _BAD_KEY = r"^40[13] |^400 .*api.?key"
 _FIXES = {
     r"^402 |insufficient_quota|credit balance": "The account is out of credit or quota. Add some, and run this again.",
     r"^413 |^4.*(context.(length|size|window)|too long|request too large|number of tokens)": (
-        "That is past the server's token limit. Raise its context length, or lower --max-tokens or --frame-size."
+        "The request exceeds the server's token limit. Raise its context length, or lower --max-tokens or --frame-size."
     ),
-    r"^400 .*(max_tokens|max_completion_tokens)": "That is past a token limit of the model. Lower --max-tokens.",
+    r"^400 .*(max_tokens|max_completion_tokens)": "The request exceeds the model's token limit. Lower --max-tokens.",
     r"^(400|422|500) .*(image|multimodal)": "Check that --model takes images: two with --grid, and more without.",
     r"^(3..|40[45]|501) ": "Check --model, and that --endpoint is where the chat API is: most end in /v1.",
 }
-"""The failures that no further try mends."""
+"""Failures that a retry cannot fix, each with its advice."""
 
 
 class Endpoint:
@@ -67,7 +67,7 @@ class Endpoint:
         self.is_local = url.host in ("localhost", "127.0.0.1", "::1")
         key = os.environ.get(KEY_VARIABLE, "").strip()
         if not all("!" <= character <= "~" for character in key):
-            raise PrefkitError(f"{KEY_VARIABLE} holds a space or another character that no key has. Set it again.")
+            raise PrefkitError(f"{KEY_VARIABLE} contains a space or another invalid character. Set it again.")
         if key and url.userinfo:
             raise PrefkitError(f"Both {KEY_VARIABLE} and --endpoint hold credentials. Keep one of them.")
         basic = base64.b64encode(f"{url.username}:{url.password}".encode()).decode() if url.userinfo else ""
@@ -85,7 +85,7 @@ class Endpoint:
 
 
 class ServerChat:
-    """``reply`` may be called from several threads. A wait that one of them is told holds for all."""
+    """``reply`` may be called from several threads. If the server tells one to wait, all wait."""
 
     def __init__(self, endpoint: Endpoint, model: str, max_tokens: int, retries: int, timeout: float) -> None:
         self._endpoint, self._model, self._server = endpoint, model, f"The server at {endpoint.host}"
@@ -159,7 +159,7 @@ class ServerChat:
         return self._call(message)
 
     def _read(self, response: httpx2.Response) -> Reply | None:
-        """``None`` for what is no chat completion. Gemini leaves out the message, or the choice, that it filtered."""
+        """``None`` unless it is a chat completion. Gemini leaves out the message, or the choice, that it filtered."""
         try:
             body = response.json()
             choice = (body.get("choices") or [{}])[0] if "usage" in body and "error" not in body else body["choices"][0]
@@ -190,16 +190,18 @@ class ServerChat:
             )
         cause = f"{self._server} answered {status} ({self._said(response)})"
         if response.is_success:
-            return PrefkitError(f"{cause}, which is no chat completion. {fix or 'Check --endpoint: most end in /v1.'}")
+            return PrefkitError(
+                f"{cause}, which is not a chat completion. {fix or 'Check --endpoint: most end in /v1.'}"
+            )
         if wait := response.headers.get("retry-after"):
             cause += f", with Retry-After: {self._quoted(wait)}"
         if status == 429:
-            fix = fix or "That is its rate limit. Run the same command later, or lower --concurrency."
+            fix = fix or "Its rate limit was reached. Run the same command later, or lower --concurrency."
         return PrefkitError(f"{cause}. {fix or 'Check it, and run the same command again.'}")
 
     def _before(self, request: httpx2.Request) -> None:
         if self._stopped.wait(max(self._not_before - time.monotonic(), 0)):
-            raise PrefkitError("The call was given up.")
+            raise PrefkitError("The call was cancelled.")
         kept = {name: value for name, value in request.headers.items() if name in _SENT_HEADERS}
         request.headers = httpx2.Headers(kept | self._endpoint.headers)
 
@@ -226,7 +228,7 @@ class ServerChat:
                 if option == "max_tokens":
                     options["max_completion_tokens"] = value
                 else:
-                    notice(f"warning: this model takes no {option}, so the server's default holds.")
+                    notice(f"warning: this model does not accept a {option}, so the server's default is used.")
                 self._options = options
 
     def _said(self, response: httpx2.Response) -> str:
@@ -251,7 +253,9 @@ class _Bounded(httpx2.SyncByteStream):
         size = 0
         for chunk in self._stream:
             if (size := size + len(chunk)) > limits.REPLY_MB * 1e6:
-                raise PrefkitError(f"{self._server} sent past the limit of {limits.REPLY_MB} MB. Check --endpoint.")
+                raise PrefkitError(
+                    f"{self._server} exceeded the reply limit of {limits.REPLY_MB} MB. Check --endpoint."
+                )
             yield chunk
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The calls that a pair takes, and the labels and reasons that come of the replies, each saved as it arrives."""
+"""The vision-language teacher: the calls for each pair, and the labels and reasons made from the saved replies."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,19 +10,9 @@ from typing import Any
 from annotators.questions import LABELS, Question, Rows, answered, with_segments
 from annotators.segments import Renderer, as_shown, view_of
 from annotators.settings import AnnotateSettings
-from annotators.teachers.answers import (
-    Asked,
-    TeacherEntry,
-    TeacherHeader,
-    call_key,
-    goes_on,
-    name_digest,
-    saved_answers,
-    unfinished_run,
-)
+from annotators.teachers.answers import Asked, TeacherEntry, TeacherHeader, call_key, reusable_answers, saved_answers
 from annotators.teachers.vlm.chat import Chat, Message, Reply, make_calls, public_name
-from annotators.teachers.vlm.prompt import Pictures, fill, read_prompt
-from annotators.teachers.vlm.replies import Shown, read_choice, read_reason
+from annotators.teachers.vlm.messages import Pictures, Shown, fill, read_choice, read_prompt, read_reason
 from data_cards import Dataset, PrefkitError
 from data_cards.base import limits
 from data_cards.base.console import notice, progress
@@ -31,7 +21,7 @@ from data_cards.format.records import Pair, choice_of
 
 _MIRRORED: dict[Shown, Shown] = {"a": "b", "b": "a", "tie": "tie"}
 _UNFINISHED, _UNREADABLE = 3, 16
-"""How many replies of each kind show that further calls would be paid for in vain."""
+"""A run stops after this many empty or unreadable replies, since further calls would waste money."""
 _Call = tuple[str, Asked]
 
 
@@ -67,7 +57,7 @@ class ModelTeacher:
         """By the names of the flags. Answers under two setups are never mixed in one run."""
         if settings.camera:
             self._setup["camera"] = settings.camera.strip().lower()
-        digest = name_digest(settings.model or "")
+        digest = TeacherHeader.digest(settings.model or "")
         self._run = TeacherHeader(teacher="vlm", overwrite=overwrite, setup=self._setup, model_digest=digest)
         self._warned = False
 
@@ -75,15 +65,14 @@ class ModelTeacher:
         """What a run would send."""
         if self._settings.endpoint is not None:
             self._connect().close()  # A bad address is refused here, as it would be in the run.
-        journal, pairs = unfinished_run(self._dataset.root, self._name), [question.pair for question in questions]
-        answers = journal.answers if journal and journal.answers and goes_on(journal, self._run) else {}
+        answers, pairs = reusable_answers(self._dataset.root, self._name, self._run), [q.pair for q in questions]
         todo = [pair for pair in pairs for _ in self._missing(pair, answers)]
         images = sum(2 * self._pictures.count(max(pair.lengths)) for pair in todo)
         return CallCount(len(pairs), len(todo), images, sum(len(self._calls(pair)) for pair in pairs) - len(todo))
 
     @contextmanager
     def journalled(self) -> Iterator[None]:
-        """Ask behind the label set's journal."""
+        """Connect, and save replies in the label set's journal until the block ends."""
         with (
             closing(self._connect()) as self._chat,
             saved_answers(self._dataset.root, self._name, self._run) as self._journal,
@@ -141,15 +130,9 @@ class ModelTeacher:
 
     def _missing(self, pair: Pair, answers: Mapping[str, TeacherEntry]) -> list[Asked]:
         """The calls that are still to be made."""
-
-        def stands(answer: TeacherEntry | None) -> bool:
-            if answer is None:
-                return False
-            # Release 0.1.0 saved Ollama's answers without checking that six images or more had arrived.
-            unchecked = answer.prompt_tokens is None and (answer.revision or "").endswith("fp_ollama")
-            return not unchecked or self._pictures.count(max(pair.lengths)) < 3
-
-        return [asked for asked in self._calls(pair) if not stands(answers.get(call_key(pair.pair_id, asked)))]
+        saved = {asked: answers.get(call_key(pair.pair_id, asked)) for asked in self._calls(pair)}
+        many_images = self._pictures.count(max(pair.lengths)) >= 3
+        return [asked for asked, answer in saved.items() if answer is None or (many_images and answer.unchecked)]
 
     def _answers(self, pair: Pair) -> list[TeacherEntry]:
         return [self._journal.answers[call_key(pair.pair_id, asked)] for asked in self._calls(pair)]
@@ -174,7 +157,7 @@ class ModelTeacher:
         else:
             choice, reason = read_choice(reply)
         if asked == "b first":
-            # No rewriting could turn every way of naming a side ("the former", "left"), so its reason is never used.
+            # Its reason may name the swapped sides in any words ("the former", "left"), so it is never used.
             choice, reason = choice and _MIRRORED[choice], None
         text = reply.refusal or reply.text
         said: dict[str, Any] = {"reply": text, "cut": reply.cut or None, "revision": reply.revision or None}
@@ -192,17 +175,17 @@ class ModelTeacher:
             more = min(max(4096, 4 * self._given["max_tokens"]), limits.MODEL_TOKENS)
             raise PrefkitError(
                 f"{unfinished} of {len(answers)} replies were empty or ended before an answer. A model that thinks "
-                f"first spends the {self._given['max_tokens']} tokens on that. Add --max-tokens {more} --overwrite, "
-                "or choose a --model that does not think."
+                f"before it answers can use all {self._given['max_tokens']} tokens on that. "
+                f"Add --max-tokens {more} --overwrite, or choose a --model that does not think."
             )
         if len(unread) == len(answers) and len(answers) % _UNREADABLE == 0:
             raise PrefkitError(
-                f"All {len(answers)} replies so far cannot be read, the last being {text!r:.200}. "
-                "Try another --model or --prompt, or run the same command to go on."
+                f"None of the {len(answers)} replies so far could be read. The last was {text!r:.200}. "
+                "Try another --model or --prompt, or run the same command to continue."
             )
         if not self._warned:
             self._warned = True
-            notice(f"warning: a reply cannot be read, and gives nothing to its pair: {text!r:.200}.")
+            notice(f"warning: a reply could not be read, so its pair is skipped: {text!r:.200}.")
 
     def _row(self, question: Question) -> Question | None:
         answers = self._answers(question.pair)

@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 
-from annotators.files.table import Table
+from annotators.tables import Table
 
 HEADER, ROW = "pair_id,choice\n", "p0123456789abcdef012,a\n"
 SHEET, ORDER = ["--from"], ["--teacher", "oracle", "--order"]

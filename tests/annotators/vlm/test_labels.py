@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from annotators import AnnotateSettings, annotate, count_calls, export_sheet, import_labels
-from annotators.teachers.vlm.prompt import Pictures
+from annotators.teachers.vlm.messages import Pictures
 from data_cards import (
     Facts,
     PrefkitError,

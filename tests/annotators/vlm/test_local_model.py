@@ -10,7 +10,7 @@ from PIL import Image
 
 from annotators import AnnotateSettings, annotate
 from annotators.teachers.vlm.local import LocalChat
-from annotators.teachers.vlm.prompt import fill
+from annotators.teachers.vlm.messages import fill
 from data_cards import PrefkitError, open_dataset
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from annotators.teachers.reasons import typed_reason
 from annotators.teachers.vlm.chat import Reply
-from annotators.teachers.vlm.replies import read_choice, read_reason
+from annotators.teachers.vlm.messages import read_choice, read_reason
 
 
 @pytest.mark.parametrize(

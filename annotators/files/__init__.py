@@ -1,1 +1,0 @@
-"""Tables that users bring: sheets of labels, and order files."""
