@@ -70,8 +70,8 @@ def set_agreement(reader: TaskReader, task: str) -> Iterator[Agreement]:
 
 def model_trust(reader: TaskReader) -> Iterator[ModelTrust]:
     """Each model's bias toward a side, and its agreement with other judges, over all tasks."""
-    # A copy would count its labels twice, a merged set may hold the model's own votes, and disputed pairs are no fair
-    # sample. Nor are pairs that follow from grades.
+    # A copy would count its labels twice, a merged set may hold the model's own votes, and neither disputed pairs
+    # nor pairs derived from grades are a fair sample.
     infos = {name: info for name, info in reader.dataset.manifest.label_sets.items() if not info.keeps_labels}
     sets = {name: _Rows(reader, name, reader.tasks) for name in infos}
     judges = [
@@ -99,7 +99,7 @@ def _compare(task: str, one: _Rows, other: _Rows) -> Agreement:
     if one.graded or other.graded:
         ours, theirs = ({frozenset(p.spans) for p in rows.pairs() if p.label != 0.5} for rows in (one, other))
         independent = min(decided, len({episode for both in ours & theirs for episode, _, _ in both}) // 2)
-    elif decided:  # The answers on one pair's aspects are one look at it.
+    elif decided:  # The answers on one pair's aspects count as one trial.
         independent = decided // max(len(one.aspects & other.aspects), 1)
     return Agreement(one.labels, task, other.labels, shared, decided, agreement, kappa, independent)
 

@@ -24,7 +24,7 @@ SHORTCUT = 0.6
 SCENE_LEAK = 0.75
 """From this accuracy on, a cue that should say nothing about the winner is a leak."""
 BEHAVIOR_LEAK = 0.95
-"""Better behaviour does show in actions and states, so such a cue is a leak only when it all but decides."""
+"""Actions and states rightly show better behaviour, so they count as a leak only at this accuracy."""
 _SIGNIFICANT = 3.3
 """Standard errors above chance. It is high, as cross-validated scores vary a quarter more than a coin's."""
 _SWAP_EFFECT = 0.25
@@ -36,6 +36,8 @@ _MIN_FIT = 6
 _MAX_COLUMNS = 128
 _RIDGE = 1.0
 _NEWTON_STEPS = 8
+_Features = tuple[Literal["attribute", "probe"], str, Sequence[str], Floats]
+"""A cue's kind, its name, the names of its columns, and its values (segments, columns)."""
 _REACH = 10
 """A margin counts up to this many times its column's median, so that one extreme value cannot set the scale."""
 
@@ -69,7 +71,7 @@ def fit_probe(margins: Floats) -> Probe:
         wrong = 0.5 - 0.5 * np.tanh(x @ fitted / 2)
         curvature = (x.T * (wrong * (1 - wrong))) @ x + _RIDGE * np.eye(len(columns))
         fitted += np.linalg.solve(curvature, x.T @ wrong - _RIDGE * fitted)
-    # With few pairs, idle columns would drown the one that gives the label away.
+    # With few pairs, irrelevant columns would hide the one that gives the label away.
     if abs(alone[best]) >= min(float(np.sign(x @ fitted).mean()), 0.95):
         weights[best] = np.sign(alone[best])
     else:
@@ -90,22 +92,13 @@ def episode_folds(episodes: Sequence[tuple[str, str]]) -> Ints:
 
 
 def cross_validate(margins: Floats, folds: Ints) -> Floats:
-    """The hits on those pairs that a probe can be tested on which saw neither of their episodes."""
+    """The hits on each fold's pairs, of a probe that was fitted to pairs from the other folds' episodes only."""
     hits: list[Floats] = [np.zeros(0)]
     for fold in range(FOLDS):
         test, fit = (folds == fold).all(axis=1), (folds != fold).all(axis=1)
         if test.any() and fit.sum() >= _MIN_FIT:
             hits.append(fit_probe(margins[fit]).hits(margins[test]))
     return np.concatenate(hits)
-
-
-@dataclass(frozen=True)
-class _Features:
-    kind: Literal["attribute", "probe"]
-    name: str
-    columns: Sequence[str]
-    values: Floats
-    """(segments, columns)"""
 
 
 def measure_cues(
@@ -121,17 +114,17 @@ def measure_cues(
     home, *others = decided
     episodes = [(winner.episode.episode_id, loser.episode.episode_id) for winner, loser in decided[home]]
     folds, distinct = episode_folds(episodes), len({name for both in episodes for name in both})
-    for features in _all_features(segments, info, facts):
-        margins = {split: features.values[w] - features.values[x] for split, (w, x) in rows.items()}
+    for kind, name, columns, values in _features(segments, info, facts):
+        margins = {split: values[w] - values[x] for split, (w, x) in rows.items()}
         hits = cross_validate(margins[home], folds)
         accuracy, strongest = {}, None
         if hits.size:
             probe = fit_probe(margins[home])
             accuracy = {home: float(hits.mean())} | {s: float(probe.hits(margins[s]).mean()) for s in others}
-            strongest = None if probe.strongest is None else features.columns[probe.strongest]
+            strongest = None if probe.strongest is None else columns[probe.strongest]
         told = float(hits[hits != 0.5].mean()) if (hits != 0.5).any() else None
-        reading = _reading(features, accuracy, hits, distinct, facts)
-        yield Cue(labels, task, features.kind, features.name, accuracy, told, hits.size, strongest, reading)
+        reading = _reading(kind == "attribute", name, accuracy, hits, distinct, facts)
+        yield Cue(labels, task, kind, name, accuracy, told, hits.size, strongest, reading)
 
 
 def _winners_first(judged: Sequence[Judged]) -> list[tuple[SegmentFacts, SegmentFacts]]:
@@ -139,23 +132,25 @@ def _winners_first(judged: Sequence[Judged]) -> list[tuple[SegmentFacts, Segment
     return [decided[i] for i in random_stream("audit").permutation(len(decided))[:_MAX_PAIRS]]
 
 
-def _reading(features: _Features, accuracy: Mapping[str, float], hits: Floats, episodes: int, facts: Facts) -> Reading:
+def _reading(
+    in_scene: bool, name: str, accuracy: dict[str, float], hits: Floats, episodes: int, facts: Facts
+) -> Reading:
     trials: float = min(hits.size, episodes)  # Pairs that share episodes are not independent trials.
     if _lower_bound(1, trials, _SIGNIFICANT) <= 0.5:
         return "untested"
     score, differing = float(hits.mean()), hits != 0.5
-    if features.kind == "attribute" and differing.any():
+    if in_scene and differing.any():
         # An attribute with two values is the same on both sides of half the pairs, however much it gives away.
         score, trials = float(hits[differing].mean()), trials * float(differing.mean())
     if score < SHORTCUT or _lower_bound(score, trials, _SIGNIFICANT) <= 0.5:
         return "none"
-    if features.name in facts.causes:
+    if name in facts.causes:
         return "intended"
     usual = accuracy.get("validation", score)
     broken_by_swap = abs(usual - accuracy.get("test_swapped", usual)) >= _SWAP_EFFECT * differing.mean() > 0
-    if broken_by_swap or (facts.confound and features.name == facts.confound.cue):
+    if broken_by_swap or (facts.confound and name == facts.confound.cue):
         return "confound"
-    if features.kind == "attribute" or facts.matched_pairs:
+    if in_scene or facts.matched_pairs:
         return "leak" if score >= SCENE_LEAK else "shortcut"
     return "leak" if score >= BEHAVIOR_LEAK and _lower_bound(score, trials, 2) >= 0.85 else "shortcut"
 
@@ -165,17 +160,17 @@ def _lower_bound(share: float, trials: float, z: float) -> float:
     return (share * trials + z**2 / 2 - z * math.sqrt(trials * share * (1 - share) + z**2 / 4)) / (trials + z**2)
 
 
-def _all_features(segments: Sequence[SegmentFacts], info: TaskInfo, facts: Facts) -> Iterator[_Features]:
+def _features(segments: Sequence[SegmentFacts], info: TaskInfo, facts: Facts) -> Iterator[_Features]:
     for name in sorted({name for segment in segments for name in segment.episode.scene}):
-        yield _Features("attribute", name, *_encode(name, [segment.episode.scene.get(name) for segment in segments]))
+        yield "attribute", name, *_encode(name, [segment.episode.scene.get(name) for segment in segments])
     fields = [f"{info.action_fields[column]} = {n}" for column, n in action_choices(facts)] or info.action_fields
     summaries = [f"{summary} of {field}" for summary in ACTION_SUMMARIES for field in fields]
-    yield _Features("probe", "actions", summaries, np.array([segment.actions for segment in segments]))
+    yield "probe", "actions", summaries, np.array([segment.actions for segment in segments])
     lengths = np.array([[segment.episode.steps, segment.steps] for segment in segments], dtype=float)
-    yield _Features("probe", "length", ["steps", "the segment's steps"], lengths)
+    yield "probe", "length", ["steps", "the segment's steps"], lengths
     observations = np.array([segment.first_observation for segment in segments], dtype=float)
-    yield _Features("probe", "first_observation", info.observation_fields, observations)
-    yield _Features("probe", "policy", *_encode("policy", [segment.episode.policy for segment in segments]))
+    yield "probe", "first_observation", info.observation_fields, observations
+    yield "probe", "policy", *_encode("policy", [segment.episode.policy for segment in segments])
 
 
 def _encode(name: str, values: Sequence[Any]) -> tuple[list[str], Floats]:

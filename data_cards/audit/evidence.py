@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from data_cards.audit.report import RUN_STEPS
 from data_cards.base.errors import PrefkitError
 from data_cards.format.facts import Facts
 from data_cards.format.records import SOURCE_INDEX, Episode, Floats, Pair
@@ -17,8 +18,6 @@ from data_cards.store.reader import pasteable
 from data_cards.store.task_reader import TaskReader
 from data_cards.store.validation import check_pairs
 
-RUN_STEPS = 8
-"""Two episodes overlap where this many consecutive steps are the same in both."""
 ACTION_SUMMARIES = ("mean", "spread", "roughness", "first", "middle", "last", "lowest", "highest")
 _MAX_ACTIONS = 256
 
@@ -91,7 +90,9 @@ def gather(
     for episode in reader.episodes(split, task, ["observations", "reward_terms"], None if all_episodes else spans):
         name, steps = episode.episode_id, np.hstack([episode.observations[: len(episode)], episode.actions])
         if not np.isfinite(steps).all():
-            raise PrefkitError(f"Episode {name} holds NaN. {pasteable('validate', reader.dataset)} lists all faults.")
+            raise PrefkitError(
+                f"Episode {name} contains NaN. {pasteable('validate', reader.dataset)} lists all faults."
+            )
         scene, start = _scene(episode, facts), _digest(episode.observations[0])
         episodes.append(EpisodeFacts(name, episode.policy, len(episode), scene, start, _runs(steps)))
         for first, length in spans.get(name, ()):
@@ -115,7 +116,7 @@ def gather(
 
 
 def _scene(episode: Episode, facts: Facts) -> dict[str, Any]:
-    """Its attributes, with the confound that follows from them. Its number in a source is no cue."""
+    """An episode's attributes, with the confound that follows from them, and without its number in the source."""
     scene = {name: value for name, value in episode.attributes.items() if name != SOURCE_INDEX}
     if facts.confound is not None and (value := facts.confound.value(scene)) is not None:
         scene[facts.confound.cue] = value
@@ -127,7 +128,7 @@ def _digest(array: Floats) -> bytes:
 
 
 def _runs(steps: Floats) -> NDArray[np.uint64]:
-    """Hashes of the runs in which something changes: two robots at rest share no data."""
+    """Hashes of the runs of steps in which something changes. Two robots at rest do not count as overlap."""
     weights = np.random.default_rng(0).integers(2**64, size=steps.shape[1] + RUN_STEPS, dtype=np.uint64) | np.uint64(1)
     rows = steps.view(np.uint32).astype(np.uint64) @ weights[RUN_STEPS:]
     runs = sliding_window_view(rows ^ (rows >> np.uint64(32)), min(RUN_STEPS, len(rows)))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -10,8 +9,7 @@ import numpy as np
 from data_cards.audit.agreement import model_trust, set_agreement
 from data_cards.audit.cues import PROBES, measure_cues
 from data_cards.audit.evidence import EpisodeFacts, Evidence, Judged, gather, side
-from data_cards.audit.findings import conclude
-from data_cards.audit.report import AuditReport, Balance, Cue, Overlap
+from data_cards.audit.report import AuditReport, Balance, Cue, Overlap, conclude
 from data_cards.base.errors import unknown_name
 from data_cards.format.facts import Facts
 from data_cards.format.folders import label_config
@@ -19,49 +17,41 @@ from data_cards.format.manifest import TaskInfo
 from data_cards.store.reader import Dataset, as_dataset
 from data_cards.store.task_reader import TaskReader, key_of
 
-
-@dataclass(frozen=True)
-class _OfEpisodes:
-    attributes: list[str]
-    overlap: list[Overlap]
-
-
-@dataclass(frozen=True)
-class _OfLabels:
-    balance: list[Balance]
-    cues: list[Cue]
+_OfEpisodes = tuple[list[str], list[Overlap]]
+"""The names of a task's attributes, and its overlap."""
+_OfLabels = tuple[list[Balance], list[Cue]]
 
 
 def audit_dataset(source: Dataset | str | os.PathLike[str], *, intended: Collection[str] = ()) -> AuditReport:
     """Look for leaks, overlap between splits and side bias, in each task and label set.
 
-    ``intended`` names attributes and probes that are meant to predict the label, and so are no leak.
+    ``intended`` names attributes and probes that are meant to predict the label, so they are not reported as leaks.
     """
     return audit_changes(TaskReader(as_dataset(source)), [intended] if isinstance(intended, str) else intended)
 
 
 def audit_changes(reader: TaskReader, intended: Collection[str] = ()) -> AuditReport:
-    """The same report, for which only what the reader's memo lacks is measured."""
+    """As :func:`audit_dataset`, but measurements that the reader's memo holds are reused."""
     manifest, label_sets = reader.dataset.manifest, reader.dataset.label_sets
     causes = sorted({*intended, *manifest.intended, *manifest.facts.causes})
     facts = manifest.facts.model_copy(update={"causes": causes})
     names, overlap, by_task = set(PROBES), list[Overlap](), []
     for task in reader.tasks:
-        episodes, by_labels = _measure_task(reader, task, facts)
-        names.update(episodes.attributes)
-        overlap += episodes.overlap
+        (attributes, shared), by_labels = _measure_task(reader, task, facts)
+        names.update(attributes)
+        overlap += shared
         by_task.append(by_labels)
     if unknown := set(intended) - names:
         raise unknown_name("attribute or probe", min(unknown), names)
-    balance = [row for labels in label_sets for found in by_task for row in found[labels].balance]
-    cues = [cue for labels in label_sets for found in by_task for cue in found[labels].cues]
+    measured = [found[labels] for labels in label_sets for found in by_task]
+    balance, cues = [row for rows, _ in measured for row in rows], [cue for _, rows in measured for cue in rows]
     agreement = [row for task in reader.tasks for row in set_agreement(reader, task)]
-    return conclude(facts, balance, cues, overlap, agreement, list(model_trust(reader)))
+    return conclude(balance, cues, overlap, agreement, list(model_trust(reader)), facts.fresh_layouts)
 
 
 def _measure_task(reader: TaskReader, task: str, facts: Facts) -> tuple[_OfEpisodes, dict[str, _OfLabels]]:
     memo, info = reader.memo, reader.dataset.manifest.tasks[task]
-    key = key_of("audit", facts.model_dump_json(), task, info.model_dump_json(), reader.checksums("episodes", task))
+    key = key_of("task", facts.model_dump_json(), task, info.model_dump_json(), reader.checksums("episodes", task))
     keys = {name: key_of(key, name, reader.checksums(label_config(name), task)) for name in reader.dataset.label_sets}
     new_sets = [name for name in keys if not memo.has(keys[name])]
     # One pass over the episodes serves all that has to be measured.
@@ -76,8 +66,7 @@ def _measure_task(reader: TaskReader, task: str, facts: Facts) -> tuple[_OfEpiso
 def _measure_episodes(task: str, found: Mapping[str, Evidence]) -> _OfEpisodes:
     names = sorted({name for part in found.values() for episode in part.episodes for name in episode.scene})
     others = [split for split in found if split != "train" and "train" in found]
-    overlap = [_overlap(task, split, found[split].episodes, found["train"].episodes) for split in others]
-    return _OfEpisodes(names, overlap)
+    return names, [_overlap(task, split, found[split].episodes, found["train"].episodes) for split in others]
 
 
 def _measure_labels(labels: str, task: str, info: TaskInfo, facts: Facts, found: Mapping[str, Evidence]) -> _OfLabels:
@@ -87,7 +76,7 @@ def _measure_labels(labels: str, task: str, info: TaskInfo, facts: Facts, found:
         for item in part.judged[labels]:
             sets.setdefault(f"{labels}/{item.aspect}" if item.aspect else labels, {}).setdefault(split, []).append(item)
     balance = [_balance(name, task, split, judged) for name in sets for split, judged in sets[name].items()]
-    return _OfLabels(balance, [cue for name in sets for cue in measure_cues(name, task, info, sets[name], facts)])
+    return balance, [cue for name in sets for cue in measure_cues(name, task, info, sets[name], facts)]
 
 
 def _overlap(task: str, split: str, episodes: Sequence[EpisodeFacts], train: Sequence[EpisodeFacts]) -> Overlap:

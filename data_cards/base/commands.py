@@ -24,9 +24,9 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON
 Workers = Annotated[int | None, typer.Option(help="Worker processes. [default: one for each core]")]
 ExecutorFlag = Annotated[Literal["local", "ray"], typer.Option(help="Work on this machine, or on a Ray cluster.")]
 Address = Annotated[str | None, typer.Option(help="The Ray cluster's head, as HOST:PORT. [default: $RAY_ADDRESS]")]
-MEMORY_HELP = "Memory for the data. The rest waits in scratch files, and no result changes. [default: 0.6]"
+MEMORY_HELP = "Gigabytes of data to keep in memory. The rest is read from scratch files. [default: 0.6]"
 MemoryGb = Annotated[float | None, typer.Option(help=MEMORY_HELP)]
-_CONFIG_HELP = "Settings from a YAML file, or those of an earlier run's or dataset's folder. A flag overrides them."
+_CONFIG_HELP = "Read settings from a YAML file, or from the folder of a run or dataset. Flags override them."
 _CONFIG = Annotated[Path | None, typer.Option(help=_CONFIG_HELP)]
 
 
@@ -63,8 +63,7 @@ def with_settings(model: type[Settings], shared: Command = lambda: None) -> Call
         for parameter in own.values():
             if parameter.name == "settings":
                 parameters.append(parameter.replace(name="config", default=None, annotation=_CONFIG))
-                for name in flags:
-                    parameters.append(parameter.replace(name=name, default=None, annotation=_flag(model, name)))
+                parameters += [_flag(model, name) for name in flags]
             elif parameter.kind == parameter.VAR_KEYWORD:
                 parameters += inspect.signature(shared).parameters.values()
             elif parameter.name != "config":
@@ -76,8 +75,8 @@ def with_settings(model: type[Settings], shared: Command = lambda: None) -> Call
     return decorate
 
 
-def _flag(model: type[Settings], name: str) -> Any:
-    """The annotation of a flag that is ``None`` unless typed, so that the settings know which fields were given."""
+def _flag(model: type[Settings], name: str) -> inspect.Parameter:
+    """A flag that is ``None`` unless typed, so that the settings know which fields were given."""
     field = model.model_fields[name]
     kind: Any = field_type(field)
     if get_origin(kind) is tuple:
@@ -88,7 +87,8 @@ def _flag(model: type[Settings], name: str) -> Any:
     elif "[default:" not in text and (shown := _shown(field.get_default(call_default_factory=True))):
         text += f" [default: {shown}]"
     names = f"{flag(name)}/{flag('no_' + name)}" if kind is bool else flag(name)
-    return Annotated[kind | None, typer.Option(names, help=text, show_default=False)]
+    option = typer.Option(None, names, help=text, show_default=False)
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=option, annotation=kind | None)
 
 
 def _shown(default: Any) -> str:
@@ -100,7 +100,7 @@ def _shown(default: Any) -> str:
 
 
 class _Program(TyperGroup):
-    """Lists its commands by job. Typer's own panels need rich, which would make ``--help`` half as slow again."""
+    """Lists its commands by job. Typer's own panels need rich, which is slow to load."""
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, self.commands))
@@ -137,12 +137,14 @@ def run(program: str, about: str, jobs: Mapping[str, Mapping[str, Command]]) -> 
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
-    for job, commands in jobs.items():
-        for name, command in commands.items():
-            first_sentence = re.split(r"(?<=\.)\s", inspect.getdoc(command) or "")[0]
-            app.command(name, cls=_Command, short_help=first_sentence, rich_help_panel=job)(command)
+    app.callback()(lambda: None)  # Without one, Typer would take a single command for the whole program.
+    listed = [(job, name, command) for job, commands in jobs.items() for name, command in commands.items()]
+    named = [(job, name, command) for job, name, command in listed if sys.argv[1:2] == [name]]
+    for job, name, command in named or listed:  # Building every command's flags takes 40 ms.
+        first_sentence = re.split(r"(?<=\.)\s", inspect.getdoc(command) or "")[0]
+        app.command(name, cls=_Command, short_help=first_sentence, rich_help_panel=job)(command)
     # Loading torch leaves half a million objects. Searching them for garbage as they come, and at exit, takes a second.
-    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    gc.set_threshold(2000, 10, 100)
     atexit.register(gc.freeze)
     try:
         app(prog_name=program)

@@ -1,23 +1,23 @@
-"""The text of a dataset's card: ``dataset.md.j2``, filled with what its rows say."""
+"""The text of a dataset's card: the tables and pictures that fill ``dataset.md.j2``."""
 
-import hashlib
+import io
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib import resources
-from statistics import fmean
 from typing import Any
 
-import pyarrow as pa
+import numpy as np
+from PIL.Image import Image
 
 from data_cards.audit.measurements import audit_changes
 from data_cards.audit.report import AuditReport, Table, audit_tables, model_tables, percent, reasons_against
 from data_cards.base.console import number
 from data_cards.base.errors import PrefkitError
+from data_cards.card import plots, statistics
 from data_cards.card.markdown import render
-from data_cards.card.statistics import RegretRow, Statistics, count_reasons, gather_statistics, regret_noise
-from data_cards.format import schema
-from data_cards.format.folders import DEFAULT_LABELS, QUERIES, grade_config, label_config
+from data_cards.card.statistics import RegretRow, Sample, Statistics
+from data_cards.format.folders import DEFAULT_LABELS, grade_config, label_config
 from data_cards.format.manifest import LabelSetInfo, Manifest, TaskInfo
 from data_cards.format.records import REMAINDER, VALUE_HORIZON
 from data_cards.format.schema import EncodedFile
@@ -26,66 +26,11 @@ from data_cards.store.task_reader import Memo, TaskReader, folder_key, key_of
 from data_cards.store.writer import Draft
 
 _SPLITS = {
-    "train": "For fitting.",
+    "train": "For training.",
     "validation": "Other episodes of the training tasks.",
-    "test_swapped": "Validation's pairs, with the confounding cue exchanged and nothing else.",
-    "test_heldout": "Tasks that train does not have.",
+    "test_swapped": "The validation pairs again, with only the misleading cue swapped.",
+    "test_heldout": "Tasks that are not in train.",
 }
-_PAIR_COLUMNS = {
-    "pair_id": "Derived from the two segments in order and any `aspect`, so it is the same in every label set.",
-    "task": "The task's name.",
-    "instruction": "The task as a sentence.",
-    "episode_a": "The `episode_id` of segment a.",
-    "start_a": "Segment a's first step.",
-    "episode_b": "The `episode_id` of segment b.",
-    "start_b": "Segment b's first step.",
-    "length": "The steps in segment a, and in b unless `length_b` says otherwise.",
-    "label": "The probability that a is preferred, from 0 to 1. A tie is 0.5. A skipped pair has no row.",
-    "score_a": "The teacher's score of a, or null.",
-    "score_b": "The teacher's score of b, or null.",
-    "reason": "Why the winner won, or null. It was written knowing the label, so never give it to a predictor.",
-    "reason_key": "A short name for what the reason says, such as a reward term; or null.",
-    "annotator": "Who or what gave the label.",
-    "length_b": "The steps in segment b, where they differ; otherwise null. Left out where no row has one.",
-    "votes": "The labels that were merged into `label`, or null. A model's two are with a shown first, and with b. "
-    "Left out where no row has any.",
-    "aspect": "Where not null, `label` says which segment this word fits better, and a pair has a row for each aspect.",
-}
-_EPISODE_COLUMNS = {
-    "episode_id": "Derived from the content.",
-    "task": "The task's name.",
-    "policy": "The behaviour policy that acted.",
-    "seed": "The seed of the start layout.",
-    "success": "Whether the episode reached success.",
-    "success_step": "The first step whose action reached success.",
-    "terminated": "False where the episode was cut off.",
-    "observations": "(T + 1, D), or (T, D) where the final observation is unknown. The manifest names the D columns.",
-    "actions": "(T, A). Action t is taken in observation t and earns reward t. A discrete action is its number.",
-    "rewards": "(T)",
-    "reward_terms": "(T, K) weighted terms that sum to `rewards`. The manifest names them for each task. "
-    "Where the last is `reward_minus_stages`, the others are stages of the task, and no part of its reward.",
-    "raw_actions": "(T, A) the policy's Gaussian samples, before clipping or squashing.",
-    "policy_means": "(T, A) the means of those samples.",
-    "policy_stds": "(T, A) their standard deviations.",
-    "log_probs": "(T) the log-probability of each action. A Gaussian one is the log-density of `raw_actions`.",
-    "value_steps": "The steps at which the expert's value was measured.",
-    "values": "The expert's discounted return from the state at each of `value_steps`.",
-    "sim_states": "(T + 1, S) the poses or joint positions that a renderer needs.",
-    "attributes": "Facts of the scene, as JSON text.",
-}
-_GRADE_COLUMNS = {
-    "episode_id": "The episode that was graded. It has a row for each grader.",
-    "task": "The task's name.",
-    "grade": "From 1 to 5, or a success flag as 0 or 1. Higher is better.",
-    "reason": "What the grader wrote of the episode, or null.",
-    "annotator": "Who or what gave the grade.",
-}
-_VIDEO_COLUMNS = {
-    "episode_id": "The episode shown.",
-    "video": "An MP4 as `bytes` and `path`. Frame t is observation t.",
-}
-
-
 _ORIGINS = {
     "teacher": "a simulated teacher",
     "model": "model-labelled",
@@ -93,67 +38,83 @@ _ORIGINS = {
     "import": "imported",
     "merge": "the mean of these sets",
 }
-_TEACHERS = {
-    "oracle": "The higher return wins.",
-    "regret": "The lower regret against the expert's value wins.",
-    "policy-regret": "The lower regret of the policy that acted wins.",
-    "advantage": "The segment whose actions are nearer the expert's wins. No real judge could know this.",
-    "noisy": "A Bradley-Terry draw on the returns.",
-    "myopic": "The higher return wins, with late steps weighing most.",
-    "mistake": "The higher return wins, but some labels are flipped.",
-    "skip": "The higher return wins; pairs with two low returns are left out.",
-    "equal": "The higher return wins; close returns tie.",
-    "success": "An episode that succeeded beats one that failed.",
-    "aspects": "Each pair is judged under a random taste in the aspects. Its reason is one in which the winner is "
-    "ahead, in model-written words, of which a quarter never occur in train.",
-    "larger-cube": "The episode that handles the larger cube wins.",
-    "stated-cause": "The episode that handles the larger cube wins, or the red one, as the pair's reason says.",
-}
 _MODEL_SETTINGS = ("model", "revision", "calls", "unparsed", "unanswered")
-_GENERATORS_PICTURE, _PICTURES = "assets/pairs.png", "assets/card-"
-_DRAWING = "2"
-"""Part of each picture's name. Change it with the way they are drawn, so that older ones are drawn again."""
+_PICTURES = "assets/card-"
+_DRAWING = "3"
+"""Part of each picture's name. Change it when the drawing code changes, so that old pictures are replaced."""
 
 
 def dataset_body(draft: Draft) -> str:
-    """The card below its YAML. Its pictures are added to the draft."""
+    """The card below its YAML. Its pictures are added to the draft, as are its counts, for the next card."""
     dataset, manifest = draft.dataset, draft.manifest
     reader = TaskReader(dataset, memo := Memo.load(dataset))
-    audit, counted = audit_changes(reader), gather_statistics(dataset, memo)
+    audit, episodes = audit_changes(reader), folder_key(manifest, "episodes")
+    counted = memo.get(key_of("episodes", episodes), Statistics, partial(statistics.episode_statistics, dataset))
+    label_sets = sorted(dataset.label_sets, key=lambda name: name != DEFAULT_LABELS)
+    keys = {name: folder_key(manifest, label_config(name)) for name in label_sets}
+    first = next(iter(label_sets), "")
+    shown = key_of("samples", keys.get(first, episodes))
+    samples = memo.get(shown, list[Sample], partial(statistics.choose_samples, reader, first))
+    drawings = {}
+    if samples and "assets/pairs.png" not in manifest.files and (first or manifest.shards("videos")):
+        draw = plots.frames_picture if manifest.shards("videos") else plots.states_picture
+        drawings["pairs"] = (shown + folder_key(manifest, "videos"), partial(draw, dataset, samples))
+    if any(record.returns for record in counted.policies):
+        drawings["returns"] = (episodes, partial(plots.returns_picture, counted.policies))
+    runs = [
+        (name, run)
+        for name, info in manifest.label_sets.items()
+        if info.asked_model
+        for run in [*info.settings.get("earlier_runs", ()), info.settings]
+    ]
     versions = dict.fromkeys(version for part in manifest.parts for version in part.versions.items())
     body = render(
         resources.files(__package__).joinpath("dataset.md.j2").read_text(encoding="utf-8"),
         manifest=manifest,
-        command="\n".join(manifest.commands()),
         tasks=reader.tasks,
         episodes=_rows(manifest, "episodes"),
         megabytes=sum(f.size for path, f in manifest.files.items() if path.endswith(".parquet")) / 1e6,
-        configs=manifest.configs(),
         teachers={info.annotator for info in manifest.label_sets.values() if info.origin == "teacher"},
-        pictures=add_pictures(draft, counted),
+        graded=any(manifest.shards(grade_config(name)) for name in label_sets),
+        pictures=add_pictures(draft, drawings),
+        samples=samples,
         audit=audit,
         audit_tables=audit_tables(audit),
         splits=_splits(dataset),
-        recording=_recording(dataset),
+        recording=_recording(manifest),
         task_table=_tasks(reader),
         label_sets=_label_sets(manifest, audit),
-        model_runs=_model_runs(manifest),
-        prompts=[{"labels": name, "text": str(run.get("prompt"))} for name, run in _runs(manifest)],
+        reasons=_reasons(reader, keys),
+        model_runs=_model_runs(runs),
+        prompts=[{"labels": name, "text": str(run.get("prompt"))} for name, run in runs],
         model_tables=model_tables(audit),
         policies=_policies(manifest, counted),
         experts=_experts(counted),
-        regret_noise=_regret_noise(dataset, counted, memo),
+        regret_noise=_regret_noise(reader, counted, keys),
         expert_steps=VALUE_HORIZON,
         commands=[command for info in manifest.label_sets.values() if (command := info.settings.get("command"))],
-        counts=Table("", ("event", "count"), list(manifest.generator.counts.items())),
+        counts=Table("Events counted while simulating", ("event", "count"), list(manifest.generator.counts.items())),
         versions=Table("", ("package", "version"), list(versions)),
         settings=[json.dumps(part.generator.settings, indent=2, ensure_ascii=False) for part in manifest.parts],
-        columns=list(_columns(manifest)),
     )
     for task in reader.tasks:
         reader.episode_ids(task)  # So that the next label set finds its episodes without a search.
     memo.save(draft)
     return body
+
+
+def add_pictures(draft: Draft, drawings: Mapping[str, tuple[str, Callable[[], Image]]]) -> dict[str, str]:
+    """Return each picture's path. It holds a hash of the data shown, so a committed picture is never overwritten."""
+    paths = {name: f"{_PICTURES}{name}-{key_of(_DRAWING, key)[:8]}.png" for name, (key, _) in drawings.items()}
+    for name, (_, draw) in drawings.items():
+        try:
+            draft.dataset.read_file(paths[name])
+        except (KeyError, PrefkitError):
+            draw().save(content := io.BytesIO(), "PNG", compress_level=3)
+            draft.add_file(EncodedFile(paths[name], content.getvalue()))
+    for path in [path for path in draft.manifest.files if path.startswith(_PICTURES) and path not in paths.values()]:
+        draft.remove_file(path)
+    return paths
 
 
 def _rows(manifest: Manifest, config: str, split: str | None = None) -> int:
@@ -166,9 +127,8 @@ def _splits(dataset: Dataset) -> Table:
     return Table("", ("split", "purpose", *names), rows)
 
 
-def _recording(dataset: Dataset) -> Table:
-    facts, cameras = dataset.manifest.facts, dataset.manifest.camera_configs()
-    space = facts.action_space
+def _recording(manifest: Manifest) -> Table:
+    facts, cameras, space = manifest.facts, manifest.camera_configs(), manifest.facts.action_space
     actions = space and space.kind
     if space and space.kind == "box":
         actions = f"continuous, from {_bounds(space.low, '-inf')} to {_bounds(space.high, 'inf')}"
@@ -179,9 +139,9 @@ def _recording(dataset: Dataset) -> Table:
         "cameras": facts.cameras and ", ".join(f"{name} in `{config}`" for name, config in cameras.items()),
         "actions": actions,
         "`log_probs`": facts.log_prob_kind,
-        "`log_probs` that are squashed": ", ".join(facts.squashed_policies),
+        "policies whose `log_probs` are after squashing": ", ".join(facts.squashed_policies),
     }
-    return Table("", ("fact", "value"), [row for row in rows.items() if row[1]])
+    return Table("", ("property", "value"), [row for row in rows.items() if row[1]])
 
 
 def _bounds(bounds: list[float | None] | None, unbounded: str) -> str:
@@ -198,7 +158,7 @@ def _tasks(reader: TaskReader) -> Table:
         )
         for task, info in manifest.tasks.items()
     ]
-    return Table("", ("task", "instruction", "splits", "observation width", "action width", "reasons can name"), rows)
+    return Table("", ("task", "instruction", "splits", "observation size", "action size", "reasons refer to"), rows)
 
 
 def _terms(info: TaskInfo, manifest: Manifest) -> str | None:
@@ -219,14 +179,14 @@ def _label_sets(manifest: Manifest, audit: AuditReport) -> Table:
             if "model-labelled" not in source:
                 source += "; model-labelled" if info.origin == "model" else "; partly model-labelled"
         if grades := _rows(manifest, grade_config(name)):
-            source += f"; {grades:,} grades of whole episodes, whose pairs are not independent answers"
+            source += f"; derived from {grades:,} grades of whole episodes, so the pairs are not independent"
         ties = sum(row.ties for row in counts) / max(sum(row.pairs for row in counts), 1)
-        rows.append((name, source, _rule(info), percent(ties), reasons_against(counts)))
-    return Table("", ("label set", "labelled by", "rule and settings", "ties", "reasons not for the winner"), rows)
+        rows.append((name, source, _settings(info), percent(ties), reasons_against(counts)))
+    return Table("", ("label set", "labelled by", "settings", "ties", "reasons that do not fit the winner"), rows)
 
 
 def _source(info: LabelSetInfo) -> str:
-    """Who judged, where the labels, the reasons and the rows of an earlier set may each be someone else's."""
+    """Who labelled a set. Its labels, its reasons and its first rows may each come from someone else."""
     own = info.origin == "teacher" and ":" in info.annotator
     origin = "the author's own teacher" if own else _ORIGINS.get(info.origin, info.origin)
     settings, who = info.settings, f"{info.annotator} ({origin})"
@@ -237,27 +197,27 @@ def _source(info: LabelSetInfo) -> str:
     return f"{who}, added to the rows of the set {settings['extend']}" if settings.get("extend") else who
 
 
-def _rule(info: LabelSetInfo) -> str | None:
+def _settings(info: LabelSetInfo) -> str:
     apart = ("command", "prompt", "earlier_runs", *_MODEL_SETTINGS) if info.asked_model else ("command",)
     shown = {key: value for key, value in info.settings.items() if key not in apart and value not in (None, [], ())}
-    settings = ", ".join(f"{key}: {value}" for key, value in shown.items())
-    rule = _TEACHERS.get(info.annotator, "") if info.origin == "teacher" else ""
-    return f"{rule} {settings}".strip() or None
+    return ", ".join(f"{key}: {value}" for key, value in shown.items())
 
 
-def _runs(manifest: Manifest) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The label set and the settings of each run that asked a vision-language model."""
-    for name, info in manifest.label_sets.items():
-        if info.asked_model:
-            yield from ((name, run) for run in [*info.settings.get("earlier_runs", ()), info.settings])
+def _reasons(reader: TaskReader, keys: Mapping[str, str]) -> Table | None:
+    """Those of the first label set that has any."""
+    for name, key in keys.items():
+        count = partial(statistics.common_reasons, reader.dataset, name)
+        if rows := reader.memo.get(key_of("common reasons", key), list[tuple[str, str, int]], count):
+            return Table(f"The commonest reasons in the label set {name}", ("task", "reason", "pairs"), rows)
+    return None
 
 
-def _model_runs(manifest: Manifest) -> Table:
+def _model_runs(runs: Sequence[tuple[str, dict[str, Any]]]) -> Table:
     rows = [
         (name, "reasons" if run.get("reasons_only") else "labels and reasons", *map(run.get, _MODEL_SETTINGS))
-        for name, run in _runs(manifest)
+        for name, run in runs
     ]
-    header = ("label set", "asked for", "model", "revision", "calls", "replies unparsed", "pairs left without")
+    header = ("label set", "asked for", "model", "revision", "calls", "unreadable replies", "unanswered pairs")
     return Table("", header, rows)
 
 
@@ -265,13 +225,14 @@ def _policies(manifest: Manifest, counted: Statistics) -> Table:
     rows = [
         (
             *(record.task, record.policy.removeprefix(f"{record.task}/"), record.episodes),
-            percent(fmean(record.successes) if record.successes else None),
-            number(fmean(record.returns), 1) if record.returns else None,
+            percent(float(np.mean(record.successes)) if record.successes else None),
+            number(float(np.mean(record.returns)), 1) if record.returns else None,
             manifest.policies[record.policy].description if record.policy in manifest.policies else None,
         )
         for record in counted.policies
     ]
-    return Table("", ("task", "policy", "episodes", "success", "mean return", "description"), rows)
+    header = ("task", "policy", "episodes", "success", "mean return", "description")
+    return Table("Each policy's success and return", header, rows)
 
 
 def _experts(counted: Statistics) -> Table:
@@ -280,69 +241,14 @@ def _experts(counted: Statistics) -> Table:
         for task, counts in counted.experts.items()
         if (states := counts["states"])
     ]
-    return Table("", ("task", "unsolved states measured", "expert failed, at least", "value under half"), rows)
+    return Table("", ("task", "unsolved states measured", "expert surely failed", "low value"), rows)
 
 
-def _regret_noise(dataset: Dataset, counted: Statistics, memo: Memo) -> Table:
-    rows = []
-    for name, info in dataset.manifest.label_sets.items():
+def _regret_noise(reader: TaskReader, counted: Statistics, keys: Mapping[str, str]) -> Table:
+    rows, manifest = [], reader.dataset.manifest
+    for name, info in manifest.label_sets.items():
         if info.origin == "teacher" and info.annotator in ("regret", "policy-regret"):
-            shards = [folder_key(dataset.manifest, config) for config in ("episodes", label_config(name))]
-            count = partial(regret_noise, dataset, name, info.annotator, counted.measured_twice)
-            rows += memo.get(key_of("regret noise", name, info.annotator, shards), list[RegretRow], count)
-    return Table("", ("label set", "task", "impossible scores", "segments measured twice", "labels reversed"), rows)
-
-
-def _columns(manifest: Manifest) -> Iterator[Table]:
-    parts: list[tuple[str, pa.Schema, Mapping[str, str]]] = []
-    if manifest.label_sets:
-        parts.append(("pairs, and every other label set", schema.PAIRS, _PAIR_COLUMNS))
-    if any(manifest.shards(grade_config(name)) for name in manifest.label_sets):
-        parts.append(("grades, behind the label set of the same name", schema.GRADES, _GRADE_COLUMNS))
-    if manifest.shards(QUERIES):
-        parts.append(("queries, which are pairs without a judgment", schema.QUERIES, _PAIR_COLUMNS))
-    parts.append(("episodes, where what was not recorded is null", schema.EPISODES, _EPISODE_COLUMNS))
-    if manifest.shards("videos"):
-        parts.append(("videos", schema.VIDEOS, _VIDEO_COLUMNS))
-    for title, stored, meanings in parts:
-        rows = [(f"`{column.name}`", _type(column.type), meanings.get(column.name)) for column in stored]
-        yield Table(title, ("column", "type", "meaning"), rows)
-
-
-def _type(kind: pa.DataType) -> str:
-    if pa.types.is_list(kind):
-        return f"list of {_type(kind.value_type)}"
-    return "Video" if pa.types.is_struct(kind) else {"float": "float32", "double": "float64"}.get(str(kind), str(kind))
-
-
-def add_pictures(draft: Draft, counted: Statistics) -> dict[str, str]:
-    """Bring the draft's pictures up to date, and return the paths of ``pairs``, ``returns`` and ``reasons``."""
-    dataset, manifest = draft.dataset, draft.manifest
-    label_sets = sorted(dataset.label_sets, key=lambda name: name != DEFAULT_LABELS)
-    first, first_folder = next(iter(label_sets), None), [label_config(name) for name in label_sets[:1]]
-    paths = {}
-
-    def add(name: str, folders: Sequence[str], draw: Callable[[Any], Any]) -> None:
-        """A picture is named after the shards that it shows, so a new one never overwrites a committed one."""
-        shards = "".join(path + manifest.files[path].sha256 for folder in folders for path in manifest.shards(folder))
-        paths[name] = f"{_PICTURES}{name}-{hashlib.sha256((_DRAWING + shards).encode()).hexdigest()[:8]}.png"
-        try:
-            dataset.read_file(paths[name])
-        except (KeyError, PrefkitError):
-            from data_cards.card import plots  # Matplotlib is slow to load.
-
-            draft.add_file(EncodedFile(paths[name], plots.png(lambda: draw(plots))))
-
-    if _GENERATORS_PICTURE in manifest.files:
-        paths["pairs"] = _GENERATORS_PICTURE
-    elif manifest.shards("videos"):
-        add("pairs", ["videos", *first_folder], lambda plots: plots.frames_figure(dataset, first))
-    elif first:
-        add("pairs", first_folder, lambda plots: plots.samples_figure(dataset, first))
-    if any(record.returns for record in counted.policies):
-        add("returns", ["episodes"], lambda plots: plots.returns_figure(counted.policies))
-    if name := next((name for name in label_sets if name in counted.explained), None):
-        add("reasons", [label_config(name)], lambda plots: plots.reasons_figure(count_reasons(dataset, name), name))
-    for path in [path for path in manifest.files if path.startswith(_PICTURES) and path not in paths.values()]:
-        draft.remove_file(path)
-    return paths
+            key = key_of("regret noise", name, info.annotator, [folder_key(manifest, "episodes"), keys.get(name)])
+            count = partial(statistics.regret_noise, reader.dataset, name, info.annotator, counted.measured_twice)
+            rows += reader.memo.get(key, list[RegretRow], count)
+    return Table("", ("label set", "task", "scores above 0", "segments measured twice", "labels reversed"), rows)

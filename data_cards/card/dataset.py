@@ -1,4 +1,4 @@
-"""Making and changing a dataset so that its card always follows, with the YAML that ``load_dataset`` reads."""
+"""Creating and editing a dataset together with its card, whose YAML tells ``load_dataset`` which files to read."""
 
 import hashlib
 import os
@@ -49,15 +49,12 @@ def configs(manifest: Manifest) -> list[dict[str, Any]]:
 
 
 def next_card(draft: Draft, kept: UserText | None = None) -> bytes:
-    """The card of a dataset whose manifest is about to be committed. Its pictures are added to the draft.
-
-    ``kept`` is what the user wrote, by default in the folder's present card, which is copied if any would be lost.
-    """
+    """The card of a draft that is about to be committed. ``kept`` is the user's text, by default from the old card."""
     manifest, path = draft.manifest, draft.root / CARD
     if isinstance(written := (kept or read_user_text(path)).metadata.get("license"), str):
         manifest.license = manifest.license or written
         if written != manifest.license:
-            notice(f"The card's licence changes from {written} to the manifest's, {manifest.license}.")
+            notice(f"The card said {written}, but the dataset's licence is {manifest.license}. The card now says so.")
     body = f"# Robot preferences\n\n{START}\n{END}\n\n`manifest.json` says how this dataset was made."
     try:
         if not (draft.root / GROWING).exists():
@@ -66,8 +63,8 @@ def next_card(draft: Draft, kept: UserText | None = None) -> bytes:
             body = dataset_body(draft)
     except Exception as error:  # Hours of simulation, or a person's labels, must not be lost to a plot.
         notice(
-            f"warning: the data is not affected, but its card is a bare one ({type(error).__name__}: {error}). "
-            f"{pasteable('card', draft.dataset)} writes it again."
+            f"warning: the data is safe, but only a short card could be written ({type(error).__name__}: {error}). "
+            f"{pasteable('card', draft.dataset)} tries again."
         )
     kept = kept or read_user_text(path)  # Read afresh: the body takes a while, and the user may have saved an edit.
     rows = sum(manifest.files[shard].rows or 0 for shard in manifest.shards(manifest.default_config()))

@@ -1,248 +1,151 @@
-"""The card's figures."""
+"""The card's pictures. Pillow draws them, because loading Matplotlib would add half a second to most commands."""
 
-import heapq
 import io
 import itertools
-import textwrap
 import warnings
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
-from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from data_cards.base.console import printable
-from data_cards.card.statistics import PolicyRecord
-from data_cards.format.records import Episode, Floats, Pair
+from data_cards.card.statistics import PolicyRecord, Sample
+from data_cards.format.records import Floats
 from data_cards.store.reader import Dataset
-from data_cards.store.task_reader import TaskReader
 
-_BLUE, _ORANGE = "#0072b2", "#e69f00"
-_DECIDED = {"winner": _BLUE, "loser": _ORANGE}
-_TIED = {"a, in a tie": "#009e73", "b, in a tie": "#cc79a7"}
-_PANELS, _ROWS, _DOTS, _SAMPLES = 4, 10, 150, 3
-_FRAMES, _FRAME_SIZE = 5, 160
-_REASON_WIDTH = 72
-_BODIES = {"hand": ("-", 1.3), "object": (":", 2.6), "cube0": (":", 2.6), "cube1": (":", 2.6)}
-_Span = tuple[str, int, int]
-_STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+COLORS = {"winner": "#0072b2", "loser": "#e69f00", "a": "#009e73", "b": "#cc79a7"}
+"""Of each segment of a sample pair. Those of a tie are called a and b."""
+_WIDTH = 1800
+"""Pillow does not smooth lines, so a plot is drawn at twice its size and then halved."""
+_TASKS, _POLICIES, _DOTS = 4, 10, 150
+_FRAMES, _FRAME_SIZE = 5, 176
+_BODIES = ("hand", "object", "cube0", "cube1", "goal")
 
 
-def png(draw: Callable[[], Figure]) -> bytes:
-    """A figure's bytes, which do not depend on the user's Matplotlib settings."""
+def png(draw: Callable[[], "Figure"]) -> bytes:
+    """The bytes of another command's Matplotlib figure. They do not depend on the user's settings."""
+    import matplotlib
+
     content = io.BytesIO()
     with matplotlib.rc_context(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         matplotlib.rcdefaults()
-        matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
+        matplotlib.rcParams.update({"text.parse_math": False, "font.size": 9})
+        matplotlib.rc("axes.spines", top=False, right=False)
         draw().savefig(content, format="png", dpi=100, metadata={"Software": None})
     return content.getvalue()
 
 
-def returns_figure(policies: Sequence[PolicyRecord]) -> Figure:
-    """Each policy's returns, best first."""
-    tasks: dict[str, dict[str, list[float]]] = {}
-    for record in sorted(policies, key=lambda record: -np.mean(record.returns or 0)):
-        if record.returns:
-            tasks.setdefault(record.task, {})[record.policy.removeprefix(f"{record.task}/")] = record.returns
-    tasks = dict(sorted(tasks.items()))
-    figure, panels = _panels({task: list(group) for task, group in tasks.items()}, "Episode return by behaviour policy")
-    jitter = np.random.default_rng(0).uniform(-0.25, 0.25, _DOTS)
-    for axes, group in zip(panels, tasks.values(), strict=False):
-        shown = list(group.values())[:_ROWS]
-        dots = [
-            (value, row + dy) for row, returns in enumerate(shown) for value, dy in zip(returns, jitter, strict=False)
-        ]
-        axes.plot(*np.transpose(dots), ".", color=_BLUE, alpha=0.4, markersize=5)
-        axes.plot([np.mean(returns) for returns in shown], range(len(shown)), "|", color="black", markersize=14)
-    return figure
+class _Canvas:
+    def __init__(self, height: int) -> None:
+        self.image = Image.new("RGB", (_WIDTH, height), "white")
+        self.pen, self._font = ImageDraw.Draw(self.image), ImageFont.load_default(25)
+
+    def write(self, x: float, y: float, text: str, anchor: str = "mm", color: str = "black") -> None:
+        line = printable(text)
+        self.pen.text((x, y), line if len(line) <= 28 else f"{line[:25]}...", color, self._font, anchor)
+
+    def axes(self, box: tuple[int, int, int, int], points: Floats, *names: str) -> Callable[[Any], Floats]:
+        """Draw axes that span ``points`` (N, 2), and return the function from such points to pixels.
+
+        ``names`` are those of the horizontal axis and, if it has numbers, of the vertical one.
+        """
+        left, top, right, bottom = box
+        low, high = points.min(axis=0).astype(float), points.max(axis=0).astype(float)
+        self.pen.line([(left, top), (left, bottom), (right, bottom)], "gray", 2)
+        for x, text in ((left + 20, f"{low[0]:.4g}"), ((left + right) / 2, names[0]), (right - 20, f"{high[0]:.4g}")):
+            self.write(x, bottom + 24, text)
+        if names[1:]:
+            self.write(left, top - 20, names[1], "lm")
+            self.write(left - 8, top + 20, f"{high[1]:.3g}", "rm")
+            self.write(left - 8, bottom - 20, f"{low[1]:.3g}", "rm")
+        scale = np.array([right - left - 40, top - bottom + 40]) / np.where(high > low, high - low, 1)
+        return lambda given: (left + 20, bottom - 20) + (given - low) * scale
 
 
-def reasons_figure(reasons: Mapping[str, Counter[str]], labels: str) -> Figure:
-    """How often each reason is given, by task."""
-    common = {task: dict(counts.most_common()) for task, counts in sorted(reasons.items())}
-    rows = {task: list(counts) for task, counts in common.items()}
-    figure, panels = _panels(rows, f"Reasons given in {labels}", sentences=True)
-    for axes, counts in zip(panels, common.values(), strict=False):
-        shown = list(counts.values())[:_ROWS]
-        axes.barh(range(len(shown)), shown, color=_BLUE, height=0.6)
-    return figure
+def returns_picture(policies: Sequence[PolicyRecord]) -> Image.Image:
+    """A panel for each of the first tasks, with a row for each of its best policies."""
+    tasks: dict[str, list[PolicyRecord]] = {}
+    for record in sorted((each for each in policies if each.returns), key=lambda each: -np.mean(each.returns)):
+        tasks.setdefault(record.task, []).append(record)
+    shown = {task: tasks[task][:_POLICIES] for task in sorted(tasks)[:_TASKS]}
+    columns, height = min(len(shown), 2), 140 + 44 * max(map(len, shown.values()))
+    canvas, width = _Canvas(height * -(-len(shown) // columns)), _WIDTH // columns
+    jitter = np.random.default_rng(0).uniform(-10, 10, _DOTS)
+    for number, (task, records) in enumerate(shown.items()):
+        left, top = number % columns * width + 340, number // columns * height + 60
+        canvas.write(left, top - 25, task, "lm")
+        points = np.array([(value, 0) for record in records for value in record.returns])
+        pixels = canvas.axes((left, top, left + width - 380, top + 44 * len(records)), points, "return")
+        for row, record in enumerate(records):
+            y, places = top + 44 * row + 22, pixels(np.array(record.returns)[:, None])[:, 0]
+            canvas.write(left - 12, y, record.policy.removeprefix(f"{task}/"), "rm")
+            for x, offset in zip(places, jitter, strict=False):
+                canvas.pen.circle((x, y + offset), 5, COLORS["winner"])
+            canvas.pen.line([(places.mean(), y - 18), (places.mean(), y + 18)], "black", 3)
+    return canvas.image.reduce(2)
 
 
-def _panels(rows: Mapping[str, Sequence[str]], title: str, *, sentences: bool = False) -> tuple[Figure, list[Axes]]:
-    """A panel for each of the first tasks, with its named rows. Margins are fixed, as fitting them is slow.
-
-    With ``sentences``, long names are wrapped and not cut, and each panel then has the figure's whole width.
-    """
-    shown = dict(itertools.islice(rows.items(), _PANELS))
-    wide = sentences and any(len(name) > 22 for names in shown.values() for name in names[:_ROWS])
-    ticks = {
-        task: [_wrapped(name, _REASON_WIDTH, 3) if wide else _short(name, 22) for name in names[:_ROWS]]
-        for task, names in shown.items()
-    }
-    columns, margin = (1, 0.62) if wide else (min(len(shown), 2), 0.19)
-    row = 0.22 + 0.14 * max(tick.count("\n") for column in ticks.values() for tick in column)
-    lines, height = -(-len(shown) // columns), 0.3 + row * max(map(len, ticks.values()))
-    figure = Figure(figsize=(9, total := lines * (height + 0.65) + 0.4))
-    more = f" (the first {len(shown)} of {len(rows)} tasks)" if len(rows) > len(shown) else ""
-    figure.suptitle(_short(title, 70) + more, y=1 - 0.08 / total, fontsize=11)
-    panels = []
-    for number, (task, names) in enumerate(shown.items()):
-        line, column = divmod(number, columns)
-        bottom = (0.35 + (lines - 1 - line) * (height + 0.65)) / total
-        axes = figure.add_axes((column / columns + margin, bottom, 1 / columns - margin - 0.02, height / total))
-        axes.set_yticks(range(len(ticks[task])), ticks[task])
-        axes.set_ylim(len(names[:_ROWS]) - 0.4, -0.6)
-        axes.set_title(_short(task, 26) + (f" (top {_ROWS} of {len(names)})" if len(names) > _ROWS else ""), y=1)
-        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-        panels.append(axes)
-    return figure, panels
-
-
-def samples_figure(dataset: Dataset, labels: str) -> Figure:
-    """The first pairs that have a winner: paths where the observations name a hand, and otherwise signals."""
-    split, pairs = _first_pairs(dataset, labels)
-    names = {name for pair in pairs for name in (pair.episode_a, pair.episode_b)}
-    stream = dataset.iter_episodes(split, tasks={pair.task for pair in pairs}, arrays=["observations"])
+def states_picture(dataset: Dataset, samples: Sequence[Sample]) -> Image.Image:
+    """Two panels for each pair: the paths of a hand and its objects, or else the first and last column over time."""
+    names = {name for sample in samples for name, _, _ in sample.segments.values()}
+    stream = dataset.iter_episodes(samples[0].split, tasks={sample.task for sample in samples}, arrays=["observations"])
     episodes = {e.episode_id: e for e in itertools.islice((e for e in stream if e.episode_id in names), len(names))}
-    figure = Figure(figsize=(9, 6.4))
-    figure.subplots_adjust(left=0.09, right=0.98, top=0.8, bottom=0.14, wspace=0.38, hspace=0.3)
-    legend = {role: Line2D([], [], color=color) for pair in pairs for role, color in _roles(pair).items()}
-    for pair, column in zip(pairs, figure.subplots(2, len(pairs), squeeze=False).T, strict=True):
-        segments = [_columns(dataset, episodes[name], start, length) for name, start, length in _ranked(pair)]
-        colors = list(_roles(pair).values())
-        if all(f"hand_{axis}" in segments[0] for axis in "xyz"):
-            legend |= _draw_paths(column, segments, colors)
-        else:
-            _draw_signals(column, segments, colors)
-        column[0].set_title("\n".join(_caption(pair, 36)), y=1.03, fontsize=9)
-        for axis in (axis for axes in column for axis in (axes.xaxis, axes.yaxis)):
-            axis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
-    figure.suptitle(f"Sample pairs from {split}", fontsize=11)
-    figure.legend(legend.values(), legend, loc="lower center", ncols=min(len(legend), 5), frameon=False)
-    return figure
+    canvas, width = _Canvas(1040), _WIDTH // len(samples)
+    for number, sample in enumerate(samples):
+        task, left, segments = dataset.manifest.tasks[sample.task], number * width + 120, {}
+        canvas.write(left, 25, f"Pair {number + 1}", "lm")
+        for place, (role, (name, start, length)) in enumerate(sample.segments.items()):
+            canvas.write(left + 140 + 110 * place, 25, role, "lm", COLORS[role])
+            values = np.hstack([episodes[name].observations[: len(episodes[name])], episodes[name].actions])
+            fields = [*task.observation_fields, *task.action_fields]
+            segments[role] = dict(zip(fields, values[start : start + length].T, strict=True))
+        for top, (labels, curves) in zip((100, 590), _views(segments), strict=True):
+            every = np.concatenate(list(curves.values()))
+            pixels = canvas.axes((left, top, left + width - 160, top + 380), every, *labels)
+            for (role, body), curve in curves.items():
+                points = pixels(curve).tolist()
+                canvas.pen.line(points, COLORS[role], 2 if body == "hand" else 4)
+                if body:
+                    canvas.pen.circle(points[-1], 6, COLORS[role])
+                    canvas.write(
+                        points[-1][0], points[-1][1] + (20 if body == "hand" else -20), body, color=COLORS[role]
+                    )
+    return canvas.image.reduce(2)
 
 
-def frames_figure(dataset: Dataset, labels: str | None) -> Figure:
-    """Frames from the first camera: of the first pairs of ``labels``, or with none, of the first episodes."""
-    groups: list[tuple[str, dict[str, _Span]]]
-    if labels is None:
-        split, kind = dataset.splits[0], "episodes"
-        episodes = itertools.islice(dataset.iter_episodes(split, arrays=()), _SAMPLES)
-        groups = [(_short(e.task, 100), {"": (e.episode_id, 0, len(e))}) for e in episodes]
+def _views(segments: Mapping[str, Mapping[str, Floats]]) -> list[tuple[Sequence[str], dict[tuple[str, str], Floats]]]:
+    """For each of two panels, the names of its axes, and the points (T, 2) of each segment's bodies."""
+    fields, views = list(next(iter(segments.values()))), []
+    if bodies := [body for body in _BODIES if {"hand_z", f"{body}_x", f"{body}_y", f"{body}_z"} <= set(fields)]:
+        for x, y, side in (("x", "y", "above"), ("y", "z", "the side")):
+            paths = {(r, b): np.c_[s[f"{b}_{x}"], s[f"{b}_{y}"]] for r, s in segments.items() for b in bodies}
+            views.append(((f"{x} (m)", f"{y} (m), seen from {side}"), paths))
     else:
-        (split, pairs), kind = _first_pairs(dataset, labels), "pairs"
-        groups = [
-            (" · ".join(_caption(pair, 100)), dict(zip(_roles(pair), _ranked(pair), strict=True))) for pair in pairs[:2]
-        ]
-    names = {name for _, spans in groups for name, _, _ in spans.values()}
-    videos = dict(itertools.islice((video for video in dataset.iter_videos(split) if video[0] in names), len(names)))
-    strips = [
-        (_wrapped(title, 110, 3) if row == 0 else "", role, _strip(videos[name], start, length))
-        for title, spans in groups
-        for row, (role, (name, start, length)) in enumerate(spans.items())
-    ]
-    height = sum(min(8.5 * len(strip) / strip.shape[1], 2.2) + (0.5 if title else 0.1) for title, _, strip in strips)
-    figure = Figure(figsize=(9, height + 0.4), layout="constrained")
-    for axes, (title, role, strip) in zip(figure.subplots(len(strips), squeeze=False)[:, 0], strips, strict=True):
-        axes.imshow(strip)
-        axes.set(xticks=[], yticks=[], ylabel=role, frame_on=False)
-        axes.set_title(title, fontsize=9)
-    figure.suptitle(f"Sample {kind} from {split}, first frame to last", fontsize=11)
-    return figure
+        for name in (fields[0], fields[-1]):
+            signals = {(role, ""): np.c_[np.arange(len(s[name])), s[name]] for role, s in segments.items()}
+            views.append((("step", name), signals))
+    return list(views)
 
 
-def _strip(video: bytes, start: int, length: int) -> NDArray[np.uint8]:
-    """Evenly spaced frames of a segment, side by side."""
-    from data_cards.store.video import decode_video, frame_count, scaled  # Other figures need no PyAV.
+def frames_picture(dataset: Dataset, samples: Sequence[Sample]) -> Image.Image:
+    """A row of evenly spaced frames for each segment, from the first camera."""
+    from data_cards.store.video import decode_video, frame_count  # The other pictures need no PyAV.
 
-    steps = np.linspace(start, min(start + length, frame_count(video) - 1), _FRAMES).round().astype(int).tolist()
-    frames = [scaled(frame, _FRAME_SIZE) for frame in decode_video(video, steps)]
-    return np.concatenate([np.pad(frame, [(0, 0), (1, 1), (0, 0)], constant_values=255) for frame in frames], axis=1)
-
-
-def _roles(pair: Pair) -> dict[str, str]:
-    """What each of the :func:`_ranked` segments is called, and its colour."""
-    return _TIED if pair.label == 0.5 else _DECIDED
-
-
-def _ranked(pair: Pair) -> Sequence[_Span]:
-    return pair.spans if pair.label >= 0.5 else pair.spans[::-1]
-
-
-def _caption(pair: Pair, width: int) -> list[str]:
-    lines = [_short(pair.task, width)]
-    if pair.score_a is not None and pair.score_b is not None:
-        scores = (pair.score_a, pair.score_b) if pair.label >= 0.5 else (pair.score_b, pair.score_a)
-        lines.append("score {:.4g} against {:.4g}".format(*scores))
-    if pair.label not in (0, 0.5, 1):
-        lines.append(f"wins with probability {max(pair.label, 1 - pair.label):.3g}")
-    verdict = "a tie" if pair.label == 0.5 else f'"{pair.reason}"' if pair.reason else ""
-    if pair.aspect:
-        verdict = f"{'a tie ' if pair.label == 0.5 else ''}on the aspect {pair.aspect}"
-    return [*lines, _wrapped(verdict, width, 3)] if verdict else lines
-
-
-def _first_pairs(dataset: Dataset, labels: str) -> tuple[str, list[Pair]]:
-    """The first split that has pairs, and some of each of its first tasks, with ties last."""
-    reader = TaskReader(dataset)
-
-    def of(split: str) -> list[Pair]:
-        groups = (reader.pairs(labels, split, task) for task in reader.tasks)
-        best = filter(None, (heapq.nsmallest(_SAMPLES, group, key=lambda pair: pair.label == 0.5) for group in groups))
-        return [pair for turn in itertools.zip_longest(*itertools.islice(best, _SAMPLES)) for pair in turn if pair]
-
-    return next((split, pairs[:_SAMPLES]) for split in dataset.splits if (pairs := of(split)))
-
-
-def _columns(dataset: Dataset, episode: Episode, start: int, length: int) -> dict[str, Floats]:
-    """A segment's observation columns, and then its action columns, by name."""
-    task, span = dataset.manifest.tasks[episode.task], slice(start, start + length)
-    values = [*episode.observations[span].T, *episode.actions[span].T]
-    return dict(zip([*task.observation_fields, *task.action_fields], values, strict=True))
-
-
-def _draw_paths(
-    column: Sequence[Axes], segments: Sequence[Mapping[str, Floats]], colors: Sequence[str]
-) -> dict[str, Line2D]:
-    """The view from above and from the side. Returns entries for the legend."""
-    along = max("xy", key=lambda axis: np.ptp(np.concatenate([segment[f"hand_{axis}"] for segment in segments])))
-    legend = {}
-    for axes, (across, up) in zip(column, (("x", "y"), (along, "z")), strict=True):
-        axes.set(xlabel=f"{across} (m)", ylabel=f"{up} (m)")
-        for segment, color in zip(segments, colors, strict=True):
-            for body, (line, width) in _BODIES.items():
-                if f"{body}_{across}" in segment and f"{body}_{up}" in segment:
-                    style = {"linestyle": line, "linewidth": width, "marker": "o" if body == "hand" else "s"}
-                    x, y = segment[f"{body}_{across}"], segment[f"{body}_{up}"]
-                    axes.plot(x, y, color=color, markevery=[len(x) - 1], **style)  # type: ignore[arg-type]
-                    name = f"{body.rstrip('01')}, and where it ends"
-                    legend[name] = Line2D([], [], color="gray", **style)  # type: ignore[arg-type]
-            if f"goal_{across}" in segment and f"goal_{up}" in segment:
-                axes.plot(segment[f"goal_{across}"][-1], segment[f"goal_{up}"][-1], "*", color=color, markersize=11)
-                legend["goal"] = Line2D([], [], color="gray", marker="*", linestyle="", markersize=11)
-    return legend
-
-
-def _draw_signals(column: Sequence[Axes], segments: Sequence[Mapping[str, Floats]], colors: Sequence[str]) -> None:
-    """The first and the last column over time."""
-    names = list(segments[0])
-    for axes, name in zip(column, (names[0], names[-1]), strict=True):
-        axes.set(xlabel="step", ylabel=_short(name, 24))
-        for segment, color in zip(segments, colors, strict=True):
-            axes.plot(segment[name], color=color, linewidth=1)
-
-
-def _wrapped(text: str, width: int, lines: int) -> str:
-    wrapped = textwrap.wrap(_short(text, width * (lines + 1)), width)
-    return "\n".join(wrapped[:lines]) + ("…" if len(wrapped) > lines else "")
-
-
-def _short(name: str, width: int) -> str:
-    line = printable(name)
-    return line if len(line) <= width else f"{line[: width - 1]}…"
+    names = {name for sample in samples for name, _, _ in sample.segments.values()}
+    videos = dict(itertools.islice((v for v in dataset.iter_videos(samples[0].split) if v[0] in names), len(names)))
+    picture, top = Image.new("RGB", (_WIDTH // 2, 2 * len(samples) * (_FRAME_SIZE + 26)), "white"), 0
+    for number, sample in enumerate(samples, 1):
+        for role, (name, start, length) in sample.segments.items():
+            title = f"Pair {number}: {role}" if role else f"Episode {number}"
+            ImageDraw.Draw(picture).text((2, top + 4), title, "black", font_size=14)
+            steps = np.linspace(start, min(start + length, frame_count(videos[name]) - 1), _FRAMES).round()
+            for column, pixels in enumerate(decode_video(videos[name], steps.astype(int).tolist())):
+                frame = ImageOps.contain(Image.fromarray(pixels), (_FRAME_SIZE, _FRAME_SIZE))
+                picture.paste(frame, (2 + column * (_FRAME_SIZE + 4), top + 24))
+            top += frame.height + 26
+    return picture.crop((0, 0, picture.width, top))

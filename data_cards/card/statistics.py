@@ -1,23 +1,25 @@
-"""The numbers on a card that are not the audit's: each policy's results, and how far regret labels can be trusted."""
+"""What a card shows besides the audit: sample pairs, reasons, each policy's results, and the noise in regret labels."""
 
+import heapq
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
 from data_cards.format.folders import label_config
 from data_cards.format.manifest import TaskInfo
-from data_cards.format.records import SECOND_VALUES, VALUE_HORIZON, Episode
+from data_cards.format.records import SECOND_VALUES, VALUE_HORIZON, Episode, Pair
 from data_cards.store.reader import Dataset
-from data_cards.store.task_reader import Memo, folder_key, iter_pairs, key_of
+from data_cards.store.task_reader import TaskReader, iter_pairs
 
 Gains = dict[int, float]
-"""An episode's second value less its first, by step."""
+"""An episode's second estimate of the expert's value minus its first, by step."""
 RegretRow = tuple[str, str, str, int, str | None]
 _COMPARED = 2000
-"""The most segments of a task that are compared, each with each."""
+"""The most segments of a task that are compared, each with every other."""
+_SAMPLES, _REASONS = 3, 10
 
 
 @dataclass
@@ -36,56 +38,83 @@ class Statistics:
     """By task, the sums of :func:`_expert_values`."""
     measured_twice: dict[str, Gains]
     """By the id of each episode that has second values."""
-    explained: list[str] = field(default_factory=list)
-    """The label sets that have reasons."""
 
 
-def gather_statistics(dataset: Dataset, memo: Memo) -> Statistics:
-    found = memo.get(key_of("episodes", folder_key(dataset.manifest, "episodes")), Statistics, partial(_count, dataset))
-    for labels in dataset.label_sets:
-        key = key_of("reasons", folder_key(dataset.manifest, label_config(labels)))
-        if memo.get(key, bool, partial(lambda name: bool(count_reasons(dataset, name)), labels)):
-            found.explained.append(labels)
-    return found
+@dataclass
+class Sample:
+    """A pair, or an episode, that the card's picture shows."""
+
+    split: str
+    task: str
+    segments: dict[str, tuple[str, int, int]]
+    """The episode, first step and length of the ``winner`` and ``loser``, or of ``a`` and ``b`` in a tie."""
+    caption: str
 
 
-def _count(dataset: Dataset) -> Statistics:
+def choose_samples(reader: TaskReader, labels: str) -> list[Sample]:
+    """Pairs from the first tasks of the first split that has any, with ties last. Without ``labels``, episodes."""
+    dataset = reader.dataset
+    for split in dataset.splits:
+        if not labels:
+            episodes = itertools.islice(dataset.iter_episodes(split, arrays=()), _SAMPLES)
+            return [Sample(split, e.task, {"": (e.episode_id, 0, len(e))}, e.task) for e in episodes]
+        groups = (reader.pairs(labels, split, task) for task in reader.tasks)
+        best = filter(None, (heapq.nsmallest(_SAMPLES, group, key=lambda pair: pair.label == 0.5) for group in groups))
+        if pairs := [
+            pair for turn in itertools.zip_longest(*itertools.islice(best, _SAMPLES)) for pair in turn if pair
+        ]:
+            return [_sample(split, pair) for pair in pairs[:_SAMPLES]]
+    return []
+
+
+def _sample(split: str, pair: Pair) -> Sample:
+    tie, order = pair.label == 0.5, 1 if pair.label >= 0.5 else -1
+    caption = f"{pair.task}, judged on the aspect {pair.aspect}." if pair.aspect else f"{pair.task}."
+    if pair.score_a is not None and pair.score_b is not None:
+        caption += " The scores are {:.4g} and {:.4g}.".format(*(pair.score_a, pair.score_b)[::order])
+    if tie:
+        caption += " It is a tie."
+    elif 0 < pair.label < 1:
+        caption += f" The winner is preferred with probability {max(pair.label, 1 - pair.label):.3g}."
+    if pair.reason and not tie:
+        caption += f' Reason: "{pair.reason[:300]}"'
+    roles = ("a", "b") if tie else ("winner", "loser")
+    return Sample(split, pair.task, dict(zip(roles, pair.spans[::order], strict=True)), caption)
+
+
+def episode_statistics(dataset: Dataset) -> Statistics:
     policies: dict[tuple[str, str], PolicyRecord] = {}
     experts: dict[str, Counter[str]] = defaultdict(Counter)
     twice = {}
     for split in dataset.splits:
         if split == "test_swapped" and "validation" in dataset.splits:
-            continue  # Twins would count the same rollouts twice.
+            continue  # It repeats validation's rollouts.
         for episode in dataset.iter_episodes(split, arrays=["rewards", "value_steps", "values"]):
-            record = policies.setdefault(place := (episode.task, episode.policy), PolicyRecord(*place))
+            record = policies.setdefault((episode.task, episode.policy), PolicyRecord(episode.task, episode.policy))
             record.episodes += 1
             if episode.success is not None:
                 record.successes.append(episode.success)
             if episode.rewards is not None:
                 record.returns.append(float(episode.rewards.sum(dtype=float)))
             experts[episode.task].update(_expert_values(episode, dataset.manifest.tasks[episode.task]))
-            if (gains := _second_gains(episode)) is not None:
+            if gains := _second_gains(episode):
                 twice[episode.episode_id] = gains
     return Statistics(list(policies.values()), experts, twice)
 
 
-def count_reasons(dataset: Dataset, labels: str) -> dict[str, Counter[str]]:
-    """How often each task has each reason's term, or its sentence where it stands for none."""
+def common_reasons(dataset: Dataset, labels: str) -> list[tuple[str, str, int]]:
+    """Each task's commonest reasons, with their counts. A reason is its key, or its sentence if it has no key."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for path in dataset.manifest.shards(label_config(labels)):
         columns = dataset.read_table(path, ["task", "reason_key", "reason"]).to_pydict()
         for task, key, reason in zip(columns["task"], columns["reason_key"], columns["reason"], strict=True):
             if key or reason:
                 counts[task][key or reason] += 1
-    return dict(counts)
+    return [(task, text[:300], count) for task in sorted(counts) for text, count in counts[task].most_common(_REASONS)]
 
 
 def regret_noise(dataset: Dataset, labels: str, teacher: str, twice: Mapping[str, Gains]) -> list[RegretRow]:
-    """A row for each task of a regret label set, whose values come from an expert that is not optimal.
-
-    After the set and the task, it has the share of scores above zero, which no segment could have against a true
-    optimum; the segments that were measured ``twice``; and the :func:`reversed_share` of those.
-    """
+    """For each task: the share of scores above 0, the segments measured ``twice``, and their reversed share."""
     scores: dict[str, dict[tuple[str, int, int], float]] = defaultdict(dict)
     for path in dataset.manifest.shards(label_config(labels)):
         for pair in iter_pairs(dataset.read_table(path)):
@@ -123,13 +152,12 @@ def _expert_values(episode: Episode, task: TaskInfo) -> dict[str, int]:
     return {"states": len(values), "failed": int(failed.sum()), "below_half": int(below_half.sum())}
 
 
-def _second_gains(episode: Episode) -> Gains | None:
-    """``None`` for an episode that has no second values."""
+def _second_gains(episode: Episode) -> Gains:
     second = episode.attributes.get(SECOND_VALUES)
     if not isinstance(second, list) or episode.values is None or episode.value_steps is None:
-        return None
+        return {}
     if not all(isinstance(value, int | float) for value in second) or (len(second),) != episode.values.shape:
-        return None
+        return {}
     gains = np.array(second, dtype=np.float32) - episode.values
     return dict(zip(episode.value_steps.tolist(), gains.tolist(), strict=True))
 

@@ -133,14 +133,17 @@ def _table_to_rows(table: pa.Table, kind: type[_Row]) -> list[_Row]:
 
 
 def _values(column: pa.ChunkedArray) -> list[Any]:
-    if column.null_count == len(column):
-        return [None] * len(column)
+    values: list[Any] = column.to_pylist()
     if pa.types.is_list(column.type):
-        return [None if values is None else tuple(values) for values in column.to_pylist()]
+        return [None if items is None else tuple(items) for items in values]
     if pa.types.is_string(column.type):  # Rows share one copy of a task, a sentence or an episode's id.
-        coded = column.combine_chunks().dictionary_encode(null_encoding="encode")
-        return list(coded.dictionary.to_numpy(zero_copy_only=False)[coded.indices.to_numpy()].tolist())
-    return column.to_pylist() if column.null_count else column.to_numpy().tolist()  # NumPy makes a null number NaN.
+        return list(map(dict[Any, Any]().setdefault, values, values))
+    return values
+
+
+def take_rows(table: pa.Table, rows: Sequence[int]) -> pa.Table:
+    """As ``table.take(rows)``, which loads pandas."""
+    return table.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(np.array(rows, np.int64))]))
 
 
 def videos_to_table(videos: Mapping[str, bytes]) -> pa.Table:
@@ -215,7 +218,7 @@ def _numbers(array: pa.Array) -> NDArray[Any]:
 
 def _views(column: pa.ListArray) -> list[NDArray[Any] | None]:
     offsets = _numbers(column.offsets).tolist()
-    missing = column.is_null().to_pylist()
+    missing = [not row.is_valid for row in column]
     nested = pa.types.is_list(column.type.value_type)
     row_offsets = _numbers(column.values.offsets) if nested else None
     flat = _numbers(column.values.values if nested else column.values)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from data_cards.base.console import notice
@@ -247,7 +246,8 @@ class Dataset:
             if wanted is None or held[path] <= wanted:
                 yield path, table
             else:
-                yield path, table.filter(pc.is_in(table["task"], pa.array(sorted(wanted))))
+                rows = [row for row, task in enumerate(table["task"].to_pylist()) if task in wanted]
+                yield path, schema.take_rows(table, rows)
 
 
 def _in_threads(read: Callable[[str], pa.Table], paths: list[str]) -> list[pa.Table]:

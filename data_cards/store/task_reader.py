@@ -40,8 +40,8 @@ class Memo:
     def has(self, key: str) -> bool:
         return key in self._stored
 
-    def get(self, key: str, kind: type[_Value], count: Callable[[], _Value]) -> _Value:
-        """``count()``, or what it gave before. ``kind`` is made of dataclasses and JSON values."""
+    def get(self, key: str, kind: Any, count: Callable[[], _Value]) -> _Value:
+        """``count()``, or what it gave before. ``kind`` is its type, made of dataclasses and JSON values."""
         if key not in self._stored:
             self._stored[key] = json.loads(json.dumps(count(), default=vars))
         self._used[key] = self._stored[key]

@@ -9,7 +9,7 @@ from scipy import optimize, stats
 
 from data_cards import ActionSpace, Facts, PrefkitError, audit_dataset, update_card
 from data_cards.audit.cues import episode_folds, fit_probe
-from data_cards.audit.findings import _fair_chance
+from data_cards.audit.report import _fair_chance
 from data_cards.card.dataset import edit_dataset
 from data_cards.format.manifest import LabelSetInfo
 
