@@ -4,8 +4,7 @@ import logging
 import os
 import socket
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib import metadata
 from typing import Any, Literal, Self, get_args
 from urllib.parse import urlsplit
@@ -77,41 +76,47 @@ class RayPool(Pool):
         except self._ray.exceptions.RayError as error:
             raise _failure("take the jobs' data", error) from None
 
-    def run(self, jobs: Sequence[Job[Result]]) -> Iterator[tuple[Job[Result], Result]]:
-        ray, gpus = self._ray, max((job.gpus for job in jobs), default=0)
+    def run(self, jobs: Iterable[Job[Result]]) -> Iterator[tuple[Job[Result], Result]]:
+        """All of ``jobs`` need as many GPUs as the first."""
+        waiting = iter(jobs)
+        if not (first := next(waiting, None)):
+            return
+        ray, gpus = self._ray, first.gpus
+        due = [(first, 0)]  # Jobs that go before the waiting ones, each with how often it has died.
         # Ray tries nothing again, since it would for ever try a job that it killed for its memory.
         task = ray.remote(num_cpus=1, max_retries=0)(_work)
         gpu_worker = ray.remote(num_cpus=1, num_gpus=gpus)(_GpuWorker)
-        waiting, capacity = list(reversed(jobs)), _Capacity(ray, gpus)
-        busy: dict[Any, tuple[Job[Result], Any]] = {}
-        deaths: Counter[int] = Counter()
+        capacity = _Capacity(ray, gpus)
+        busy: dict[Any, tuple[Job[Result], int, Any]] = {}
 
         def assign(free: Any = None) -> None:
             # Results wait in the nodes' memory, so few jobs are out at once. One more lets the cluster grow.
             slots = capacity.slots()
-            while waiting and len(busy) < (self._workers or slots + 1):
-                job, worker, free = waiting.pop(), free, None
+            while len(busy) < (self._workers or slots + 1):
+                job, deaths = due.pop() if due else (next(waiting, None), 0)
+                if job is None:
+                    break
+                worker, free = free, None
                 if gpus and worker is None:
                     worker = gpu_worker.remote()
                 reference = (worker.work if worker else task).remote(self._versions, job.function, *job.arguments)
-                busy[reference] = job, worker
+                busy[reference] = job, deaths, worker
             if free:
                 ray.kill(free)  # A job that is out may be waiting for its GPU.
 
         try:
-            while waiting or busy:
+            while due or busy:
                 assign()
                 for reference in ray.wait(list(busy), timeout=_LOOK_SECONDS)[0]:
-                    job, worker = busy.pop(reference)
+                    job, deaths, worker = busy.pop(reference)
                     try:
                         reply = ray.get(reference)
                     except ray.exceptions.RayError as error:
                         if worker:
                             ray.kill(worker)
-                        deaths[id(job)] += 1
-                        if deaths[id(job)] > RETRIES:
+                        if deaths == RETRIES:
                             raise _failure(f"run {job.name}", error) from None
-                        waiting.append(job)
+                        due.append((job, deaths + 1))
                     else:
                         assign(worker)
                         yield job, result_of(job, reply)
@@ -120,7 +125,7 @@ class RayPool(Pool):
         finally:
             if not ray.is_initialized():
                 busy.clear()
-            for reference, (_, worker) in busy.items():
+            for reference, (_, _, worker) in busy.items():
                 if worker:
                     ray.kill(worker)
                 else:

@@ -1,5 +1,6 @@
 """Rolling a learned policy out, to measure it or to film it."""
 
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -51,14 +52,18 @@ def evaluation_pool(simulator: str, arguments: Mapping[str, Any] | None = None) 
 
 def play_trials(trials: Sequence[Trial], pool: Pool, *, quiet: bool = False) -> list[list[Outcome]]:
     """How each trial's episodes go, in the order of its seeds."""
-    jobs, places = [], {}
+    jobs, places, total = [], {}, sum(len(trial.seeds) for trial in trials)
+    jobs_each = max(math.ceil(total / (pool.size * _EPISODES_PER_JOB)), 1)
+    even_size = max(math.ceil(total / (pool.size * jobs_each)), 1)  # So that no worker is left idle.
     for index, trial in enumerate(trials):
-        for first in range(0, len(trial.seeds), _EPISODES_PER_JOB):
-            part = replace(trial, seeds=trial.seeds[first : first + _EPISODES_PER_JOB])
+        # State survives ManiSkill's reset, so its results would depend on the number of workers.
+        size = _EPISODES_PER_JOB if trial.simulator == "maniskill" else even_size
+        for first in range(0, len(trial.seeds), size):
+            part = replace(trial, seeds=trial.seeds[first : first + size])
             jobs.append(Job(f"the evaluation of {trial.task}", _outcomes, (part,)))
             places[id(jobs[-1])] = index, first
     found = [[Outcome(None)] * len(trial.seeds) for trial in trials]
-    with progress("Evaluating", sum(map(len, found)), quiet=quiet) as advance:
+    with progress("Evaluating", total, quiet=quiet) as advance:
         for job, outcomes in pool.run(jobs):
             index, first = places[id(job)]
             found[index][first : first + len(outcomes)] = outcomes

@@ -10,7 +10,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Unpack
 
@@ -59,6 +59,8 @@ class Turns:
     task: str
     index: int
     numbers: range
+    recorded: dict[int, Episode] = field(default_factory=dict)
+    """Those that were recorded already, by their seeds."""
 
     def of(self, policies: Sequence[BehaviorPolicy]) -> Iterator[tuple[BehaviorPolicy, int]]:
         """The policy and the seed of each."""
@@ -74,6 +76,12 @@ class TurnRecipe(Recipe):
     }
     reasons: ReasonAnnotator | None = None
     """For the default label set."""
+
+    def __init__(self) -> None:
+        self.policies: dict[str, list[BehaviorPolicy]] = {}
+        """Those that take turns in each task."""
+        self.recorded: dict[int, Episode] = {}
+        """Episodes that need not be simulated again, by their seeds."""
 
     @abstractmethod
     def size(self, split: str, task: str) -> tuple[int, int] | None:
@@ -100,6 +108,9 @@ class TurnRecipe(Recipe):
             for (split, task), (count, _) in self._sizes.items():
                 for first in range(0, count, size):
                     turns = Turns(self.seed, split, task, shards[split], range(count)[first : first + size])
+                    for _, seed in turns.of(self.policies[task]):
+                        if seed in self.recorded:
+                            turns.recorded[seed] = self.recorded.pop(seed)
                     yield Job(f"{split}-{turns.index:05d}-{task}", _make_shard, (code, makers[task], turns))
                     shards[split] += 1
 
@@ -170,15 +181,16 @@ class ReturnRecipe(TurnRecipe):
     """The same policies act in every task of the simulator that ``source`` names."""
 
     def __init__(self, settings: SimulateSettings | GymSettings, source: SimulatorInfo) -> None:
+        super().__init__()
         self.settings: SimulateSettings | GymSettings = settings
         self.source, self.seed = source, settings.seed
         self.simulator = load_simulator(source.name, source.arguments)
-        self.policies: list[BehaviorPolicy] = []
 
-    def add_task(self, manifest: Manifest, task: str, given: str | TaskInfo) -> None:
+    def add_task(self, manifest: Manifest, task: str, given: str | TaskInfo, policies: list[BehaviorPolicy]) -> None:
         """Describe a task, once each policy has taken a few sound steps in it, twice over."""
         cameras = {view: self.simulator.camera(task, view, self.settings.image_size) for view in manifest.facts.cameras}
-        for policy in self.policies:
+        self.policies[task] = policies
+        for policy in policies:
             recorders = (self.simulator.recorder(task, 0).watched_by(cameras) for _ in range(2))
             first, again = (recorder.record(policy, _TRIAL_STEPS) for recorder in recorders)
             info = numbered_task(given, first) if isinstance(given, str) else given
@@ -195,7 +207,7 @@ class ReturnRecipe(TurnRecipe):
         return {"train": (own.episodes, own.pairs), "validation": (own.eval_episodes, own.eval_pairs)}.get(split)
 
     def shard_maker(self, manifest: Manifest, task: str) -> Callable[[Turns], Shard]:
-        return partial(_shard, self.source, self.policies, manifest.facts, self.settings.image_size)
+        return partial(_shard, self.source, self.policies[task], manifest.facts, self.settings.image_size)
 
 
 class _Recipe(ReturnRecipe):
@@ -204,7 +216,7 @@ class _Recipe(ReturnRecipe):
     def __init__(self, settings: SimulateSettings) -> None:
         super().__init__(settings, SimulatorInfo(name=settings.simulator, title=settings.simulator))
         names = dict.fromkeys(settings.policy or [RANDOM])
-        self.policies = [RandomPolicy(name) if name == RANDOM else UserPolicy(name) for name in names]
+        self._policies = list[BehaviorPolicy](RandomPolicy(n) if n == RANDOM else UserPolicy(n) for n in names)
         self.plugins = [settings.simulator, *(name for name in names if name != RANDOM)]
 
     def manifest(self, pool: Pool) -> Manifest:
@@ -220,9 +232,9 @@ class _Recipe(ReturnRecipe):
                 space: Any = simulator.env(task).action_space
                 if not (isinstance(space, gymnasium.spaces.Box) and len(space.shape) == 1):
                     raise PrefkitError(f"The action space of {task} should be a flat Box, not {space}.")
-                self.add_task(manifest, task, offered[task])
+                self.add_task(manifest, task, offered[task], self._policies)
                 recorder = simulator.recorder(task, 0)
-                recorder.record(self.policies[0], 1)
+                recorder.record(self._policies[0], 1)
                 recorder.succeeded()
         return manifest
 

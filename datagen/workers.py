@@ -12,9 +12,10 @@ import sys
 import threading
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, Generic, Self, TypeVar
 
@@ -56,8 +57,8 @@ class Pool(ABC):
         """Stop the processes."""
 
     @abstractmethod
-    def run(self, jobs: Sequence[Job[Result]]) -> Iterator[tuple[Job[Result], Result]]:
-        """Each job with its result, in the order in which they finish."""
+    def run(self, jobs: Iterable[Job[Result]]) -> Iterator[tuple[Job[Result], Result]]:
+        """Each job with its result, as they finish. A job is taken from ``jobs`` only when a worker is free."""
 
     def map(self, jobs: Sequence[Job[Result]]) -> list[Result]:
         """The results of ``jobs``, in their order."""
@@ -83,33 +84,33 @@ class WorkerPool(Pool):
             connection.close()
         self._children.clear()
 
-    def run(self, jobs: Sequence[Job[Result]]) -> Iterator[tuple[Job[Result], Result]]:
-        while len(self._children) < min(self.size, len(jobs)):
-            self._start()
-        waiting = list(reversed(jobs))
+    def run(self, jobs: Iterable[Job[Result]]) -> Iterator[tuple[Job[Result], Result]]:
+        waiting, idle = iter(jobs), list(self._children)
         busy: dict[Connection, Job[Result]] = {}
 
-        def assign(connection: Connection) -> None:
-            if waiting:
-                busy[connection] = waiting.pop()
+        def assign() -> None:
+            # Sending a large job waits for its worker, so all workers are started first.
+            new = {idle.pop(0) if idle else self._start(): job for job in islice(waiting, self.size - len(busy))}
+            busy.update(new)
+            for connection, job in new.items():
                 with suppress(OSError):  # A dead child is noticed when its reply is awaited.
-                    connection.send(busy[connection])
+                    connection.send(job)
 
         try:
-            for connection in self._children:
-                assign(connection)
+            assign()
             while busy:
                 ready = wait(list(busy))
                 connection = next(connection for connection in busy if connection in ready)
                 job = busy.pop(connection)
                 value = result_of(job, self._reply(connection, job))
-                assign(connection)
+                idle.append(connection)
+                assign()
                 yield job, value
         except BaseException:
             self.close()  # A child may be dead, or about to answer the next call with this one's result.
             raise
 
-    def _start(self) -> None:
+    def _start(self) -> Connection:
         ours, theirs = Pipe()
         search_path = {"PYTHONPATH": os.pathsep.join(path or os.curdir for path in sys.path)}
         self._children[ours] = subprocess.Popen(
@@ -121,6 +122,7 @@ class WorkerPool(Pool):
             process_group=0,  # Ctrl-C reaches the parent alone, which then stops its children.
         )
         theirs.close()
+        return ours
 
     def _reply(self, connection: Connection, job: Job[Any]) -> Any:
         with suppress(EOFError, OSError):
@@ -141,7 +143,7 @@ class ThisWorker(Pool):
     def exists() -> bool:
         return _SERVING.is_set()
 
-    def run(self, jobs: Sequence[Job[Result]]) -> Iterator[tuple[Job[Result], Result]]:
+    def run(self, jobs: Iterable[Job[Result]]) -> Iterator[tuple[Job[Result], Result]]:
         return ((job, job.function(*job.arguments)) for job in jobs)
 
 

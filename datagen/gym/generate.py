@@ -41,15 +41,15 @@ class _Recipe(ReturnRecipe):
             "cameras": True,
         }
         super().__init__(settings, SimulatorInfo(name="gym", title=settings.env_id, arguments=arguments))
-        self.policies, self.reasons = _policies(settings, self.simulator.flat), reason_annotator(settings)
+        self._policies, self.reasons = _policies(settings, self.simulator.flat), reason_annotator(settings)
         self.typed = settings.command("pref-gen gym")
-        self.plugins = [policy.name for policy in self.policies if isinstance(policy, UserPolicy)]
-        self.digests = {policy.name: policy.digest for policy in self.policies if isinstance(policy, Checkpoint)}
+        self.plugins = [policy.name for policy in self._policies if isinstance(policy, UserPolicy)]
+        self.digests = {policy.name: policy.digest for policy in self._policies if isinstance(policy, Checkpoint)}
         if module := settings.env_id.rpartition(":")[0]:
             self.digests[settings.env_id] = module_digest(module, type(self.simulator.flat.unwrapped).__module__)
 
     def manifest(self, pool: Pool) -> Manifest:
-        settings, simulator, policies = self.settings, self.simulator, self.policies
+        settings, simulator, policies = self.settings, self.simulator, self._policies
         public: dict[str, Any] = {"policy": [policy.name for policy in policies] if settings.policy else []}
         if (named := with_names(settings.arguments)) != settings.arguments:
             public["env_kwargs"] = json.dumps(named)
@@ -68,7 +68,7 @@ class _Recipe(ReturnRecipe):
                 )
             info = simulator.tasks()[simulator.task]
             info.instruction = (settings.instruction or "").strip() or info.instruction
-            self.add_task(manifest, simulator.task, info)
+            self.add_task(manifest, simulator.task, info, policies)
         if settings.segment_length > simulator.horizon:
             raise PrefkitError(f"An episode has at most {simulator.horizon} steps. Lower --segment-length.")
         pool.map([Job("a trial of the environment", _make, (self.source,))])  # Workers lack what a script registered.

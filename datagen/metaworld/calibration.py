@@ -11,11 +11,12 @@ import numpy as np
 
 from data_cards.base.console import notice
 from data_cards.base.seeds import derive_seed
-from data_cards.format.records import Floats
+from data_cards.format.records import Episode, Floats
 from data_cards.store.reader import Dataset
 from data_cards.store.writer import DatasetWriter
 from datagen.metaworld.behavior import BiasedExpert
 from datagen.metaworld.env import MetaWorldEnv, shared_env, succeeds
+from datagen.metaworld.rollout import MetaWorldRecorder
 from datagen.metaworld.settings import DEFAULT_NOISE, SUCCESS_TARGETS, MetaWorldSettings
 from datagen.metaworld.tasks import MAX_REWARD
 from datagen.policies import BehaviorPolicy, Distribution, Draws, Env
@@ -26,8 +27,8 @@ TOLERANCE = 0.06
 _MOST_EPISODES = 250
 _FIELDS = 4
 _PROBES_PER_FIELD = 9
-_EPISODES_PER_WORKER = 4
-"""Of a probe that workers share. With more, fewer wait for each other, and more is played in vain."""
+_MOST_KEPT = 4000
+"""Episodes that wait in memory for their shards, at about 70 kB each."""
 
 
 @dataclass(frozen=True)
@@ -44,35 +45,55 @@ class Goal:
     def is_met(self, rate: float) -> bool:
         return abs(rate - self.success) <= max(TOLERANCE, 0.5 / len(self.seeds))
 
-    def measure(self, policy: BehaviorPolicy, settings: MetaWorldSettings, pool: Pool) -> float:
-        """Success over the seeds, or over the first few where those already put it outside the tolerance."""
-        name, wins = f"the calibration of {self.name}", 0
-        jobs = [Job(name, _succeeds, (settings, self.task, policy, seed)) for seed in self.seeds]
-        size = _EPISODES_PER_WORKER * pool.size if pool.size > 1 else 1
-        outcomes = (won for first in range(0, len(jobs), size) for won in pool.map(jobs[first : first + size]))
-        for count, won in enumerate(outcomes, start=1):
-            wins += won
-            standard_error = math.sqrt(self.success * (1 - self.success) / count)
-            if count >= 8 and abs(wins / count - self.success) > TOLERANCE + 1.5 * standard_error:
-                return wins / count
-        return wins / len(self.seeds)
+    def measure(
+        self, policy: BehaviorPolicy, settings: MetaWorldSettings, pool: Pool, *, record: bool = False
+    ) -> tuple[float, list[Episode]]:
+        """Success over the seeds, or over the first few where those already put it outside the tolerance.
+
+        Results are counted in the order of the seeds, so the rate does not depend on the number of workers.
+        With ``record``, episodes are also recorded for the dataset, but only while the rate so far meets the goal.
+        The others stop at success and keep nothing, which is quicker, and most probes miss the goal.
+        """
+        finished: dict[int, bool] = {}
+        episodes, count, wins, missed = [], 0, 0, False
+
+        def jobs() -> Iterator[Job[tuple[int, bool, Episode | None]]]:
+            for seed in itertools.takewhile(lambda _: not missed, self.seeds):
+                promising = record and count > 0 and self.is_met(wins / count)
+                yield Job(f"the calibration of {self.name}", _play, (settings, self.task, policy, seed, promising))
+
+        for _, (seed, won, episode) in pool.run(jobs()):
+            finished[seed] = won
+            if episode:
+                episodes.append(episode)
+            while not missed and count < len(self.seeds) and self.seeds[count] in finished:
+                count, wins = count + 1, wins + finished[self.seeds[count]]
+                standard_error = math.sqrt(self.success * (1 - self.success) / count)
+                missed = count >= 8 and abs(wins / count - self.success) > TOLERANCE + 1.5 * standard_error
+        return wins / count, episodes
 
 
-def _succeeds(settings: MetaWorldSettings, task: str, policy: BehaviorPolicy, seed: int) -> bool:
+def _play(
+    settings: MetaWorldSettings, task: str, policy: BehaviorPolicy, seed: int, record: bool
+) -> tuple[int, bool, Episode | None]:
     env = shared_env(task, settings.disturbance)
-    return succeeds(env, Draws(policy, env.task, env, seed), seed, settings.episode_length)
+    if record:
+        episode = MetaWorldRecorder(env, seed).record(policy, settings.episode_length)
+        return seed, bool(episode.success), episode
+    return seed, succeeds(env, Draws(policy, task, env, seed), seed, settings.episode_length), None
 
 
-Found = list[tuple[BehaviorPolicy, float]]
-"""Policies, each with its success."""
+Found = tuple[BehaviorPolicy, float]
+"""A policy and its success rate."""
 
 
 def calibrated_policies(
-    settings: MetaWorldSettings, writer: DatasetWriter, pool: Pool, growing: Dataset | None
+    settings: MetaWorldSettings, writer: DatasetWriter, pool: Pool, growing: Dataset | None, kept: dict[int, Episode]
 ) -> list[BehaviorPolicy]:
-    """Those of a ``--behavior`` that has success targets. An interrupted command does not seek them again.
+    """The policies of a ``--behavior`` that has success targets. An interrupted command does not search again.
 
-    A ``growing`` dataset keeps its biased experts, where another number of episodes would calibrate other ones.
+    Episodes that they played on the way are added to ``kept``, by seed.
+    A ``growing`` dataset keeps its biased experts, since another number of episodes would calibrate other ones.
     """
     if settings.behavior not in SUCCESS_TARGETS:
         return []
@@ -80,11 +101,11 @@ def calibrated_policies(
     stored = growing.manifest.policies if growing and settings.behavior != "sac" else {}
     known = {name: {"name": name, **info.settings} for name, info in stored.items() if "bias" in info.settings}
     if due := [goal for goal in goals if known.get(goal.name, {}).get("noise") != goal.noise]:
-        known |= writer.remember("calibration", lambda: _calibrate(settings, due, pool))
+        known |= writer.remember("calibration", lambda: _calibrate(settings, due, pool, kept))
     return [(SACCheckpoint if settings.behavior == "sac" else BiasedExpert)(**known[goal.name]) for goal in goals]
 
 
-def _calibrate(settings: MetaWorldSettings, goals: list[Goal], pool: Pool) -> dict[str, Any]:
+def _calibrate(settings: MetaWorldSettings, goals: list[Goal], pool: Pool, kept: dict[int, Episode]) -> dict[str, Any]:
     """The fields of the nearest policy to each goal, by its name."""
     notice(f"Calibrating {len(goals)} behaviour {'policy' if len(goals) == 1 else 'policies'}.")
     if settings.behavior == "sac":
@@ -92,10 +113,10 @@ def _calibrate(settings: MetaWorldSettings, goals: list[Goal], pool: Pool) -> di
         jobs = [Job(f"the training of SAC on {task}", sac_checkpoints, (settings, [*own])) for task, own in by_task]
         found = [each for done in pool.map(jobs) for each in done]
     else:
-        found = _biased_experts(settings, goals, pool)
+        found = [_biased_expert(settings, goal, pool, kept) for goal in goals]
     for (policy, rate), goal in zip(found, goals, strict=True):
         if abs(rate - goal.success) > 0.1:
-            notice(f"warning: the nearest that {policy.name} came to its target is {rate:.0%} success.")
+            notice(f"warning: {policy.name} misses its target. The nearest success rate found was {rate:.0%}.")
     return {policy.name: asdict(policy) for policy, _ in found}
 
 
@@ -109,35 +130,24 @@ def _goals(settings: MetaWorldSettings) -> Iterator[Goal]:
             yield Goal(task, name, noise, target, seeds)
 
 
-def _biased_experts(settings: MetaWorldSettings, goals: list[Goal], pool: Pool) -> Found:
-    """Success need not fall steadily with the bias, so a bisection that fails starts again with another field.
-
-    Workers take a goal each, or share its episodes once there are too few goals. The result is the same.
-    """
-    tried: dict[Goal, Found] = {goal: [] for goal in goals}
-    for turn in range(_FIELDS):
-        due = [goal for goal in goals if not any(goal.is_met(rate) for _, rate in tried[goal])]
-        jobs = [Job(f"the calibration of {goal.name}", _bisect, (settings, goal, turn, ThisWorker())) for goal in due]
-        found = pool.map(jobs) if len(due) >= pool.size else [_bisect(settings, goal, turn, pool) for goal in due]
-        for goal, probes in zip(due, found, strict=True):
-            tried[goal] += probes
-    return [min(probes, key=lambda probe: abs(probe[1] - goal.success)) for goal, probes in tried.items()]
-
-
-def _bisect(settings: MetaWorldSettings, goal: Goal, turn: int, pool: Pool) -> Found:
-    """The probes of one field, up to the first that meets the goal."""
-    field_seed, low, high = derive_seed(settings.seed, goal.name, "field") + turn, 0.0, math.inf
-    tried: Found = []
-    for _ in range(_PROBES_PER_FIELD):
-        bias = max(2 * low, 0.5) if high == math.inf else (low + high) / 2
-        if not 0.01 < bias < 10:
-            break
-        candidate = BiasedExpert(goal.name, goal.noise, bias, field_seed)
-        tried.append((candidate, rate := goal.measure(candidate, settings, pool)))
-        if goal.is_met(rate):
-            break
-        low, high = (bias, high) if rate > goal.success else (low, bias)
-    return tried
+def _biased_expert(settings: MetaWorldSettings, goal: Goal, pool: Pool, kept: dict[int, Episode]) -> Found:
+    """Success need not fall steadily with the bias, so a bisection that fails starts again with another field."""
+    record = not settings.values and len(kept) < _MOST_KEPT  # Values are measured as an episode is recorded.
+    first_field, tried = derive_seed(settings.seed, goal.name, "field"), list[Found]()
+    for field_seed in range(first_field, first_field + _FIELDS):
+        low, high = 0.0, math.inf
+        for _ in range(_PROBES_PER_FIELD):
+            bias = max(2 * low, 0.5) if high == math.inf else (low + high) / 2
+            if not 0.01 < bias < 10:
+                break
+            candidate = BiasedExpert(goal.name, goal.noise, bias, field_seed)
+            rate, episodes = goal.measure(candidate, settings, pool, record=record)
+            if goal.is_met(rate):
+                kept.update({episode.seed or 0: episode for episode in episodes})
+                return candidate, rate
+            tried.append((candidate, rate))
+            low, high = (bias, high) if rate > goal.success else (low, bias)
+    return min(tried, key=lambda probe: abs(probe[1] - goal.success))
 
 
 MOST_STEPS = 200_000
@@ -177,7 +187,7 @@ class SACCheckpoint(BehaviorPolicy):
         return act
 
 
-def sac_checkpoints(settings: MetaWorldSettings, goals: Sequence[Goal]) -> Found:
+def sac_checkpoints(settings: MetaWorldSettings, goals: Sequence[Goal]) -> list[Found]:
     """All are of one run of SAC."""
     env = MetaWorldEnv(goals[0].task, horizon=settings.episode_length, disturbance=settings.disturbance)
     best: dict[Goal, tuple[SACCheckpoint, float]] = {}
@@ -187,7 +197,7 @@ def sac_checkpoints(settings: MetaWorldSettings, goals: Sequence[Goal]) -> Found
             if goal in best and goal.is_met(best[goal][1]):
                 continue
             policy = replace(learned, name=goal.name, noise=goal.noise)
-            rates.append(rate := goal.measure(policy, settings, ThisWorker()))
+            rates.append(rate := goal.measure(policy, settings, ThisWorker())[0])
             if goal not in best or abs(rate - goal.success) < abs(best[goal][1] - goal.success):
                 best[goal] = policy, rate
         if all(goal.is_met(best[goal][1]) for goal in goals) or min(rates) == 1:

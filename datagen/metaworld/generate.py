@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Unpack
 
 import numpy as np
@@ -62,6 +63,7 @@ class _Recipe(TurnRecipe):
     shard_episodes = 18
 
     def __init__(self, settings: MetaWorldSettings) -> None:
+        super().__init__()
         self.settings, self._tasks = settings, settings.train_tasks + settings.heldout_tasks
         self.simulator, self.seed = MetaWorld(settings.disturbance), settings.seed
         self.plugins, self.digests = list(dict.fromkeys(settings.policy)), fix_versions(self._tasks)
@@ -101,14 +103,15 @@ class _Recipe(TurnRecipe):
         return self.settings.episode_count(split), self.settings.pair_count(split)
 
     def shard_jobs(self, writer: DatasetWriter, pool: Pool) -> tuple[Iterator[Job[Shard]], int]:
-        self._calibrated = calibrated_policies(self.settings, writer, pool, self.growing)
-        for policy in (policy for task in self._tasks for policy in self._policies(task)):
+        calibrated = calibrated_policies(self.settings, writer, pool, self.growing, self.recorded)
+        self.policies = {task: self._policies(task, calibrated) for task in self._tasks}
+        for policy in chain.from_iterable(self.policies.values()):
             listed = {key: value for key, value in vars(policy).items() if isinstance(value, int | float | tuple)}
             writer.manifest.policies[policy.name] = PolicyInfo(description=policy.description, settings=listed)
         return super().shard_jobs(writer, pool)
 
     def shard_maker(self, manifest: Manifest, task: str) -> Callable[[Turns], Shard]:
-        return partial(_shard, self.settings, self._policies(task), manifest.versions.get("opengl_device"))
+        return partial(_shard, self.settings, self.policies[task], manifest.versions.get("opengl_device"))
 
     def queries(
         self, episodes: list[Episode], info: TaskInfo, split: str, count: int, rng: np.random.Generator
@@ -122,9 +125,9 @@ class _Recipe(TurnRecipe):
             segments, count = free, min(count, (len(free) - len(segments) // len(episodes)) // 2)
         return disjoint_queries(segments, count, rng) if count > 0 else []
 
-    def _policies(self, task: str) -> list[BehaviorPolicy]:
+    def _policies(self, task: str, calibrated: list[BehaviorPolicy]) -> list[BehaviorPolicy]:
         """Those that take turns in ``task``. A built-in one is named ``TASK/KIND``."""
-        policies: list[BehaviorPolicy] = [each for each in self._calibrated if each.name.startswith(f"{task}/")]
+        policies = [each for each in calibrated if each.name.startswith(f"{task}/")]
         if self.settings.built_in_behavior == "mixed":
             mixed = mixed_policies(task, derive_seed(self.seed, task, "field"))
             policies = [replace(policy, name=f"{task}/{policy.name}") for policy in mixed]
@@ -149,7 +152,8 @@ def _shard(settings: MetaWorldSettings, policies: Sequence[BehaviorPolicy], devi
     spacing = settings.value_spacing(turns.split) if settings.values else None
     twice = turns.split == "validation" and turns.numbers.start == 0 and retries > 0
     episodes = [
-        MetaWorldRecorder(env, seed, spacing, retries, twice=twice).record(policy, settings.episode_length)
+        turns.recorded.get(seed)
+        or MetaWorldRecorder(env, seed, spacing, retries, twice=twice).record(policy, settings.episode_length)
         for policy, seed in turns.of(policies)
     ]
     files = [encode_episodes(turns.split, turns.index, episodes)]

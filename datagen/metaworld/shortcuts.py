@@ -178,11 +178,20 @@ def _near(distance: float, low: float, high: float, margin: float) -> float:
 
 def use_scalar_helpers(owner: Any, *methods: str) -> None:
     """Have those of ``methods`` that ``owner`` has run their own code, with ``NAMES`` among its globals."""
+    kind, names = type(owner), dict(NAMES)
+    if part := getattr(kind, "_reward_pos", None):  # Some rewards call this static method by their class's name.
+        names[kind.__name__] = _with(kind, _reward_pos=_with_globals(part, {"reward_utils": NAMES["reward_utils"]}))
     for name in methods:
         method = getattr(owner, name, None)
-        original = getattr(method, "__func__", method)
-        if isinstance(original, FunctionType):
-            names = original.__globals__ | NAMES
-            copy = FunctionType(original.__code__, names, name, original.__defaults__, original.__closure__)
-            copy.__kwdefaults__ = original.__kwdefaults__
-            setattr(owner, name, MethodType(copy, owner) if inspect.ismethod(method) else copy)
+        if inspect.ismethod(method):
+            setattr(owner, name, MethodType(_with_globals(method.__func__, names), owner))
+        elif method:
+            setattr(owner, name, _with_globals(method, names))
+
+
+def _with_globals(function: Any, names: dict[str, Any]) -> FunctionType:
+    copy = FunctionType(
+        function.__code__, function.__globals__ | names, None, function.__defaults__, function.__closure__
+    )
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
