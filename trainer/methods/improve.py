@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from pydantic import Field
 
@@ -14,7 +14,7 @@ from data_cards.base.errors import PrefkitError
 from data_cards.format.folders import DEFAULT_LABELS
 from trainer.core.settings import Needs, Updates
 from trainer.online.settings import TEACHER_HELP, Lesson, OnlineSettings
-from trainer.policies.rewards import PreferSettings, RewardedSettings, fitted_endings
+from trainer.policies.settings import RewardedSettings, ShapingSettings
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -36,11 +36,12 @@ def reward_steps(pairs: int) -> int:
 
 
 class ImproveSettings(RewardedSettings):
-    """The recommended way to a policy: fit a reward and a critic, and clone the data again, leaning to what pays."""
+    """Learn a policy from a few labels (recommended). It fits a reward and a critic, and favours the best actions."""
 
     method = "improve"
     without_flags = ("comparisons",)
     stop_shares = ()
+    usual_labels = (DEFAULT_LABELS,)
 
     steps: Updates = Field(1500, description="Updates of the policy in the last round. Earlier ones take half as many.")
     learning_rate: float = Field(3e-3, gt=0, description="Adam's first learning rate for the policy, in each round.")
@@ -60,15 +61,11 @@ class ImproveSettings(RewardedSettings):
     discount: float = Field(0.98, ge=0, lt=1, description="The discount.")
     fall_back: bool = Field(True, description="Keep the clone unless the labels are shown to beat chance.")
 
-    @property
-    def needs(self) -> Needs:
-        return super().needs if self.reward or self.labels else replace(super().needs, labels=(DEFAULT_LABELS,))
-
     def falls_back(self, at_chance: bool | None) -> bool:
         return self.fall_back and not (self.reward or self.prefer) and at_chance is not False
 
-    def for_network(self) -> Self:
-        own = super().for_network()
+    def suited_to(self, dataset: Dataset) -> Self:
+        own = super().suited_to(dataset)
         return own.model_copy(update={"shift": 0.0}) if self.network and self.shift is None else own
 
     def footprint(self, longest: int) -> tuple[int, int, int]:
@@ -77,9 +74,11 @@ class ImproveSettings(RewardedSettings):
     def phases(self, learner: Learner, dataset: Dataset) -> Iterator[Phase]:
         from trainer.policies.diagnostics import checked_folds
         from trainer.policies.improvement import Improver
+        from trainer.policies.rewards import given_rewards
 
-        given = self.given(learner, dataset)
-        learner.improver = improver = Improver(learner, self.discount, () if given else checked_folds(learner.pairs))
+        given = given_rewards(self, learner, dataset, self.discount)
+        folds = checked_folds(learner.pairs) if given is None else ()
+        learner.improver = improver = Improver(learner, self.discount, folds)
         actors = {SHIFT if self.shift is None else self.shift: learner.actor}
         if self.shift is None and learner.selects and not learner.spec.action_sizes:
             learner.candidates = {f"shift {SHIFT}": learner.actor}
@@ -87,28 +86,29 @@ class ImproveSettings(RewardedSettings):
         return self._phases(learner, improver, actors, given)
 
     def _phases(
-        self, learner: Learner, improver: Improver, actors: Mapping[float, Actor], given: tuple[Tensor, Tensor] | None
+        self, learner: Learner, improver: Improver, actors: Mapping[float, Actor], rewards: Tensor | None
     ) -> Iterator[Phase]:
         from trainer.policies.diagnostics import at_chance
+        from trainer.policies.rewards import fitted_rewards
         from trainer.runs.verdict import judge
 
         task = learner.task
         improver.read()
-        if not given:
+        if rewards is None:
             pairs = learner.pairs
             yield improver.reward_phase(f"{task} reward", self.reward_steps or reward_steps(len(pairs.labels)))
-            rewards, margins = improver.fitted()
+            plain, margins = improver.fitted()
             learner.verdict = judge(pairs.pairs, margins, cross_validated=True)
             if self.falls_back(at_chance(learner.verdict, pairs)):
                 return
-            given = self.fitted(learner, rewards)
+            rewards = fitted_rewards(self, learner, plain, self.discount)
         (size, actor), *others = actors.items()
         steps = self.critic_steps or round(CRITIC_STEPS * improver.plenty)
         for number in range(1, self.rounds):
-            yield improver.critic_phase(f"{task} critic {number}", number, steps, *given)
+            yield improver.critic_phase(f"{task} critic {number}", number, steps, rewards)
             trained = [(f"{task} policy {number}", actor, size)]
             yield from improver.policy_phases(trained, max(self.steps // 2, 1), self.learning_rate)
-        yield improver.critic_phase(f"{task} critic {self.rounds}", self.rounds, steps, *given)
+        yield improver.critic_phase(f"{task} critic {self.rounds}", self.rounds, steps, rewards)
         trained = [(f"{task} improve", actor, size), *((f"{task} shift {own:g}", each, own) for own, each in others)]
         yield from improver.policy_phases(trained, self.steps, self.learning_rate)
 
@@ -120,7 +120,7 @@ _LATER_BLUR = 0.15
 """Close pairs show where the goal is, which a reward as smooth as the first cannot learn."""
 
 
-class LoopSettings(PreferSettings, OnlineSettings):
+class LoopSettings(ShapingSettings, OnlineSettings):
     """Learn from feedback in a simulator: roll the policy out, ask a judge, refit the reward and improve the policy."""
 
     method = "loop"
@@ -151,9 +151,6 @@ class LoopSettings(PreferSettings, OnlineSettings):
     )
     critic_discount: float = Field(0.99, ge=0, lt=1, description="The critic's discount. --discount is a teacher's.")
     noise: float = Field(0.7, gt=0, description="The standard deviation of the rollouts' noise, in those units.")
-    ending: Literal["good", "bad"] | None = Field(
-        None, description="Whether a termination is good, as a goal is, or bad. [default: as the answers say]"
-    )
 
     @property
     def total(self) -> int:
@@ -199,29 +196,24 @@ class LoopSettings(PreferSettings, OnlineSettings):
         return self.noise * improver.spread
 
     def learn(self, learner: Learner, lesson: Lesson) -> None:
+        from trainer.policies.rewards import fitted_rewards, read_preference
+
         improver, number = _improver(learner), lesson.number
         improver.read()
         steps = self.reward_steps or reward_steps(lesson.given)
-        self._read_preference(learner, lesson)
+        try:
+            read_preference(learner, lesson.dataset, self.prefer)
+        except PrefkitError as error:
+            raise PrefkitError(f"{error}\nThe answers are saved. To use them in a new run: {lesson.source}.") from None
         blur = () if number == 1 else (_LATER_BLUR,)
         lesson.fit(improver.reward_phase("reward", steps, *blur), repeat=number - 1)
-        rewards = self.steered(learner, plain := improver.fitted()[0])
-        try:
-            after = fitted_endings(learner, plain, self.ending, rewards)
-        except PrefkitError:  # No answer says yet whether a termination is good, so it is neither sought nor shunned.
-            after = rewards.mean().expand(len(learner.experience.terminal_rows()))
+        rewards = fitted_rewards(self, learner, improver.fitted()[0], self.critic_discount)
         # At the first rate, each round would forget the one before it, and success would wobble.
         turns, slowing = (range(_FIRST_TURNS), 1) if number == 1 else ([_FIRST_TURNS + number - 2], 3)
         for turn in turns:
-            lesson.fit(improver.critic_phase("critic", turn + 1, self.critic_steps, rewards, after), repeat=turn)
+            lesson.fit(improver.critic_phase("critic", turn + 1, self.critic_steps, rewards), repeat=turn)
             trained = [("policy", learner.actor, self.shift)]
             lesson.fit(*improver.policy_phases(trained, self.steps, self.learning_rate / slowing), repeat=turn)
-
-    def _read_preference(self, learner: Learner, lesson: Lesson) -> None:
-        try:
-            self.read_preference(learner, lesson.dataset)
-        except PrefkitError as error:
-            raise PrefkitError(f"{error}\nNo answer is lost: a new run takes them with {lesson.source}.") from None
 
     def step_scores(self, learner: Learner) -> Tensor:
         _improver(learner).read()

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from data_cards.base.settings import flag
 from trainer.core.settings import BatchSize, Updates
-from trainer.policies.rewards import PREFER, RewardedSettings, critic_rewards
+from trainer.policies.settings import PREFER, RewardedSettings
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -60,17 +60,18 @@ class PIQLSettings(RewardedSettings):
         return 8, self.batch_size, 0
 
     def phases(self, learner: Learner, dataset: Dataset) -> Iterator[Phase]:
-        learner.critics = critics = _new_critics(learner)
-        given = self.given(learner, dataset)
-        return self._phases(learner, critics, given)
+        from trainer.policies.rewards import given_rewards
 
-    def _phases(self, learner: Learner, critics: Any, given: tuple[Tensor, Tensor] | None) -> Iterator[Phase]:
+        learner.critics = critics = _new_critics(learner)
+        return self._phases(learner, critics, given_rewards(self, learner, dataset, self.discount))
+
+    def _phases(self, learner: Learner, critics: Any, given: Tensor | None) -> Iterator[Phase]:
         inputs = _every_input(learner.experience)  # Only after cloning does it hold the codes of any frames.
         for critic in (critics.reward, *critics.q, *critics.target_q):
             critic.standardize.fit(inputs)
         critics.v.standardize.fit(learner.experience.states)
         del inputs
-        yield from self._iql(learner, critics, *given) if given else self._fitted(learner, critics)
+        yield from self._fitted(learner, critics) if given is None else self._iql(learner, critics, given)
 
     def _fitted(self, learner: Learner, critics: Any) -> Iterator[Phase]:
         """Fit a reward to the preferences first."""
@@ -78,6 +79,7 @@ class PIQLSettings(RewardedSettings):
 
         from trainer.core.loop import Phase
         from trainer.core.networks import predict
+        from trainer.policies.rewards import fitted_rewards
         from trainer.rewards.losses import bradley_terry
 
         experience, pairs = learner.experience, learner.pairs
@@ -92,15 +94,13 @@ class PIQLSettings(RewardedSettings):
 
         yield Phase(f"{learner.task} reward", critics.reward, draw, loss, self.reward_steps, self.learning_rate)
         rewards = predict(critics.reward, _every_input(experience))[:, 0]
-        yield from self._iql(learner, critics, *self.fitted(learner, rewards))
+        yield from self._iql(learner, critics, fitted_rewards(self, learner, rewards, self.discount))
 
-    def _iql(self, learner: Learner, critics: Any, rewards: Tensor, after: Tensor) -> Iterator[Phase]:
-        """``after`` is the worth of each termination, in the order of the episodes."""
+    def _iql(self, learner: Learner, critics: Any, rewards: Tensor) -> Iterator[Phase]:
         import torch
 
         experience, actor = learner.experience, learner.actor
         steps, stops, following = experience.steps, experience.bounds[1:], experience.next_states()
-        rewards = critic_rewards(learner, rewards, after, self.discount)
         discounts = torch.full_like(rewards, self.discount).index_fill(0, experience.terminal_rows(), 0)
         # A last step has no backup if the episode was cut off and its final observation is unknown.
         cut = [number for number, e in enumerate(steps.episodes) if not e.terminated and len(e.observations) == len(e)]

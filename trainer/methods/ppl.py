@@ -141,13 +141,13 @@ class CPLSettings(PolicySettings):
     def suited_to(self, dataset: Dataset) -> Self:
         if self.likelihood == "squared" and dataset.manifest.facts.action_sizes:
             raise PrefkitError(f"{dataset.root} has discrete actions, which have no squared error. Drop --likelihood.")
-        chosen = {}
+        own, chosen = super().suited_to(dataset), {}
         if not self.is_centred and self.lambda_loser is None and not self.selects(dataset):
             chosen["lambda_loser"] = _LAMBDAS[0]  # Any higher can end far below the clone.
-        if not self.is_centred and "learning_rate" not in self.model_fields_set and (share := self._ample(dataset)) < 1:
+        if not self.is_centred and "learning_rate" not in own.model_fields_set and (share := self._ample(dataset)) < 1:
             # At the full rate, the policy fits a few pairs' noise, and ends far below its clone.
             chosen["learning_rate"] = float(f"{self.learning_rate * share**2:.2g}")
-        return self.model_copy(update=chosen)
+        return own.model_copy(update=chosen)
 
     def _ample(self, dataset: Dataset) -> float:
         """The fewest pairs that a task has, as a share of enough for the published loss."""

@@ -143,7 +143,7 @@ class _Rounds:
         if clone := self._policy(1) if self._data else None:
             write_atomically(folder / CLONE, self._path(1).read_bytes())
         history.plot(folder / PROGRESS, f"{settings.method} on {self._plan.task}")
-        metrics = success(self._policy(kept), settings.eval_episodes, settings.seed, clone, self._pool)
+        metrics = success(self._policy(kept), settings.eval_episodes, settings.seed, self._pool, clone)
         trained = (each for name, each in self._learner.named_parameters() if not name.startswith("clone."))
         metrics |= history.metrics() | {"kept_round": kept, "parameters": sum(each.numel() for each in trained)}
         if all(pair.label == 0.5 for pair in (*self._given, *history.answers.values())):

@@ -1,4 +1,4 @@
-"""The networks of a policy: what prefkit asks of one, the built-in one, and what it takes to rebuild it."""
+"""A policy's network: what prefkit asks of one, the built-in one with its image encoder, and a user's own."""
 
 import copy
 import inspect
@@ -12,15 +12,21 @@ import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch.nn.functional import avg_pool2d, linear
 
 from data_cards.base.errors import PrefkitError, brief
 from data_cards.base.plugins import load_callable
 from trainer.core.inputs import InputFields
 from trainer.core.loop import seeded
-from trainer.core.networks import IGNORED, MLP, input_limit
-from trainer.policies.cameras import CODES, Encoder
+from trainer.core.networks import IGNORED, MLP, FrameEncoder, feature_trunk, input_limit
 
+CODES = 32
+"""How many numbers the encoder makes of a step's frames."""
+_OUTLINE = 4
+"""An outline has a pixel for each square of so many."""
+_DECODER_WIDTH = 128
+_EVALUATED = nn.modules.batchnorm._NormBase, nn.modules.dropout._DropoutNd, nn.MultiheadAttention
+"""Not the whole network, since a recurrent layer has no gradient in eval mode on a GPU."""
 Inputs = Mapping[str, Tensor]
 """By name, the latest steps (B, history, ...). An episode's first stands in for earlier ones.
 
@@ -115,12 +121,55 @@ class Actor(nn.Module, ABC):
         if self.spec.observation_columns is None and states.shape[-1:] != (width := len(self.spec.columns),):
             raise PrefkitError(
                 f"This policy takes observations of {width} fields, not of shape {tuple(states.shape)}. "
-                "It reads those that leak a label too: give a PairDataset keep_leaking=True."
+                "If they come from a PairDataset, give that keep_leaking=True, so that it keeps all fields."
             )
         steps, seen = states.shape[:-1], self.spec.observed(states, frames)
         latest = {name: each.reshape(steps.numel(), 1, *each.shape[len(steps) :]) for name, each in seen.items()}
         actions = self.planner()({name: each.repeat_interleave(self.history, 1) for name, each in latest.items()})
         return actions[:, 0].reshape(*steps, actions.shape[-1])
+
+
+class Encoder(nn.Module):
+    """The reward models' encoder, or one layer on a pretrained model's features.
+
+    It reads how they differ from the usual, in which a small object stands out from a fixed camera's background.
+    """
+
+    usual: Tensor
+    spread: Tensor
+
+    def __init__(self, spec: InputFields) -> None:
+        super().__init__()
+        size = spec.frame_size
+        self._name, shape = ("frames", (*size, 3)) if size else ("features", (spec.image_features,))
+        self.network = FrameEncoder(size, "flatten", CODES) if size else feature_trunk(spec.image_features, CODES)
+        self.register_buffer("usual", torch.zeros(shape))
+        self.register_buffer("spread", torch.ones(()))
+
+    def fit(self, sample: Tensor) -> None:
+        self.usual.copy_(sample.mean(0))
+        self.spread.copy_((sample - sample.mean(0)).std().clamp(min=1e-3))
+
+    def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        """(..., CODES)."""
+        return self.network(self._unusual(inputs))
+
+    def outline(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        """What a decoder should redraw from the codes: a coarse copy of the frame, or the features themselves."""
+        values = self._unusual(inputs)
+        if self._name == "features":
+            return values
+        return avg_pool2d(values.flatten(0, 1).permute(0, 3, 1, 2), _OUTLINE).reshape(*values.shape[:2], -1)
+
+    def _unusual(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        return (inputs[self._name] - self.usual).div_(self.spread)
+
+
+def new_decoder(spec: InputFields) -> nn.Module:
+    """From the state's columns and the codes to an outline. So the codes need not tell where the robot is."""
+    outputs = 3 * math.prod(side // _OUTLINE for side in spec.frame_size) if spec.frame_size else spec.image_features
+    inputs = len(spec.columns) + CODES
+    return nn.Sequential(nn.Linear(inputs, _DECODER_WIDTH), nn.ReLU(), nn.Linear(_DECODER_WIDTH, outputs))
 
 
 class MLPActor(Actor, MLP):
@@ -185,11 +234,6 @@ def new_critic(spec: PolicySpec, width: int) -> MLP:
     return MLP(width, [spec.hidden_size] * 2, 1, unit_free=spec.unit_free)
 
 
-_CPU = torch.device("cpu")
-_EVALUATED = nn.modules.batchnorm._NormBase, nn.modules.dropout._DropoutNd, nn.MultiheadAttention
-"""Not the whole network, since a recurrent layer has no gradient in eval mode on a GPU."""
-
-
 @dataclass(frozen=True)
 class NetworkShapes:
     """What the factory of [your own network](networks.md) is told of a task."""
@@ -227,7 +271,7 @@ def looks_trained(source: Any, spec: PolicySpec) -> bool:
     """Whether most of a factory's weights do not follow from the seed."""
     drawn = []
     for seed in (0, 1):
-        with seeded(seed, _CPU):
+        with seeded(seed, torch.device("cpu")):
             drawn.append([weights for weights in built(source, spec).parameters() if weights.ndim > 1])
     return sum(a.numel() * (1 if a.equal(b) else -1) for a, b in zip(*drawn, strict=True)) > 0
 
@@ -239,15 +283,14 @@ class UserActor(Actor):
         super().__init__(spec)
         self._trained = trained
         self.network, self.chunk, self.history = network, spec.chunk, getattr(network, "history", 1)
-        self.has_log_prob = callable(getattr(network, "log_prob", None))
-        self._has_loss = callable(getattr(network, "loss", None))
+        self._losses = [part for part in ("loss", "log_prob") if callable(getattr(network, part, None))]
+        self.has_log_prob = "log_prob" in self._losses
         self.register_buffer("conversion", None, persistent=False)
         if not callable(getattr(network, "act", None)):
             raise PrefkitError(f"The network {spec.network} lacks act(inputs). Give it that method.")
-        if not (self.has_log_prob or self._has_loss):
+        if not self._losses:
             raise PrefkitError(
-                f"The network {spec.network} lacks both log_prob(inputs, actions) and loss(inputs, actions). "
-                "Give it one of those methods."
+                f"The network {spec.network} lacks both log_prob and loss. Give it one of those methods."
             )
         if not isinstance(self.history, int) or self.history < 1:
             raise PrefkitError(f"The history of {spec.network} should be 1 or more steps, not {self.history!r}.")
@@ -282,39 +325,35 @@ class UserActor(Actor):
         return (self._call("act", inputs) - self.conversion[0]) / self.conversion[1]
 
     def loss(self, inputs: Inputs, actions: Tensor) -> Tensor:
-        if self._has_loss:
-            return self._call("loss", inputs, self._stored(actions))
-        return -self._call("log_prob", inputs, self._stored(actions)) / self.chunk
+        if "loss" in self._losses:
+            return self._call("loss", inputs, actions)
+        return -self._call("log_prob", inputs, actions) / self.chunk
 
     def log_prob(self, inputs: Inputs, actions: Tensor, stds: Tensor) -> Tensor:
         """The spread is the network's own. A density changes with the units of what it is a density of."""
         unit = self.conversion[1]
         stretch = unit.where(unit < IGNORED, 1).log().sum()
-        return self._call("log_prob", inputs, self._stored(actions)) / self.chunk + stretch
+        return self._call("log_prob", inputs, actions) / self.chunk + stretch
 
     def check(self, inputs: Inputs, actions: Tensor) -> None:
         """Try each part on a batch, so that a fault is named before training."""
         with torch.no_grad():
             found = {"act": self.eval().act(inputs)}
-        for part in ("loss", "log_prob"):
-            if callable(getattr(self.network, part, None)):
-                found[part] = self._call(part, inputs, self._stored(actions))
+        found |= {part: self._call(part, inputs, actions) for part in self._losses}
         for part, values in found.items():
             if not values.isfinite().all():
                 raise PrefkitError(f"The {part} of {self.spec.network} gives NaN or infinity on the dataset's steps.")
             if part != "act" and not values.requires_grad:
-                raise PrefkitError(
-                    f"The {part} of {self.spec.network} has no gradient. Unfreeze some weights, and detach nothing."
-                )
-
-    def _stored(self, actions: Tensor) -> Tensor:
-        origin, unit = self.conversion
-        return origin + unit * (unit < IGNORED) * actions
+                raise PrefkitError(f"The {part} of {self.spec.network} has no gradient. Check for detach or freezing.")
 
     def _call(self, part: str, inputs: Inputs, *actions: Tensor) -> Tensor:
+        """A method of the network, which gets any ``actions`` in the dataset's units."""
         shape: tuple[int, ...] = (len(inputs["state"]),)
         if part == "act":
             shape += self.chunk, sum(self.spec.action_sizes or [len(self.spec.action_fields)])
+        else:
+            origin, unit = self.conversion
+            actions = (origin + unit * (unit < IGNORED) * actions[0],)
         try:
             result = getattr(self.network, part)(dict(inputs), *actions)
         except (torch.OutOfMemoryError, MemoryError):
@@ -325,9 +364,7 @@ class UserActor(Actor):
         if not isinstance(result, Tensor) or result.shape != shape:
             found = tuple(result.shape) if isinstance(result, Tensor) else f"a {type(result).__name__}"
             meaning = "batch, --chunk, action" if part == "act" else "one number for each sample"
-            raise PrefkitError(
-                f"The {part} of {self.spec.network} should give a tensor of shape {shape} ({meaning}), not {found}."
-            )
+            raise PrefkitError(f"The {part} of {self.spec.network} should have shape {shape} ({meaning}), not {found}.")
         return result
 
 

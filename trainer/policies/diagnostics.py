@@ -1,7 +1,7 @@
 """What can be said of a trained policy with no simulator: how it left its clone, and whether its labels hold up."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,21 +18,22 @@ from trainer.core.steps import PairSampler, joined
 from trainer.policies.actors import Actor, MLPActor, new_critic
 from trainer.policies.experience import Experience, read_experience
 from trainer.policies.learner import Learner
+from trainer.runs.sources import scored_pairs
 from trainer.runs.verdict import BETTER, FEWEST_EPISODES, FEWEST_PAIRS, TOO_FEW, Fold, episode_folds, hits, judge
 
 _CHECKED_PAIRS = 4000
 _PLAIN_ACCURACY, _PLAIN_PAIRS = 2 / 3, 40
 """An accuracy that is trusted on so many pairs, even where its 95% interval still holds a half."""
-LEAST_NOISE = 0.05
+_LEAST_NOISE = 0.05
 """Actions that spread less around the clone, as a share of their whole spread, leave little to choose among."""
-FAR = 1.0
-"""A move larger than the clone's own error has left the data."""
-LEAST_RELEVANCE = 0.05
+_FAR = 1.0
+"""A move larger than the clone's own error goes where the data shows nothing."""
+_LEAST_RELEVANCE = 0.05
 """Below this mean ρ, the centred objective has set nearly every step aside."""
 _CLONED_STEPS = 1024
 _PROBE_STEPS, _PROBE_BLOCK, _PROBE_FEATURES, _RIDGE = 8, 512, 256, 0.1
 _FORMS = {"success": "{:.0%} against {:.0%}", "return": "a return of {:.4g} against {:.4g}"}
-_CLONE = "The clone is kept too: trainer.load_policy(run, clone=True), or pref-train eval with --clone."
+_CLONE = "To use the clone instead, call trainer.load_policy(run, clone=True), or add --clone to pref-train eval."
 
 
 @dataclass
@@ -53,16 +54,15 @@ class Diagnostics:
 
     def warnings(self, task: str, metrics: Mapping[str, Any]) -> Iterator[str]:
         """What ``metrics`` has measured of both the policy and its clone overrules the size of the move."""
-        if self.relevance is not None and self.relevance < LEAST_RELEVANCE:
+        if self.relevance is not None and self.relevance < _LEAST_RELEVANCE:
             yield (
-                f"The centred objective gave the steps of {task} a mean weight of {self.relevance:.1%}, so it learned "
-                "little beyond a clone weighted by wins: the actions have too little noise for how far they lie from "
-                "that clone's. Try --objective published."
+                f"The actions of {task} have too little noise for the centred objective, so it learned little: its "
+                f"steps had a mean weight of {self.relevance:.1%}. Try --objective published."
             )
-        if self.noise < LEAST_NOISE:
+        if self.noise < _LEAST_NOISE:
             yield (
-                f"The actions of {task} have almost no noise: their spread around the clone's is {self.noise:.1%} of "
-                "their whole spread. So the data shows little else that could be done. Add more varied episodes."
+                f"The actions of {task} have almost no noise ({self.noise:.1%} of their whole spread), so the data "
+                "shows few alternatives to choose from. Add more varied episodes."
             )
         if self.at_chance and self.probe_accuracy is not None:
             yield (
@@ -70,22 +70,17 @@ class Diagnostics:
                 f"{self.probe_accuracy:.0%} of {self.probe_pairs} pairs. Check them, or add more."
             )
         if self.fell_back and self.at_chance is None:
-            yield (
-                f"{task} has too few labels to tell them from chance. That takes {FEWEST_PAIRS} pairs with a winner, "
-                f"from {FEWEST_EPISODES} episodes."
-            )
+            needed = f"{FEWEST_PAIRS} pairs with a winner, from {FEWEST_EPISODES} episodes"
+            yield f"{task} has too few labels to tell them from chance. That takes {needed}."
         if self.fell_back:
-            yield f"The run holds the plain clone as the policy of {task}. --no-fall-back would use the labels anyway."
+            yield f"The policy of {task} is only a behaviour clone. To use the labels anyway, add --no-fall-back."
         elif name := next((name for name in _FORMS if task in metrics.get(f"cloning_{name}", ())), None):
             if (own := metrics[name][task]) < (cloning := metrics[f"cloning_{name}"][task]):
-                yield (
-                    f"The policy of {task} ended below its clone: {_FORMS[name].format(own, cloning)} on the same "
-                    f"{metrics['episodes']} starts. {_CLONE}"
-                )
-        elif self.move > FAR:
+                yield f"The policy of {task} ended below its clone: {_FORMS[name].format(own, cloning)}. {_CLONE}"
+        elif self.move > _FAR:
             yield (
-                f"The policy of {task} has left its data, and may be worse than its clone: it moved {self.move:.1f} "
-                f"times as far as the stored actions lie from the clone's. {_CLONE}"
+                f"The policy's actions in {task} are far from those in the dataset, so it may be worse than its clone. "
+                f"They differ from the clone's {self.move:.1f} times as much as the stored ones do. {_CLONE}"
             )
 
 
@@ -110,7 +105,7 @@ class Validation:
 
     def policy_margins(self) -> Floats:
         """How much more the move from the clone points toward side a's actions than toward b's."""
-        move = _mean_actions(self._learner.actor, self.experience, self._rows) - self._cloned
+        move = self.experience.mean_actions(self._learner.actor, self._rows) - self._cloned
         leans = move.new_zeros(len(self.experience.rows))
         leans[self._rows] = ((self.experience.samples[self._rows] - self._cloned) * move).sum(-1)
         return torch.sub(*(self.pairs.sums(leans) / self.pairs.lengths.cpu()).T).numpy()
@@ -120,18 +115,17 @@ class Validation:
 
     @cached_property
     def _cloned(self) -> Tensor:
-        return _mean_actions(self._learner.clone, self.experience, self._rows)
+        return self.experience.mean_actions(self._learner.clone, self._rows)
 
 
-def diagnose(learner: Learner, dataset: Dataset, validation: Sequence[Pair] | None) -> Diagnostics:
-    """``validation`` has the pairs with a winner that were not trained on, unless no labels were."""
+def diagnose(learner: Learner, dataset: Dataset, label_set: str | None) -> Diagnostics:
     experience, actor, clone = learner.experience, learner.actor, learner.clone
-    after, before = _mean_actions(actor, experience), _mean_actions(clone, experience)
+    after, before = experience.mean_actions(actor), experience.mean_actions(clone)
     error = (experience.samples - before).double().square().mean().clamp(min=1e-12)
     move = ((after - before).double().square().mean() / error).sqrt()
     noise = (error / experience.samples.var(0, correction=0).mean().clamp(min=1e-12)).sqrt()
     found = Diagnostics(float(move), float(noise), relevance=learner.relevance)
-    if validation is None:
+    if not label_set:
         return found
     learner.verdict = learner.verdict or _probe(learner)
     found.at_chance, held_out = at_chance(learner.verdict, learner.pairs), learner.verdict["held_out"]
@@ -143,14 +137,11 @@ def diagnose(learner: Learner, dataset: Dataset, validation: Sequence[Pair] | No
         gains = learner.pairs.sums(gain) / learner.pairs.lengths.cpu()
         ranked = torch.where(labels[:, None] > 0.5, gains, gains.flip(1))[labels != 0.5]
         found.winner_log_likelihood, found.loser_log_likelihood = ranked.mean(0).tolist()
-    if validation:
+    if validation := [p for p in scored_pairs(dataset, "validation", label_set, [learner.task]) if p.label != 0.5]:
         held = Validation(learner, dataset, validation)
         found.validation_pairs, found.validation_accuracy = len(validation), held.policy_accuracy()
-        # The policy may have found what a linear model cannot.
-        if (
-            "probe" in learner.verdict
-            and judge(validation, held.policy_margins(), cross_validated=False)["verdict"] == BETTER
-        ):
+        own = judge(validation, held.policy_margins(), cross_validated=False)["verdict"]
+        if "probe" in learner.verdict and own == BETTER:  # The policy may have found what a linear model cannot.
             found.at_chance = False
     return found
 
@@ -160,9 +151,7 @@ def at_chance(verdict: Mapping[str, Any], pairs: PairSampler) -> bool | None:
     if verdict["verdict"] == TOO_FEW:
         return True if (pairs.labels == 0.5).all() else None
     found = verdict["held_out"]
-    return not (
-        verdict["verdict"] == BETTER or (found["pairs"] >= _PLAIN_PAIRS and found["accuracy"] >= _PLAIN_ACCURACY)
-    )
+    return verdict["verdict"] != BETTER and (found["pairs"] < _PLAIN_PAIRS or found["accuracy"] < _PLAIN_ACCURACY)
 
 
 def checked_folds(pairs: PairSampler) -> list[Fold]:
@@ -184,36 +173,30 @@ def _probe(learner: Learner) -> dict[str, Any]:
     for fold in episode_folds(pairs.pairs[::stride]):
         seen = features[fold.trained]
         ridge = _RIDGE * max(len(seen), _CHECKED_PAIRS / 10) * np.eye(features.shape[1])
-        margins[fold.held] = features[fold.held] @ np.linalg.solve(
-            seen.T @ seen + ridge, seen.T @ targets[fold.trained]
-        )
+        weights = np.linalg.solve(seen.T @ seen + ridge, seen.T @ targets[fold.trained])
+        margins[fold.held] = features[fold.held] @ weights
     return judge(pairs.pairs[::stride], margins, cross_validated=True) | {"probe": True}
 
 
-def _mean_actions(actor: Actor, experience: Experience, rows: Tensor | None = None) -> Tensor:
-    return experience.each_step(actor, lambda inputs, _: actor.expected(actor.act(inputs))[:, 0], rows)
-
-
-def _features(clone: Actor, experience: Experience) -> Callable[[Tensor], Tensor]:
-    """(B, F) at rows (B,): the clone's first layer, or for a user's network, a random one."""
-    if isinstance(clone, MLPActor):
-        return lambda rows: experience.each_step(clone, lambda inputs, _: clone.features(inputs), rows)
-    with seeded(0, torch.device("cpu")):
-        layers = new_critic(clone.spec, experience.states.shape[1]).to(experience.device).requires_grad_(False)
-    layers.standardize.fit(experience.states)
-    return lambda rows: layers.hidden[0](layers.standardize(experience.states[rows])).relu()
-
-
 def _differences(clone: Actor, experience: Experience, starts: Tensor, lengths: Tensor) -> Tensor:
-    """Side a minus side b in: the mean and the change of the clone's features, and its mean and squared error."""
+    """Side a minus side b in: the mean and the change of some features, and the clone's mean and squared error.
+
+    The features are the clone's first layer, or for a user's network, a random one.
+    """
     places = torch.linspace(0, 1, _PROBE_STEPS, device=starts.device)
     rows = starts[..., None] + (places * (lengths[..., None] - 1)).round().long()
-
-    features = _features(clone, experience)
+    if not isinstance(clone, MLPActor):
+        with seeded(0, torch.device("cpu")):
+            layers = new_critic(clone.spec, experience.states.shape[1]).to(experience.device).requires_grad_(False)
+        layers.standardize.fit(experience.states)
 
     def differences(block: Tensor) -> Tensor:
-        seen = features(block.flatten())[:, :_PROBE_FEATURES].unflatten(0, block.shape).double()
-        cloned = _mean_actions(clone, experience, block.flatten()).unflatten(0, block.shape)
+        if isinstance(clone, MLPActor):
+            seen = experience.each_step(clone, lambda inputs, _: clone.features(inputs), block.flatten())
+        else:
+            seen = layers.hidden[0](layers.standardize(experience.states[block.flatten()])).relu()
+        seen = seen[:, :_PROBE_FEATURES].unflatten(0, block.shape).double()
+        cloned = experience.mean_actions(clone, block.flatten()).unflatten(0, block.shape)
         errors = (experience.samples[block] - cloned).double()
         sides = torch.cat([seen.mean(2), seen[:, :, -1] - seen[:, :, 0], errors.mean(2), errors.square().mean(2)], 2)
         return (sides[:, 0] - sides[:, 1]).cpu()

@@ -1,36 +1,36 @@
-"""A policy's success or return in its simulator. ``datagen`` is imported late, since training needs no Gymnasium."""
+"""A policy's success or return in its simulator, and the choice among candidates that ``--select`` makes by them."""
 
 import math
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from data_cards.base import limits
-from data_cards.base.console import notice, progress
+from data_cards.base.console import progress
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import check_writable, write_atomically
 from data_cards.base.seeds import derive_seed
 from data_cards.base.settings import check_range
+from datagen.evaluation import Trial, evaluation_pool, film, play_trials
+from datagen.registry import is_simulator
+from datagen.simulator import Outcome
+from datagen.workers import Pool
 from trainer.policies.actors import PolicySpec
 from trainer.policies.policy import Controller, Policy, load_policy
 from trainer.runs.folder import CLONE, open_run
 from trainer.runs.verdict import mean_interval
 
-if TYPE_CHECKING:
-    from datagen.evaluation import Trial
-    from datagen.simulator import Outcome
-    from datagen.workers import Pool
-
-
 _FILMED = 3
 _Z = 1.959963984540054
-Outcomes = Mapping[str, Sequence["Outcome"]]
+THE_CLONE = "the clone"
+_ROUNDS, _FINALISTS = (1 / 6, 1 / 3, 2 / 3, 1), 2
+"""The share of the starts that has been played after each round of a selection."""
+Outcomes = Mapping[str, Sequence[Outcome]]
 
 
 def evaluate_policy(
@@ -48,43 +48,25 @@ def evaluate_policy(
     The run's plain clone plays the same starts, for the policy's ``gain`` over it; or with ``clone``, it plays alone.
     ``network`` is as for :func:`load_policy`.
     """
-    from datagen.evaluation import film
-
     check_range("--episodes", episodes, 1, limits.EPISODES)
     if video is not None:
         check_writable(Path(video).expanduser().parent)
     policy = load_policy(run, clone=clone, network=network)
-    if not _can_simulate(policy.spec):
-        raise PrefkitError(
-            f"{run} was trained on data that names no simulator. "
-            "Roll trainer.load_policy(run) out in your own environment."
-        )
+    if not is_simulator(policy.spec.simulator):
+        raise PrefkitError(f"The data of {run} names no simulator. Test trainer.load_policy(run) in your own code.")
     with simulator_pool(policy.spec) as pool:
         if video is not None:
             filmed = trials(policy, "eval", seed, min(episodes, _FILMED))
             write_atomically(Path(video).expanduser(), film(filmed, pool))
         compared = not clone and (open_run(run).path / CLONE).exists()
         cloned = load_policy(run, clone=True, network=network) if compared else None
-        return measure(policy, cloned, pool, "eval", seed, episodes)
+        return success(policy, episodes, seed, pool, cloned, "eval")
 
 
 def success(
-    policy: Policy, episodes: int, seed: int, cloned: Policy | None = None, pool: "Pool | None" = None
+    policy: Policy, episodes: int, seed: int, pool: Pool, cloned: Policy | None = None, purpose: str = "run"
 ) -> dict[str, Any]:
-    """The metrics of a training run, in a ``pool`` that is already open or in one of its own."""
-    if episodes and not _can_simulate(policy.spec):
-        notice("Success was not measured, since the data names no simulator.")
-        episodes = 0
-    if not episodes:
-        return _summary({}, 0)
-    with nullcontext(pool) if pool else simulator_pool(policy.spec) as workers:
-        return measure(policy, cloned, workers, "run", seed, episodes)
-
-
-def measure(
-    policy: Policy, cloned: Policy | None, pool: "Pool", purpose: str, seed: int, episodes: int
-) -> dict[str, Any]:
-    """``cloned`` plays the same starts as ``policy``. A task whose policy is its clone has no ``gain``."""
+    """A run's metrics. ``cloned`` plays the same starts. A task whose policy is its clone has no ``gain``."""
     ours = outcomes(policy, pool, purpose, seed, episodes)
     metrics = _summary(ours, episodes)
     if cloned:
@@ -96,7 +78,7 @@ def measure(
     return metrics
 
 
-def gain(ours: Sequence["Outcome"], theirs: Sequence["Outcome"]) -> dict[str, Any] | None:
+def gain(ours: Sequence[Outcome], theirs: Sequence[Outcome]) -> dict[str, Any] | None:
     """The mean difference over the same starts, with its 95% interval.
 
     It is in success; or in return, where no start is judged or both sides always end alike.
@@ -120,17 +102,13 @@ def _same(ours: Controller, theirs: Controller) -> bool:
     return all(np.array_equal(weights, theirs.weights[name]) for name, weights in ours.weights.items())
 
 
-def simulator_pool(spec: PolicySpec) -> "Pool":
+def simulator_pool(spec: PolicySpec) -> Pool:
     """Workers for the policy's simulator. One that cannot run here is refused."""
-    from datagen.evaluation import evaluation_pool
-
     return evaluation_pool(spec.simulator, spec.simulator_settings)
 
 
-def outcomes(policy: Policy, pool: "Pool", purpose: str, seed: int, episodes: int, *, quiet: bool = False) -> Outcomes:
+def outcomes(policy: Policy, pool: Pool, purpose: str, seed: int, episodes: int, *, quiet: bool = False) -> Outcomes:
     """How each task's episodes go, from the starts that :func:`start_seeds` gives."""
-    from datagen.evaluation import play_trials
-
     played = play_trials(trials(policy, purpose, seed, episodes), pool, quiet=quiet)
     return dict(zip(policy.actors, played, strict=True))
 
@@ -147,15 +125,7 @@ def start_seeds(policy: Policy, purpose: str, seed: int, episodes: int) -> dict[
     return {task: [derive_seed("start", purpose, seed, task, n) for n in range(episodes)] for task in policy.spec.tasks}
 
 
-def _can_simulate(spec: PolicySpec) -> bool:
-    from datagen.registry import is_simulator
-
-    return is_simulator(spec.simulator)
-
-
-def trials(policy: Policy, purpose: str, seed: int, episodes: int) -> list["Trial"]:
-    from datagen.evaluation import Trial
-
+def trials(policy: Policy, purpose: str, seed: int, episodes: int) -> list[Trial]:
     spec, starts = policy.spec, start_seeds(policy, purpose, seed, episodes)
     return [Trial(spec.simulator, task, policy.actors[task], starts[task], spec.simulator_settings) for task in starts]
 
@@ -175,26 +145,20 @@ def _summary(outcomes: Outcomes, episodes: int) -> dict[str, Any]:
     return metrics
 
 
-THE_CLONE = "the clone"
-_ROUNDS = (1 / 6, 1 / 3, 2 / 3, 1)
-"""The share of the starts that has been played after each."""
-_FINALISTS = 2
-
-
-def select(candidates: Mapping[str, Policy], pool: "Pool", seed: int, starts: int) -> dict[str, Any]:
+def select(candidates: Mapping[str, Policy], pool: Pool, seed: int, starts: int) -> dict[str, Any]:
     """A task's entry under ``selection`` in ``metrics.json``. Of equal candidates the first is chosen.
 
-    Each of ``candidates`` is a policy of that task alone, and one is named :data:`THE_CLONE`.
+    Each of ``candidates`` is a policy of that task alone, and one is named :data:`THE_CLONE`. All play the same starts,
+    on which nothing is reported. After each round the worse half of the learned ones leaves, down to two, as does any
+    that is clearly behind the best of them. The clone can win only in the last round, and loses a tie.
     """
-    from datagen.evaluation import play_trials
-
     planned = {name: trials(policy, "select", seed, starts)[0] for name, policy in candidates.items()}
     played: dict[str, list[Outcome]] = {name: [] for name in candidates}
     left, done = list(candidates), 0
 
     def ranked(names: Sequence[str]) -> list[str]:
         order = sorted(names, key=lambda name: (name == THE_CLONE, list(candidates).index(name)))
-        return sorted(order, key=lambda name: list(_means(played[name]).values()), reverse=True)
+        return sorted(order, key=lambda name: list(outcome_means(played[name]).values()), reverse=True)
 
     with progress(f"{planned[THE_CLONE].task} selection", starts) as advance:
         for stop in sorted({math.ceil(share * starts) for share in _ROUNDS}):
@@ -211,17 +175,17 @@ def select(candidates: Mapping[str, Policy], pool: "Pool", seed: int, starts: in
     return {
         "chosen": ranked(left)[0],
         "episodes": sum(map(len, played.values())),
-        "candidates": {name: {"starts": len(outcomes), **_means(outcomes)} for name, outcomes in played.items()},
+        "candidates": {name: {"starts": len(outcomes), **outcome_means(outcomes)} for name, outcomes in played.items()},
     }
 
 
-def _means(outcomes: Sequence["Outcome"]) -> dict[str, float]:
+def outcome_means(outcomes: Sequence[Outcome]) -> dict[str, float]:
     """Success and then return, of those that the simulator gives."""
     wins, returns = zip(*outcomes, strict=True)
     found = {"success": fmean(map(bool, wins))} if set(wins) != {None} else {}
     return found if None in returns else found | {"return": fmean(returns)}
 
 
-def _clearly_ahead(ours: Sequence["Outcome"], theirs: Sequence["Outcome"]) -> bool:
+def _clearly_ahead(ours: Sequence[Outcome], theirs: Sequence[Outcome]) -> bool:
     found = gain(ours, theirs)
     return bool(found and found["interval"] and found["interval"][0] > 0)

@@ -1,8 +1,8 @@
-"""One task's steps as tensors, and the batches that a policy's network takes from them."""
+"""One task's steps and frames as tensors, and the batches that a policy's network takes from them."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -16,17 +16,39 @@ from data_cards.format.facts import Facts
 from data_cards.format.records import Episode
 from data_cards.store.reader import Dataset
 from trainer.core.devices import Batch, Draw, Loss, data_device
+from trainer.core.inputs import AnyFrames, Frames, held_frames
 from trainer.core.loop import Phase, seeded
 from trainer.core.networks import FRAME_CHUNK, IGNORED, TARGETS, Strays, unit_free_scaling
 from trainer.core.steps import Steps, held_bytes, joined, one_hot_actions
-from trainer.policies.actors import Actor, PolicySpec
-from trainer.policies.cameras import CODES, Encoder, Sight, read_sight
+from trainer.policies.actors import CODES, Actor, Encoder, PolicySpec
 
-_SMALLEST_STD = 0.01
+SMALLEST_STD = 0.01
 _SPREAD = 0.5
 """About that of actions that range over ±1, for which α and the learning rates were chosen."""
 _BLOCK = 16_384
 _FRAME_RATE = 20
+
+
+@dataclass(frozen=True)
+class Sight:
+    """The input ``name`` of each step. Only that of ``rows`` is read, and stands for the steps up to the next."""
+
+    name: str
+    values: AnyFrames
+    rows: Tensor
+    latest: Tensor
+    """(N,) for each step, its place in ``rows``."""
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        return self.values[self.rows[self.latest[rows]]]
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.rows) * self[self.rows[:1]].nbytes
+
+    def to(self, place: torch.device) -> Self:
+        values = held_frames(self.values, self.rows, place)
+        return replace(self, values=values, rows=self.rows.to(place), latest=self.latest.to(place))
 
 
 class Experience:
@@ -81,9 +103,13 @@ class Experience:
         self.sight = self.inputs[sight.name] = sight
         self.states = joined((pad(block, (0, CODES)) for block in self.states.split(_BLOCK)), len(self.rows))
 
+    @torch.no_grad()
     def encode(self, encoder: Encoder, *, for_actors: bool) -> None:
         """Fill in the codes. With ``for_actors``, networks get them in place of the frames from now on."""
-        self.states[:, -CODES:] = self.sight.codes(encoder)
+        name, rows = self.sight.name, self.sight.rows
+        blocks = (self.sight[block].to(encoder.usual.device) for block in rows.split(FRAME_CHUNK))
+        codes = joined((encoder.eval()({name: each}).to(rows.device) for each in blocks), len(rows))
+        self.states[:, -CODES:] = codes[self.sight.latest]
         if for_actors:
             self.inputs = {"state": self.observed, "codes": self.states[:, -CODES:]}
             del self.sight  # Its frames are most of a run's memory.
@@ -100,11 +126,6 @@ class Experience:
         """(N,). A density changes with the units of what it is a density of."""
         stored = self.tamed(self.steps.column("log_probs"), "log_probs")
         return stored + torch.where(self.unit < IGNORED, self.unit, 1).log().sum()
-
-    def policy_stds(self) -> Tensor:
-        """(A,) the behaviour policies' mean standard deviation."""
-        stds = self.tamed(self.steps.column("policy_stds"), "policy_stds")
-        return torch.where(self.stored_unit > 0, stds.double().mean(0).float() / self.unit, _SMALLEST_STD)
 
     def tamed(self, values: Tensor, name: str, strays: Strays = TARGETS) -> Tensor:
         """Without stray values, which a simulator never stores."""
@@ -178,10 +199,14 @@ class Experience:
     def log_probs_of(self, actor: Actor, stds: Tensor, rows: Tensor | None = None) -> Tensor:
         return self.each_step(actor, lambda inputs, samples: actor.log_prob(inputs, samples, stds.to(samples)), rows)
 
+    def mean_actions(self, actor: Actor, rows: Tensor | None = None) -> Tensor:
+        """(B, A) the first of each chunk. Discrete ones are probabilities."""
+        return self.each_step(actor, lambda inputs, _: actor.expected(actor.act(inputs))[:, 0], rows)
+
     def stds_around(self, actor: Actor, rows: Tensor | None = None) -> Tensor:
         """(A,) the spread of the samples around the actions of ``actor``."""
         squares = self.each_step(actor, lambda inputs, samples: (samples - actor.act(inputs))[:, 0].square(), rows)
-        return squares.mean(0).sqrt().clamp(min=_SMALLEST_STD)
+        return squares.mean(0).sqrt().clamp(min=SMALLEST_STD)
 
     def _named(self, compute: Loss, *batch: Tensor) -> Tensor:
         return compute(dict(zip(self.inputs, batch, strict=False)), *batch[len(self.inputs) :])
@@ -197,14 +222,32 @@ def read_experience(
 ) -> Experience:
     """What a policy sees of ``episodes``: on ``device`` if it fits there, or beside the data ``trained`` on."""
     facts, columns = dataset.manifest.facts, spec.observation_columns
-    # Within a chunk, and a twentieth of a second, a frame stands for those after it. Another network may look back.
-    stride = 1 if spec.network else min(spec.chunk, max(int((facts.fps or 0) / _FRAME_RATE), 1))
-    sight = read_sight(dataset, split, episodes, spec, stride, device) if spec.sees_frames else None
+    sight = _read_sight(dataset, split, episodes, spec, device) if spec.sees_frames else None
     place = trained.device if trained else data_device(device, held_bytes(episodes) + (sight.nbytes if sight else 0))
     experience = Experience(episodes, place, facts, unit_free=spec.unit_free, trained=trained, columns=columns)
     if sight:
         experience.add_sight(sight.to(place))
     return experience
+
+
+def _read_sight(
+    dataset: Dataset, split: str, episodes: Sequence[Episode], spec: PolicySpec, device: torch.device
+) -> Sight:
+    """On the host. ``device`` runs any pretrained encoder."""
+    # Within a chunk, and a twentieth of a second, a frame stands for those after it. Another network may look back.
+    stride = 1 if spec.network else min(spec.chunk, max(int((dataset.manifest.facts.fps or 0) / _FRAME_RATE), 1))
+    steps = Steps(episodes, torch.device("cpu"))
+    read = torch.cat([torch.arange(len(episode)) % stride == 0 for episode in episodes])
+    rows = read.nonzero()[:, 0], read.cumsum(0) - 1
+    if spec.layout:
+        return Sight("frames", Frames(dataset, split, steps, spec.layout), *rows)
+    cameras = spec.stored_features(dataset, split, steps, device)
+    return Sight("features", steps.column("features", lambda e: np.hstack([each(e) for each in cameras])), *rows)
+
+
+def even_rows(rows: Tensor, count: int) -> Callable[[], Tensor]:
+    """What draws ``count`` of ``rows``, all with the same chance."""
+    return lambda: rows[torch.randint(len(rows), (count,), device=rows.device)]
 
 
 def weighted_rows(weights: Tensor, count: int) -> Callable[[], Tensor]:

@@ -12,7 +12,6 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy
 
 from data_cards.format.records import Floats
 from trainer.core.loop import Phase
@@ -21,7 +20,6 @@ from trainer.core.steps import joined, one_hot_actions
 from trainer.policies.actors import Actor, Inputs
 from trainer.policies.experience import weighted_rows
 from trainer.policies.learner import CLONING_BATCH, Learner
-from trainer.policies.rewards import critic_rewards
 from trainer.runs.verdict import Fold
 
 _REWARDS, _REWARD_WIDTH, _REWARD_PAIRS, _SEGMENT_SAMPLES = 3, 64, 48, 4
@@ -81,8 +79,7 @@ class Improver(nn.Module):
         learner, experience = self._learner(), self._learner().experience
         if learner.spec.sees_frames:
             self._fit_scales()  # Only now are there codes.
-        clone, self._following = learner.clone, experience.next_states()
-        self._cloned = experience.each_step(clone, lambda inputs, _: clone.expected(clone.act(inputs))[:, 0])
+        self._cloned, self._following = experience.mean_actions(learner.clone), experience.next_states()
         if not self.spread.any():
             self.spread.copy_((experience.actions - self._cloned).square().mean(0).sqrt().clamp(min=1e-3))
         self._taken = self._offsets(experience.actions)
@@ -120,7 +117,8 @@ class Improver(nn.Module):
             scores = (rewards.unflatten(1, weights.shape) * weights).sum(-1) + lacks * network.ending.sigmoid()  # type: ignore[operator]
             a, b = (scores + 1e-3).log().unbind(-1)
             wins = _MISTAKES + (1 - 2 * _MISTAKES) * (_SHARPNESS * (a - b)).sigmoid()
-            return binary_cross_entropy(wins, labels.expand_as(wins), counts)
+            # Given weights, the function of this name in torch.nn loads sympy, which takes half a second.
+            return torch.ops.aten.binary_cross_entropy(wins, labels.expand_as(wins), counts)
 
         # The decay over the whole phase is that of a fixed prior, which more labels and their updates outweigh.
         return Phase(name, network, draw, loss, steps, _REWARD_RATE, _REWARD_DECAY * 300 / max(steps, 300))
@@ -139,21 +137,15 @@ class Improver(nn.Module):
             margins[fold.held] = torch.sub(*(pairs.sums(rewards) * pairs.scales.cpu()).T).numpy()[fold.held]
         return every[:, :_REWARDS].mean(1), margins
 
-    def critic_phase(
-        self, name: str, number: int, steps: int, rewards: Tensor, after: Tensor, emphasis: Tensor | None = None
-    ) -> Phase:
-        """Begin round ``number``, from 1: fit Q of the learner's actor to ``rewards`` (N,), by n-step returns.
-
-        ``after`` is what each termination earns. Rows are drawn in proportion to ``emphasis`` (N,), or else evenly.
-        """
+    def critic_phase(self, name: str, number: int, steps: int, rewards: Tensor) -> Phase:
+        """Begin round ``number``, from 1: fit Q of the learner's actor to ``rewards`` (N,), by n-step returns."""
         learner, experience = self._learner(), self._learner().experience
         if self.round < number:
             self.evaluated.load_state_dict(learner.actor.state_dict())
             self.round.fill_(number)
-        self._emphasis = torch.ones_like(experience.rows) if emphasis is None else emphasis
         self._chosen = self._offsets(self._actions(self.evaluated))
-        self._look_ahead(critic_rewards(learner, rewards, after, self._discount) * 15 * (1 - self._discount))
-        draw_rows = weighted_rows(self._emphasis, CLONING_BATCH)
+        self._look_ahead(rewards * 15 * (1 - self._discount))
+        draw_rows = weighted_rows(torch.ones_like(experience.rows), CLONING_BATCH)
         noise = 0 if learner.spec.action_sizes else _TARGET_NOISE
 
         def draw() -> tuple[Tensor, ...]:
@@ -164,7 +156,7 @@ class Improver(nn.Module):
             return self._motion(rows), self._taken[rows], self._returns[rows], self._discounts[rows], *then
 
         def loss(motion: Tensor, taken: Tensor, returns: Tensor, discounts: Tensor, *then: Tensor) -> Tensor:
-            backup = returns + discounts * self.target(self._critic_inputs(*then)).mean(0)
+            backup = returns + discounts * self._value(*then)
             return (self.q(self._critic_inputs(motion, taken)) - backup).square().mean()
 
         slow, fast = tuple(self.target.parameters()), tuple(self.q.parameters())
@@ -173,13 +165,14 @@ class Improver(nn.Module):
 
     def policy_phases(self, actors: Iterable[tuple[str, Actor, float]], steps: int, rate: float) -> list[Phase]:
         """End the round: for each name, actor and longest shift in spreads, the phase that trains that actor."""
-        experience = self._learner().experience
-        values = self._each(lambda *step: self.target(self._critic_inputs(*step)).mean(0), self._with(self._chosen))
+        experience, spec = self._learner().experience, self._learner().spec
+        values = self._each(self._value, lambda rows: (self._motion(rows), self._chosen[rows]))
         advantages = self._returns + self._discounts * values[self._later] - values
         scores = (advantages - advantages.mean()) / advantages.std(correction=0).clamp(min=1e-12)
-        limit, decay = max(_LARGEST_WEIGHT * self.plenty**2, _LEAST_WEIGHT_LIMIT), _POLICY_DECAY / self.plenty
-        draw_rows = weighted_rows(self._emphasis * (_SELECTIVITY * scores).exp().clamp(max=limit), CLONING_BATCH)
-        shifts = torch.zeros_like(self._taken) if self._learner().spec.action_sizes else self._shifts(values)
+        limit = max(_LARGEST_WEIGHT * self.plenty**2, _LEAST_WEIGHT_LIMIT)
+        decay = 0 if spec.network else _POLICY_DECAY / self.plenty
+        draw_rows = weighted_rows((_SELECTIVITY * scores).exp().clamp(max=limit), CLONING_BATCH)
+        shifts = torch.zeros_like(self._taken) if spec.action_sizes else self._shifts(values)
 
         def phase(name: str, actor: Actor, size: float) -> Phase:
             def draw() -> tuple[Tensor, ...]:
@@ -188,9 +181,7 @@ class Improver(nn.Module):
             def loss(inputs: Inputs, samples: Tensor, shift: Tensor) -> Tensor:
                 return actor.loss(inputs, samples + shift).mean()
 
-            return replace(
-                experience.phase(name, actor, draw, loss, steps, rate), weight_decay=0 if actor.spec.network else decay
-            )
+            return replace(experience.phase(name, actor, draw, loss, steps, rate), weight_decay=decay)
 
         return [phase(*each) for each in actors]
 
@@ -202,7 +193,7 @@ class Improver(nn.Module):
             taken = taken.clone().requires_grad_()
             return torch.autograd.grad(self.target(self._critic_inputs(motion, taken)).sum(), taken)[0]
 
-        slopes = self._each(slope, self._with(self._taken))
+        slopes = self._each(slope, lambda rows: (self._motion(rows), self._taken[rows]))
         sizes = slopes.norm(dim=-1, keepdim=True)
         low, high = values[self._sample].quantile(values.new_tensor([0.1, 0.9]))
         room = ((high - values) / (high - low).clamp(min=1e-12)).clamp(0, 1).square()
@@ -239,8 +230,8 @@ class Improver(nn.Module):
         blocks = (compute(*(each.to(device) for each in read(block))) for block in rows.split(_BLOCK))
         return joined((block.to(rows.device) for block in blocks), len(rows))
 
-    def _with(self, actions: Tensor) -> Callable[[Tensor], Iterable[Tensor]]:
-        return lambda rows: (self._motion(rows), actions[rows])
+    def _value(self, motion: Tensor, actions: Tensor) -> Tensor:
+        return self.target(self._critic_inputs(motion, actions)).mean(0)
 
     def _motion(self, rows: Tensor) -> Tensor:
         """(B, 2 D) the state, and its change from the step before, in which an action's effect shows first."""

@@ -11,15 +11,14 @@ from torch import Tensor, nn
 
 from trainer.core.loop import BLOCK, Phase
 from trainer.core.steps import PairSampler
-from trainer.policies.actors import Actor, Inputs, MLPActor, PolicySpec, UserActor, built
-from trainer.policies.cameras import Encoder, new_decoder
-from trainer.policies.experience import Experience
+from trainer.policies.actors import Actor, Encoder, Inputs, MLPActor, PolicySpec, UserActor, built, new_decoder
+from trainer.policies.experience import SMALLEST_STD, Experience, even_rows
 
 NOMINAL_STD = 0.3
 """α and β were chosen for Gaussians of this spread. A categorical policy's log-probs and moves are scaled to match."""
 CLONING_BATCH = 256
 _CLONING_RATE = 3e-3
-_FRAME_BATCH, _ENCODER_RATE, _REDRAWING = 64, 2e-3, 1.0
+_FRAME_BATCH, _FRAME_SAMPLE, _ENCODER_RATE = 64, 512, 2e-3
 
 
 class Learner(nn.Module):
@@ -27,6 +26,12 @@ class Learner(nn.Module):
 
     pairs: PairSampler
     """A learner that is given a reward has none."""
+    preference: list[list[int]]
+    """For each aspect of ``--prefer`` and each pair: 1 if the winner is as it asks, -1 if the loser is, or else 0."""
+    relevance: float | None = None
+    """The mean weight of a step, once a method that discounts some has begun."""
+    verdict: dict[str, Any] | None = None
+    """Whether its labels beat chance, once a method has cross-validated a model of its own."""
 
     def __init__(
         self,
@@ -59,10 +64,6 @@ class Learner(nn.Module):
             self._from_seer = self.copier("sighted", self.seer, self.clone)
         self.frozen = frozen and not spec.network
         """Whether the policy keeps the seer's encoder as it is."""
-        self.relevance: float | None = None
-        """The mean weight of a step, once a method that discounts some has begun."""
-        self.verdict: dict[str, Any] | None = None
-        """Whether its labels beat chance, once a method has cross-validated a model of its own."""
 
     def phases(self, cloning_steps: int, own: Iterable[Phase], encoder_steps: int = 0) -> Iterator[Phase]:
         """The encoder of any frames and cloning, which runs may share, and then a method's ``own`` phases."""
@@ -86,18 +87,16 @@ class Learner(nn.Module):
     def _encoder_phase(self, steps: int) -> Phase:
         """Cloning alone would teach the encoder only what the data's actions depend on. So it also redraws frames."""
         seer, encoder, rows = self.seer, cast(Encoder, self.seer.encoder), self.experience.sight.rows
-        encoder.fit(self.experience.sight)
-
-        def draw() -> tuple[Tensor]:
-            return (rows[torch.randint(len(rows), (_FRAME_BATCH,), device=rows.device)],)
+        encoder.fit(self.experience.sight[rows[torch.linspace(0, len(rows) - 1, _FRAME_SAMPLE).long()]].float())
+        draw_rows = even_rows(rows, _FRAME_BATCH)
 
         def loss(inputs: Inputs, samples: Tensor) -> Tensor:
             coded = {"state": inputs["state"], "codes": encoder(inputs)}
             redrawn = self.decoder(seer.standardize(torch.cat(list(coded.values()), -1)))
             error = (redrawn - encoder.outline(inputs)).square().mean()
-            return seer.loss(coded, samples).mean() / samples.shape[-1] + _REDRAWING * error
+            return seer.loss(coded, samples).mean() / samples.shape[-1] + error
 
-        phase = self.experience.phase(f"{self.task} encoder", seer, draw, loss, steps, _ENCODER_RATE)
+        phase = self.experience.phase(f"{self.task} encoder", seer, lambda: (draw_rows(),), loss, steps, _ENCODER_RATE)
         return replace(phase, module=nn.ModuleList([seer, self.decoder]))
 
     def branch(self, name: str) -> Actor:
@@ -150,11 +149,8 @@ class Learner(nn.Module):
 
     def cloning(self, name: str, actor: Actor, rows: Tensor, steps: int) -> Phase:
         """Plain cloning of the steps ``rows``."""
-
-        def draw_rows() -> Tensor:
-            return rows[torch.randint(len(rows), (CLONING_BATCH,), device=rows.device)]
-
-        return self.experience.cloning(f"{self.task} {name}", actor, draw_rows, steps, _CLONING_RATE)
+        draw = even_rows(rows, CLONING_BATCH)
+        return self.experience.cloning(f"{self.task} {name}", actor, draw, steps, _CLONING_RATE)
 
     def stds(self) -> Tensor:
         """(A,) the policy's standard deviations, in the units that are learned. Ask once the clone is fitted.
@@ -166,16 +162,17 @@ class Learner(nn.Module):
         if self.spec.action_sizes:
             return torch.full_like(experience.samples[0], NOMINAL_STD)
         if experience.has("policy_stds"):
-            return experience.policy_stds()
+            stored = experience.tamed(experience.steps.column("policy_stds"), "policy_stds").double().mean(0).float()
+            return torch.where(experience.stored_unit > 0, stored / experience.unit, SMALLEST_STD)
         stds = experience.stds_around(self.clone)
         if not experience.has("log_probs"):
             return stds
         mean_log_std = -experience.log_probs().mean() / len(stds) - math.log(2 * math.pi * math.e) / 2
         return stds * (mean_log_std - stds.log().mean()).exp()
 
-    def stored_stds(self) -> list[float]:
-        """Those in the dataset's units."""
-        return [0] if self.spec.action_sizes else rounded(self.stds() * self.experience.stored_unit)
+    def stored_stds(self, stds: Tensor) -> list[float]:
+        """``stds`` (A,) in the dataset's units. Discrete actions have none."""
+        return [0] if self.spec.action_sizes else rounded(stds * self.experience.stored_unit)
 
     def export(self, actor: Actor) -> Actor:
         """A copy of ``actor`` on the CPU, which acts in the dataset's units."""

@@ -33,7 +33,7 @@ from trainer.runs.sources import (
 
 def plan_policy(settings: PolicySettings) -> Plan[PolicySettings]:
     dataset, settings = _resolve(settings)
-    settings = settings.for_network().resolved().suited_to(dataset)
+    settings = settings.resolved().suited_to(dataset)
     tasks, pairs, warnings = settings.tasks or (), [], []
     if labels := settings.labels:
         pairs = training_pairs(dataset, labels, tasks)
@@ -41,22 +41,14 @@ def plan_policy(settings: PolicySettings) -> Plan[PolicySettings]:
     networks, *batch = settings.footprint(max((max(pair.lengths) for pair in pairs), default=0))
     require_room(settings.device, len(tasks) * networks, settings.hidden_size, *batch)
     if dataset.cameras and not settings.inputs:
-        warnings.append(
-            f"The policy reads the state alone, and not the dataset's cameras ({', '.join(dataset.cameras)}). "
-            "It cannot react to anything that only they show. For that, add --inputs pixels,robot."
-        )
+        ignored = f"The policy reads only the state, and ignores the dataset's cameras ({', '.join(dataset.cameras)})."
+        warnings.append(f"{ignored} To use them, add --inputs pixels,robot.")
     if (reward := settings.given_reward) and reward != TRUE_REWARD and "state" not in (settings.inputs or ["state"]):
-        warnings += _privileged(reward, dataset, settings)
+        model, own = open_run(reward, "reward").config["model"], policy_columns(dataset, tasks[0], settings) or []
+        fields, read = model["observation_fields"], model.get("observation_columns")
+        if more := [name for at, name in enumerate(fields) if (read is None or at in read) and at not in own]:
+            warnings.append(f"The given reward model reads fields that the policy does not, such as {more[0]}.")
     return Plan(dataset, with_lengths(dataset, settings, pairs), pairs, warnings)
-
-
-def _privileged(reward: str, dataset: Dataset, settings: PolicySettings) -> list[str]:
-    """A sentence on the fields of the state that a given reward model reads, and ``--inputs`` leaves out."""
-    model, task = open_run(reward, "reward").config["model"], (settings.tasks or ())[0]
-    fields, read = model["observation_fields"], model.get("observation_columns")
-    own = policy_columns(dataset, task, settings) or []
-    more = [name for column, name in enumerate(fields) if (read is None or column in read) and column not in own]
-    return [f"The given reward model reads fields that the policy does not, such as {more[0]}."] if more else []
 
 
 def policy_columns(dataset: Dataset, task: str, settings: PolicySettings) -> list[int] | None:
@@ -90,7 +82,9 @@ def _resolve(settings: PolicySettings) -> tuple[Dataset, PolicySettings]:
     chosen["tasks"] = training_tasks(dataset, settings.tasks, labels)
     dense = dataset.manifest.label_sets[labels].dense
     if settings.comparisons == "dense" and not dense:
-        raise PrefkitError(f"The label set {labels!r} holds for its own pairs only. Use --comparisons sparse.")
+        raise PrefkitError(
+            f"The label set {labels!r} has no scores that compare across pairs. Use --comparisons sparse."
+        )
     chosen["comparisons"] = settings.comparisons or ("dense" if dense else "sparse")
     return dataset, settings.model_copy(update=chosen)
 

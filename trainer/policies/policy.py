@@ -79,7 +79,7 @@ class Controller:
     def _outputs(self, observation: Floats, frames: Look) -> Floats:
         state = torch.from_numpy(np.array(observation, np.float32))
         if self._planned and (planned := self._planned[0].shape[:-1]) != state.shape[:-1]:
-            raise PrefkitError(f"This policy is within a chunk for a batch of shape {planned}. Call its reset() first.")
+            raise PrefkitError(f"This policy still has actions planned for a batch of {planned}. Call reset() first.")
         if len(self._planned) < self.actor.history:  # Otherwise no plan will look back as far as this step.
             seen = {"state": state}
             if self.spec.observation_columns is not None:
@@ -128,7 +128,7 @@ class Policy:
         The parts of a multi-discrete action stand end to end, and each sums to 1.
         """
         if not self.spec.discrete_actions:
-            raise PrefkitError("This policy's actions are continuous. Ask for its gaussian.")
+            raise PrefkitError("This policy's actions are continuous. Call gaussian() instead.")
         self._require_single_steps()
         parts = (each.astype(float) for each in self._controller(observation, task).logits(observation, frames))
         return np.concatenate([np.exp(part - np.logaddexp.reduce(part, axis=-1, keepdims=True)) for part in parts], -1)
@@ -141,7 +141,7 @@ class Policy:
         That is one number, unless some column's is more than twice another's. Then it has one for each.
         """
         if self.spec.discrete_actions:
-            raise PrefkitError("This policy's actions are discrete. Ask for its probabilities.")
+            raise PrefkitError("This policy's actions are discrete. Call probabilities() instead.")
         self._require_single_steps()
         index = self.spec.tasks.index(self._task(task))
         columns = np.array(self.spec.column_stds[index] if self.spec.column_stds else [0])
@@ -170,9 +170,7 @@ class Policy:
             raise PrefkitError("This call takes NumPy arrays. For gradients or another device, use policy.network().")
         width = len(controller.spec.observation_fields)
         if controller.spec.observation_columns is None and np.shape(observation)[-1:] != (width,):
-            raise PrefkitError(
-                f"This policy takes observations of {width} fields, not of shape {np.shape(observation)}."
-            )
+            raise PrefkitError(f"This policy takes observations of {width} fields, not {np.shape(observation)}.")
         return controller
 
     def _task(self, task: str | None) -> str:
@@ -195,7 +193,7 @@ def load_policy(run: str | os.PathLike[str], *, clone: bool = False, network: An
     """
     finished = open_run(run, "policy")
     if clone and not (finished.path / CLONE).exists():
-        raise PrefkitError(f"{run} has no clone: it was trained from scratch, or by a prefkit that kept none.")
+        raise PrefkitError(f"{run} has no clone: it was trained from scratch, or by an older prefkit.")
     weights = read_weights(finished, CLONE if clone else WEIGHTS)
     implied = {"hidden_size": finished.config["settings"]["hidden_size"], "squashed": "0.squashed" in weights}
     spec = PolicySpec(**implied | finished.config["model"])
@@ -209,7 +207,7 @@ def load_policy(run: str | os.PathLike[str], *, clone: bool = False, network: An
             )
         network = spec.network
         if (stored := finished.config.get("plugins", {}).get(network)) and stored != code_digest(network):
-            notice(f"warning: {network} was edited since {run} was trained, so the policy may act otherwise.")
+            notice(f"warning: {network} was edited since {run} was trained, so the policy may act differently.")
     return Policy(spec, weights, [network] * len(spec.tasks))
 
 

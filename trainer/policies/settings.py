@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from data_cards.base import limits
 from data_cards.base.errors import PrefkitError
+from data_cards.base.settings import Settings
 from data_cards.format.folders import DEFAULT_LABELS
-from trainer.core.settings import HiddenSize, Needs, RunSettings, Starts, Updates
-from trainer.rewards.settings import ROBOT_FIELDS, SMALLEST_FRAME, Names, parse_inputs
+from trainer.core.settings import LENGTHS, HiddenSize, Lengths, Needs, RunSettings, Starts, Updates
+from trainer.rewards.settings import PREFER_WEIGHT, ROBOT_FIELDS, SMALLEST_FRAME, Names, parse_inputs
 
 if TYPE_CHECKING:
     from data_cards.store.reader import Dataset
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from trainer.policies.learner import Learner
 
 TRUE_REWARD = "true"
+PREFER = "A sentence that says how the task should be done. The reasons given with the labels must mention it."
 _TUNING_RATE = 3e-4
 _Inputs = Annotated[tuple[str, ...], BeforeValidator(partial(parse_inputs, ("pixels", "state", "robot")))]
 
@@ -33,49 +34,42 @@ class PolicySettings(RunSettings):
     implied: ClassVar[dict[str, Any]] = {"select": "none"}
     stop_shares: ClassVar[tuple[float, ...]] = (1 / 3,)
     """The shares of ``steps`` after which the phase ``TASK METHOD`` leaves a candidate for ``select``."""
+    usual_labels: ClassVar[tuple[str, ...]] = ("regret", DEFAULT_LABELS)
 
-    steps: Updates = Field(1500, description="Updates after cloning.")
-    learning_rate: float = Field(1e-3, gt=0, description="Adam's first learning rate after cloning.")
+    steps: Updates = Field(1500, description="Updates after behaviour cloning.")
+    learning_rate: float = Field(1e-3, gt=0, description="The initial learning rate after cloning.")
     cloning_steps: int = Field(
-        2000,
-        ge=0,
-        le=limits.UPDATES,
-        description="Updates of plain cloning. 0 starts from a trained --network as it is.",
+        2000, ge=0, le=limits.UPDATES, description="Updates of behaviour cloning. Give 0 for a trained --network."
     )
-    network: str | None = Field(
-        None, description="Your own network, as module:factory. In Python, also a factory or a trained module."
-    )
+    network: str | None = Field(None, description="Your own policy network, as module:factory.")
+    """In Python, it may also be a factory or a trained module."""
     hidden_size: HiddenSize = Field(128, description="The width of the two hidden layers.")
-    eval_episodes: Starts = Field(100, description="New starts on which success is measured; 0 skips that.")
-    eval_cloning: bool = Field(True, description="Also measure the policy as it was after plain cloning.")
+    eval_episodes: Starts = Field(100, description="Test episodes in the simulator. 0 skips the test.")
+    eval_cloning: bool = Field(True, description="Also test the policy as it was after behaviour cloning.")
     select: Literal["auto", "none"] = Field(
-        "auto",
-        description="Where success is measured in a simulator, choose among a few candidates and the clone by "
-        "rollouts from other starts; or stay strictly offline, with a cautious default.",
+        "auto", description="Pick the best of a few candidates in the simulator, if there is one, or stay offline."
     )
-    select_episodes: int = Field(60, ge=1, le=limits.EPISODES, description="The most starts that a candidate plays.")
+    select_episodes: int = Field(60, ge=1, le=limits.EPISODES, description="The most episodes that a candidate plays.")
     comparisons: Literal["dense", "sparse"] | None = Field(
-        None,
-        description="Compare all segments in a batch by their scores, or keep to the stored pairs. "
-        "[default: dense where the label set allows it]",
+        None, description="Compare all segments in a batch, or only the stored pairs. [default: dense if possible]"
     )
-    shuffle_labels: bool = Field(False, description="A control: shuffle the labels and scores among the pairs.")
+    shuffle_labels: bool = Field(False, description="Shuffle the labels and scores among the pairs, as a control.")
     inputs: _Inputs | None = Field(
         None,
-        description="All that the run sees: pixels, the whole state, or only the robot's own part of it, as in "
-        "pixels,robot. [default: state, or pixels where there is none]",
+        description="What the policy sees: any of pixels, state and robot (the robot's own part of the state), as in "
+        "pixels,robot. [default: state, or pixels if there is no state]",
     )
     robot_fields: Names | None = ROBOT_FIELDS
-    chunk: int = Field(1, ge=1, le=limits.CHUNK, description="The policy plans this many actions, and takes them all.")
-    cameras: Names | None = Field(None, description="The cameras that it sees, separated by commas. [default: all]")
+    chunk: int = Field(1, ge=1, le=limits.CHUNK, description="How many actions the policy plans at a time.")
+    cameras: Names | None = Field(None, description="The cameras to use, separated by commas. [default: all]")
     image_size: int = Field(
         64, ge=SMALLEST_FRAME, le=limits.IMAGE_SIZE, description="Larger frames are scaled down to this longest side."
     )
     image_encoder: str | None = Field(
-        None, description="A frozen, pretrained model of images: a Hub id or a folder. [default: train a small one]"
+        None, description="A frozen, pretrained image model: a Hub id or a folder. [default: train a small one]"
     )
-    encoder_steps: Updates = Field(1500, description="Updates of the encoder of frames, which is trained first.")
-    freeze: bool = Field(True, description="Leave that encoder as it is afterwards, which is many times as fast.")
+    encoder_steps: Updates = Field(1500, description="Updates of the image encoder, which is trained first.")
+    freeze: bool = Field(True, description="Freeze the image encoder once it is trained. This is many times faster.")
 
     _presumed_trained: bool = PrivateAttr(False)
     _network: Any = PrivateAttr(None)
@@ -103,8 +97,11 @@ class PolicySettings(RunSettings):
             return [*super().plugins, self.network]
         return super().plugins
 
-    def for_network(self) -> Self:
-        """A module is taken to be trained. What is trained is not cloned, and takes smaller steps."""
+    def suited_to(self, dataset: Dataset) -> Self:
+        """With the defaults that depend on the network and the dataset filled in.
+
+        A module is taken to be trained. A trained network is not cloned, and takes smaller steps.
+        """
         chosen: dict[str, Any] = {}
         if _is_module(self._network) and "cloning_steps" not in self.model_fields_set:
             chosen["cloning_steps"] = 0
@@ -120,7 +117,7 @@ class PolicySettings(RunSettings):
     @property
     def given_reward(self) -> str | None:
         """What the policy learns from in place of preferences: a reward model's run, or the stored rewards."""
-        return None
+        return getattr(self, "reward", None)
 
     def falls_back(self, at_chance: bool | None) -> bool:
         """Whether the clone is kept in the policy's place. ``at_chance`` is ``None`` with too few labels."""
@@ -128,23 +125,20 @@ class PolicySettings(RunSettings):
 
     @property
     def needs(self) -> Needs:
-        needs = Needs(control=True, videos="pixels" in (self.inputs or ()))
+        videos = "pixels" in (self.inputs or ())
         if self.given_reward:
-            return replace(needs, rewards=self.given_reward == TRUE_REWARD)
-        labels = (self.labels,) if self.labels else ("regret", DEFAULT_LABELS)
-        return replace(needs, labels=labels, labels_named=bool(self.labels))
+            return Needs(control=True, videos=videos, rewards=self.given_reward == TRUE_REWARD)
+        labels, reasons = (self.labels,) if self.labels else self.usual_labels, sentence_of(self) is not None
+        return Needs(labels, bool(self.labels), reasons=reasons, videos=videos, control=True)
 
     def selects(self, dataset: Dataset) -> bool:
-        """Whether rollouts choose the policy."""
-        if self.select == "none" or not self.eval_episodes or not (simulator := dataset.manifest.facts.simulator):
+        """Whether rollouts choose the policy. They go by success alone, and so would often undo ``--prefer``."""
+        simulator = dataset.manifest.facts.simulator
+        if self.select == "none" or not (self.eval_episodes and simulator) or sentence_of(self) is not None:
             return False
         from datagen.registry import is_simulator
 
         return is_simulator(simulator.name)
-
-    def suited_to(self, dataset: Dataset) -> Self:
-        """With the method's own choices that depend on the dataset made."""
-        return self
 
     def footprint(self, longest: int) -> tuple[int, int, int]:
         """A task's networks, and an update's steps and comparisons, where a segment has up to ``longest`` steps."""
@@ -157,6 +151,44 @@ class PolicySettings(RunSettings):
         refuses what it can.
         """
         raise NotImplementedError
+
+
+class ShapingSettings(Settings):
+    """What a method that learns from a reward adds to it: a sentence that steers, and the value of a termination."""
+
+    prefer: str | None = Field(None, description=PREFER)
+    prefer_weight: float = Field(PREFER_WEIGHT, gt=0, description="How much --prefer counts, if the task counts 1.")
+    ending: Literal["good", "bad"] | None = Field(
+        None, description="Whether a termination is good (a goal) or bad (a crash). [default: inferred from the data]"
+    )
+
+    @model_validator(mode="after")
+    def _weight_has_an_effect(self) -> Self:
+        if self.prefer is None and self.changed(["prefer_weight"]):
+            raise ValueError("--prefer-weight has no effect without --prefer. Leave it out.")
+        return self
+
+
+def sentence_of(settings: Settings) -> str | None:
+    """That of ``--prefer``, if the method has the flag."""
+    return settings.prefer if isinstance(settings, ShapingSettings) else None
+
+
+class RewardedSettings(ShapingSettings, PolicySettings):
+    """The reward is given, or else the method fits one to the labels, in ``reward_steps`` updates."""
+
+    reward: str | None = Field(
+        None, description="A reward model's run, or 'true' for the stored rewards. [default: fit one to --labels]"
+    )
+    lengths: Lengths = Field(None, description=LENGTHS)
+
+    @model_validator(mode="after")
+    def _flags_have_an_effect(self) -> Self:
+        if self.reward and self.changed(["reward_steps"]):
+            raise ValueError("--reward-steps has no effect with --reward, since no reward is fitted. Leave it out.")
+        if self.prefer is not None and self.reward == TRUE_REWARD:
+            raise ValueError("--prefer learns from reasons, and --reward true reads none. Leave out --reward.")
+        return self
 
 
 def _is_module(network: Any) -> bool:

@@ -23,8 +23,7 @@ from trainer.core.networks import clipped, report_strays
 from trainer.core.pretrained import remembering_sentences
 from trainer.core.steps import PairSampler
 from trainer.policies.actors import PolicySpec, UserActor, looks_trained
-from trainer.policies.diagnostics import Diagnostics, Validation, diagnose
-from trainer.policies.evaluation import THE_CLONE, select, simulator_pool, success
+from trainer.policies.diagnostics import Validation, diagnose
 from trainer.policies.experience import read_experience
 from trainer.policies.learner import Learner
 from trainer.policies.plan import policy_columns
@@ -33,7 +32,7 @@ from trainer.policies.settings import TRUE_REWARD, PolicySettings
 from trainer.rewards.plan import camera_fields, stored_size
 from trainer.runs.curves import ACCURACY, LOSS, open_loop, validation_pairs
 from trainer.runs.folder import CLONE, WEIGHTS, Run, claim_folder, finish, weights_digest
-from trainer.runs.sources import Plan, file_hashes, judge_of, scored_pairs
+from trainer.runs.sources import Plan, file_hashes, judge_of
 
 if TYPE_CHECKING:
     from datagen.workers import Pool
@@ -47,10 +46,14 @@ _TRIAL_ROWS = 13
 
 def train_policy(plan: Plan[PolicySettings], folder: Path, device: torch.device) -> Run:
     dataset, settings, spec = plan.dataset, plan.settings, _spec(plan)
-    try:  # Refused now, and not after training. Workers start only once they are needed.
-        pool = simulator_pool(spec) if settings.eval_episodes and spec.simulator else None
-    except PrefkitError as error:
-        raise PrefkitError(f"{error}\nOr train without measuring success: add --eval-episodes 0.") from None
+    pool = None
+    if settings.eval_episodes and spec.simulator:
+        from trainer.policies.evaluation import simulator_pool  # Without a simulator, training needs no Gymnasium.
+
+        try:  # Refused now, and not after training. Workers start only once they are needed.
+            pool = simulator_pool(spec)
+        except PrefkitError as error:
+            raise PrefkitError(f"{error}\nOr train without measuring success: add --eval-episodes 0.") from None
     labels = [label_config(settings.labels)] if settings.labels else []
     files = file_hashes(dataset, ["episodes", *labels, *spec.video_configs(dataset)])
     with remembering_sentences(folder) as save_sentences, pool or nullcontext():
@@ -63,7 +66,7 @@ def train_policy(plan: Plan[PolicySettings], folder: Path, device: torch.device)
             for phase in itertools.chain(*phases):
                 loop.fit(phase)
             loop.close()
-            spec = spec.with_stds([learner.stored_stds() for learner in learners])
+            spec = spec.with_stds([learner.stored_stds(learner.stds()) for learner in learners])
             return _finish(plan, spec, learners, folder, pool)
 
 
@@ -116,12 +119,12 @@ def _check_network(actor: UserActor, learner: Learner, settings: PolicySettings,
     actor.check(dict(zip(experience.inputs, inputs, strict=True)), samples)
     if actor.history > 1 and actor.spec.sees_frames and stride > 1:
         raise PrefkitError(
-            f"Each frame of this dataset is held for {stride} steps, so a history would not show the motion that a "
-            "rollout's does. Give the network a history of 1, or generate the data without --frame-stride."
+            f"This dataset repeats each frame for {stride} steps, so a history of frames would look different in a "
+            "rollout. Give the network a history of 1, or generate the data without --frame-stride."
         )
     if settings._presumed_trained:
         rows = experience.rows[:: len(experience.rows) // _FITTED_ROWS + 1]
-        errors = experience.each_step(actor, lambda seen, taken: (actor.expected(actor.act(seen)) - taken)[:, 0], rows)
+        errors = experience.mean_actions(actor, rows) - experience.samples[rows]
         if errors.square().mean() > _UNTRAINED_ERROR * experience.samples[rows].var(0, correction=0).mean():
             raise PrefkitError(
                 "The network predicts the dataset's actions no better than their mean does, so it may be untrained. "
@@ -129,7 +132,7 @@ def _check_network(actor: UserActor, learner: Learner, settings: PolicySettings,
             )
     if "cloning_steps" not in settings.model_fields_set and looks_trained(settings.network_source, actor.spec):
         raise PrefkitError(
-            f"{settings.network} seems to be trained, as its weights do not follow from the seed. To start from "
+            f"{settings.network} seems to be trained, as its weights are the same for every seed. To start from "
             f"them, add --cloning-steps 0. To clone the dataset first, add --cloning-steps {settings.cloning_steps}."
         )
 
@@ -156,17 +159,10 @@ def _watched(learner: Learner, own: Iterable[Phase], dataset: Dataset, settings:
             yield phase
 
 
-def _diagnose(learner: Learner, dataset: Dataset, settings: PolicySettings) -> Diagnostics:
-    if not (labels := settings.labels):
-        return diagnose(learner, dataset, None)
-    pairs = scored_pairs(dataset, "validation", labels, [learner.task]) if "validation" in dataset.splits else []
-    found = diagnose(learner, dataset, [pair for pair in pairs if pair.label != 0.5])
-    found.fell_back = settings.falls_back(found.at_chance)
-    return found
-
-
 def _select(learner: Learner, spec: PolicySpec, settings: PolicySettings, pool: "Pool") -> dict[str, Any]:
     """Choose by rollouts. The choice becomes the learner's ``actor``."""
+    from trainer.policies.evaluation import THE_CLONE, select
+
     own = spec.model_copy(update={"tasks": [learner.task]})
     actors = learner.candidates | {THE_CLONE: learner.clone}
     policies = {name: as_policy(own, [learner.export(actor)]) for name, actor in actors.items()}
@@ -182,19 +178,24 @@ def _finish(
     found, chosen, actors = {}, {}, []
     for learner in learners:
         task, default = learner.task, learner.actor
-        found[task] = _diagnose(learner, dataset, settings)
+        found[task] = diagnose(learner, dataset, settings.labels)
+        found[task].fell_back = settings.falls_back(found[task].at_chance)
         if pool and learner.selects and not found[task].fell_back:
             chosen[task] = _select(learner, spec, settings, pool)
         if learner.actor is not default:
-            found[task] = replace(_diagnose(learner, dataset, settings), fell_back=False)
+            found[task] = diagnose(learner, dataset, settings.labels)
         actors.append(learner.export(learner.clone if found[task].fell_back else learner.actor))
     clones = [each.export(each.clone) for each in learners]
     save_tensors(folder / WEIGHTS, nn.ModuleList(actors).state_dict())
     save_tensors(folder / CLONE, nn.ModuleList(clones).state_dict())
     if spec.network in settings.plugins:
         trust(folder, spec)
-    cloned = as_policy(spec, clones) if settings.eval_cloning else None
-    metrics = success(as_policy(spec, actors), settings.eval_episodes, settings.seed, cloned, pool)
+    metrics: dict[str, Any] = {"success": {}, "interval": {}, "episodes": 0}
+    if pool:
+        from trainer.policies.evaluation import success
+
+        cloned = as_policy(spec, clones) if settings.eval_cloning else None
+        metrics = success(as_policy(spec, actors), settings.eval_episodes, settings.seed, pool, cloned)
     if chosen:
         metrics["selection"] = chosen
     if settings.labels:
