@@ -2,7 +2,7 @@
 
     python benchmarks/curation.py runs/reproduce
 
-A pixel reward is fitted to the 200 answers, and ``curate``'s rules choose episodes and weights by it. Then the camera
+A pixel reward is fitted to the 200 answers, and ``curate --keep`` chooses episodes and weights by it. Then the camera
 policy, encoder included, is cloned anew on each choice, with as many updates as the clone of everything had.
 """
 
@@ -39,7 +39,9 @@ def lerobot_weights(signals: np.ndarray) -> np.ndarray:
 
 def choices(rewards: np.ndarray) -> dict[str, np.ndarray]:
     """The weight of each step, from the learned ``rewards`` (episodes, T)."""
-    excluded = worst(dict(enumerate(rewards.mean(1))), {}, None)
+    lowest, low, high = np.quantile(scores := rewards.mean(1), [0, 0.05, 0.95])
+    top_quarter = scores >= high - min(high - lowest, 2 * (high - low)) / 4  # Of the range, without its strays.
+    excluded = worst(dict(enumerate(scores)), {}, top_quarter.mean())
     kept = np.ones_like(rewards) * [[number not in excluded] for number in range(len(rewards))]
     weights = lerobot_weights(np.array([*progress_signals(dict(enumerate(rewards)), excluded).values()]))
     return {
@@ -69,7 +71,7 @@ def figures(data: Path, task: str, folder: Path) -> dict[str, float]:
     with sharing(task):
         policies = {name: cloned(given, each, folder / name) for name, each in weights.items()}
     with simulator_pool(policies["Kept"].spec) as pool:
-        found = {name: 100 * success(each, 50, SEED, pool=pool)["success"][task] for name, each in policies.items()}
+        found = {name: 100 * success(each, 50, SEED, pool)["success"][task] for name, each in policies.items()}
     return found | {"Percent kept": 100 * float(weights["Kept"].mean())}
 
 

@@ -16,8 +16,7 @@ from trainer.methods.ppl import CPLSettings, PPLSettings
 from trainer.methods.rewards import BTMultiSettings, BTSettings, ReCouPLeSettings, RFPSettings
 from trainer.methods.sft import SFTSettings
 from trainer.policies.actors import PolicySpec
-from trainer.policies.cameras import Sight
-from trainer.policies.experience import Experience
+from trainer.policies.experience import Experience, Sight
 from trainer.policies.learner import Learner
 from trainer.policies.settings import PolicySettings
 from trainer.rewards.model import RewardModel

@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -73,8 +74,8 @@ def check(work: Path, lerobot: Path, seed: int) -> dict[str, object]:
     shell(printed("python -m", said), work, lerobot)
     shell(f"{printed('lerobot-train', said)} {BRIEFLY} {ACT} --output_dir=act", work, lerobot)
     converted = digest(work / "curated")
-    said = shell(f"{curate} --source curated --out again", work, ours)
-    weighted = f"{printed('lerobot-train', said)} {printed('--sample_weighting', said)}"
+    done = json.loads(shell(f"{curate} --source curated --out again --json", work, ours))
+    weighted = shlex.join(["lerobot-train", *done["train_flags"], *done["weight_flags"], "--policy.push_to_hub=false"])
     shell(f"{weighted} {BRIEFLY} {SMOLVLA} --output_dir=smolvla", work, lerobot)
     shell(f"python '{Path(__file__).resolve().with_name('weights.py')}' weights.json act smolvla", work, lerobot)
 

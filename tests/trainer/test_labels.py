@@ -65,6 +65,9 @@ def test_accuracy_is_given_against_each_set_by_name(robot, command):
     assert (metrics["eval_labels"], own["eval_labels"]) == ("pairs", "human")
     accuracy = own["accuracy"]["validation"]["follow"]
     assert accuracy > 0.7 and metrics["accuracy"]["validation"]["follow"] == pytest.approx(1 - accuracy)
+    assert f"{1 - accuracy:.0%} of validation" in next(line for line in printed.splitlines() if "'pairs'" in line)
+    assert f"{accuracy:.0%} of validation" in printed.rpartition("'human'")[2] and len(printed.splitlines()) <= 6
+    printed = command("pref-train", "eval", "run")
     assert printed.index("'pairs'") < printed.index(f"{1 - accuracy:.3f}") < printed.index("'human'")
     assert trainer.evaluate_reward("run") == metrics
     assert (

@@ -11,7 +11,7 @@ from data_cards.base import limits
 from data_cards.base.commands import Address, Command, ExecutorFlag, JsonFlag, Workers, common, with_settings
 from data_cards.base.console import notice, print_json, printable
 from data_cards.base.settings import check_range
-from trainer.cli.rewards import next_command
+from trainer.cli.rewards import print_reward_run
 from trainer.cli.runs import print_metrics
 from trainer.core.settings import RunSettings
 from trainer.methods import METHODS
@@ -43,12 +43,14 @@ def _command(model: type[RunSettings]) -> Command:
         json: JsonFlag = False,
     ) -> None:
         run = trainer.train(settings, out, resume=resume)
-        if not json:
-            print(printable(f"Method: {model.model_construct(None, **run.config['settings']).title}."))
-        print_metrics(run.path, with_labels(run), json=json)
-        if not json and run.config["kind"] == "reward":
-            print(next_command(run))
-        elif not json:
+        title = model.model_construct(None, **run.config["settings"]).title
+        if json:
+            print_metrics(run.path, with_labels(run), json=True)
+        elif run.config["kind"] == "reward":
+            print_reward_run(run, title)
+        else:
+            print(printable(f"Method: {title}."))
+            print_metrics(run.path, with_labels(run), json=False)
             print(f"Load it in Python with trainer.load_policy({str(run.path)!r})")
             if run.metrics.get("stopped"):
                 print(f"Or go on with: {shlex.join(['pref-train', model.method, '--out', str(run.path), '--resume'])}")

@@ -1,9 +1,9 @@
 """The commands that use a trained reward model."""
 
 import shlex
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -12,9 +12,10 @@ import typer
 import data_cards
 import trainer
 from data_cards.base.commands import JsonFlag, MemoryGb, common
-from data_cards.base.console import print_json, print_table, printable
+from data_cards.base.console import notice, number, print_json, print_table, printable
 from data_cards.format.folders import DEFAULT_LABELS
 from trainer.cli.runs import Data, RunFolder
+from trainer.runs.measures import reward_findings
 
 Runs = Annotated[list[Path], typer.Argument(metavar="RUN...", help="A reward model's run, or an ensemble of several.")]
 _SHOWN = 5
@@ -31,9 +32,6 @@ def score(
     json: JsonFlag = False,
 ) -> None:
     """Score and rank a dataset's episodes, by their task or by a sentence."""
-    from data_cards.store.catalog import catalog
-    from trainer.rewards.report import episode_names
-
     with data_cards.memory_budget(memory_gb):
         scored = trainer.score_episodes(runs, data=data, by=by, tasks=tasks, out=out, report=report)
     finished = list(map(trainer.open_run, runs))
@@ -41,21 +39,15 @@ def score(
         written = {"path": str(out), "report": report and str(report), "verdicts": _verdicts(finished)}
         print_json(written | {"episodes": [asdict(episode) for episode in scored]})
         return
-    names = episode_names(catalog(data_cards.open_dataset(data or finished[0].config["settings"]["data"])))
-    counts, worst = Counter(episode.task for episode in scored), {episode.task: episode for episode in scored}
-    best = {episode.task: episode for episode in reversed(scored)}
-    header = ["task", "episodes", "best", "score", "worst", "score"]
-    rows = [
-        (t, n, names[best[t].episode_id], best[t].score, names[worst[t].episode_id], worst[t].score)
-        for t, n in counts.items()
-    ]
-    print_table("Each task's best and worst episode", header, rows)
-    if len(runs) > 1:
-        unsure = {each.task: each for each in sorted(scored, key=lambda each: each.uncertainty or 0)}
-        doubts = [(t, names[unsure[t].episode_id], unsure[t].score, unsure[t].uncertainty) for t in counts]
-        print_table("Where the runs disagree most", ["task", "episode", "score", "uncertainty"], doubts)
+    for task, group in groupby(scored, lambda episode: episode.task):
+        episodes = list(group)
+        best, worst = (f"{each.name} (score {number(each.score, 3)})" for each in (episodes[0], episodes[-1]))
+        print(printable(f"{task}: the best of {len(episodes)} episodes is {best}, and the worst is {worst}."))
+        if len(runs) > 1:
+            unsure = max(episodes, key=lambda episode: episode.uncertainty or 0)
+            print(f"  The runs disagree most about {unsure.name} (uncertainty {number(unsure.uncertainty or 0, 3)}).")
     print(f"Wrote the scores of {_episode_share(len(scored), runs[0], data)} to {out}.")
-    if by is None:  # A verdict is of the task's reward.
+    if by is None:  # A verdict says nothing about scores by a sentence.
         _print_verdicts(finished)
     if report:
         print(f"Next: open {report} in a browser, and tick the episodes to drop.")
@@ -69,17 +61,17 @@ def score(
 @common("source keep drop out anyway")
 def curate(
     run: RunFolder,
-    source: Annotated[str | None, typer.Option(help="What was imported. [default: where it was then]")] = None,
-    keep: Annotated[float | None, typer.Option(help="The share to keep. [default: those near the best]")] = None,
+    source: Annotated[str | None, typer.Option(help="The recordings. [default: the ones imported]")] = None,
+    keep: Annotated[float | None, typer.Option(help="The share to keep. [default: all but the poor]")] = None,
     drop: Annotated[str | None, typer.Option(help="In place of --keep: the episodes to drop, such as 3,17.")] = None,
     out: Annotated[Path | None, typer.Option(help="A new folder. [default: curated, or curated-2, ...]")] = None,
     anyway: Annotated[bool, typer.Option("--anyway", help="Use a model that is not shown to beat chance.")] = False,
-    repo_id: Annotated[str, typer.Option(help="The name that LeRobot is to know the result by.")] = "local/curated",
+    repo_id: Annotated[str, typer.Option(help="The name of the new dataset in LeRobot.")] = "local/curated",
     data: Data = None,
     memory_gb: MemoryGb = None,
     json: JsonFlag = False,
 ) -> None:
-    """Drop the worst episodes of your recordings, and weight the rest for LeRobot. The source is never changed."""
+    """Drop the worst episodes of your recordings. The source is never changed."""
     with data_cards.memory_budget(memory_gb):
         done = trainer.curate(run, source, out, keep=keep, drop=drop, data=data, repo_id=repo_id, anyway=anyway)
     if json:
@@ -88,6 +80,8 @@ def curate(
     _print_verdicts([trainer.open_run(run)])
     kept, excluded = len(done.keep_episodes), done.exclude_episodes
     print(f"Kept {kept} of {kept + len(excluded)} episodes. {done.path / 'prefkit.json'} lists the others: {excluded}")
+    if keep is None and drop is None:
+        print("Only clearly poor episodes are dropped. To keep just the best-scoring 70%, add --keep 0.7.")
     if done.masks:
         print(f"The copy in {done.path} has masks for robomimic's train.hdf5_filter_key: {', '.join(done.masks)}.")
     if done.convert_command:
@@ -95,22 +89,28 @@ def curate(
     if done.train_flags:
         train = shlex.join(["lerobot-train", *done.train_flags, "--policy.type=act", "--policy.push_to_hub=false"])
         print(f"Next, with this or any other policy:\n  {train}")
-        print("SmolVLA, pi0 and pi0.5 also take a weight for each frame (ACT and Diffusion do not). For them, add:")
-        print(f"  {shlex.join(done.weight_flags)}")
 
 
-def next_command(run: "trainer.Run") -> str:
-    """What to do with a reward model that has just been trained."""
+def print_reward_run(run: "trainer.Run", method: str) -> None:
+    """What a reward run found, in a few lines, and what to do next."""
     from data_cards.store.catalog import catalog, imported_sources
     from trainer.runs.verdict import beats_chance
 
-    folder, dataset = shlex.quote(str(run.path)), data_cards.open_dataset(run.config["settings"]["data"])
-    look = f"pref-train score {folder} --report report.html"
-    if not (beats_chance(run.metrics) and any(entry.number is not None for entry in catalog(dataset).values())):
-        return f"Next: {look}"
-    sources = [f" --source {shlex.quote(source)}" for source in imported_sources(dataset)] or [""]
-    lines = [f"Next: pref-train curate {folder}{source}" for source in sources]
-    return "\n".join([f"To see the episodes from worst to best: {look}", *lines])
+    for warning in run.metrics.get("warnings", ()):
+        notice(f"warning: {printable(warning)}")
+    folder, settings = shlex.quote(str(run.path)), run.config["settings"]
+    print(printable(f"Trained a reward model in {run}, with {method} on the label set {settings['labels']!r}."))
+    for sentence in reward_findings(run):
+        print(printable(sentence))
+    _print_verdicts([run])
+    print(f"For accuracy by task, and calibration: pref-train eval {folder}")
+    dataset, look = data_cards.open_dataset(settings["data"]), f"pref-train score {folder} --report report.html"
+    if beats_chance(run.metrics) and any(entry.number is not None for entry in catalog(dataset).values()):
+        print(f"To see the episodes from worst to best: {look}")
+        for source in [f" --source {shlex.quote(source)}" for source in imported_sources(dataset)] or [""]:
+            print(f"Next: pref-train curate {folder}{source}")
+    else:
+        print(f"Next: {look}")
 
 
 def _verdicts(runs: Sequence["trainer.Run"]) -> list[str]:
@@ -142,7 +142,7 @@ def explain(
         return
     if found.shares:
         rows = sorted(found.shares.items(), key=lambda row: -row[1])
-        title = f"The {len(rows)} commonest training reasons, and their shares of the reward's changes, which overlap"
+        title = "The share of the reward's variance along each common reason. Shares overlap, so need not add up to 1."
         print_table(title, ["reason", "share"], rows)
     _print_verdicts([trainer.open_run(run)])
     print(f"Wrote {' and '.join(map(str, found.files))}.")

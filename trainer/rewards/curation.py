@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from scipy.stats import median_abs_deviation, rankdata
 
 from annotators.grades import as_graded
 from data_cards.base.console import notice
@@ -24,14 +23,20 @@ from data_cards.exchange.settings import ImportSettings
 from data_cards.format.records import Floats
 from data_cards.store.catalog import catalog, imported_sources
 from data_cards.store.reader import Dataset
-from trainer.rewards.report import learned_grades
-from trainer.rewards.scores import open_models, task_scores
-from trainer.runs.folder import Run, open_run
+from trainer.rewards.scores import learned_grades, open_models, ranks, task_scores
+from trainer.runs.folder import open_run
 from trainer.runs.sources import free_name
 from trainer.runs.verdict import BETTER, NOT_SHOWN, beats_chance, verdict_sentence
 
-_STRAYS, _MARGIN = 0.05, 0.25
-"""That share of a task's scores at the top is left out of their range, and at the bottom can at most double it."""
+_FAIR_GRADE = 3
+_APART, _APART_IF_FEW = 4, 30
+"""Two groups of N scores in all are apart if their means differ by 4 + 30/N standard deviations within a group.
+
+Cutting one normal or uniform spread in two gives under 3.5, and chance adds more where scores are few.
+"""
+_FEWEST_SCORES, _LARGEST_DROP = 5, 0.8
+_NORMAL_MAD = 0.6744897501960817
+"""The median absolute deviation of a standard normal."""
 _STAGES = 20
 """An episode is cut into this many equal parts, and each is compared with the same part of the others."""
 
@@ -49,7 +54,7 @@ class Curation:
     train_flags: Sequence[str] = ()
     """For ``lerobot-train``, with any policy."""
     weight_flags: Sequence[str] = ()
-    """To add to those, with a policy that takes weights."""
+    """Optional flags that weight frames, for SmolVLA, pi0 and pi0.5. Dropping episodes alone did better in tests."""
     masks: Sequence[str] = ()
     """For robomimic: the filter keys in the copy of its file."""
 
@@ -65,12 +70,11 @@ def curate(
     repo_id: str = "local/curated",
     anyway: bool = False,
 ) -> Curation:
-    """Keep the episodes that score near their task's best, or its best share ``keep``, or all but those in ``drop``.
+    """Drop the episodes that are clearly poor, or all but each task's best share ``keep``, or those in ``drop``.
 
     ``source`` is what the run's dataset, or ``data``, was imported from. ``out``, a new folder, gets the list in
     ``prefkit.json``, and a copy of a LeRobot dataset with a score file, or of a robomimic file with a mask.
-    The grades that the model learned from overrule it. One that is not shown to beat chance needs ``anyway``.
-    ``drop`` takes numbers or ids.
+    Grades overrule the model. A model that is not shown to beat chance needs ``anyway``. ``drop`` takes numbers or ids.
     """
     if keep is not None and drop is not None:
         raise PrefkitError("--keep lets the model choose the episodes, and --drop names them. Leave out one of them.")
@@ -82,7 +86,10 @@ def curate(
     curated.check_unused(out := Path(out or free_name("curated", taken)).expanduser())
     (finished,), models, dataset, tasks = open_models(run, data, None)
     means = learned_grades(finished, dataset)
-    source = source or _only_source(dataset)
+    if not source and len(sources := imported_sources(dataset)) > 1:
+        known = " or ".join(f"--source {shlex.quote(each)}" for each in sources)
+        raise PrefkitError(f"{dataset.root} was imported from several sources. Curate one at a time, with {known}")
+    source = source or next(iter(sources), None)
     with closing(_open_source(source, out)) if source else nullcontext() as archive:
         ids = _stored_numbers(dataset) if archive is None else curated.match_episodes(archive, dataset, str(source))
         dropped = None if drop is None else _named(drop, ids, dataset)
@@ -90,18 +97,20 @@ def curate(
         check_writable(out)
         excluded, signals = set(dropped or ()), dict[int, Floats]()
         grades = {number: means[name] for number, name in ids.items() if name in means}
+        # Where only some tasks beat chance, the overall verdict may rest on them and say nothing of the others.
+        shown = [task for task, verdict in metrics.get("task_verdicts", {}).items() if verdict == BETTER]
         for task in tasks:
-            if not (anyway or task in _shown_tasks(finished)):
+            if not (anyway or task in (shown or finished.config["settings"]["tasks"])):
                 notice(f"warning: on {task} the model is {NOT_SHOWN}. To score that task too, add --anyway.")
                 continue
-            steps, (scores,) = task_scores(models, dataset, task, dataset.splits)
-            found = {name: (rewards, score) for ((_, name), rewards), score in zip(steps.items(), scores, strict=True)}
-            if own := {number: found[name] for number, name in ids.items() if name in found}:
+            rewards, (totals,) = task_scores(models, dataset, task, dataset.splits)
+            scores = dict(zip(rewards, totals, strict=True))
+            if own := {number: name for number, name in ids.items() if name in rewards}:
                 if dropped is None:
-                    excluded |= worst({number: score for number, (_, score) in own.items()}, grades, keep)
-                signals |= progress_signals({number: rewards for number, (rewards, _) in own.items()}, excluded)
+                    excluded |= worst({number: scores[name] for number, name in own.items()}, grades, keep)
+                signals |= progress_signals({number: rewards[name] for number, name in own.items()}, excluded)
         if len(signals) < len(ids):
-            notice(f"{len(ids) - len(signals)} episodes have no score, so the model drops none, and each has weight 1.")
+            notice(f"{len(ids) - len(signals)} episodes have no score, so the model drops none of them.")
         kept, verdict = sorted(ids.keys() - excluded), metrics.get("verdict", NOT_SHOWN)
         listed = {"keep_episodes": kept, "exclude_episodes": sorted(excluded), "verdict": verdict}
         with curated.whole_folder(out) as folder:
@@ -111,13 +120,6 @@ def curate(
             (folder / curated.LIST).write_bytes(json_bytes(listed))
     commands = curated.lerobot_commands(lerobot, out, repo_id, sorted(excluded)) if lerobot else {}
     return Curation(out, **listed, **commands, masks=masks)
-
-
-def _only_source(dataset: Dataset) -> str | None:
-    if len(sources := imported_sources(dataset)) > 1:
-        known = " or ".join(f"--source {shlex.quote(source)}" for source in sources)
-        raise PrefkitError(f"{dataset.root} was imported from several sources. Curate one at a time, with {known}")
-    return next(iter(sources), None)
 
 
 def _stored_numbers(dataset: Dataset) -> dict[int, str]:
@@ -152,27 +154,39 @@ def _named(drop: str | Collection[int | str], ids: Mapping[int, str], dataset: D
     return found
 
 
-def _shown_tasks(finished: Run) -> list[str]:
-    """Where some tasks beat chance alone, the verdict on all may rest on those, and says nothing of the others."""
-    verdicts = finished.metrics.get("task_verdicts", {})
-    return [task for task, own in verdicts.items() if own == BETTER] or finished.config["settings"]["tasks"]
-
-
 def worst(scores: Mapping[int, float], grades: Mapping[int, float], keep: float | None) -> set[int]:
-    """All but the best share ``keep``, which is at least one. Equal scores are kept together.
+    """The episodes of one task to drop: all but the best share ``keep``, which is at least one and splits no tie.
 
-    With no share, those below the top quarter of the scores' range: the spoiled ones where those stand
-    apart, and otherwise most. That line is never above an episode of the best grade.
+    With no share, episodes graded below 3 are dropped, except those with the task's highest grade. An ungraded episode
+    is dropped if it scores below most of those, or is in a low group, but never if it outscores one kept for its grade.
     """
-    scores, graded = as_graded(scores, grades), {number: grades[number] for number in scores if number in grades}
-    if keep is None:
-        lowest, low, high = np.quantile([*scores.values()], [0, _STRAYS, 1 - _STRAYS])
-        top = max(graded.values(), default=None)
-        best = (scores[number] for number, grade in graded.items() if grade == top)
-        line = min([high - _MARGIN * min(high - lowest, 2 * (high - low)), *best])
-        return {number for number, score in scores.items() if score < line}
-    ranks, count = rankdata(-np.array([*scores.values()]), method="min"), max(int(keep * len(scores) + 0.5 + 1e-9), 1)
-    return {number for number, rank in zip(scores, ranks, strict=True) if rank > count}
+    if keep is not None:
+        places = ranks(np.array([*as_graded(scores, grades).values()]))
+        count = max(int(keep * len(scores) + 0.5 + 1e-9), 1)
+        return {number for number, rank in zip(scores, places, strict=True) if rank > count}
+    graded = {number: grades[number] for number in scores if number in grades}
+    fair = min(_FAIR_GRADE, max(graded.values(), default=0))
+    poor = {number for number, grade in graded.items() if grade < fair}
+    # The model has fitted the graded episodes, so their scores are more extreme than those of equal ungraded ones.
+    ungraded = {number: score for number, score in scores.items() if number not in graded}
+    line = _above_low_groups(np.sort([*ungraded.values()]))
+    if poor:
+        line = max(line, float(np.median([scores[number] for number in poor])))
+    line = min([line, *(scores[number] for number in graded.keys() - poor)])
+    return poor | {number for number, score in ungraded.items() if score < line}
+
+
+def _above_low_groups(scores: Floats) -> float:
+    """The lowest of the sorted ``scores`` above every group that stands apart, by Otsu's threshold. Or else -inf."""
+    if (count := len(scores)) < _FEWEST_SCORES or not np.ptp(scores):
+        return -np.inf
+    sizes = np.arange(1, int(_LARGEST_DROP * count) + 1)
+    between = (scores - scores.mean()).cumsum()[sizes - 1] ** 2 / (sizes * (count - sizes))
+    low, high = np.split(scores, [sizes[between.argmax()]])
+    within = np.append(low - low.mean(), high - high.mean()).std()
+    if high.mean() - low.mean() <= (_APART + _APART_IF_FEW / count) * within:
+        return -np.inf
+    return max(high[0], _above_low_groups(high))
 
 
 def progress_signals(rewards: Mapping[int, Floats], excluded: Collection[int]) -> dict[int, Floats]:
@@ -187,7 +201,7 @@ def progress_signals(rewards: Mapping[int, Floats], excluded: Collection[int]) -
         sums = np.interp(edges * len(steps), np.arange(len(steps) + 1), np.append(0, steps.cumsum(dtype=float)))
         usual.append(np.diff(sums) * _STAGES / len(steps))
     gaps = usual - (baseline := np.quantile(usual, 0.75, axis=0))
-    poor, unit = np.median(gaps) - median_abs_deviation(gaps.ravel(), scale="normal"), gaps.std() or 1
+    poor, unit = np.median(gaps) - np.median(np.abs(gaps - np.median(gaps))) / _NORMAL_MAD, gaps.std() or 1
     signals = {}
     for number, steps in rewards.items():
         expected = np.interp((np.arange(len(steps)) + 0.5) / len(steps), (edges[1:] + edges[:-1]) / 2, baseline)

@@ -1,20 +1,19 @@
 """What the end of an episode is worth, in a learned reward's own units.
 
-A constant added to a reward changes no comparison of equal lengths, yet it decides whether an agent seeks to end its
-episode. So an ending has a *worth*: the reward of each step that would have followed it.
+A constant added to a reward changes no comparison of equal lengths, yet it decides whether an agent tries to end its
+episode early. So an ending has a *worth*: the reward of each step that would have followed it.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
-from scipy.special import log_expit
 
 from data_cards.format.records import Episode, Floats, Pair
 
 Ending = Literal["good", "bad"]
 _KINDS = {True: "success", False: "failure", None: "unflagged"}
-"""What sums say of unflagged endings holds for any other of which nothing more is known."""
+"""By success flag. The worth of unflagged endings also stands in for a kind that has none of its own."""
 _VOTED = "voted"
 """An unflagged ending that labels merely call good or bad. A success flag overrules it."""
 _MARGIN = 0.1
@@ -25,7 +24,7 @@ _TELLING = 0.4
 
 
 def comparisons(pairs: Sequence[Pair], episodes: Sequence[Episode], *, summed: bool) -> list[Pair]:
-    """The pairs that could speak of an ending: one side alone terminates, or sums of unequal lengths are compared."""
+    """The pairs that are evidence about endings: one side alone terminates, or sums of unequal lengths are compared."""
     by_id = {episode.episode_id: episode for episode in episodes}
     return [pair for pair in pairs if (summed and pair.length_b) or sum(_terminates(pair, by_id)) == 1]
 
@@ -33,9 +32,9 @@ def comparisons(pairs: Sequence[Pair], episodes: Sequence[Episode], *, summed: b
 def ending_worths(
     pairs: Sequence[Pair], episodes: Sequence[Episode], rewards: Mapping[str, Floats], *, summed: bool
 ) -> dict[str, float]:
-    """The worth of each kind of ending that something speaks of. ``rewards`` cover the :func:`comparisons` at least.
+    """The worth of each kind of ending that there is evidence on. ``rewards`` must cover the :func:`comparisons`.
 
-    Labels that compare sums of unequal lengths speak first, then success flags, and then any other labels.
+    Labels that compare sums of unequal lengths count first, then success flags, and then any other labels.
     """
     by_id, pairs = {e.episode_id: e for e in episodes}, comparisons(pairs, episodes, summed=summed)
     living = np.concatenate([each[: max(len(each) - bool(by_id[n].terminated), 1)] for n, each in rewards.items()])
@@ -57,7 +56,7 @@ def ending_worths(
 def worth_of(
     worths: Mapping[str, float], success: bool | None, ending: Ending | None, plain: Floats, steered: Floats
 ) -> float | None:
-    """That of an ending whose flag is ``success``, or which the user calls ``ending``. ``None`` where nothing says.
+    """The worth of an ending whose flag is ``success``, or which the user calls ``ending``. ``None`` if unknown.
 
     ``worths`` are in the units of the rewards ``plain``, and the result in those of ``steered``, of the same steps.
     """
@@ -91,6 +90,8 @@ def _likeliest(pairs: Sequence[Pair], rewards: Mapping[str, Floats], candidates:
     """The worth that best explains the labels, when the shorter side earns it for each step that it lacks."""
     if not pairs:
         return None
+    from scipy.special import log_expit  # Only training needs SciPy.
+
     sums = np.array([[rewards[name][at : at + n].sum(dtype=float) for name, at, n in pair.spans] for pair in pairs])
     lacking, labels = np.diff([pair.lengths for pair in pairs]), np.array([[pair.label] for pair in pairs])
     logits = lacking * candidates - np.diff(sums)

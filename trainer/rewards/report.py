@@ -8,8 +8,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from importlib import resources
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +16,16 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from annotators.grades import as_graded, mean_grades
+from annotators import Segment
+from annotators.grades import as_graded
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import check_writable, write_atomically
 from data_cards.format.records import Episode, Floats
-from data_cards.store.catalog import Entry, catalog, shares_numbers
+from data_cards.store.catalog import Entry, catalog
 from data_cards.store.reader import Dataset
+from data_cards.store.video import USUAL_FPS, encode_frames, iter_frames
+from datagen.workers import worker_count
 from trainer.runs.folder import Run
 from trainer.runs.verdict import beats_chance, verdict_sentence
 
@@ -36,18 +37,6 @@ _DRAWN_EPISODES, _DRAWN_FRAMES = 8, 16
 _POINTS, _REASONS, _BATCH = 100, 3, 64
 
 
-def episode_names(entries: Mapping[str, Entry]) -> dict[str, str]:
-    """What their owner calls the episodes, by id: the numbers in their source, or failing that the ids."""
-    form = "{0.number} of source {0.source}" if shares_numbers(entries) else "{0.number}"
-    return {name: name if entry.number is None else form.format(entry) for name, entry in entries.items()}
-
-
-def learned_grades(run: Run, dataset: Dataset) -> dict[str, float]:
-    """By episode id, the mean grades in the label set that ``run`` learned from."""
-    labels = run.config["settings"].get("labels")
-    return mean_grades(dataset.grades(labels)) if labels in dataset.label_sets else {}
-
-
 def check_report(path: Path, scores: Path | None) -> None:
     """An earlier report is replaced, and nothing else."""
     ours = path.is_file() and path.read_bytes().startswith(_START)
@@ -57,37 +46,27 @@ def check_report(path: Path, scores: Path | None) -> None:
 
 
 def write_report(
-    path: Path,
-    runs: Sequence[Run],
-    dataset: Dataset,
-    rows: Sequence[Mapping[str, Any]],
-    rewards: Mapping[str, Floats],
-    by: str | None,
+    path: Path, runs: list[Run], dataset: Dataset, cards: list[dict[str, Any]], grades: dict[str, float], by: str | None
 ) -> None:
-    """``rows`` are those of the scores' file, and ``rewards`` has the first run's for each episode's steps."""
-    entries, tasks = catalog(dataset), defaultdict(list)
-    names, labels = episode_names(entries), _labels(dataset, runs[0].config["settings"].get("labels"))
-    for row in sorted(rows, key=lambda row: -row["rank"]):
-        tasks[row["task"]].append(row)
-    worst_first = [row["episode_id"] for row in sorted(rows, key=lambda row: -row["rank"] / len(tasks[row["task"]]))]
-    clips = _filmed(dataset, entries, rewards.keys()) if dataset.cameras else _simulated(dataset, worst_first)
-    numbered, sections = all(names[name].isdigit() for name in rewards), []
-    grades = {} if by else learned_grades(runs[0], dataset)
-    for task in (task for task in dataset.manifest.tasks if task in tasks):
-        places = as_graded({row["episode_id"]: row["score"] for row in tasks[task]}, grades)
-        tasks[task] = [row for _, row in sorted(zip(places.values(), tasks[task], strict=True), key=itemgetter(0))]
-        curves = {row["episode_id"]: _thinned(rewards[row["episode_id"]]) for row in tasks[task]}
-        low, high = min(map(min, curves.values())), max(map(max, curves.values()))
-        cards = []
-        for row, (name, curve) in zip(tasks[task], curves.items(), strict=True):
+    """``cards`` are the rows of the scores' file, each with its episode's ``name`` and the first run's ``rewards``."""
+    entries, labels = catalog(dataset), _labels(dataset, runs[0].config["settings"].get("labels"))
+    counts = Counter(card["task"] for card in cards)
+    worst_first = {card["episode_id"]: card for card in sorted(cards, key=lambda c: -c["rank"] / counts[c["task"]])}
+    clips = _filmed(dataset, entries, worst_first) if dataset.cameras else _simulated(dataset, list(worst_first))
+    numbered, sections = all(card["name"].isdigit() for card in cards), []
+    for task in (task for task in dataset.manifest.tasks if task in counts):
+        scores = as_graded({name: card["score"] for name, card in worst_first.items() if card["task"] == task}, grades)
+        curves = {name: _thinned(worst_first[name]["rewards"]) for name in sorted(scores, key=scores.__getitem__)}
+        low, high, shown = min(map(min, curves.values())), max(map(max, curves.values())), []
+        for name, curve in curves.items():
             points = zip(np.linspace(0, 300, len(curve)), 95 - 90 * (curve - low) / (high - low or 1), strict=True)
-            card = {"name": names[name], "entry": entries[name], "labels": labels[name], "clip": clips.get(name)}
-            cards.append(card | {"curve": " ".join(f"{x:.0f},{y:.0f}" for x, y in points), **row})
-        sections.append({"title": dataset.manifest.tasks[task].instruction, "low": low, "high": high, "cards": cards})
+            card = worst_first[name] | {"entry": entries[name], "labels": labels[name], "clip": clips.get(name)}
+            shown.append(card | {"curve": " ".join(f"{x:.0f},{y:.0f}" for x, y in points)})
+        sections.append({"title": dataset.manifest.tasks[task].instruction, "low": low, "high": high, "cards": shown})
     command = ["pref-train", "curate", str(runs[0].path.resolve())]
     if Path(runs[0].config["settings"]["data"]) != dataset.root.resolve():
         command += ["--data", str(dataset.root.resolve())]
-    template = resources.files(__package__).joinpath("report.html.j2").read_text(encoding="utf-8")
+    template = Path(__file__).with_name("report.html.j2").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True).render(
         dataset=dataset.root.resolve().name,
         verdicts=[(run.path.resolve().name, beats_chance(run.metrics), verdict_sentence(run.metrics)) for run in runs],
@@ -133,8 +112,6 @@ def _labels(dataset: Dataset, trained_on: str | None) -> dict[str, list[str]]:
 
 def _clip(frames: Iterable[NDArray[np.uint8]], count: int, steps: int, dataset: Dataset) -> str:
     """``count`` frames as an MP4 in base 64, which lasts as long as their episode of ``steps`` did."""
-    from data_cards.store.video import USUAL_FPS, encode_frames  # A model of states needs no PyAV.
-
     fps = max((dataset.manifest.facts.fps or USUAL_FPS) * count / steps, 0.01)
     small = (np.asarray(Image.fromarray(each).reduce(math.ceil(max(each.shape) / _CLIP_SIZE))) for each in frames)
     return base64.b64encode(encode_frames(small, fps=fps, crf=_CLIP_CRF)).decode()
@@ -142,8 +119,6 @@ def _clip(frames: Iterable[NDArray[np.uint8]], count: int, steps: int, dataset: 
 
 def _filmed(dataset: Dataset, entries: Mapping[str, Entry], wanted: Collection[str]) -> dict[str, str]:
     """Clips from the first camera. The codecs release the interpreter's lock, so threads use every core."""
-    from data_cards.store.video import USUAL_FPS, iter_frames
-    from datagen.workers import worker_count
 
     def shrunk(name: str, video: bytes) -> tuple[str, str]:
         steps, fps = entries[name].steps, dataset.manifest.facts.fps or USUAL_FPS
@@ -179,8 +154,7 @@ def _simulated(dataset: Dataset, worst_first: Sequence[str]) -> dict[str, str]:
 @contextmanager
 def drawing(dataset: Dataset) -> Iterator[Callable[[Episode, Sequence[int]], NDArray[np.uint8]]]:
     """A function that gives the frames of some of an episode's steps, as the dataset's simulator draws them."""
-    from annotators import Segment
-    from datagen.registry import redrawing
+    from datagen.registry import redrawing  # It loads a simulator.
 
     def frames(episode: Episode, steps: Sequence[int]) -> NDArray[np.uint8]:
         return np.stack([draw(Segment(episode, dataset.manifest.tasks[episode.task], step, 0))[0] for step in steps])

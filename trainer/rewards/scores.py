@@ -1,16 +1,16 @@
-"""What reward models make of a dataset: ``pref-train score``, ``relabel`` and ``rank``."""
+"""Applying reward models to a dataset: ``pref-train score``, ``relabel`` and ``rank``."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, astuple, dataclass, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from scipy.special import expit
 
+from annotators.grades import mean_grades
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.files import check_writable, refuse_existing, write_atomically
@@ -22,12 +22,11 @@ from data_cards.store.catalog import catalog, shares_numbers
 from data_cards.store.reader import Dataset, as_dataset
 from trainer.rewards.endings import worth_of
 from trainer.rewards.model import RewardModel, covered_tasks, load_reward
-from trainer.rewards.report import check_report, write_report
 from trainer.runs.folder import Run, open_run, training_dataset, weights_digest
 
 _Path = str | os.PathLike[str]
 _FEWEST_EPISODES = 4
-"""Fewer have no quartiles to speak of, and any two members of an ensemble would agree on them."""
+"""The quartiles of fewer scores mean nothing, and any two members of an ensemble would seem to agree."""
 _SCHEMA = pa.schema(
     {"episode_id": pa.string(), "split": pa.string(), "task": pa.string(), "rewards": pa.list_(pa.float32())}
 )
@@ -53,14 +52,10 @@ def open_models(
     return runs, models, dataset, wanted
 
 
-def _rewards(model: RewardModel, dataset: Dataset, task: str, splits: Sequence[str]) -> dict[tuple[str, str], Floats]:
-    """Those of each episode of a task, by split and id."""
-    return {
-        (split, episode): rewards
-        for split in splits
-        if task in dataset.tasks(split)
-        for episode, rewards in model.step_rewards(dataset, task, split=split).items()
-    }
+def learned_grades(run: Run, dataset: Dataset) -> dict[str, float]:
+    """By episode id, the mean grades in the label set that ``run`` learned from."""
+    labels = run.config["settings"].get("labels")
+    return mean_grades(dataset.grades(labels)) if labels in dataset.label_sets else {}
 
 
 @dataclass(frozen=True)
@@ -83,6 +78,13 @@ class ScoredEpisode:
     """The standard deviation of an ensemble's members, in the unit of ``score``. One run has none."""
     source: int | None = None
     """Where appended sources share numbers: 1 for an episode of the first import, 2 for one of the next."""
+
+    @property
+    def name(self) -> str:
+        """Its number in its source, or failing that its id."""
+        if self.source_index is None:
+            return self.episode_id
+        return f"{self.source_index} of source {self.source}" if self.source else str(self.source_index)
 
 
 def score_episodes(
@@ -107,9 +109,11 @@ def score_episodes(
         earlier = ([*usual, *more] for more in (["source"], ["uncertainty"], ["source", "uncertainty"]))
         check_replaceable(Path(out).expanduser(), usual, "the scores from pref-train score", *earlier)
     if report is not None:
-        check_report(Path(report).expanduser(), None if out is None else Path(out).expanduser())
+        from trainer.rewards.report import check_report, write_report  # Scoring alone needs none of its libraries.
+
+        check_report(report := Path(report).expanduser(), None if out is None else Path(out).expanduser())
     models, home = [model if by is None else model.by(by) for model in models], dataset
-    if data and len(runs) > 1:  # The scale is the training data's, or episodes that are all strange would seem usual.
+    if data and len(runs) > 1:  # On their own scale, episodes that are all unusual would seem ordinary.
         try:
             home = training_dataset(runs[0])
         except PrefkitError:
@@ -119,9 +123,9 @@ def score_episodes(
             )
     scored, curves = list[ScoredEpisode](), dict[str, Floats]()
     for task in dict.fromkeys(task for split in dataset.splits for task in dataset.tasks(split) if task in wanted):
-        steps, table = task_scores(models, dataset, task, dataset.splits)
-        places = [entries[episode] for _, episode in steps]
-        curves |= {episode: rewards for (_, episode), rewards in steps.items() if report is not None}
+        rewards, table = task_scores(models, dataset, task, dataset.splits)
+        places = [entries[episode] for episode in rewards]
+        curves |= {} if report is None else rewards
         scores, spreads = table[0], [None] * len(places)
         if len(runs) > 1:
             trained = [each.split == "train" for each in places]
@@ -131,24 +135,29 @@ def score_episodes(
                 reference = table[:, trained] if any(trained) else table
             scores, deviations = pooled(table, reference, task)
             spreads = deviations.tolist()
-        ranks = (1 + np.searchsorted(np.sort(-scores), -scores)).tolist()
         rows = [
             ScoredEpisode(e.episode_id, task, score, rank, e.split, e.number, spread, e.source if shared else None)
-            for e, score, rank, spread in zip(places, scores.tolist(), ranks, spreads, strict=True)
+            for e, score, rank, spread in zip(places, scores.tolist(), ranks(scores), spreads, strict=True)
         ]
         scored += sorted(rows, key=lambda row: (row.rank, row.episode_id))
     if out is not None:
         header = usual + [name for name, used in (("source", shared), ("uncertainty", len(runs) > 1)) if used]
         write_sheet(Path(out).expanduser(), header, ([getattr(row, name) for name in header] for row in scored))
     if report is not None:
-        write_report(Path(report).expanduser(), runs, dataset, list(map(asdict, scored)), curves, by)
+        cards = [asdict(row) | {"name": row.name, "rewards": curves[row.episode_id]} for row in scored]
+        write_report(report, runs, dataset, cards, {} if by else learned_grades(runs[0], dataset), by)
     return scored
+
+
+def ranks(scores: Floats) -> list[int]:
+    """1 for the highest score. Equal scores share a rank."""
+    return (1 + np.searchsorted(np.sort(-scores), -scores)).tolist()
 
 
 def task_scores(
     models: Sequence[RewardModel], dataset: Dataset, task: str, splits: Sequence[str]
-) -> tuple[dict[tuple[str, str], Floats], Floats]:
-    """The first model's rewards in N episodes, by split and id, and the episodes' scores (models, N)."""
+) -> tuple[dict[str, Floats], Floats]:
+    """The first model's rewards in N episodes, by id, and the episodes' scores (models, N)."""
     summed, *others = {model.counts_length(task) for model in models}
     if others:
         raise PrefkitError(
@@ -157,7 +166,9 @@ def task_scores(
         )
     table = []
     for model in reversed(models):
-        found = _rewards(model, dataset, task, splits)
+        found: dict[str, Floats] = {}
+        for split in (split for split in splits if task in dataset.tasks(split)):
+            found |= model.step_rewards(dataset, task, split=split)
         table.append([rewards.sum(dtype=float) / (1 if summed else len(rewards)) for rewards in found.values()])
     return found, np.array(table[::-1])
 
@@ -180,10 +191,10 @@ def pooled(scores: Floats, reference: Floats, task: str) -> tuple[Floats, Floats
 
 
 def relabel(
-    run: str | os.PathLike[str],
-    out: str | os.PathLike[str] | None = None,
+    run: _Path,
+    out: _Path | None = None,
     *,
-    data: Dataset | str | os.PathLike[str] | None = None,
+    data: Dataset | _Path | None = None,
     tasks: str | Sequence[str] | None = None,
     overwrite: bool = False,
 ) -> Path:
@@ -197,29 +208,26 @@ def relabel(
     if not overwrite:
         refuse_existing(path)
     check_writable(path.parent)
-    rows: list[dict[str, Any]] = []
+    rows = []
     for task in wanted:
-        found = _rewards(model, dataset, task, dataset.splits)
-        worths = _ending_worths(model, dataset, task, np.concatenate(list(found.values())))
-        for (split, episode), rewards in found.items():
-            rows.append({"episode_id": episode, "split": split, "task": task, "rewards": rewards} | worths[episode])
-    rows.sort(key=lambda row: dataset.splits.index(row["split"]))
+        rewards, _ = task_scores([model], dataset, task, dataset.splits)
+        steps = np.concatenate(list(rewards.values()))
+        episodes = [(split, e) for split in dataset.splits for e in dataset.episodes(split, tasks=[task], arrays=())]
+        flags = {episode.success for _, episode in episodes if episode.terminated}
+        worths = {flag: worth_of(model.ending_worths(task), flag, None, steps, steps) for flag in flags}
+        if None in worths.values():
+            notice(f"No label or success flag says what an ending of {task} is worth, so its ending_worth is null.")
+        for split, episode in episodes:
+            name = episode.episode_id
+            row: dict[str, object] = {"episode_id": name, "split": split, "task": task, "rewards": rewards[name]}
+            rows.append(row | {"ending_worth": worths[episode.success]} if episode.terminated else row)
+    rows.sort(key=lambda row: dataset.splits.index(str(row["split"])))
     ends = any("ending_worth" in row for row in rows)
     table = pa.Table.from_pylist(rows, _SCHEMA.append(pa.field("ending_worth", pa.float32())) if ends else _SCHEMA)
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, compression="zstd")
     write_atomically(path, sink.getvalue().to_pybytes(), overwrite=overwrite)
     return path
-
-
-def _ending_worths(model: RewardModel, dataset: Dataset, task: str, rewards: Floats) -> dict[str, dict[str, Any]]:
-    """By id, each episode's ``ending_worth`` if it terminates. That is ``None`` where nothing says."""
-    episodes = [episode for split in dataset.splits for episode in dataset.episodes(split, tasks=[task], arrays=())]
-    flags = {episode.success for episode in episodes if episode.terminated}
-    worths = {flag: worth_of(model.ending_worths(task), flag, None, rewards, rewards) for flag in flags}
-    if None in worths.values():
-        notice(f"No label or success flag says what an ending of {task} is worth, so its ending_worth is null.")
-    return {e.episode_id: {"ending_worth": worths[e.success]} if e.terminated else {} for e in episodes}
 
 
 @dataclass(frozen=True)
@@ -233,6 +241,8 @@ class RankedPair:
 
 def uncertainty(logits: Floats) -> Floats:
     """(N,) from logits (runs, N): the entropy, in bits, of the runs' mean probability that a wins."""
+    from scipy.special import expit  # Only ranking needs SciPy.
+
     # From the less likely side, whose probability does not round to 1 when the runs are sure.
     p = np.minimum(expit(logits).mean(axis=0), expit(-logits).mean(axis=0)).clip(np.finfo(float).tiny)
     return -(p * np.log(p) + (1 - p) * np.log1p(-p)) / np.log(2)
@@ -240,10 +250,9 @@ def uncertainty(logits: Floats) -> Floats:
 
 def disagreement(logits: Floats) -> Floats:
     """(N,) from logits (runs, N): the standard deviation of the runs' probabilities that a wins."""
+    from scipy.special import expit
+
     return expit(np.where(logits.mean(axis=0) > 0, -logits, logits)).std(axis=0)
-
-
-_CRITERIA = {"uncertainty": uncertainty, "disagreement": disagreement}
 
 
 def rank_pairs(
@@ -263,8 +272,8 @@ def rank_pairs(
     """
     finished, models, dataset, chosen = open_models(runs, data, tasks)
     criterion = by or ("disagreement" if len(finished) > 1 else "uncertainty")
-    if criterion not in _CRITERIA:
-        raise unknown_name("criterion", criterion, _CRITERIA)
+    if criterion not in (criteria := {"uncertainty": uncertainty, "disagreement": disagreement}):
+        raise unknown_name("criterion", criterion, criteria)
     if criterion == "disagreement" and len(finished) < 2:
         raise PrefkitError("Disagreement needs two or more runs. Train with another --seed, or use --by uncertainty.")
     header = [field.name for field in fields(RankedPair)]
@@ -278,7 +287,7 @@ def rank_pairs(
     if not (pairs := dataset.queries(split, tasks=chosen) if unjudged else dataset.pairs(split, labels, tasks=chosen)):
         raise PrefkitError(f"The label set {labels!r} has no pairs in {split} to rank. Check --labels and --tasks.")
     logits = np.array([model.logits(dataset, pairs, split=split) for model in models])
-    scores = _CRITERIA[criterion](logits).tolist()
+    scores = criteria[criterion](logits).tolist()
     if len(scores) > 1 and len(set(scores)) == 1:
         notice("warning: every pair has the same score, so their order means nothing.")
     ranked = [RankedPair(pair.pair_id, pair.task, score) for pair, score in zip(pairs, scores, strict=True)]

@@ -13,7 +13,7 @@ Tables = Iterator[tuple[str, Sequence[str], Sequence[Sequence[object]]]]
 
 
 def unscored(metrics: Mapping[str, Any]) -> str | None:
-    """A sentence on the tasks that a reward's figures say nothing of."""
+    """A sentence on the tasks that a reward's figures leave out."""
     if not (tasks := metrics.get("unscored_tasks")):
         return None
     scored = len({task for counts in metrics["pairs"].values() for task in counts})
@@ -26,8 +26,26 @@ def with_labels(run: "Run") -> dict[str, Any]:
     return {name: settings[name] for name in ("labels", "eval_labels") if settings.get(name)} | run.metrics
 
 
+def reward_findings(run: "Run") -> Iterator[str]:
+    """For each label set that a reward was measured against, a sentence on its accuracy in each split."""
+    for own in filter(None, (with_labels(run), run.metrics.get("training_labels"))):
+        shares = []
+        for split, tasks in own["accuracy"].items():
+            counts = own["pairs"][split]
+            right = sum(accuracy * counts[task] for task, accuracy in tasks.items())
+            shares.append(f"{right / sum(counts.values()):.0%} of {split} pairs")
+        if shares:
+            yield f"It agrees with {_label_set(own)} on {', '.join(shares)}."
+    if sentence := unscored(run.metrics):
+        yield sentence
+
+
+def _label_set(metrics: Mapping[str, Any]) -> str:
+    return f"the label set {metrics['eval_labels']!r}" + (f" ({metrics['judge']})" if "judge" in metrics else "")
+
+
 def policy_tables(metrics: Mapping[str, Any], subject: object) -> Tables:
-    """Success and return, of those that were measured, beside the plain clone's where that was too."""
+    """A table each for success and return, where measured, with the plain clone's figures if there are any."""
     for name, (key, form) in _INTERVALS.items():
         if means := metrics.get(name):
             spans = {task: interval and form.format(*interval) for task, interval in metrics[key].items()}
@@ -78,8 +96,7 @@ def reward_tables(metrics: Mapping[str, Any], *, bins: bool = False) -> Tables:
             for split, counts in own["pairs"].items()
             for task, count in counts.items()
         ]
-        labels = f"the label set {own['eval_labels']!r}" + (f" ({own['judge']})" if "judge" in own else "")
-        yield f"Accuracy against {labels}", ("split", "task", "accuracy", "pairs", "ties left out"), rows
+        yield f"Accuracy against {_label_set(own)}", ("split", "task", "accuracy", "pairs", "ties left out"), rows
     if not (splits := metrics.get("calibration")):
         return
     rows = [(s, c["log_loss"], c["brier"], c["ece"], c["pairs"]) for s, c in splits.items()]

@@ -66,7 +66,8 @@ def test_results_single_out_a_contrary_annotator_and_reasons_reach_no_prediction
         return write_dataset(tmp_path / name, {split: plain.episodes(split) for split in plain.splits}, pairs)
 
     data = judged("crowd", lambda n, pair: [None, "It is  near", "it is near", hostile][n % 4])
-    printed = command("pref-train", "rfp", "--data", data.root, "--steps", 100, "--hidden-size", 32, "--out", "run")
+    command("pref-train", "rfp", "--data", data.root, "--steps", 100, "--hidden-size", 32, "--out", "run")
+    printed = command("pref-train", "eval", "run")
     run, pairs = trainer.open_run("run"), data.pairs("validation")
     logits = trainer.load_reward(run).logits(data, pairs, split="validation")
     right = (logits > 0) == [pair.label == 1 for pair in pairs]

@@ -73,7 +73,9 @@ def test_four_printed_commands_give_a_bad_stretch_under_a_third_of_the_weight(co
     said = command("pref-gen", "annotate", "data/reach", "--name", "me", "--from", "grades.csv")
     said = follow(follow(said, more="--inputs actions --steps 100 --hidden-size 32"))
     assert "better than chance" in said
-    flags = dict(word.split("=") for line in said.splitlines()[-3::2] for word in shlex.split(line) if "=" in word)
+    assert "sample_weighting" not in said
+    flags = dict(word.split("=") for word in shlex.split(said.splitlines()[-1]) if "=" in word)
+    flags |= dict(word.split("=") for word in trainer.curate("runs/bt").weight_flags)
     excluded = json.loads(flags["--dataset.exclude_episodes"])
     assert excluded == sorted(number for number, (spoiled, _) in planted.items() if spoiled)
     root, name = flags["--dataset.root"], flags["--sample_weighting.score_name"]
@@ -101,10 +103,22 @@ def test_one_stray_low_score_keeps_no_failure():
     assert worst(dict(enumerate([-4] + [0] * 30 + [1] * 30)), {}, None) == set(range(31))
 
 
-def test_by_default_no_episode_goes_that_scores_as_well_as_one_of_the_best_grade():
+@pytest.mark.parametrize("spread", ["normal", "uniform"])
+@pytest.mark.parametrize("count", [3, 30, 300])
+def test_by_default_ungraded_episodes_that_are_about_equally_good_are_all_kept(spread, count):
+    scores = dict(enumerate(getattr(np.random.default_rng(0), spread)(size=count)))
+    assert worst(scores, {}, None) == set()
+    assert worst(scores | {-1: 9}, {}, None) == set()
+    fitted = {-1: 9, -2: 8, -3: -9}  # A model scores the episodes that it trained on further out.
+    assert worst(scores | fitted, {-1: 5, -2: 4, -3: 1}, None) == {-3}
+
+
+def test_by_default_poor_grades_go_with_the_episodes_that_score_below_most_of_them():
     scores = dict(enumerate(range(21)))
-    assert worst(scores, {}, None) == set(range(15))
-    assert worst(scores, {2: 1, 6: 5, 12: 5, 99: 6}, None) == set(range(6))
+    assert worst(scores, {2: 1, 4: 2, 9: 2, 12: 3, 15: 5, 99: 1}, None) == {0, 1, 2, 3, 4, 9}
+    assert worst(scores, {1: 3, 4: 2}, None) == {0, 4}
+    assert worst(scores, {3: 0, 12: 1}, None) == {0, 1, 2, 3}  # Success flags.
+    assert worst(scores, {3: 2, 12: 2}, None) == set()
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -212,7 +226,7 @@ def test_every_command_repeats_the_verdict_and_names_episodes_by_number(run, com
     for words in ("score", "explain --episode 3", "curate --anyway"):
         assert run.metrics["verdict"] in command("pref-train", *words.split(), run)
     said = command("pref-train", "score", run)
-    assert not re.search("[0-9a-f]{20}", said) and re.search(r"lift-the-cup +6 +\d+ ", said)
+    assert not re.search("[0-9a-f]{20}", said) and re.search(r"lift-the-cup: the best of 6 episodes is \d+ ", said)
 
 
 def test_a_source_is_told_by_its_content(run, source, recordings, command, follow, tmp_path):

@@ -23,7 +23,7 @@ from datagen.maniskill.tasks import TASKS
 from trainer.core.inputs import FrameLayout, Frames
 from trainer.core.networks import random_shifts
 from trainer.core.steps import Steps
-from trainer.policies.evaluation import start_seeds, success
+from trainer.policies.evaluation import simulator_pool, start_seeds, success
 from trainer.rewards.reasons import random_directions
 
 QUICK = {"steps": 2, "batch_size": 2, "hidden_size": 32, "tasks": "pick"}
@@ -175,7 +175,8 @@ def test_the_simulator_scores_a_plan_for_the_larger_cube_and_not_one_for_the_sma
         plan = plan_actions(TASKS["pick"], layout, layout.places[size]).tolist()
         # Called with an observation, this gives the plan's next action, and then its last for good.
         policy.actors["pick"] = partial(next, itertools.chain(plan, itertools.repeat(plan[-1])))
-        assert success(policy, 1, 0)["success"] == {"pick": expected}
+        with simulator_pool(policy.spec) as pool:
+            assert success(policy, 1, 0, pool)["success"] == {"pick": expected}
 
 
 @pytest.mark.slow
