@@ -3,9 +3,7 @@
 import csv
 import io
 import os
-from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 from itertools import chain, count, zip_longest
 from pathlib import Path
@@ -18,10 +16,10 @@ from annotators.questions import Question, chosen, refuse_aspects, stored_pairs,
 from annotators.segments import Frames, Renderer, StoredVideos, as_shown, close_renderer, enlarged
 from annotators.sheets import SHOWN_COLUMNS
 from data_cards import PrefkitError
-from data_cards.base import limits
 from data_cards.base.console import notice, progress
 from data_cards.base.files import check_writable, refuse_existing, write_atomically
 from data_cards.base.text import escape_cell
+from data_cards.base.threads import in_threads
 from data_cards.format.folders import DEFAULT_LABELS
 from data_cards.store.catalog import catalog
 from data_cards.store.reader import Dataset, as_dataset
@@ -88,22 +86,21 @@ def write_keeping(path: Path, content: bytes, overwrite: bool) -> None:
 
 def _write_clips(dataset: Dataset, render: Renderer | None, folder: Path, names: Mapping[Question, str]) -> None:
     """A renderer draws on this thread. Stored videos are decoded, and every clip is encoded, on all cores."""
-    facts, cores, jobs = dataset.manifest.facts, limits.cores(), deque[Future[None]]()
+    facts = dataset.manifest.facts
     draw, fps = (render, USUAL_FPS) if render else (StoredVideos(dataset).stream, facts.fps or USUAL_FPS)
 
-    def write(name: str, a: Iterable[Frames], b: Iterable[Frames]) -> None:
-        write_atomically(folder / name, encode_frames(_side_by_side(a, b), fps=fps))
-        advance(1)
+    def write(clip: tuple[str, list[Iterable[Frames]]]) -> None:
+        write_atomically(folder / clip[0], encode_frames(_side_by_side(*clip[1]), fps=fps))
 
+    clips = (
+        (names[row], list[Iterable[Frames]](draw(as_shown(each, facts)) for each in segments))
+        for _, _, questions, queries in with_segments(dataset, names)
+        for row, segments in zip(questions, queries, strict=True)
+    )
     try:
-        with progress("Drawing clips", len(names)) as advance, ThreadPoolExecutor(cores) as pool:
-            for _, _, questions, queries in with_segments(dataset, names):
-                for row, segments in zip(questions, queries, strict=True):
-                    jobs.append(pool.submit(write, names[row], *(draw(as_shown(each, facts)) for each in segments)))
-                    if len(jobs) > cores:  # So that few drawn frames wait in memory.
-                        jobs.popleft().result()
-            for job in jobs:
-                job.result()
+        with progress("Drawing clips", len(names)) as advance:
+            for _ in in_threads(write, clips):
+                advance(1)
     finally:
         close_renderer(render)
 

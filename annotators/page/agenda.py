@@ -149,7 +149,7 @@ def shown_questions(dataset: Dataset, settings: LabelSettings) -> list[Question]
         ours, theirs = stored_pairs(dataset, first), stored_pairs(dataset, second)
         shared = [pair_id for pair_id in ids if pair_id in ours and pair_id in theirs]
         if not (ids := [pair_id for pair_id in shared if ours[pair_id].pair.choice != theirs[pair_id].pair.choice]):
-            found = f"agree on all {len(shared)} chosen pairs that both have" if shared else "have no pair in common"
+            found = f"agree on all {len(shared)} pairs that both have" if shared else "have no pair in common"
             raise PrefkitError(f"{first!r} and {second!r} {found}, so there is nothing to settle.")
     stored = stored_pairs(dataset, settings.labels)
     return [stored[pair_id] for pair_id in ids]

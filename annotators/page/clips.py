@@ -125,7 +125,7 @@ class Clips:
             self._renderers[view] = segments.view_of(self._render, view)
         segment = segments.as_shown(segment, self.dataset.manifest.facts)
         frames = self._renderers[view](segment)
-        clip = encode_video(frames, fps=_frame_rate(self.dataset, segment, len(frames)))
+        clip = encode_video(frames, fps=_frame_rate(self.dataset, segment, len(frames)), quick=True)
         with suppress(PrefkitError):  # A full disk costs only the cache.
             write_atomically(path, clip)
         return clip

@@ -112,9 +112,9 @@ def states_picture(dataset: Dataset, samples: Sequence[Sample]) -> Image.Image:
                 canvas.pen.line(points, COLORS[role], 2 if body == "hand" else 4)
                 if body:
                     canvas.pen.circle(points[-1], 6, COLORS[role])
-                    canvas.write(
-                        points[-1][0], points[-1][1] + (20 if body == "hand" else -20), body, color=COLORS[role]
-                    )
+                    (x, y), side = points[-1], 1 if role in ("winner", "a") else -1
+                    below = {"hand": 24, "goal": -24}.get(body, 0)
+                    canvas.write(x + 10 * side, y + below, body, "lm" if side > 0 else "rm", COLORS[role])
     return canvas.image.reduce(2)
 
 

@@ -1,9 +1,8 @@
 """An outside format's episodes as an :class:`EpisodeSource`: named columns, tasks, splits and MP4 videos."""
 
 import hashlib
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +10,8 @@ import numpy as np
 
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError
-from data_cards.base.limits import cores
 from data_cards.base.text import without_paths
+from data_cards.base.threads import in_threads
 from data_cards.exchange.formats.archive import Archive, Array, Clip, Take, chosen_cameras, plain_names, reading
 from data_cards.exchange.settings import ImportSettings
 from data_cards.exchange.source import EpisodeSource, Recording
@@ -100,21 +99,18 @@ class Conversion(EpisodeSource):
     def recordings(self) -> Iterator[Recording]:
         # One episode is given even if all are stored, so that other cameras or frame sizes are refused.
         numbers = [number for number in self._tasks if number not in self._known] or list(self._tasks)[:1]
-        threads, waiting = ThreadPoolExecutor(cores()), deque[tuple[Recording, dict[str, Future[bytes]]]]()
-        try:
-            with progress("Importing episodes", len(numbers)) as advance:
-                for number in numbers:
-                    take, (task, _) = self._take(number), self._tasks[number]
-                    split = "validation" if number in self._validation else self._settings.split
-                    clips = {plain: take.cameras[name] for name, plain in self._cameras.items()}
-                    videos = {plain: threads.submit(self._video, clip, number) for plain, clip in clips.items()}
-                    waiting.append((Recording(as_episode(take, task, number), split), videos))
-                    while len(waiting) > (0 if number == numbers[-1] or not videos else 2 * cores()):
-                        recording, videos = waiting.popleft()
-                        yield replace(recording, videos={plain: video.result() for plain, video in videos.items()})
-                        advance(1)
-        finally:
-            threads.shutdown(cancel_futures=True)
+
+        def converted(given: tuple[int, Take]) -> Recording:
+            number, take = given
+            videos = {plain: self._video(take.cameras[name], number) for name, plain in self._cameras.items()}
+            split = "validation" if number in self._validation else self._settings.split
+            return Recording(as_episode(take, self._tasks[number][0], number), split, videos=videos)
+
+        takes = ((number, self._take(number)) for number in numbers)
+        with progress("Importing episodes", len(numbers)) as advance:
+            for recording in in_threads(converted, takes) if self._cameras else map(converted, takes):
+                yield recording
+                advance(1)
 
     def _take(self, number: int) -> Take:
         with reading(f"episode {number} of {self._archive.path}"):

@@ -24,23 +24,25 @@ _PLAYED = {("av1", "Main"), *(("h264", profile) for profile in ("Constrained Bas
 """The codecs and profiles that browsers play, in yuv420p."""
 
 
-def encode_video(frames: NDArray[np.uint8], *, fps: float = USUAL_FPS) -> bytes:
+def encode_video(frames: NDArray[np.uint8], *, fps: float = USUAL_FPS, quick: bool = False) -> bytes:
     """Encode RGB frames (T, H, W, 3) as H.264 in yuv420p, which browsers play.
 
     The same frames give the same bytes. An odd side is stored one pixel longer, which ``decode_video`` crops again.
+    ``quick`` encodes several times as fast, into a larger file.
     """
     frames = np.asarray(frames)
     if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[3] != 3 or not frames.size:
         raise PrefkitError(f"A video needs uint8 frames of shape (T, H, W, 3), not {frames.dtype} {frames.shape}.")
-    return encode_frames(frames, fps=fps)
+    return encode_frames(frames, fps=fps, quick=quick)
 
 
-def encode_frames(frames: Iterable[NDArray[np.uint8]], *, fps: float, crf: int = 18) -> bytes:
+def encode_frames(frames: Iterable[NDArray[np.uint8]], *, fps: float, crf: int = 18, quick: bool = False) -> bytes:
     """:func:`encode_video`, for frames of one size that come one at a time. A higher ``crf`` gives a smaller file."""
     if (first := next(stream := iter(frames), None)) is None:
         raise PrefkitError("A video needs at least one frame.")
+    quality = {"crf": str(crf), "preset": "ultrafast" if quick else "veryfast"}
     try:
-        return _encode(itertools.chain([first], stream), first.shape, _rate(fps), crf)
+        return _encode(itertools.chain([first], stream), first.shape, _rate(fps), quality)
     except av.FFmpegError as error:
         raise PrefkitError(f"H.264 cannot store frames of shape {first.shape} ({error}). Scale them down.") from None
 
@@ -51,7 +53,9 @@ def _rate(fps: float) -> Fraction:
     return Fraction(float(fps)).limit_denominator(1001)
 
 
-def _encode(frames: Iterable[NDArray[np.uint8]], shape: tuple[int, ...], rate: Fraction, crf: int) -> bytes:
+def _encode(
+    frames: Iterable[NDArray[np.uint8]], shape: tuple[int, ...], rate: Fraction, quality: dict[str, str]
+) -> bytes:
     height, width = shape[:2]
     padding = ((0, height % 2), (0, width % 2), (0, 0))
     buffer = io.BytesIO()
@@ -63,12 +67,7 @@ def _encode(frames: Iterable[NDArray[np.uint8]], shape: tuple[int, ...], rate: F
         # Shards must be reproducible. x264's output depends on its thread count, and unless it is told to be
         # cpu-independent, its AVX-512 rate control depends on what the heap held before.
         stream.codec_context.thread_count = 1
-        stream.options = {
-            "crf": str(crf),
-            "preset": "veryfast",
-            "tune": "fastdecode",
-            "x264-params": "cpu-independent=1",
-        }
+        stream.options = quality | {"tune": "fastdecode", "x264-params": "cpu-independent=1"}
         converter = VideoReformatter()
         for index, pixels in enumerate(frames):
             even = np.pad(pixels, padding, mode="edge") if odd else pixels

@@ -88,7 +88,7 @@ def test_a_dataset_with_rewards_alone(command, tmp_path):
     printed = command(*line, re.search(r"such as (\w+)", command(*line, "regret", fails=True))[1])
     assert shlex.split(printed.partition("pref-train ")[2]) == ["bt", "--data", "my data", "--labels", "x"]
     command(*line, "skip", "--overwrite")
-    assert "none of its pairs is skipped" in command.notices
+    assert "no pair of swing is skipped" in command.notices
     assert [pair.label for pair in open_dataset(tmp_path / "my data").pairs("train", "x")] == [1]
 
 

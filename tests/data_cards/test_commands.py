@@ -24,7 +24,7 @@ def test_a_description_cannot_repeat_the_marker(monkeypatch, capsys):
     class Mine(Settings):
         task: str = Field(description="A task. [required]")
 
-    monkeypatch.setattr("sys.argv", ["mine", "--help"])
+    monkeypatch.setattr("sys.argv", ["mine", "go", "--help"])
     with pytest.raises(SystemExit):
         run("mine", "", {"Job": {"go": with_settings(Mine)(lambda settings: None)}})
     assert capsys.readouterr().out.count("[required]") == 1
@@ -36,7 +36,7 @@ def test_help_shows_a_switch_that_is_on_and_a_default_that_the_description_state
         quiet: bool = Field(False, description="Hush.")
         steps: int = Field(5, description="Steps. [default: 7]")
 
-    monkeypatch.setattr("sys.argv", ["mine", "--help"])
+    monkeypatch.setattr("sys.argv", ["mine", "go", "--help"])
     with pytest.raises(SystemExit):
         run("mine", "", {"Job": {"go": with_settings(Mine)(lambda settings: None)}})
     assert re.findall(r"(\w+)\.\s+\[default: (\w+)\]", capsys.readouterr().out) == [("Shuffle", "on"), ("Steps", "7")]

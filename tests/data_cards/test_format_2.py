@@ -13,10 +13,11 @@ from scipy import integrate, stats
 import data_cards
 from data_cards import ActionSpace, Facts, PrefkitError, Query, audit_dataset, export_pairs, open_dataset, validate
 from data_cards.card.dataset import edit_dataset
-from data_cards.card.plots import samples_figure
+from data_cards.card.statistics import choose_samples
 from data_cards.format.facts import implied_facts
 from data_cards.format.manifest import LabelSetInfo
 from data_cards.format.schema import encode_queries, encode_videos
+from data_cards.store.task_reader import TaskReader
 from datagen.maniskill.simulator import ManiSkill
 from datagen.metaworld.simulator import MetaWorld
 
@@ -93,10 +94,9 @@ def test_unequal_pairs_and_votes_reach_the_exports_and_the_plot(toy, tmp_path):
     assert [(r["length"], r["length_b"], r["votes"]) for r in rows] == [("12", "12", ""), ("5", "9", "[1.0, 0.0, 0.0]")]
     with pytest.raises(PrefkitError, match="5 to 9"):
         export_pairs(dataset, tmp_path / "pairs.npz", split="validation")
-    axes = samples_figure(draft.dataset, "one").axes[0]
-    assert "wins with probability 0.667" in axes.get_title()
-    for line, episode in zip(axes.lines, (long, short), strict=True):
-        np.testing.assert_array_equal(line.get_ydata(), episode.observations[:-1, 0])
+    (sample,) = choose_samples(TaskReader(draft.dataset), "one")
+    assert "probability 0.667" in sample.caption
+    assert sample.segments == {"winner": (long.episode_id, 0, 9), "loser": (short.episode_id, 0, 5)}
 
 
 def test_the_audit_measures_each_side_over_its_own_length(toy):

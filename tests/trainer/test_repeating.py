@@ -50,7 +50,7 @@ def test_a_format_1_run_is_made_again(robot, command, name):
 def test_other_weights_are_explained(robot, command):
     shutil.copytree(FORMAT_1 / "imported", "imported")
     command("pref-train", "cpl", "--config", FORMAT_1 / "cpl")
-    assert "but not its weights. They have different rules for scaling" in command.notices
+    assert "but different weights. They have different rules for scaling" in command.notices
     command("pref-train", "cpl", "--config", "runs/cpl", "--data", robot.write(tasks={"walker": ("walk", 3)}).root)
     assert "They have different episodes and training labels." in command.notices
 

@@ -1,5 +1,6 @@
 """What a reward model or a policy sees of a step: some columns, and frames, which are decoded, scaled and cached."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate, pad
 
 from data_cards.base.errors import PrefkitError
+from data_cards.base.threads import in_threads
 from data_cards.format.manifest import Manifest, TaskInfo
 from data_cards.format.records import Episode, Floats
 from data_cards.store.reader import Dataset
@@ -91,7 +93,7 @@ class Frames:
         self._steps, self._layout, self._scratch = steps, layout, Scratch()
         self._first_rows = np.array([rows.start for rows in steps.rows.values()])
         self._cache: dict[str, dict[int, Kept]] | None = shared(layout)
-        self._expected = np.zeros(0, int)
+        self._expected, self._keeping = np.zeros(0, int), threading.Lock()
         self._videos: dict[str, list[Kept]] = {episode: [] for episode in steps.rows}
         for camera in layout.cameras:
             for episode, video in videos_of(dataset, split, camera, steps.rows):
@@ -111,9 +113,14 @@ class Frames:
         places: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
         for place, (index, step) in enumerate(np.stack([episodes, flat - self._first_rows[episodes]], 1).tolist()):
             places[index][step].append(place)
-        for index, steps in places.items():
-            for step, frame in self._at(self._steps.episodes[index].episode_id, set(steps)):
-                frames[steps[step]] = frame
+        wanted = {self._steps.episodes[index].episode_id: steps for index, steps in places.items()}
+
+        def fill(episode: str) -> None:
+            for step, frame in self._at(episode, set(wanted[episode])):
+                frames[wanted[episode][step]] = frame
+
+        undecoded = wanted.keys() - (self._cache or {}).keys()
+        list(in_threads(fill, wanted) if len(undecoded) > 1 else map(fill, wanted))
         return torch.from_numpy(frames).unflatten(0, rows.shape)
 
     def _at(self, episode: str, steps: set[int]) -> Iterator[tuple[int, NDArray[np.uint8]]]:
@@ -123,7 +130,8 @@ class Frames:
         if steps - kept.keys():
             expected = self._expected[slice(*np.searchsorted(self._expected, (rows.start, rows.stop)))] - rows.start
             for step, frame in self._decode(episode, {*steps, *expected.tolist()} - kept.keys()):
-                kept[step] = self._scratch.keep(frame.copy())
+                with self._keeping:
+                    kept[step] = self._scratch.keep(frame.copy())
         return ((step, kept[step]()) for step in steps)
 
     def _decode(self, episode: str, steps: Collection[int]) -> Iterator[tuple[int, NDArray[np.uint8]]]:

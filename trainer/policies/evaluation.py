@@ -67,6 +67,8 @@ def success(
     policy: Policy, episodes: int, seed: int, pool: Pool, cloned: Policy | None = None, purpose: str = "run"
 ) -> dict[str, Any]:
     """A run's metrics. ``cloned`` plays the same starts. A task whose policy is its clone has no ``gain``."""
+    if not episodes:
+        return _summary({}, 0)
     ours = outcomes(policy, pool, purpose, seed, episodes)
     metrics = _summary(ours, episodes)
     if cloned:

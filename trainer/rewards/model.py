@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.settings import task_name
+from data_cards.base.threads import in_threads
 from data_cards.format.records import Episode, Floats, Query
 from data_cards.store.reader import Dataset
 from trainer.core.inputs import Inputs
@@ -257,8 +258,10 @@ class RewardModel(nn.Module):
     def _scored(self, inputs: Inputs, rows: Tensor, dataset: Dataset, task: str) -> Tensor:
         """The reward of each step among the sorted ``rows``, and 0 for any other."""
         rewards, instruction = torch.zeros(inputs.steps.count), dataset.manifest.tasks[task].instruction
-        for block in inputs.steps.sequences(rows, CACHED_STEPS if inputs.frames is None else FRAME_CHUNK):
-            rewards[block] = torch.from_numpy(self.input_rewards(inputs[block], task, instruction)).float()
+        blocks = list(inputs.steps.sequences(rows, CACHED_STEPS if inputs.frames is None else FRAME_CHUNK))
+        read = map(inputs.__getitem__, blocks) if inputs.frames is None else in_threads(inputs.__getitem__, blocks)
+        for block, named in zip(blocks, read, strict=True):
+            rewards[block] = torch.from_numpy(self.input_rewards(named, task, instruction)).float()
         if not rewards.isfinite().all():
             raise PrefkitError(f"The reward model gives NaN or infinity for {task} in {dataset.root}. Train it again.")
         return rewards

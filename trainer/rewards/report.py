@@ -1,12 +1,10 @@
 """``pref-train score --report``: one HTML file of the episodes from worst to best, with clips, rewards and labels."""
 
 import base64
-import itertools
 import math
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,11 +19,11 @@ from annotators.grades import as_graded
 from data_cards.base.console import notice, progress
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import check_writable, write_atomically
+from data_cards.base.threads import in_threads
 from data_cards.format.records import Episode, Floats
 from data_cards.store.catalog import Entry, catalog
 from data_cards.store.reader import Dataset
 from data_cards.store.video import USUAL_FPS, encode_frames, iter_frames
-from datagen.workers import worker_count
 from trainer.runs.folder import Run
 from trainer.runs.verdict import beats_chance, verdict_sentence
 
@@ -34,7 +32,7 @@ _CLIP_SIZE, _CLIP_FPS, _CLIP_FRAMES, _CLIP_CRF = 320, 10, 200, 33
 """The longest side, the highest frame rate, the most frames and x264's quality: about 4 kB for a second."""
 _DRAWN_EPISODES, _DRAWN_FRAMES = 8, 16
 """A simulator draws slowly, so only this many of the worst episodes, and of the best, get a clip of a few frames."""
-_POINTS, _REASONS, _BATCH = 100, 3, 64
+_POINTS, _REASONS = 100, 3
 
 
 def check_report(path: Path, scores: Path | None) -> None:
@@ -118,20 +116,20 @@ def _clip(frames: Iterable[NDArray[np.uint8]], count: int, steps: int, dataset: 
 
 
 def _filmed(dataset: Dataset, entries: Mapping[str, Entry], wanted: Collection[str]) -> dict[str, str]:
-    """Clips from the first camera. The codecs release the interpreter's lock, so threads use every core."""
+    """Clips from the first camera."""
 
-    def shrunk(name: str, video: bytes) -> tuple[str, str]:
+    def shrunk(stored: tuple[str, bytes]) -> tuple[str, str]:
+        name, video = stored
         steps, fps = entries[name].steps, dataset.manifest.facts.fps or USUAL_FPS
         shown = range(0, steps, math.ceil(max(fps / _CLIP_FPS, steps / _CLIP_FRAMES)))
         return name, _clip(iter_frames(video, shown), len(shown), steps, dataset)
 
     clips = {}
     videos = (row for split in dataset.splits for row in dataset.iter_videos(split) if row[0] in wanted)
-    with ThreadPoolExecutor(worker_count(None)) as threads, progress("Making clips", len(wanted)) as advance:
-        while batch := list(itertools.islice(videos, _BATCH)):
-            for name, clip in threads.map(shrunk, *zip(*batch, strict=True)):
-                clips[name] = clip
-                advance(1)
+    with progress("Making clips", len(wanted)) as advance:
+        for name, clip in in_threads(shrunk, videos):
+            clips[name] = clip
+            advance(1)
     return clips
 
 

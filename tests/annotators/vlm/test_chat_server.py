@@ -74,8 +74,8 @@ def test_passing_failures_are_tried_again(write, server, ask):
         (lambda s: s.error(400, "no images"), r"400 \(no images\).* takes images", 1),
         (lambda s: s.error(404, "no such model"), "Check --model", 1),
         (lambda s: s.error(401), "refused a call without a key .* PREFKIT_API_KEY", 1),
-        (lambda s: (200, b"<html>", {}), "no chat completion", 1),
-        (lambda s: (200, {"choices": []}, {}), "no chat completion", 1),
+        (lambda s: (200, b"<html>", {}), "not a chat completion", 1),
+        (lambda s: (200, {"choices": []}, {}), "not a chat completion", 1),
         (lambda s: (307, b"", {"Location": f"{s.url}/elsewhere"}), "answered 307", 1),
         (lambda s: (200, b" " * 2_100_000, {}), "limit of 2 MB", 1),
     ],
@@ -197,7 +197,7 @@ def test_a_faulty_address_is_not_quoted(data, server, ask, address):
 
 def test_a_refused_or_unsendable_key_is_not_quoted_even_in_part(data, server, ask, monkeypatch):
     server.answer = lambda call: server.error(401, f"Incorrect API key provided: {KEY[:6]}****{KEY[-4:]}")
-    for key, message in ((KEY, "refused the credentials"), (f"{KEY}\n{KEY}", "character that no key has")):
+    for key, message in ((KEY, "refused the credentials"), (f"{KEY}\n{KEY}", "invalid character")):
         monkeypatch.setenv("PREFKIT_API_KEY", key)
         with pytest.raises(PrefkitError, match=message) as refusal:
             ask(data)

@@ -51,7 +51,7 @@ def test_a_model_gets_no_credit_for_rows_or_votes_that_are_not_independent(data,
     (trust,) = report.models
     assert (trust.labels, trust.pairs) == ("seen", 2)
     assert [(found.other, found.shared) for found in trust.agreement] == [("pairs", 2), ("more", 2)]
-    assert "2 of the 2 pairs in which both name one, which is not shown to beat chance" in card(data)
+    assert "2 of the 2 pairs that neither calls a tie. That may be no better than chance" in card(data)
     assert "labels from the set seen, reasons by the model seer (model-written); model-labelled |" in card(data)
     assert "| all | pairs, seen (the mean of these sets); partly model-labelled |" in card(data)
 
@@ -67,7 +67,7 @@ def test_a_models_text_and_a_prompt_stay_text(data, server, ask, tmp_path, comma
     server.answer = answer
     ask(data, prompt=prompt, model="<b>seer</b>")
     page = MarkdownIt("commonmark").enable("table").render(card(data).partition("\n---\n")[2])
-    assert page.count("&lt;script&gt;x&lt;/script&gt; | [a](http://b)") == 2
+    assert page.count("&lt;script&gt;x&lt;/script&gt; | [a](http://b)") == 3  # The prompt, the revision and a reason.
     assert "<script" not in page and "<b>" not in page and 'href="http' not in page and page.count("<h1>") == 1
     command("pref-gen", "card", data.root)
     assert not list(data.root.glob("README.edited*"))

@@ -182,7 +182,7 @@ def test_kappa_is_that_of_the_two_label_columns(toy):
     assert (both.shared, both.decided, both.kappa) == (42, decided.sum(), pytest.approx(kappa))
     assert both.agreement == (ours == theirs)[decided].mean()
     assert (mirror.shared, mirror.kappa, mirror.agreement) == (38, pytest.approx(1), 1)
-    assert "tied in neither | same winner in those" in (root / "README.md").read_text()
+    assert "untied pairs | same winner" in (root / "README.md").read_text()
 
 
 def spread_over_columns(toy):

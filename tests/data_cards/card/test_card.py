@@ -42,7 +42,7 @@ def load(tmp_path):
 def test_a_real_card_shows_the_datas_own_numbers(metaworld_data):
     dataset, text = metaworld_data, card_of(metaworld_data.root).text
     pictures = re.findall(r"!\[.*\]\((.*)\)", text)
-    assert len(pictures) == 3 and set(pictures) <= set(dataset.manifest.files)
+    assert len(pictures) == 2 and set(pictures) <= set(dataset.manifest.files)
     assert all(np.asarray(Image.open(dataset.root / path)).std() > 10 for path in pictures)
     assert all(f"| `{name}` |" in text for name in (*schema.PAIRS.names, *schema.EPISODES.names))
     assert not re.search(r"^\| `\w+` \|.*\| - \|$", text, re.MULTILINE), "a column has no meaning"
@@ -107,7 +107,7 @@ def test_an_edit_outside_the_section_is_set_aside(toy, no_plots, capsys):
 
 def test_a_broken_plot_costs_no_data(toy, monkeypatch, capsys, load, follow):
     with monkeypatch.context() as patch:
-        patch.setattr("data_cards.card.plots.png", lambda draw: 1 / 0)
+        patch.setattr("data_cards.card.plots.states_picture", lambda *_: 1 / 0)
         root = toy.write(name="my toy").root
     message = capsys.readouterr().err
     assert "ZeroDivisionError" in message
@@ -126,7 +126,7 @@ def test_pictures_follow_the_data_and_hostile_text_stays_text(toy, capsys):
     assert "<script" not in page and 'href="http' not in page and page.count("<h1>") == 1
     drawn = {path: path.stat().st_mtime_ns for path in root.glob("assets/*.png")}
     add_labels(root, "bob")
-    assert len(drawn) == 3 and drawn == {path: path.stat().st_mtime_ns for path in root.glob("assets/*.png")}
+    assert len(drawn) == 2 and drawn == {path: path.stat().st_mtime_ns for path in root.glob("assets/*.png")}
     with edit_dataset(root) as draft:
         draft.add_file(EncodedFile("assets/pairs.png", next(iter(drawn)).read_bytes()))
     assert "(assets/pairs.png)" in card_of(root).text and not list(root.glob("assets/card-pairs*"))

@@ -52,7 +52,7 @@ def test_labels_that_are_all_ties_leave_the_clone(robot, tmp_path):
     run = trainer.train(trainer.PPLSettings(data=robot.write(label={"train": 0.5}).root, **SMALL), tmp_path / "run")
     assert is_its_clone(run)
     assert "is a tie" in run.metrics["warnings"][0]
-    assert "holds the plain clone" in run.metrics["warnings"][1]
+    assert "only a behaviour clone" in run.metrics["warnings"][1]
 
 
 def with_few_labels(dataset, folder, count, seed, coin=False):
@@ -89,7 +89,7 @@ def test_labels_of_a_coin_are_named_and_leave_the_clone_unless_that_is_declined(
 def test_a_policy_that_leaves_its_data_is_named_where_there_is_no_simulator(robot, tmp_path):
     settings = trainer.CPLSettings(data=robot.write().root, lambda_loser=1, learning_rate=0.05, **SMALL)
     run = trainer.train(settings, tmp_path / "run")
-    assert "has left its data" in run.metrics["warnings"][-1]
+    assert "far from those in the dataset" in run.metrics["warnings"][-1]
     policy, clone = (trainer.load_policy(run, clone=each)(POINTS) - robot.best(POINTS) for each in (False, True))
     assert np.abs(policy).mean() > np.abs(clone).mean()
 

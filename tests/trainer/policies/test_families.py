@@ -82,7 +82,7 @@ def test_every_method_finds_the_best_discrete_action_which_cloning_does_not(tmp_
     run = trainer.train(given.model_copy(update={"steps": 300, "learning_rate": 5e-3}), tmp_path / "run")
     assert trainer.load_policy(run)(np.eye(3)).tolist() == [0, 1, 2]
     assert trainer.load_policy(run, clone=True)(np.eye(3)).tolist() == [1, 2, 0]
-    with pytest.raises(PrefkitError, match="Ask for its probabilities"):
+    with pytest.raises(PrefkitError, match="Call probabilities"):
         trainer.load_policy(run).gaussian(np.eye(3))
 
 

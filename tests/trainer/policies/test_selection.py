@@ -26,6 +26,7 @@ def chosen_among(players, seed=0):
     """Each of ``players`` gives the outcome of a start's seed."""
     spec = SimpleNamespace(tasks=["t"], simulator="", simulator_settings={})
     pool = SimpleNamespace(run=lambda jobs: ((j, list(map(j.arguments[0].act, j.arguments[0].seeds))) for j in jobs))
+    pool.size = 1
     return select(
         {name: SimpleNamespace(spec=spec, actors={"t": act}) for name, act in players.items()}, pool, seed, 60
     )
