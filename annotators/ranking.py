@@ -202,10 +202,10 @@ def _fit(design: sparse.csr_array, labels: Sequence[float]) -> tuple[Floats, spa
 
     That is a logistic regression. A tie or a soft label is part of a win and part of a loss.
     """
-    from sklearn.linear_model import LogisticRegression  # Slow to import.
-
     fitted, wins = np.zeros(design.shape[1]), np.array(labels, float)
     if len(wins):
+        from sklearn.linear_model import LogisticRegression  # Slow to import.
+
         model = LogisticRegression(C=_PRIOR_VARIANCE, fit_intercept=False, tol=1e-4 / len(wins), max_iter=10_000)
         model.fit(sparse.vstack([design, design]), np.repeat([1, 0], len(wins)), np.concatenate([wins, 1 - wins]))
         fitted = model.coef_[0]

@@ -96,7 +96,7 @@ class StoredVideos:
         self._videos: dict[str, bytes] = {}
 
     def view(self, name: str) -> "StoredVideos":
-        return type(self)(self._dataset, name)
+        return StoredVideos(self._dataset, name)
 
     def __call__(self, segment: Segment) -> Frames:
         return np.stack(list(self.stream(segment)))

@@ -11,13 +11,13 @@ from pathlib import Path
 
 from annotators import segments
 from annotators.questions import Question
-from annotators.segments import Frames, Renderer, Segment, Segments, StoredVideos
+from annotators.segments import Renderer, Segment, Segments, StoredVideos
 from data_cards import Dataset, Episode
 from data_cards.base import limits
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.files import STATE_FOLDER, write_atomically
 from data_cards.base.seeds import derive_seed
-from data_cards.store.video import USUAL_FPS, encode_video
+from data_cards.store.video import USUAL_FPS, encode_frames, encode_video
 
 PAIRS_AHEAD = 20
 _URGENT_PAIRS = 4
@@ -26,14 +26,6 @@ _AMPLE_HEIGHT = 240
 _ARRAYS = ("observations", "sim_states", "rewards", "reward_terms")
 _View = str | None
 """A camera's name, or ``None`` for the usual one."""
-
-
-class _Enlarged(StoredVideos):
-    """Small frames are doubled, since H.264 stores colour at half the resolution, and a cube is tiny."""
-
-    def __call__(self, segment: Segment) -> Frames:
-        frames = super().__call__(segment)
-        return frames if frames.shape[1] >= _AMPLE_HEIGHT else frames.repeat(2, axis=1).repeat(2, axis=2)
 
 
 class Clips:
@@ -123,9 +115,13 @@ class Clips:
             return path.read_bytes()
         if view is not None and view not in self._renderers:
             self._renderers[view] = segments.view_of(self._render, view)
-        segment = segments.as_shown(segment, self.dataset.manifest.facts)
-        frames = self._renderers[view](segment)
-        clip = encode_video(frames, fps=_frame_rate(self.dataset, segment, len(frames)), quick=True)
+        segment, render = segments.as_shown(segment, self.dataset.manifest.facts), self._renderers[view]
+        if isinstance(render, StoredVideos):
+            # Small frames are doubled, since H.264 stores colour at half the resolution, and a cube is tiny.
+            shown = (segments.enlarged(each, 1 + (len(each) < _AMPLE_HEIGHT)) for each in render.stream(segment))
+            clip = encode_frames(shown, fps=_frame_rate(self.dataset, segment, segment.length), quick=True)
+        else:
+            clip = encode_video(frames := render(segment), fps=_frame_rate(self.dataset, segment, len(frames)))
         with suppress(PrefkitError):  # A full disk costs only the cache.
             write_atomically(path, clip)
         return clip
@@ -150,7 +146,7 @@ def open_clips(
     manifest = dataset.manifest
     folders = manifest.camera_configs().values()
     videos = [manifest.files[path].sha256 for folder in folders for path in manifest.shards(folder)]
-    render = render or (_Enlarged(dataset) if videos else segments.no_frames)
+    render = render or (StoredVideos(dataset) if videos else segments.no_frames)
     drawn_by, views = getattr(render, "__qualname__", type(render).__qualname__), getattr(render, "views", ())
     key = derive_seed(metadata.version("prefkit"), drawn_by, f"fps {manifest.facts.fps}", *views, *videos)
     cache = dataset.root / STATE_FOLDER / "clips" / f"{key:x}"

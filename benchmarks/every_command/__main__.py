@@ -1,6 +1,6 @@
 """Times every command and its Python call, whole, beside its floor. Use an otherwise idle Linux machine.
 
-    python benchmarks/every_command [WORD ...] [--lerobot SMALL LARGE]
+    python benchmarks/every_command [GROUP ...] [--lerobot SMALL LARGE]
 
 A floor is the time to start Python, load the libraries that the work needs, read the data and decode any video, plus
 the time that the call spends inside physics and PyTorch's layers. Workers' time is divided by the number of cores.
@@ -8,6 +8,7 @@ the time that the call spends inside physics and PyTorch's layers. Workers' time
 
 import argparse
 import array
+import itertools
 import json
 import os
 import shlex
@@ -19,12 +20,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from jobs import Job, jobs
+from jobs import GROUPS, Job, generators, video
 
 from data_cards.base.limits import cores
 
 HERE = Path(__file__).resolve().parent
 RESULTS = HERE.parent / "results" / "commands.json"
+SIZES = {"small": 1, "large": 10}
 _IMPORTS = "import annotators, data_cards, datagen, trainer"
 
 
@@ -47,7 +49,6 @@ def timed(words: list[str], folder: Path, *, serves: bool = False, meter: str | 
 def measure(job: Job, work: Path) -> dict[str, float]:
     """The command and the call each have a folder of their own, so that neither finds the other's work done."""
     for folder in (work / "command", work / "call"):
-        folder.mkdir(parents=True, exist_ok=True)
         if job.before:
             timed(["python", "-c", f"import inputs; {job.before}"], folder)
     command, _ = timed(shlex.split(job.command), work / "command", serves=job.serves)
@@ -61,26 +62,37 @@ def measure(job: Job, work: Path) -> dict[str, float]:
     return {"command": round(command, 2), "call": round(call, 2), "floor": round(bare + inside, 2)}
 
 
+def prepare(work: Path, group: str, k: int) -> None:
+    shutil.rmtree(work / group, ignore_errors=True)
+    for side in ("command", "call"):
+        (work / group / side).mkdir(parents=True)
+    if group not in ("generators", "video"):
+        made = work / "generators" / "command"
+        made.mkdir(parents=True, exist_ok=True)
+        timed(shlex.split(next(generators(k)).command), made)  # It does nothing if the dataset is there.
+        for side in ("command", "call"):
+            shutil.copytree(made / "sim", work / group / side / "sim")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("words", nargs="*", help="time only these commands, on what an earlier run left in --work")
+    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)} and video [default: all]")
     parser.add_argument("--lerobot", nargs=2, metavar="DIR", help="two LeRobot datasets, the second ten times as long")
-    parser.add_argument("--small", action="store_true", help="leave out the large inputs")
+    parser.add_argument("--size", choices=SIZES, help="only this input [default: both]")
     parser.add_argument("--work", type=Path, default=Path("runs/bench/commands"), help="the folder for data and runs")
     parser.add_argument("--save", action="store_true", help="keep the figures in benchmarks/results/commands.json")
     given = parser.parse_args()
-    sources = [str(Path(each).resolve()) for each in given.lerobot] if given.lerobot else [None, None]
-    if not given.lerobot:
+    sources = {k: str(Path(folder).resolve()) for k, folder in zip(SIZES.values(), given.lerobot or (), strict=False)}
+    known = GROUPS | ({"video": lambda k: video(sources[k])} if sources else {})
+    for group in set(given.groups) - set(known):
+        parser.error(f"unknown group {group}; choose from {', '.join(GROUPS)}, or video with --lerobot")
+    if not sources:
         print("The commands on video are left out. To time them, add --lerobot SMALL LARGE.")
     print(f"{'Seconds':36}{'input':>7}{'command':>9}{'Python':>9}{'floor':>9}")
-    for size, k, source in [*zip(("small", "large"), (1, 10), sources, strict=True)][: 1 if given.small else 2]:
-        work = given.work.resolve() / size
-        for side in () if given.words else ("command", "call"):
-            shutil.rmtree(work / side, ignore_errors=True)
-        for job in jobs(k, source):
-            if given.words and job.name.split()[0].rstrip(",") not in given.words:
-                continue
-            found = measure(job, work)
+    for group, size in itertools.product(given.groups or known, [given.size] if given.size else SIZES):
+        prepare(work := given.work.resolve() / size, group, SIZES[size])
+        for job in known[group](SIZES[size]):
+            found = measure(job, work / group)
             slow = "  over twice the floor plus 3 s" if found["command"] > 2 * found["floor"] + 3 else ""
             print(f"{job.name:36}{size:>7}{''.join(f'{each:9.1f}' for each in found.values())}{slow}", flush=True)
             if given.save:

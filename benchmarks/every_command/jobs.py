@@ -1,4 +1,4 @@
-"""Every command and its Python call, in an order in which each finds what it needs.
+"""Every command and its Python call, in groups. Within a group, a command may use what earlier ones made.
 
 The large input, at ``k`` = 10, has ten times the episodes, pairs and updates of the small one. Its training settings
 are the defaults. ``push`` is left out, since its time is that of ``validate`` and of the network.
@@ -130,5 +130,5 @@ def video(source: str) -> Iterator[Job]:
     yield _use("curate", "seen --anyway", "curate('seen', anyway=True)", decoded)
 
 
-def jobs(k: int, source: str | None) -> list[Job]:
-    return [*generators(k), *datasets(k), *rewards(k), *policies(k), *(video(source) if source else ())]
+GROUPS = {each.__name__: each for each in (generators, datasets, rewards, policies)}
+"""Beside ``video``. All but the first work on a copy of the first generator's dataset."""

@@ -24,20 +24,22 @@ _PLAYED = {("av1", "Main"), *(("h264", profile) for profile in ("Constrained Bas
 """The codecs and profiles that browsers play, in yuv420p."""
 
 
-def encode_video(frames: NDArray[np.uint8], *, fps: float = USUAL_FPS, quick: bool = False) -> bytes:
+def encode_video(frames: NDArray[np.uint8], *, fps: float = USUAL_FPS) -> bytes:
     """Encode RGB frames (T, H, W, 3) as H.264 in yuv420p, which browsers play.
 
     The same frames give the same bytes. An odd side is stored one pixel longer, which ``decode_video`` crops again.
-    ``quick`` encodes several times as fast, into a larger file.
     """
     frames = np.asarray(frames)
     if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[3] != 3 or not frames.size:
         raise PrefkitError(f"A video needs uint8 frames of shape (T, H, W, 3), not {frames.dtype} {frames.shape}.")
-    return encode_frames(frames, fps=fps, quick=quick)
+    return encode_frames(frames, fps=fps)
 
 
 def encode_frames(frames: Iterable[NDArray[np.uint8]], *, fps: float, crf: int = 18, quick: bool = False) -> bytes:
-    """:func:`encode_video`, for frames of one size that come one at a time. A higher ``crf`` gives a smaller file."""
+    """:func:`encode_video`, for frames of one size that come one at a time. A higher ``crf`` gives a smaller file.
+
+    ``quick`` encodes several times as fast, into a larger file.
+    """
     if (first := next(stream := iter(frames), None)) is None:
         raise PrefkitError("A video needs at least one frame.")
     quality = {"crf": str(crf), "preset": "ultrafast" if quick else "veryfast"}
