@@ -13,7 +13,7 @@ LEROBOT_PYTHON ?= $(shell for name in python3.12 python3.13 python3 "$$HOME"/.py
 	"$$name" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo "$$name" && break; done)
 LEROBOT_VENV ?= .venv-lerobot
 
-.PHONY: install demo test test-quick lint docs bench gpu-check gpu-wheels lerobot-check
+.PHONY: install demo test test-quick lint docs bench bench-peers gpu-check gpu-wheels lerobot-check
 
 install: .venv/installed
 
@@ -30,7 +30,8 @@ demo: install
 
 test: lint
 	sh .ci/system-packages chromium libegl1 libgl1 libgl1-mesa-dri libglib2.0-0
-	"$(BIN)/pytest" --numprocesses auto --dist loadfile
+	"$(BIN)/python" -m compileall -q annotators data_cards datagen trainer
+	"$(BIN)/pytest" --numprocesses auto --dist loadfile --no-loadscope-reorder
 	"$(BIN)/pytest" --gpu --quiet tests/trainer/test_cuda.py
 
 test-quick: install
@@ -40,7 +41,14 @@ docs: install
 	"$(BIN)/mkdocs" build --quiet
 
 bench: install
+	$(if $(CASES),,"$(BIN)/python" benchmarks/every_command $(if $(LEROBOT),--lerobot $(LEROBOT)))
 	"$(BIN)/python" benchmarks/speed $(CASES)
+
+bench-peers: install $(LEROBOT_VENV)/installed
+	sh .ci/system-packages ffmpeg
+	"$(LEROBOT_VENV)/bin/python" -m pip install --quiet envpool==1.2.5
+	PEERS_VENV="$(abspath $(LEROBOT_VENV))" LEROBOT_DIR="$(abspath $(firstword $(LEROBOT)))" \
+		"$(BIN)/python" benchmarks/speed envpool lerobot-all lerobot-any frames state $(ARGS)
 
 gpu-check:
 	@test -n "$(TORCH_PYTHON)" || { echo "No Python here has torch. Run make install, or name one: TORCH_PYTHON=PATH"; exit 1; }

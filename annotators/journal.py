@@ -109,7 +109,7 @@ class Journal(Generic[_Header, _Entry]):
             return model.model_validate_json(line)
         except ValidationError:
             raise PrefkitError(
-                f"{self.path}, line {number}, is damaged or from a newer prefkit. Mend it, or restore the file."
+                f"{self.path}, line {number}, is damaged or from a newer prefkit. Fix it, or restore the file."
             ) from None
 
 

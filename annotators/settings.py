@@ -118,8 +118,8 @@ class QuestionSettings(Settings):
         description="The label set whose pairs are asked about, or queries. "
         "Where there is no set called pairs, queries are the default.",
     )
-    split: str | None = Field(default=None, description="Ask about this split alone.")
-    tasks: TaskNames | None = Field(default=None, description="Ask about these tasks alone, separated by commas.")
+    split: str | None = Field(default=None, description="Ask only about this split.")
+    tasks: TaskNames | None = Field(default=None, description="Ask only about these tasks, separated by commas.")
     order: Path | None = Field(
         default=None,
         description="A file of pair ids to ask about in turn, as from pref-train rank.",
@@ -170,7 +170,7 @@ class AnnotateSettings(QuestionSettings, ReasonSettings):
         description="Tie where returns differ by less than this share of an average segment's. [equal: 0.1]",
     )
     extend: str | None = Field(
-        default=None, description="Start from this label set's rows, and ask only what it leaves open."
+        default=None, description="Copy this label set, and ask only about the pairs that it lacks."
     )
     model: str | None = Field(
         default=None, description="The model of --teacher vlm: its name on the Hub or the server, or its folder."
@@ -205,10 +205,10 @@ class AnnotateSettings(QuestionSettings, ReasonSettings):
         default=None, ge=1, le=limits.CONCURRENCY, description="Calls to --endpoint at a time. [vlm: 4]"
     )
     retries: int | None = Field(
-        default=None, ge=0, le=limits.RETRIES, description="Further tries of a call to --endpoint. [vlm: 6]"
+        default=None, ge=0, le=limits.RETRIES, description="How often to retry a call to --endpoint. [vlm: 6]"
     )
     timeout: float | None = Field(
-        default=None, gt=0, le=limits.TIMEOUT, description="Seconds that --endpoint may stay silent. [vlm: 300]"
+        default=None, gt=0, le=limits.TIMEOUT, description="Seconds to wait for --endpoint. [vlm: 300]"
     )
 
     @model_validator(mode="before")
@@ -281,12 +281,15 @@ class ProposeSettings(Settings):
 
     pairs: int = Field(default=200, ge=1, le=limits.PAIRS, description="New training pairs for each task.")
     eval_pairs: int | None = Field(
-        default=None, ge=0, le=limits.PAIRS, description="Those of each other split. [default: a quarter of --pairs]"
+        default=None,
+        ge=0,
+        le=limits.PAIRS,
+        description="New pairs in each other split. [default: a quarter of --pairs]",
     )
     segment_length: Annotated[str, BeforeValidator(_parse_length)] = Field(
         default="episode", description="The steps in a segment, or episode to compare whole episodes."
     )
-    tasks: TaskNames | None = Field(default=None, description="Draw for these tasks alone, separated by commas.")
+    tasks: TaskNames | None = Field(default=None, description="Draw only for these tasks, separated by commas.")
     seed: Seed = Field(default=0, description="The same seed gives the same pairs.")
 
     @property

@@ -36,14 +36,21 @@ def speed(cases: dict[str, Any]) -> str:
         ratio = f"{theirs['seconds'] / ours['seconds']:.2f}× as fast"
         if name == "physics":
             ratio = f"`mj_step` is {theirs['seconds'] / ours['seconds']:.0%} of it"
-        elif name.startswith("floor"):
-            ratio = f"{ours['processor_seconds'] / theirs['processor_seconds']:.2f}× the processor time"
         elif name.startswith("scale"):
             time, memory = (ours[key] / theirs[key] for key in ("seconds", "peak_mb"))
             ratio = f"{time:.1f}× the time, {memory:.2f}× the memory"
         return [f"`{name}`", case["work"], side(theirs), side(ours), ratio]
 
     return report.layout(["Case", "Work", "Baseline", "prefkit", "Ratio"], [line(*item) for item in cases.items()])
+
+
+def commands(jobs: dict[str, Any]) -> str:
+    def line(name: str, sizes: dict[str, dict[str, float]]) -> list[str]:
+        command, _, how = name.partition(", ")
+        cells = ["{command:.1f}/{call:.1f}/{floor:.1f}".format(**sizes[size]) for size in ("small", "large")]
+        return [f"`{command}` {how}".strip(), *cells]
+
+    return report.layout(["Command", "Small", "Large"], [line(*item) for item in jobs.items()])
 
 
 def leaks(results: dict[str, Any]) -> str:
@@ -417,6 +424,7 @@ OTHERS = {
     "centred-means": centred_means,
     "scale": scale,
     "kills": kills,
+    "commands": commands,
     "speed": speed,
     "leaks": leaks,
     "value-noise": value_noise,

@@ -29,7 +29,7 @@ class SimulateSettings(Settings):
     segment_length: int = Field(32, ge=1, le=limits.EPISODES, description="Steps in a segment.")
     obs: Literal["state", "rgb"] = Field("state", description="With rgb, each episode also has a video of each view.")
     image_size: int = Field(128, ge=16, le=limits.IMAGE_SIZE, description="The longest side of a video's frames.")
-    seed: Seed = Field(0, description="The same seed gives the same rows.")
+    seed: Seed = Field(0, description="The same seed gives the same dataset.")
 
     @model_validator(mode="after")
     def _is_a_users_own(self) -> Self:
@@ -68,7 +68,7 @@ class GymSettings(ReasonSettings):
     )
     obs: Literal["state", "rgb"] = Field("state", description="With rgb, each episode also has a video.")
     image_size: int = Field(128, ge=16, le=limits.IMAGE_SIZE, description="The longest side of a video's frames.")
-    seed: Seed = Field(0, description="The same seed gives the same rows.")
+    seed: Seed = Field(0, description="The same seed gives the same dataset.")
 
     @field_validator("env_kwargs")
     @classmethod

@@ -8,12 +8,15 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from filelock import FileLock
 from hypothesis import settings
+
+from data_cards.base.limits import cores
 
 # Tests already run one to a core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -29,6 +32,19 @@ def pytest_configure(config):
     """Most tests pin what a seed gives on a CPU, and a GPU draws other batches."""
     if not config.getoption("gpu"):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests wait for a browser or a server."""
+    return cores() + 1
+
+
+def pytest_collection_modifyitems(items):
+    """Files that are mostly slow tests go first, so that no worker is left alone with one at the end."""
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    every = Counter(item.path for item in items)
+    items.sort(key=lambda item: -slow[item.path] / every[item.path])
 
 
 @pytest.fixture(scope="session")

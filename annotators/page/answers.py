@@ -79,7 +79,7 @@ def person_journal(dataset: Dataset, name: str, settings: LabelSettings) -> Abst
             flags = f"with --reasons-only --labels {begun}" if begun else "without --reasons-only"
         else:
             return True
-        raise PrefkitError(f"The name {name!r} was begun {flags}. Go on that way, or choose another --name.")
+        raise PrefkitError(f"The name {name!r} was begun {flags}. Continue that way, or choose another --name.")
 
     check_label_name(name)
     check_room(dataset, name)

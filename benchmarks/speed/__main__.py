@@ -87,8 +87,6 @@ def main() -> None:
         result = measure(known[name], given.work.resolve())
         ours, theirs = result["prefkit"], result.get("baseline")
         ratio = f": {theirs['seconds'] / ours['seconds']:.2f}x as fast" if theirs else ""
-        if theirs and name.startswith("floor"):
-            ratio = f": {ours['processor_seconds'] / theirs['processor_seconds']:.2f}x the processor time"
         print(f"{name}: {result['work']}{ratio}")
         print("".join(f"  {side}: {result[side]}\n" for side in ("baseline", "prefkit") if side in result), flush=True)
         if given.save:

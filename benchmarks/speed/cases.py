@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from floors import DATA, GENERATE, RUN
-
 
 @dataclass(frozen=True)
 class Case:
@@ -19,16 +17,7 @@ class Case:
     """Called like a side, once and untimed, to leave data in the working folder."""
 
 
-def _beside_floor(work: str, line: str, floor: str, *, prepared: bool = True, repeats: int = 3) -> Case:
-    preparation = ("floors.prepare",) if prepared else None
-    return Case(
-        f"{work}, beside its {floor}", ("floors.floor", floor), ("floors.command", line), 2, repeats, preparation
-    )
-
-
 CASES = {
-    "floor-score": _beside_floor("`score`", f"pref-train score {RUN}", "arithmetic"),
-    "floor-bt": _beside_floor("`bt --steps 1`", f"pref-train bt --data {DATA} --steps 1 --out OUT", "arithmetic"),
     "frames": Case("A ManiSkill episode with 128 px frames", ("cubes.stock", "rgb"), ("cubes.ours", "rgb"), repeats=1),
     "state": Case("A ManiSkill episode, state only", ("cubes.stock", "none"), ("cubes.ours", "none"), repeats=1),
     "steps": Case("A Meta-World step", ("rollouts.plain",), ("rollouts.ours",)),
@@ -65,8 +54,9 @@ LONG_CASES = {
     )
 }
 LONG_CASES |= {
-    "floor-import": _beside_floor("`import` of video", "pref-gen import SOURCE --out OUT", "decoding", prepared=False),
-    "floor-calibrated": _beside_floor("A heterogeneous task", f"{GENERATE} --out OUT", "physics", repeats=1),
+    "envpool": Case("A Meta-World step with random actions", ("peers.peer", "envpool"), ("peers.steps",)),
+    "lerobot-all": Case("A frame of real video, in order", ("peers.peer", "lerobot", 1), ("peers.frames", True)),
+    "lerobot-any": Case("The same, at random", ("peers.peer", "lerobot", 0), ("peers.frames", False)),
 }
 LONG_CASES |= {
     f"memory-{side}": Case(

@@ -135,7 +135,7 @@ class Conversion(EpisodeSource):
                 raise PrefkitError(f"{where} has {rows.size} {name} for {steps} actions.")
         for name, rows in {"action": take.actions, "rewards": take.rewards, **take.states}.items():
             if rows is not None and not np.isfinite(rows).all():
-                raise PrefkitError(f"{where} holds NaN or infinity in {name}. Mend it, or take it out of the source.")
+                raise PrefkitError(f"{where} holds NaN or infinity in {name}. Fix it, or take it out of the source.")
         if (shape := _shape(take)) != _shape(self._first):
             raise PrefkitError(f"In {take.file}, episode {number} has {shape}, and {first} has {_shape(self._first)}.")
         for clip in take.cameras.values():

@@ -39,7 +39,7 @@ class ImportSettings(Settings):
         default=None, ge=0.01, le=limits.FPS, description="Steps in a second. [default: the source's]"
     )
     cameras: tuple[str, ...] | None = Field(
-        default=None, description="Those to keep, separated by commas. People see the first. [default: all]"
+        default=None, description="Cameras to keep, separated by commas. Labellers see the first. [default: all]"
     )
     image_size: int | None = Field(
         default=None,

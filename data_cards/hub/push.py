@@ -119,6 +119,6 @@ def _restage(draft: Draft, files: Mapping[str, Path], kept: UserText) -> dict[st
             shutil.copyfile(files[path], link)
     write_atomically(draft.root / CARD, card := next_card(draft, kept))
     if reason := kept.lost_in(card.decode()):
-        notice(f"The card {reason}. It has to be written anew for this push, so those edits are not uploaded.")
+        notice(f"The card {reason}. It has to be written again for this push, so those edits are not uploaded.")
     draft.manifest.save(draft.root)
     return {path: draft.root / path for path in (*draft.manifest.files, MANIFEST, CARD)}

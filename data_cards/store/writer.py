@@ -417,7 +417,7 @@ def _move_aside(root: Path) -> None:
         number += 1
     with writing(aside):
         root.rename(aside)
-    notice(f"{root} may have sheets out, or holds what this cannot make again, so it was moved whole to {aside}.")
+    notice(f"{root} may hold labels or pairs that cannot be made again, so it was moved to {aside}.")
 
 
 def _remove_dataset(root: Path, manifest: Manifest, plan: dict[str, Any], cards: Cards) -> None:

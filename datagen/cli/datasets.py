@@ -19,7 +19,7 @@ from data_cards.hub.cli import DryRun, License, Public, RepoId, print_push
 
 Folder = Annotated[str, typer.Argument(metavar="DIR", help="The dataset's folder.")]
 Intended = Annotated[
-    list[str] | None, typer.Option(help="An attribute or probe that is meant to predict the label. Repeatable.")
+    list[str] | None, typer.Option(help="An attribute or probe that is meant to predict the label, and so is no leak.")
 ]
 _PROBLEMS_SHOWN = 20
 
@@ -46,7 +46,7 @@ def validate(folder: Folder, json: JsonFlag = False) -> None:
 def repair(
     folder: Folder, out: Annotated[Path, typer.Option(help="A new folder for the copy.")], json: JsonFlag = False
 ) -> None:
-    """Make a mended copy of a dataset. It has no local paths, repeated episodes or doubtful reasons."""
+    """Make a repaired copy of a dataset. It has no local paths, repeated episodes or unreliable reasons."""
     print_dataset(data_cards.repair_dataset(folder, out), json=json)
 
 

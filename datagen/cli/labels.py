@@ -48,7 +48,9 @@ def merge(
     folder: Folder,
     labels: Annotated[str, typer.Option(help="The label sets to join, separated by commas.")],
     name: Annotated[str, typer.Option(help="The new label set.")],
-    final: Annotated[str | None, typer.Option(help="A set that overrules those wherever it has a label.")] = None,
+    final: Annotated[
+        str | None, typer.Option(help="A label set that overrides the others where it has a label.")
+    ] = None,
     json: JsonFlag = False,
 ) -> None:
     """Join several labellers' sets into one. It has soft labels. Each labeller's agreement is reported."""
@@ -67,7 +69,7 @@ def ranking(
     folder: Folder,
     labels: Annotated[str | None, typer.Option(help="The label set. [default: the only one]")] = None,
     per: Annotated[Literal["episode", "policy"], typer.Option(help="What to rank, within each task.")] = "episode",
-    aspect: Annotated[str | None, typer.Option(help="Which one, of a set from label --aspects.")] = None,
+    aspect: Annotated[str | None, typer.Option(help="The aspect to rank by, if the labels have several.")] = None,
     out: Annotated[Path, typer.Option(help="The CSV file.")] = Path("ranking.csv"),
     json: JsonFlag = False,
 ) -> None:
@@ -94,11 +96,11 @@ def reasons(
     folder: Folder,
     labels: Annotated[str, typer.Option(help="The label set whose reasons people wrote.")],
     out: Annotated[Path | None, typer.Option(help="The sheet of groups to write. [default: reasons.csv]")] = None,
-    file: Annotated[Path | None, typer.Option("--from", help="That sheet, with more and less corrected.")] = None,
+    file: Annotated[Path | None, typer.Option("--from", help="That sheet, after you have corrected it.")] = None,
     encoding: Annotated[str | None, typer.Option(help="With --from: the file's encoding. [default: UTF-8]")] = None,
     endpoint: Annotated[str | None, typer.Option(help="A chat server to ask, in place of local models.")] = None,
     model: Annotated[str | None, typer.Option(help="With --endpoint: the server's model.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Group all again, but for corrections.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Group again, keeping only your corrections.")] = False,
     json: JsonFlag = False,
 ) -> None:
     """Group the reasons that people wrote into aspects. Each says what the winner had more or less of."""
@@ -208,7 +210,7 @@ def print_label_set(dataset: "data_cards.Dataset", name: str, *, json: bool) -> 
 def label(
     folder: Folder,
     *,
-    name: Annotated[str | None, typer.Option(help="Your label set. The same name goes on where it stopped.")] = None,
+    name: Annotated[str | None, typer.Option(help="Your label set. Give the same name to continue.")] = None,
     browse: Annotated[bool, typer.Option("--browse", help="Show pairs with their labels, and ask nothing.")] = False,
     settings: LabelSettings,
 ) -> None:
@@ -237,7 +239,7 @@ def label(
             print_label_set(dataset, name, json=False)
         else:
             needed = "two episodes of one task with different grades" if settings.grade else "an answer"
-            print(f"There is no label set {name} yet, as it needs {needed}. The same command goes on from here.")
+            print(f"There is no label set {name} yet, as it needs {needed}. Run the same command to continue.")
 
 
 def _stop_cleanly_on_signals() -> None:

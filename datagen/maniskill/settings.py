@@ -14,9 +14,11 @@ class ManiSkillSettings(Settings):
 
     tasks: TaskNames = Field(tuple(TASKS), description="Tasks, separated by commas.")
     swap_colors: bool = Field(False, description="Add test_swapped: the validation pairs with the colours exchanged.")
-    cue: Cue = Field("color", description="What is tied to the larger cube. Any but color adds test_swapped.")
+    cue: Cue = Field(
+        "color", description="The misleading cue that goes with the larger cube. Any but color adds test_swapped."
+    )
     cause: Cause | None = Field(
-        None, description="Make a twin dataset, in which only the reasons say that this decides. Needs --anchors."
+        None, description="Make a twin dataset, where only the reasons reveal that this is the cause. Needs --anchors."
     )
     anchors: TaskNames | None = Field(
         None, description="With --cause: tasks in which size and colour vary apart, and each decides half the pairs."
@@ -29,7 +31,7 @@ class ManiSkillSettings(Settings):
     robot_mesh: Literal["auto", "simplified", "full"] = Field(
         "auto", description="The robot's mesh in frames. auto is simplified on a CPU and full on a GPU."
     )
-    seed: Seed = Field(0, description="Decides every layout and segment.")
+    seed: Seed = Field(0, description="The same seed gives the same layouts and segments.")
 
     @property
     def all_tasks(self) -> tuple[str, ...]:

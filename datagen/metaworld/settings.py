@@ -29,7 +29,7 @@ class MetaWorldSettings(ReasonSettings):
         description="Tasks to train on, separated by commas. "
         "[default: pick-place,pick-place-wall,push-wall, with push held out]",
     )
-    holdout: TaskNames | None = Field(None, description="Tasks for the test_heldout split alone.")
+    holdout: TaskNames | None = Field(None, description="Tasks that appear only in the test_heldout split.")
     episodes: int | None = Field(
         None,
         ge=2,
@@ -46,12 +46,13 @@ class MetaWorldSettings(ReasonSettings):
     segment_length: int = Field(64, ge=1, le=limits.EPISODE_LENGTH, description="Steps in a segment.")
     episode_length: int = Field(HORIZON, ge=1, le=limits.EPISODE_LENGTH, description="Steps in an episode.")
     comparisons: Literal["dense", "sparse"] = Field(
-        "dense", description="Whether a training segment is in many pairs, or in one."
+        "dense", description="dense: a training segment is in many pairs. sparse: in one."
     )
     behavior: Literal["mixed", "homogeneous", "heterogeneous", "far-apart", "sac", "styles"] | None = Field(
         None,
-        description="Policies from expert to random; one with 50% success; one with 20% and one with 50%; "
-        "one with 10% and one with 80%; checkpoints of SAC at 20% and 50%; or the expert in many styles. "
+        description="The policies that act. mixed: from expert to random. homogeneous: one with 50% success. "
+        "heterogeneous: two, with 20% and 50%. far-apart: 10% and 80%. sac: checkpoints of SAC at 20% and 50%. "
+        "styles: the expert in many styles. "
         "[default: mixed, or none beside --policy]",
     )
     policy: list[str] = Field(default_factory=list, description="Your own policy, as module:callable. Repeatable.")
@@ -59,7 +60,7 @@ class MetaWorldSettings(ReasonSettings):
         None, description=f"Action noise of each calibrated policy, worst first. [default: {DEFAULT_NOISE}]"
     )
     disturbance: float = Field(
-        0.0, ge=0, le=limits.NOISE, description="Noise added to each movement, unseen in the stored action."
+        0.0, ge=0, le=limits.NOISE, description="Noise added to each movement. The stored action does not include it."
     )
     values: bool = Field(
         True,
@@ -69,7 +70,7 @@ class MetaWorldSettings(ReasonSettings):
         2,
         ge=0,
         le=2,
-        description="Further tries, after backing off, where the expert fails from a state whose value is measured.",
+        description="How often the expert backs off and tries again when it fails while a value is measured.",
     )
     obs: Literal["state", "rgb"] = Field("state", description="With rgb, each episode also has a video.")
     image_size: int = Field(128, ge=32, le=limits.IMAGE_SIZE, multiple_of=2, description="A frame's side, in pixels.")
@@ -77,7 +78,7 @@ class MetaWorldSettings(ReasonSettings):
     cameras: Annotated[tuple[str, ...], _COMMAS] = Field(
         VIEWS, description="The cameras to store videos of, separated by commas. The first is the default one."
     )
-    seed: Seed = Field(0, description="The same seed gives the same rows.")
+    seed: Seed = Field(0, description="The same seed gives the same dataset.")
 
     @property
     def train_tasks(self) -> tuple[str, ...]:

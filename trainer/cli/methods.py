@@ -39,7 +39,7 @@ def _command(model: type[RunSettings]) -> Command:
         settings: RunSettings,
         config: Path | None = None,
         out: Annotated[Path | None, typer.Option(help="The run's folder. [default: a new one in runs/]")] = None,
-        resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out, or the latest.")] = False,
+        resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out, or the latest one.")] = False,
         json: JsonFlag = False,
     ) -> None:
         run = trainer.train(settings, out, resume=resume)
@@ -53,7 +53,7 @@ def _command(model: type[RunSettings]) -> Command:
             print_metrics(run.path, with_labels(run), json=False)
             print(f"Load it in Python with trainer.load_policy({str(run.path)!r})")
             if run.metrics.get("stopped"):
-                print(f"Or go on with: {shlex.join(['pref-train', model.method, '--out', str(run.path), '--resume'])}")
+                print(f"To continue it: {shlex.join(['pref-train', model.method, '--out', str(run.path), '--resume'])}")
         if config is not None:
             _say_if_repeated(config, run)
 

@@ -25,7 +25,7 @@ def score(
     runs: Runs,
     data: Data = None,
     by: Annotated[str | None, typer.Option(help="A sentence to score by. [default: each episode's task]")] = None,
-    tasks: Annotated[str | None, typer.Option(help="Score these tasks alone, separated by commas.")] = None,
+    tasks: Annotated[str | None, typer.Option(help="Score only these tasks, separated by commas.")] = None,
     out: Annotated[Path, typer.Option(help="The CSV file to write.")] = Path("scores.csv"),
     report: Annotated[Path | None, typer.Option(help="An HTML file to write, with clips from worst to best.")] = None,
     memory_gb: MemoryGb = None,
@@ -152,12 +152,12 @@ def rank(
     runs: Runs,
     by: Annotated[
         Literal["uncertainty", "disagreement"] | None,
-        typer.Option(help="What comes first. [default: uncertainty for one run, disagreement for several]"),
+        typer.Option(help="What to sort by. [default: uncertainty for one run, disagreement for several]"),
     ] = None,
     data: Data = None,
     labels: Annotated[str, typer.Option(help="The label set whose pairs are ranked.")] = DEFAULT_LABELS,
     split: Annotated[str, typer.Option(help="The split whose pairs are ranked.")] = "train",
-    tasks: Annotated[str | None, typer.Option(help="Rank these tasks alone, separated by commas.")] = None,
+    tasks: Annotated[str | None, typer.Option(help="Rank only these tasks, separated by commas.")] = None,
     out: Annotated[Path, typer.Option(help="The CSV file to write.")] = Path("order.csv"),
     json: JsonFlag = False,
 ) -> None:

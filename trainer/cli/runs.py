@@ -32,15 +32,15 @@ def evaluate(
     run: RunFolder,
     data: Data = None,
     eval_labels: Annotated[str | None, typer.Option(help="The label set that accuracy is scored against.")] = None,
-    episodes: Annotated[int | None, typer.Option(help="A policy's new starts for each task. [default: 200]")] = None,
-    seed: Annotated[int | None, typer.Option(help="Chooses those starts. [default: 0]")] = None,
-    video: Annotated[bool, typer.Option("--video", help="Film the first few of them, as RUN/video.mp4.")] = False,
-    clone: Annotated[bool, typer.Option("--clone", help="Measure the plain clone that a policy began as.")] = False,
-    network: Annotated[str | None, typer.Option(help="Its module:factory, where it was trained elsewhere.")] = None,
+    episodes: Annotated[int | None, typer.Option(help="A policy's test episodes for each task. [default: 200]")] = None,
+    seed: Annotated[int | None, typer.Option(help="The seed of those episodes. [default: 0]")] = None,
+    video: Annotated[bool, typer.Option("--video", help="Save the first few of them as RUN/video.mp4.")] = False,
+    clone: Annotated[bool, typer.Option("--clone", help="Test the behaviour clone instead.")] = False,
+    network: Annotated[str | None, typer.Option(help="Your network's module:factory, if trained elsewhere.")] = None,
     memory_gb: MemoryGb = None,
     json: JsonFlag = False,
 ) -> None:
-    """Measure a policy's success, or a reward model's accuracy. A policy is tried on unseen starts."""
+    """Measure a policy's success, or a reward model's accuracy. A policy is tested on new episodes."""
     if trainer.open_run(run).config["kind"] == "reward":
         if video or clone or network or episodes is not None or seed is not None:
             raise PrefkitError(

@@ -42,7 +42,7 @@ def explained_shortage(folder: Path) -> Iterator[None]:
     except (MemoryError, RuntimeError) as error:
         if re.search(_GPU_SHORTAGE, str(error)):
             raise GpuMemoryError(
-                "The GPU's memory ran out. To go on from the last checkpoint, add to the same command: "
+                "The GPU's memory ran out. To continue from the last checkpoint, add to the same command: "
                 f"--device cpu --out {shlex.quote(str(folder))} --resume\n"
                 "A freer GPU, as --device cuda:N, does too. Or in another --out, lower --batch-size or --hidden-size."
             ) from None

@@ -98,7 +98,7 @@ def check_readable(sentences: Iterable[str], language_model: str, *, tolerated: 
         message = f"{language_model} cannot read {' or '.join(f'{text!r:.60}' for text in unread[:2])}."
         if len(unread) > tolerated:
             raise PrefkitError(f"{message} Use words that it knows{fix}.")
-        notice(f"warning: {message} It will stand for itself, with no meaning. Reword it{fix}.")
+        notice(f"warning: {message} It will be treated as a label with no meaning. Reword it{fix}.")
 
 
 def _letters(text: str) -> int:

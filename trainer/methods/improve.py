@@ -44,7 +44,7 @@ class ImproveSettings(RewardedSettings):
     usual_labels = (DEFAULT_LABELS,)
 
     steps: Updates = Field(1500, description="Updates of the policy in the last round. Earlier ones take half as many.")
-    learning_rate: float = Field(3e-3, gt=0, description="Adam's first learning rate for the policy, in each round.")
+    learning_rate: float = Field(3e-3, gt=0, description="The initial learning rate for the policy, in each round.")
     rounds: int = Field(3, ge=1, le=limits.EPISODES, description="How often the critic and the policy take turns.")
     critic_steps: Updates | None = Field(
         None, description=f"Updates of the critic in a round. [default: {CRITIC_STEPS}, or fewer with little data]"
@@ -59,7 +59,7 @@ class ImproveSettings(RewardedSettings):
         f"0 is weighted cloning. [default: {SHIFT}, or chosen by --select; 0 with --network]",
     )
     discount: float = Field(0.98, ge=0, lt=1, description="The discount.")
-    fall_back: bool = Field(True, description="Keep the clone unless the labels are shown to beat chance.")
+    fall_back: bool = Field(True, description="Keep the behaviour clone unless the labels beat chance.")
 
     def falls_back(self, at_chance: bool | None) -> bool:
         return self.fall_back and not (self.reward or self.prefer) and at_chance is not False
@@ -130,7 +130,9 @@ class LoopSettings(ShapingSettings, OnlineSettings):
         None, description="A dataset that names a simulator. [default: the newest that suits, in data/]"
     )
     teacher: str | Callable[..., Any] | None = Field(None, description=f"{TEACHER_HELP} [required]")
-    budget: int = Field(300, ge=1, le=limits.PAIRS, description="New answers to ask for in all. Skips count.")
+    budget: int = Field(
+        300, ge=1, le=limits.PAIRS, description="The total number of answers to ask for, skips included."
+    )
     rounds: int = Field(
         7,
         ge=1,
@@ -139,18 +141,20 @@ class LoopSettings(ShapingSettings, OnlineSettings):
     )
     round_episodes: int = Field(20, ge=2, le=limits.EPISODES, description="Episodes in a round.")
     steps: Updates = Field(800, description="Updates of the policy in a round. The first takes three times as many.")
-    critic_steps: Updates = Field(CRITIC_STEPS, description="Updates of the critic in a round, likewise.")
+    critic_steps: Updates = Field(
+        CRITIC_STEPS, description="Updates of the critic in a round. The first has three times as many."
+    )
     reward_steps: Updates | None = Field(
         None, description="Updates of the reward in a round. [default: 300, and one more for every four of --labels]"
     )
     learning_rate: float = Field(
-        3e-3, gt=0, description="Adam's first learning rate for the policy. Later rounds take a third of it."
+        3e-3, gt=0, description="The initial learning rate for the policy. Later rounds take a third of it."
     )
     shift: float = Field(
         SHIFT, ge=0, description="How far a stored action may be shifted, in units of the data's spread of actions."
     )
     critic_discount: float = Field(0.99, ge=0, lt=1, description="The critic's discount. --discount is a teacher's.")
-    noise: float = Field(0.7, gt=0, description="The standard deviation of the rollouts' noise, in those units.")
+    noise: float = Field(0.7, gt=0, description="The rollouts' action noise, in the same units as --shift.")
 
     @property
     def total(self) -> int:

@@ -72,7 +72,7 @@ class CPLSettings(PolicySettings):
     learning_rate: float = Field(
         5e-3,
         gt=0,
-        description="Adam's first, after cloning. "
+        description="The initial learning rate after cloning. "
         f"[default: 0.005, less with few pairs, or {CENTRED_DEFAULTS['learning_rate']} if centred]",
     )
     batch_size: BatchSize = Field(16, description="Pairs in an update.")
@@ -433,7 +433,7 @@ class OnlinePPLSettings(BaselineSettings):
     paper = PPLSettings.paper
     partners = "alike"
 
-    learning_rate: float = Field(3e-4, gt=0, description="Adam's first learning rate in each round.")
+    learning_rate: float = Field(3e-4, gt=0, description="The initial learning rate in each round.")
     batch_size: BatchSize = Field(32, description="Pairs in an update.")
     objective: Literal["published"] = Field("published", description="Only the paper's objective runs online.")
     alpha: float = Field(0.1, gt=0, description="The temperature α, on the scale of a squared action error.")

@@ -69,11 +69,12 @@ class OnlineSettings(_TeacherFlags):
         None, description="A dataset that names a simulator. [default: none, to learn a Meta-World task from scratch]"
     )
     labels: str | None = Field(
-        None, description="A label set to learn from as well. Its answers cost nothing of the budget. [default: none]"
+        None,
+        description="An existing label set to learn from too. It does not count against the budget. [default: none]",
     )
     tasks: TaskNames | None = Field(None, description="The one task to learn. [default: the dataset's only one]")
     hidden_size: HiddenSize = Field(128, description="The width of every network's two hidden layers.")
-    eval_episodes: Starts = Field(100, description="New starts on which success is measured; 0 skips that.")
+    eval_episodes: Starts = Field(100, description="Test episodes in the simulator. 0 skips the test.")
     rounds: int = Field(60, ge=1, le=limits.EPISODES, description="How often to roll out, ask and update.")
     round_episodes: int = Field(24, ge=2, le=limits.EPISODES, description="Episodes in a round.")
     teacher: str | Callable[..., Any] | None = Field("oracle", description=TEACHER_HELP)
@@ -81,11 +82,11 @@ class OnlineSettings(_TeacherFlags):
     episode_length: int = Field(
         128, ge=1, le=limits.EPISODES, description="The most steps in an episode. [default: as in the data, or 128]"
     )
-    cloning_steps: Updates = Field(2000, description="Updates of plain cloning of the data, with which a run begins.")
+    cloning_steps: Updates = Field(2000, description="Updates of behaviour cloning, which comes first.")
     lengths: Lengths = Field(None, description=LENGTHS)
     endpoint: str | None = Field(None, repr=False, description=AnnotateSettings.model_fields["endpoint"].description)
     port: int | None = Field(
-        None, ge=0, le=65535, exclude=True, description="That of a person's page. [default: the first free from 8765]"
+        None, ge=0, le=65535, exclude=True, description="The labelling page's port. [default: the first free from 8765]"
     )
 
     @property

@@ -81,7 +81,7 @@ def curate(
     if keep is not None and not 0 < keep <= 1:
         raise PrefkitError(f"--keep is a share of the episodes, above 0 and up to 1, not {keep:g}. Try --keep 0.7.")
     if not (beats_chance(metrics := open_run(run, "reward").metrics) or anyway):
-        raise PrefkitError(f"{verdict_sentence(metrics)} To curate by this model all the same, add --anyway.")
+        raise PrefkitError(f"{verdict_sentence(metrics)} To curate with this model anyway, add --anyway.")
     taken = [path.name.removesuffix("_old") for path in Path().glob("curated*")]
     curated.check_unused(out := Path(out or free_name("curated", taken)).expanduser())
     (finished,), models, dataset, tasks = open_models(run, data, None)

@@ -119,7 +119,7 @@ def accuracy(scorer: Scorer, labels: str, tasks: Collection[str], warnings: Sequ
     if unscored := [task for task in dataset.tasks() if not any(task in own for own in metrics["pairs"].values())]:
         metrics["unscored_tasks"] = unscored
     if list(metrics["accuracy"]) == ["train"]:
-        found.append("Only the train split has an accuracy. For a model fitted to it, that may measure memory alone.")
+        found.append("Only the train split has an accuracy. A model that was trained on it may have memorised it.")
     return metrics | ({"warnings": found} if found else {})
 
 

@@ -48,7 +48,7 @@ def open_models(
             f"its own tasks only: {', '.join(others)}. Train on them too, or train bt-multi."
         )
     if new := [t for t in wanted if t in covered and any(t not in run.config["settings"]["tasks"] for run in runs)]:
-        notice(f"These tasks were not trained on, so their rewards rest on other tasks' labels: {', '.join(new)}.")
+        notice(f"These tasks were not trained on, so their rewards come from other tasks' labels: {', '.join(new)}.")
     return runs, models, dataset, wanted
 
 

@@ -97,7 +97,7 @@ class RewardSettings(RunSettings):
         "next five settings follow from the number of answers.",
     )
     batch_size: BatchSize = Field(128, description="Pairs in an update.")
-    learning_rate: float = Field(4e-3, gt=0, description="Adam's first learning rate.")
+    learning_rate: float = Field(4e-3, gt=0, description="The initial learning rate.")
     weight_decay: float = Field(0.0, ge=0, description="Adam's weight decay, decoupled as in AdamW.")
     hidden_size: HiddenSize = Field(256, description="The width of the encoder's two hidden layers.")
     segment_samples: int = Field(
@@ -128,7 +128,7 @@ class RewardSettings(RunSettings):
         f"[default: {SCALED_FRAME}, but frames of up to {UNSCALED_FRAME} stay as they are]",
     )
     pooling: Literal["max", "flatten"] = Field(
-        "max", description="What becomes of a frame's last feature map. DrQ-v2 flattens it."
+        "max", description="How a frame's last feature map is pooled. DrQ-v2 flattens it."
     )
     cameras: Names | None = Field(
         None, description="The cameras that a pixel model sees, separated by commas. [default: the first]"

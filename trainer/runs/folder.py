@@ -128,7 +128,7 @@ def choose_folder(settings: AnySettings, out: str | os.PathLike[str] | None, res
         raise PrefkitError(f"{folder} holds something other than a prefkit run. Choose a new or empty --out.")
     config = read_config(folder)
     if not resume:
-        raise PrefkitError(f"{folder} already holds a run. Add --resume to go on with it, or choose another --out.")
+        raise PrefkitError(f"{folder} already holds a run. Add --resume to continue it, or choose another --out.")
     if config["method"] != settings.method:
         raise PrefkitError(f"{folder} holds a run of {config['method']}, not {settings.method}. Choose another --out.")
     if "plugins" not in config and not (folder / METRICS).exists():

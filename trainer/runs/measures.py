@@ -53,7 +53,11 @@ def policy_tables(metrics: Mapping[str, Any], subject: object) -> Tables:
             if cloning := metrics.get(f"cloning_{name}"):
                 columns["plain cloning"] = cloning
             rows = [(task, *(column.get(task) for column in columns.values())) for task in means]
-            yield f"{name.capitalize()} of {subject}, over {metrics['episodes']} new starts", ("task", *columns), rows
+            yield (
+                f"{name.capitalize()} of {subject}, over {metrics['episodes']} test episodes",
+                ("task", *columns),
+                rows,
+            )
 
 
 def policy_findings(metrics: Mapping[str, Any]) -> Iterator[str]:
@@ -68,7 +72,7 @@ def policy_findings(metrics: Mapping[str, Any]) -> Iterator[str]:
         if found := selection.get(task):
             yield (
                 f"On {task}, rollouts chose {found['chosen']} among {len(found['candidates'])} candidates. That took "
-                f"{found['episodes']} episodes, from starts on which nothing is reported."
+                f"{found['episodes']} episodes, none of which count in the result above."
             )
         if task in gains:
             yield f"On {task}, the policy {_against_clone(**gains[task])}."
