@@ -233,7 +233,7 @@ def label(
         print(address, flush=True)
         notice("Open that address in a browser. Stop with Ctrl-C." + ("" if browse else " Each answer is saved."))
         while True:
-            time.sleep(3600)
+            time.sleep(0.2)  # A signal that comes just before a sleep is handled only after it.
     if name is not None and not browse:
         if name in (dataset := data_cards.open_dataset(dataset.root)).label_sets:
             print_label_set(dataset, name, json=False)
