@@ -4,7 +4,7 @@ import csv
 import io
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, count, zip_longest
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 
 from annotators.label_sets import Source
 from annotators.questions import Question, chosen, refuse_aspects, stored_pairs, with_segments
-from annotators.segments import Frames, Renderer, StoredVideos, as_shown, close_renderer, enlarged
+from annotators.segments import Frames, Renderer, StoredVideos, as_shown, close_renderer, drawn, enlarged
 from annotators.sheets import SHOWN_COLUMNS
 from data_cards import PrefkitError
 from data_cards.base.console import notice, progress
@@ -87,7 +87,9 @@ def write_keeping(path: Path, content: bytes, overwrite: bool) -> None:
 def _write_clips(dataset: Dataset, render: Renderer | None, folder: Path, names: Mapping[Question, str]) -> None:
     """A renderer draws on this thread. Stored videos are decoded, and every clip is encoded, on all cores."""
     facts = dataset.manifest.facts
-    draw, fps = (render, USUAL_FPS) if render else (StoredVideos(dataset).stream, facts.fps or USUAL_FPS)
+    draw, fps = (
+        (partial(drawn, render), USUAL_FPS) if render else (StoredVideos(dataset).stream, facts.fps or USUAL_FPS)
+    )
 
     def write(clip: tuple[str, list[Iterable[Frames]]]) -> None:
         write_atomically(folder / clip[0], encode_frames(_side_by_side(*clip[1]), fps=fps))

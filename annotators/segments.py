@@ -120,6 +120,14 @@ def _held(frames: Iterator[Frames], count: int) -> Iterator[Frames]:
         frame = next(frames, frame)
 
 
+def drawn(render: Renderer, segment: Segment) -> Frames:
+    """What ``render`` gives, checked. Floats from 0 to 1 would otherwise show as black."""
+    clip = np.asarray(render(segment))
+    if clip.dtype != np.uint8 or clip.ndim != 4 or clip.shape[3] != 3 or not clip.size:
+        raise PrefkitError(f"render should give uint8 frames (T, H, W, 3), not {clip.dtype} {clip.shape}.")
+    return clip
+
+
 def enlarged(frame: Frames, scale: int) -> Frames:
     return frame if scale == 1 else frame.repeat(scale, axis=0).repeat(scale, axis=1)
 

@@ -24,24 +24,24 @@ _MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL
 
 
 def speed(cases: dict[str, Any]) -> str:
-    def side(facts: dict[str, float]) -> str:
+    def side(facts: dict[str, float], name: str) -> str:
         seconds = facts["seconds"]
         peak = max(facts.get(key, 0) for key in ("peak_mb", "resident_mb", "process_mb"))
-        return (f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms") + f", {peak:,.0f} MB"
+        memory = f", {peak:,.0f} MB" if name.startswith("memory") else ""
+        return (f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms") + memory
 
     def line(name: str, case: dict[str, Any]) -> list[str]:
-        ours, theirs = case["prefkit"], case.get("baseline")
-        if theirs is None:
-            return [f"`{name}`", case["work"], "", side(ours), ""]
+        ours, theirs = case["prefkit"], case["baseline"]
         ratio = f"{theirs['seconds'] / ours['seconds']:.2f}× as fast"
         if name == "physics":
             ratio = f"`mj_step` is {theirs['seconds'] / ours['seconds']:.0%} of it"
         elif name.startswith("scale"):
             time, memory = (ours[key] / theirs[key] for key in ("seconds", "peak_mb"))
             ratio = f"{time:.1f}× the time, {memory:.2f}× the memory"
-        return [f"`{name}`", case["work"], side(theirs), side(ours), ratio]
+        return [f"`{name}`", case["work"], side(theirs, name), side(ours, name), ratio]
 
-    return report.layout(["Case", "Work", "Baseline", "prefkit", "Ratio"], [line(*item) for item in cases.items()])
+    compared = [line(name, case) for name, case in cases.items() if "baseline" in case]
+    return report.layout(["Case", "Work", "Baseline", "prefkit", "Ratio"], compared)
 
 
 def commands(jobs: dict[str, Any]) -> str:
@@ -50,7 +50,9 @@ def commands(jobs: dict[str, Any]) -> str:
         cells = ["{command:.1f}/{call:.1f}/{floor:.1f}".format(**sizes[size]) for size in ("small", "large")]
         return [f"`{command}` {how}".strip(), *cells]
 
-    return report.layout(["Command", "Small", "Large"], [line(*item) for item in jobs.items()])
+    slow = [line(name, sizes) for name, sizes in jobs.items() if sizes["large"]["command"] > 3]
+    others = f"The other {len(jobs) - len(slow)} are in `benchmarks/results/commands.json`, and take under 3 s."
+    return f"{report.layout(['Command', 'Small', 'Large'], slow)}\n{others}\n"
 
 
 def leaks(results: dict[str, Any]) -> str:

@@ -56,8 +56,8 @@ def play_trials(trials: Sequence[Trial], pool: Pool, *, quiet: bool = False) -> 
     jobs_each = max(math.ceil(total / (pool.size * _EPISODES_PER_JOB)), 1)
     even_size = max(math.ceil(total / (pool.size * jobs_each)), 1)  # So that no worker is left idle.
     for index, trial in enumerate(trials):
-        # State survives ManiSkill's reset, so its results would depend on the number of workers.
-        size = _EPISODES_PER_JOB if trial.simulator == "maniskill" else even_size
+        # State may survive another simulator's reset, and results would then depend on the number of workers.
+        size = even_size if trial.simulator == "metaworld" else _EPISODES_PER_JOB
         for first in range(0, len(trial.seeds), size):
             part = replace(trial, seeds=trial.seeds[first : first + size])
             jobs.append(Job(f"the evaluation of {trial.task}", _outcomes, (part,)))

@@ -16,8 +16,6 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 
-from data_cards.base.limits import cores
-
 # Tests already run one to a core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -32,12 +30,6 @@ def pytest_configure(config):
     """Most tests pin what a seed gives on a CPU, and a GPU draws other batches."""
     if not config.getoption("gpu"):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-
-
-@pytest.hookimpl(optionalhook=True)
-def pytest_xdist_auto_num_workers():
-    """One more than the cores, since many tests wait for a browser or a server."""
-    return cores() + 1
 
 
 def pytest_collection_modifyitems(items):

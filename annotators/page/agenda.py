@@ -147,9 +147,12 @@ def shown_questions(dataset: Dataset, settings: LabelSettings) -> list[Question]
     if settings.disagree:
         first, second = map(dataset.label_set, settings.disagree)
         ours, theirs = stored_pairs(dataset, first), stored_pairs(dataset, second)
-        shared = [pair_id for pair_id in ids if pair_id in ours and pair_id in theirs]
-        if not (ids := [pair_id for pair_id in shared if ours[pair_id].pair.choice != theirs[pair_id].pair.choice]):
+        shared = ours.keys() & theirs.keys()
+        if not (disputed := {key for key in shared if ours[key].pair.choice != theirs[key].pair.choice}):
             found = f"agree on all {len(shared)} pairs that both have" if shared else "have no pair in common"
             raise PrefkitError(f"{first!r} and {second!r} {found}, so there is nothing to settle.")
+        if not (ids := [pair_id for pair_id in ids if pair_id in disputed]):
+            found = f"disagree on {len(disputed)} pairs, but none of those was chosen"
+            raise PrefkitError(f"{first!r} and {second!r} {found}. Check --labels, --split, --tasks and --order.")
     stored = stored_pairs(dataset, settings.labels)
     return [stored[pair_id] for pair_id in ids]

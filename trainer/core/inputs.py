@@ -94,6 +94,7 @@ class Frames:
         self._first_rows = np.array([rows.start for rows in steps.rows.values()])
         self._cache: dict[str, dict[int, Kept]] | None = shared(layout)
         self._expected, self._keeping = np.zeros(0, int), threading.Lock()
+        self._decoding = {episode: threading.Lock() for episode in steps.rows}
         self._videos: dict[str, list[Kept]] = {episode: [] for episode in steps.rows}
         for camera in layout.cameras:
             for episode, video in videos_of(dataset, split, camera, steps.rows):
@@ -127,11 +128,12 @@ class Frames:
         if self._cache is None:
             return self._decode(episode, steps)
         kept, rows = self._cache.setdefault(episode, {}), self._steps.rows[episode]
-        if steps - kept.keys():
-            expected = self._expected[slice(*np.searchsorted(self._expected, (rows.start, rows.stop)))] - rows.start
-            for step, frame in self._decode(episode, {*steps, *expected.tolist()} - kept.keys()):
-                with self._keeping:
-                    kept[step] = self._scratch.keep(frame.copy())
+        with self._decoding[episode]:
+            if steps - kept.keys():
+                expected = self._expected[slice(*np.searchsorted(self._expected, (rows.start, rows.stop)))] - rows.start
+                for step, frame in self._decode(episode, {*steps, *expected.tolist()} - kept.keys()):
+                    with self._keeping:
+                        kept[step] = self._scratch.keep(frame.copy())
         return ((step, kept[step]()) for step in steps)
 
     def _decode(self, episode: str, steps: Collection[int]) -> Iterator[tuple[int, NDArray[np.uint8]]]:

@@ -177,16 +177,25 @@ def worst(scores: Mapping[int, float], grades: Mapping[int, float], keep: float 
 
 
 def _above_low_groups(scores: Floats) -> float:
-    """The lowest of the sorted ``scores`` above every group that stands apart, by Otsu's threshold. Or else -inf."""
+    """The lowest of the sorted ``scores`` above every group that stands apart, or else -inf.
+
+    Among three groups, two would pass for one wide group. So the lower scores are also tried, if there are enough.
+    """
+    for lower in (scores, scores[: 2 * len(scores) // 3]):
+        if (lower is scores or len(lower) >= 3 * _FEWEST_SCORES) and (size := _low_group(lower)):
+            return max(scores[size], _above_low_groups(scores[size:]))
+    return -np.inf
+
+
+def _low_group(scores: Floats) -> int:
+    """How many of the sorted ``scores`` are below Otsu's threshold, if they stand apart from the rest. Otherwise 0."""
     if (count := len(scores)) < _FEWEST_SCORES or not np.ptp(scores):
-        return -np.inf
+        return 0
     sizes = np.arange(1, int(_LARGEST_DROP * count) + 1)
     between = (scores - scores.mean()).cumsum()[sizes - 1] ** 2 / (sizes * (count - sizes))
     low, high = np.split(scores, [sizes[between.argmax()]])
     within = np.append(low - low.mean(), high - high.mean()).std()
-    if high.mean() - low.mean() <= (_APART + _APART_IF_FEW / count) * within:
-        return -np.inf
-    return max(high[0], _above_low_groups(high))
+    return len(low) if high.mean() - low.mean() > (_APART + _APART_IF_FEW / count) * within else 0
 
 
 def progress_signals(rewards: Mapping[int, Floats], excluded: Collection[int]) -> dict[int, Floats]:

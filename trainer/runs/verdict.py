@@ -176,5 +176,5 @@ def verdict_sentence(metrics: Mapping[str, Any]) -> str:
     if verdict == NOT_SHOWN:
         return f"{sentence} Its scores may be noise: add labels, or check them."
     if doubtful := [task for task, own in metrics.get("task_verdicts", {}).items() if own != BETTER]:
-        return f"{sentence} That is over all tasks. On their own, these do not beat chance: {', '.join(doubtful)}."
+        return f"{sentence} That is over all tasks. It is not shown for these on their own: {', '.join(doubtful)}."
     return sentence

@@ -121,9 +121,6 @@ class Pictures:
 
     def of(self, clip: Frames, steps: int, longest: int) -> list[Image.Image]:
         """Frames spread over the pair's ``longest`` segment, up to the last. A shorter one repeats its last."""
-        clip = np.asarray(clip)
-        if clip.dtype != np.uint8 or clip.ndim != 4 or clip.shape[3] != 3 or not clip.size:
-            raise PrefkitError(f"render should give uint8 frames (T, H, W, 3), not {clip.dtype} {clip.shape}.")
         end = (len(clip) - 1) * longest / steps
         places = np.linspace(end, 0, min(self.frames, longest + 1))[::-1].round().clip(max=len(clip) - 1).astype(int)
         images = [Image.fromarray(clip[place]) for place in places]

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from annotators.questions import LABELS, Question, Rows, answered, with_segments
-from annotators.segments import Renderer, as_shown, view_of
+from annotators.segments import Renderer, as_shown, drawn, view_of
 from annotators.settings import AnnotateSettings
 from annotators.teachers.answers import Asked, TeacherEntry, TeacherHeader, call_key, reusable_answers, saved_answers
 from annotators.teachers.vlm.chat import Chat, Message, Reply, make_calls, public_name
@@ -142,7 +142,7 @@ class ModelTeacher:
             for question, query in zip(questions, queries, strict=True):
                 pair, shown = question.pair, [as_shown(segment, self._dataset.manifest.facts) for segment in query]
                 longest = max(each.length for each in shown)
-                a, b = (self._pictures.of(render(each), each.length, longest) for each in shown)
+                a, b = (self._pictures.of(drawn(render, each), each.length, longest) for each in shown)
                 for asked in missing[question]:
                     first, second = (b, a) if asked == "b first" else (a, b)
                     message = fill(self._prompt, pair.instruction, first, second, pair.choice.upper())
@@ -185,7 +185,8 @@ class ModelTeacher:
             )
         if not self._warned:
             self._warned = True
-            notice(f"warning: a reply could not be read, so its pair is skipped: {text!r:.200}.")
+            outcome = "gets no reason" if self._explaining else "is skipped"
+            notice(f"warning: a reply could not be read, so its pair {outcome}: {text!r:.200}.")
 
     def _row(self, question: Question) -> Question | None:
         answers = self._answers(question.pair)

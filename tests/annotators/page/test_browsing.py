@@ -1,6 +1,7 @@
 """Looking through labels, and which stored pairs the page shows."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -70,5 +71,8 @@ def test_only_disputed_pairs_are_shown(ann, tab, command):
         ("ann", "ann,pairs", "under another --name"),
     ):
         assert message in command("pref-gen", "label", ann.root, "--name", name, "--disagree", sets, fails=True)
+    Path("agreed.csv").write_text(f"pair_id\n{pairs[3].pair_id}\n")
+    refused = "--name", "cy", "--disagree", "model,pairs", "--order", "agreed.csv"
+    assert "none of those was chosen" in command("pref-gen", "label", ann.root, *refused, fails=True)
     with pytest.raises(PrefkitError, match=r"--disagree.*two"):
         LabelSettings(disagree=["pairs", "pairs"])

@@ -289,6 +289,8 @@ def test_a_model_and_a_sheet_see_matched_successes_to_their_end(data, server, as
     whole = [call.greys for call in server.calls]
     ask(cut, grid=False)
     assert [call.greys in whole for call in server.calls[len(whole) :]] == [True, True]
+    with pytest.raises(PrefkitError, match="uint8"):
+        export_sheet(cut, tmp_path / "sheet", clips=True, render=lambda segment: np.full((3, 8, 8, 3), 0.5))
     export_sheet(cut, tmp_path / "sheet", clips=True)
     (clip,) = (tmp_path / "sheet").glob("*.mp4")
     assert len(decode_video(clip.read_bytes())) == 7

@@ -113,6 +113,11 @@ def test_by_default_ungraded_episodes_that_are_about_equally_good_are_all_kept(s
     assert worst(scores | fitted, {-1: 5, -2: 4, -3: 1}, None) == {-3}
 
 
+def test_by_default_the_best_of_three_clear_groups_is_kept():
+    scores = np.repeat([0, 1, 2], 20) + np.random.default_rng(0).normal(0, 0.05, 60)
+    assert worst(dict(enumerate(scores)), {}, None) == set(range(40))
+
+
 def test_by_default_poor_grades_go_with_the_episodes_that_score_below_most_of_them():
     scores = dict(enumerate(range(21)))
     assert worst(scores, {2: 1, 4: 2, 9: 2, 12: 3, 15: 5, 99: 1}, None) == {0, 1, 2, 3, 4, 9}
