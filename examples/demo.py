@@ -6,6 +6,7 @@ Run it again to resume.
 """
 
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,7 @@ TASK = "plate-slide"
 POLICIES = (
     f"pref-gen metaworld --tasks {TASK} --behavior heterogeneous --episodes 120 --eval-episodes 8 --pairs 1500 "
     "--eval-pairs 20 --out data/plate",
-    "pref-gen annotate data/plate --name few --teacher oracle --split train --budget 200",
+    "pref-gen annotate data/plate --name few --teacher oracle --split train --budget 200 --overwrite",
     "pref-train improve --data data/plate --labels few --eval-episodes 50 --out improve --resume",
     "pref-train ppl --data data/plate --labels regret --eval-episodes 50 --out ppl --resume",
 )
@@ -31,6 +32,7 @@ REASONS = (
 
 def run(commands: tuple[str, ...], log: Path) -> None:
     """Run them in turn in the folder of ``log``, which takes what they print."""
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}  # Two parts run at once, and their threads would fight.
     with log.open("w") as output:
         for command in commands:
             for stream in (sys.stdout, output):
@@ -38,7 +40,7 @@ def run(commands: tuple[str, ...], log: Path) -> None:
                 stream.flush()
             program, *arguments = command.split()
             words = [Path(sys.executable).with_name(program), *arguments]
-            if subprocess.run(words, cwd=log.parent, stdout=output, stderr=output).returncode:
+            if subprocess.run(words, cwd=log.parent, env=environment, stdout=output, stderr=output).returncode:
                 sys.exit(f"This failed: {command}\nThe end of {log} is:\n{log.read_text()[-1500:]}")
 
 

@@ -99,7 +99,7 @@ def print_reward_run(run: "trainer.Run", method: str) -> None:
     for warning in run.metrics.get("warnings", ()):
         notice(f"warning: {printable(warning)}")
     folder, settings = shlex.quote(str(run.path)), run.config["settings"]
-    print(printable(f"Trained a reward model in {run}, with {method} on the label set {settings['labels']!r}."))
+    print(printable(f"Trained {method} on the label set {settings['labels']!r}. The reward model is in {run}."))
     for sentence in reward_findings(run):
         print(printable(sentence))
     _print_verdicts([run])
