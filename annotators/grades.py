@@ -10,7 +10,7 @@ import numpy as np
 from annotators.questions import Question, mean_label
 from data_cards import Dataset, Grade, Pair
 from data_cards.base.seeds import derive_seed
-from data_cards.format.records import GRADER
+from data_cards.format.records import GRADER, Floats
 from data_cards.store.catalog import Entry
 
 GRADES, FLAGS = (1, 5), (0, 1)
@@ -37,6 +37,11 @@ def as_graded(scores: Mapping[_Key, float], grades: Mapping[_Key, float]) -> dic
     """A model's ``scores``, which the graded episodes trade so that none is below one with a lower grade."""
     graded = sorted((key for key in scores if key in grades), key=lambda key: (grades[key], scores[key]))
     return {**scores, **dict(zip(graded, sorted(scores[key] for key in graded), strict=True))}
+
+
+def ranks(scores: Floats) -> list[int]:
+    """1 for the highest score. Equal scores share a rank."""
+    return (1 + np.searchsorted(np.sort(-scores), -scores)).tolist()
 
 
 def by_place(episodes: Iterable[Entry]) -> list[list[Entry]]:

@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.special import expit, stdtrit
 
-from annotators.grades import mean_grades
+from annotators.grades import mean_grades, ranks
 from annotators.label_sets import Source
 from annotators.settings import aspect_name
 from data_cards import Grade, Pair, PrefkitError
@@ -140,12 +140,12 @@ def standings(
     counts = np.bincount(owner, list(answers.values()))
     given = np.array([means.get(name, math.nan) for name in answers])
     graded, summed = np.bincount(owner, ~np.isnan(given)), np.bincount(owner, np.nan_to_num(given))
-    ranks, rows = 1 + np.searchsorted(np.sort(-scores), -scores), []
-    for n in sorted(range(len(firsts)), key=lambda n: (ranks[n], judged[firsts[n]].number or 0)):
+    places, rows = ranks(scores), []
+    for n in sorted(range(len(firsts)), key=lambda n: (places[n], judged[firsts[n]].number or 0)):
         episode, score = judged[firsts[n]], float(scores[n]) + 0.0
         row = Standing(
             task=episode.task,
-            rank=int(ranks[n]),
+            rank=places[n],
             source_index=episode.number,
             episode_id=episode.episode_id,
             policy=episode.policy,

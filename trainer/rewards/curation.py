@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from annotators.grades import as_graded
+from annotators.grades import as_graded, ranks
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError
 from data_cards.base.files import check_writable, json_bytes
@@ -23,7 +23,7 @@ from data_cards.exchange.settings import ImportSettings
 from data_cards.format.records import Floats
 from data_cards.store.catalog import catalog, imported_sources
 from data_cards.store.reader import Dataset
-from trainer.rewards.scores import learned_grades, open_models, ranks, task_scores
+from trainer.rewards.scores import learned_grades, open_models, task_scores
 from trainer.runs.folder import open_run
 from trainer.runs.sources import free_name
 from trainer.runs.verdict import BETTER, NOT_SHOWN, beats_chance, verdict_sentence

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from annotators.grades import mean_grades
+from annotators.grades import mean_grades, ranks
 from data_cards.base.console import notice
 from data_cards.base.errors import PrefkitError, unknown_name
 from data_cards.base.files import check_writable, refuse_existing, write_atomically
@@ -147,11 +147,6 @@ def score_episodes(
         cards = [asdict(row) | {"name": row.name, "rewards": curves[row.episode_id]} for row in scored]
         write_report(report, runs, dataset, cards, {} if by else learned_grades(runs[0], dataset), by)
     return scored
-
-
-def ranks(scores: Floats) -> list[int]:
-    """1 for the highest score. Equal scores share a rank."""
-    return (1 + np.searchsorted(np.sort(-scores), -scores)).tolist()
 
 
 def task_scores(
