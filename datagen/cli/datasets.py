@@ -19,7 +19,7 @@ from data_cards.hub.cli import DryRun, License, Public, RepoId, print_push
 
 Folder = Annotated[str, typer.Argument(metavar="DIR", help="The dataset's folder.")]
 Intended = Annotated[
-    list[str] | None, typer.Option(help="An attribute or probe that is meant to predict the label, and so is no leak.")
+    list[str] | None, typer.Option(help="An attribute or probe that is meant to predict the label. Repeatable.")
 ]
 _PROBLEMS_SHOWN = 20
 
